@@ -1,0 +1,48 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="shardwright",
+    version="0.1.0",
+    description="HDF5, NPZ, pickle and CSV to weighted, sharded TFRecords, as one Apache Beam job",
+    long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=find_packages(include=["beam_jobs*", "transforms*", "shardwright*"]),
+    package_data={"": ["py.typed", "*.json", "*.css", "*.html"]},
+    install_requires=[
+        # One minor version: Flink and Spark need a job server of exactly the SDK's version.
+        "apache-beam~=2.77.0",
+        "tensorflow>=2.22,<2.23",
+        "numpy>=2.4,<3",
+        "h5py>=3.14,<4",
+        "pandas>=3.1,<4",
+        "fastcrc>=0.3,<1",
+        "fsspec>=2026.9",
+        # Beam's stock WriteToTFRecord fails without it.
+        "google-crc32c>=1.9,<2",
+        "hdf5plugin>=7.1,<8",
+        "isal>=1.9,<2",
+        "protobuf>=6.33,<8",
+        "pyarrow>=25,<26",
+        "pydantic>=2.14,<3",
+        "pyyaml>=6,<7",
+        "rich>=15,<16",
+        "xxhash>=4.1,<5",
+    ],
+    extras_require={
+        "s3": ["s3fs>=2026.9"],
+        "gcs": ["gcsfs"],
+        "test": [
+            "hypothesis",
+            "pytest",
+            "pytest-xdist",
+            "s3fs>=2026.9",
+            "scikit-learn",
+        ],
+        "lint": ["import-linter", "mypy", "ruff", "types-PyYAML", "types-protobuf"],
+    },
+    entry_points={"console_scripts": ["shardwright = beam_jobs.cli:run"]},
+)

@@ -1,0 +1,43 @@
+"""Errors whose text is meant for the user: the file, the place, the cause and the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ShardwrightError(Exception):
+    """Bad data or a failed run. The command line prints the text and exits with `exit_code`."""
+
+    exit_code = 1
+
+
+class UsageError(ShardwrightError):
+    """A bad flag, argument or recipe."""
+
+    exit_code = 2
+
+
+class OutputBusyError(ShardwrightError):
+    """Another run holds the output."""
+
+    exit_code = 75
+
+
+class SourceError(ShardwrightError):
+    """One source file cannot be converted. The job puts the file's path in front of the text."""
+
+
+class DamageError(ShardwrightError):
+    """Stored records or bookkeeping are not what was written."""
+
+
+def listed(items: Iterable[object], most: int = 20) -> str:
+    """Join items for a message, cutting a long list short."""
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return (", ".join(texts[:most]) or "none") + more
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the nearest known name; empty if none is near."""
+    nearest = get_close_matches(name, list(known), n=1)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""
