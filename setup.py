@@ -19,9 +19,8 @@ setup(
         "numpy>=2.4,<3",
         "h5py>=3.14,<4",
         "pandas>=3.1,<4",
-        "fastcrc>=0.3,<1",
         "fsspec>=2026.9",
-        # Beam's stock WriteToTFRecord fails without it.
+        # Our CRC32C, and the one that Beam's stock WriteToTFRecord needs.
         "google-crc32c>=1.9,<2",
         "hdf5plugin>=7.1,<8",
         "isal>=1.9,<2",
