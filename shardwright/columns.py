@@ -1,0 +1,149 @@
+"""A block of samples of one feature, as flat arrays: the form in which data is read and encoded."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Column:
+    """`values` holds every element of every sample, in C order and native byte order.
+
+    It is a 1-D NumPy array, or for text and bytes a pyarrow large_binary array without nulls.
+    `shapes` has one row for each sample. A sample for which `present` is False has a placeholder.
+    """
+
+    values: Any
+    shapes: np.ndarray
+    present: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, array: np.ndarray, present: np.ndarray | None = None) -> Self:
+        """The rows of an array of numbers, str or bytes."""
+        return cls.uniform(_flatten(array), len(array), array.shape[1:], present)
+
+    @classmethod
+    def uniform(
+        cls, values: Any, count: int, shape: tuple[int, ...] = (), present: np.ndarray | None = None
+    ) -> Self:
+        """`count` samples of one shape."""
+        return cls(values, np.broadcast_to(np.array(shape, np.int64), (count, len(shape))), present)
+
+    @classmethod
+    def stack(cls, arrays: Sequence[np.ndarray], present: np.ndarray | None = None) -> Self:
+        """One sample from each of at least one array. They share dtype and rank, and may differ in shape."""
+        shapes = np.array([array.shape for array in arrays], np.int64).reshape(len(arrays), arrays[0].ndim)
+        return cls(_flatten(np.concatenate([array.reshape(-1) for array in arrays])), shapes, present)
+
+    @classmethod
+    def concatenate(cls, columns: Sequence[Self]) -> Self:
+        if len(columns) == 1:
+            return columns[0]
+        join = pa.concat_arrays if columns[0].is_text else np.concatenate
+        present = None
+        if any(column.present is not None for column in columns):
+            present = np.concatenate([column.presence for column in columns])
+        shapes = np.concatenate([column.shapes for column in columns])
+        return cls(join([column.values for column in columns]), shapes, present)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    @property
+    def is_text(self) -> bool:
+        return not isinstance(self.values, np.ndarray)
+
+    @property
+    def presence(self) -> np.ndarray:
+        return np.ones(len(self), bool) if self.present is None else self.present
+
+    @cached_property
+    def shape(self) -> tuple[int, ...] | None:
+        """The shape that all samples share, if they do."""
+        if not len(self):
+            return (0,) * self.shapes.shape[1]
+        same = self.shapes.strides[0] == 0 or bool((self.shapes == self.shapes[0]).all())
+        return tuple(self.shapes[0].tolist()) if same else None
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """Where each sample starts in `values`, and where the last one ends."""
+        if self.shape is not None:
+            return np.arange(len(self) + 1) * math.prod(self.shape)
+        return offsets_of(self.shapes.prod(axis=1))
+
+    def dense(self) -> np.ndarray:
+        """Numbers of one shape, as an array with the samples on axis 0."""
+        assert self.shape is not None
+        return np.asarray(self.values).reshape(len(self), *self.shape)
+
+    def text_buffers(self) -> tuple[np.ndarray, np.ndarray]:
+        """The bytes of all text elements, and the offset of each element in them."""
+        if not len(self.values):
+            return np.empty(0, np.uint8), np.zeros(1, np.int64)
+        _, offsets, data = self.values.buffers()
+        bounds = np.frombuffer(offsets, np.int64, len(self.values) + 1, self.values.offset * 8)
+        return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
+
+    def slice(self, start: int, stop: int) -> Self:
+        if (start, stop) == (0, len(self)):
+            return self
+        present = None if self.present is None else self.present[start:stop]
+        values = self.values[int(self.offsets[start]) : int(self.offsets[stop])]
+        return replace(self, values=values, shapes=self.shapes[start:stop], present=present)
+
+    def take(self, rows: np.ndarray) -> Self:
+        present = None if self.present is None else self.present[rows]
+        if self.shape is not None and not self.is_text:
+            return self.uniform(self.dense().take(rows, axis=0).reshape(-1), len(rows), self.shape, present)
+        if self.shape == ():
+            return self.uniform(self.values.take(rows), len(rows), (), present)
+        values = pa.LargeListArray.from_arrays(self.offsets, _as_arrow(self.values)).take(rows).values
+        if not self.is_text:
+            data = values.buffers()[1] or b""
+            values = np.frombuffer(data, self.values.dtype, len(values), values.offset * self.values.itemsize)
+        return replace(self, values=values, shapes=self.shapes[rows], present=present)
+
+    def sample(self, row: int, dtype: str) -> Any:
+        """One sample as a NumPy value. Text of dtype "string" is decoded to str."""
+        values = self.values[int(self.offsets[row]) : int(self.offsets[row + 1])]
+        if self.is_text:
+            items = values.to_pylist()
+            values = np.array([item.decode() for item in items] if dtype == "string" else items, object)
+        return values.reshape(self.shapes[row])[()]
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def binary_array(data: np.ndarray, offsets: np.ndarray) -> Any:
+    """A pyarrow view of bytes, cut at the given offsets."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def dtype_name(dtype: np.dtype) -> str:
+    """The name that a schema gives to a NumPy dtype."""
+    return {"U": "string", "T": "string", "S": "bytes"}.get(dtype.kind, dtype.name)
+
+
+def _flatten(array: np.ndarray) -> Any:
+    if array.dtype.kind in "OSUT":
+        # By way of Python objects, since pyarrow cuts fixed-width strings at their first NUL.
+        return pa.array(array.reshape(-1).tolist(), pa.large_binary())
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("=")).reshape(-1)
+
+
+def _as_arrow(values: Any) -> Any:
+    if not isinstance(values, np.ndarray):
+        return values
+    data = pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))
+    return pa.Array.from_buffers(pa.binary(values.itemsize), len(values), [None, data])

@@ -1,0 +1,123 @@
+"""Files read at given offsets, from any number of threads."""
+
+import errno
+import functools
+import io
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+_PAGE = 8 << 10
+_CACHED_PAGES = 2048
+_CONCURRENT_REQUESTS = 16
+
+
+class RangedFile(io.RawIOBase):
+    """`read_at` and `gather` are safe across threads; the usual `seek` and `read` are not."""
+
+    def __init__(self, path: str, size: int) -> None:
+        self.path = path
+        self.size = size
+        self._position = 0
+
+    def gather(self, pieces: Sequence[tuple[int, Any]]) -> None:
+        """Fill each writable, contiguous buffer from its offset. Raises OSError if the file ends first."""
+        raise NotImplementedError
+
+    def read_at(self, offset: int, size: int) -> bytearray:
+        """Up to `size` bytes: fewer only at the end of the file."""
+        data = bytearray(max(0, min(size, self.size - offset)))
+        self.gather([(offset, data)])
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        view = _bytes_of(buffer)[: max(0, self.size - self._position)]
+        self.gather([(self._position, view)])
+        self._position += len(view)
+        return len(view)
+
+    def readall(self) -> bytes:
+        return self.read(max(0, self.size - self._position)) or b""
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self.size}[whence]
+        if position < 0:
+            raise OSError(errno.EINVAL, "seek before the start of the file", self.path)
+        self._position = position
+        return position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def _ended_early(self, offset: int) -> OSError:
+        return OSError(errno.EIO, f"the file ends before byte {offset}", self.path)
+
+
+class LocalFile(RangedFile):
+    def __init__(self, path: str) -> None:
+        self._file = io.FileIO(path)
+        super().__init__(path, os.fstat(self._file.fileno()).st_size)
+
+    def gather(self, pieces: Sequence[tuple[int, Any]]) -> None:
+        descriptor = self._file.fileno()
+        for offset, buffer in pieces:
+            view = _bytes_of(buffer)
+            while len(view):
+                count = os.preadv(descriptor, [view], offset)
+                if not count:
+                    raise self._ended_early(offset + len(view))
+                offset, view = offset + count, view[count:]
+
+    def close(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+        super().close()
+
+
+class RemoteFile(RangedFile):
+    """Large reads fetch exactly their range; small ones, which are mostly metadata, share cached pages."""
+
+    def __init__(
+        self, path: str, size: int, connect: Callable[[str], AbstractContextManager[tuple[Any, str]]]
+    ) -> None:
+        super().__init__(path, size)
+        self._connect = connect
+        self._page = functools.lru_cache(_CACHED_PAGES)(self._fetch_page)
+
+    def gather(self, pieces: Sequence[tuple[int, Any]]) -> None:
+        views = [(offset, view) for offset, buffer in pieces if len(view := _bytes_of(buffer))]
+        if any(offset + len(view) > self.size for offset, view in views):
+            raise self._ended_early(self.size + 1)
+        if len(views) == 1 and len(views[0][1]) < _PAGE:
+            offset, view = views[0]
+            first, last = offset // _PAGE, (offset + len(view) - 1) // _PAGE
+            pages = b"".join(self._page(number) for number in range(first, last + 1))
+            view[:] = pages[offset % _PAGE : offset % _PAGE + len(view)]
+        elif views:
+            fetched = self._fetch([(offset, offset + len(view)) for offset, view in views])
+            for (_, view), data in zip(views, fetched, strict=True):
+                view[:] = data
+
+    def _fetch_page(self, number: int) -> bytes:
+        return self._fetch([(number * _PAGE, min(self.size, (number + 1) * _PAGE))])[0]
+
+    def _fetch(self, ranges: list[tuple[int, int]]) -> list[bytes]:
+        starts, ends = zip(*ranges, strict=True)
+        with self._connect(self.path) as (store, key):
+            batching = {"batch_size": _CONCURRENT_REQUESTS} if store.async_impl else {}
+            fetched = store.cat_ranges([key] * len(ranges), list(starts), list(ends), **batching)
+            for (start, end), data in zip(ranges, fetched, strict=True):
+                if isinstance(data, BaseException):
+                    raise data
+                if len(data) != end - start:
+                    raise self._ended_early(end)
+        return list(fetched)
+
+
+def _bytes_of(buffer: Any) -> memoryview:
+    view = memoryview(buffer)
+    return view.cast("B") if view.nbytes else memoryview(bytearray())

@@ -1,0 +1,1 @@
+"""Readers for each source format. `base` says what they provide."""

@@ -1,0 +1,88 @@
+"""What a source format provides: named arrays, and boxes of them on request."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, Self
+
+from shardwright.columns import Column
+from shardwright.schema import Shape
+from transforms.sources.csv_options import CsvOptions
+
+# Slices with start and stop, inside the array, for one or more leading axes. A 0-d array takes ().
+Box = tuple[slice, ...]
+
+# The name of an array that has none: an NPY file, or a pickle of one array.
+UNNAMED = "data"
+
+# What a column of text can be read as, the narrowest first.
+PARSED_DTYPES = ("bool", "int64", "uint64", "float64", "string")
+
+
+@dataclass(frozen=True)
+class Field:
+    """An array or a table column in a source file."""
+
+    dtype: str  # As in Feature.
+    shape: Shape  # Of the whole array. Axis 0 is always known; None is a dimension that differs by row.
+    nbytes: int  # About what all of it takes in memory.
+    fits: tuple[str, ...] = ()  # For a column parsed from text: each of PARSED_DTYPES that holds it exactly.
+    optional: bool = False  # Some rows have no value.
+    elastic: bool = False  # Its rows are separate arrays, so other files may have other lengths.
+    chunks: tuple[int, ...] = ()  # Reads that are aligned to these lengths on the leading axes cost least.
+    hidden: bool = False  # Taken only when the recipe names it: attributes, coordinates, an unnamed index.
+    warning: str | None = None  # Shown if it is used.
+    problem: str | None = None  # Why it cannot be read, and what to do. An error only if it is used.
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    csv: CsvOptions = field(default_factory=CsvOptions)
+    trusted: bool = False  # Pickles may run any code.
+    allowed_folders: tuple[str, ...] = ()  # Where links and paths in a source may lead.
+    earlier_guesses: Mapping[str, Any] = field(default_factory=dict)  # The dataset's, on an append.
+    # A path that is this file's alone, for a decoded copy. Every worker sees it until the run ends.
+    scratch: str | None = None
+
+
+class Source(ABC):
+    """An open source file. A fault in it is a SourceError that gives the place, the cause and the fix."""
+
+    fields: Mapping[str, Field]  # In the file's order.
+    guesses: Mapping[str, Any] = MappingProxyType({})  # Settings found from the content, by recipe key.
+    counters: Mapping[str, int] = MappingProxyType({})  # Summed over all files, and reported.
+
+    @abstractmethod
+    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+        """The same box of each named field, with one sample for each row; one sample in all for ().
+
+        A field with `fits` is parsed as the given one of PARSED_DTYPES, even one that is not among its
+        `fits`, or the cell that cannot be is reported. Any other field comes in its own dtype.
+        Callers do not change what they get, and may call from several threads if there is an `opener`.
+        """
+
+    @abstractmethod
+    def opener(self) -> Callable[[], "Source"] | None:
+        """A small, picklable way to open the file again cheaply in any worker.
+
+        None if the file cannot be read in part. The job then reads each field that it needs once, in row
+        order, and spills it to staging.
+        """
+
+    def linked_files(self, names: list[str]) -> list[str]:
+        """Other files that hold data of these fields. They are watched for changes like the file itself."""
+        return []
+
+    def locate(self, row: int) -> str:
+        """A row's place in the file, as its user would look for it."""
+        return f"row {row}"
+
+    def close(self) -> None:  # noqa: B027 - most sources hold nothing open
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
