@@ -44,6 +44,7 @@ class ReadOptions:
     earlier_guesses: Mapping[str, Any] = field(default_factory=dict)  # The dataset's, on an append.
     # A path that is this file's alone, for a decoded copy. Every worker sees it until the run ends.
     scratch: str | None = None
+    cores: int = 1  # For `map_in_order`.
 
 
 class Source(ABC):
