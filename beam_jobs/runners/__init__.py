@@ -1,0 +1,7 @@
+"""Runs a pipeline on whichever runner the user's Beam flags name."""
+
+from beam_jobs.runners.base import Runner
+from beam_jobs.runners.choice import choose_runner
+from beam_jobs.runners.noise import quiet_beam
+
+__all__ = ["Runner", "choose_runner", "quiet_beam"]

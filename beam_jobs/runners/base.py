@@ -1,0 +1,42 @@
+"""What every runner does: keep Beam quiet, and turn a failed job into a short error."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from beam_jobs.runners.failures import explain
+from beam_jobs.runners.noise import quiet_beam
+
+if TYPE_CHECKING:
+    import apache_beam as beam
+
+Build = Callable[["beam.Pipeline"], None]
+
+
+class Runner(ABC):
+    """A place to run pipelines. Choosing one starts nothing."""
+
+    is_local = False
+
+    @property
+    @abstractmethod
+    def parallelism(self) -> int:
+        """How many workers the job should be cut for."""
+
+    def run(self, build: Build, *, gil_bound: bool = False, shared_paths: Sequence[str] = ()) -> None:
+        """Build one pipeline and run it to its end.
+
+        `gil_bound` says that threads would not speed the work up. `shared_paths` are files or URLs
+        that exist, and that every worker of a cluster must be able to see.
+        """
+        with quiet_beam():
+            try:
+                self._run(build, gil_bound, shared_paths)
+            except Exception as failure:
+                error = explain(failure)
+                if error is failure:
+                    raise
+                raise error from failure
+
+    @abstractmethod
+    def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None: ...

@@ -1,0 +1,146 @@
+"""Every name of Beam's that is not public API. tests/runners/test_internals.py fails when one moves."""
+
+import argparse
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Protocol
+
+from apache_beam.internal import pickler
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
+from apache_beam.options.value_provider import RuntimeValueProvider
+from apache_beam.portability.api import beam_fn_api_pb2 as fn_api
+from apache_beam.runners.portability.fn_api_runner import worker_handlers
+from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
+
+ReadState = Callable[[bytes, bytes | None], tuple[bytes, bytes | None]]
+
+
+def declare_beam_flags(parser: argparse.ArgumentParser) -> set[str]:
+    """Add every flag of Beam's Python SDK to `parser`, and return their names."""
+    for group in {str(group): group for group in PipelineOptions.__subclasses__()}.values():
+        if "_add_argparse_args" in vars(group):
+            group._add_argparse_args(parser)
+    return set(parser._option_string_actions)
+
+
+class Options(PipelineOptions):
+    """Options that remember their views. Beam builds an argument parser for each, hundreds per job."""
+
+    def view_as(self, cls: type) -> Any:
+        views = vars(self).setdefault("_views", {})
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_views"}
+
+
+class PackedBundle(NamedTuple):
+    """A bundle as bytes, for another process."""
+
+    stage: bytes
+    request: bytes
+    elements: bytes
+
+
+class Bundle:
+    """One worker's share of one stage of the in-process engine."""
+
+    def __init__(self, handler: Any, stages: Any, request: Any) -> None:
+        self._handler, self._stages, self._request = handler, stages, request
+
+    def run_here(self) -> Any:
+        return self._handler.worker.do_instruction(self._request)
+
+    def pack(self) -> PackedBundle:
+        stage = self._stages[self._request.process_bundle.process_bundle_descriptor_id]
+        elements = _take(self._handler.data_conn.inverse())
+        return PackedBundle(stage.SerializeToString(), self._request.SerializeToString(), elements)
+
+    def read_state(self, key: bytes, token: bytes | None) -> tuple[bytes, bytes | None]:
+        data, next_token = self._handler.state.get_raw(fn_api.StateKey.FromString(key), token)
+        return data, next_token
+
+    def unpack(self, response: bytes, elements: bytes) -> Any:
+        _give(self._handler.data_conn, elements)
+        return fn_api.InstructionResponse.FromString(response)
+
+
+class Crew(Protocol):
+    def run(self, bundle: Bundle) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+class LocalEngine(FnApiRunner):
+    """The engine behind DirectRunner, with its bundles run by a crew of ours.
+
+    Left alone, it reports a failed bundle only once the bundles before it have ended, and leaves the
+    others running.
+    """
+
+    def __init__(self, crew: Crew) -> None:
+        super().__init__()
+        self._crew = crew
+        self._failures: list[BaseException] = []
+
+    def _execute_bundle(self, context: Any, stage: Any, bundle_input: Any) -> Any:
+        stages = context.worker_handler_manager._process_bundle_descriptors
+        for handler in stage.worker_handlers:
+            handler.push = partial(self._push, handler, stages)
+        try:
+            return super()._execute_bundle(context, stage, bundle_input)
+        except BaseException as stop:
+            self._failures.append(stop)
+            self._crew.close()
+            if isinstance(stop, KeyboardInterrupt):
+                raise
+        raise self._failures[0]
+
+    def _push(self, handler: Any, stages: Any, request: Any) -> Any:
+        try:
+            response = self._crew.run(Bundle(handler, stages, request))
+        except BaseException as failure:
+            self._failures.append(failure)
+            self._crew.close()
+            raise
+        return worker_handlers.ControlFuture(request.instruction_id, response)
+
+
+class BundleRunner:
+    """Runs packed bundles in a worker process. Side inputs come through `read_state`."""
+
+    def __init__(self, beam_args: list[str], read_state: ReadState) -> None:
+        options = PipelineOptions(beam_args)
+        RuntimeValueProvider.set_runtime_options({})
+        FileSystems.set_options(options)
+        pickler.set_library(options.view_as(SetupOptions).pickle_library)
+        self._stages: dict[str, Any] = {}
+        state = SimpleNamespace(
+            get_raw=lambda key, token=None: read_state(key.SerializeToString(), token),
+            process_instruction_id=lambda instruction: nullcontext(),
+            done=lambda: None,
+        )
+        manager = SimpleNamespace(_process_bundle_descriptors=self._stages)
+        self._handler = worker_handlers.EmbeddedWorkerHandler(None, state, None, manager)
+
+    def run(self, bundle: PackedBundle) -> tuple[bytes, bytes]:
+        """The response and the output elements."""
+        stage = fn_api.ProcessBundleDescriptor.FromString(bundle.stage)
+        self._stages[stage.id] = stage
+        _give(self._handler.data_conn.inverse(), bundle.elements)
+        response = self._handler.worker.do_instruction(fn_api.InstructionRequest.FromString(bundle.request))
+        return response.SerializeToString(), _take(self._handler.data_conn)
+
+
+def _take(channel: Any) -> bytes:
+    waiting, channel._inputs = channel._inputs, []
+    return bytes(fn_api.Elements(data=waiting).SerializeToString())
+
+
+def _give(channel: Any, elements: bytes) -> None:
+    channel._inputs.extend(fn_api.Elements.FromString(elements).data)

@@ -1,0 +1,38 @@
+"""Keeps Beam's and gRPC's own logs off the terminal, unless the user asked for detail."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+_LOGGERS = ("apache_beam", "grpc")
+
+
+def is_verbose() -> bool:
+    return logging.getLogger("shardwright").isEnabledFor(logging.DEBUG)
+
+
+@contextmanager
+def quiet_beam() -> Iterator[None]:
+    """Silence Beam within the block. It warns while it is imported, so import it in here too."""
+    with ExitStack() as undo:
+        if not is_verbose():
+            # gRPC's C core reads this once, when it starts.
+            os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+            undo.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", module="apache_beam")
+            for name in _LOGGERS:
+                logger = logging.getLogger(name)
+                undo.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.CRITICAL + 1)
+            # Much of Beam logs straight to the root logger.
+            not_beam = _NotFromBeam()
+            logging.root.addFilter(not_beam)
+            undo.callback(logging.root.removeFilter, not_beam)
+        yield
+
+
+class _NotFromBeam(logging.Filter):
+    def filter(self, record: logging.LogRecord) -> bool:
+        return f"{os.sep}apache_beam{os.sep}" not in record.pathname
