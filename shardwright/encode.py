@@ -12,14 +12,9 @@ import numpy as np
 from shardwright import wire
 from shardwright.columns import Column
 from shardwright.schema import Feature
+from shardwright.tensor_dtypes import TENSOR_DTYPES
 from shardwright.wire import Part, Varying
 
-# The numbers of TensorFlow's DataType enum.
-TENSOR_DTYPES = {
-    **{"float32": 1, "float64": 2, "int32": 3, "uint8": 4, "int16": 5, "int8": 6, "string": 7, "bytes": 7},
-    **{"complex64": 8, "int64": 9, "bool": 10, "uint16": 17, "complex128": 18, "float16": 19},
-    **{"uint32": 22, "uint64": 23},
-}
 _LIST_FIELDS = {"bytes_list": 1, "float_list": 2, "int64_list": 3}
 _TENSOR_SHAPE, _TENSOR_CONTENT, _TENSOR_STRINGS = 2, 4, 8
 

@@ -1,0 +1,97 @@
+"""Reading the shards of one version while other runs append, move shards into place or overwrite.
+
+An overwrite is committed before it replaces any shard. So bytes belong to our version if, after they
+were read, the newest manifest still keeps it. Every way of reading rests on that check.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from itertools import islice
+
+import xxhash
+
+from shardwright import storage
+from shardwright.errors import DamageError, ShardwrightError
+from shardwright.records import read_blocks
+from shardwright.snapshot import Snapshot, StoredShard, read_commit
+from shardwright.storage import FileInfo
+
+
+def replaced_error(root: str, version: int) -> ShardwrightError:
+    return ShardwrightError(
+        f"{root}: version {version} was overwritten or deleted after it was opened. Open the dataset again."
+    )
+
+
+class ShardReader:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._manifests: dict[FileInfo, tuple[str, frozenset[int]]] = {}
+
+    def locate(self, stored: StoredShard) -> FileInfo:
+        """The file that holds a shard now."""
+        file = None
+        for path in self.snapshot.shard_paths(stored):
+            with contextlib.suppress(FileNotFoundError):
+                file = file or storage.stat(path)
+        self.check_version(stored)
+        if file is None:
+            raise DamageError(f"{path}: this shard is missing. Restore it from a copy.")
+        if file.size != stored.shard.bytes:
+            raise DamageError(
+                f"{file.path}: the shard has {file.size} bytes, and was written with {stored.shard.bytes}. "
+                "Restore it from a copy."
+            )
+        return file
+
+    def confirm(self, stored: StoredShard, file: FileInfo) -> None:
+        """Raise unless what was just read from `file` is of our version. Usually costs one `stat`."""
+        with contextlib.suppress(FileNotFoundError):
+            if storage.stat(file.path) == file:
+                return
+        self.locate(stored)
+
+    def check_version(self, stored: StoredShard) -> None:
+        commit, versions = stored.commit, self.snapshot.folder.versions()
+        # The run tells our commit from one with its number in a folder that was deleted and made again.
+        if (
+            commit.version not in versions
+            or commit.version not in self._manifest(versions[-1])[1]
+            or commit.run != self._manifest(commit.version)[0]
+        ):
+            raise replaced_error(self.snapshot.folder.root, self.snapshot.head.version)
+
+    def blocks(self, stored: StoredShard, start: int = 0) -> Iterator[list[bytes]]:
+        """A shard's payloads from record `start` on, a block at a time."""
+        file = self.locate(stored)
+        while True:
+            try:
+                for payloads in self._blocks_in(file, stored, start):
+                    start += len(payloads)
+                    yield payloads
+                return
+            except (OSError, DamageError):
+                failed, file = file, self.locate(stored)
+                if file.path == failed.path:
+                    raise
+
+    def _blocks_in(self, file: FileInfo, stored: StoredShard, start: int) -> Iterator[list[bytes]]:
+        checksum, records = xxhash.xxh3_64(), 0
+        for block in read_blocks(file.path, stored.commit.compression, observe=checksum.update):
+            records += block.records
+            if records > start:
+                self.confirm(stored, file)
+                yield list(islice(block.payloads(), max(0, start - block.first), None))
+        if records != stored.shard.records or checksum.hexdigest() != stored.shard.checksum:
+            raise DamageError(
+                f"{file.path}: this is not the shard that was written: its checksum or its number of "
+                "records differs from the manifest's. Restore it from a copy."
+            )
+
+    def _manifest(self, version: int) -> tuple[str, frozenset[int]]:
+        """The run that wrote a manifest, and the versions that it consists of."""
+        file = storage.stat(self.snapshot.folder.manifest(version))
+        if file not in self._manifests:
+            commit = read_commit(self.snapshot.folder, version)
+            self._manifests[file] = commit.run, frozenset([*commit.kept_versions, version])
+        return self._manifests[file]
