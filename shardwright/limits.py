@@ -7,3 +7,8 @@ SPLITS = 1_000
 RECIPE_BYTES = 16 << 20
 RECIPE_NODES = 1_000_000  # With every YAML alias expanded.
 NESTING = 32  # Of a recipe, of HDF5 groups, of compound types and of dicts in a pickle.
+NPY_HEADER_BYTES = 1 << 20  # Room for about 40,000 named columns.
+# What must be decoded whole (a pickle, an object array) may expand to the larger of these two.
+EXPANDED_BYTES = 1 << 30
+EXPANSION_RATIO = 200
+CSV_ROW_BYTES = 64 << 20  # Ends the search for a closing quote.

@@ -1,0 +1,202 @@
+"""One pass over a table's rows: where they are, and what each column holds."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright import limits
+from shardwright.errors import SourceError
+from shardwright.ranged_file import RangedFile
+from transforms.parallel import map_in_order
+from transforms.sources.csv.cells import Cells, Notation, Tally
+from transforms.sources.csv.layout import Layout, row_too_long
+from transforms.sources.csv.rows import Bytes, Quotes, Rows, find_quotes, parse, whole_rows
+from transforms.sources.csv.text import looks_western, not_encoded
+
+BLOCK_BYTES = 2 << 20
+
+_WIDEST_BLOCK = 32 << 20  # Blocks grow with the table's width, since each column of one has a fixed cost.
+_TAIL_BYTES = 64 << 10
+_TOTALS = re.compile(
+    r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|gesamtsumme|итого|合计|合計):?", re.IGNORECASE
+)
+
+
+class RowError(Exception):
+    """A fault in a block, `lines` below its start. The scan adds the lines of the blocks before."""
+
+    def __init__(self, lines: int, cause: str = "", remedy: dict[str, str] | None = None) -> None:
+        self.lines = lines
+        self.cause = cause
+        self.remedy = remedy or {}  # A setting that would explain it, if the recipe leaves that open.
+
+
+class Block(NamedTuple):
+    offset: int
+    line: int
+    row: int
+
+
+@dataclass
+class Scan:
+    tallies: dict[Notation, list[Tally]]
+    blocks: list[Block]  # Where each block starts, and where the last one ends.
+    tokens: set[str] = field(default_factory=set)
+    empty_rows: int = 0
+    tidy: bool = True
+
+
+def scan(
+    file: RangedFile,
+    layout: Layout,
+    end: int,
+    notations: Sequence[Notation],
+    missing: Sequence[str],
+    cores: int,
+) -> Scan:
+    """Tally each column under each notation. The `lines` of a RowError is the line number in the file."""
+    width = len(layout.titles)
+
+    def scan_block(piece: tuple[bytearray, Quotes] | RowError) -> Scan:
+        if isinstance(piece, RowError):
+            raise piece
+        rows = Rows(piece[0], layout.dialect, piece[1])
+        found = Scan({notation: [] for notation in notations}, [], set(), rows.empty_rows, rows.is_tidy)
+        found.blocks.append(Block(len(rows.data), len(rows.line_ends), len(rows)))
+        for column in _columns(rows, width):
+            cells = Cells(column, missing)
+            found.tokens |= cells.tokens
+            tally = None
+            for notation in notations:
+                if tally is None or tally.marks or tally.numbers < tally.filled:
+                    tally = cells.tally(notation)
+                found.tallies[notation].append(tally)
+        return found
+
+    total = Scan(
+        {notation: [Tally()] * width for notation in notations}, [Block(layout.start, layout.line, 0)]
+    )
+    try:
+        for found in map_in_order(scan_block, _pieces(file, layout, end), cores):
+            total.blocks.append(Block(*np.add(total.blocks[-1], found.blocks[0]).tolist()))
+            total.tokens |= found.tokens
+            total.empty_rows += found.empty_rows
+            total.tidy &= found.tidy
+            for notation, tallies in found.tallies.items():
+                if tallies:
+                    total.tallies[notation] = list(map(Tally.then, total.tallies[notation], tallies))
+    except RowError as error:
+        error.lines += total.blocks[-1].line
+        raise
+    return total
+
+
+def end_of_data(file: RangedFile, layout: Layout, footer_lines: int) -> int:
+    """The offset of the footer."""
+    size = _TAIL_BYTES
+    while footer_lines:
+        start = max(layout.start, file.size - size)
+        lines = Rows(bytes(file.read_at(start, size)), dataclasses.replace(layout.dialect, quote=""))
+        if len(lines) > footer_lines:
+            return start + int(lines.starts[-footer_lines])
+        if start == layout.start:
+            return start
+        if (size := size * 4) > limits.CSV_ROW_BYTES:
+            raise SourceError(row_too_long("the footer"))
+    return file.size
+
+
+def is_totals_row(cells: list[str], above: list[list[str]]) -> bool:
+    """Whether a last row is labelled as totals, with a word that the rows above do not use."""
+    position, label = next(((position, cell) for position, cell in enumerate(cells) if cell), (0, ""))
+    if len(cells) < 2 or not _TOTALS.fullmatch(label):
+        return False
+    return bool(above) and all(other[position] != label for other in above)
+
+
+def check_utf8(data: Bytes, first_line: int = 0) -> None:
+    try:
+        if not data.isascii():
+            data.decode()
+    except UnicodeDecodeError as error:
+        remedy = {"encoding": "cp1252"} if looks_western(data) else {}
+        raise RowError(first_line + data.count(b"\n", 0, error.start), not_encoded("UTF-8"), remedy) from None
+
+
+def _pieces(file: RangedFile, layout: Layout, end: int) -> Iterator[tuple[bytearray, Quotes] | RowError]:
+    """Blocks of whole rows. A fault is yielded, so that those of earlier blocks come first."""
+    usual = max(BLOCK_BYTES, min(_WIDEST_BLOCK, BLOCK_BYTES * len(layout.titles) // 64))
+    offset, size = layout.start, usual
+    while offset < end:
+        data = file.read_at(offset, min(size, end - offset))
+        quotes = find_quotes(data, layout.dialect)
+        length = len(data) if offset + size >= end else whole_rows(data, quotes)
+        if length:
+            del data[length:]
+            yield data, quotes.before(length)
+            offset, size = offset + length, usual
+        elif size < limits.CSV_ROW_BYTES:
+            size = min(size * 4, limits.CSV_ROW_BYTES)
+        else:
+            yield RowError(0, row_too_long("the row"))
+            return
+
+
+def _columns(rows: Rows, width: int) -> list[pa.Array]:
+    data, quotes = rows.data, rows.quotes
+    check_utf8(data)
+    if quotes.stray is not None:
+        raise _quote_error(
+            rows, quotes.stray, "a cell starts with a quote, but does not end with the next one"
+        )
+    if len(quotes.closes) and quotes.closes[-1] == len(data):
+        raise _quote_error(rows, int(quotes.opens[-1]), "a quote is never closed")
+    if not len(rows):
+        return []
+    try:
+        columns = parse(
+            rows.text(0, len(rows)), rows.dialect, width, dict.fromkeys(range(width), pa.large_string())
+        )
+    except pa.ArrowInvalid:
+        columns = []
+    if not columns or len(columns[0]) != len(rows):
+        raise _width_error(rows, width)
+    return columns
+
+
+def _quote_error(rows: Rows, position: int, cause: str) -> RowError:
+    fix = (
+        'Quote the whole cell and double the quotes in it, or set `source.csv.quote: ""` if quotes are '
+        "ordinary text."
+    )
+    remedy = {}
+    if not rows.dialect.escape and re.compile(rb'"[^"]*+(?<=\\)"').match(rows.data, position):
+        remedy = {"escape": "\\"}
+    elif rows.dialect.separator == "\t":  # Most programs that write tabs never quote.
+        remedy = {"quote": ""}
+    return RowError(rows.lines_before(position), f"{cause}. {fix}", remedy)
+
+
+def _width_error(rows: Rows, width: int) -> RowError:
+    for row in range(len(rows)):
+        cells = rows.cells(row)
+        if len(cells) != width:
+            fix = (
+                "Quote the cells that hold the separator"
+                if len(cells) > width
+                else "Add the separators that it lacks, or fetch the file again if it is cut short"
+            )
+            return RowError(
+                rows.lines_before(int(rows.starts[row])),
+                f"expected {width} cells with {rows.dialect.separator!r} between them, found {len(cells)}. "
+                f"{fix}. If the table was misjudged, set `separator`, `skip_lines` or `skip_footer` "
+                "in `source.csv`.",
+            )
+    return RowError(
+        0, "the rows from here on cannot be told apart. Check their quotes and hidden characters."
+    )

@@ -1,0 +1,189 @@
+"""Opening a CSV file: scan it, settle what it leaves open, and describe its columns."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from shardwright.columns import Column
+from shardwright.errors import SourceError, listed
+from shardwright.ranged_file import RangedFile
+from transforms.sources.base import PARSED_DTYPES, Box, Field, ReadOptions, Source
+from transforms.sources.csv import notation as notations
+from transforms.sources.csv.cells import DATE_DTYPE, Tally
+from transforms.sources.csv.layout import Layout, find_layout
+from transforms.sources.csv.rows import PADDING
+from transforms.sources.csv.scan import RowError, Scan, check_utf8, end_of_data, is_totals_row, scan
+from transforms.sources.csv.table import Table
+from transforms.sources.csv.text import UTF8, Text, find_text
+from transforms.sources.csv_options import DEFAULT_MISSING, CsvOptions
+
+_KEY = "source.csv."
+_NUMBER = r"[-+\u2212]?\d[\d.,'\s]*+"
+# A number with a currency, a unit, or a sign in an accountant's place.
+_DECORATED = re.compile(
+    rf"-?[$€£¥]? ?{_NUMBER}(?:-|[%‰$€£¥°]\w?|(?<=\s)[^\W\d][\w/]{{0,4}})?|\([$€£¥]?{_NUMBER}\)"
+)
+
+
+class CsvSource(Source):
+    def __init__(self, text: Text, table: Table, fields: Mapping[str, Field], file: RangedFile | None = None):
+        self.fields = fields
+        self._text = text
+        self._table = table
+        self._file = file or text.open()
+
+    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+        return self._table.read(self._file, dtypes, box[0].start, box[0].stop)
+
+    def opener(self) -> Callable[[], Source]:
+        return functools.partial(CsvSource, self._text, self._table, self.fields)
+
+    def locate(self, row: int) -> str:
+        return f"line {self._table.line_of(self._file, row)}"
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def open_source(path: str, options: ReadOptions) -> Source:
+    guessed = {key.removeprefix(_KEY): value for key, value in options.earlier_guesses.items()}
+    earlier = CsvOptions.model_construct(
+        **{key: guessed[key] for key in guessed.keys() & CsvOptions.model_fields}
+    )
+    settings = options.csv
+    while True:
+        text = find_text(path, settings.encoding, options.scratch)
+        if text.compressed or text.encoding != UTF8:
+            text.discard_copy()
+        file = text.open()
+        try:
+            return _scan_file(text, file, settings, earlier, options)
+        except BaseException as error:
+            file.close()
+            if not isinstance(error, RowError):
+                raise
+            if not error.remedy or any(getattr(settings, key) is not None for key in error.remedy):
+                raise SourceError(f"line {error.lines}: {error.cause}") from None
+            settings = settings.model_copy(update=error.remedy)
+
+
+def _scan_file(
+    text: Text, file: RangedFile, settings: CsvOptions, earlier: CsvOptions, options: ReadOptions
+) -> CsvSource:
+    layout = find_layout(file, settings, earlier)
+    if any("\ufffd" in title for title in layout.titles):
+        check_utf8(file.read_at(0, layout.start), first_line=1)
+    tokens = DEFAULT_MISSING if settings.missing is None else settings.missing
+    missing = tuple(token.strip(PADDING) for token in tokens)
+    end = end_of_data(file, layout, settings.skip_footer or 0)
+    candidates = notations.candidates(layout, settings, missing)
+    found = scan(file, layout, end, candidates, missing, options.cores)
+    positions = {name: position for position, name in enumerate(layout.names)}
+    dates = _date_columns(settings, layout)
+    table = Table(layout.dialect, candidates[0], missing, positions, dates, {}, found.blocks, found.tidy)
+    if settings.skip_footer is None:
+        _refuse_totals(table, file)
+    notation = notations.choose(
+        found.tallies, layout, earlier, lambda position: table.first_with_mark(file, layout.names[position])
+    )
+    tallies = dict(zip(layout.names, found.tallies[notation], strict=True))
+    plain = {
+        name: tally.fits - {"bool"} for name, tally in tallies.items() if tally.plain and name not in dates
+    }
+    table = dataclasses.replace(table, notation=notation, plain=plain)
+    fields = {
+        name: _field(name, tally, layout, table, file)
+        for (name, tally), title in zip(tallies.items(), layout.titles, strict=True)
+        if title
+        or tally.filled
+        or not any(layout.titles)  # Else it is only a separator at the end of each row.
+    }
+    source = CsvSource(text, table, fields, file)
+    guesses = _guesses(text, layout, table, found)
+    source.guesses = {
+        _KEY + key: value for key, value in guesses.items() if getattr(options.csv, key) is None
+    }
+    source.counters = {"empty rows": found.empty_rows} if found.empty_rows else {}
+    return source
+
+
+def _date_columns(settings: CsvOptions, layout: Layout) -> dict[str, str]:
+    known = {name.casefold(): name for name in layout.names} | {name: name for name in layout.names}
+    dates = {}
+    for asked, format in settings.dates.items():
+        name = known.get(asked) or known.get(asked.strip().casefold())
+        if name is None:
+            raise SourceError(
+                f"`source.csv.dates` names '{asked}', but the columns are {listed(layout.names)}."
+            )
+        dates[name] = format
+    return dates
+
+
+def _refuse_totals(table: Table, file: RangedFile) -> None:
+    rows = table.last_rows(file, 20)
+    if rows and is_totals_row(rows[-1], rows[:-1]):
+        raise SourceError(
+            f"line {table.line_of(file, table.blocks[-1].row - 1)} looks like a row of totals. "
+            "Set `source.csv.skip_footer` to 1 to leave it out, or to 0 if it is a sample."
+        )
+
+
+def _field(name: str, tally: Tally, layout: Layout, table: Table, file: RangedFile) -> Field:
+    position = table.positions[name]
+    common: dict[str, Any] = {"optional": tally.filled < tally.rows, "hidden": layout.is_index(position)}
+    if name in table.dates:
+        return Field(DATE_DTYPE, (tally.rows,), 8 * tally.rows, **common)
+    fits = tuple(dtype for dtype in PARSED_DTYPES if dtype in tally.fits or dtype == "string")
+    warning = _why_text(name, tally, layout, table, file) if fits == ("string",) else None
+    title = layout.titles[position]
+    if title and title != name:
+        warning = warning or f"more than one column is named '{title}', so column {position + 1} is '{name}'."
+    nbytes = 8 * tally.rows + (tally.size if fits == ("string",) else 0)
+    return Field(fits[0], (tally.rows,), nbytes, fits, warning=warning, **common)
+
+
+def _why_text(name: str, tally: Tally, layout: Layout, table: Table, file: RangedFile) -> str | None:
+    """A warning for a column that its user probably takes for numbers."""
+    if tally.stray is None:
+        return tally.inexact and (
+            f"{table.describe(file, name, *tally.inexact)} fits no number type together with the rest, so "
+            "the column is read as text. Give the feature `dtype: float64` to round it."
+        )
+    strays = tally.filled - tally.numbers
+    sample = [cells[table.positions[name]] for cells in layout.sample[:50]]
+    decorated = _DECORATED.fullmatch(tally.stray[1]) and all(
+        cell in table.missing or _DECORATED.fullmatch(cell) for cell in sample
+    )
+    if not decorated and not (tally.numbers and strays <= max(1, tally.filled // 5)):
+        return None
+    return (
+        f"{table.describe(file, name, *tally.stray)} is not a number, so the column is read as text "
+        f"({tally.numbers:,} of its {tally.filled:,} cells are numbers). Correct such cells, list them in "
+        "`source.csv.missing`, or check `source.csv.decimal` and `source.csv.thousands`."
+    )
+
+
+def _guesses(text: Text, layout: Layout, table: Table, found: Scan) -> dict[str, Any]:
+    """Only what the file gives evidence for, since an append relies on it."""
+    guesses: dict[str, Any] = {
+        "encoding": text.encoding,
+        "separator": layout.dialect.separator,
+        "header": layout.header,
+    }
+    if layout.dialect.quote != '"':
+        guesses["quote"] = layout.dialect.quote
+    if layout.dialect.escape:
+        guesses["escape"] = layout.dialect.escape
+    if layout.skip_lines:
+        guesses["skip_lines"] = layout.skip_lines
+    numeric = [tally for tally in found.tallies[table.notation] if tally.fits]
+    if any(tally.marks & {".", ","} for tally in numeric):
+        guesses["decimal"] = table.notation.decimal
+    if thousands := notations.thousands_mark(table.notation, numeric):
+        guesses["thousands"] = thousands
+    if found.tokens - {""}:
+        guesses["missing"] = sorted(found.tokens | {""})
+    return guesses

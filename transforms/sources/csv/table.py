@@ -1,0 +1,126 @@
+"""Reading any range of rows of a scanned file."""
+
+import bisect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.columns import Column
+from shardwright.errors import SourceError
+from shardwright.ranged_file import RangedFile
+from transforms.sources.arrow_columns import column_from_arrow
+from transforms.sources.csv.cells import CellError, Cells, Notation
+from transforms.sources.csv.rows import Bytes, Dialect, Rows, parse
+from transforms.sources.csv.scan import Block
+
+_CHANGED = "the file changed while it was being read. Run again once it is complete."
+
+
+@dataclass(frozen=True)
+class Table:
+    """All that a worker needs to know of a file in order to parse a part of it."""
+
+    dialect: Dialect
+    notation: Notation
+    missing: tuple[str, ...]
+    positions: Mapping[str, int]  # Of every column.
+    dates: Mapping[str, str]
+    plain: Mapping[str, frozenset[str]]  # For each column, the types that pyarrow can parse it as unaided.
+    blocks: list[Block]
+    tidy: bool
+
+    def read(self, file: RangedFile, dtypes: Mapping[str, str], start: int, stop: int) -> dict[str, Column]:
+        if start == stop or not dtypes:
+            nothing = pa.array([], pa.large_string())
+            return {name: self._convert(file, name, dtype, nothing, 0) for name, dtype in dtypes.items()}
+        types = {
+            self.positions[name]: pa.type_for_alias(
+                dtype if dtype in self.plain.get(name, ()) else "large_string"
+            )
+            for name, dtype in dtypes.items()
+        }
+        parts: dict[str, list[Column]] = {name: [] for name in dtypes}
+        for first, last, text in self._texts(file, start, stop):
+            try:
+                arrays = parse(text, self.dialect, len(self.positions), types, self.missing)
+            except pa.ArrowInvalid as error:
+                raise SourceError(_CHANGED) from error
+            if len(arrays[0]) != last - first:
+                raise SourceError(_CHANGED)
+            for (name, dtype), array in zip(dtypes.items(), arrays, strict=True):
+                parts[name].append(self._convert(file, name, dtype, array, first))
+        return {name: Column.concatenate(columns) for name, columns in parts.items()}
+
+    def line_of(self, file: RangedFile, row: int) -> int:
+        number = self._block_of(row)
+        block, rows = self.blocks[number], self.rows(file, number)
+        return block.line + rows.lines_before(int(rows.starts[row - block.row]))
+
+    def describe(self, file: RangedFile, name: str, row: int, text: str) -> str:
+        shown = text if len(text) <= 40 else text[:40] + "..."
+        return f"line {self.line_of(file, row)}, column '{name}': {shown!r}"
+
+    def rows(self, file: RangedFile, number: int) -> Rows:
+        rows = Rows(self._data(file, number), self.dialect)
+        if len(rows) != self.blocks[number + 1].row - self.blocks[number].row:
+            raise SourceError(_CHANGED)
+        return rows
+
+    def last_rows(self, file: RangedFile, count: int) -> list[list[str]]:
+        """The cells of up to `count` rows at the end."""
+        total = self.blocks[-1].row
+        if not total:
+            return []
+        rows = self.rows(file, self._block_of(total - 1))
+        return [rows.cells(row) for row in range(max(0, len(rows) - count), len(rows))]
+
+    def first_with_mark(self, file: RangedFile, name: str) -> str:
+        """Describe the first cell of a column that has a point or a comma."""
+        for block, after in zip(self.blocks, self.blocks[1:], strict=False):
+            column = self.read(file, {name: "string"}, block.row, after.row)[name]
+            data, offsets = column.text_buffers()
+            for position in np.flatnonzero((data == ord(".")) | (data == ord(",")))[:1]:
+                row = int(np.searchsorted(offsets, position, "right")) - 1
+                return self.describe(file, name, block.row + row, column.sample(row, "string"))
+        raise SourceError(_CHANGED)
+
+    def _block_of(self, row: int) -> int:
+        return bisect.bisect_right(self.blocks, row, key=lambda block: block.row) - 1
+
+    def _data(self, file: RangedFile, number: int) -> bytearray:
+        start, stop = self.blocks[number].offset, self.blocks[number + 1].offset
+        if stop > file.size:
+            raise SourceError(_CHANGED)
+        return file.read_at(start, stop - start)
+
+    def _texts(
+        self, file: RangedFile, start: int, stop: int
+    ) -> Iterator[tuple[int, int, Bytes | memoryview]]:
+        while start < stop:
+            number = self._block_of(start)
+            first, last = self.blocks[number].row, self.blocks[number + 1].row
+            end = min(stop, last)
+            if self.tidy and (start, end) == (first, last):
+                yield start, end, self._data(file, number)
+            else:
+                yield start, end, self.rows(file, number).text(start - first, end - first)
+            start = end
+
+    def _convert(self, file: RangedFile, name: str, dtype: str, array: pa.Array, first_row: int) -> Column:
+        if array.type != pa.large_string():
+            return column_from_arrow(array)
+        cells = Cells(array, self.missing)
+        format = self.dates.get(name) if dtype != "string" else None
+        try:
+            return cells.read_dates(format) if format else cells.read(dtype, self.notation)
+        except CellError as error:
+            cell = self.describe(file, name, first_row + error.row, error.text)
+            wanted = (
+                f"a date in the format {format}, to the microsecond" if format else f"a value of type {dtype}"
+            )
+            setting = "change `source.csv.dates`" if format else "ask for another dtype"
+            raise SourceError(
+                f"{cell} is not {wanted}. Correct the cell, list it in `source.csv.missing`, or {setting}."
+            ) from None
