@@ -64,7 +64,7 @@ class Inflater:
                 stored, ran_out = b"", False
             try:
                 data = self._member.decompress(stored, most)
-            except igzip_lib.IsalError as error:
+            except igzip_lib.IsalError as error:  # type: ignore[misc]
                 raise StreamError(
                     f"the {self._compression} stream is damaged here or soon after ({error})"
                 ) from None

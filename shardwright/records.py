@@ -56,6 +56,15 @@ def read_records(path: str, compression: Compression | None = None) -> Iterator[
         yield from block.payloads()
 
 
+def count_records(path: str, compression: Compression | None = None) -> int:
+    return sum(block.records for block in read_blocks(path, compression))
+
+
+def find_compression(path: str) -> Compression:
+    with storage.open_ranged(path) as file:
+        return compression_of(bytes(file.read_at(0, HEADER_BYTES)))
+
+
 def read_blocks(
     path: str,
     compression: Compression | None = None,

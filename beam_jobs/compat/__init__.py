@@ -1,0 +1,1 @@
+"""Stand-ins for the scripts that Shardwright replaces."""

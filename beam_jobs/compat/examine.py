@@ -1,0 +1,131 @@
+"""The MINERvA examiner: one field of every event, by split, to find lost and doubled events."""
+
+import argparse
+import contextlib
+import posixpath
+from collections.abc import Callable, Iterator
+from datetime import datetime
+
+from shardwright.errors import ShardwrightError, UsageError, listed
+
+_SPLITS = ("train", "valid", "test")
+_DTYPES = {
+    "eventids": "int64",
+    "segments": "uint8",
+    **dict.fromkeys(["planecodes", "current", "int_type", "sig_type", "targetZ", "n_"], "int32"),
+    **dict.fromkeys(["zs", "Q2", "W", "x", "y", "E", "leptE", "esum_", "hitimes-"], "float32"),
+}
+_UNUSED_FLAGS = (
+    *("tfrec_type", "data_format", "batch_size", "imgh", "imgw_x", "imgw_uv", "img_depth", "n_planecodes"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data_dir", default="/tmp/data", help="folders, parted by commas (%(default)s)")
+    parser.add_argument(
+        "--file_root", default="mnv_data_", help="starts of file names, the same (%(default)s)"
+    )
+    parser.add_argument("--compression", default="", choices=["", "gz", "zz"], help="the suffix of the files")
+    parser.add_argument("--field", default="eventids", help="the feature to write (%(default)s)")
+    parser.add_argument(
+        "--out_pattern", default="temp_out", help="the start of the outputs' paths (%(default)s)"
+    )
+    parser.add_argument("--log_name", default="temp_log.txt", help="the log, which is added to (%(default)s)")
+    for flag in _UNUSED_FLAGS:
+        parser.add_argument(f"--{flag}", metavar="VALUE", help="accepted; reading one field does not need it")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from beam_jobs.tools.fields import Field
+    from beam_jobs.tools.finding import select_for_reading
+    from beam_jobs.tools.repeats import Repeats, summary
+    from beam_jobs.tools.text import line_of
+    from shardwright import storage
+    from shardwright.compression import compressing
+
+    field = Field(arguments.field, _dtype_of(arguments.field))
+    files = {split: select_for_reading(paths, None).files for split, paths in _find_files(arguments).items()}
+
+    def lines(split: str) -> Iterator[str]:
+        for file in files[split]:
+            for number, value in enumerate(field.values(file)):
+                if value is None:
+                    field.check_found()
+                    raise ShardwrightError(f"{file.path}: record {number} has no '{field.name}'.")
+                yield line_of(value)
+
+    repeats, total = Repeats(), 0
+    with _log_to(arguments.log_name) as log, contextlib.ExitStack() as outputs:
+        # The outputs appear together at the end, so that damage leaves no list that looks complete.
+        for split in files:
+            path = storage.absolute(f"{arguments.out_pattern}{split}_{field.name}.txt.gz")
+            count = 0
+            with compressing(outputs.enter_context(storage.create(path)).write, "gzip") as write:
+                for line in lines(split):
+                    write(f"{line}\n".encode())
+                    count += 1
+                    if field.name == "eventids":
+                        repeats.add(line)
+            log(f"found {count} {split} events")
+            total += count
+        log(f"Total events = {total}")
+        if field.name == "eventids":
+            doubled = repeats.confirm(lambda: ((split, line) for split in files for line in lines(split)))
+            for value, splits in doubled.items():
+                log(f"duplicate event {value}: {', '.join(f'{n} in {split}' for split, n in splits.items())}")
+            log(summary(field.name, doubled))
+    return 0
+
+
+def _dtype_of(field: str) -> str:
+    for name, dtype in _DTYPES.items():
+        if field == name or (name.endswith(("_", "-")) and field.startswith(name)):
+            return dtype
+    known = listed(name + "*" * name.endswith(("_", "-")) for name in _DTYPES)
+    raise UsageError(
+        f"the dtype of '{field}' is not known. The fields are {known}. "
+        "For any other, use `shardwright dump --field NAME --dtype DTYPE`."
+    )
+
+
+def _find_files(arguments: argparse.Namespace) -> dict[str, list[str]]:
+    """The sorted files of each split that has any."""
+    from shardwright import globbing, storage
+
+    suffix = f".tfrecord.{arguments.compression}".rstrip(".")
+    starts = [
+        posixpath.join(storage.absolute(folder), root)
+        for folder in arguments.data_dir.split(",")
+        for root in arguments.file_root.split(",")
+    ]
+    files = {
+        split: sorted(
+            {file.path for start in starts for file in globbing.expand(f"{start}*_{split}{suffix}").files}
+        )
+        for split in _SPLITS
+    }
+    if not any(files.values()):
+        raise ShardwrightError(
+            f"no file matches {listed(f'{start}*_<train|valid|test>{suffix}' for start in starts)}. "
+            "Check --data_dir, --file_root and --compression."
+        )
+    return {split: paths for split, paths in files.items() if paths}
+
+
+@contextlib.contextmanager
+def _log_to(path: str) -> Iterator[Callable[[str], None]]:
+    """A function that prints a line and adds it to the log, which also gets the error that ends a run."""
+    with open(path, "a", encoding="utf-8") as file:
+
+        def add(level: str, text: str) -> None:
+            print(f"{datetime.now():%Y-%m-%d %H:%M:%S} - {level} - {text}", file=file, flush=True)
+
+        def log(text: str) -> None:
+            add("INFO", text)
+            print(text)
+
+        try:
+            yield log
+        except (ShardwrightError, OSError) as error:
+            add("ERROR", str(error))
+            raise

@@ -1,0 +1,1 @@
+"""What inspect, verify, dump and sample do. Nothing here imports TensorFlow or Beam."""

@@ -1,0 +1,155 @@
+"""Finding all damage in record files, and in the datasets that they make up."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+import xxhash
+
+from beam_jobs.tools.finding import Selected, holds_records, missing_tasks
+from beam_jobs.tools.names import gaps_around, is_hidden, is_record_name
+from beam_jobs.tools.record_file import Owner, RecordFile
+from shardwright import storage
+from shardwright.errors import DamageError, listed
+from shardwright.exports import export_names
+from shardwright.record_index import RecordIndex, read_index
+from shardwright.records import Block, RecordError, read_blocks
+from shardwright.snapshot import Snapshot
+from transforms.parallel import usable_cores
+
+_MOST_PER_FILE = 100
+_FILES_AT_ONCE = 256
+
+_log = logging.getLogger("shardwright")
+
+
+@dataclass
+class Findings:
+    problems: list[str] = field(default_factory=list)
+    records: int = 0
+
+
+def verify(selected: Selected) -> Iterator[Findings]:
+    """What was found in each file, in order, and then what is wrong with the files as a whole."""
+    pool = ThreadPoolExecutor(usable_cores())
+    try:
+        for start in range(0, len(selected.files), _FILES_AT_ONCE):
+            yield from pool.map(_verify_file, selected.files[start : start + _FILES_AT_ONCE])
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    problems = [*selected.damaged, *selected.missing, *_gaps(selected)]
+    for snapshot in selected.datasets:
+        problems += _dataset_problems(snapshot)
+    if selected.ignored:
+        _log.info("Left out, as not TFRecord files: %s.", listed(selected.ignored, 5))
+    yield Findings(problems)
+
+
+def _verify_file(file: RecordFile) -> Findings:
+    findings = Findings()
+    try:
+        if file.owner:
+            _verify_shard(file, file.owner, findings)
+        else:
+            for _ in _checked_blocks(file, file.path, findings):
+                pass
+    except _TooMuchDamageError:
+        findings.problems.append(f"{file.path}: given up after {_MOST_PER_FILE} damaged places.")
+    except FileNotFoundError:
+        named = f", and {file.witness} names it" if file.witness else ""
+        findings.problems.append(f"{file.path}: this file is missing{named}.")
+    except OSError as error:
+        findings.problems.append(f"{file.path}: it cannot be read: {error.strerror or error}.")
+    if findings.problems and file.owner:
+        file.owner.reader.check_version([file.owner.stored])  # An overwrite in the meantime is no damage.
+    return findings
+
+
+class _TooMuchDamageError(Exception):
+    pass
+
+
+def _checked_blocks(
+    file: RecordFile, path: str, findings: Findings, checksum: xxhash.xxh3_64 | None = None
+) -> Iterator[Block]:
+    def report(damage: RecordError) -> None:
+        if len(findings.problems) >= _MOST_PER_FILE:
+            raise _TooMuchDamageError
+        findings.problems.append(str(damage))
+
+    end, earlier = 0, len(findings.problems)
+    for block in read_blocks(path, on_damage=report, observe=checksum.update if checksum else None):
+        findings.records += block.records
+        end = block.offset + len(block.data)
+        yield block
+    if len(findings.problems) == earlier and (problem := file.count_problem(findings.records, end)):
+        findings.problems.append(problem)
+
+
+def _verify_shard(file: RecordFile, owner: Owner, findings: Findings) -> None:
+    shard, index = owner.stored.shard, None
+    try:
+        index = read_index(owner.snapshot, owner.stored)
+    except DamageError as error:
+        findings.problems.append(str(error))
+    path = next(filter(storage.exists, owner.snapshot.shard_paths(owner.stored)[:-1]), file.path)
+    size, checksum = storage.stat(path).size, xxhash.xxh3_64()
+    misplaced = [
+        block.first
+        for block in _checked_blocks(file, path, findings, checksum)
+        if index
+        and not np.array_equal(block.bounds + block.offset, index.offsets[block.first :][: len(block.bounds)])
+    ]
+    if size != shard.bytes:
+        findings.problems.append(f"{path}: it has {size} bytes, and the manifest gives {shard.bytes}.")
+    elif checksum.hexdigest() != shard.checksum:
+        findings.problems.append(f"{path}: its checksum is not the manifest's: it has been changed.")
+    elif index and (misplaced or not _names_its_sources(index, owner)):
+        findings.problems.append(f"{path}: its record index does not fit it. Restore the index from a copy.")
+
+
+def _names_its_sources(index: RecordIndex, owner: Owner) -> bool:
+    sources = index.sources
+    return bool(((sources >= 0) & (sources < len(owner.stored.commit.sources))).all())
+
+
+def _gaps(selected: Selected) -> Iterator[str]:
+    named_by_tfds = {path for folder in selected.tfds_folders for path in folder.shards}
+    for gap in gaps_around(
+        file.path for file in selected.files if not file.owner and file.path not in named_by_tfds
+    ):
+        # One file that is given by name may have been copied out of its series on purpose.
+        if gap.certain and not (len(gap.members) == 1 and gap.members[0] in selected.named):
+            yield gap.text
+        else:
+            _log.warning("%s", gap.text)
+
+
+def _dataset_problems(snapshot: Snapshot) -> Iterator[str]:
+    if problem := missing_tasks(snapshot):
+        yield problem
+    root = snapshot.folder.root
+    present = {file.path[len(root) :].lstrip("/") for file in storage.list_files(root)}
+    shards = {shard.name for commit in snapshot.commits for shard in commit.shards}
+    exports = set(export_names(snapshot))
+    others = []
+    for name in sorted(present - shards - exports):
+        if not is_hidden(name):
+            path = storage.join(root, name)
+            if _could_be_read_as_records(path):
+                yield f"{path}: a stray file: no manifest names it, but a glob may read it. Move it away."
+            else:
+                others.append(name)
+    if others:
+        _log.warning("%s: stray files, which hold no records: %s.", root, listed(others, 10))
+    if absent := sorted(exports - present):
+        _log.warning("%s: files for other readers are missing: %s.", root, listed(absent, 10))
+
+
+def _could_be_read_as_records(path: str) -> bool:
+    with contextlib.suppress(OSError):
+        return is_record_name(path) or holds_records(path)
+    return False
