@@ -10,7 +10,7 @@ from shardwright.errors import DamageError, ShardwrightError, UsageError, did_yo
 from shardwright.folder import Folder
 from shardwright.random_access import RandomAccess
 from shardwright.schema import ClassLabel, Feature
-from shardwright.selection import WEIGHT_KEY, Selection, weights_of
+from shardwright.selection import Selection, weights_of
 from shardwright.shard_reader import ShardReader
 from shardwright.snapshot import Snapshot, StoredShard
 
@@ -140,19 +140,9 @@ class Dataset:
 
         shards = self._shards(split)
         reading = Reading(batch_size, drop_remainder, shuffle, seed, parallel_reads, worker)
-        label = self._snapshot.head.label
-        if supervised and label:
-            inputs = (
-                self.features if features is None else [features] if isinstance(features, str) else features
-            )
-            features = [
-                *(name for name in inputs if name not in (label.feature, label.stored_as)),
-                label.feature,
-            ]
         if supervised:
-            weights = WEIGHT_KEY + "_" * max(map(len, self.features), default=0)  # No feature has this name.
-        selection = Selection.of(self._snapshot, features, weights)
-        return build(self._reader, shards, selection, reading, supervised=supervised)
+            return build(self._reader, shards, Selection.supervised(self._snapshot, features), reading)
+        return build(self._reader, shards, Selection.of(self._snapshot, features, weights), reading)
 
     def _shards(self, split: str) -> list[StoredShard]:
         if split not in self._snapshot.shards:

@@ -119,6 +119,6 @@ class _OpenSplit:
             try:
                 index = read_index(self._reader.snapshot, stored)
             finally:
-                self._reader.check_version(stored)
+                self._reader.check_version([stored])
             self._indexes[shard] = index
         return self._indexes[shard]

@@ -1,7 +1,7 @@
 """What a reader asked for: some features of each record, and perhaps weights worked out from its label."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -30,36 +30,40 @@ def weights_of(snapshot: Snapshot) -> dict[ClassLabel, float]:
 class Selection:
     names: list[str]  # The features to hand out.
     parsed: list[Feature]  # Those, and what the weights are made from.
-    label: Label | None
-    weight_key: str | None
-    class_weights: dict[ClassLabel, float]
+    label: Label | None = None  # Only if weights are wanted.
+    class_weights: dict[ClassLabel, float] = field(default_factory=dict)
+    weight_key: str | None = None  # None with a label: (x, y, weight) in place of a dict.
 
     @classmethod
     def of(cls, snapshot: Snapshot, features: Sequence[str] | None, weights: bool | str) -> Self:
-        root, label = snapshot.folder.root, snapshot.head.label
-        known = {feature.name: feature for feature in snapshot.features}
-        names = list(known if features is None else [features] if isinstance(features, str) else features)
-        for name in names:
-            if name not in known:
-                raise UsageError(
-                    f"{root}: there is no feature '{name}'.{did_you_mean(str(name), known)} "
-                    f"The features are {listed(known)}."
-                )
-        if known and not names:
-            raise UsageError("`features` is empty. Name some, or leave it out to read all.")
-        parsed = {name: known[name] for name in names}
+        names = _checked_names(snapshot, features)
         if not weights:
-            return cls(names, list(parsed.values()), label, None, {})
-        if label is None:
-            raise UsageError(f"{root}: the dataset has no label, so no weights. Convert it with --label.")
+            return cls(names, [feature for feature in snapshot.features if feature.name in names])
         key = weights if isinstance(weights, str) else WEIGHT_KEY
-        if key in names and key != label.stored_as:
-            raise UsageError(f"{root}: '{key}' is a feature. Give the weights another key: weights='name'.")
-        if source := known.get(label.stored_as or label.feature):
-            parsed[source.name] = source
+        if key in names and key != _label_of(snapshot).stored_as:
+            raise UsageError(f"'{key}' is a feature. Give the weights another key, as in weights='w'.")
+        return cls._weighted(snapshot, names, key)
+
+    @classmethod
+    def supervised(cls, snapshot: Snapshot, features: Sequence[str] | None) -> Self:
+        label = _label_of(snapshot)
+        names = [
+            name
+            for name in _checked_names(snapshot, features)
+            if name not in (label.feature, label.stored_as)
+        ]
+        if not names:
+            raise UsageError(f"supervised=True needs a feature besides the label '{label.feature}'.")
+        return cls._weighted(snapshot, names, None)
+
+    @classmethod
+    def _weighted(cls, snapshot: Snapshot, names: list[str], key: str | None) -> Self:
+        label = _label_of(snapshot)
+        needed = {*names, label.feature, label.stored_as}
+        parsed = [feature for feature in snapshot.features if feature.name in needed]
         if label.extent_key:
-            parsed[label.extent_key] = Feature(label.extent_key, "int64", (None,), "list")
-        return cls(names, list(parsed.values()), label, key, weights_of(snapshot))
+            parsed.append(Feature(label.extent_key, "int64", (None,), "list"))
+        return cls(names, parsed, label, weights_of(snapshot), key)
 
     def decoder(self) -> Callable[[bytes], dict[str, Any]]:
         decode = example_decoder(self.parsed)
@@ -101,3 +105,25 @@ class Selection:
             return weights[()]
 
         return weigh
+
+
+def _checked_names(snapshot: Snapshot, features: Sequence[str] | None) -> list[str]:
+    known = dict.fromkeys(feature.name for feature in snapshot.features)
+    if features is None:
+        return list(known)
+    names = [features] if isinstance(features, str) else list(dict.fromkeys(features))
+    if not names:
+        raise UsageError("`features` is empty. Name some, or leave it out to read all.")
+    for name in names:
+        if name not in known:
+            raise UsageError(
+                f"{snapshot.folder.root}: there is no feature '{name}'.{did_you_mean(str(name), known)} "
+                f"The features are {listed(known)}."
+            )
+    return names
+
+
+def _label_of(snapshot: Snapshot) -> Label:
+    if snapshot.head.label is None:
+        raise UsageError(f"{snapshot.folder.root}: the dataset has no label. Convert it with --label.")
+    return snapshot.head.label

@@ -5,7 +5,7 @@ were read, the newest manifest still keeps it. Every way of reading rests on tha
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import xxhash
@@ -30,19 +30,19 @@ class ShardReader:
 
     def locate(self, stored: StoredShard) -> FileInfo:
         """The file that holds a shard now."""
-        file = None
-        for path in self.snapshot.shard_paths(stored):
-            with contextlib.suppress(FileNotFoundError):
-                file = file or storage.stat(path)
-        self.check_version(stored)
-        if file is None:
-            raise DamageError(f"{path}: this shard is missing. Restore it from a copy.")
-        if file.size != stored.shard.bytes:
-            raise DamageError(
-                f"{file.path}: the shard has {file.size} bytes, and was written with {stored.shard.bytes}. "
-                "Restore it from a copy."
-            )
-        return file
+        return self.locate_all([stored])[0]
+
+    def locate_all(self, shards: Sequence[StoredShard]) -> list[FileInfo]:
+        found = [_first_file(self.snapshot.shard_paths(stored)) for stored in shards]
+        self.check_version(shards)
+        files = []
+        for (shard, _), file in zip(shards, found, strict=True):
+            if file is None or file.size != shard.bytes:
+                cause = f"has {file.size} bytes, and was written with {shard.bytes}" if file else "is missing"
+                path = file.path if file else self.snapshot.folder.shard(shard)
+                raise DamageError(f"{path}: this shard {cause}. Restore it from a copy.")
+            files.append(file)
+        return files
 
     def confirm(self, stored: StoredShard, file: FileInfo) -> None:
         """Raise unless what was just read from `file` is of our version. Usually costs one `stat`."""
@@ -51,14 +51,13 @@ class ShardReader:
                 return
         self.locate(stored)
 
-    def check_version(self, stored: StoredShard) -> None:
-        commit, versions = stored.commit, self.snapshot.folder.versions()
+    def check_version(self, shards: Sequence[StoredShard]) -> None:
+        """Raise if an overwrite has dropped any of these shards."""
+        runs = {stored.commit.version: stored.commit.run for stored in shards}
+        versions = self.snapshot.folder.versions()
+        kept = self._manifest(versions[-1])[1].intersection(versions) if versions else frozenset()
         # The run tells our commit from one with its number in a folder that was deleted and made again.
-        if (
-            commit.version not in versions
-            or commit.version not in self._manifest(versions[-1])[1]
-            or commit.run != self._manifest(commit.version)[0]
-        ):
+        if any(version not in kept or self._manifest(version)[0] != run for version, run in runs.items()):
             raise replaced_error(self.snapshot.folder.root, self.snapshot.head.version)
 
     def blocks(self, stored: StoredShard, start: int = 0) -> Iterator[list[bytes]]:
@@ -95,3 +94,10 @@ class ShardReader:
             commit = read_commit(self.snapshot.folder, version)
             self._manifests[file] = commit.run, frozenset([*commit.kept_versions, version])
         return self._manifests[file]
+
+
+def _first_file(paths: Sequence[str]) -> FileInfo | None:
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            return storage.stat(path)
+    return None

@@ -71,7 +71,20 @@ def _feature_obstacle(feature: Feature) -> str | None:
         return "some samples lack"
     if feature.encoding == "tensor":
         return "has the encoding `tensor`"
+    if 0 in feature.shape:
+        return "has an axis of length 0"
+    if _is_raw(feature):
+        return "is uint32 with the encoding `raw`" if feature.dtype == "uint32" else None
+    if feature.shape_key:
+        return "is a list with several ragged axes"
+    # Its cast to float64 turns the smallest float32 values into 0.
+    if feature.dtype in ("float64", "complex64", "complex128"):
+        return f"is {feature.dtype} with the encoding `list`"
     return None
+
+
+def _is_raw(feature: Feature) -> bool:
+    return feature.encoding == "raw" and not feature.is_text
 
 
 def _tensor(feature: Feature) -> dict[str, Any]:
@@ -81,7 +94,7 @@ def _tensor(feature: Feature) -> dict[str, Any]:
         "tensor": {
             "shape": {"dimensions": dimensions},
             "dtype": "string" if feature.is_text else feature.stored_dtype,
-            "encoding": "bytes" if feature.encoding == "raw" and not feature.is_text else "none",
+            "encoding": "bytes" if _is_raw(feature) else "none",
         },
     }
 
