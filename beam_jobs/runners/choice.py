@@ -7,6 +7,7 @@ from beam_jobs.runners.base import Runner
 from beam_jobs.runners.flags import parse_flags
 from beam_jobs.runners.local import LocalRunner
 from beam_jobs.runners.noise import quiet_beam
+from shardwright.errors import UsageError, did_you_mean
 
 
 def choose_runner(
@@ -17,7 +18,27 @@ def choose_runner(
     with quiet_beam():
         if name == "direct":
             return LocalRunner(beam_args, parse_flags(beam_args, own_flags=own_flags), workers)
-        raise NotImplementedError(name)
+        # Imported late: a local run needs none of this.
+        from beam_jobs.runners.flink import FlinkRunner
+        from beam_jobs.runners.java_flags import JAVA_FLAGS
+        from beam_jobs.runners.remote import RemoteRunner
+        from beam_jobs.runners.spark import SparkRunner
+
+        given = parse_flags(beam_args, JAVA_FLAGS.get(name, ()), own_flags)
+        _check_exists(given["runner"])
+        return {"flink": FlinkRunner, "spark": SparkRunner}.get(name, RemoteRunner)(beam_args, given, workers)
+
+
+def _check_exists(name: str) -> None:
+    from apache_beam.runners import create_runner
+
+    try:
+        create_runner(name)
+    except ImportError as error:
+        raise UsageError(f"--runner={name}: {error}") from None
+    except (ValueError, AttributeError):
+        hint = did_you_mean(name, ["DirectRunner", "FlinkRunner", "SparkRunner"])
+        raise UsageError(f"--runner={name}: Beam has no such runner.{hint}") from None
 
 
 def _runner_name(beam_args: Sequence[str]) -> str:

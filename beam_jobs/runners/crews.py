@@ -1,17 +1,15 @@
 """The threads or processes that do the work on this machine. Closing a crew stops it in mid-work."""
 
 import ctypes
-import os
 import queue
 import signal
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Sequence
 from multiprocessing import Pipe
 from typing import TYPE_CHECKING, Any
 
+from beam_jobs.runners.children import start_module
 from beam_jobs.runners.failures import LOST_WORKER_ADVICE, JobError
 from shardwright.errors import ShardwrightError
 
@@ -82,20 +80,9 @@ class _Worker:
     def __init__(self, beam_args: Sequence[str]) -> None:
         self._pipe, theirs = Pipe()
         with theirs:
-            self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "beam_jobs.runners.local_worker",
-                    str(theirs.fileno()),
-                    *beam_args,
-                ],
-                stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                # Ctrl-C is for the launcher, which then stops its workers.
-                process_group=0,
+            arguments = [str(theirs.fileno()), *beam_args]
+            self._process = start_module(
+                "beam_jobs.runners.local_worker", arguments, {}, pass_fds=[theirs.fileno()]
             )
 
     def run(self, bundle: "Bundle") -> Any:

@@ -17,6 +17,27 @@ _LOST_WORKER = re.compile(
     r"|Process died with exit code|ExecutorLostFailure|is no longer reachable|Heartbeat of TaskManager"
     r"|TaskExecutor is shutting down|Connection unexpectedly closed by remote task manager"
 )
+_SET_UP_FAULTS = {
+    r'Cannot run program "docker"': (
+        "the workers cannot start Docker. Leave out the --environment flags to run without it."
+    ),
+    r'Cannot run program "([^"]+)"': (
+        "Shardwright is missing on the workers: they cannot run {0}. Install it at that path on every "
+        "worker, or name theirs: --environment_type=PROCESS --environment_options=process_command=PATH"
+    ),
+    r"No module named '(?:beam_jobs|shardwright|transforms)\b": (
+        "Shardwright is missing on the workers. Install the launcher's version in their Python or their image."
+    ),
+    r"InvalidClassException: ([\w.$]+)": (
+        "versions do not match: the cluster and Beam's job server differ in the class {0}. "
+        "For Spark, set SPARK_HOME to a copy of the cluster's own Spark."
+    ),
+    r"All masters are unresponsive": (
+        "the Spark master did not answer. Name it exactly as its web page does, and set SPARK_HOME to a "
+        "copy of the cluster's own Spark, since the versions must match."
+    ),
+}
+_WORKER_DIED = "a worker died"
 LOST_WORKER_ADVICE = (
     "The usual cause is too little memory; another is a crash in a loader's native code. "
     "Run the same command again, with fewer --workers if memory is short: finished shards are kept."
@@ -31,17 +52,37 @@ def explain(failure: Exception) -> Exception:
     """The error to show for `failure`, which is `failure` itself if that is already fit to show."""
     chain = _chain(failure)
     text = "\n".join(str(link) for link in reversed(chain))
-    if (message := marked_message(text)) is not None:
+    if (message := certain_failure(text)) is not None:
         return ShardwrightError(message)
     if isinstance(failure, ShardwrightError):
         return failure
     return ShardwrightError(f"{_summary(failure, text)}{_keep_details(failure)}")
 
 
-def marked_message(text: str) -> str | None:
-    """The message that a step of the job meant for the user, if `text` holds one."""
-    found = [match for match in _MARKED.finditer(text) if not _in_quoted_source(text, match.start())]
-    return found[0].group(1) if found else None
+def mark(message: str) -> str:
+    """`message`, made so that `explain` finds it in any trace."""
+    return f"[[shardwright]]{message}[[/shardwright]]"
+
+
+def certain_failure(trace: str) -> str | None:
+    """The message for a failure that trying again would not cure, if `trace` shows one."""
+    for marked in _MARKED.finditer(trace):
+        if not _in_quoted_source(trace, marked.start()):
+            return marked[1]
+    for sign, message in _SET_UP_FAULTS.items():
+        if found := re.search(sign, trace):
+            return message.format(*found.groups())
+    return None
+
+
+def reason_in(trace: str) -> str:
+    """The one line of a Python or Java trace that says most."""
+    if in_step := _PYTHON_ERROR.findall(trace):
+        return str(in_step[-1][:500])
+    if _LOST_WORKER.search(trace):
+        return _WORKER_DIED
+    causes = _JAVA_CAUSE.findall(trace) or trace.strip().splitlines()[:1] or ["no reason was given"]
+    return str(causes[-1][:500])
 
 
 def _in_quoted_source(text: str, position: int) -> bool:
@@ -59,12 +100,8 @@ def _chain(failure: BaseException) -> list[BaseException]:
 def _summary(failure: Exception, text: str) -> str:
     if not isinstance(failure, JobError):
         text = f"{type(failure).__name__}: {failure}\n{text}"
-    if in_step := _PYTHON_ERROR.findall(text):
-        return f"the job failed: {in_step[-1][:500]}"
-    if _LOST_WORKER.search(text):
-        return f"a worker died. {LOST_WORKER_ADVICE}"
-    causes = _JAVA_CAUSE.findall(text) or text.strip().splitlines()[:1] or ["no reason was given"]
-    return f"the job failed: {causes[-1][:500]}"
+    reason = reason_in(text)
+    return f"{reason}. {LOST_WORKER_ADVICE}" if reason == _WORKER_DIED else f"the job failed: {reason}"
 
 
 def _keep_details(failure: Exception) -> str:

@@ -6,6 +6,9 @@ from typing import Any, NoReturn
 
 from shardwright.errors import UsageError, did_you_mean
 
+_SECRETS = {"s3_access_key_id", "s3_secret_access_key", "s3_session_token", "azure_connection_string"}
+_FILE_SYSTEM_SETTINGS = {"s3_endpoint_url", "s3_region_name", "s3_verify", "s3_disable_ssl"}
+
 
 class _Parser(argparse.ArgumentParser):
     def add_value_provider_argument(self, *names: str, **settings: Any) -> None:
@@ -42,4 +45,15 @@ def parse_flags(
             raise UsageError(f"unknown flag {flag}: neither Shardwright nor this Beam runner has it.{hint}")
     if rest:
         raise UsageError(f"unexpected argument '{rest[0]}'. Put all inputs together, before the flags.")
-    return {name: value for name, value in vars(given).items() if value is not None}
+    options = {name: value for name, value in vars(given).items() if value is not None}
+    for name in _SECRETS.intersection(options):
+        raise UsageError(
+            f"--{name} would show in every worker's log. Give credentials in the environment instead, "
+            "such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        )
+    for name in _FILE_SYSTEM_SETTINGS.intersection(options):
+        raise UsageError(
+            f"--{name} has no effect, since files are not read through Beam. Set it in the environment "
+            "instead, such as AWS_ENDPOINT_URL or AWS_DEFAULT_REGION."
+        )
+    return options

@@ -1,19 +1,25 @@
 """Every name of Beam's that is not public API. tests/runners/test_internals.py fails when one moves."""
 
 import argparse
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
+import grpc
 from apache_beam.internal import pickler
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from apache_beam.options.value_provider import RuntimeValueProvider
 from apache_beam.portability.api import beam_fn_api_pb2 as fn_api
+from apache_beam.portability.api import beam_provision_api_pb2, beam_provision_api_pb2_grpc
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
+from apache_beam.runners.portability.portable_runner import PortableRunner
+from apache_beam.runners.worker import sdk_worker, sdk_worker_main
+from google.protobuf import json_format, text_format
 
 ReadState = Callable[[bytes, bytes | None], tuple[bytes, bytes | None]]
 
@@ -144,3 +150,48 @@ def _take(channel: Any) -> bytes:
 
 def _give(channel: Any, elements: bytes) -> None:
     channel._inputs.extend(fn_api.Elements.FromString(elements).data)
+
+
+class JobServerClient(PortableRunner):
+    """Submits to a job server that may still be starting while the pipeline is built."""
+
+    def __init__(self, wait_for_server: Callable[[], None], jars_to_send: Sequence[str]) -> None:
+        super().__init__()
+        self._wait_for_server, self._jars_to_send = wait_for_server, jars_to_send
+
+    def run_portable_pipeline(self, pipeline: Any, options: PipelineOptions) -> Any:
+        # Java and Python share this option's name. Set earlier, it would make the jars Python's files too.
+        if self._jars_to_send:
+            options.view_as(SetupOptions).files_to_stage = list(self._jars_to_send)
+        self._wait_for_server()
+        return super().run_portable_pipeline(pipeline, options)
+
+
+def serve_cluster(worker_id: str, provision_endpoint: str) -> None:
+    """Be a worker of a cluster's job until it ends, as the boot program in Beam's image does."""
+    with grpc.insecure_channel(provision_endpoint) as channel:
+        ask = beam_provision_api_pb2_grpc.ProvisionServiceStub(channel).GetProvisionInfo
+        request = beam_provision_api_pb2.GetProvisionInfoRequest()
+        info = ask(request, metadata=[("worker_id", worker_id)], timeout=120, wait_for_ready=True).info
+    os.environ.update(
+        WORKER_ID=worker_id,
+        PIPELINE_OPTIONS=json_format.MessageToJson(info.pipeline_options),
+        RUNNER_CAPABILITIES=" ".join(info.runner_capabilities),
+        LOGGING_API_SERVICE_DESCRIPTOR=text_format.MessageToString(info.logging_endpoint),
+        CONTROL_API_SERVICE_DESCRIPTOR=text_format.MessageToString(info.control_endpoint),
+    )
+    sdk_worker_main.main([])
+
+
+def worker_experiments() -> list[str]:
+    """The job's --experiments, while a cluster's worker is starting."""
+    return list((RuntimeValueProvider.runtime_options or {}).get("experiments") or [])
+
+
+def fail_every_bundle(message: str) -> None:
+    """Have this worker answer all work with `message`. Were it to exit, nobody would learn why."""
+
+    def refuse(*_: object) -> None:
+        raise RuntimeError(message)
+
+    sdk_worker.SdkWorker.process_bundle = refuse

@@ -1,0 +1,103 @@
+"""Java, Flink, Spark and Beam's runners for them: where each is, fetched if need be."""
+
+import os
+import re
+import shutil
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+from beam_jobs.cluster.cache import cached, copy_from_maven, unpack_from_pypi
+from beam_jobs.cluster.loopback import keep_servers_on_loopback
+from shardwright.errors import ShardwrightError
+
+# Flink 1.20 is the last line for which Beam has a batch translator.
+FLINK_VERSION = "1.20.3"
+SPARK_VERSION = "3.5.9"
+
+_JAVA_VERSIONS = range(11, 22)
+_INSTALL_JAVA = "Install Java 17, and put it on the PATH or set JAVA_HOME."
+# Python does the work and the JVMs mostly wait, so they should start fast rather than run fast.
+QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+# What Flink's and Spark's serializers reach into.
+JAVA_OPENS = [
+    f"--add-opens=java.base/{package}=ALL-UNNAMED"
+    for package in (
+        *("java.io", "java.lang", "java.lang.invoke", "java.lang.reflect", "java.net", "java.nio"),
+        *("java.util", "java.util.concurrent", "java.util.concurrent.atomic", "sun.nio.ch"),
+    )
+]
+# The job server sends its whole class path to the cluster with each job, and these serve only Java's own
+# access to Google Cloud.
+_UNUSED_JARS = ["com.google.cloud:*", "com.google.api.grpc:*", "io.grpc:*", "org.conscrypt:*"]
+
+
+def find_java(chosen: str | None = None) -> str:
+    """The `java` program: `chosen`, or that of JAVA_HOME, or that on the PATH."""
+    home = os.environ.get("JAVA_HOME")
+    wanted = chosen or (os.path.join(home, "bin", "java") if home else "java")
+    java = shutil.which(wanted)
+    if not java:
+        raise ShardwrightError(f"Flink and Spark need Java, and '{wanted}' was not found. {_INSTALL_JAVA}")
+    answer = subprocess.run(
+        [java, "-version"], capture_output=True, errors="replace", stdin=subprocess.DEVNULL
+    )
+    found = re.search(r'version "(?:1\.)?(\d+)', answer.stderr)
+    if not found:
+        raise ShardwrightError(f"Flink and Spark need Java, and {java} does not run. {_INSTALL_JAVA}")
+    if int(found[1]) not in _JAVA_VERSIONS:
+        raise ShardwrightError(
+            f"{java} is Java {found[1]}, and Beam's job server needs Java {_JAVA_VERSIONS[0]} to "
+            f"{_JAVA_VERSIONS[-1]}. {_INSTALL_JAVA}"
+        )
+    return java
+
+
+def flink_home() -> Path:
+    """Flink, from Apache's own Python packages. They cannot be installed: they require an old Beam."""
+
+    def fill(home: Path, scratch: Path) -> None:
+        # Every wheel holds the same scripts, and this one exists whatever Python and system we run on.
+        any_wheel = ["--only-binary=:all:", "--python-version=3.11", "--platform=manylinux2014_x86_64"]
+        scripts = {"pyflink/bin": home / "bin", "pyflink/conf": home / "conf"}
+        unpack_from_pypi(f"apache-flink=={FLINK_VERSION}", scripts, scratch, any_wheel)
+        jars = {"deps/bin": home / "bin", "deps/lib": home / "lib"}
+        unpack_from_pypi(f"apache-flink-libraries=={FLINK_VERSION}", jars, scratch)
+        for script in home.glob("bin/*.sh"):
+            script.chmod(0o755)
+
+    return cached(f"flink-{FLINK_VERSION}", fill)
+
+
+def spark_home() -> Path:
+    def fill(home: Path, scratch: Path) -> None:
+        unpack_from_pypi(f"pyspark=={SPARK_VERSION}", {"deps/jars": home / "jars"}, scratch)
+
+    return cached(f"spark-{SPARK_VERSION}", fill)
+
+
+def flink_line(flink_version: str) -> str:
+    """1.20 for 1.20.3."""
+    return ".".join(re.findall(r"\d+", flink_version)[:2])
+
+
+def flink_runner_jars(flink_version: str) -> Path:
+    # Unlike Spark's, this runner brings no logger, and a failure would leave no trace.
+    return _runner_jars(f"flink-{flink_line(flink_version)}", "org.slf4j:slf4j-simple:2.0.16")
+
+
+def spark_runner_jars() -> Path:
+    return _runner_jars("spark-3")
+
+
+def _runner_jars(runner: str, *extras: str) -> Path:
+    """The folder of one of Beam's Java runners, at the version of the Python SDK."""
+    beam = version("apache-beam")
+
+    def fill(folder: Path, scratch: Path) -> None:
+        copy_from_maven(
+            [f"org.apache.beam:beam-runners-{runner}:{beam}", *extras], _UNUSED_JARS, folder, scratch
+        )
+        keep_servers_on_loopback(folder / f"beam-sdks-java-core-{beam}.jar")
+
+    return cached(f"beam-{beam}-{runner}", fill)

@@ -1,0 +1,35 @@
+"""`shardwright-worker`: the program that Flink and Spark start for each Python worker, without Docker."""
+
+import argparse
+import os
+import threading
+import time
+import traceback
+from typing import NoReturn
+
+from beam_jobs.runners.children import bypass_proxy_for_loopback
+
+
+def main() -> NoReturn:
+    parser = argparse.ArgumentParser(prog="shardwright-worker", description=__doc__)
+    parser.add_argument("--id", required=True)
+    parser.add_argument("--provision_endpoint", required=True, metavar="HOST:PORT")
+    arguments, _ = parser.parse_known_args()
+    threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
+    bypass_proxy_for_loopback()
+    from beam_jobs.runners.internals import serve_cluster
+
+    # A normal exit would wait for threads that are in the middle of a shard.
+    try:
+        serve_cluster(arguments.id, arguments.provision_endpoint)
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def _exit_with_parent(parent: int) -> None:
+    """The cluster gives a dead JVM's work to another, so this process must not go on writing."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
