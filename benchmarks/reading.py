@@ -117,11 +117,12 @@ def by_hand(case: Case, dataset: shardwright.Dataset, *, shuffled: bool, paralle
 
 def epoch(batches: tf.data.Dataset) -> tuple[float, list[int]]:
     """Seconds, and what was delivered. The loop is in a graph, as that of `model.fit` is."""
+
+    def add(totals: tf.Tensor, batch: tuple[Any, ...]) -> tf.Tensor:
+        return totals + tf.stack([tf.size(batch[1], tf.int64), tf.reduce_sum(batch[1])])
+
     start = time.perf_counter()
-    totals = batches.reduce(
-        tf.zeros(2, tf.int64),
-        lambda total, batch: total + [tf.size(batch[1], tf.int64), tf.reduce_sum(batch[1])],  # noqa: RUF005
-    )
+    totals = batches.reduce(tf.zeros(2, tf.int64), add)
     return time.perf_counter() - start, totals.numpy().tolist()
 
 
@@ -136,7 +137,14 @@ def compare(case: Case, dataset: shardwright.Dataset, *, shuffled: bool, rounds:
     seconds = [statistics.median(result[side][0] for result in results[1:]) for side in range(len(pipelines))]
     count, best = dataset.count("train"), min(seconds[1:])
     order = "shuffled" if shuffled else "stored"
-    return f"| {case.name} | {order} | {count / seconds[0]:,.0f} | {count / best:,.0f} | {best / seconds[0]:.2f} |"
+    cells = [
+        case.name,
+        order,
+        f"{count / seconds[0]:,.0f}",
+        f"{count / best:,.0f}",
+        f"{best / seconds[0]:.2f}",
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:

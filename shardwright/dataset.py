@@ -24,6 +24,10 @@ _logger = logging.getLogger("shardwright")
 
 def open_dataset(path: str | os.PathLike[str], version: int | None = None) -> "Dataset":
     """Open the folder or URL that `shardwright convert` wrote, at its newest version or the given one."""
+    return Dataset(open_snapshot(path, version))
+
+
+def open_snapshot(path: str | os.PathLike[str], version: int | None = None) -> Snapshot:
     root = storage.absolute(path)
     folder = Folder.find(root)
     if folder is None:
@@ -34,7 +38,7 @@ def open_dataset(path: str | os.PathLike[str], version: int | None = None) -> "D
     snapshot = Snapshot.load(folder, version)
     if missing := snapshot.missing_tasks:
         _logger.warning("%s is incomplete: these tasks have yet to commit: %s.", root, listed(missing))
-    return Dataset(snapshot)
+    return snapshot
 
 
 class Dataset:

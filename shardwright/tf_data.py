@@ -43,13 +43,13 @@ class Reading:
                 raise UsageError(f"{name} is {value!r}. Give a whole number of at least {least}.")
         if self.drop_remainder and self.batch_size is None:
             raise UsageError("drop_remainder needs a batch_size.")
-        match self.worker:
-            case None:
-                pass
-            case (numbers.Integral() as index, numbers.Integral() as count) if 0 <= int(index) < int(count):
-                pass
-            case _:
-                raise UsageError(f"worker is {self.worker!r}. Give (index, count), with the index from 0.")
+        if self.worker is not None and not _is_worker(self.worker):
+            raise UsageError(f"worker is {self.worker!r}. Give (index, count), with the index from 0.")
+
+
+def _is_worker(worker: Any) -> bool:
+    is_pair = isinstance(worker, tuple | list) and len(worker) == 2
+    return is_pair and all(isinstance(n, numbers.Integral) for n in worker) and 0 <= worker[0] < worker[1]
 
 
 class _Piece(NamedTuple):
