@@ -19,6 +19,7 @@ setup(
         "numpy>=2.4,<3",
         "h5py>=3.14,<4",
         "pandas>=3.1,<4",
+        "cloudpickle>=3.1,<4",
         "fsspec>=2026.9",
         # Our CRC32C, and the one that Beam's stock WriteToTFRecord needs.
         "google-crc32c>=1.9,<2",
@@ -36,12 +37,24 @@ setup(
         "gcs": ["gcsfs"],
         "test": [
             "hypothesis",
+            "importlib_resources",  # TFDS needs it, and does not say so.
+            "moto[server]",
+            "pillow",
+            "psutil",
             "pytest",
             "pytest-xdist",
             "s3fs>=2026.9",
             "scikit-learn",
+            "tensorflow-datasets",
+            "tfrecord",
         ],
+        "fuzz": ["atheris"],
         "lint": ["import-linter", "mypy", "ruff", "types-PyYAML", "types-protobuf"],
     },
-    entry_points={"console_scripts": ["shardwright = beam_jobs.cli:run"]},
+    entry_points={
+        "console_scripts": [
+            "shardwright = beam_jobs.cli:run",
+            "shardwright-worker = beam_jobs.runners.boot:main",
+        ]
+    },
 )

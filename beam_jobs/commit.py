@@ -27,7 +27,7 @@ Keep = Callable[[Snapshot], Sequence[Commit]]
 
 
 def publish(folder: Folder, draft: Commit, keep: Keep = lambda _: ()) -> Snapshot:
-    """Commit staged shards as the next version. The draft's version, builds_on, time and writer are set here."""
+    """Commit staged shards as the next version. Sets the draft's version, builds_on, time and writer."""
     staging = _staging_of(folder, draft)
     # Numbered tasks commit one after the other, each on top of what the last one left.
     with locks.hold(folder, "commit", wait=True):

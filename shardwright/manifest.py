@@ -2,6 +2,7 @@
 
 import functools
 import json
+import posixpath
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,10 +47,11 @@ class SourceFile:
     stamp: Stamp
     linked: dict[str, Stamp] = field(default_factory=dict)  # Files that it names, by path from its folder.
     reason: str | None = None  # Why it was set aside, if it was.
+    moved_to: str | None = None  # Where it was last seen, if that is not where it was converted from.
 
     @property
     def path(self) -> str:
-        return f"{self.root.rstrip('/')}/{self.key}"
+        return self.moved_to or posixpath.join(self.root, self.key)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from shardwright import storage
 from shardwright.errors import DamageError, ShardwrightError, listed
 from shardwright.folder import Folder
 from shardwright.manifest import Commit, Shard, SourceFile, parse_commit
-from shardwright.schema import ClassLabel, Feature
+from shardwright.schema import ClassLabel, Feature, Label
 
 
 class StoredShard(NamedTuple):
@@ -48,6 +48,11 @@ class Snapshot:
         optional = {f.name for commit in self.commits for f in commit.features if f.optional}
         features = next((commit.features for commit in self.commits if commit.features), [])
         return [replace(feature, optional=feature.name in optional) for feature in features]
+
+    @property
+    def label(self) -> Label | None:
+        """From the first commit with a schema: a numbered task with no files commits none."""
+        return next((commit.label for commit in self.commits if commit.features), None)
 
     @cached_property
     def splits(self) -> list[str]:

@@ -83,6 +83,24 @@ class SourceSpec(Section):
     allow: Paths = Field(default_factory=list)
     """Further folders that links and paths inside the sources may lead to."""
 
+    @field_validator("handlers", mode="before")
+    @classmethod
+    def _without_delegates(cls, handlers: Any) -> Any:
+        """A handler with `delegate_to` leaves its column to another one, which sees the whole row anyway."""
+        if not isinstance(handlers, dict):
+            return handlers
+        delegates = {
+            name: handler.get("delegate_to")
+            if isinstance(handler, dict)
+            else getattr(handler, "delegate_to", None)
+            for name, handler in handlers.items()
+        }
+        own = {name: handler for name, handler in handlers.items() if delegates[name] is None}
+        for name, other in delegates.items():
+            if other is not None and str(other) not in own:
+                raise ValueError(f"'{name}' delegates to '{other}', which has no handler of its own")
+        return own
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         _at_most_one(self, "format", "loader")
@@ -251,6 +269,12 @@ class OutputSpec(Section):
         if "numpytf" in self.sidecars and self.encoding != "tensor":
             raise ValueError("the numpytf sidecar needs `encoding: tensor`")
         return self
+
+    @property
+    def size_limit(self) -> int | None:
+        """None where shards are cut by another key."""
+        by_other = self.samples_per_shard or self.files_per_shard or self.num_shards
+        return None if by_other else int(self.shard_size or DEFAULT_SHARD_SIZE)
 
     @property
     def names_files(self) -> bool:

@@ -1,0 +1,57 @@
+"""The job: `convert(...)` from Python, or `python -m beam_jobs.convert` with the usual flags."""
+
+import sys
+
+if __name__ == "__main__":  # Before the imports below, so that --help need not wait for them.
+    from beam_jobs.cli import run
+
+    run(["convert", *sys.argv[1:]])
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+from beam_jobs.conversion import run_conversion
+from beam_jobs.intent import RunOptions, part_of
+from beam_jobs.summary import Summary
+from transforms.recipe_file import load_recipe
+
+__all__ = ["Summary", "convert"]
+
+_Path = str | PathLike[str]
+
+
+def convert(
+    inputs: _Path | Sequence[_Path] | None,
+    output: _Path,
+    *,
+    recipe: _Path | Mapping[str, Any] | None = None,
+    label: str | None = None,
+    split: Mapping[str, float] | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+    drop_gone: bool = False,
+    dry_run: bool = False,
+    skip_bad: int = 0,
+    settle: float = 0,
+    task: int | None = None,
+    n_tasks: int | None = None,
+    beam_args: Sequence[str] = (),
+) -> Summary:
+    """Convert source files to a dataset in `output`, or add the new ones to it.
+
+    `recipe` is a YAML file, or a dict with the same keys, in which a loader or handler may be the function
+    itself. `inputs`, `label` and `split` override it; the other arguments are the flags of the same names.
+    Raises `shardwright.ShardwrightError`. Progress and warnings go to the logger "shardwright".
+    """
+    options = RunOptions(
+        workers, beam_args, overwrite, drop_gone, dry_run, skip_bad, settle, part_of(task, n_tasks)
+    )
+    overrides = {
+        "source.path": inputs or None,
+        "weights.label": label,
+        "splits": split and {"fractions": dict(split)},
+    }
+    return run_conversion(
+        load_recipe(recipe, {k: v for k, v in overrides.items() if v is not None}), output, options
+    )

@@ -1,0 +1,119 @@
+"""What a run commits, and on top of what."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from beam_jobs.commit import Keep
+from beam_jobs.intent import Intent, Request
+from beam_jobs.pipeline import Outcome
+from beam_jobs.recipe_record import differences
+from shardwright.errors import ShardwrightError
+from shardwright.manifest import FORMAT_VERSION, Commit, SourceFile
+from shardwright.snapshot import Snapshot
+
+
+def draft_commit(
+    request: Request, intent: Intent, outcome: Outcome | None, skipped: list[SourceFile], run: str
+) -> Commit | None:
+    """None if the run has nothing to record."""
+    recipe, part = request.recipe, request.options.part
+    own = [commit for commit in intent.kept if commit.part == part]
+    if outcome is None and not intent.replaced:
+        if not own and intent.waiting and not skipped:
+            return None
+        # A set-aside file that has gone is no reason for a commit; it drops out at the next one.
+        if own and all(file in own[-1].skipped for file in skipped):
+            return None
+        if not own and intent.kept and differences(intent.kept[-1], request.record, part):
+            return None
+    if part is None and not own and not (outcome and outcome.plan.splits):
+        raise ShardwrightError(_why_empty(outcome, skipped))
+    kept = Snapshot(request.folder, intent.kept)
+    draft = Commit(
+        format=FORMAT_VERSION,
+        version=0,
+        builds_on=[],
+        run=run,
+        time="",
+        writer="",
+        part=part,
+        recipe=request.record,
+        guesses={},
+        features=kept.features,
+        label=kept.label,
+        compression=recipe.output.compression,
+        splits=recipe.splits.declared if recipe.splits else [],
+        class_counts={},
+        statistics={} if recipe.output.statistics else None,
+        counters={},
+        shards=[],
+        sources=[],
+        restamped=intent.restamped,
+        skipped=skipped,
+    )
+    if outcome is None:
+        return draft
+    survey, plan, written = outcome.survey, outcome.plan, outcome.written
+    if not request.options.dry_run:
+        _check_complete(outcome)
+    return replace(
+        draft,
+        guesses={key: values[0] for key, values in survey.guesses.items()},
+        features=survey.features,
+        label=survey.label,
+        splits=list(dict.fromkeys([*draft.splits, *survey.splits, *plan.splits])),
+        class_counts=plan.class_counts,
+        statistics=written.statistics if recipe.output.statistics else None,
+        counters=survey.counters | plan.counters,
+        shards=written.shards,
+        sources=survey.sources,
+    )
+
+
+def keeping(request: Request, intent: Intent, draft: Commit) -> Keep:
+    """The commit's fence: since this run looked, only other tasks of the same job may have committed."""
+    seen = {commit.version for commit in (*intent.kept, *intent.replaced)}
+    replaced = {commit.version for commit in intent.replaced}
+
+    def keep(current: Snapshot) -> Sequence[Commit]:
+        for commit in current.commits:
+            is_sibling = commit.part != draft.part and not differences(commit, draft.recipe, draft.part)
+            if commit.version not in seen and not is_sibling:
+                raise ShardwrightError(
+                    f"{request.folder.root}: another run committed version {commit.version} first. Run again."
+                )
+        kept = [commit for commit in current.commits if commit.version not in replaced]
+        if any(commit.features and draft.features and _schema(commit) != _schema(draft) for commit in kept):
+            raise ShardwrightError(
+                f"{request.folder.root}: another task has found other types or shapes than this one. "
+                "Run this task again, or give the features a `dtype` and a `shape`."
+            )
+        return kept
+
+    return keep
+
+
+def _schema(commit: Commit) -> object:
+    return {replace(feature, optional=False) for feature in commit.features}, commit.label
+
+
+def _check_complete(outcome: Outcome) -> None:
+    """Whatever the runner did, what is committed is what was planned: no shard lost, none twice."""
+    samples: Counter[str] = Counter()
+    for shard in outcome.written.shards:
+        samples[shard.split] += shard.records
+    planned = {split: plan.samples for split, plan in outcome.plan.splits.items()}
+    if samples != planned:
+        raise ShardwrightError(
+            f"the workers wrote {dict(samples)} samples, and {planned} were planned. Run again."
+        )
+
+
+def _why_empty(outcome: Outcome | None, skipped: list[SourceFile]) -> str:
+    if outcome is None:
+        return "no file is left to convert:" + "".join(f"\n  {file.path}: {file.reason}" for file in skipped)
+    dropped = "".join(f", with {count} {name}" for name, count in outcome.plan.counters.items())
+    return (
+        f"{outcome.survey.sources[0].path}: the sources give no samples{dropped}. Check them, and `explode`."
+    )

@@ -1,0 +1,123 @@
+"""What a user should hear of a run: all that was guessed, left out or doubtful."""
+
+import json
+import logging
+from collections import defaultdict
+
+from beam_jobs.intent import Intent, Request
+from beam_jobs.pipeline import Outcome
+from beam_jobs.wording import counted
+from shardwright.errors import listed
+from shardwright.snapshot import Snapshot
+from shardwright.weights import training_split
+
+_EXACT_IN_FLOAT32 = 2**24
+_FEW = 5
+
+_log = logging.getLogger("shardwright")
+
+
+def announce(request: Request, intent: Intent) -> None:
+    """Before the pipeline."""
+    if left_out := request.listing.left_out:
+        _log.info("left out %s, not data by name: %s", counted(len(left_out), "file"), listed(left_out, _FEW))
+    if intent.waiting:
+        _log.info(
+            "left %s for the next run, modified too recently: %s",
+            counted(len(intent.waiting), "file"),
+            listed(intent.waiting, _FEW),
+        )
+    if intent.gone:
+        fate = "dropped" if intent.replaced else "kept"
+        _log.warning(
+            "%s gone from the inputs, with the samples %s: %s",
+            counted(len(intent.gone), "source file"),
+            fate,
+            listed(intent.gone),
+        )
+    if moved := [
+        source for source in intent.restamped if source.moved_to and not source.moved_to.endswith(source.key)
+    ]:
+        _log.info(
+            "known by their content, under new names: %s", listed((source.path for source in moved), _FEW)
+        )
+    if intent.replaced:
+        _log.info("rebuilding, since %s", "; ".join(intent.why_rebuild[:_FEW]))
+
+
+def warn_about(after: Snapshot, intent: Intent, outcome: Outcome | None) -> None:
+    """After it. `after` has the new commit."""
+    if outcome is None:
+        return
+    survey, plan = outcome.survey, outcome.plan
+    if survey.left_out:
+        _log.info(
+            "left out, since they lack the sample axis (name them under `features` to take them): %s",
+            listed(survey.left_out),
+        )
+    guesses = [
+        f"{key}: {' or '.join(json.dumps(value, ensure_ascii=False) for value in values[:_FEW])}"
+        for key, values in survey.guesses.items()
+    ]
+    if survey.label and survey.label.one_hot and "one_hot" not in after.head.recipe["weights"]:
+        guesses.append("weights.one_hot: true")
+    if guesses:
+        _log.info("found from the files (a recipe can set them): %s", "; ".join(guesses))
+    if outcome.written.resumed:
+        _log.info("kept %s of an earlier, unfinished run", counted(outcome.written.resumed, "shard"))
+    warnings = [
+        *survey.warnings[: 4 * _FEW],
+        *plan.warnings,
+        *_about_classes(after, outcome),
+        *_about_copies(after),
+    ]
+    if len(survey.warnings) > 4 * _FEW:
+        warnings.append(f"{len(survey.warnings) - 4 * _FEW} more warnings about the sources are not shown.")
+    if not after.missing_tasks:
+        empty = [split for split in after.splits if not after.shards[split] and split not in plan.splits]
+        warnings += [f"the split {split} has no samples." for split in empty]
+    always_there = {f.name for f in Snapshot(after.folder, intent.kept).features if not f.optional}
+    if gaps := [
+        feature.name for feature in survey.features if feature.optional and feature.name in always_there
+    ]:
+        warnings.append(f"the new files have empty cells in {listed(gaps)}, so some records now lack them.")
+    for warning in warnings:
+        _log.warning("%s", warning)
+
+
+def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:
+    label = after.label
+    if label is None or after.missing_tasks:
+        return []
+    split = training_split(label, after.splits)
+    if split is None:
+        return [
+            f"there is no split {label.split or 'train'} to take weights from. Name one in weights.split."
+        ]
+    counts = after.class_counts(split)
+    warnings = []
+    unseen = {name for other in after.splits for name in after.class_counts(other)} - counts.keys()
+    if unseen and label.scope == "dataset":
+        warnings.append(
+            f"{split} has no sample of the classes {listed(sorted(unseen))}, so their weight is 1."
+        )
+    largest = outcome.written.largest_count if label.scope == "shard" else max(counts.values(), default=0)
+    if label.scheme == "count" and label.stored_as and largest > _EXACT_IN_FLOAT32:
+        warnings.append(
+            f"'{label.stored_as}' is float32, which rounds counts above 2^24; the largest is {largest}."
+        )
+    return warnings
+
+
+def _about_copies(after: Snapshot) -> list[str]:
+    paths = defaultdict(list)
+    for source in after.sources.values():
+        if not source.linked:
+            paths[source.stamp.size, source.stamp.fingerprint or source.stamp.etag].append(source.path)
+    new = {source.path for source in after.head.sources}
+    copies = [" = ".join(same[:_FEW]) for same in paths.values() if len(same) > 1 and new.intersection(same)]
+    return (
+        [f"some files have the same content, and each was converted: {listed(copies, _FEW)}."]
+        if copies
+        else []
+    )

@@ -1,0 +1,68 @@
+"""The Beam pipeline of a conversion."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from beam_jobs.progress import watching
+from beam_jobs.runners import Runner, quiet_beam
+from shardwright import storage
+from transforms.faults import Fault
+from transforms.findings import Plan, Survey, Written, collect
+from transforms.job import Job
+from transforms.listing import InputFile
+from transforms.sources.formats import format_by_name
+
+# Below this, starting worker processes costs more than the GIL does.
+_WORTH_PROCESSES = 256 << 20
+_PROBED_SOURCES = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    survey: Survey
+    plan: Plan
+    written: Written
+
+
+def run_pipeline(runner: Runner, job: Job, files: Sequence[InputFile], output: str) -> Outcome | list[Fault]:
+    """Stage the shards of these files, or only plan them if the job has no staging. Commits nothing."""
+    with quiet_beam():
+        import apache_beam as beam
+
+        from transforms import (
+            AssignSplits,
+            CountClasses,
+            ExplodeSamples,
+            PlanShards,
+            ReadSources,
+            WriteShards,
+        )
+
+    def build(pipeline: beam.Pipeline) -> None:
+        samples = pipeline | ReadSources(job, files) | ExplodeSamples(job) | AssignSplits(job)
+        plans = samples | PlanShards(job, counts=samples | CountClasses(job))
+        if job.staging:
+            _ = plans | WriteShards(job, output)
+
+    assert job.scratch is not None
+    probe = storage.join(job.scratch, "probe")
+    storage.write_bytes(probe, b"", durable=False)
+    sources = [file.path for file in files[:: len(files) // _PROBED_SOURCES + 1] if file.stamp.size]
+    with watching(job, len(files)):
+        runner.run(build, gil_bound=_is_gil_bound(job, files), shared_paths=[probe, *sources])
+    plan = collect(job.scratch, Plan)
+    if plan.faults:
+        return plan.faults
+    written = collect(job.scratch, Written) if job.staging else Written()
+    return written.faults or Outcome(collect(job.scratch, Survey), plan, written)
+
+
+def _is_gil_bound(job: Job, files: Sequence[InputFile]) -> bool:
+    """Unpickling and a user's Python hold the GIL; all other work is in native code that releases it."""
+    source = job.recipe.source
+    in_python = [
+        f
+        for f in files
+        if source.loader or source.handlers or (source.format or format_by_name(f.key)) == "pickle"
+    ]
+    return len(in_python) > 1 and sum(file.stamp.size for file in in_python) > _WORTH_PROCESSES

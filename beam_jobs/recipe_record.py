@@ -1,0 +1,66 @@
+"""A recipe as a manifest records it: only what decides the records, with the defaults left out."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import xxhash
+
+from shardwright.manifest import Commit, Part
+from transforms.recipe import DEFAULT_SHARD_SIZE, Recipe
+from transforms.user_functions import as_user_function
+
+_UNSET = "not set"
+
+
+def record_of(recipe: Recipe) -> dict[str, Any]:
+    left_out = {"source": {"path", "allow", "trusted", "loader", "loader_options", "handlers"}}
+    record = recipe.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=left_out)
+    source, output = record.setdefault("source", {}), record.setdefault("output", {})
+    if recipe.source.loader:
+        source["loader"] = _function_record(recipe.source.loader)
+    if recipe.source.loader_options:
+        source["loader_options"] = json.loads(json.dumps(recipe.source.loader_options, default=repr))
+    if recipe.source.handlers:
+        source["handlers"] = {
+            name: _function_record(handler) for name, handler in recipe.source.handlers.items()
+        }
+    if output.get("shard_size") == DEFAULT_SHARD_SIZE:
+        del output["shard_size"]
+    if recipe.splits and recipe.splits.by == ("file" if recipe.tiles else "sample"):
+        del record["splits"]["by"]
+    if recipe.splits and recipe.splits.ordered:  # The one mapping whose order matters.
+        record["splits"]["ordered"] = [list(item) for item in recipe.splits.ordered.items()]
+    return {key: value for key, value in record.items() if value != {}}
+
+
+def digest_of(record: Mapping[str, Any]) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(record, sort_keys=True).encode())
+
+
+def differences(commit: Commit, record: Mapping[str, Any], part: Part | None) -> list[str]:
+    """Each key in which a run differs from an earlier commit, with both values."""
+    before, now = dict(_flatten(commit.recipe)), dict(_flatten(record))
+    before["--n-tasks"], now["--n-tasks"] = commit.part and commit.part.of, part and part.of
+    return [
+        f"{key}: {_show(before.get(key))} before, {_show(now.get(key))} now"
+        for key in sorted(before.keys() | now.keys())
+        if before.get(key) != now.get(key)
+    ]
+
+
+def _function_record(function: Any) -> dict[str, str]:
+    found = as_user_function(function)
+    return {"name": found.name, "code": found.digest}
+
+
+def _flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in section.items():
+        if isinstance(value, dict) and value:
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _show(value: Any) -> str:
+    return _UNSET if value is None else "set" if value == {} else json.dumps(value, ensure_ascii=False)

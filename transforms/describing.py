@@ -1,0 +1,266 @@
+"""Opening one source file to learn what it holds, and how to read it in parts."""
+
+import contextlib
+import functools
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shardwright import storage
+from shardwright.errors import SourceError
+from shardwright.manifest import Stamp
+from shardwright.schema import TEXT_DTYPES, Shape
+from transforms.faults import Fault, blamed_on, check_unchanged
+from transforms.forms import Form, item_bytes
+from transforms.grid import Grid
+from transforms.job import Job
+from transforms.labels import looks_one_hot
+from transforms.listing import InputFile
+from transforms.recipe import Recipe
+from transforms.selection import Choice, Selection, left_out, select
+from transforms.sources.base import Field, ReadOptions, Source
+from transforms.sources.formats import open_source
+from transforms.sources.path_columns import PathColumn, WithPathColumns, relative_name
+from transforms.sources.spill import spill_fields
+from transforms.sources.user_code import run_handlers, run_loader
+from transforms.stamps import current_stamp, with_fingerprint
+from transforms.user_functions import as_user_function
+
+_ROWS_TO_JUDGE_ONE_HOT = 4096
+_BYTES_AROUND_A_FEATURE = 16
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """A Selection, with all that is needed to read its samples without describing the file again."""
+
+    selection: Selection
+    fields: dict[str, Field]  # Those that it uses.
+    grid: Grid
+    sample_bytes: int  # On average.
+
+
+@dataclass(frozen=True)
+class SourceRef:
+    """One source file, described. It holds no sample."""
+
+    file: InputFile
+    open: Callable[[], Source]
+    arrays: list[Arrays]
+    forms: list[dict[str, Form]]  # For each of `arrays`.
+    one_hot: bool | None  # Whether its label looks one-hot; None if it has no samples to tell by.
+    linked: dict[str, Stamp]
+    decoded_digest: str | None  # Of what a user's code made of it.
+    guesses: dict[str, Any]
+    counters: dict[str, int]
+    warnings: list[str]
+    left_out: list[str]
+
+
+def describe(file: InputFile, job: Job) -> SourceRef | Fault:
+    faults: list[Fault] = []
+    with blamed_on(file, job, faults):
+        described = _describe(file, job)
+        check_unchanged(file)
+        return described
+    return faults[0]
+
+
+def _describe(file: InputFile, job: Job) -> SourceRef:
+    recipe = job.recipe
+    with contextlib.ExitStack() as stack:
+        source = first = stack.enter_context(_open(file, job))
+        selections = select(source.fields, recipe, file.split)
+        used = {choice.field for selection in selections for choice in _choices(selection)}
+        unused = [] if recipe.features else left_out(source.fields, selections)
+        warnings = [
+            f"'{name}': {field.warning}"
+            for name, field in source.fields.items()
+            if field.warning and name in used
+        ]
+        warnings += [
+            f"'{name}' is left out: {source.fields[name].problem}"
+            for name in unused
+            if source.fields[name].problem
+        ]
+        linked = source.linked_files(sorted(used))
+        # Forms come before the spill, so that a sample too large for a record is refused from its shape.
+        forms = [_forms(selection, source.fields, recipe) for selection in selections]
+        if source.opener() is None:
+            source = stack.enter_context(_spilled(source, used, file, job))
+        reopen = source.opener() if job.scratch or not _needs_scratch(first, recipe) else None
+        if columns := _path_columns(selections, recipe):
+            source = WithPathColumns(source, storage.parent(file.path), _options(file, job), {})
+            linked += [path for column in columns for path in source.add(column)]
+            selections = [_loading(selection, recipe) for selection in selections]
+            forms = [_forms(selection, source.fields, recipe, loaded=True) for selection in selections]
+            reopen = reopen and source.opener()
+        arrays = [_arrays(selection, source.fields, recipe) for selection in selections]
+        return SourceRef(
+            file=replace(file, stamp=with_fingerprint(file.path, file.stamp, job.cores)),
+            open=reopen or functools.partial(_decode_again, file, job, used, columns),
+            arrays=arrays,
+            forms=forms,
+            one_hot=_looks_one_hot(source, arrays, recipe),
+            linked={
+                relative_name(path, storage.parent(file.path)): with_fingerprint(path, current_stamp(path))
+                for path in dict.fromkeys(linked)
+            },
+            decoded_digest=getattr(source, "digest", None),
+            guesses=dict(first.guesses),
+            counters=dict(first.counters),
+            warnings=warnings,
+            left_out=unused,
+        )
+
+
+def _options(file: InputFile, job: Job) -> ReadOptions:
+    spec = job.recipe.source
+    return ReadOptions(
+        csv=spec.csv,
+        trusted=spec.trusted,
+        allowed_folders=(storage.parent(file.path), *job.input_folders, *spec.allow),
+        earlier_guesses=job.earlier.guesses if job.earlier else {},
+        scratch=job.scratch and storage.join(job.scratch, f"{file.number}.decoded"),
+        cores=job.cores,
+    )
+
+
+def _open(file: InputFile, job: Job) -> Source:
+    spec = job.recipe.source
+    if spec.loader is None:
+        source = open_source(file.path, spec.format, _options(file, job))
+    else:
+        by_rows = job.recipe.explode == "rows"
+        with _spill_path(file, job, "loaded") as path:
+            source = run_loader(
+                as_user_function(spec.loader), file.path, spec.loader_options, path, by_rows=by_rows
+            )
+    if not spec.handlers:
+        return source
+    with source, _spill_path(file, job, "handled") as path:
+        return run_handlers({name: as_user_function(h) for name, h in spec.handlers.items()}, source, path)
+
+
+def _needs_scratch(source: Source, recipe: Recipe) -> bool:
+    return bool(recipe.source.loader or recipe.source.handlers) or source.opener() is None
+
+
+@contextlib.contextmanager
+def _spill_path(file: InputFile, job: Job, kind: str) -> Iterator[str]:
+    """Without a shared scratch folder, a spill lasts only for as long as it is open."""
+    if job.scratch:
+        yield storage.join(job.scratch, f"{file.number}.{kind}")
+        return
+    with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
+        yield storage.join(folder, kind)
+
+
+def _spilled(source: Source, used: set[str], file: InputFile, job: Job) -> Source:
+    with _spill_path(file, job, "spill") as path:
+        return spill_fields(source, used, path)
+
+
+def _decode_again(file: InputFile, job: Job, used: set[str], columns: list[PathColumn]) -> Source:
+    source = _open(file, job)
+    if source.opener() is None:
+        with source as sequential:
+            source = _spilled(sequential, used, file, job)
+    if columns:
+        source = WithPathColumns(source, storage.parent(file.path), _options(file, job), {})
+        for column in columns:
+            source.add(column)
+    return source
+
+
+def _choices(selection: Selection) -> list[Choice]:
+    return [*selection.features.values(), *([selection.key] if isinstance(selection.key, Choice) else [])]
+
+
+def _path_columns(selections: list[Selection], recipe: Recipe) -> list[PathColumn]:
+    loads = {name: spec.load for name, spec in (recipe.features or {}).items() if spec.load}
+    if loads and recipe.explode != "rows":
+        raise SourceError("`load` reads a file for each row of a table, so it needs `explode: rows`.")
+    return list(
+        dict.fromkeys(
+            PathColumn(s.features[name].field, load) for s in selections for name, load in loads.items()
+        )
+    )
+
+
+def _loading(selection: Selection, recipe: Recipe) -> Selection:
+    """The selection with each path column replaced by the field that holds what is in its files."""
+    features = dict(selection.features)
+    for name, spec in (recipe.features or {}).items():
+        if spec.load:
+            features[name] = replace(
+                features[name], field=PathColumn(features[name].field, spec.load).field_name
+            )
+    return replace(selection, features=features)
+
+
+def _forms(
+    selection: Selection, fields: Mapping[str, Field], recipe: Recipe, loaded: bool = False
+) -> dict[str, Form]:
+    return {
+        name: Form.of(name, fields[choice.field], _sample_shape(choice, fields[choice.field], recipe), recipe)
+        for name, choice in selection.features.items()
+        if loaded or not (recipe.features and recipe.features[name].load)
+    }
+
+
+def _sample_shape(choice: Choice, field: Field, recipe: Recipe) -> Shape:
+    if choice.per_file:
+        return field.shape
+    if recipe.tiles is None:
+        return field.shape[1:]
+    if field.dtype in TEXT_DTYPES or field.optional or None in field.shape:
+        raise SourceError(
+            f"'{choice.field}' holds text, gaps or ragged rows, so it cannot be cut into tiles."
+        )
+    return (*recipe.tiles.tiles, *field.shape[len(recipe.tiles.tiles) :])
+
+
+def _arrays(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> Arrays:
+    grid = Grid.of(selection.lengths, recipe.tiles)
+    sizes = {}
+    for choice in selection.features.values():
+        field = fields[choice.field]
+        shape = _sample_shape(choice, field, recipe)
+        if None in shape or field.dtype in TEXT_DTYPES:
+            sizes[choice] = field.nbytes // (1 if choice.per_file else max(1, grid.count))
+        else:
+            sizes[choice] = functools.reduce(lambda size, n: size * (n or 0), shape, item_bytes(field.dtype))
+    sample_bytes = sum(sizes.values()) + _BYTES_AROUND_A_FEATURE * len(sizes)
+    largest = max(sizes, key=lambda choice: (not choice.per_file, sizes[choice]))
+    grid = grid.in_blocks(sample_bytes, fields[largest.field].chunks)
+    return Arrays(
+        selection, {choice.field: fields[choice.field] for choice in _choices(selection)}, grid, sample_bytes
+    )
+
+
+def _looks_one_hot(source: Source, arrays: list[Arrays], recipe: Recipe) -> bool | None:
+    weights = recipe.weights
+    if (
+        weights is None
+        or weights.one_hot is not None
+        or weights.column is not None
+        or recipe.explode != "rows"
+    ):
+        return False
+    for part in arrays:
+        choice = part.selection.features[part.selection.label or ""]
+        field = part.fields[choice.field]
+        if (
+            choice.per_file
+            or len(field.shape) != 2
+            or (field.shape[1] or 0) < 2
+            or field.dtype in TEXT_DTYPES
+        ):
+            return False
+        if part.grid.count:
+            rows = slice(0, min(_ROWS_TO_JUDGE_ONE_HOT, part.grid.block_end(0)))
+            column = source.read({choice.field: field.dtype}, (rows,))[choice.field]
+            return looks_one_hot(column.dense()[column.presence])
+    return None

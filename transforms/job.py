@@ -1,0 +1,53 @@
+"""What every stage of one run knows: the recipe, and the circumstances of the run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any, Self
+
+from shardwright.folder import Staging
+from shardwright.schema import Feature, Label
+from transforms.recipe import Recipe
+from transforms.recipe_file import load_recipe
+
+RecipeLike = Recipe | Mapping[str, Any] | str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What an append has to agree with."""
+
+    features: list[Feature]
+    label: Label | None
+    guesses: Mapping[str, Any]
+    shard_counts: Mapping[str, int]  # By split: where numbering goes on.
+    first_source: str
+
+
+@dataclass(frozen=True)
+class Job:
+    """The PTransforms take a recipe or a Job. From a recipe alone, they fail at the first bad file."""
+
+    recipe: Recipe
+    workers: int = 8  # How many shares to cut the work into. No stored byte depends on it.
+    cores: int = 1  # How many a worker may use for one large file.
+    staging: Staging | None = None
+    scratch: str | None = None  # For spilled sources, and for what the launcher reads afterwards.
+    earlier: Earlier | None = None
+    task: int | None = None
+    collects_faults: bool = False  # Bad files travel on as Fault elements, so that all can be named.
+    input_folders: tuple[str, ...] = ()
+    recipe_digest: str = ""  # Part of each shard's id, so that only the same recipe resumes it.
+    output: str | None = None  # Checked for files in the way, before anything is written.
+    replaceable: frozenset[str] | None = field(default_factory=frozenset)  # Shard names; None: any.
+
+    @classmethod
+    def of(cls, recipe: "RecipeLike | Self") -> Self:
+        return recipe if isinstance(recipe, cls) else cls(load_recipe(recipe))  # type: ignore[arg-type]
+
+    def for_workers(self, *, user_code: bool = False) -> Self:
+        """Without what most stages have no use for, and would pay to have pickled."""
+        source = self.recipe.source.model_copy(
+            update={"path": []} | ({} if user_code else {"loader": None, "handlers": {}})
+        )
+        return replace(self, recipe=self.recipe.model_copy(update={"source": source}), replaceable=None)

@@ -1,0 +1,176 @@
+"""Columns of file paths, read as the bytes or the array of each file."""
+
+import functools
+import os
+import posixpath
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import pyarrow as pa
+
+from shardwright import storage
+from shardwright.columns import Column
+from shardwright.errors import SourceError, listed
+from shardwright.limits import RECORD_BYTES
+from shardwright.schema import TEXT_DTYPES
+from transforms.sources.base import Box, Field, ReadOptions, Source
+from transforms.sources.formats import open_source
+from transforms.sources.whole import absent_rows, as_one_sample
+
+_ROWS_AT_ONCE = 65536
+
+
+@dataclass(frozen=True)
+class PathColumn:
+    column: str
+    load: Literal["bytes", "array"]
+
+    @property
+    def field_name(self) -> str:
+        return f"{self.column} ({self.load} of the file)"
+
+
+class WithPathColumns(Source):
+    """A table, and for each path column one more field, which holds what is in the files."""
+
+    def __init__(
+        self, table: Source, folder: str, options: ReadOptions, loaded: Mapping[PathColumn, Field]
+    ) -> None:
+        self.table = table
+        self._folder = folder
+        self._options = replace(options, scratch=None)
+        self._loaded = dict(loaded)
+        self._columns = {column.field_name: column for column in loaded}
+        self.fields = {**table.fields, **{column.field_name: field for column, field in loaded.items()}}
+
+    def add(self, column: PathColumn) -> list[str]:
+        """Check every path in a column, and describe the files. Returns their paths."""
+        names = self.table.fields[column.column]
+        if names.dtype not in TEXT_DTYPES or len(names.shape) != 1:
+            raise SourceError(f"'{column.column}' is not a column of text, so it holds no paths to load.")
+        rows = names.shape[0] or 0
+        paths, merged = [], None
+        for start in range(0, rows, _ROWS_AT_ONCE):
+            for row, path in self._paths(column, slice(start, min(start + _ROWS_AT_ONCE, rows))):
+                if path is not None:
+                    paths.append(path)
+                    merged = self._describe(column, row, path, merged)
+        field = merged or Field("bytes", (), 0)
+        field = Field(
+            field.dtype, (rows, *field.shape), field.nbytes, optional=len(paths) < rows, elastic=True
+        )
+        self._loaded[column], self._columns[column.field_name] = field, column
+        self.fields = {**self.fields, column.field_name: field}
+        return paths
+
+    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+        plain = {name: dtype for name, dtype in dtypes.items() if name not in self._columns}
+        columns = self.table.read(plain, box) if plain else {}
+        for name in dtypes.keys() - plain.keys():
+            column = self._columns[name]
+            samples = [self._load(column, row, path) for row, path in self._paths(column, box[0])]
+            columns[name] = Column.concatenate(samples)
+        return columns
+
+    def opener(self) -> Callable[[], Source] | None:
+        open_table = self.table.opener()
+        return open_table and functools.partial(
+            _reopen, open_table, self._folder, self._options, self._loaded
+        )
+
+    def locate(self, row: int) -> str:
+        return self.table.locate(row)
+
+    def close(self) -> None:
+        self.table.close()
+
+    def _paths(self, column: PathColumn, rows: slice) -> Iterator[tuple[int, str | None]]:
+        cells = self.table.read({column.column: "string"}, (rows,))[column.column]
+        for row, (cell, present) in enumerate(
+            zip(cells.values.to_pylist(), cells.presence, strict=True), rows.start
+        ):
+            yield row, self._resolve(os.fsdecode(cell), row) if present and cell else None
+
+    def _resolve(self, cell: str, row: int) -> str:
+        path = storage.absolute(cell, self._folder)
+        if "\\" in cell and not storage.is_remote(path) and not os.path.lexists(path):  # Typed on Windows.
+            path = storage.absolute(cell.replace("\\", "/"), self._folder)
+        if not any(storage.is_within(_real(path), folder) for folder in self._allowed):
+            raise SourceError(
+                f"{self.locate(row)}: '{cell}' leads outside the source folders. "
+                f"To read it, add {storage.parent(_real(path))} to source.allow."
+            )
+        return path
+
+    @functools.cached_property
+    def _allowed(self) -> list[str]:
+        return [_real(folder) for folder in self._options.allowed_folders]
+
+    def _describe(self, column: PathColumn, row: int, path: str, earlier: Field | None) -> Field:
+        try:
+            if column.load == "bytes":
+                field = Field("bytes", (), storage.stat(path).size)
+            else:
+                with open_source(path, None, self._options) as source:
+                    field = source.fields[_only_array(source)]
+        except (SourceError, FileNotFoundError, IsADirectoryError) as error:
+            raise self._fault(row, path, error) from error
+        if field.nbytes > RECORD_BYTES:
+            raise self._fault(row, path, "it is larger than a record's limit of 2 GB.")
+        if earlier is None:
+            return field
+        if field.dtype != earlier.dtype or len(field.shape) != len(earlier.shape):
+            found = f"{field.dtype} with {len(field.shape)} axes"
+            wanted = f"{earlier.dtype} with {len(earlier.shape)}"
+            raise self._fault(
+                row, path, f"it is {found}, and the files before it are {wanted}. Make them alike."
+            )
+        shape = tuple(a if a == b else None for a, b in zip(earlier.shape, field.shape, strict=True))
+        return Field(field.dtype, shape, earlier.nbytes + field.nbytes)
+
+    def _load(self, column: PathColumn, row: int, path: str | None) -> Column:
+        if path is None:
+            return absent_rows(self._loaded[column], 1)
+        if column.load == "bytes":
+            return Column.uniform(pa.array([storage.read_bytes(path)], pa.large_binary()), 1)
+        try:
+            with open_source(path, None, self._options) as source:
+                name = _only_array(source)
+                return as_one_sample(source, name, source.fields[name], source.fields[name].dtype)
+        except SourceError as error:
+            raise self._fault(row, path, error) from error
+
+    def _fault(self, row: int, path: str, cause: object) -> SourceError:
+        if isinstance(cause, OSError):
+            cause = f"{cause.strerror}. Paths count from {self._folder}."
+        return SourceError(f"{self.locate(row)}: {path}: {cause}")
+
+
+def relative_name(path: str, folder: str) -> str:
+    """A linked file's name in the manifest, which stays right when the folder is moved."""
+    same_store = storage.is_remote(path) == storage.is_remote(folder) and (
+        not storage.is_remote(path) or path.split("/")[:3] == folder.split("/")[:3]
+    )
+    if same_store:
+        return posixpath.relpath(f"/{path}", f"/{folder}")
+    return path if storage.is_remote(path) else f"file://{path}"
+
+
+def _reopen(
+    open_table: Callable[[], Source], folder: str, options: ReadOptions, loaded: Mapping[PathColumn, Field]
+) -> Source:
+    return WithPathColumns(open_table(), folder, options, loaded)
+
+
+def _only_array(source: Source) -> str:
+    names = [name for name, field in source.fields.items() if not field.hidden]
+    if len(names) != 1:
+        raise SourceError(f"`load: array` needs one array, and it has {listed(names)}. Use a handler.")
+    if problem := source.fields[names[0]].problem:
+        raise SourceError(problem)
+    return names[0]
+
+
+def _real(path: str) -> str:
+    return path if storage.is_remote(path) else os.path.realpath(path)

@@ -1,0 +1,209 @@
+"""Samples that a user's own code makes: a loader for a whole file, or handlers for the cells of a row.
+
+The code runs once for each file, and what it yields is spilled. So it need not give the same twice.
+"""
+
+import copy
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shardwright import storage
+from shardwright.errors import SourceError, did_you_mean, listed
+from transforms.sources.base import Field, Source
+from transforms.sources.memory import MemorySource
+from transforms.sources.spill import CHUNK_BYTES, SpilledSource, SpillWriter
+from transforms.user_functions import UserFunction
+
+_SAMPLES_PER_BATCH = 8192
+_SCALARS = (str, bytes, int, float, complex, np.number, np.bool_, type(None))
+
+
+def run_loader(
+    loader: UserFunction, path: str, options: Mapping[str, Any], scratch: str, *, by_rows: bool
+) -> Source:
+    """With `by_rows`, each dict that the loader yields is a sample. Else its one dict holds arrays."""
+    with loader.blamed():
+        result = loader(path, **options)
+    if isinstance(result, Mapping):
+        return _whole_arrays(result)
+    if not isinstance(result, Iterable):
+        raise SourceError(f"{loader.name} returned {type(result).__name__}. Have it yield dicts of arrays.")
+    counters: Counter[str] = Counter()
+    samples = _checked(loader, iter(result), counters)
+    if by_rows:
+        source: Source = _spill_samples(samples, scratch)
+    else:
+        first = list(itertools.islice(samples, 2))
+        if len(first) != 1:
+            raise SourceError(
+                f"to be cut into tiles or taken whole, {loader.name} must yield exactly one dict."
+            )
+        source = _whole_arrays(first[0])
+    source.counters = counters
+    return source
+
+
+def run_handlers(handlers: Mapping[str, UserFunction], table: Source, scratch: str) -> Source:
+    for name in handlers:
+        if name not in table.fields or not table.fields[name].shape:
+            raise SourceError(
+                f"there is a handler for '{name}', but no such column.{did_you_mean(name, table.fields)} "
+                f"It has: {listed(table.fields)}."
+            )
+        if problem := table.fields[name].problem:
+            raise SourceError(f"'{name}': {problem}")
+    source = _spill_samples(_handled_rows(handlers, table), scratch)
+    source.guesses = table.guesses
+    return source
+
+
+def _handled_rows(handlers: Mapping[str, UserFunction], table: Source) -> Iterator[dict[str, Any]]:
+    rows = table.fields[next(iter(handlers))].shape[0] or 0
+    fields = {name: f for name, f in table.fields.items() if f.shape[:1] == (rows,) and not f.problem}
+    dtypes = {name: field.fits[0] if field.fits else field.dtype for name, field in fields.items()}
+    step = max(1, CHUNK_BYTES * rows // max(1, sum(field.nbytes for field in fields.values())))
+    for start in range(0, rows, step):
+        columns = table.read(dtypes, (slice(start, min(start + step, rows)),))
+        for offset in range(min(step, rows - start)):
+            row = {
+                name: column.sample(offset, dtypes[name])
+                if column.present is None or column.present[offset]
+                else None
+                for name, column in columns.items()
+            }
+            yield _handle(handlers, row, f"{table.locate(start + offset)}: ")
+
+
+def _handle(handlers: Mapping[str, UserFunction], row: dict[str, Any], place: str) -> dict[str, Any]:
+    sample: dict[str, Any] = {}
+    for name, handler in handlers.items():
+        with handler.blamed(place):
+            result = handler(row)
+        features = result if isinstance(result, Mapping) else {name: result}
+        if twice := sample.keys() & features.keys():
+            raise SourceError(f"{place}two handlers return the feature {listed(sorted(twice))}. Rename one.")
+        sample.update(features)
+    return sample
+
+
+def _checked(
+    loader: UserFunction, samples: Iterator[Any], counters: Counter[str]
+) -> Iterator[Mapping[str, Any]]:
+    """A generator may return a dict of counts, such as of the rows that it cut."""
+    for number in itertools.count():
+        with loader.blamed(f"sample {number}: "):
+            try:
+                sample = next(samples)
+            except StopIteration as end:
+                counters.update({str(name): int(count) for name, count in (end.value or {}).items()})
+                return
+        if not isinstance(sample, Mapping):
+            raise SourceError(
+                f"{loader.name} yielded {type(sample).__name__}. Have it yield dicts of arrays."
+            )
+        yield sample
+
+
+def _whole_arrays(arrays: Mapping[str, Any]) -> Source:
+    return MemorySource(
+        {
+            str(name): value if isinstance(value, np.ndarray) else _boxed(value)
+            for name, value in arrays.items()
+            if value is not None
+        }
+    )
+
+
+def _boxed(value: Any) -> np.ndarray:
+    """As Python objects, which MemorySource converts without rounding."""
+    if not isinstance(value, list | tuple):
+        box = np.empty((), object)
+        box[()] = value
+        return box
+    return np.fromiter(value, object, len(value))
+
+
+def _spill_samples(samples: Iterable[Mapping[str, Any]], path: str) -> SpilledSource:
+    fields: dict[str, Field] = {}
+    present: Counter[str] = Counter()
+    rows = 0
+    with storage.create(path, durable=False) as file:
+        writer = SpillWriter(file)
+        for batch in _batches(samples):
+            source = MemorySource.of_samples(batch)
+            for name, field in source.fields.items():
+                if field.problem:
+                    problem = f"counting from sample {rows}, {field.problem}" if rows else field.problem
+                    fields[name] = replace(field, hidden=False, problem=problem)
+                    continue
+                column = source.read({name: field.dtype}, (slice(0, len(batch)),))[name]
+                if column.presence.any():
+                    present[name] += int(column.presence.sum())
+                    field = replace(field, nbytes=field.nbytes if len(column.values) else 0)
+                    fields[name] = _merge(fields[name], field, rows) if name in fields else field
+                    writer.add(name, rows, column, field.dtype)
+            rows += len(batch)
+    whole = {
+        name: replace(field, shape=(rows, *field.shape[1:]), optional=present[name] < rows)
+        for name, field in fields.items()
+    }
+    return SpilledSource(path, writer.layout(whole))
+
+
+def _merge(earlier: Field, later: Field, row: int) -> Field:
+    """A field with no bytes has only empty rows so far, which say nothing of its type."""
+    if earlier.problem:
+        return earlier
+    if not earlier.nbytes or not later.nbytes:
+        telling = earlier if earlier.nbytes else later
+        if len(earlier.shape) != len(later.shape):
+            return replace(telling, shape=(0, None, *telling.shape[2:]))
+        earlier, later = replace(earlier, dtype=telling.dtype), replace(later, dtype=telling.dtype)
+    dtypes = {earlier.dtype, later.dtype}
+    if len(earlier.shape) != len(later.shape) or (len(dtypes) > 1 and dtypes != {"int64", "float64"}):
+        return replace(
+            earlier,
+            problem=f"it is {earlier.dtype} with {len(earlier.shape) - 1} axes at first, and "
+            f"{later.dtype} with {len(later.shape) - 1} from sample {row} on. Give it one type.",
+        )
+    return replace(
+        earlier,
+        dtype=earlier.dtype if len(dtypes) == 1 else "float64",
+        shape=tuple(a if a == b else None for a, b in zip(earlier.shape, later.shape, strict=True)),
+        nbytes=earlier.nbytes + later.nbytes,
+    )
+
+
+def _batches(samples: Iterable[Mapping[str, Any]]) -> Iterator[list[Mapping[str, Any]]]:
+    batch: list[Mapping[str, Any]] = []
+    size = 0
+    for sample in samples:
+        # Copied, since a loader may fill the same array or dict again for its next sample.
+        batch.append({name: _copy(value) for name, value in sample.items()})
+        size += sum(map(_size_of, sample.values()))
+        if size >= CHUNK_BYTES or len(batch) == _SAMPLES_PER_BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, _SCALARS):
+        return value
+    if isinstance(value, Mapping | list | tuple | np.ndarray | np.generic):
+        return copy.deepcopy(value)
+    return np.array(value) if hasattr(value, "__array__") else value
+
+
+def _size_of(value: Any) -> int:
+    if isinstance(value, Mapping):
+        return sum(map(_size_of, value.values()))
+    if isinstance(value, list | tuple):
+        return len(value) * _size_of(value[0]) if value else 0
+    return len(value) if isinstance(value, str | bytes) else getattr(value, "nbytes", 8)
