@@ -60,7 +60,7 @@ def unpack_from_pypi(
 
 
 def copy_from_maven(artifacts: Sequence[str], without: Sequence[str], folder: Path, scratch: Path) -> None:
-    """Copy `artifacts` (group:name:version) and all they need, but for `without` (group:name), to `folder`."""
+    """Copy `artifacts` (group:name:version) and their needs, less `without` (group:name), to `folder`."""
     maven = shutil.which("mvn")
     if not maven:
         raise ShardwrightError(

@@ -23,10 +23,10 @@ _INVOKE_VIRTUAL, _INVOKE_STATIC, _NO_OPERATION = b"\xb6", b"\xb8", b"\x00"
 def keep_servers_on_loopback(jar: Path) -> None:
     changed = jar.with_suffix(".changed")
     try:
-        with zipfile.ZipFile(jar) as old, zipfile.ZipFile(changed, "w") as new:
+        with zipfile.ZipFile(jar) as old, zipfile.ZipFile(changed, "w", zipfile.ZIP_DEFLATED) as new:
             rewritten = _bind_to_address(old.read(_CLASS))
-            for entry in old.infolist():
-                new.writestr(entry, rewritten if entry.filename == _CLASS else old.read(entry))
+            for name in dict.fromkeys(old.namelist()):
+                new.writestr(name, rewritten if name == _CLASS else old.read(name))
     except (LookupError, ValueError) as error:
         raise ShardwrightError(f"{jar.name} is not as expected, so it cannot be kept to loopback.") from error
     changed.replace(jar)

@@ -26,7 +26,7 @@ _SET_UP_FAULTS = {
         "worker, or name theirs: --environment_type=PROCESS --environment_options=process_command=PATH"
     ),
     r"No module named '(?:beam_jobs|shardwright|transforms)\b": (
-        "Shardwright is missing on the workers. Install the launcher's version in their Python or their image."
+        "Shardwright is missing on the workers. Install the launcher's version in their Python or image."
     ),
     r"InvalidClassException: ([\w.$]+)": (
         "versions do not match: the cluster and Beam's job server differ in the class {0}. "

@@ -36,7 +36,7 @@ class Options(PipelineOptions):
     """Options that remember their views. Beam builds an argument parser for each, hundreds per job."""
 
     def view_as(self, cls: type) -> Any:
-        views = vars(self).setdefault("_views", {})
+        views = self.__dict__.setdefault("_views", {})
         if cls not in views:
             views[cls] = super().view_as(cls)
         return views[cls]

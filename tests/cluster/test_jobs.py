@@ -1,0 +1,57 @@
+"""The same job gives the same bytes on DirectRunner, Flink and Spark."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import shardwright
+from tests.cluster.support import convert, shards, table_job, tile_job, write_recipe
+
+pytestmark = pytest.mark.cluster
+
+LOADER = """
+from scaling import scaled
+
+def load(path):
+    for line in open(path):
+        yield {"value": scaled(int(line)), "odd": int(line) % 2}
+"""
+
+
+@pytest.mark.parametrize("job", [tile_job, table_job])
+def test_same_shards_as_direct_runner_from_several_workers(cluster, job, spy, tmp_path):
+    recipe = job(tmp_path)
+    convert(recipe, "-o", tmp_path / "direct")
+    convert(recipe, "-o", tmp_path / "cluster", *cluster.flags, *spy.flags)
+
+    assert shards(tmp_path / "cluster") == shards(tmp_path / "direct")
+    direct, remote = (shardwright.open_dataset(tmp_path / name) for name in ("direct", "cluster"))
+    assert remote.class_counts("train") == direct.class_counts("train")
+    assert "w" in remote.features
+    assert len(set(spy.writers().values())) == 2
+    assert os.getpid() not in spy.writers()
+
+
+def test_a_loader_reaches_the_workers_and_its_dataset_grows(cluster, tmp_path):
+    (tmp_path / "my_loader.py").write_text(LOADER)
+    (tmp_path / "scaling.py").write_text("def scaled(number):\n    return 3 * number\n")
+    recipe = write_recipe(
+        tmp_path, source={"path": "*.txt", "loader": "my_loader:load"}, weights={"label": "odd"}
+    )
+    out = tmp_path / "out"
+    (tmp_path / "a.txt").write_text("1\n2\n3\n")
+    convert(recipe, "-o", out)
+    before = shards(out)
+    (tmp_path / "b.txt").write_text("4\n5\n")
+    (tmp_path / "c.txt").write_text("7\n")
+    convert(recipe, "-o", out, *cluster.flags)
+
+    dataset = shardwright.open_dataset(out)
+    assert [int(sample["value"]) for sample in dataset.samples("train")] == [3, 6, 9, 12, 15, 21]
+    assert dataset.class_counts("train") == {0: 2, 1: 4}
+    assert before.items() < shards(out).items()
+    assert shardwright.open_dataset(out, version=dataset.version - 1).count("train") == 3

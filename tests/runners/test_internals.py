@@ -1,0 +1,46 @@
+"""The private names that beam_jobs/runners/internals.py overrides. Were one to move, nothing else would fail."""
+
+import copy
+import inspect
+
+import pytest
+from apache_beam.options.pipeline_options import SetupOptions, StandardOptions
+from apache_beam.runners.portability.fn_api_runner.fn_runner import BundleManager, FnApiRunner
+from apache_beam.runners.portability.portable_runner import PortableRunner
+from apache_beam.runners.runner import PipelineRunner
+from apache_beam.runners.worker import sdk_worker, sdk_worker_main
+
+from beam_jobs.runners.internals import Options
+
+
+@pytest.mark.parametrize(
+    ("function", "text"),
+    [
+        (FnApiRunner.run_stages, "self._execute_bundle("),
+        (BundleManager.process_bundle, "control_conn.push("),
+        (PipelineRunner.run_pipeline, "self.run_portable_pipeline("),
+        (PortableRunner.run_portable_pipeline, "self.create_job_service("),
+        (sdk_worker.SdkWorker.do_instruction, "getattr(self, request_type)"),
+        (sdk_worker.SdkWorker.process_bundle, "def process_bundle("),
+        (sdk_worker_main.create_harness, "_import_beam_plugins("),
+        (sdk_worker_main.create_harness, "RuntimeValueProvider.set_runtime_options("),
+        *(
+            (sdk_worker_main.create_harness, f"'{variable}'")
+            for variable in ("WORKER_ID", "PIPELINE_OPTIONS", "RUNNER_CAPABILITIES")
+        ),
+        (sdk_worker_main.create_harness, "'LOGGING_API_SERVICE_DESCRIPTOR'"),
+        (sdk_worker_main.create_harness, "'CONTROL_API_SERVICE_DESCRIPTOR'"),
+    ],
+)
+def test_beam_still_does_it_this_way(function, text):
+    assert text in inspect.getsource(function)
+
+
+def test_a_copy_of_options_has_views_of_its_own():
+    options = Options(["--streaming"])
+    assert options.view_as(SetupOptions) is options.view_as(SetupOptions)
+    assert options.view_as(StandardOptions).streaming
+    copied = copy.deepcopy(options)
+    copied.view_as(StandardOptions).streaming = False
+    assert options.view_as(StandardOptions).streaming
+    assert copied.get_all_options()["streaming"] is False
