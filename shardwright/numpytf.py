@@ -29,8 +29,8 @@ __all__ = ["NumpyTFWriter", "decode_fn", "make_decode_fn", "numpytf_count", "num
 
 FileName = str | os.PathLike[str]
 
-_TEXT = "object"  # What NumPy calls the dtype of a string tensor.
-_TEXTS = (_TEXT, "str", "bytes")  # NumPy puts the width in bits after the last two.
+_TEXT = "string"  # MLIA gives the name to tf.as_dtype, which knows none of NumPy's names for text.
+_NUMPY_TEXTS = ("object", "str", "bytes")  # NumPy puts the width in bits after the last two.
 _BLOCK_BYTES = 4 << 20
 _BLOCK_RECORDS = 1024
 
@@ -169,12 +169,12 @@ def decode_fn(record_bytes: Any, type_map: Mapping[str, str]) -> dict[str, Any]:
     """One record as a dict of tensors. Works eagerly and in `Dataset.map`."""
     import tensorflow as tf
 
-    if not type_map:
-        return {}
     spec = {name: tf.io.FixedLenFeature([], tf.string) for name in type_map}
     parsed = tf.io.parse_single_example(record_bytes, spec)
     return {
-        name: tf.io.parse_tensor(parsed[name], tf.string if dtype.startswith(_TEXTS) else tf.as_dtype(dtype))
+        name: tf.io.parse_tensor(
+            parsed[name], tf.string if dtype.startswith(_NUMPY_TEXTS) else tf.as_dtype(dtype)
+        )
         for name, dtype in type_map.items()
     }
 
@@ -190,7 +190,9 @@ def numpytf_read(filename: FileName) -> Any:
 
     path = storage.absolute(filename)
     storage.stat(path)
-    dataset = tf.data.TFRecordDataset(path).map(make_decode_fn(path))
+    dataset = tf.data.TFRecordDataset(path)
+    if _type_map_of(path):  # A file without records has none, and `map` cannot give an empty dict.
+        dataset = dataset.map(make_decode_fn(path))
     meta = read_meta(path)
     if meta is None or meta.count is None:
         return dataset

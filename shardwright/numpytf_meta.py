@@ -20,6 +20,8 @@ def read_meta(records_path: str) -> Meta | None:
     path = records_path + SUFFIX
     try:
         content = json.loads(storage.read_bytes(path))
+        if isinstance(content, dict) and "type_map" not in content:
+            return None  # Another tool's file.
         type_map, count = content["type_map"], content.get("count")
         if not all(isinstance(dtype, str) for dtype in type_map.values()):
             raise ValueError("a dtype is not a name")

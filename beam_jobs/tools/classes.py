@@ -33,12 +33,15 @@ def label_decoder(snapshot: Snapshot) -> Decoder:
     if label.extent_key:
         features.append(Feature(label.extent_key, "int64", (None,), "list"))
     decode = example_decoder(features)
+    is_bytes = any(feature.name == label.feature and feature.dtype == "bytes" for feature in features)
 
     def classes_in(record: bytes) -> np.ndarray:
         values = decode(record)
         if label.feature not in values:
             return _NONE
         classes = np.asarray(class_values(as_array(values[label.feature]), label))
+        if is_bytes:
+            return np.array([name.decode(errors="replace") for name in classes.flat], object)
         if label.extent_key:
             return classes[inside_extent(classes.shape, values[label.extent_key])]
         if label.stored_as:

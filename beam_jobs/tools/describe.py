@@ -64,9 +64,11 @@ def describe(selected: Selected, *, quick: bool, label: str | None) -> Descripti
     """With `quick`, only the first records are parsed, and a stated count is believed."""
     survey = Survey()
     files = _survey_files(selected.files, survey, quick)
-    splits = {split: 0 for snapshot in selected.datasets for split in snapshot.splits}
+    splits: Counter[str] = Counter()
     for file in files:
-        splits[file.split or NO_SPLIT] = splits.get(file.split or NO_SPLIT, 0) + file.records
+        splits[file.split or NO_SPLIT] += file.records
+    for snapshot in selected.datasets:
+        splits.update({split: 0 for split, shards in snapshot.shards.items() if not shards})
     schema, declared = _shared_schema(selected), _shared_declarations(selected.files)
     found = dict(survey.features)
     for feature in schema.values():

@@ -52,12 +52,15 @@ class Selected:
 
 
 def select(paths: Sequence[str]) -> Selected:
-    """Files in the order of `paths`, each once. A dataset's are in stored order, and others by name."""
+    """Files in the order of `paths`, each once. A dataset's are split by split, and others by name."""
     finder = _Finder()
     for path in paths:
         finder.add(storage.absolute(path), alone=len(paths) == 1)
     selected = finder.selected
     selected.files = list({file.path: file for file in selected.files}.values())
+    if selected.only_dataset or selected.only_tfds_folder:
+        splits = list(dict.fromkeys(file.split for file in selected.files))
+        selected.files.sort(key=lambda file: splits.index(file.split))
     if not (selected.files or selected.datasets or selected.missing or selected.damaged):
         others = f" These are not: {listed(selected.ignored, 5)}." if selected.ignored else ""
         raise ShardwrightError(f"there are no TFRecord files in {listed(paths, 5)}.{others}")
@@ -124,6 +127,10 @@ class _Finder:
                 self.selected.named.add(path)
                 self.selected.files.append(self._describe(path))
         elif matches.kind == "folder":
+            # In a subfolder of a dataset, the manifest also knows the shards that are not there.
+            for root in _ancestors(path):
+                shards = self._shards(root).values()
+                self.selected.files += [shard for shard in shards if storage.is_within(shard.path, path)]
             self._add_files(matches.root, self._add_whole_folders(paths))
         elif paths:
             self._add_files(matches.root, paths)
@@ -175,9 +182,9 @@ class _Finder:
             return shard
         folder, name = posixpath.split(path)
         names = self._names(folder)
-        described = self._tfds(folder) if tfds.INFO in names else None
-        if described and path in described.shards:
-            return RecordFile(path, *described.shards[path], tfds.INFO, described.features)
+        for described in [self._tfds(folder) if tfds.INFO in names else None, *self.selected.tfds_folders]:
+            if described and path in described.shards:
+                return RecordFile(path, *described.shards[path], tfds.INFO, described.features)
         meta = self._try(lambda: read_meta(path)) if name + SUFFIX in names else None
         if meta is None:
             return RecordFile(path, split_in(path))

@@ -24,12 +24,13 @@ Writer = Callable[[Iterator[Chosen]], None]
 
 def writer_for(selected: Selected, output: str) -> Writer:
     """Checks the output at once, before any record is read."""
+    _check_outside_sources(selected, output)
     if not is_record_name(output):
         if snapshot := selected.only_dataset:
-            _check_free_folder(output, snapshot.folder.root)
+            _check_free_folder(output)
             return lambda chosen: write_dataset(snapshot, chosen, output)
         if folder := selected.only_tfds_folder:
-            _check_free_folder(output, folder.root)
+            _check_free_folder(output)
             return lambda chosen: _write_tfds(folder, chosen, output)
         if selected.datasets:
             raise UsageError(
@@ -42,15 +43,19 @@ def writer_for(selected: Selected, output: str) -> Writer:
     return lambda chosen: _write_file(selected, chosen, output)
 
 
-def _check_free_folder(output: str, source: str) -> None:
+def _check_outside_sources(selected: Selected, output: str) -> None:
+    roots = {file.owner.snapshot.folder.root for file in selected.files if file.owner}
+    if any(storage.is_within(storage.parent(output), root) for root in roots):
+        raise UsageError(f"{output}: this is inside the dataset. Give an output elsewhere.")
+
+
+def _check_free_folder(output: str) -> None:
     if (
         storage.list_names(output)
         or Folder.find(output)
         or (storage.exists(output) and not storage.is_folder(output))
     ):
         raise _taken(output)
-    if storage.is_within(output, source):
-        raise UsageError(f"{output}: this is inside the dataset. Give an output elsewhere.")
 
 
 def _taken(path: str) -> UsageError:

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 from shardwright import storage
 from shardwright.errors import DamageError
+from shardwright.manifest import is_safe_name
 from shardwright.schema import Shape
 
 INFO = "dataset_info.json"
 FEATURES = "features.json"
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_ENCODINGS = {"bytes": "raw", "zlib": "zlib"}
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
 
@@ -76,7 +78,7 @@ def shard_name(info: dict[str, Any], split: dict[str, Any], index: int) -> str:
     name = re.sub(
         r"\{(\w+)\}", lambda match: fields[match[1]], split.get("filepathTemplate", _DEFAULT_TEMPLATE)
     )
-    if any(step in ("", ".", "..") for step in name.split("/")) or "\0" in name:
+    if not is_safe_name(name):
         raise ValueError(f"the shard name {name!r} leads out of the folder")
     return name
 
@@ -95,8 +97,8 @@ def _leaves(node: dict[str, Any], name: str, outer: Shape) -> Iterator[tuple[str
     elif kind := next((kind for kind in ("tensor", "image") if kind in node), None):
         details = node[kind]
         shape = _shape(details.get("shape", {}).get("dimensions", []))
-        stored = {"none": "list", "bytes": "raw", "zlib": "zlib"}[details.get("encoding", "none")]
-        dtype = "bytes" if details["dtype"] in ("string", "object") else str(details["dtype"])
+        stored = _ENCODINGS.get(details.get("encoding", "none").lower(), "list")
+        dtype = str(details.get("dtype", "string")).replace("string", "bytes").replace("object", "bytes")
         key = f"{name}/value" if kind == "tensor" and shape.count(None) > 1 else name
         yield key, Declared(dtype, (*outer, *shape), stored if kind == "tensor" else "image")
 
