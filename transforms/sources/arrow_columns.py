@@ -1,5 +1,6 @@
 """Arrow arrays as Columns, for Parquet, CSV and pandas."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -55,6 +56,7 @@ def element_type(kind: Any) -> tuple[Any, Shape]:
     return element, (kind.list_size if types.is_fixed_size_list(kind) else None, *shape)
 
 
+@functools.lru_cache(256)
 def dtype_of(kind: Any) -> str:
     """The dtype that holds every value of an element type exactly."""
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):

@@ -1,5 +1,6 @@
 """A pandas DataFrame as the arrays of a MemorySource."""
 
+import contextlib
 import datetime
 import decimal
 from collections.abc import Iterator
@@ -14,13 +15,15 @@ from shardwright.errors import SourceError
 from transforms.sources.arrow_columns import column_from_arrow, dtype_of, element_type, leaves
 from transforms.sources.base import Field
 from transforms.sources.column_names import unique_names
+from transforms.sources.memory import Annotated
 
-_Entry = np.ndarray | Column | Field
+_Entry = np.ndarray | Column | Field | Annotated
+_FAULTS = (SourceError, pa.ArrowException, OverflowError, ValueError, TypeError)
 _ARROW_OBJECTS = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, dict)
 
 
 def frame_columns(frame: pd.DataFrame) -> dict[str, _Entry]:
-    """The named levels of the index, then the columns. NaN in a column of floats stays a value."""
+    """The named levels of the index, the columns, and an unnamed index, hidden. A float NaN is a value."""
     titles = [_title(label) for label in frame.columns]
     series = [frame.iloc[:, position] for position in range(len(titles))]
     index = {
@@ -32,9 +35,13 @@ def frame_columns(frame: pd.DataFrame) -> dict[str, _Entry]:
     for name, values in zip(unique_names([*index, *titles]), [*index.values(), *series], strict=True):
         try:
             entries.update(_entries(name, values))
-        except (SourceError, pa.ArrowException, OverflowError, UnicodeError) as error:
+        except _FAULTS as error:
             problem = str(error) if isinstance(error, SourceError) else f"it makes no array ({error})."
             entries[name] = Field("bytes", (len(frame),), 0, problem=problem)
+    if frame.index.names == [None] and not isinstance(frame.index, pd.RangeIndex) and "index" not in entries:
+        with contextlib.suppress(*_FAULTS):
+            labels = _entries("index", pd.Series(frame.index))
+            entries |= {name: Annotated(entry, hidden=True) for name, entry in labels}
     return entries
 
 
@@ -49,8 +56,10 @@ def _entries(name: str, series: pd.Series) -> Iterator[tuple[str, _Entry]]:
         series = series.sparse.to_dense()
     elif isinstance(series.dtype, pd.PeriodDtype):
         series = series.astype("string")
+    elif isinstance(series.dtype, pd.DatetimeTZDtype):
+        series = series.dt.tz_convert(None)
     if not isinstance(series.dtype, np.dtype):
-        yield from _from_arrow(name, pa.array(series))
+        yield from _from_arrow(name, pa.array(series.array))
         return
     values, absent = series.to_numpy(), series.isna().to_numpy()
     if values.dtype.kind != "O":
@@ -70,7 +79,7 @@ def _as_times(values: np.ndarray, absent: np.ndarray) -> Any:
     """pyarrow drops the nanoseconds of pandas objects, and the time of a datetime that follows a date."""
     kinds = set(map(type, values[~absent]))
     if any(issubclass(kind, datetime.datetime) for kind in kinds):
-        return pd.to_datetime(values, utc=True, errors="raise") if dict not in kinds else values
+        return pd.to_datetime(values, utc=True).tz_convert(None) if dict not in kinds else values
     return pd.to_timedelta(values) if kinds <= {pd.Timedelta, datetime.timedelta} else values
 
 

@@ -13,6 +13,7 @@ _VALUE = re.compile(
     r"[-+\u2212$€£(]?[.,]?\d(?:[-+\d.,:/'\u2019\s]|[eEdDT](?=[-+\d]))*+[%)Z]?|[-+]?(?:inf|infinity)|true|false",
     re.IGNORECASE,
 )
+_VOID = ("?", "-", "--", ".", "None")  # Not missing unless the recipe says so, but no names either.
 _YEARS = range(1800, 2200)
 _JUDGED_ROWS = 40
 
@@ -37,59 +38,59 @@ class Sample:
         return len(self._typed) / self.width
 
     def is_table_of_numbers(self) -> bool:
-        rows = [cells for cells in self.cells if not cells[0].startswith("#")]
-        return self.regular_rows >= len(rows) * 0.9 and self.typed_share() > 0.5
+        """Whether this is worth taking for a table though only spaces stand between its cells."""
+        rows = [cells for cells in self.cells if not cells[0].startswith("#")] or self.cells
+        regular = self.regular_rows + (1 < len(rows[0]) < self.width)  # R gives its row names no title.
+        return self.width > 1 and regular >= len(rows) * 0.9 and self.typed_share() > 0.5
 
     def first_table_row(self) -> int:
-        """The number of rows above the table. A row that could be a sample is never among them."""
-        top = 0
-        for row, cells in enumerate(self.cells):
-            if self._is_comment(row):
-                top = row + 1
+        """The number of rows above the table. In doubt it is 0, so that they are reported and not lost."""
+        top = next(row for row in range(len(self.cells)) if not self._is_comment(row))
+        rows = range(top + 1, len(self.cells))
+        gap = next((row for row in rows if self._has_gap(row) and not self._has_gap(row + 1)), None)
+        if gap is not None and self._is_set_apart(self.cells[top:gap], self.cells[gap]):
+            return gap
+        for row, cells in enumerate(self.cells[top:], top):
+            if len(cells) != self.width or not (self._is_full(cells) or self._is_sample(cells)):
                 continue
-            if len(cells) == self.width and self._starts_table(row, top):
-                return row
-            if len(cells) == self.width and (self._is_full(cells) or self._has_values(cells)):
-                gap = next((below for below in range(row + 1, len(self.cells)) if self._has_gap(below)), None)
-                if not self._is_full(cells) and gap is not None and self._names_values(self.cells[gap]):
-                    return gap
-                break
-        # No row is clearly the header, so only lines of one cell can be titles.
-        wide = (row for row in range(top, len(self.cells)) if len(self.cells[row]) > 1)
-        row = next(wide, top) if self.width > 1 else top
-        if row > top and not (self._has_gap(row) or not self._has_values(self.cells[row])):
-            row = top
-        return min(row, len(self.cells) - 1)
+            padded = self.width > 2 and all(map(self._is_padded_title, self.cells[top:row]))
+            return row if self._names_values(cells) or (padded and not self._has_values(cells)) else top
+        return top
 
     def is_header(self, row: int, given_names: list[str] | None) -> bool | None:
         """None if the file leaves it open."""
-        cells, below = self.cells[row], self.cells[row + 1 :]
+        cells = self.cells[row]
         if given_names and [cell.casefold() for cell in cells] == [name.casefold() for name in given_names]:
             return True
-        below = [other for other in below if len(other) == len(cells)]
+        below = [other for other in self.cells[row + 1 :] if len(other) == len(cells)]
         if len(cells) != self.width or not below:
-            return not all(self._is_value(cell) for cell in cells)
+            return not any(map(self._is_value, cells))
         typed = self._typed_columns(below)
-        if any(self._is_word(cells[column]) for column in typed):
-            return True
-        if values := [column for column in typed if self._is_value(cells[column])]:
-            return self._numbers_are_names(cells, values, below)
-        recurs = any(
-            name and name == cell
-            for other in below
-            if other != cells
-            for name, cell in zip(cells, other, strict=True)
-        )
-        return None if recurs or given_names else True
+        if len(typed) < len(cells) and cells == list(map(str, range(len(cells)))):
+            return True  # What pandas calls columns that have no names.
+        words = [column for column in typed if self._is_word(cells[column]) and cells[column] not in _VOID]
+        values = [column for column in typed if self._is_value(cells[column])]
+        if words:
+            return True if len(words) > len(values) or {typed[0], typed[-1]} & set(words) else None
+        if values:
+            return _numbers_are_names(cells, values, below, self._missing)
+        columns = zip(cells, *(other for other in below if other != cells), strict=True)
+        recurs = any(name and name in others for name, *others in columns)
+        return None if recurs or given_names or any(typed) else True
 
     def is_second_header(self, row: int) -> bool:
         if row + 1 >= len(self.cells) or len(self.cells[row]) != self.width:
             return False
         cells = self.cells[row]
         typed = self._typed_columns([other for other in self.cells[row + 1 :] if len(other) == self.width])
-        words = {cells[column] for column in typed if self._is_word(cells[column])}
+        words = [cells[column] for column in typed if self._is_word(cells[column])]
         bracketed = any(word[0] + word[-1] in ("()", "[]") for word in words)
         return (len(words) > 1 or bracketed) and not any(self._is_value(cell) for cell in cells)
+
+    def is_distinct(self, row: int) -> bool:
+        """Whether no sample could be equal to this header."""
+        cells = self.cells[row]
+        return self._names_values(cells) or len(set(filter(self._is_word, cells))) > 1
 
     def widened(self, titles: list[str], first: int) -> list[str]:
         """The titles, fitted to rows that differ by a last empty cell or by R's row names."""
@@ -121,19 +122,24 @@ class Sample:
                 typed.append(position)
         return typed
 
-    def _starts_table(self, row: int, top: int) -> bool:
-        cells = self.cells[row]
-        if not self._is_full(cells):
-            return False
-        if row == top or self._names_values(cells):
-            return True
-        return (self._has_gap(row) and not self._names_values(self.cells[top])) or self._follows_titles(
-            row, top
-        )
+    def _is_set_apart(self, notes: list[list[str]], cells: list[str]) -> bool:
+        """Whether the table starts with `cells`, which follow an empty line."""
+        if self.width > 1 and not any(any(note[1:]) for note in notes):
+            return any(cells[1:]) and not any(map(self._is_sample, notes))
+        if self._names_values(cells):
+            return not any(self._is_sample(note) and self._is_full(note) for note in notes)
+        narrow = all(not any(note[2:]) for note in notes) and any(cells[2:])
+        return narrow and self._is_full(cells) and not self._has_values(cells)
 
-    def _follows_titles(self, row: int, top: int) -> bool:
-        lone = all(cells[0] and not any(cells[1:]) for cells in self.cells[top:row])
-        return lone and self.width > 1 and not self._has_values(self.cells[row])
+    def _is_padded_title(self, cells: list[str]) -> bool:
+        return len(cells) == self.width and not any(cells[1:])
+
+    def _is_sample(self, cells: list[str]) -> bool:
+        return (
+            len(cells) == self.width
+            and self._has_values(cells)
+            and not any(self._is_word(cells[column]) for column in self._typed)
+        )
 
     def _is_comment(self, row: int) -> bool:
         """A line that starts with #, unless it is the last such and names the columns, or is data."""
@@ -145,36 +151,13 @@ class Sample:
         remark = cells[0][1:2] in ("", " ", "#") and below[0].startswith("#")
         return remark or self._names_values(below)
 
-    def _numbers_are_names(self, cells: list[str], columns: list[int], below: list[list[str]]) -> bool | None:
-        """Numbers name columns if they count them, as pandas does, or are years or steps on a scale."""
-        try:
-            numbers = [float(cells[column]) for column in columns]
-        except ValueError:
-            return False
-        steps = {round(after - before, 6) for before, after in itertools.pairwise(numbers)}
-        whole = all(cells[column].isdigit() for column in columns)
-        others = [row[column] for row in below for column in columns if row[column] not in self._missing]
-        unlike = whole and not any(cell.lstrip("-").isdigit() for cell in others)
-        if whole and steps <= {1} and numbers[0] == 0:
-            if cells[0] == "" and columns[0] == 1 and below[0][0] == "0":
-                return True
-            if len(numbers) > 1:
-                return True if unlike or len(numbers) > 4 else None
-            return None if unlike else False
-        if (
-            whole
-            and all(number in _YEARS for number in map(int, numbers))
-            and len(set(numbers)) == len(numbers)
-        ):
-            if not any(len(cell) == 4 and cell.isdecimal() and int(cell) in _YEARS for cell in others):
-                return True if len(numbers) > 1 else None
-            return None if len(numbers) > 1 and steps == {1} else False
-        return None if len(numbers) > 4 and len(steps) == 1 and steps != {0} else False
-
     def _has_gap(self, row: int) -> bool:
         """Whether an empty line stands above a row."""
         rows = self.rows
-        return row > 0 and rows.lines_before(rows.starts[row]) - rows.lines_before(rows.ends[row - 1]) > 1
+        return (
+            row < len(rows)
+            and rows.lines_before(rows.starts[row]) - rows.lines_before(rows.ends[row - 1]) > 1
+        )
 
     def _is_full(self, cells: list[str]) -> bool:
         """Whether a row has a cell for each column that is in use. An index column needs none."""
@@ -198,3 +181,35 @@ class Sample:
 
     def _is_word(self, cell: str) -> bool:
         return cell not in self._missing and not self._is_value(cell)
+
+
+def _numbers_are_names(
+    cells: list[str], columns: list[int], below: list[list[str]], missing: set[str]
+) -> bool | None:
+    """Numbers name columns if they count them, as pandas does, or are years or steps on a scale."""
+    numbers = _ascending([cells[column] for column in columns])
+    if not numbers:
+        return False
+    others = [row[column] for row in below for column in columns if row[column] not in missing]
+    if all(cells[column].isdecimal() for column in columns):
+        if numbers == list(range(len(numbers))):
+            unlike = not any(cell.lstrip("-").isdecimal() for cell in others)
+            indexed = (cells[0], below[0][0]) == ("", "0")
+            if indexed or len(numbers) > 4 or (unlike and len(numbers) > 1):
+                return True
+            return None if unlike or len(numbers) > 1 else False
+        if all(_YEARS[0] <= number <= _YEARS[-1] for number in numbers):
+            if not any(len(cell) == 4 and cell.isdecimal() and int(cell) in _YEARS for cell in others):
+                return True if len(numbers) > 1 else None
+            return None if len(numbers) > 2 else False
+    is_scale = len(numbers) > 5 and not _ascending([below[0][column] for column in columns])
+    return None if is_scale else False
+
+
+def _ascending(cells: list[str]) -> list[float]:
+    """The cells as numbers, if each is larger than the one before."""
+    try:
+        numbers = [float(cell.replace(",", ".")) for cell in cells]
+    except ValueError:
+        return []
+    return numbers if all(before < after for before, after in itertools.pairwise(numbers)) else []

@@ -11,8 +11,8 @@ from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.ranged_file import RangedFile
 from transforms.sources.column_names import unique_names
-from transforms.sources.csv.cells import Notation
 from transforms.sources.csv.header import Sample
+from transforms.sources.csv.numerals import Notation
 from transforms.sources.csv.rows import Dialect, Rows, find_quotes, whole_rows
 from transforms.sources.csv_options import CsvOptions
 
@@ -33,6 +33,7 @@ class Layout:
     start: int  # The offset of the first data row.
     line: int  # The line number at `start`.
     sample: list[list[str]]  # The first data rows.
+    header_row: bytes  # As written. Empty unless it is unlike any sample.
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -77,14 +78,18 @@ def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions) -> L
         raise SourceError(
             f"lines {line_of(top)} and {line_of(first)} both hold text above columns of numbers. If the "
             f"first has the names, set `source.csv.skip_after_header: 1`; if the second, "
-            f"`source.csv.skip_lines: {line_of(first) - 1}`."
+            f"`source.csv.skip_lines: {line_of(first) - 1}`. If the second is a sample, set "
+            "`source.csv.skip_after_header: 0`."
         )
     titles = _titles(sample, top, first, header, options.columns, line_of(top))
     offset = int(rows.starts[first]) if first < len(rows) else len(rows.data)
     data = [cells for cells in sample.cells[first:] if len(cells) == len(titles)]
     line = skipped + rows.lines_before(offset) + 1
+    header_row = (
+        bytes(rows.data[rows.starts[top] : rows.ends[top]]) if header and sample.is_distinct(top) else b""
+    )
     above = line_of(top) - 1 if top else skipped
-    return Layout(rows.dialect, above, header, titles, start + offset, line, data)
+    return Layout(rows.dialect, above, header, titles, start + offset, line, data, header_row)
 
 
 def _titles(
@@ -128,9 +133,9 @@ def _best_sample(
         best = tables[0] if len(tables) == 1 else max(tables, key=Sample.typed_share)
         if best is commas and _is_one_column_of_numbers(commas):
             return sample(";")
-        if best is commas or not _is_text_with_marks(best, commas):
+        if commas.width > 1 or not _is_text_with_marks(best):
             return best
-    elif b" " in data and (spaces := sample(" ")).width > 1 and spaces.is_table_of_numbers():
+    elif b" " in data and (spaces := sample(" ")).cells and spaces.is_table_of_numbers():
         return spaces
     # One column. An unquoted comma in it is then a row of the wrong width, unless it is known to be text.
     return sample(earlier.separator) if earlier.separator not in (None, ",", " ") else commas
@@ -142,11 +147,9 @@ def _is_one_column_of_numbers(commas: Sample) -> bool:
     return len(name) == 1 and all(Notation(",").matches(",".join(cells)) for cells in rows)
 
 
-def _is_text_with_marks(sample: Sample, commas: Sample) -> bool:
-    """One named column, whose cells merely hold what looks like a separator."""
-    header = sample.is_header(sample.first_table_row(), None)
-    has_names = len(sample.cells[0]) > 1 or (sample.first_table_row() > 0 and header)
-    return commas.width == 1 and not has_names and not sample.is_table_of_numbers()
+def _is_text_with_marks(sample: Sample) -> bool:
+    """One named column, some of whose cells hold what looks like a separator."""
+    return len(sample.cells[sample.first_table_row()]) == 1 and sample.regular_rows < len(sample.cells) - 1
 
 
 def _head(file: RangedFile, start: int, dialect: Dialect, skipped_rows: int) -> Rows:

@@ -13,8 +13,9 @@ from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.ranged_file import RangedFile
 from transforms.parallel import map_in_order
-from transforms.sources.csv.cells import Cells, Notation, Tally
+from transforms.sources.csv.cells import Cells, Tally
 from transforms.sources.csv.layout import Layout, row_too_long
+from transforms.sources.csv.numerals import Notation
 from transforms.sources.csv.rows import Bytes, Quotes, Rows, find_quotes, parse, whole_rows
 from transforms.sources.csv.text import looks_western, not_encoded
 
@@ -68,6 +69,7 @@ def scan(
         rows = Rows(piece[0], layout.dialect, piece[1])
         found = Scan({notation: [] for notation in notations}, [], set(), rows.empty_rows, rows.is_tidy)
         found.blocks.append(Block(len(rows.data), len(rows.line_ends), len(rows)))
+        _refuse_header(rows, layout.header_row)
         for column in _columns(rows, width):
             cells = Cells(column, missing)
             found.tokens |= cells.tokens
@@ -169,6 +171,19 @@ def _columns(rows: Rows, width: int) -> list[pa.Array]:
     return columns
 
 
+def _refuse_header(rows: Rows, header: bytes) -> None:
+    starts = rows.starts[rows.ends - rows.starts == len(header)]
+    codes = np.frombuffer(rows.data, np.uint8)
+    for position, code in enumerate(header):
+        if not len(starts := starts[codes[starts + position] == code]):
+            return
+    for start in starts[:1]:
+        raise RowError(
+            rows.lines_before(start),
+            "it repeats the header, as when files are joined. Remove it, or give the files one by one.",
+        )
+
+
 def _quote_error(rows: Rows, position: int, cause: str) -> RowError:
     fix = (
         'Quote the whole cell and double the quotes in it, or set `source.csv.quote: ""` if quotes are '
@@ -193,7 +208,7 @@ def _width_error(rows: Rows, width: int) -> RowError:
             )
             return RowError(
                 rows.lines_before(int(rows.starts[row])),
-                f"expected {width} cells with {rows.dialect.separator!r} between them, found {len(cells)}. "
+                f"expected {width} cell{'s' * (width > 1)} with {rows.dialect.separator!r} between them, found {len(cells)}. "
                 f"{fix}. If the table was misjudged, set `separator`, `skip_lines` or `skip_footer` "
                 "in `source.csv`.",
             )

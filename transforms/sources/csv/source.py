@@ -78,7 +78,7 @@ def _scan_file(
     tokens = DEFAULT_MISSING if settings.missing is None else settings.missing
     missing = tuple(token.strip(PADDING) for token in tokens)
     end = end_of_data(file, layout, settings.skip_footer or 0)
-    candidates = notations.candidates(layout, settings, missing)
+    candidates = notations.candidates(layout, settings, earlier, missing)
     found = scan(file, layout, end, candidates, missing, options.cores)
     positions = {name: position for position, name in enumerate(layout.names)}
     dates = _date_columns(settings, layout)

@@ -11,7 +11,8 @@ from shardwright.columns import Column
 from shardwright.errors import SourceError
 from shardwright.ranged_file import RangedFile
 from transforms.sources.arrow_columns import column_from_arrow
-from transforms.sources.csv.cells import CellError, Cells, Notation
+from transforms.sources.csv.cells import CellError, Cells
+from transforms.sources.csv.numerals import Notation
 from transforms.sources.csv.rows import Bytes, Dialect, Rows, parse
 from transforms.sources.csv.scan import Block
 

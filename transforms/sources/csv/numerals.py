@@ -1,0 +1,160 @@
+"""Numbers as people and programs spell them."""
+
+import functools
+import re
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transforms.sources.csv.strings import Strings, as_mask, has_any
+
+_EXACT_IN_FLOAT = 2.0**53
+_WIDE_SPACES = "\xa0\u2009\u202f"
+_APOSTROPHES = "'\u2019"
+_MINUS = "\u2212"
+_NOT_FINITE = "".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in "inf(?:inity)?|nan")
+_PLAIN_INITIALS = b"0123456789+-.,"
+_INITIALS = _PLAIN_INITIALS + b"iInN" + _MINUS.encode()[:1]
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How numbers are written. Without `thousands`, any mark that can only be one is taken for it."""
+
+    decimal: str = "."
+    thousands: str | None = None
+
+    @property
+    def group_marks(self) -> str:
+        if self.thousands is None:
+            return ",.".replace(self.decimal, "") + _WIDE_SPACES + _APOSTROPHES
+        return {" ": " " + _WIDE_SPACES, "'": _APOSTROPHES}.get(self.thousands, self.thousands)
+
+    @functools.cached_property
+    def pattern(self) -> str:
+        """For both `re` and pyarrow."""
+        whole, point = "[0-9]+", f"[{self.decimal}]"
+        if marks := self.group_marks:
+            lakhs = f"(?:[{marks}][0-9]{{2}})*" if self.thousands == "," else ""
+            whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}{lakhs}(?:[{marks}][0-9]{{3}})+)"
+        usual = f"(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][-+{_MINUS}]?[0-9]+)?"
+        fortran = f"[0-9]*{point}[0-9]+[dD][-+][0-9]+"
+        return f"^[-+{_MINUS}]?(?:{usual}|{fortran}|{_NOT_FINITE})$"
+
+    def matches(self, text: str) -> bool:
+        return re.fullmatch(self.pattern, text) is not None
+
+
+class Numerals:
+    """The numbers among some cells, as floats. `strays` marks the cells that are none."""
+
+    def __init__(self, cells: Strings, notation: Notation) -> None:
+        self.strays: np.ndarray | None = None
+        self.values = np.empty(0)
+        self.plain = False  # pyarrow's CSV reader takes them as they stand.
+        self._notation = notation
+        self._written = cells
+        self._texts: Any = None  # As pyarrow spells them.
+        if not has_any(cells.initials, _INITIALS):
+            self.strays = np.ones(len(cells), bool)
+        elif cells.initials.translate(None, _PLAIN_INITIALS) or not self._take_plain(cells):
+            self._take_any(cells)
+
+    @property
+    def marks(self) -> frozenset[str]:
+        """The decimal and thousands marks in the numbers."""
+        possible = self._notation.decimal + ("" if self.plain else self._notation.group_marks)
+        return frozenset(filter(self._written.holds, possible if len(self.values) else ""))
+
+    def fits(self) -> tuple[frozenset[str], int | None]:
+        """The types that hold all of them, and the first that float64 does not."""
+        if self._has_leading_zero():
+            return frozenset(), None
+        low, high = self.values.min(), self.values.max()
+        whole = not self._written.holds(self._notation.decimal + "eEnN")
+        integer_types = (["int64", "uint64"] if low >= 0 else ["int64"]) if whole else []
+        if low > -_EXACT_IN_FLOAT and high < _EXACT_IN_FLOAT:
+            return frozenset(["float64", *integer_types]), None
+        fits = [dtype for dtype in integer_types if self.integers(dtype) is not None]
+        inexact = self._first_inexact(whole)
+        return frozenset([*fits, "float64"] if inexact is None else fits), inexact
+
+    def integers(self, dtype: str) -> np.ndarray | None:
+        """All of them, if each is spelt as an integer that fits, or with only zeros after its point."""
+        texts = pc.ascii_ltrim(self._texts, "+") if self._written.holds("+") else self._texts
+        if self._written.holds(self._notation.decimal):
+            texts = pc.replace_substring_regex(texts, r"\.0*$", "")
+        try:
+            texts[:8].cast(dtype)
+            return np.asarray(texts.cast(dtype).to_numpy())
+        except pa.ArrowInvalid:
+            return None
+
+    def exact_integers(self, dtype: str) -> list[int | None]:
+        """The slow way, for any spelling. None stands for a fraction, or a number that does not fit."""
+        return [_whole_number(text, dtype) for text in self._texts.to_pylist()]
+
+    def overflows(self) -> np.ndarray:
+        infinite = np.isinf(self.values)
+        return (
+            infinite & ~as_mask(pc.match_substring_regex(self._texts, "[nN]")) if infinite.any() else infinite
+        )
+
+    def _take_plain(self, cells: Strings) -> bool:
+        point = self._notation.decimal == "."
+        if cells.holds(",(" if point else ".("):  # pyarrow would also take -nan(1).
+            return False
+        texts = cells.array if point else cells.with_points_for_commas()
+        try:
+            if not self._notation.matches(cells.array[0].as_py()):  # Failing casts are slow.
+                return False
+            self.values = texts.cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            return False
+        self._texts = texts
+        self.plain = point and (cells.holds(".") or not cells.holds("+"))
+        return True
+
+    def _take_any(self, cells: Strings) -> None:
+        matched = pc.match_substring_regex(cells.array, self._notation.pattern)
+        if matched.true_count < len(cells):
+            self.strays = ~as_mask(matched)
+            self._written = Strings(cells.array.filter(matched))
+        respellings = dict.fromkeys(self._notation.group_marks, "")
+        respellings |= {self._notation.decimal: ".", _MINUS: "-", "d": "e", "D": "e"}
+        self._texts = self._written.array
+        for old, new in respellings.items():
+            if old != new and self._written.holds(old):
+                self._texts = pc.replace_substring(self._texts, old, new)
+        self.values = self._texts.cast(pa.float64()).to_numpy()
+
+    def _has_leading_zero(self) -> bool:
+        texts = self._written if self.plain else Strings(self._texts)
+        starts = texts.offsets[:-1] + (np.frombuffer(texts.initials, np.uint8) < ord("."))  # After a sign.
+        zeros = texts.at(starts) == ord("0")
+        starts += 1
+        return bool(
+            (zeros & (texts.at(starts) - np.uint8(ord("0")) < 10) & (starts < texts.offsets[1:])).any()
+        )
+
+    def _first_inexact(self, whole: bool) -> int | None:
+        """A decimal is rounded to the nearest float, as its writer expects. An integer must not be."""
+        doubtful, overflows = np.abs(self.values) >= _EXACT_IN_FLOAT, self.overflows()
+        if not whole:
+            doubtful &= as_mask(pc.match_substring_regex(self._texts, "^[-+]?[0-9]+$")) | overflows
+        for index in np.flatnonzero(doubtful):
+            if overflows[index] or int(self._texts[index].as_py()) != int(self.values[index]):
+                return int(index)
+        return None
+
+
+def _whole_number(text: str, dtype: str) -> int | None:
+    try:
+        number, bounds = Decimal(text), np.iinfo(dtype)
+        return int(number) if bounds.min <= number <= bounds.max and number == int(number) else None
+    except InvalidOperation:
+        return None
