@@ -69,6 +69,8 @@ class SourceSpec(Section):
 
     path: Paths = Field(default_factory=list)
     """A file, folder, glob or URL, or a list of them, relative to the recipe."""
+    max_files: PositiveInt | None = Field(None, exclude=True)  # Like `path`, it is not recorded.
+    """Take only the first so many files, in order of path."""
     format: Format | None = None
     """Found from each file's content when left out."""
     csv: CsvOptions = Field(default_factory=CsvOptions)
@@ -83,7 +85,9 @@ class SourceSpec(Section):
     allow: Paths = Field(default_factory=list)
     """Further folders that links and paths inside the sources may lead to."""
 
-    @field_validator("handlers", mode="before")
+    @field_validator(
+        "handlers", mode="before", json_schema_input_type=dict[str, str | dict[Literal["delegate_to"], str]]
+    )
     @classmethod
     def _without_delegates(cls, handlers: Any) -> Any:
         """A handler with `delegate_to` leaves its column to another one, which sees the whole row anyway."""
@@ -131,7 +135,9 @@ class Tiles(Section):
 
     tiles: Annotated[list[PositiveInt], Field(min_length=1)]
     """The length of a tile on each axis."""
-    stride: list[PositiveInt] | None = None
+    stride: Annotated[
+        list[PositiveInt] | None, WithJsonSchema({"type": ["array", "integer"], "items": {"type": "integer"}})
+    ] = None
     """The distance between tiles; by default their length."""
     edge: Literal["error", "drop", "pad"] = "error"
     """What to do where the tiles do not end at the array's edge."""
@@ -230,7 +236,9 @@ class Shuffle(Section):
 class OutputSpec(Section):
     """How records are stored. Shards are cut by one of the first four keys."""
 
-    shard_size: Annotated[ByteSize, Field(gt=0)] | None = None
+    shard_size: Annotated[ByteSize, Field(gt=0), WithJsonSchema({"type": ["string", "integer"]})] | None = (
+        None
+    )
     """The most that a shard holds before compression; by default 256MiB."""
     samples_per_shard: PositiveInt | None = None
     files_per_shard: PositiveInt | None = None
@@ -252,7 +260,7 @@ class OutputSpec(Section):
     bookkeeping: Literal["inside", "beside"] = "inside"
     """`beside` keeps the manifests in a hidden sibling folder, so that the output lists only shards."""
 
-    @field_validator("shuffle", mode="before")
+    @field_validator("shuffle", mode="before", json_schema_input_type=Shuffle | bool | None)
     @classmethod
     def _shuffle_as_switch(cls, value: Any) -> Any:
         return {"true": {}, "false": None}.get(str(value).lower(), value)
@@ -288,6 +296,8 @@ class Recipe(Section):
     source: SourceSpec = Field(default_factory=SourceSpec)
     features: dict[str, FeatureSpec] | None = None
     """Left out: every column or array that has the sample axis, under its own name."""
+    leave_out: list[NonNegativeInt | str] = Field(default_factory=list)
+    """Without `features`: columns or arrays not to take, by name, or by position counting from 0."""
     explode: Literal["rows", "file"] | Tiles = "rows"
     """A sample is a row, a whole file or a tile."""
     splits: SplitsSpec | None = None
@@ -295,7 +305,11 @@ class Recipe(Section):
     weights: WeightsSpec | None = None
     output: OutputSpec = Field(default_factory=OutputSpec)
 
-    @field_validator("features", mode="before")
+    @field_validator(
+        "features",
+        mode="before",
+        json_schema_input_type=dict[str, FeatureSpec | str | None] | list[str] | None,
+    )
     @classmethod
     def _features_in_short(cls, value: Any) -> Any:
         if isinstance(value, list) and all(isinstance(name, str | int) for name in value):
@@ -308,6 +322,8 @@ class Recipe(Section):
     def _check(self) -> Self:
         if self.features == {}:
             raise ValueError("features is empty. Name some, or leave the key out to take all")
+        if self.features and self.leave_out:
+            raise ValueError("features and leave_out exclude each other. Keep one")
         if self.weights and self.features and self.weights.label not in self.features:
             raise ValueError(
                 f"the label '{self.weights.label}' is not among the features ({', '.join(self.features)})"

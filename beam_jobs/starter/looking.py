@@ -1,0 +1,162 @@
+"""What a few of the files show about the recipe that would fit them all."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from shardwright import limits, storage
+from shardwright.errors import SourceError
+from shardwright.schema import TEXT_DTYPES, Shape
+from transforms.faults import blamed_on
+from transforms.job import Job
+from transforms.listing import InputFile, list_sources
+from transforms.recipe import Recipe
+from transforms.recipe_file import load_recipe
+from transforms.selection import Selection, left_out, select
+from transforms.sources.base import Field, ReadOptions, Source
+from transforms.sources.formats import open_source
+
+_FILES_LOOKED_AT = 20
+_LABEL_NAMES = ("label", "labels", "y", "target", "targets", "class", "classes", "mask")
+_SPLIT_NAMES = ("split", "subset")
+_LONGEST_TILE = 128
+
+
+@dataclass
+class Found:
+    """A feature, as all the files that were looked at have it."""
+
+    source: str
+    dtypes: list[str]
+    shape: Shape
+    parsed: bool  # From text, so that the job finds a type for all files by itself.
+    varies: bool = False  # Between files, which the recipe has to allow.
+    optional: bool = False
+    per_file: bool = False
+    holds_paths: bool = False
+
+    @property
+    def cast(self) -> str | None:
+        """The dtype that makes the files alike, if they need one."""
+        if self.parsed or len(self.dtypes) < 2 or any(dtype in TEXT_DTYPES for dtype in self.dtypes):
+            return None
+        return str(np.result_type(*self.dtypes))
+
+
+@dataclass
+class Look:
+    paths: list[str]
+    files: int
+    looked_at: int
+    label: str | None = None
+    features: dict[str, Found] = field(default_factory=dict)
+    others: dict[str, Field] = field(default_factory=dict)
+    guesses: dict[str, set[Any]] = field(default_factory=dict)
+    splits: list[str] = field(default_factory=list)
+    tiles: list[int] | None = None
+
+    @property
+    def likely_label(self) -> str | None:
+        return next((name for name in self.features if name.lower() in _LABEL_NAMES), None)
+
+    @property
+    def split_column(self) -> str | None:
+        return next(
+            (
+                name
+                for name, found in self.features.items()
+                if name.lower() in _SPLIT_NAMES
+                and found.dtypes[0] in TEXT_DTYPES
+                and not (found.shape or found.optional)
+            ),
+            None,
+        )
+
+
+def look_at(inputs: Sequence[str], label: str | None) -> Look:
+    recipe = load_recipe(None, {"source.path": list(inputs), "weights": label and {"label": label}})
+    listing = list_sources(recipe)
+    listing.require_matches()
+    some = listing.files[:: math.ceil(len(listing.files) / _FILES_LOOKED_AT)]
+    look = Look(recipe.source.path, len(listing.files), len(some))
+    for file in some:
+        options = ReadOptions(allowed_folders=(storage.parent(file.path), *listing.folders))
+        with blamed_on(file, Job(recipe), []), open_source(file.path, None, options) as source:
+            if file is some[0] and (tiles := _needed_tiles(source.fields)):
+                look.tiles = tiles
+                recipe = load_recipe(recipe, {"explode": {"tiles": tiles, "edge": "pad"}})
+            _add(look, file, source, recipe)
+    return look
+
+
+def _add(look: Look, file: InputFile, source: Source, recipe: Recipe) -> None:
+    selections = select(source.fields, recipe, None)
+    is_first = not look.features
+    for key, value in source.guesses.items():
+        look.guesses.setdefault(key, set()).add(tuple(value) if isinstance(value, list) else value)
+    look.others |= {name: source.fields[name] for name in left_out(source.fields, selections)}
+    look.splits = [selection.split for selection in selections if selection.split]
+    look.label = selections[0].label
+    if is_first:
+        look.features = {
+            name: _found(name, selections[0], file, source, look) for name in selections[0].features
+        }
+    for selection in selections:
+        for name, known in list(look.features.items()):
+            if name not in selection.features or not _merge(
+                known, _found(name, selection, file, source, look)
+            ):
+                del look.features[name]
+                look.others[name] = Field(known.dtypes[0], known.shape, 0, problem="not alike in all files")
+    if not look.features or (look.label and look.label not in look.features):
+        raise SourceError("its arrays are unlike those of the files before it. Convert them apart.")
+
+
+def _found(name: str, selection: Selection, file: InputFile, source: Source, look: Look) -> Found:
+    choice = selection.features[name]
+    array = source.fields[choice.field]
+    lead = look.tiles or []
+    shape = array.shape if choice.per_file else (*lead, *array.shape[max(1, len(lead)) :])
+    is_text = array.dtype in TEXT_DTYPES and len(array.shape) == 1 and bool(array.shape[0])
+    return Found(
+        source=name if selection.split else choice.field,
+        dtypes=[array.dtype],
+        parsed=bool(array.fits),
+        shape=shape,
+        optional=array.optional,
+        per_file=choice.per_file,
+        holds_paths=is_text and not look.features and _names_a_file(source, choice.field, file),
+    )
+
+
+def _merge(known: Found, other: Found) -> bool:
+    """False if no recipe makes the two alike."""
+    if len(known.shape) != len(other.shape):
+        return False
+    known.varies |= known.shape != other.shape
+    known.shape = tuple(a if a == b else None for a, b in zip(known.shape, other.shape, strict=True))
+    known.optional |= other.optional
+    known.dtypes = list(dict.fromkeys([*known.dtypes, *other.dtypes]))
+    return True
+
+
+def _names_a_file(source: Source, name: str, file: InputFile) -> bool:
+    (cell,) = source.read({name: "string"}, (slice(0, 1),))[name].values.to_pylist()
+    path = os.path.join(storage.parent(file.path), os.fsdecode(cell))
+    return b"\0" not in cell and os.path.isfile(path)
+
+
+def _needed_tiles(fields: Mapping[str, Field]) -> list[int] | None:
+    """Tiles for an array whose rows are too large for a record."""
+    for array in fields.values():
+        if (
+            not array.hidden
+            and array.shape
+            and array.nbytes // max(1, array.shape[0] or 0) > limits.RECORD_BYTES
+        ):
+            return [min(length or 1, _LONGEST_TILE) for length in array.shape]
+    return None
