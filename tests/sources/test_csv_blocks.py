@@ -46,12 +46,14 @@ def test_any_rows_of_what_python_writes_at_any_block_size(
         return buffer.getvalue()[:-2] + line_end
 
     rows = [written("text", "n"), *(written(text, n) for n, text in enumerate(texts))]
+    expected = [
+        text if row[0] == '"' else text.strip(" \t") for text, row in zip(texts, rows[1:], strict=True)
+    ]
+    expected = [text if text.strip(" \t") else None for text in expected]
     start = data.draw(st.integers(0, len(texts) - 1))
     stop = data.draw(st.integers(start, len(texts)))
     with mock.patch.object(scan, "BLOCK_BYTES", block), read.open("".join(rows), cores=2) as source:
-        assert values(source, "text", "string", start, stop) == [
-            t.strip(" \t") or None for t in texts[start:stop]
-        ]
+        assert values(source, "text", "string", start, stop) == expected[start:stop]
         assert values(source, "n", "int64", start, stop) == list(range(start, stop))
         assert source.locate(start) == f"line {len(''.join(rows[: start + 1]).splitlines()) + 1}"
 

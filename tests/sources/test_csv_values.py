@@ -111,6 +111,14 @@ def test_casts_are_exact_or_name_the_line(read):
                 read(table("1", "", cell), dtype)
 
 
+def test_text_is_trimmed_except_inside_quotes(read):
+    text = 'a,b\n"Daly, Mr. ", " 1"\n  " ""x""" ,2 \n y\xa0," "\n'
+    assert read(text) == {"a": ["Daly, Mr. ", ' "x"', "y"], "b": [1, 2, None]}
+    assert read(text, trim=False) == {"a": ["Daly, Mr. ", ' "x"', " y\xa0"], "b": [1, 2, None]}
+    with read.open(text) as source:
+        assert source.guesses["source.csv.trim"] is True
+
+
 def test_missing_tokens_are_shown_and_can_be_set(read):
     text = "age,land\n25, NA\n ?, DE\n31,\n"
     assert read(text) == {"age": ["25", "?", "31"], "land": [None, "DE", None]}

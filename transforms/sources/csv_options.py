@@ -40,6 +40,8 @@ class CsvOptions(Section):
     """The mark between groups of digits; "" if there is none."""
     missing: list[str] | None = None
     """The cells that mean "no value". By default the empty cell, NA, N/A, NULL, NaN and the like."""
+    trim: bool | None = None
+    """Whether text loses the spaces around it, as it does by default. Those inside quotes always stay."""
     dates: dict[str, str] = Field(default_factory=dict)
     """Columns to read as datetime64[us], each with `iso` or a format such as "%d/%m/%Y"."""
 

@@ -11,15 +11,13 @@ import pyarrow.compute as pc
 
 from shardwright.columns import Column
 from transforms.sources.csv.numerals import Notation, Numerals
-from transforms.sources.csv.rows import PADDING, byte_set
+from transforms.sources.csv.rows import PADDING, PADDING_FINALS, PADDING_INITIALS, QUOTED, byte_set
 from transforms.sources.csv.strings import Strings, as_mask, has_any
 from transforms.sources.csv_options import ISO_DATES
 
 DATE_DTYPE = "datetime64[us]"
 
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
-_PADDING_INITIALS = bytes({mark.encode()[0] for mark in PADDING})
-_PADDING_FINALS = bytes({mark.encode()[-1] for mark in PADDING})
 
 
 class CellError(Exception):
@@ -41,6 +39,7 @@ class Tally:
     fits: frozenset[str] = frozenset({"bool", "int64", "uint64", "float64"})
     marks: frozenset[str] = frozenset()  # The decimal and thousands marks in the numbers.
     plain: bool = True  # pyarrow reads the numbers as they stand.
+    trimmed: bool = False  # Some cells lose padding when read as text.
     stray: tuple[int, str] | None = None  # The first cell that is no number.
     inexact: tuple[int, str] | None = None  # The first number that float64 would change.
 
@@ -56,25 +55,31 @@ class Tally:
             self.fits & later.fits,
             self.marks | later.marks,
             self.plain and later.plain,
+            self.trimmed or later.trimmed,
             first(self.stray, later.stray),
             first(self.inexact, later.inexact),
         )
 
 
 class Cells:
-    """The trimmed cells of a pyarrow large_string array."""
+    """The cells of a pyarrow large_string array. Padding never counts in numbers or missing cells."""
 
-    def __init__(self, array: Any, missing: Sequence[str]) -> None:
+    def __init__(self, array: Any, missing: Sequence[str], trim: bool = True) -> None:
         self.count = len(array)
         self.tokens: set[str] = set()  # The spellings of "missing" that occur.
         cells = Strings(array)
-        self._padded = has_any(cells.data, _PADDING_FINALS) and (
-            has_any(cells.initials, _PADDING_INITIALS)
-            or has_any(cells.at(cells.offsets[1:] - 1).tobytes(), _PADDING_FINALS)
-        )
+        quoted = None
+        if QUOTED in cells.data:
+            quoted = pc.starts_with(array.view(pa.large_binary()), QUOTED)
+            cells = Strings(pc.replace_substring(array.view(pa.large_binary()), QUOTED, b"").view(array.type))
+        self._text = cells.array
+        self._padded = quoted is not None or _may_be_padded(cells)
+        self._trimmed = False
         if self._padded:
-            cells = Strings(pc.utf8_trim(array, PADDING))
-        self._all = cells.array
+            written, cells = cells, Strings(pc.utf8_trim(cells.array, PADDING))
+            if trim:
+                self._text = cells.array if quoted is None else pc.if_else(quoted, written.array, cells.array)
+                self._trimmed = not self._text.equals(written.array)
         self.present = self._find_present(cells, tuple(missing))
         self._filled = cells if self.present is None else Strings(cells.array.filter(self.present))
 
@@ -95,6 +100,7 @@ class Cells:
             fits=fits,
             marks=numerals.marks,
             plain=numerals.plain and not self._padded,
+            trimmed=self._trimmed,
             stray=None if numerals.strays is None else self._cell(int(numerals.strays.argmax())),
             inexact=None if inexact is None else self._cell(inexact),
         )
@@ -102,7 +108,7 @@ class Cells:
     def read(self, dtype: str, notation: Notation) -> Column:
         """As one of PARSED_DTYPES. Only floats are ever rounded."""
         if dtype == "string":
-            return Column.uniform(self._all.view(pa.large_binary()), self.count, (), self.present)
+            return Column.uniform(self._text.view(pa.large_binary()), self.count, (), self.present)
         if not len(self._filled):
             return self._column(np.empty(0, dtype))
         if dtype == "bool" or self._are_booleans():
@@ -168,6 +174,13 @@ class Cells:
             absent[rows[as_mask(found.is_valid())]] = True
             self.tokens.update(missing[index] for index in pc.unique(found).drop_null().to_pylist())
         return ~absent if self.tokens else None
+
+
+def _may_be_padded(cells: Strings) -> bool:
+    if not has_any(cells.data, PADDING_FINALS):
+        return False
+    finals = cells.at(cells.offsets[1:] - 1).tobytes()
+    return has_any(cells.initials, PADDING_INITIALS) or has_any(finals, PADDING_FINALS)
 
 
 @functools.lru_cache(8)

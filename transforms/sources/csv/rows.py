@@ -10,8 +10,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-# Trimmed from both ends of each cell.
+# Trimmed from both ends of each cell, except from text in quotes.
 PADDING = " \t\0\xa0\u2007\u2009\u202f\u3000\ufeff"
+PADDING_INITIALS = bytes({mark.encode()[0] for mark in PADDING})
+PADDING_FINALS = bytes({mark.encode()[-1] for mark in PADDING})
+# pyarrow does not tell which cells were quoted. Where it matters they start with this, which is not UTF-8.
+QUOTED = b"\xff"
 
 Bytes = bytes | bytearray
 
@@ -79,6 +83,7 @@ class Rows:
         self.starts, self.ends = (
             (np.delete(starts, empty), np.delete(ends, empty)) if empty else (starts, ends)
         )
+        self._edits = sorted(self._empty + self.quotes.edits + _marks_on_padded_text(codes, self.quotes))
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -90,7 +95,7 @@ class Rows:
     @property
     def is_tidy(self) -> bool:
         """Whether pyarrow can take the text as it is."""
-        return not self._empty and not self.quotes.edits and self.dialect.separator != " "
+        return not self._edits and self.dialect.separator != " "
 
     def lines_before(self, position: int) -> int:
         return int(np.searchsorted(self.line_ends, position))
@@ -101,7 +106,7 @@ class Rows:
         if self.is_tidy:
             return memoryview(self.data)[position:end]
         pieces = []
-        for first, last, replacement in sorted(self._empty + self.quotes.edits):
+        for first, last, replacement in self._edits:
             if position <= first < end:
                 pieces += [self.data[position:first], replacement]
                 position = last
@@ -157,7 +162,9 @@ def find_quotes(data: Bytes, dialect: Dialect) -> Quotes:
     border = byte_set(b"\r\n" + quote + dialect.separator.encode())
     neighbours = codes.take(np.concatenate([opens - 1, closes + 1]), mode="clip")
     if border[neighbours].all() and not (dialect.escape and dialect.escape.encode() in data):
-        return Quotes(opens, np.append(closes, len(data))[: len(opens)])
+        closes = np.append(closes, len(data))[: len(opens)]
+        apart = opens[1:] != closes[:-1] + 1  # Else the two are one doubled quote.
+        return Quotes(opens[np.append(True, apart)], closes[np.append(apart, True)])
     return _walk_quotes(data, dialect)
 
 
@@ -180,6 +187,13 @@ def byte_set(members: bytes) -> np.ndarray:
     return table
 
 
+def _marks_on_padded_text(codes: np.ndarray, quotes: Quotes) -> list[tuple[int, int, bytes]]:
+    firsts = quotes.opens + 1
+    padded = byte_set(PADDING_INITIALS)[codes.take(firsts, mode="clip")]
+    padded |= byte_set(PADDING_FINALS)[codes[quotes.closes - 1]]
+    return [(first, first, QUOTED) for first in firsts[padded].tolist()]
+
+
 def _last_break(data: Bytes, end: int) -> int:
     feed = data.rfind(b"\n", 0, end)
     return max(feed, data.rfind(b"\r", feed + 1, end))
@@ -200,13 +214,16 @@ def _walk_quotes(data: Bytes, dialect: Dialect) -> Quotes:
         if start and data[start - 1] not in borders:
             continue
         closing = body.match(data, position).end()  # type: ignore[union-attr]
-        if closing < len(data) and not ending.match(data, closing + 1):
+        after = ending.match(data, closing + 1)
+        if after is None:
             stray = opening if stray is None else stray
             continue
         opens.append(opening)
         closes.append(closing)
         if start < opening:
             edits.append((start, opening, b""))
+        if after[0]:
+            edits.append((*after.span(), b""))
         if dialect.escape:
             edits += _unescape(data, position, closing, quote)
         position = closing + 1

@@ -208,9 +208,9 @@ def _width_error(rows: Rows, width: int) -> RowError:
             )
             return RowError(
                 rows.lines_before(int(rows.starts[row])),
-                f"expected {width} cell{'s' * (width > 1)} with {rows.dialect.separator!r} between them, found {len(cells)}. "
-                f"{fix}. If the table was misjudged, set `separator`, `skip_lines` or `skip_footer` "
-                "in `source.csv`.",
+                f"expected {width} cell{'s' * (width > 1)} with {rows.dialect.separator!r} between them, "
+                f"found {len(cells)}. {fix}. If the table was misjudged, set `separator`, `skip_lines` or "
+                "`skip_footer` in `source.csv`.",
             )
     return RowError(
         0, "the rows from here on cannot be told apart. Check their quotes and hidden characters."

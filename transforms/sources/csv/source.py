@@ -81,8 +81,10 @@ def _scan_file(
     candidates = notations.candidates(layout, settings, earlier, missing)
     found = scan(file, layout, end, candidates, missing, options.cores)
     positions = {name: position for position, name in enumerate(layout.names)}
-    dates = _date_columns(settings, layout)
-    table = Table(layout.dialect, candidates[0], missing, positions, dates, {}, found.blocks, found.tidy)
+    dates, trim = _date_columns(settings, layout), settings.trim is not False
+    table = Table(
+        layout.dialect, candidates[0], missing, trim, positions, dates, {}, found.blocks, found.tidy
+    )
     if settings.skip_footer is None:
         _refuse_totals(table, file)
     notation = notations.choose(
@@ -184,6 +186,8 @@ def _guesses(text: Text, layout: Layout, table: Table, found: Scan) -> dict[str,
         guesses["decimal"] = table.notation.decimal
     if thousands := notations.thousands_mark(table.notation, numeric):
         guesses["thousands"] = thousands
+    if any(tally.trimmed and not tally.fits for tally in found.tallies[table.notation]):
+        guesses["trim"] = True
     if found.tokens - {""}:
         guesses["missing"] = sorted(found.tokens | {""})
     return guesses

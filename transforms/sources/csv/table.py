@@ -26,6 +26,7 @@ class Table:
     dialect: Dialect
     notation: Notation
     missing: tuple[str, ...]
+    trim: bool
     positions: Mapping[str, int]  # Of every column.
     dates: Mapping[str, str]
     plain: Mapping[str, frozenset[str]]  # For each column, the types that pyarrow can parse it as unaided.
@@ -112,7 +113,7 @@ class Table:
     def _convert(self, file: RangedFile, name: str, dtype: str, array: pa.Array, first_row: int) -> Column:
         if array.type != pa.large_string():
             return column_from_arrow(array)
-        cells = Cells(array, self.missing)
+        cells = Cells(array, self.missing, self.trim)
         format = self.dates.get(name) if dtype != "string" else None
         try:
             return cells.read_dates(format) if format else cells.read(dtype, self.notation)
