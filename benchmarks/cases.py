@@ -1,0 +1,246 @@
+"""The cases, and the targets that they are held to."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from benchmarks import inputs
+from benchmarks.case import Case, Contender, Result, Target
+from benchmarks.inputs import Input
+
+CORES = len(os.sched_getaffinity(0))
+GIB = 1 << 30
+
+CUBES = Input(inputs.cubes, 16)
+IMAGES = Input(inputs.images, 500_000)
+PICTURES_IN_2_GIB = 700_000
+LARGE_HDF5 = Input(inputs.one_hdf5, PICTURES_IN_2_GIB)
+TILES = "--recipe {here}/cubes.yaml"
+
+
+def convert(flags: str = "", name: str = "shardwright", input: Input | None = None) -> Contender:
+    return Contender(name, "shardwright convert {in} -o {out} " + flags, input)
+
+
+def peer(script: str, flags: str = "", name: str = "script") -> Contender:
+    return Contender(name, script + " {in} {out} " + flags)
+
+
+CUBES_OURS, CUBES_SCRIPT = convert(TILES), peer("tf_cubes.py")
+CP = Contender("cp", "cp -r {in} {out}", checked=False)
+START_UP = convert(name="start-up", input=Input(inputs.small_files, 1))
+
+
+def faster(bound: float, aim: float | None = None, than: str = "script") -> Target:
+    return Target(
+        f"times as fast as {than}",
+        lambda r: r[than].seconds / r["shardwright"].seconds,
+        "at least",
+        bound,
+        aim,
+    )
+
+
+def costs(name: str, bound: float, base: str = "shardwright") -> Target:
+    return Target(f"time, {name} over {base}", lambda r: r[name].seconds / r[base].seconds, "at most", bound)
+
+
+def memory(name: str = "shardwright", gib: float = 1) -> Target:
+    return Target(f"GiB in one process, {name}", lambda r: r[name].process_bytes / GIB, "at most", gib)
+
+
+def beyond_start_up(results: Mapping[str, Result]) -> float:
+    return results["shardwright"].seconds - results["start-up"].seconds
+
+
+def tenfold(name: str, title: str, large: Input, command: Contender, *targets: Target) -> Case:
+    small = replace(large, amount=large.amount // 10)
+    contenders = [replace(command, name="1x", input=small), replace(command, name="10x")]
+    return Case(name, title, large, contenders, [costs("10x", 10, base="1x"), *targets])
+
+
+def growth(name: str, title: str, large: Input) -> Case:
+    grows = Target("memory, 10x over 1x", lambda r: r["10x"].tree_bytes / r["1x"].tree_bytes, "at most", 1.2)
+    return tenfold(f"growth-{name}", title, large, convert("--label y"), grows, memory("10x"))
+
+
+def core_use(name: str, title: str, source: Input, flags: str = "") -> Case:
+    def busy(results: Mapping[str, Result]) -> float:
+        cpu_seconds = results["shardwright"].cpu_seconds - results["start-up"].cpu_seconds
+        return cpu_seconds / beyond_start_up(results) / CORES
+
+    target = Target("share of the cores in use beyond start-up", busy, "at least", 0.75)
+    return Case(f"cores-{name}", title, source, [convert(flags), START_UP], [target])
+
+
+def shuffle(name: str, title: str, source: Input) -> Case:
+    contenders = [convert("--label y"), convert("--label y --shuffle", "shuffled")]
+    return Case(name, title, source, contenders, [costs("shuffled", 3), memory("shuffled")])
+
+
+def verify(name: str, title: str, source: Input, flags: str = "") -> Case:
+    contenders = [
+        Contender("shardwright", "shardwright verify {prepared}", checked=False),
+        Contender("tf.data", "tf_pass.py {prepared}", checked=False),
+    ]
+    after_import = Target(
+        "the same, without TensorFlow's import",
+        lambda r: r["tf.data"].own_seconds / r["shardwright"].seconds,
+        "at least",
+        1,
+    )
+    prepare = "shardwright convert {in} -o {prepared} " + flags
+    return Case(name, title, source, contenders, [faster(1, than="tf.data"), after_import], prepare)
+
+
+_AGAINST_SCRIPTS = [
+    Case(
+        "cubes",
+        "16 HDF5 cubes, 2 GiB, in tiles of 128",
+        CUBES,
+        [CUBES_OURS, CUBES_SCRIPT, peer("with_tfds.py", "cubes", "tfds"), CP, START_UP],
+        [
+            faster(4, 8),
+            Target(
+                "time beyond start-up over cp",
+                lambda r: beyond_start_up(r) / r["cp"].seconds,
+                "at most",
+                2.5,
+                1.5,
+            ),
+            memory(),
+        ],
+    ),
+    Case(
+        "cubes-disk",
+        "the cubes, written to disk and synced",
+        CUBES,
+        [CUBES_OURS, CUBES_SCRIPT, CP],
+        on_disk=True,
+    ),
+    Case(
+        "cubes-beam",
+        "the cubes, against other Beam pipelines",
+        CUBES,
+        [CUBES_OURS, peer("beam_cubes.py", name="beam"), peer("with_tfds.py", "cubes-on-beam", "tfds-beam")],
+    ),
+    Case(
+        "cubes-gzip",
+        "2 cubes of sparse counts, to gzip",
+        Input(inputs.sparse_cubes, 2),
+        [convert(TILES + " --compression gzip"), peer("tf_cubes.py", "GZIP")],
+        [
+            faster(6, 10),
+            Target(
+                "size over the script's",
+                lambda r: r["shardwright"].output_bytes / r["script"].output_bytes,
+                "at most",
+                1.3,
+            ),
+        ],
+    ),
+    Case(
+        "images",
+        "NPZ, 500,000 images of 28 x 28 with labels",
+        IMAGES,
+        [convert("--label y"), peer("tf_images.py"), peer("with_tfds.py", "images", "tfds")],
+        [faster(5, 8)],
+    ),
+    Case(
+        "images-tensor",
+        "the images, as serialized tensors",
+        IMAGES,
+        [convert("--label y --encoding tensor"), peer("tf_tensors.py")],
+        [faster(40, 60)],
+    ),
+    Case(
+        "csv",
+        "CSV, 500,000 rows of 16 floats and a label",
+        Input(inputs.float_csv, 500_000),
+        [convert("--label y --float32"), peer("tf_csv.py")],
+        [faster(20, 40)],
+    ),
+    Case(
+        "csv-mixed",
+        "CSV, 500,000 rows with text, empty cells and integers of every width",
+        Input(inputs.mixed_csv, 500_000),
+        [convert("--label y --float32"), peer("tf_mixed_csv.py")],
+        [faster(15, 30)],
+    ),
+    Case(
+        "hdf5-rows",
+        "HDF5 rows in gzip chunks, 2 GiB raw",
+        Input(inputs.gzip_rows, 524_288),
+        [convert("--label y"), peer("tf_rows.py", "1"), peer("tf_rows.py", str(CORES), "script-pool")],
+        [faster(3, 6)],
+    ),
+    Case(
+        "mlpf",
+        "MLPF pickles, 2,000 events of about 4,000 rows, with weights",
+        Input(inputs.mlpf_events, 400),
+        [
+            Contender("shardwright", "shardwright compat mlpf --datapath {in}", output="{in}/tfr"),
+            peer("tf_mlpf.py"),
+        ],
+        [faster(3, 6)],
+    ),
+]
+
+_AT_SIZE = [
+    growth("huge", "one HDF5 file of 0.2 and 2 GiB", LARGE_HDF5),
+    growth("files", "1,000 and 10,000 HDF5 files of 64 images", Input(inputs.small_files, 10_000)),
+    growth("npz", "a compressed NPZ of 0.2 and 2 GiB raw", Input(inputs.compressed_npz, PICTURES_IN_2_GIB)),
+    core_use("hdf5", "one HDF5 file of 2 GiB", LARGE_HDF5),
+    core_use("npy", "one NPY file of 2 GiB", Input(inputs.one_npy, PICTURES_IN_2_GIB)),
+    core_use("csv", "one CSV file of 2,000,000 rows", Input(inputs.float_csv, 2_000_000), "--float32"),
+    tenfold(
+        "planning",
+        "a dry run of 1,000 and 10,000 files, with 64 shards each",
+        Input(inputs.tiny_cubes, 10_000),
+        replace(convert(TILES + " --tiles 2,2,2 --samples-per-shard 1 --dry-run"), checked=False),
+        memory("10x", gib=2),
+    ),
+]
+
+_SPLIT = "--label y --weight-feature w --split train=0.8,validation=0.1,test=0.1"
+_OPTIONS_AND_TOOLS = [
+    Case(
+        "split",
+        "the images, in three hashed splits with stored weights",
+        IMAGES,
+        [convert(), convert(_SPLIT, "split")],
+        [costs("split", 1.4)],
+        ignored=["w"],
+    ),
+    shuffle("shuffle", "the images, shuffled", IMAGES),
+    shuffle("shuffle-huge", "2 GiB sorted by class, shuffled", LARGE_HDF5),
+    Case(
+        "append",
+        "adding 1 file to 1,000, against converting it alone",
+        Input(inputs.small_files_and_one, 1000),
+        [
+            Contender("alone", "shardwright convert {in}/new.h5 -o {out} --label y", checked=False),
+            replace(convert("--label y", "append"), appends=True),
+        ],
+        [costs("append", 1.5, base="alone")],
+        prepare="shardwright convert {in}/0*.h5 -o {prepared} --label y",
+    ),
+    verify("verify-small", "500,000 records of 0.8 KiB", IMAGES),
+    verify("verify-large", "128 records of 16 MiB", CUBES, TILES),
+    Case(
+        "start-up",
+        "--help, and a tiny job against an empty Beam pipeline",
+        Input(inputs.small_files, 1),
+        [
+            convert("--label y"),
+            Contender("empty-beam", "beam_empty.py", checked=False),
+            Contender("help", "shardwright --help", checked=False),
+        ],
+        [
+            costs("shardwright", 1.5, base="empty-beam"),
+            Target("seconds for --help", lambda r: r["help"].seconds, "at most", 0.3),
+        ],
+    ),
+]
+
+CASES = {case.name: case for case in [*_AGAINST_SCRIPTS, *_AT_SIZE, *_OPTIONS_AND_TOOLS]}

@@ -1,0 +1,25 @@
+"""HDF5 rows, read in blocks of whole chunks. The third argument is the number of processes."""
+
+import multiprocessing
+import sys
+
+import h5py
+import tensorflow as tf
+from common import bytes_feature, example, folders, int_feature
+
+BLOCK = 4096
+source, output = folders()
+processes = int(sys.argv[3])
+
+
+def convert(part: int) -> None:
+    with h5py.File(source / "hits.h5") as file, tf.io.TFRecordWriter(f"{output}/{part}.tfrecord") as writer:
+        for start in range(part * BLOCK, len(file["x"]), processes * BLOCK):
+            rows, labels, ids = (file[name][start : start + BLOCK] for name in ("x", "y", "id"))
+            for row, label, number in zip(rows, labels.tolist(), ids.tolist(), strict=True):
+                x = bytes_feature(row.tobytes())
+                writer.write(example({"x": x, "y": int_feature(label), "id": int_feature(number)}))
+
+
+with multiprocessing.get_context("fork").Pool(processes) as pool:
+    pool.map(convert, range(processes))
