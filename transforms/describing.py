@@ -18,7 +18,7 @@ from transforms.job import Job
 from transforms.labels import looks_one_hot
 from transforms.listing import InputFile
 from transforms.recipe import Recipe
-from transforms.selection import Choice, Selection, left_out, select
+from transforms.selection import Choice, Selection, left_out, select, without
 from transforms.sources.base import Field, ReadOptions, Source
 from transforms.sources.formats import open_source
 from transforms.sources.path_columns import PathColumn, WithPathColumns, relative_name
@@ -71,9 +71,10 @@ def _describe(file: InputFile, job: Job) -> SourceRef:
     recipe = job.recipe
     with contextlib.ExitStack() as stack:
         source = first = stack.enter_context(_open(file, job))
-        selections = select(source.fields, recipe, file.split)
+        offered = without(source.fields, recipe.leave_out)
+        selections = select(offered, recipe, file.split)
         used = {choice.field for selection in selections for choice in _choices(selection)}
-        unused = [] if recipe.features else left_out(source.fields, selections)
+        unused = [] if recipe.features else left_out(offered, selections)
         warnings = [
             f"'{name}': {field.warning}"
             for name, field in source.fields.items()

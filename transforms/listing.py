@@ -90,7 +90,7 @@ def list_sources(recipe: Recipe, output: str | None = None) -> Listing:
             _add_once(found, replace(file, split=split))
     if not found and not unmatched:
         raise ShardwrightError(f"none of the inputs is a source file: {listed(sorted(left_out), 5)}.")
-    files = sorted(found.values(), key=lambda file: file.path)
+    files = sorted(found.values(), key=lambda file: file.path)[: recipe.source.max_files]
     return Listing(files, sorted(left_out - {file.path for file in files}), tuple(sorted(folders)), unmatched)
 
 

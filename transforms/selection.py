@@ -1,6 +1,6 @@
 """Which arrays of a file become which features, and how many samples they make."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from shardwright import limits
@@ -78,6 +78,22 @@ def select(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> li
     if not shared:
         raise SourceError("its splits have no array in common. Name the arrays under `features`.")
     return [replace(s, features={n: c for n, c in s.features.items() if n in shared}) for s in selections]
+
+
+def without(fields: Mapping[str, Field], unwanted: Sequence[int | str]) -> Mapping[str, Field]:
+    """The fields, with those of `leave_out` hidden. A split can still go by one of them."""
+    names, hidden = list(fields), {}
+    for item in unwanted:
+        if isinstance(item, int) and item >= len(names):
+            raise SourceError(f"leave_out names position {item}, and the last is {len(names) - 1}.")
+        name = names[item] if isinstance(item, int) else _View(fields, None).find(item)
+        if name is None:
+            raise SourceError(
+                f"leave_out names '{item}', and there is no such array or column."
+                f"{did_you_mean(str(item), names)} It has: {listed(names, 50)}."
+            )
+        hidden[name] = replace(fields[name], hidden=True)
+    return {**fields, **hidden}
 
 
 def left_out(fields: Mapping[str, Field], selections: list[Selection]) -> list[str]:
