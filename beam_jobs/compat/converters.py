@@ -1,0 +1,78 @@
+"""What the stand-ins of the three converters share: like the scripts, they overwrite without being asked."""
+
+import argparse
+import logging
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from beam_jobs.commands.run_flags import add_run_flags, run_job
+from beam_jobs.wording import counted
+from shardwright.errors import listed
+
+if TYPE_CHECKING:
+    from beam_jobs.summary import Summary
+    from shardwright.snapshot import Snapshot
+    from transforms.recipe import Recipe
+
+
+def add_converter_flags(parser: argparse.ArgumentParser, *workers_aliases: str) -> Any:
+    parser.epilog = "Beam's own flags, such as --runner=FlinkRunner, are passed on to it."
+    return add_run_flags(parser, *workers_aliases)
+
+
+def recipe_of(**sections: Mapping[str, Any] | list[Any] | None) -> "Recipe":
+    from transforms.recipe_file import load_recipe
+
+    return load_recipe({"version": 1, **{key: value for key, value in sections.items() if value}})
+
+
+def overwrite(
+    recipe: "Recipe",
+    output: str,
+    arguments: argparse.Namespace,
+    is_script_name: Callable[[str, "Snapshot"], object],
+    **options: Any,
+) -> "Summary":
+    """Run the job, and then remove the files with the script's names that are no part of the result."""
+    summary = run_job(recipe, output, arguments, overwrite=True, replaces_any_file=True, **options)
+    if summary.version and not summary.dry_run:
+        _remove_stale(summary.output, is_script_name)
+    return summary
+
+
+def _remove_stale(root: str, is_script_name: Callable[[str, "Snapshot"], object]) -> None:
+    from beam_jobs import locks
+    from shardwright import storage
+    from shardwright.folder import Folder
+    from shardwright.snapshot import Snapshot
+
+    folder = Folder.find(root)
+    assert folder is not None
+    # Under the lock, no other task places a shard between the manifests being read and the listing.
+    with locks.hold(folder, "commit", wait=True):
+        snapshot = Snapshot.load(folder)
+        shards = {shard.name for commit in snapshot.commits for shard in commit.shards}
+        folders = {name[: name.rfind("/") + 1] for name in shards}
+        if any(folders):  # The folder of a split that has no shard now may hold stale ones.
+            folders.update(f"{split}/" for split in snapshot.splits)
+        present = [
+            start + name
+            for start in sorted(folders)
+            for name in storage.list_names(storage.join(root, start).rstrip("/"))
+        ]
+        stale = [name for name in present if name not in shards and is_script_name(name, snapshot)]
+        for name in stale:
+            storage.remove(storage.join(root, name))
+    if stale:
+        logging.getLogger("shardwright").warning(
+            "removed %s of an earlier run from %s: %s",
+            counted(len(stale), "stale shard"),
+            root,
+            listed(stale, 5),
+        )
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of at least 1")
+    return int(text)
