@@ -20,14 +20,14 @@ _WORTH_SORTING = 32
 def class_decoder(field: Field, file: RecordFile) -> Decoder:
     """A function from a record to a flat array of its classes."""
     decode = field.decoder(file)
-    if file.owner and (label := file.owner.snapshot.head.label) and label.feature == field.name:
+    if file.owner and (label := file.owner.snapshot.label) and label.feature == field.name:
         return label_decoder(file.owner.snapshot)
     return lambda record: _NONE if (value := decode(record)) is None else as_array(value).reshape(-1)
 
 
 def label_decoder(snapshot: Snapshot) -> Decoder:
     """The same for a dataset's own label, which may be one-hot, one column of an array, or padded."""
-    label = snapshot.head.label
+    label = snapshot.label
     assert label is not None
     features = [feature for feature in snapshot.features if feature.name in (label.feature, label.stored_as)]
     if label.extent_key:

@@ -172,7 +172,7 @@ def _ends(span: range) -> tuple[int | None, int | None]:
 def _class_counts(selected: Selected, name: str | None) -> tuple[str | None, dict[str, Counter[ClassLabel]]]:
     splits = dict.fromkeys(file.split or NO_SPLIT for file in selected.files)
     snapshot = selected.only_dataset
-    if snapshot and (label := snapshot.head.label) and name in (None, label.feature):
+    if snapshot and (label := snapshot.label) and name in (None, label.feature):
         return label.feature, {split: Counter(snapshot.class_counts(split)) for split in splits}
     if name is None:
         return None, {}

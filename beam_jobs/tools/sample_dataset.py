@@ -49,7 +49,7 @@ def write_dataset(source: Snapshot, chosen: Iterator[Chosen], output: str) -> No
                 storage.remove_tree(staging.path)
             raise
         publish(folder, copy.draft())
-    if source.head.label and source.head.label.stored_as:
+    if source.label and source.label.stored_as:
         logging.getLogger("shardwright").warning(
             "the records keep their stored weights, which come from the whole dataset's counts."
         )
@@ -62,7 +62,7 @@ class _Copy:
         self._shards: list[Shard] = []
         self._sources: dict[str, tuple[int, SourceFile]] = {}
         self._counts: dict[str, Counter[ClassLabel]] = {split: Counter() for split in source.splits}
-        self._classes_in = label_decoder(source) if source.head.label else None
+        self._classes_in = label_decoder(source) if source.label else None
 
     def add_split(self, split: str, chosen: Iterator[Chosen]) -> None:
         compression = self._source.head.compression
@@ -90,9 +90,10 @@ class _Copy:
             # The extra key makes it another recipe, so that convert does not append to a sample.
             recipe=head.recipe | {"sample_of": {"path": self._source.folder.root, "version": head.version}},
             features=self._source.features,
+            label=self._source.label,
             splits=self._source.splits,
             class_counts={
-                split: in_class_order(counts) for split, counts in self._counts.items() if head.label
+                split: in_class_order(counts) for split, counts in self._counts.items() if self._source.label
             },
             statistics=None,
             counters={},

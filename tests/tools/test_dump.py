@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays_of
 
 from beam_jobs.tools import repeats
-from shardwright.schema import NUMBER_DTYPES
+from shardwright.decode import decode_example
+from shardwright.errors import DamageError
+from shardwright.schema import NUMBER_DTYPES, Feature
 from tests.tools.files import example, numbered, sequence_example, write
 
 
@@ -83,6 +85,11 @@ def test_refusals(cli, tmp_path, arguments, code, text):
     )
     assert (result.code, result.out) == (code, "")
     assert text in result.err
+
+
+def test_a_value_beyond_the_schemas_dtype_is_damage():
+    with pytest.raises(DamageError, match="does not fit the schema"):
+        decode_example(example({"x": [2**40]}), [Feature("x", "int16", (), "list")])
 
 
 def test_a_message_without_fields(cli, tmp_path):

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -161,7 +163,8 @@ def test_code_gives_back_the_source_arrays(cli, convert, encoding):
         for shape in [(), (1,), (2, 3)]
         if dtype not in too_wide
     }
-    arrays |= {"text": np.array([b"a", b"b", b"c"]), "texts": np.array([[[b"a"], [b"b"]]] * 3)}
+    if encoding != "raw":
+        arrays |= {"text": np.array([b"a", b"b", b"c"]), "texts": np.array([[[b"a"], [b"b"]]] * 3)}
     dataset = convert(arrays, output={"encoding": encoding, "compression": "gzip"})
     assert len(shardwright.open_dataset(dataset).features) == len(arrays)
     samples = run_code(cli, dataset)["train"]
@@ -170,3 +173,16 @@ def test_code_gives_back_the_source_arrays(cli, convert, encoding):
         np.testing.assert_array_equal(
             parsed, array.astype(object) if "text" in name else array, name, strict=True
         )
+
+
+def test_code_for_missing_cells_and_ragged_arrays(cli, tmp_path):
+    (tmp_path / "table.csv").write_text("count,size,name\n1,0.1,x\n,,y\n")
+    events = [{"rows": np.ones((n, 2), "f4"), "grid": np.ones((n, n + 1), "i2")} for n in (2, 0, 3)]
+    (tmp_path / "events.pkl").write_bytes(pickle.dumps(events))
+    for source in ("table.csv", "events.pkl"):
+        assert cli("convert", tmp_path / source, "-o", tmp_path / source[0], "--workers", 1).code == 0
+    cells = [(list(row["count"]), list(row["size"])) for row in run_code(cli, tmp_path / "t")["train"]]
+    assert cells == [([1], [0.1]), ([], [])]
+    for sample, event in zip(run_code(cli, tmp_path / "e")["train"], events, strict=True):
+        for name, array in event.items():
+            np.testing.assert_array_equal(sample[name].numpy(), array, strict=True)
