@@ -62,7 +62,10 @@ def start(daemons: Daemons, port: int, workers: int, slots: int) -> tuple[list[s
 def _library(folder: Path, home: Path) -> Path:
     """Flink's jars and Beam's. Only from here may Beam keep a Python worker from one stage to the next."""
     folder.mkdir()
-    beam = [jar for jar in flink_runner_jars(FLINK_VERSION).iterdir() if not jar.name.startswith(_FLINKS_OWN)]
-    for jar in [*home.glob("lib/*.jar"), *beam]:
+    for jar in home.glob("lib/*.jar"):
         (folder / jar.name).symlink_to(jar)
+    for jar in flink_runner_jars(FLINK_VERSION).iterdir():
+        if not jar.name.startswith(_FLINKS_OWN):
+            # Copied, since through a link a jar's manifest would bring in the neighbours that we leave out.
+            shutil.copy(jar, folder)
     return folder

@@ -2,10 +2,10 @@
 
 import argparse
 import os
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
 import grpc
@@ -19,6 +19,7 @@ from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.worker import sdk_worker, sdk_worker_main
+from apache_beam.transforms import core
 from google.protobuf import json_format, text_format
 
 ReadState = Callable[[bytes, bytes | None], tuple[bytes, bytes | None]]
@@ -43,6 +44,28 @@ class Options(PipelineOptions):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_views"}
+
+
+@contextmanager
+def less_overhead() -> Iterator[None]:
+    """Within the block, spare the two chores that make up most of a small job's time."""
+    signature_of, cache_size = core.get_function_args_defaults, worker_handlers.STATE_CACHE_SIZE_MB
+    known: dict[FunctionType, tuple[list[str], list[Any]]] = {}
+
+    def remembered(method: Any) -> tuple[list[str], list[Any]]:
+        if not isinstance(function := getattr(method, "__func__", None), FunctionType):
+            return signature_of(method)
+        if function not in known:
+            known[function] = signature_of(method)
+        return list(known[function][0]), list(known[function][1])
+
+    # Beam inspects each of a DoFn's thirty methods ten times over. Its cache of side inputs walks every
+    # object to weigh it, though each of ours is read once by a worker.
+    core.get_function_args_defaults, worker_handlers.STATE_CACHE_SIZE_MB = remembered, 0
+    try:
+        yield
+    finally:
+        core.get_function_args_defaults, worker_handlers.STATE_CACHE_SIZE_MB = signature_of, cache_size
 
 
 class PackedBundle(NamedTuple):

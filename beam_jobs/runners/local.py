@@ -37,7 +37,7 @@ class LocalRunner(Runner):
         import apache_beam as beam
 
         from beam_jobs.runners.crews import Processes, Threads
-        from beam_jobs.runners.internals import LocalEngine, Options
+        from beam_jobs.runners.internals import LocalEngine, Options, less_overhead
 
         in_processes = self._mode == "multi_processing" or (
             not self._mode and gil_bound and self._workers > 1
@@ -49,7 +49,8 @@ class LocalRunner(Runner):
             direct_num_workers=self._workers,
             direct_running_mode="in_memory",
         )
-        with closing(Processes(self._workers, self._beam_args) if in_processes else Threads()) as crew:
+        crew = Processes(self._workers, self._beam_args) if in_processes else Threads()
+        with closing(crew), less_overhead():
             pipeline = beam.Pipeline(LocalEngine(crew), options)
             try:
                 build(pipeline)

@@ -6,9 +6,11 @@ import inspect
 import pytest
 from apache_beam.options.pipeline_options import SetupOptions, StandardOptions
 from apache_beam.runners.portability.fn_api_runner.fn_runner import BundleManager, FnApiRunner
+from apache_beam.runners.portability.fn_api_runner.worker_handlers import EmbeddedWorkerHandler
 from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.runner import PipelineRunner
 from apache_beam.runners.worker import sdk_worker, sdk_worker_main
+from apache_beam.transforms import core
 
 from beam_jobs.runners.internals import Options
 
@@ -16,6 +18,8 @@ from beam_jobs.runners.internals import Options
 @pytest.mark.parametrize(
     ("function", "text"),
     [
+        (core.get_function_arguments, "get_function_args_defaults("),
+        (EmbeddedWorkerHandler.__init__, "STATE_CACHE_SIZE_MB"),
         (FnApiRunner.run_stages, "self._execute_bundle("),
         (BundleManager.process_bundle, "control_conn.push("),
         (PipelineRunner.run_pipeline, "self.run_portable_pipeline("),
