@@ -8,17 +8,20 @@ import traceback
 from typing import NoReturn
 
 from beam_jobs.runners.children import bypass_proxy_for_loopback
+from beam_jobs.runners.noise import quiet_beam
 
 
 def main() -> NoReturn:
+    threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
+    # Before --help is answered, so that asking for it tests the installation.
+    with quiet_beam():
+        from beam_jobs.runners.internals import serve_cluster
+
     parser = argparse.ArgumentParser(prog="shardwright-worker", description=__doc__)
     parser.add_argument("--id", required=True)
     parser.add_argument("--provision_endpoint", required=True, metavar="HOST:PORT")
     arguments, _ = parser.parse_known_args()
-    threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
     bypass_proxy_for_loopback()
-    from beam_jobs.runners.internals import serve_cluster
-
     # A normal exit would wait for threads that are in the middle of a shard.
     try:
         serve_cluster(arguments.id, arguments.provision_endpoint)

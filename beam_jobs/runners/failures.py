@@ -28,6 +28,13 @@ _SET_UP_FAULTS = {
     r"No module named '(?:beam_jobs|shardwright|transforms)\b": (
         "Shardwright is missing on the workers. Install the launcher's version in their Python or image."
     ),
+    r"Process died with exit code (1|2|126|127)\b": (
+        "Shardwright is missing or broken on the workers: their worker program ends at once, with exit "
+        "code {0}. To see why, run `shardwright-worker --help` on one of them."
+    ),
+    r"No client connected within timeout": (
+        "a worker started but took no work. Most often Shardwright is missing in its Python or image."
+    ),
     r"InvalidClassException: ([\w.$]+)": (
         "versions do not match: the cluster and Beam's job server differ in the class {0}. "
         "For Spark, set SPARK_HOME to a copy of the cluster's own Spark."

@@ -18,7 +18,7 @@ from apache_beam.portability.api import beam_provision_api_pb2, beam_provision_a
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 from apache_beam.runners.portability.portable_runner import PortableRunner
-from apache_beam.runners.worker import sdk_worker, sdk_worker_main
+from apache_beam.runners.worker import bundle_processor, sdk_worker, sdk_worker_main
 from apache_beam.transforms import core
 from google.protobuf import json_format, text_format
 
@@ -211,10 +211,22 @@ def worker_experiments() -> list[str]:
     return list((RuntimeValueProvider.runtime_options or {}).get("experiments") or [])
 
 
-def fail_every_bundle(message: str) -> None:
-    """Have this worker answer all work with `message`. Were it to exit, nobody would learn why."""
+def report_early_failures(refusal: str | None) -> None:
+    """Have the cluster hear at once of a bundle that cannot start. With a `refusal`, none can.
 
-    def refuse(*_: object) -> None:
-        raise RuntimeError(message)
+    Java listens for an answer only once the worker has opened its data channel, and gives up after
+    three minutes. Beam's worker opens it only after it has unpickled the stage.
+    """
+    process_bundle = sdk_worker.SdkWorker.process_bundle
 
-    sdk_worker.SdkWorker.process_bundle = refuse
+    def connect_first(worker: Any, request: Any, instruction: str) -> Any:
+        cache = worker.bundle_processor_cache
+        for step in cache.fns[request.process_bundle_descriptor_id].transforms.values():
+            if step.spec.urn == bundle_processor.DATA_INPUT_URN:
+                port = fn_api.RemoteGrpcPort.FromString(step.spec.payload)
+                cache.data_channel_factory.create_data_channel(port, request.data_stream_id)
+        if refusal:
+            raise RuntimeError(refusal)
+        return process_bundle(worker, request, instruction)
+
+    sdk_worker.SdkWorker.process_bundle = connect_first

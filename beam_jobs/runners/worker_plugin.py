@@ -2,9 +2,10 @@
 
 from beam_jobs.runners.expectations import unmet_expectation
 from beam_jobs.runners.failures import mark
-from beam_jobs.runners.internals import fail_every_bundle, worker_experiments
+from beam_jobs.runners.internals import report_early_failures, worker_experiments
 from transforms.parallel import reuse_freed_memory
 
 reuse_freed_memory()
-if problem := unmet_expectation(worker_experiments()):
-    fail_every_bundle(mark(problem))
+# A worker that exits is only started again, so one that cannot work stays to say why.
+problem = unmet_expectation(worker_experiments())
+report_early_failures(problem and mark(problem))

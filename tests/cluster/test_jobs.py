@@ -1,14 +1,13 @@
 """The same job gives the same bytes on DirectRunner, Flink and Spark."""
 
 import os
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import shardwright
+from beam_jobs.runners import choose_runner
 from tests.cluster.support import convert, shards, table_job, tile_job, write_recipe
 
 pytestmark = pytest.mark.cluster
@@ -34,6 +33,21 @@ def test_same_shards_as_direct_runner_from_several_workers(cluster, job, spy, tm
     assert "w" in remote.features
     assert len(set(spy.writers().values())) == 2
     assert os.getpid() not in spy.writers()
+
+
+def test_the_example_that_ends_in_beams_own_writer(cluster, tmp_path):
+    import tensorflow as tf
+
+    build = runpy.run_path(str(Path(__file__).parents[2] / "examples/custom_pipeline.py"))["build"]
+
+    def records(flags, folder):
+        choose_runner(flags, workers=None).run(lambda pipeline: build(pipeline, str(folder)))
+        files = [str(file) for file in folder.glob("train-*.tfrecord")]
+        return sorted(tf.data.TFRecordDataset(files).as_numpy_iterator())
+
+    expected = records([], tmp_path / "direct")
+    assert len(expected) > 100
+    assert records(cluster.flags, tmp_path / "cluster") == expected
 
 
 def test_a_loader_reaches_the_workers_and_its_dataset_grows(cluster, tmp_path):
