@@ -6,11 +6,9 @@ find them until they are moved. All that follows the manifest can be repeated by
 
 import posixpath
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version as installed_version
-from typing import Any
 
 from beam_jobs import locks
 from shardwright import storage
@@ -20,20 +18,24 @@ from shardwright.folder import Folder, Staging
 from shardwright.manifest import Commit, to_json
 from shardwright.snapshot import Snapshot, read_commit
 
-_REMOTE_MOVES_AT_ONCE = 16
-
 # From the dataset as it is at the moment of the commit, the commits that the new version keeps.
 Keep = Callable[[Snapshot], Sequence[Commit]]
 
 
-def publish(folder: Folder, draft: Commit, keep: Keep = lambda _: ()) -> Snapshot:
-    """Commit staged shards as the next version. Sets the draft's version, builds_on, time and writer."""
+def publish(
+    folder: Folder, draft: Commit, keep: Keep = lambda _: (), last_seen: Snapshot | None = None
+) -> Snapshot:
+    """Commit staged shards as the next version. Sets the draft's version, builds_on, time and writer.
+
+    `last_seen` saves reading every manifest again, if it is still the newest version.
+    """
     staging = _staging_of(folder, draft)
     # Numbered tasks commit one after the other, each on top of what the last one left.
-    with locks.hold(folder, "commit", wait=True):
-        current = _finish_last_commit(folder)
-        kept = list(keep(current)) if current else []
+    with locks.hold(folder, "commit", wait=True) as check_lock:
+        current = _finish_last_commit(folder, last_seen)
+        kept = list(keep(current or Snapshot(folder, [])))
         _refuse_clashes(draft, kept)
+        _check_staged(staging, draft)
         commit = replace(
             draft,
             version=current.head.version + 1 if current else 1,
@@ -42,19 +44,9 @@ def publish(folder: Folder, draft: Commit, keep: Keep = lambda _: ()) -> Snapsho
             writer=f"shardwright {installed_version('shardwright')}",
         )
         storage.write_bytes(_unplaced_mark(staging, commit), b"")
-        for directory in (staging.path, folder.bookkeeping, storage.parent(folder.bookkeeping)):
-            storage.sync_folder(directory)
-        try:
-            storage.write_bytes(
-                folder.manifest(commit.version),
-                to_json(commit, Commit),
-                exclusive=True,
-                temporary_folder=staging.path,
-            )
-        except FileExistsError:
-            raise ShardwrightError(
-                f"{folder.root}: another run committed version {commit.version} first. Run again."
-            ) from None
+        _sync_names(folder, [_unplaced_mark(staging, commit)])
+        check_lock()
+        _write_manifest(folder, commit)
         snapshot = Snapshot(folder, [*kept, commit])
         _place(snapshot, current)
     storage.remove_tree(staging.path)
@@ -69,41 +61,76 @@ def recover(folder: Folder) -> Snapshot | None:
         return _finish_last_commit(folder)
 
 
-def _finish_last_commit(folder: Folder) -> Snapshot | None:
-    if not folder.versions():
+def _write_manifest(folder: Folder, commit: Commit) -> None:
+    try:
+        storage.write_bytes(
+            folder.manifest(commit.version),
+            to_json(commit, Commit),
+            exclusive=True,
+            temporary_folder=_staging_of(folder, commit).path,
+        )
+    except FileExistsError:
+        raise ShardwrightError(
+            f"{folder.root}: another run committed version {commit.version} first. Run again."
+        ) from None
+
+
+def _finish_last_commit(folder: Folder, last_seen: Snapshot | None = None) -> Snapshot | None:
+    if not (versions := folder.versions()):
         return None
-    snapshot = Snapshot.load(folder)
-    head = snapshot.head
+    head = read_commit(folder, versions[-1])
+    snapshot = last_seen if last_seen and last_seen.head.run == head.run else Snapshot.ending_in(folder, head)
     if storage.exists(_unplaced_mark(_staging_of(folder, head), head)):
-        before = None
-        if head.version > 1:
-            last = read_commit(folder, head.version - 1)
-            before = Snapshot(folder, [*(read_commit(folder, kept) for kept in last.kept_versions), last])
-        _place(snapshot, before)
+        previous = read_commit(folder, head.version - 1) if head.version > 1 else None
+        _place(snapshot, previous and Snapshot.ending_in(folder, previous))
     return snapshot
 
 
 def _place(snapshot: Snapshot, before: Snapshot | None) -> None:
     folder, head = snapshot.folder, snapshot.head
     staging = _staging_of(folder, head)
-    storage.sync_folder(folder.bookkeeping)
-    replaced = (
-        [commit for commit in before.commits if commit.version not in head.kept_versions] if before else []
-    )
-    if replaced:
-        obsolete = sorted(_files_of(folder, replaced) - _files_of(folder, snapshot.commits))
-        _for_each(folder, storage.remove, obsolete)
-        for directory in {storage.parent(path) for path in obsolete}:
-            storage.remove_empty_folders(directory, up_to=folder.root)
+    storage.sync_folder(folder.bookkeeping)  # No old shard may go before the manifest is safe.
+    if before:
+        _remove_replaced(snapshot, before)
     moves = {staging.shard(shard.id): folder.shard(shard) for shard in head.shards}
     moves |= {staging.index(shard.id): folder.index(shard) for shard in head.shards if shard.index is None}
     waiting = set(storage.list_names(staging.path))
     unmoved = [source for source in moves if posixpath.basename(source) in waiting]
-    _for_each(folder, lambda source: storage.move(source, moves[source]), unmoved)
+    storage.map_requests(folder.root, lambda source: storage.move(source, moves[source]), unmoved)
     write_exports(snapshot, temporary_folder=staging.path)
-    for directory in sorted({storage.parent(target) for target in moves.values()}):
-        storage.sync_folder(directory)
+    _sync_names(folder, _files_of(folder, [head]))
     storage.remove(_unplaced_mark(staging, head))
+
+
+def _remove_replaced(snapshot: Snapshot, before: Snapshot) -> None:
+    folder, kept = snapshot.folder, set(snapshot.head.kept_versions)
+    if replaced := [commit for commit in before.commits if commit.version not in kept]:
+        obsolete = sorted(_files_of(folder, replaced) - _files_of(folder, snapshot.commits))
+        storage.map_requests(folder.root, storage.remove, obsolete)
+        for directory in {storage.parent(path) for path in obsolete}:
+            storage.remove_empty_folders(directory, up_to=folder.root)
+
+
+def _sync_names(folder: Folder, files: Iterable[str]) -> None:
+    """Sync each folder on the way to these files, from the one that holds the dataset."""
+    top = storage.parent(folder.root)
+    directories = {top}
+    for path in files:
+        while (path := storage.parent(path)) not in directories:
+            directories.add(path)
+    for directory in sorted(directories, reverse=True):
+        if storage.is_remote(directory) or storage.is_folder(directory):
+            storage.sync_folder(directory)
+
+
+def _check_staged(staging: Staging, draft: Commit) -> None:
+    sizes = {file.path: file.size for file in storage.list_files(staging.path, depth=1)}
+    for shard in draft.shards:
+        has_index = shard.index is not None or staging.index(shard.id) in sizes
+        if sizes.get(staging.shard(shard.id)) != shard.bytes or not has_index:
+            raise ShardwrightError(
+                f"{staging.path}: the shard {shard.name} was removed or changed before its commit. Run again."
+            )
 
 
 def _files_of(folder: Folder, commits: Iterable[Commit]) -> set[str]:
@@ -123,7 +150,8 @@ def _refuse_clashes(draft: Commit, kept: Sequence[Commit]) -> None:
             "Use a template in `output.names` that keeps them apart."
         )
     keys = {source.key for commit in kept for source in commit.sources}
-    if clashes := [source.path for source in draft.sources if source.key in keys]:
+    paths = {source.path for commit in kept for source in commit.sources if draft.part != commit.part}
+    if clashes := [source.path for source in draft.sources if source.key in keys or source.path in paths]:
         raise ShardwrightError(f"another run has added {listed(clashes, 5)} in the meantime. Run again.")
 
 
@@ -144,12 +172,3 @@ def _as_runs(versions: Iterable[int]) -> list[tuple[int, int]]:
         else:
             runs.append((version, version))
     return runs
-
-
-def _for_each(folder: Folder, action: Callable[[Any], None], items: Sequence[Any]) -> None:
-    if not storage.is_remote(folder.root):
-        for item in items:
-            action(item)
-        return
-    with ThreadPoolExecutor(_REMOTE_MOVES_AT_ONCE) as pool:
-        list(pool.map(action, items))

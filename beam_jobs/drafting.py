@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from beam_jobs.commit import Keep
-from beam_jobs.intent import Intent, Request
+from beam_jobs.intent import LEEWAY, Intent, Request
 from beam_jobs.pipeline import Outcome
 from beam_jobs.recipe_record import differences
-from shardwright.errors import ShardwrightError
+from shardwright.errors import ShardwrightError, listed
+from shardwright.exports import sidecar_names
 from shardwright.manifest import FORMAT_VERSION, Commit, SourceFile
 from shardwright.snapshot import Snapshot
 
@@ -18,16 +19,9 @@ def draft_commit(
 ) -> Commit | None:
     """None if the run has nothing to record."""
     recipe, part = request.recipe, request.options.part
-    own = [commit for commit in intent.kept if commit.part == part]
-    if outcome is None and not intent.replaced:
-        if not own and intent.waiting and not skipped:
-            return None
-        # A set-aside file that has gone is no reason for a commit; it drops out at the next one.
-        if own and all(file in own[-1].skipped for file in skipped):
-            return None
-        if not own and intent.kept and differences(intent.kept[-1], request.record, part):
-            return None
-    if part is None and not own and not (outcome and outcome.plan.splits):
+    if outcome is None and not _has_news(request, intent, skipped):
+        return None
+    if part is None and not intent.kept and not (outcome and outcome.plan.splits):
         raise ShardwrightError(_why_empty(outcome, skipped))
     kept = Snapshot(request.folder, intent.kept)
     draft = Commit(
@@ -59,7 +53,7 @@ def draft_commit(
         _check_complete(outcome)
     return replace(
         draft,
-        guesses={key: values[0] for key, values in survey.guesses.items()},
+        guesses={key: values[0] for key, values in survey.guesses.items()} | {LEEWAY: survey.leeway},
         features=survey.features,
         label=survey.label,
         splits=list(dict.fromkeys([*draft.splits, *survey.splits, *plan.splits])),
@@ -77,6 +71,10 @@ def keeping(request: Request, intent: Intent, draft: Commit) -> Keep:
     replaced = {commit.version for commit in intent.replaced}
 
     def keep(current: Snapshot) -> Sequence[Commit]:
+        if seen and not current.commits:
+            raise ShardwrightError(
+                f"{request.folder.root}: the dataset was removed during the run. Run again."
+            )
         for commit in current.commits:
             is_sibling = commit.part != draft.part and not differences(commit, draft.recipe, draft.part)
             if commit.version not in seen and not is_sibling:
@@ -89,9 +87,35 @@ def keeping(request: Request, intent: Intent, draft: Commit) -> Keep:
                 f"{request.folder.root}: another task has found other types or shapes than this one. "
                 "Run this task again, or give the features a `dtype` and a `shape`."
             )
+        if not request.options.replaces_any_file:
+            _refuse_foreign_files(current, draft)
         return kept
 
     return keep
+
+
+def _has_news(request: Request, intent: Intent, skipped: list[SourceFile]) -> bool:
+    """Whether a run that converted no file commits all the same."""
+    if intent.replaced or intent.postponed:
+        return not intent.postponed
+    if own := [commit for commit in intent.kept if commit.part == request.options.part]:
+        # A set-aside file that has gone is no reason for a commit; it drops out at the next one.
+        return any(file not in own[-1].skipped for file in skipped)
+    # A numbered task commits even an empty share, or the dataset would count as incomplete.
+    return bool(skipped) or not intent.waiting
+
+
+def _refuse_foreign_files(current: Snapshot, draft: Commit) -> None:
+    """The plan looked for files in the shards' way, but that may be hours ago."""
+
+    def names(commit: Commit) -> set[str]:
+        return {shard.name for shard in commit.shards}.union(sidecar_names(commit))
+
+    if foreign := current.folder.present(names(draft).difference(*map(names, current.commits))):
+        raise ShardwrightError(
+            f"{current.folder.root}: this run would replace files that are not the dataset's: "
+            f"{listed(sorted(foreign), 5)}. Move them away, and run again."
+        )
 
 
 def _schema(commit: Commit) -> object:
@@ -112,7 +136,8 @@ def _check_complete(outcome: Outcome) -> None:
 
 def _why_empty(outcome: Outcome | None, skipped: list[SourceFile]) -> str:
     if outcome is None:
-        return "no file is left to convert:" + "".join(f"\n  {file.path}: {file.reason}" for file in skipped)
+        reasons = "".join(f"\n  {file.path}: {file.reason}" for file in skipped)
+        return f"no file is left to convert{':' if skipped else '.'}{reasons}"
     dropped = "".join(f", with {count} {name}" for name, count in outcome.plan.counters.items())
     return (
         f"{outcome.survey.sources[0].path}: the sources give no samples{dropped}. Check them, and `explode`."

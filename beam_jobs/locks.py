@@ -10,11 +10,14 @@ import fcntl
 import json
 import logging
 import os
+import random
 import socket
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from shardwright import storage
 from shardwright.errors import OutputBusyError
@@ -42,8 +45,13 @@ def hold(folder: Folder, name: str, *, wait: bool = False) -> Iterator[Check]:
             except OutputBusyError:
                 if not wait:
                     raise
-                time.sleep(_POLL_SECONDS)
+                time.sleep(_POLL_SECONDS * random.uniform(0.5, 1.5))  # Rivals must not stay in step.
         yield check
+
+
+def run_lock(task: int | None) -> str:
+    """The name of the lock that guards `Folder.staging(task)`."""
+    return "run" if task is None else f"run-{task}"
 
 
 def _busy(folder: Folder, detail: str = "") -> OutputBusyError:
@@ -92,65 +100,96 @@ def _lock_file(folder: Folder, path: str) -> int:
 
 @contextlib.contextmanager
 def _lease(folder: Folder, path: str) -> Iterator[Check]:
-    """Leases are numbered files, each created by a conditional write. The highest number holds."""
-
-    def numbers() -> list[int]:
-        return sorted(int(name) for name in storage.list_names(path) if name.isdigit())
-
-    def lease(number: int) -> str:
-        return storage.join(path, str(number))
-
-    def check() -> None:
-        if numbers()[-1:] != [own]:
-            raise _busy(folder, " and has taken over, since this one's lease ran out")
+    lease = _Lease(folder, path)
+    released = threading.Event()
 
     def renew() -> None:
         while not released.wait(LEASE_SECONDS / _RENEWALS_PER_LEASE):
             with contextlib.suppress(OSError, OutputBusyError):  # `check` decides before the commit.
-                check()
-                storage.write_bytes(lease(own), _claim())
+                lease.renew()
 
-    earlier = numbers()
-    own = earlier[-1] + 1 if earlier else 1
-    if earlier and (left := _seconds_left(lease(earlier[-1]))) > 0:
-        raise _busy(folder, f" (if it has died, its lease ends in {left:.0f} s)")
-    try:
-        storage.write_bytes(lease(own), _claim(), exclusive=True)
-    except FileExistsError:
-        raise _busy(folder) from None
-    released = threading.Event()
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
-        # A rival that listed the leases at another moment has another number. Then at most one goes on.
-        others = [number for number in numbers() if number != own]
-        if any(_seconds_left(lease(number)) > 0 for number in others):
-            raise _busy(folder)
-        for number in others:
-            storage.remove(lease(number))
-        yield check
+        lease.take()
+        yield lease.check
     finally:
         released.set()
         renewer.join()
         with contextlib.suppress(OSError):
-            storage.remove(lease(own))
+            lease.release()
 
 
-def _claim() -> bytes:
-    return json.dumps(
-        {"ends": time.time() + LEASE_SECONDS, "machine": _machine(), "pid": os.getpid()}
-    ).encode()
+class _Lease:
+    """Leases are numbered files, each created by a conditional write. The highest number holds."""
+
+    def __init__(self, folder: Folder, path: str) -> None:
+        self._folder, self._path = folder, path
+        self._holder = uuid.uuid4().hex  # Numbers are used again once all leases are gone.
+        self._own = ""
+
+    def take(self) -> None:
+        earlier = self._files()
+        if earlier and (left := _seconds_left(earlier[-1])) > 0:
+            raise _busy(self._folder, f" (if it has died, its lease ends in {left:.0f} s)")
+        self._own = storage.join(self._path, str(int(os.path.basename(earlier[-1])) + 1 if earlier else 1))
+        with contextlib.suppress(FileExistsError):  # A rival's, or ours from a request that was sent twice.
+            storage.write_bytes(self._own, self._claim(), exclusive=True)
+        # A rival that listed the leases at another moment has another number. Then at most one goes on.
+        others = [file for file in self._files() if file != self._own]
+        if not self._is_own() or any(_seconds_left(file) > 0 for file in others):
+            raise _busy(self._folder)
+        for file in others:
+            storage.remove(file)
+
+    def check(self) -> None:
+        if self._files()[-1:] != [self._own] or not self._is_own():
+            raise _busy(self._folder, " and has taken over, since this one's lease ran out")
+
+    def renew(self) -> None:
+        self.check()
+        storage.write_bytes(self._own, self._claim())
+
+    def release(self) -> None:
+        if self._own and self._is_own():
+            storage.remove(self._own)
+
+    def _files(self) -> list[str]:
+        numbers = sorted(int(name) for name in storage.list_names(self._path) if name.isdecimal())
+        return [storage.join(self._path, str(number)) for number in numbers]
+
+    def _is_own(self) -> bool:
+        return _read_claim(self._own).get("holder") == self._holder
+
+    def _claim(self) -> bytes:
+        ends = time.time() + LEASE_SECONDS
+        return json.dumps(
+            {"holder": self._holder, "ends": ends, "machine": _machine(), "pid": os.getpid()}
+        ).encode()
+
+
+def _read_claim(path: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(storage.read_bytes(path)))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}
 
 
 def _seconds_left(path: str) -> float:
-    try:
-        claim = json.loads(storage.read_bytes(path))
-        if claim["machine"] == _machine():
-            with contextlib.suppress(PermissionError):
-                os.kill(claim["pid"], 0)
-        return float(claim["ends"]) - time.time()
-    except (FileNotFoundError, ProcessLookupError, ValueError, KeyError):
+    claim = _read_claim(path)
+    if claim.get("machine") == _machine() and not _is_alive(claim["pid"]):
         return 0
+    return float(claim.get("ends", 0)) - time.time()
+
+
+def _is_alive(process_id: int) -> bool:
+    try:
+        os.kill(process_id, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:  # Another user's.
+        pass
+    return True
 
 
 def _machine() -> str:

@@ -20,7 +20,9 @@ def record_of(recipe: Recipe) -> dict[str, Any]:
     if recipe.source.loader:
         source["loader"] = _function_record(recipe.source.loader)
     if recipe.source.loader_options:
-        source["loader_options"] = json.loads(json.dumps(recipe.source.loader_options, default=repr))
+        # A manifest has no NaN or Infinity, so they are kept as text.
+        options = json.dumps(recipe.source.loader_options, default=_plain)
+        source["loader_options"] = json.loads(options, parse_constant=str)
     if recipe.source.handlers:
         source["handlers"] = {
             name: _function_record(handler) for name, handler in recipe.source.handlers.items()
@@ -40,13 +42,20 @@ def digest_of(record: Mapping[str, Any]) -> str:
 
 def differences(commit: Commit, record: Mapping[str, Any], part: Part | None) -> list[str]:
     """Each key in which a run differs from an earlier commit, with both values."""
-    before, now = dict(_flatten(commit.recipe)), dict(_flatten(record))
-    before["--n-tasks"], now["--n-tasks"] = commit.part and commit.part.of, part and part.of
+    before = dict(_flatten(commit.recipe | ({"--n-tasks": commit.part.of} if commit.part else {})))
+    now = dict(_flatten({**record, **({"--n-tasks": part.of} if part else {})}))
     return [
-        f"{key}: {_show(before.get(key))} before, {_show(now.get(key))} now"
+        f"{key}: {before.get(key, _UNSET)} before, {now.get(key, _UNSET)} now"
         for key in sorted(before.keys() | now.keys())
         if before.get(key) != now.get(key)
     ]
+
+
+def _plain(value: Any) -> Any:
+    """The `repr` of a set differs between processes, and that of an array leaves values out."""
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
 def _function_record(function: Any) -> dict[str, str]:
@@ -54,13 +63,13 @@ def _function_record(function: Any) -> dict[str, str]:
     return {"name": found.name, "code": found.digest}
 
 
-def _flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Values are compared as text, since 1, 1.0 and true are equal in Python and not in a recipe."""
     for key, value in section.items():
         if isinstance(value, dict) and value:
             yield from _flatten(value, f"{prefix}{key}.")
         else:
-            yield f"{prefix}{key}", value
-
-
-def _show(value: Any) -> str:
-    return _UNSET if value is None else "set" if value == {} else json.dumps(value, ensure_ascii=False)
+            yield (
+                f"{prefix}{key}",
+                "set" if value == {} else json.dumps(value, ensure_ascii=False, sort_keys=True),
+            )

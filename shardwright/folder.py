@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +11,7 @@ from shardwright.manifest import Shard
 
 BOOKKEEPING = "_shardwright"
 _MANIFEST = re.compile(r"manifest-(\d+)\.json")
+_STAGING = re.compile(r"staging(?:-(\d+))?")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,19 @@ class Folder:
 
     def index(self, shard: Shard) -> str:
         return storage.join(self.bookkeeping, "index", f"{shard.id}.index")
+
+    def present(self, names: Collection[str]) -> set[str]:
+        """Those of these paths below the root that exist. Takes one listing for each subfolder."""
+        return {
+            posixpath.join(subfolder, entry)
+            for subfolder in {posixpath.dirname(name) for name in names}
+            for entry in storage.list_names(storage.join(self.root, subfolder).rstrip("/"))
+        }.intersection(names)
+
+    def staged_tasks(self) -> list[int | None]:
+        """Each `task` for which `staging` exists."""
+        matches = map(_STAGING.fullmatch, storage.list_names(self.bookkeeping))
+        return [int(match[1]) if match[1] else None for match in matches if match]
 
     def staging(self, task: int | None) -> "Staging":
         return Staging(storage.join(self.bookkeeping, "staging" if task is None else f"staging-{task}"))

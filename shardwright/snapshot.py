@@ -3,7 +3,7 @@
 import posixpath
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 from shardwright import storage
@@ -36,7 +36,12 @@ class Snapshot:
                     f"Its versions are {listed([*head.kept_versions, head.version])}."
                 )
             head = wanted
-        return cls(folder, [*(read_commit(folder, kept) for kept in head.kept_versions), head])
+        return cls.ending_in(folder, head)
+
+    @classmethod
+    def ending_in(cls, folder: Folder, head: Commit) -> Self:
+        kept = storage.map_requests(folder.root, partial(read_commit, folder), head.kept_versions)
+        return cls(folder, [*kept, head])
 
     @property
     def head(self) -> Commit:
@@ -70,16 +75,18 @@ class Snapshot:
     @cached_property
     def sources(self) -> dict[str, SourceFile]:
         """Each converted file, by key, as it was last seen."""
-        sources = {source.key: source for commit in self.commits for source in commit.sources}
+        sources: dict[str, SourceFile] = {}
         for commit in self.commits:
+            sources.update((source.key, source) for source in commit.sources)
             sources.update((source.key, source) for source in commit.restamped if source.key in sources)
         return sources
 
     @cached_property
     def skipped(self) -> list[SourceFile]:
         newest_of_part = {commit.part: commit for commit in self.commits}
-        files = {file.key: file for commit in newest_of_part.values() for file in commit.skipped}
-        return [file for key, file in files.items() if key not in self.sources]
+        files = {file.path: file for commit in newest_of_part.values() for file in commit.skipped}
+        converted = {source.path for source in self.sources.values()} if files else ()
+        return [file for path, file in files.items() if path not in converted]
 
     @property
     def missing_tasks(self) -> list[int]:
@@ -102,6 +109,9 @@ class Snapshot:
 
     def index_paths(self, stored: StoredShard) -> list[str]:
         return [*self._staged(stored, "index"), self.folder.index(stored.shard)]
+
+    def is_staged(self, stored: StoredShard) -> bool:
+        return bool(self._staged(stored, "shard"))
 
     def _staged(self, stored: StoredShard, kind: str) -> list[str]:
         staging = self.folder.staging(stored.commit.part.task if stored.commit.part else None)

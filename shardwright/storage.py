@@ -13,19 +13,23 @@ import re
 import shutil
 import stat as stat_module
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, TypeVar
 from urllib.parse import unquote
 
-from shardwright.errors import ShardwrightError, UsageError
+from shardwright.errors import UsageError
+from shardwright.object_store import connect, upload
 from shardwright.ranged_file import LocalFile, RangedFile, RemoteFile
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://([^/]*)")
-_EXTRAS = {"s3": "s3", "gs": "gcs"}
 _STREAM_BUFFER = 4 << 20
-_UPLOAD_PART = 32 << 20
+_REQUESTS_AT_ONCE = 16
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +80,7 @@ def stat(path: str) -> FileInfo:
         if stat_module.S_ISDIR(status.st_mode):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
         return FileInfo(path, status.st_size, status.st_mtime_ns)
-    with _remote(path) as (store, key):
+    with connect(path) as (store, key):
         details = store.info(key)
     if details["type"] == "directory":
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
@@ -86,14 +90,14 @@ def stat(path: str) -> FileInfo:
 def exists(path: str) -> bool:
     if not is_remote(path):
         return os.path.exists(path)
-    with _remote(path) as (store, key):
+    with connect(path) as (store, key):
         return bool(store.exists(key))
 
 
 def is_folder(path: str) -> bool:
     if not is_remote(path):
         return os.path.isdir(path)
-    with _remote(path) as (store, key):
+    with connect(path) as (store, key):
         return bool(store.isdir(key))
 
 
@@ -102,7 +106,7 @@ def list_names(folder: str) -> list[str]:
     try:
         if not is_remote(folder):
             return sorted(os.listdir(folder))
-        with _remote(folder) as (store, key):
+        with connect(folder) as (store, key):
             entries = [entry.rstrip("/") for entry in store.ls(key, detail=False)]
         return sorted(posixpath.basename(entry) for entry in entries if entry != key.rstrip("/"))
     except (FileNotFoundError, NotADirectoryError):
@@ -112,7 +116,7 @@ def list_names(folder: str) -> list[str]:
 def list_files(folder: str, depth: int | None = None) -> list[FileInfo]:
     """Every file at most `depth` levels below a folder, sorted by path."""
     if is_remote(folder):
-        with _remote(folder) as (store, key):
+        with connect(folder) as (store, key):
             found = store.find(key, maxdepth=depth, detail=True)
         prefix = key.rstrip("/") + "/"
         files = [
@@ -129,7 +133,7 @@ def open_ranged(path: str) -> RangedFile:
     """Open a file for scattered reads. A remote one fetches little more than what is asked for."""
     if not is_remote(path):
         return LocalFile(path)
-    return RemoteFile(path, stat(path).size, _remote)
+    return RemoteFile(path, stat(path).size, connect)
 
 
 def open_stream(path: str) -> BinaryIO:
@@ -143,7 +147,7 @@ def read_bytes(path: str) -> bytes:
     if not is_remote(path):
         with open(path, "rb") as file:
             return file.read()
-    with _remote(path) as (store, key):
+    with connect(path) as (store, key):
         return bytes(store.cat_file(key))
 
 
@@ -158,24 +162,25 @@ def create(
     can leave a `.tmp` file, beside `path` or in `temporary_folder`.
     """
     if is_remote(path):
-        with _upload(path, exclusive) as upload:
-            yield upload
+        with upload(path, exclusive) as file:
+            yield file
         return
     folder = os.path.dirname(path) or "."
     temporary = os.path.join(temporary_folder or folder, f".{uuid.uuid4().hex}.tmp")
     try:
-        for needed in {folder, temporary_folder or folder}:
-            os.makedirs(needed, exist_ok=True)
-        with open(temporary, "xb") as file:
+        with _about(path, temporary):
+            for needed in {folder, temporary_folder or folder}:
+                os.makedirs(needed, exist_ok=True)
+            raw = _NewFile(temporary, path)
+        with raw:  # After an error, what is still in the buffer is dropped.
+            file = io.BufferedWriter(raw)
             yield file
-            file.flush()
-            if durable:
-                os.fsync(file.fileno())
-        (_link_exclusively if exclusive else os.replace)(temporary, path)
-    except OSError as error:
-        if error.filename in (None, temporary):
-            error.filename, error.filename2 = path, None
-        raise
+            with _about(path, temporary):
+                file.flush()
+                if durable:
+                    os.fsync(raw.fileno())
+                file.close()
+                (_link_exclusively if exclusive else os.replace)(temporary, path)
     finally:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
@@ -199,7 +204,7 @@ def move(source: str, target: str) -> None:
         os.makedirs(os.path.dirname(target), exist_ok=True)
         os.replace(source, target)
         return
-    with _remote(target) as (_, target_key), _remote(source) as (store, source_key):
+    with connect(target) as (_, target_key), connect(source) as (store, source_key):
         store.cp_file(source_key, target_key)
         store.rm_file(source_key)
 
@@ -210,7 +215,7 @@ def remove(path: str) -> None:
         if not is_remote(path):
             os.unlink(path)
             return
-        with _remote(path) as (store, key):
+        with connect(path) as (store, key):
             store.rm_file(key)
 
 
@@ -239,14 +244,48 @@ def sync_folder(folder: str) -> None:
     """Make the names in a folder survive a power cut."""
     if is_remote(folder):
         return
-    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        descriptor = os.open(folder, os.O_RDONLY)
+    except PermissionError:  # A folder above the output, which we may enter but not list.
+        return
+    try:
+        with _about(folder):
+            os.fsync(descriptor)
     except OSError as error:
         if error.errno != errno.EINVAL:  # Some network file systems cannot sync a folder.
             raise
     finally:
         os.close(descriptor)
+
+
+def map_requests(place: str, request: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """Like `map`. On an object store, where each request has to wait, several are under way at once."""
+    if not is_remote(place):
+        return list(map(request, items))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(request, items))
+
+
+class _NewFile(io.FileIO):
+    """Names itself in its errors, so that a full disk is not taken for a fault of the file being read."""
+
+    def __init__(self, temporary: str, path: str) -> None:
+        super().__init__(temporary, "xb")
+        self._path = path
+
+    def write(self, data: Any) -> int:
+        with _about(self._path):
+            return super().write(data)
+
+
+@contextlib.contextmanager
+def _about(path: str, temporary: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.filename in (None, temporary):
+            error.filename, error.filename2 = path, None
+        raise
 
 
 def _link_exclusively(source: str, target: str) -> None:
@@ -277,54 +316,6 @@ def _walk(folder: str, depth: int | None, ancestors: frozenset[tuple[int, int]])
                         yield from _walk(entry.path, depth and depth - 1, ancestors | {identity})
                 elif entry.is_symlink():  # Listed, so that whoever opens it reports the broken link.
                     yield FileInfo(entry.path, 0, 0)
-
-
-@contextlib.contextmanager
-def _upload(path: str, exclusive: bool) -> Iterator[BinaryIO]:
-    with _remote(path) as (store, key):
-        if exclusive:
-            content = io.BytesIO()
-            yield content
-            store.pipe_file(key, content.getvalue(), mode="create")
-            return
-        file = store.open(key, "wb", block_size=_UPLOAD_PART, autocommit=False)
-        try:
-            yield cast(BinaryIO, file)
-            file.close()
-            file.commit()
-        except BaseException:
-            with contextlib.suppress(Exception):
-                file.discard()
-            file.closed = True  # Or the garbage collector would flush what is left.
-            raise
-
-
-@contextlib.contextmanager
-def _remote(url: str) -> Iterator[tuple[Any, str]]:
-    """The file system and key for a URL, with its client's many errors turned into OSError."""
-    import fsspec
-
-    scheme = url.partition("://")[0]
-    try:
-        store, key = fsspec.core.url_to_fs(url, use_listings_cache=False)
-    except ImportError as error:
-        fix = f"Install Shardwright with the '{_EXTRAS[scheme]}' extra." if scheme in _EXTRAS else str(error)
-        raise UsageError(f"{url}: no driver for {scheme}:// is installed. {fix}") from error
-    except ValueError as error:
-        raise UsageError(f"{url}: {error}. Use a local path, s3://, gs:// or hdfs://.") from error
-    try:
-        yield store, key
-    except (FileNotFoundError, FileExistsError) as error:
-        code = errno.ENOENT if isinstance(error, FileNotFoundError) else errno.EEXIST
-        raise OSError(code, os.strerror(code), error.filename or url) from error
-    except OSError as error:
-        if error.filename:
-            raise
-        raise OSError(error.errno or errno.EIO, error.strerror or str(error), url) from error
-    except Exception as error:
-        if isinstance(error, ShardwrightError) or type(error).__module__ == "builtins":
-            raise
-        raise OSError(errno.EIO, str(error), url) from error
 
 
 def _remote_info(path: str, details: dict[str, Any]) -> FileInfo:

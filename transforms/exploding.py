@@ -16,7 +16,7 @@ from transforms.findings import Survey, leave_for_launcher
 from transforms.forms import Schema
 from transforms.job import Job
 from transforms.listing import InputFile
-from transforms.merging import merge_schemas
+from transforms.merging import leeway_of, merge_schemas
 from transforms.recipe import SplitsSpec
 from transforms.sources.base import Source
 
@@ -70,7 +70,7 @@ def explode(described: Iterable[SourceRef | Fault], job: Job) -> Iterator[Sample
                     source.file, source.open, arrays, schema, content, start, stop, split, next(order)
                 )
         left_over = sum(arrays.grid.count for _, arrays in parts) - taken
-        leave_for_launcher(job, _survey(sources, schema, left_over))
+        leave_for_launcher(job, _survey(sources, schema, left_over, job))
     yield from faults
 
 
@@ -130,7 +130,7 @@ def _content(source: SourceRef) -> str:
     return xxhash.xxh3_128_hexdigest(repr(facts).encode())
 
 
-def _survey(sources: list[SourceRef], schema: Schema, left_over: int) -> Survey:
+def _survey(sources: list[SourceRef], schema: Schema, left_over: int, job: Job) -> Survey:
     counters: Counter[str] = Counter({_LEFT_OVER: left_over} if left_over else {})
     guesses: dict[str, list[object]] = {}
     warnings: dict[str, list[str]] = {}
@@ -147,6 +147,7 @@ def _survey(sources: list[SourceRef], schema: Schema, left_over: int) -> Survey:
         sources=[SourceFile(s.file.root, s.file.key, s.file.stamp, s.linked) for s in sources],
         splits=list(dict.fromkeys(a.selection.split for s in sources for a in s.arrays if a.selection.split)),
         guesses=guesses,
+        leeway=leeway_of(sources, job.earlier),
         counters=dict(counters),
         left_out=list(dict.fromkeys(name for source in sources for name in source.left_out)),
         warnings=[

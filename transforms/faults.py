@@ -10,6 +10,7 @@ from shardwright.errors import ShardwrightError, SourceError
 from transforms.job import Job
 from transforms.listing import InputFile
 
+WIDENING_HINT = "A wider schema takes --overwrite."
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 

@@ -20,6 +20,7 @@ class Survey:
     counters: dict[str, int]
     left_out: list[str]
     warnings: list[str]
+    leeway: dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ class Earlier:
     guesses: Mapping[str, Any]
     shard_counts: Mapping[str, int]  # By split: where numbering goes on.
     first_source: str
+    leeway: Mapping[str, Any]  # What a rebuild could widen: see merging.leeway_of.
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from shardwright.errors import ShardwrightError, listed
 from shardwright.folder import BOOKKEEPING
 from shardwright.globbing import Matches, expand
 from shardwright.manifest import Stamp
+from shardwright.tfds_metadata import NAMES as TFDS_NAMES
 from transforms.recipe import Recipe
 from transforms.sources.formats import format_by_name
 
@@ -57,15 +58,7 @@ class Listing:
 
     def require_matches(self, emptied: Sequence[str] = ()) -> None:
         """An input may match nothing only if files that were converted from it, `emptied`, have gone."""
-        unexplained = [
-            why
-            for place, why in self.unmatched.items()
-            if not any(
-                path == place
-                or (storage.is_within(path, place) and storage.is_remote(place) | storage.is_folder(place))
-                for path in emptied
-            )
-        ]
+        unexplained = [why for place, why in self.unmatched.items() if not _was_emptied(place, emptied)]
         if unexplained:
             raise ShardwrightError("\n".join(unexplained))
 
@@ -111,6 +104,12 @@ def numbered(files: Sequence[InputFile]) -> list[InputFile]:
     return [replace(file, number=number) for number, file in enumerate(files)]
 
 
+def _was_emptied(place: str, gone: Sequence[str]) -> bool:
+    """A folder that has gone itself is more likely a disk that is not mounted."""
+    still_there = storage.is_remote(place) or storage.is_folder(place)
+    return any(path == place or (still_there and storage.is_within(path, place)) for path in gone)
+
+
 def _patterns(recipe: Recipe) -> list[tuple[str, str | None]]:
     names = (recipe.splits and recipe.splits.names) or []
     return [
@@ -150,9 +149,14 @@ def _has_data_name(key: str, recipe: Recipe) -> bool:
 
 
 def _is_output(path: str, key: str, root: str, output: str | None) -> bool:
-    if BOOKKEEPING in key.split("/") or output is None or not storage.is_within(path, output):
-        return BOOKKEEPING in key.split("/")
-    return not storage.is_within(root, output) or ".tfrec" in key
+    if BOOKKEEPING in key.split("/"):
+        return True
+    if output is None or not storage.is_within(path, output):
+        return False
+    if not storage.is_within(root, output):
+        return True
+    # The sources lie in the output folder, so only names tell them from what was written there.
+    return ".tfrec" in key or (root == output and (key in TFDS_NAMES or key.startswith("dali/")))
 
 
 def _add_once(found: dict[str, InputFile], file: InputFile) -> None:

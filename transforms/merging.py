@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from shardwright.errors import SourceError
 from shardwright.schema import Label
 from transforms.describing import SourceRef
-from transforms.faults import Fault, Misfit, blamed_on
+from transforms.faults import WIDENING_HINT, Fault, Misfit, blamed_on
 from transforms.forms import EXTENT_KEY, Form, Schema, difference
 from transforms.job import Earlier, Job
 from transforms.recipe import Recipe
@@ -22,13 +23,44 @@ def merge_schemas(sources: Sequence[SourceRef], job: Job, faults: list[Fault]) -
         return _fit_to_earlier(groups, job.earlier, job, faults)
     merged, (model, *_) = groups[0]
     for forms, files in groups[1:]:
-        both = {name: form.merged(forms[name]) for name, form in merged.items() if name in forms}
-        clashes = [name for name, form in both.items() if form is None]
-        if clashes or forms.keys() != merged.keys():
-            _refuse(files, SourceError(difference(forms, merged, clashes, model.file.path)), job, faults)
+        if (both := _merged(merged, forms)) is not None:
+            merged = both
         else:
-            merged = {name: form for name, form in both.items() if form}
+            clashes = [name for name in merged if name in forms and not merged[name].merged(forms[name])]
+            _refuse(files, SourceError(difference(forms, merged, clashes, model.file.path)), job, faults)
     return Schema.of(merged, job.recipe, _label(sources, model, job.recipe))
+
+
+def leeway_of(sources: Sequence[SourceRef], earlier: Earlier | None) -> dict[str, Any]:
+    """What the schema does not show: the other dtypes that hold all files so far, and if shapes may vary.
+
+    A commit records it, so that a later run knows whether a rebuild would help without opening old files.
+    """
+    every = [forms for forms, _ in _group(sources)] + ([_earlier_forms(earlier)] if earlier else [])
+    leeway = {}
+    for name, first in every[0].items() if every else ():
+        forms = [other[name] for other in every if name in other]
+        dtypes = [dtype for dtype in first.dtypes if all(dtype in form.dtypes for form in forms)]
+        elastic = all(form.elastic for form in forms)
+        if elastic or len(dtypes) > 1:
+            leeway[name] = {"dtypes": dtypes, "elastic": elastic}
+    return leeway
+
+
+def _earlier_forms(earlier: Earlier) -> dict[str, Form]:
+    forms = {}
+    for f in earlier.features:
+        if not (earlier.label and earlier.label.stored_as == f.name):
+            leeway = earlier.leeway.get(f.name, {"dtypes": [f.dtype], "elastic": False})
+            forms[f.name] = Form(tuple(leeway["dtypes"]), f.shape, f.optional, leeway["elastic"])
+    return forms
+
+
+def _merged(ours: dict[str, Form], theirs: dict[str, Form]) -> dict[str, Form] | None:
+    if ours.keys() != theirs.keys():
+        return None
+    both = {name: merged for name, form in ours.items() if (merged := form.merged(theirs[name]))}
+    return both if len(both) == len(ours) else None
 
 
 def _group(sources: Sequence[SourceRef]) -> _Groups:
@@ -42,30 +74,25 @@ def _group(sources: Sequence[SourceRef]) -> _Groups:
 
 
 def _fit_to_earlier(groups: _Groups, earlier: Earlier, job: Job, faults: list[Fault]) -> Schema:
-    stored_as = earlier.label and earlier.label.stored_as
-    features = {feature.name: feature for feature in earlier.features if feature.name != stored_as}
+    widest = _earlier_forms(earlier)  # What a rebuild would come to.
+    features = {feature.name: feature for feature in earlier.features if feature.name in widest}
     fixed = {name: Form((f.dtype,), f.shape, f.optional) for name, f in features.items()}
+    misfits = []
     for forms, files in groups:
         clashes = [name for name, form in forms.items() if name in features and not form.fits(features[name])]
-        if not clashes and forms.keys() == features.keys():
-            fixed |= {
-                name: replace(fixed[name], optional=True) for name, form in forms.items() if form.optional
-            }
-            continue
-        reason = difference(forms, fixed, clashes, f"the dataset, which began with {earlier.first_source},")
-        reason = reason.replace(",.", ".")
-        widens = forms.keys() == features.keys() and all(
-            forms[name].elastic
-            or len(forms[name].dtypes) > 1
-            or features[name].dtype in ("bool", "int64", "float64")
-            for name in clashes
-        )
-        _refuse(
-            files,
-            Misfit(f"{reason} A wider schema takes --overwrite.") if widens else SourceError(reason),
-            job,
-            faults,
-        )
+        if clashes or forms.keys() != features.keys():
+            reason = difference(
+                forms, fixed, clashes, f"the dataset, which began with {earlier.first_source},"
+            )
+            misfits.append((forms, files, reason.replace(",.", ".")))
+        else:
+            fixed |= {name: replace(fixed[name], optional=True) for name in forms if forms[name].optional}
+            widest = _merged(widest, forms) or widest
+    for forms, files, reason in misfits:
+        # A numbered task rebuilds only its own part, which leaves the schema as it is.
+        wider = _merged(widest, forms) if job.task is None else None
+        _refuse(files, Misfit(f"{reason} {WIDENING_HINT}") if wider else SourceError(reason), job, faults)
+        widest = wider or widest
     return Schema.of(fixed, job.recipe, earlier.label)
 
 
