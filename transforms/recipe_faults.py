@@ -26,12 +26,12 @@ def explain(error: ValidationError) -> Iterator[tuple[Place, str]]:
             findings[place] = finding
     parents = {place[:length] for place in findings for length in range(len(place))}
     misspelt = {place[:-1] for place, finding in findings.items() if finding["type"] == "extra_forbidden"}
-    for place, finding in findings.items():
-        if place in parents and finding["type"] != "value_error":
+    for place, kept in findings.items():
+        if place in parents and kept["type"] != "value_error":
             continue
-        if finding["type"] == "missing" and place[:-1] in misspelt and _is_offered(place, findings):
+        if kept["type"] == "missing" and place[:-1] in misspelt and _is_offered(place, findings):
             continue
-        yield place, _wording(place, finding)
+        yield place, _wording(place, kept)
 
 
 def dotted(place: Place) -> str:

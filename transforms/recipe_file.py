@@ -35,8 +35,8 @@ def load_recipe(
         document = Document({"version": 1} if recipe is None else recipe)
     values = document.values
     changes = {tuple(key.split(".")): value for key, value in (overrides or {}).items()}
-    for place, value in changes.items():
-        values = _replaced(values, place, value)
+    for keys, value in changes.items():
+        values = _replaced(values, keys, value)
     given = [place for place, value in changes.items() if value is not None]
 
     def is_in_file(place: Place) -> bool:

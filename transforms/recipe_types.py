@@ -15,7 +15,7 @@ Place = tuple[str | int, ...]  # Keys and list positions, from the top of the re
 Kinds = tuple[Any, ...]  # The types that a value may have, with unions taken apart.
 
 TOP: Kinds = (Recipe,)
-_WORDS = {
+_WORDS: dict[Any, str] = {
     str: "text",
     int: "a whole number",
     float: "a number",

@@ -74,9 +74,8 @@ class Document:
             if node.is_mapping:
                 key, node = _entries(node, []).get(str(step), (None, None))
             else:
-                key = node = next(
-                    (item for at, item in enumerate(node.content) if step in (at, item.content)), None
-                )
+                items: list[_Node] = node.content
+                key = node = next((item for at, item in enumerate(items) if step in (at, item.content)), None)
             line = key.line if key else line
         return line
 

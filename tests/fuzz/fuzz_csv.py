@@ -15,6 +15,7 @@ with atheris.instrument_imports(include=["transforms"]):
     from shardwright.errors import SourceError
     from transforms.sources.base import ReadOptions
     from transforms.sources.csv import open_source, scan
+    from transforms.sources.csv import source as csv_source
     from transforms.sources.csv_options import CsvOptions
 
 # Bytes below 32 and above 223 stand for these, so that mutations soon make tables.
@@ -47,8 +48,8 @@ SETTINGS = [
 PATH = os.path.join(tempfile.gettempdir(), f"fuzz-{os.getpid()}.csv")
 
 
-def content(settings):
-    with open_source(PATH, ReadOptions(csv=CsvOptions(**settings))) as source:
+def content(settings, scratch=None):
+    with open_source(PATH, ReadOptions(csv=CsvOptions(**settings), scratch=scratch)) as source:
         found = {}
         for name, field in source.fields.items():
             rows = field.shape[0]
@@ -81,8 +82,11 @@ def check(data):
         found, guesses = content(settings)
     except SourceError:
         return
-    with mock.patch.object(scan, "BLOCK_BYTES", 16):
-        assert content(settings)[0] == found
+    with (
+        mock.patch.object(scan, "BLOCK_BYTES", 16),
+        mock.patch.object(csv_source, "KEPT_SIZES", range(1 << 20)),
+    ):
+        assert content(settings, PATH + ".scratch")[0] == found
     assert content(settings | guesses)[0] == found
 
 

@@ -17,6 +17,7 @@ from shardwright.errors import SourceError
 from tests.sources.csv_reading import Reader, values
 from transforms.sources.base import ReadOptions
 from transforms.sources.csv import open_source, scan
+from transforms.sources.csv import source as csv_source
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +105,39 @@ def test_the_first_fault_is_reported_with_its_line(read, small_blocks, cores):
     rows = '"a\r\nb",2\r\n\r\n' * 2000
     with pytest.raises(SourceError, match="line 6002: expected 2 cells"):
         read.open(f'x,y\r\n{rows}1,2,3\r\n{rows}"never closed', cores=cores)
+
+
+_CELLS = st.sampled_from(
+    [
+        ["", "1", "-0", "300", "-70000"],
+        ["", "2", "0.5", "-0"],
+        ["1", str(2**63), "NA"],
+        ["", "true"],
+        ["", "7", " é", '" b"'],
+        ["1", "0,5"],
+    ]
+).flatmap(lambda cells: st.lists(st.sampled_from(cells), min_size=1, max_size=20))
+
+
+@given(_CELLS, st.integers(1, 40), st.integers(0, 20))
+def test_kept_values_are_those_of_a_second_parse(read, cells, block, start):
+    text = "x\tn\n" + "".join(f"{cell}\t1\n" for cell in cells)
+    scratch = str(read.path.parent / "scratch")
+    with (
+        mock.patch.object(scan, "BLOCK_BYTES", block),
+        mock.patch.object(csv_source, "KEPT_SIZES", range(1000)),
+        read.open(text) as parsing,
+        read.open(text, scratch=scratch).opener()() as keeping,
+    ):
+        for dtype in parsing.fields["x"].fits:
+            found = [values(source, "x", dtype, min(start, len(cells))) for source in (parsing, keeping)]
+            assert repr(found[0]) == repr(found[1])
+
+
+def test_a_large_file_is_parsed_once(read, tmp_path, monkeypatch):
+    with read.open("x,t\n" + "0.5,a\n" * 200_000, scratch=str(tmp_path / "scratch")) as source:
+        monkeypatch.delattr("transforms.sources.csv.table.parse")
+        assert values(source, "x", "float64", 199_999) + values(source, "t", "string", 199_999) == [0.5, "a"]
 
 
 def test_limits(read, small_blocks, monkeypatch):

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.columns import Column
+from transforms.sources.base import PARSED_DTYPES
 from transforms.sources.csv.numerals import Notation, Numerals
 from transforms.sources.csv.rows import PADDING, PADDING_FINALS, PADDING_INITIALS, QUOTED, byte_set
 from transforms.sources.csv.strings import Strings, as_mask, has_any
@@ -66,6 +67,7 @@ class Cells:
 
     def __init__(self, array: Any, missing: Sequence[str], trim: bool = True) -> None:
         self.count = len(array)
+        self._found: dict[Notation, Numerals] = {}
         self.tokens: set[str] = set()  # The spellings of "missing" that occur.
         cells = Strings(array)
         quoted = None
@@ -87,7 +89,7 @@ class Cells:
         cells = self._filled
         if not len(cells):
             return Tally(self.count, plain=not self._padded)
-        numerals = Numerals(cells, notation)
+        numerals = self._numerals(notation)
         if numerals.strays is None:
             fits, inexact = numerals.fits()
         else:
@@ -115,7 +117,7 @@ class Cells:
             words = pc.index_in(pc.ascii_lower(self._filled.array), _as_strings(_TRUE + _FALSE))
             self._refuse(as_mask(words.is_null()))
             return self._column((words.to_numpy() < len(_TRUE)).astype(dtype))
-        numerals = Numerals(self._filled, notation)
+        numerals = self._numerals(notation)
         self._refuse(numerals.strays)
         if dtype == "float64":
             self._refuse(numerals.overflows())
@@ -125,6 +127,13 @@ class Cells:
         exact = numerals.exact_integers(dtype)
         self._refuse(np.array([value is None for value in exact]))
         return self._column(np.array(exact, dtype))
+
+    def read_narrowest(self, fits: frozenset[str], notation: Notation) -> Column:
+        """As a type from which each wider one that the cells fit follows exactly."""
+        dtype = next((dtype for dtype in PARSED_DTYPES if dtype in fits), "string")
+        if "int" in dtype and self._numerals(notation).has_negative_zero():
+            dtype = "float64"
+        return self.read(dtype, notation)
 
     def read_dates(self, format: str) -> Column:
         """Times with an offset become UTC."""
@@ -139,6 +148,11 @@ class Cells:
         )  # pandas reads the clock.
         self._refuse((values != found) | relative)
         return self._column(values)
+
+    def _numerals(self, notation: Notation) -> Numerals:
+        if notation not in self._found:
+            self._found[notation] = Numerals(self._filled, notation)
+        return self._found[notation]
 
     def _are_booleans(self) -> bool:
         if self._filled.initials.translate(None, b"tTfF"):

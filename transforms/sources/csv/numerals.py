@@ -74,10 +74,9 @@ class Numerals:
         """The types that hold all of them, and the first that float64 does not."""
         if self._has_leading_zero():
             return frozenset(), None
-        low, high = self.values.min(), self.values.max()
-        whole = not self._written.holds(self._notation.decimal + "eEnN")
-        integer_types = (["int64", "uint64"] if low >= 0 else ["int64"]) if whole else []
-        if low > -_EXACT_IN_FLOAT and high < _EXACT_IN_FLOAT:
+        whole = self._is_whole()
+        integer_types = (["int64", "uint64"] if self._low >= 0 else ["int64"]) if whole else []
+        if self._is_small:
             return frozenset(["float64", *integer_types]), None
         fits = [dtype for dtype in integer_types if self.integers(dtype) is not None]
         inexact = self._first_inexact(whole)
@@ -85,6 +84,8 @@ class Numerals:
 
     def integers(self, dtype: str) -> np.ndarray | None:
         """All of them, if each is spelt as an integer that fits, or with only zeros after its point."""
+        if self._is_whole() and self._is_small and (dtype == "int64" or self._low >= 0):
+            return self.values.astype(dtype)
         texts = pc.ascii_ltrim(self._texts, "+") if self._written.holds("+") else self._texts
         if self._written.holds(self._notation.decimal):
             texts = pc.replace_substring_regex(texts, r"\.0*$", "")
@@ -103,6 +104,21 @@ class Numerals:
         return (
             infinite & ~as_mask(pc.match_substring_regex(self._texts, "[nN]")) if infinite.any() else infinite
         )
+
+    def has_negative_zero(self) -> bool:
+        return self._low <= 0 and bool((np.signbit(self.values) & (self.values == 0)).any())
+
+    @functools.cached_property
+    def _low(self) -> float:
+        return float(self.values.min())
+
+    @functools.cached_property
+    def _is_small(self) -> bool:
+        """Whether floats tell all integers in their range apart."""
+        return self._low > -_EXACT_IN_FLOAT and bool(self.values.max() < _EXACT_IN_FLOAT)
+
+    def _is_whole(self) -> bool:
+        return not self._written.holds(self._notation.decimal + "eEnN")
 
     def _take_plain(self, cells: Strings) -> bool:
         point = self._notation.decimal == "."

@@ -2,9 +2,9 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from transforms.parallel import map_in_order
 from transforms.sources.csv.cells import Cells, Tally
 from transforms.sources.csv.layout import Layout, row_too_long
 from transforms.sources.csv.numerals import Notation
+from transforms.sources.csv.parsed import pack
 from transforms.sources.csv.rows import Bytes, Quotes, Rows, find_quotes, parse, whole_rows
 from transforms.sources.csv.text import looks_western, not_encoded
 
@@ -41,6 +42,7 @@ class Block(NamedTuple):
     offset: int
     line: int
     row: int
+    parsed: int = 0  # The offset of its values in the file that keeps them.
 
 
 @dataclass
@@ -57,34 +59,44 @@ def scan(
     layout: Layout,
     end: int,
     notations: Sequence[Notation],
-    missing: Sequence[str],
+    cells_of: Callable[[pa.Array], Cells],
     cores: int,
+    keep: BinaryIO | None,
 ) -> Scan:
-    """Tally each column under each notation. The `lines` of a RowError is the line number in the file."""
+    """Tally each column under each notation, and `keep` its values under the first.
+
+    The `lines` of a RowError is the line number in the file.
+    """
     width = len(layout.titles)
 
-    def scan_block(piece: tuple[bytearray, Quotes] | RowError) -> Scan:
+    def scan_block(piece: tuple[bytearray, Quotes] | RowError) -> tuple[Scan, bytes]:
         if isinstance(piece, RowError):
             raise piece
         rows = Rows(piece[0], layout.dialect, piece[1])
         found = Scan({notation: [] for notation in notations}, [], set(), rows.empty_rows, rows.is_tidy)
-        found.blocks.append(Block(len(rows.data), len(rows.line_ends), len(rows)))
+        values = []
         _refuse_header(rows, layout.header_row)
         for column in _columns(rows, width):
-            cells = Cells(column, missing)
+            cells = cells_of(column)
             found.tokens |= cells.tokens
             tally = None
             for notation in notations:
                 if tally is None or tally.marks or tally.numbers < tally.filled:
                     tally = cells.tally(notation)
                 found.tallies[notation].append(tally)
-        return found
+            if keep:
+                values.append(cells.read_narrowest(found.tallies[notations[0]][-1].fits, notations[0]))
+        packed = pack(values)
+        found.blocks.append(Block(len(rows.data), len(rows.line_ends), len(rows), len(packed)))
+        return found, packed
 
     total = Scan(
         {notation: [Tally()] * width for notation in notations}, [Block(layout.start, layout.line, 0)]
     )
     try:
-        for found in map_in_order(scan_block, _pieces(file, layout, end), cores):
+        for found, packed in map_in_order(scan_block, _pieces(file, layout, end), cores):
+            if keep:
+                keep.write(packed)
             total.blocks.append(Block(*np.add(total.blocks[-1], found.blocks[0]).tolist()))
             total.tokens |= found.tokens
             total.empty_rows += found.empty_rows

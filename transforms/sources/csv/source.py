@@ -1,23 +1,28 @@
 """Opening a CSV file: scan it, settle what it leaves open, and describe its columns."""
 
+import contextlib
 import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from shardwright import storage
 from shardwright.columns import Column
 from shardwright.errors import SourceError, listed
 from shardwright.ranged_file import RangedFile
 from transforms.sources.base import PARSED_DTYPES, Box, Field, ReadOptions, Source
 from transforms.sources.csv import notation as notations
-from transforms.sources.csv.cells import DATE_DTYPE, Tally
+from transforms.sources.csv.cells import DATE_DTYPE, Cells, Tally
 from transforms.sources.csv.layout import Layout, find_layout
 from transforms.sources.csv.rows import PADDING
 from transforms.sources.csv.scan import RowError, Scan, check_utf8, end_of_data, is_totals_row, scan
 from transforms.sources.csv.table import Table
 from transforms.sources.csv.text import UTF8, Text, find_text
 from transforms.sources.csv_options import DEFAULT_MISSING, CsvOptions
+
+# Keeping parsed values beats parsing again for as long as the page cache is likely to hold them.
+KEPT_SIZES = range(1 << 20, 4 << 30)
 
 _KEY = "source.csv."
 _NUMBER = r"[-+\u2212]?\d[\d.,'\s]*+"
@@ -28,23 +33,34 @@ _DECORATED = re.compile(
 
 
 class CsvSource(Source):
-    def __init__(self, text: Text, table: Table, fields: Mapping[str, Field], file: RangedFile | None = None):
+    def __init__(
+        self,
+        text: Text,
+        table: Table,
+        fields: Mapping[str, Field],
+        parsed: str | None,
+        file: RangedFile | None = None,
+    ) -> None:
+        """`parsed` is the path at which the scan kept its values."""
         self.fields = fields
-        self._text = text
+        self._opener = functools.partial(CsvSource, text, table, fields, parsed)
         self._table = table
         self._file = file or text.open()
+        self._parsed = storage.open_ranged(parsed) if parsed and storage.exists(parsed) else None
 
     def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
-        return self._table.read(self._file, dtypes, box[0].start, box[0].stop)
+        return self._table.read(self._file, dtypes, box[0].start, box[0].stop, self._parsed)
 
     def opener(self) -> Callable[[], Source]:
-        return functools.partial(CsvSource, self._text, self._table, self.fields)
+        return self._opener
 
     def locate(self, row: int) -> str:
         return f"line {self._table.line_of(self._file, row)}"
 
     def close(self) -> None:
         self._file.close()
+        if self._parsed:
+            self._parsed.close()
 
 
 def open_source(path: str, options: ReadOptions) -> Source:
@@ -79,36 +95,41 @@ def _scan_file(
     missing = tuple(token.strip(PADDING) for token in tokens)
     end = end_of_data(file, layout, settings.skip_footer or 0)
     candidates = notations.candidates(layout, settings, earlier, missing)
-    found = scan(file, layout, end, candidates, missing, options.cores)
-    positions = {name: position for position, name in enumerate(layout.names)}
     dates, trim = _date_columns(settings, layout), settings.trim is not False
-    table = Table(
-        layout.dialect, candidates[0], missing, trim, positions, dates, {}, found.blocks, found.tidy
-    )
+    parsed = _path_for_values(options.scratch, file.size)
+    with storage.create(parsed, durable=False) if parsed else contextlib.nullcontext() as keep:
+        found = scan(
+            file, layout, end, candidates, lambda array: Cells(array, missing, trim), options.cores, keep
+        )
+    positions = {name: position for position, name in enumerate(layout.names)}
+    table = Table(layout.dialect, candidates[0], missing, trim, positions, dates, found.blocks, found.tidy)
     if settings.skip_footer is None:
         _refuse_totals(table, file)
     notation = notations.choose(
         found.tallies, layout, earlier, lambda position: table.first_with_mark(file, layout.names[position])
     )
     tallies = dict(zip(layout.names, found.tallies[notation], strict=True))
-    plain = {
-        name: tally.fits - {"bool"} for name, tally in tallies.items() if tally.plain and name not in dates
-    }
-    table = dataclasses.replace(table, notation=notation, plain=plain)
+    # A column with neither a title nor a value is only a separator at the end of each row.
     fields = {
         name: _field(name, tally, layout, table, file)
         for (name, tally), title in zip(tallies.items(), layout.titles, strict=True)
-        if title
-        or tally.filled
-        or not any(layout.titles)  # Else it is only a separator at the end of each row.
+        if title or tally.filled or not any(layout.titles)
     }
-    source = CsvSource(text, table, fields, file)
+    fits = {name: field.fits for name, field in fields.items()}
+    plain = frozenset(name for name in fields if tallies[name].plain)
+    table = dataclasses.replace(table, notation=notation, fits=fits, plain=plain)
+    source = CsvSource(text, table, fields, parsed if notation == candidates[0] else None, file)
     guesses = _guesses(text, layout, table, found)
     source.guesses = {
         _KEY + key: value for key, value in guesses.items() if getattr(options.csv, key) is None
     }
     source.counters = {"empty rows": found.empty_rows} if found.empty_rows else {}
     return source
+
+
+def _path_for_values(scratch: str | None, size: int) -> str | None:
+    worthwhile = scratch is not None and not storage.is_remote(scratch) and size in KEPT_SIZES
+    return f"{scratch}.parsed" if worthwhile else None
 
 
 def _date_columns(settings: CsvOptions, layout: Layout) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,8 @@ from shardwright.ranged_file import RangedFile
 from transforms.sources.arrow_columns import column_from_arrow
 from transforms.sources.csv.cells import CellError, Cells
 from transforms.sources.csv.numerals import Notation
-from transforms.sources.csv.rows import Bytes, Dialect, Rows, parse
+from transforms.sources.csv.parsed import ParsedBlock
+from transforms.sources.csv.rows import Dialect, Rows, parse
 from transforms.sources.csv.scan import Block
 
 _CHANGED = "the file changed while it was being read. Run again once it is complete."
@@ -29,30 +30,40 @@ class Table:
     trim: bool
     positions: Mapping[str, int]  # Of every column.
     dates: Mapping[str, str]
-    plain: Mapping[str, frozenset[str]]  # For each column, the types that pyarrow can parse it as unaided.
     blocks: list[Block]
     tidy: bool
+    fits: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    plain: frozenset[str] = frozenset()  # The columns whose numbers pyarrow reads as they stand.
 
-    def read(self, file: RangedFile, dtypes: Mapping[str, str], start: int, stop: int) -> dict[str, Column]:
-        if start == stop or not dtypes:
+    def read(
+        self,
+        file: RangedFile,
+        dtypes: Mapping[str, str],
+        start: int,
+        stop: int,
+        parsed: RangedFile | None = None,
+    ) -> dict[str, Column]:
+        """`parsed` is the file in which the scan kept its values."""
+        if start == stop:
             nothing = pa.array([], pa.large_string())
             return {name: self._convert(file, name, dtype, nothing, 0) for name, dtype in dtypes.items()}
-        types = {
-            self.positions[name]: pa.type_for_alias(
-                dtype if dtype in self.plain.get(name, ()) else "large_string"
-            )
-            for name, dtype in dtypes.items()
-        }
         parts: dict[str, list[Column]] = {name: [] for name in dtypes}
-        for first, last, text in self._texts(file, start, stop):
-            try:
-                arrays = parse(text, self.dialect, len(self.positions), types, self.missing)
-            except pa.ArrowInvalid as error:
-                raise SourceError(_CHANGED) from error
-            if len(arrays[0]) != last - first:
-                raise SourceError(_CHANGED)
-            for (name, dtype), array in zip(dtypes.items(), arrays, strict=True):
-                parts[name].append(self._convert(file, name, dtype, array, first))
+        while start < stop:
+            number = self._block_of(start)
+            block, end = self.blocks[number], min(stop, self.blocks[number + 1].row)
+            kept = parsed and ParsedBlock(parsed, block.parsed, len(self.positions))
+            rest = {}
+            for name, dtype in dtypes.items():
+                column = None
+                if kept and dtype in self.fits.get(name, ()):
+                    column = kept.read(self.positions[name], dtype, start - block.row, end - block.row)
+                if column is None:
+                    rest[name] = dtype
+                else:
+                    parts[name].append(column)
+            for name, column in self._parse(file, rest, number, start, end):
+                parts[name].append(column)
+            start = end
         return {name: Column.concatenate(columns) for name, columns in parts.items()}
 
     def line_of(self, file: RangedFile, row: int) -> int:
@@ -97,18 +108,28 @@ class Table:
             raise SourceError(_CHANGED)
         return file.read_at(start, stop - start)
 
-    def _texts(
-        self, file: RangedFile, start: int, stop: int
-    ) -> Iterator[tuple[int, int, Bytes | memoryview]]:
-        while start < stop:
-            number = self._block_of(start)
-            first, last = self.blocks[number].row, self.blocks[number + 1].row
-            end = min(stop, last)
-            if self.tidy and (start, end) == (first, last):
-                yield start, end, self._data(file, number)
-            else:
-                yield start, end, self.rows(file, number).text(start - first, end - first)
-            start = end
+    def _parse(
+        self, file: RangedFile, dtypes: Mapping[str, str], number: int, start: int, stop: int
+    ) -> Iterator[tuple[str, Column]]:
+        if not dtypes:
+            return
+        first, last = self.blocks[number].row, self.blocks[number + 1].row
+        whole = self.tidy and (start, stop) == (first, last)
+        text = (
+            self._data(file, number) if whole else self.rows(file, number).text(start - first, stop - first)
+        )
+        types = {}
+        for name, dtype in dtypes.items():
+            unaided = name in self.plain and dtype in self.fits[name] and dtype in ("int64", "float64")
+            types[self.positions[name]] = pa.type_for_alias(dtype) if unaided else pa.large_string()
+        try:
+            arrays = parse(text, self.dialect, len(self.positions), types, self.missing)
+        except pa.ArrowInvalid as error:
+            raise SourceError(_CHANGED) from error
+        if len(arrays[0]) != stop - start:
+            raise SourceError(_CHANGED)
+        for (name, dtype), array in zip(dtypes.items(), arrays, strict=True):
+            yield name, self._convert(file, name, dtype, array, start)
 
     def _convert(self, file: RangedFile, name: str, dtype: str, array: pa.Array, first_row: int) -> Column:
         if array.type != pa.large_string():

@@ -1,0 +1,79 @@
+"""The values that the scan has parsed, kept in a scratch file so that the job need not parse them again.
+
+A block starts with one row of `_ENTRY` for each column. The arrays that these point to follow.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shardwright.columns import Column, binary_array
+from shardwright.ranged_file import RangedFile
+
+_ENTRY = np.dtype([("kind", "<i8"), ("present", "<i8"), ("values", "<i8"), ("text", "<i8")])
+_INTEGERS = [np.iinfo(name) for name in ("int8", "uint8", "int16", "int32", "int64", "uint64")]
+_TEXT, _NOTHING = ord("s"), ord("-")  # Other kinds are NumPy's type characters.
+
+
+def pack(columns: Sequence[Column]) -> bytes:
+    entries = np.zeros(len(columns), _ENTRY)
+    arrays: list[Any] = [entries]
+    end = entries.nbytes
+
+    def add(array: np.ndarray) -> int:
+        nonlocal end
+        arrays.append(array)
+        end += array.nbytes
+        return end - array.nbytes
+
+    for position, column in enumerate(columns):
+        present = 0 if column.present is None else add(column.present)
+        if present and not column.presence.any():
+            entries[position] = _NOTHING, present, 0, 0
+        elif column.is_text:
+            data, offsets = column.text_buffers()
+            entries[position] = _TEXT, present, add(offsets), add(data)
+        else:
+            values = _narrowed(column.values)
+            entries[position] = ord(values.dtype.char), present, add(values), 0
+    return b"".join(arrays)
+
+
+class ParsedBlock:
+    def __init__(self, file: RangedFile, offset: int, width: int) -> None:
+        self._file = file
+        self._offset = offset
+        self._entries = self._array(0, _ENTRY, 0, width).tolist()
+
+    def read(self, position: int, dtype: str, start: int, stop: int) -> Column | None:
+        """Rows of a column as a type that it fits. None if this block of it was taken for another kind."""
+        kind, present_at, values_at, text_at = self._entries[position]
+        count = stop - start
+        if kind == _NOTHING:
+            nothing = binary_array(np.empty(0, np.uint8), np.zeros(count + 1, np.int64))
+            values = nothing if dtype == "string" else np.zeros(count, dtype)
+        elif (kind == _TEXT) != (dtype == "string") or (kind == ord("d") and dtype != "float64"):
+            return None
+        elif kind == _TEXT:
+            offsets = self._array(values_at, np.dtype(np.int64), start, stop + 1)
+            data = self._array(text_at, np.dtype(np.uint8), int(offsets[0]), int(offsets[-1]))
+            values = binary_array(data, offsets - offsets[0])
+        else:
+            values = self._array(values_at, np.dtype(chr(kind)), start, stop).astype(dtype, copy=False)
+        present = self._array(present_at, np.dtype(bool), start, stop) if present_at else None
+        return Column.uniform(values, count, (), present)
+
+    def _array(self, at: int, dtype: np.dtype, start: int, stop: int) -> np.ndarray:
+        array = np.empty(stop - start, dtype)
+        self._file.gather([(self._offset + at + start * dtype.itemsize, array.view(np.uint8))])
+        return array
+
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind not in "iu":
+        return values
+    low, high = int(values.min()), int(values.max())
+    return values.astype(
+        next(kind.dtype for kind in _INTEGERS if kind.min <= low and high <= kind.max), copy=False
+    )
