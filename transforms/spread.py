@@ -4,11 +4,11 @@ import apache_beam as beam
 
 
 class Spread(beam.PTransform):
-    """Ends the stage, so that the next one's elements are spread over `workers` workers."""
+    """Ends the stage, and deals its elements to the next one's workers in turn.
 
-    def __init__(self, workers: int) -> None:
-        super().__init__()
-        self._workers = workers
+    Flink and Spark rebalance for a Reshuffle, and DirectRunner deals its keys in order, so elements that
+    come from one bundle are shared out exactly. Keys of our own would be hashed, and would collide.
+    """
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         return elements | beam.Reshuffle()

@@ -39,7 +39,7 @@ class ReadSources(beam.PTransform):
 
     def expand(self, pipeline: beam.pvalue.PBegin) -> beam.PCollection:
         files = pipeline | beam.Impulse() | "List" >> beam.FlatMap(_files, self._files)
-        return files | Spread(self._job.workers) | "Describe" >> beam.Map(_describe, self._job)
+        return files | Spread() | "Describe" >> beam.Map(_describe, self._job)
 
 
 class _Stage(beam.PTransform):
@@ -54,7 +54,7 @@ class ExplodeSamples(_Stage):
     def expand(self, sources: beam.PCollection) -> beam.PCollection:
         once = sources.pipeline | beam.Impulse()
         ranges = once | "Explode" >> beam.FlatMap(_explode, beam.pvalue.AsIter(sources), self._job)
-        return ranges | Spread(self._job.workers)
+        return ranges | Spread()
 
 
 class AssignSplits(_Stage):

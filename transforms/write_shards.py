@@ -40,7 +40,7 @@ class WriteShards(beam.io.WriteToTFRecord):
     def expand(self, plans: beam.PCollection) -> beam.PCollection:
         if self._job.recipe.output.shuffle:
             plans = plans | "Shuffle" >> _Scatter(self._job)
-        return plans | Spread(self._job.workers) | iobase.Write(self._plan_sink)
+        return plans | Spread() | iobase.Write(self._plan_sink)
 
 
 class _Scatter(beam.PTransform):
@@ -51,7 +51,7 @@ class _Scatter(beam.PTransform):
         self._job = job
 
     def expand(self, plans: beam.PCollection) -> beam.PCollection:
-        scatters = plans | beam.Filter(lambda plan: isinstance(plan, Scatter)) | Spread(self._job.workers)
+        scatters = plans | beam.Filter(lambda plan: isinstance(plan, Scatter)) | Spread()
         scattered = beam.pvalue.AsList(scatters | "Scatter" >> beam.Map(_scatter, self._job))
         once = plans.pipeline | beam.Impulse()
         return once | "Gathers" >> beam.FlatMap(_gathers, beam.pvalue.AsIter(plans), scattered)

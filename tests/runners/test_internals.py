@@ -1,4 +1,4 @@
-"""The private names that beam_jobs/runners/internals.py overrides. Were one to move, nothing else would fail."""
+"""The private names that internals.py overrides. Were one to move, nothing else would fail."""
 
 import copy
 import inspect

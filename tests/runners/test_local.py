@@ -49,7 +49,7 @@ def run_on_two(work, **how):
     """Calls `work(number, total)` for 0 to 3, with their total as a side input."""
 
     def build(pipeline):
-        numbers = pipeline | beam.Create(range(4), reshuffle=False) | Spread(2)
+        numbers = pipeline | beam.Create(range(4), reshuffle=False) | Spread()
         numbers | beam.Map(work, beam.pvalue.AsSingleton(numbers | beam.CombineGlobally(sum)))
 
     choose_runner([], workers=2).run(build, **how)
