@@ -38,7 +38,10 @@ setup(
         "test": [
             "hypothesis",
             "importlib_resources",  # TFDS needs it, and does not say so.
-            "moto[server]",
+            "jsonschema",
+            "flask",  # With flask-cors, for moto's S3 server.
+            "flask-cors",
+            "moto[s3]",
             "pillow",
             "psutil",
             "pytest",

@@ -1,6 +1,7 @@
 """The `shardwright` command: picks a subcommand, and turns errors into messages and exit codes."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
@@ -49,6 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run(argv: Sequence[str] | None = None) -> NoReturn:
     """The entry point of a process that exists for one command."""
     signal.signal(signal.SIGTERM, _terminate)
+    # Importing Beam makes a million objects that stay, and each collection would walk them again.
+    gc.set_threshold(200_000, 20, 20)
     _log_to_stderr()
     code = main(argv)
     try:

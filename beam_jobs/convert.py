@@ -7,16 +7,17 @@ if __name__ == "__main__":  # Before the imports below, so that --help need not 
 
     run(["convert", *sys.argv[1:]])
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
 from beam_jobs.conversion import run_conversion
 from beam_jobs.intent import RunOptions, part_of
+from beam_jobs.runners import choose_runner
 from beam_jobs.summary import Summary
 from transforms.recipe_file import load_recipe
 
-__all__ = ["Summary", "convert"]
+__all__ = ["Summary", "convert", "launch"]
 
 _Path = str | PathLike[str]
 
@@ -55,3 +56,11 @@ def convert(
     return run_conversion(
         load_recipe(recipe, {k: v for k, v in overrides.items() if v is not None}), output, options
     )
+
+
+def launch(build: Callable[[Any], None], beam_args: Sequence[str] = ()) -> None:
+    """Run a pipeline of your own the way `convert` runs its own: on every core here, or on Flink or Spark.
+
+    `build` gets the `apache_beam.Pipeline`, and applies its transforms to it.
+    """
+    choose_runner(beam_args, workers=None).run(build)

@@ -9,14 +9,11 @@ from typing import Any
 
 import apache_beam as beam
 import numpy as np
-from apache_beam.options.pipeline_options import PipelineOptions
 
+from beam_jobs.convert import launch
 from transforms import AssignSplits, EncodeExamples, ExplodeSamples, LoadSamples, ReadSources
 
 RECIPE = Path(__file__).resolve().parent / "quickstart" / "recipe.yaml"
-
-# Left to itself, DirectRunner first tries to download Prism. A path that does not exist keeps it offline.
-LOCAL = ["--runner=DirectRunner", "--prism_location=/nonexistent"]
 
 
 def add_log_momentum(sample: dict[str, Any]) -> dict[str, Any]:
@@ -35,5 +32,4 @@ def build(pipeline: beam.Pipeline, output: str) -> None:
 
 
 if __name__ == "__main__":
-    with beam.Pipeline(options=PipelineOptions(sys.argv[2:] or LOCAL)) as pipeline:
-        build(pipeline, sys.argv[1])
+    launch(lambda pipeline: build(pipeline, sys.argv[1]), beam_args=sys.argv[2:])

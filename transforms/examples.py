@@ -16,7 +16,7 @@ from shardwright.errors import SourceError, UsageError
 from shardwright.schema import Feature
 from transforms.casting import conform
 from transforms.exploding import SampleRange
-from transforms.faults import blamed_on
+from transforms.faults import Fault, blamed_on
 from transforms.forms import chosen_encoding
 from transforms.job import Job, RecipeLike
 from transforms.planning import ClassCounts, stored_weights
@@ -63,9 +63,9 @@ class EncodeExamples(beam.PTransform):
 
 
 def load_samples(
-    samples: SampleRange, job: Job, split: str | None, counts: ClassCounts
+    samples: SampleRange | Fault, job: Job, split: str | None, counts: ClassCounts
 ) -> Iterator[dict[str, Any]]:
-    if samples.tally is None:
+    if isinstance(samples, Fault) or samples.tally is None:
         raise UsageError("LoadSamples takes the output of AssignSplits.")
     if split is not None and split not in samples.tally.counts:
         return

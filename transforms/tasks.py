@@ -90,6 +90,7 @@ class Task:
             for piece, result in self._read_range(samples, group, by_split, job, faults, work, names):
                 if not faults:
                     yield samples, piece, result
+                del result  # Freed before the next block is read.
 
     def _read_range(
         self,
