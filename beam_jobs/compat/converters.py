@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from transforms.recipe import Recipe
 
 
-def add_converter_flags(parser: argparse.ArgumentParser, *workers_aliases: str) -> Any:
+def add_converter_flags(parser: argparse.ArgumentParser) -> Any:
     parser.epilog = "Beam's own flags, such as --runner=FlinkRunner, are passed on to it."
-    return add_run_flags(parser, *workers_aliases)
+    return add_run_flags(parser)
 
 
 def recipe_of(**sections: Mapping[str, Any] | list[Any] | None) -> "Recipe":

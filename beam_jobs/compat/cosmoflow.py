@@ -31,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="train=0.8,validation=0.2",
         help="divide whole universes among subfolders",
     )
-    add = add_converter_flags(parser, "--n-workers").add_argument
+    add = add_converter_flags(parser).add_argument
+    add("--n-workers", dest="workers", type=int, metavar="N", help="--workers, which here is 1 by default")
     add("--task", type=int, default=0, metavar="I", help="convert share I, from 0, of the files")
     add("--n-tasks", type=positive, default=1, metavar="N", help="the number of tasks that share the files")
     add("--drop-gone", action="store_true", help="rebuild without the shards of sources that have gone")
@@ -43,6 +44,8 @@ def run(arguments: argparse.Namespace) -> int:
     from transforms.listing import list_sources
 
     part = part_of(arguments.task, arguments.n_tasks)
+    if arguments.workers is None and not arguments.beam_args:
+        arguments.workers = 1  # Tasks often share a node, and each worker holds a row of tiles.
     start = "{folder}_{stem}" if arguments.prefix_folder else "{stem}"
     recipe = recipe_of(
         source={
