@@ -59,7 +59,9 @@ def explain(failure: Exception) -> Exception:
     """The error to show for `failure`, which is `failure` itself if that is already fit to show."""
     chain = _chain(failure)
     text = "\n".join(str(link) for link in reversed(chain))
-    if (message := certain_failure(text)) is not None:
+    # A cluster reports only the innermost cause. The notes hold the job server's log, with the rest.
+    notes = "\n".join(getattr(failure, "__notes__", ()))
+    if (message := certain_failure(f"{text}\n{notes}")) is not None:
         return ShardwrightError(message)
     if isinstance(failure, ShardwrightError):
         return failure

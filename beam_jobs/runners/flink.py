@@ -1,7 +1,7 @@
 """FlinkRunner: sized by what the master reports, with the Java runner for its version."""
 
-import json
 import logging
+import os
 import re
 import uuid
 from contextlib import suppress
@@ -9,6 +9,8 @@ from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from beam_jobs.cluster.flink import ON_LOOPBACK
 from beam_jobs.cluster.programs import FLINK_VERSION, flink_line, flink_runner_jars
@@ -22,6 +24,8 @@ from transforms.parallel import usable_cores
 
 _log = logging.getLogger("shardwright")
 _DRIVER = "org.apache.beam.runners.flink.FlinkJobServerDriver"
+# One lost TaskManager takes several: each result that was stored on it is missed in turn.
+_RESTARTS = 20
 
 
 class FlinkRunner(PortableRunner):
@@ -62,11 +66,7 @@ class FlinkRunner(PortableRunner):
         self._job_name = f"{self._given.get('job_name', 'shardwright')}-{uuid.uuid4().hex[:8]}"
         self._restarts: set[str] = set()
         slots_each = -(-self._overview["slots-total"] // max(1, self._overview["taskmanagers"]))
-        flags = [
-            f"--sdk_worker_parallelism={slots_each}",
-            "--number_of_execution_retries=8",
-            "--execution_retry_delay=3000",
-        ]
+        flags = [f"--sdk_worker_parallelism={slots_each}"]
         # Stage by stage, a job can go on with fewer slots than it began with.
         return [*flags, "--execution_mode_for_batch=BATCH_FORCED"] if line.startswith("1.") else flags
 
@@ -99,10 +99,22 @@ class FlinkRunner(PortableRunner):
         program = self._own_jar("flink_job_server_jar")
         if not program:
             program = ["-cp", str(flink_runner_jars(self._overview["flink-version"]) / "*"), _DRIVER]
-        if self._master:
-            return Launch(program, flink_job=(self._master, self._job_name))
-        (scratch / "config.yaml").write_text(json.dumps({**ON_LOOPBACK, "rest.bind-port": "0"}))
-        return Launch([*program, f"--flink-conf-dir={scratch}"])
+        if "flink_conf_dir" not in self._given and "FLINK_CONF_DIR" not in os.environ:
+            (scratch / "config.yaml").write_text(yaml.safe_dump(self._settings()))
+            program.append(f"--flink-conf-dir={scratch}")
+        return Launch(program, flink_job=(self._master, self._job_name) if self._master else None)
+
+    def _settings(self) -> dict[str, object]:
+        """Flink restarts nothing by default, and Beam heeds its own flags for that only when streaming."""
+        restarts = {
+            "restart-strategy.type": "fixed-delay",
+            "restart-strategy.fixed-delay.attempts": self._given.get(
+                "number_of_execution_retries", _RESTARTS
+            ),
+            "restart-strategy.fixed-delay.delay": f"{self._given.get('execution_retry_delay', 3000)} ms",
+        }
+        # Nobody watches the Flink inside a job server, so it would retry bad data too.
+        return restarts if self._master else {**ON_LOOPBACK, "rest.bind-port": "0"}
 
     def _look(self, server: JobServer | None) -> None:
         with suppress(OSError):  # If the master stays away, the job server says so.
