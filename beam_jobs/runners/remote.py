@@ -1,5 +1,6 @@
 """Any runner but DirectRunner: submit the pipeline, wait for it, and cancel it if we are stopped."""
 
+import re
 import shutil
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -68,7 +69,7 @@ def _wait(result: Any, look: Callable[[], None]) -> None:
             if (state := result.wait_until_finish()) != "DONE":
                 failures.append(f"it ended in the state {state}")
         except Exception as failure:
-            failures.append(str(failure))
+            failures.append(re.sub(r"^Pipeline \S+ failed in state FAILED: ", "", str(failure)))
 
     waiting = threading.Thread(target=wait, daemon=True)
     waiting.start()
