@@ -31,6 +31,7 @@ setup(
         "pyyaml>=6,<7",
         "rich>=15,<16",
         "xxhash>=4.1,<5",
+        "zlib-ng>=1.1,<2",
     ],
     extras_require={
         "s3": ["s3fs>=2026.9"],

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from shardwright.compression import DEFAULT_LEVEL
 from shardwright.schema import NUMBER_DTYPES, TEXT_DTYPES, Compression, Encoding, Scheme
 from transforms.naming import check_split_name, check_template
 from transforms.recipe_section import Section
@@ -245,6 +246,8 @@ class OutputSpec(Section):
     num_shards: PositiveInt | None = None
     """For each split."""
     compression: Compression = "none"
+    compression_level: Annotated[int, Field(ge=1, le=9)] = DEFAULT_LEVEL
+    """From 1, the fastest, to 9, the smallest."""
     encoding: Encoding | None = None
     """For every feature that names none of its own."""
     float32: bool = False
@@ -272,6 +275,8 @@ class OutputSpec(Section):
             raise ValueError("{stem} and {folder} name one source file, so a shard cannot span several")
         if self.shuffle and (self.files_per_shard or self.names_files):
             raise ValueError("shuffle mixes the source files, so shards cannot be cut or named by file")
+        if self.compression_level != DEFAULT_LEVEL and self.compression == "none":
+            raise ValueError("compression_level needs a compression")
         if self.sidecars and self.compression != "none":
             raise ValueError("the readers that sidecars serve need `compression: none`")
         if "numpytf" in self.sidecars and self.encoding != "tensor":

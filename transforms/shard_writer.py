@@ -2,24 +2,33 @@
 
 import base64
 import contextlib
+import functools
 from typing import Any, Self
 
 import numpy as np
 import xxhash
 
 from shardwright import storage
-from shardwright.compression import compressing
+from shardwright.compression import DEFAULT_LEVEL, compressing
 from shardwright.folder import Staging
 from shardwright.framing import Records
 from shardwright.manifest import Shard
 from shardwright.record_index import INLINE_BYTES, IndexWriter
 from shardwright.schema import Compression
+from transforms.parallel import map_in_order
 
 
 class ShardWriter:
     """A context manager. The shard appears in staging at `finish`; leaving before that leaves nothing."""
 
-    def __init__(self, staging: Staging, shard_id: str, compression: Compression) -> None:
+    def __init__(
+        self,
+        staging: Staging,
+        shard_id: str,
+        compression: Compression,
+        level: int = DEFAULT_LEVEL,
+        cores: int = 1,
+    ) -> None:
         self.records = 0
         self._staging = staging
         self._id = shard_id
@@ -29,7 +38,9 @@ class ShardWriter:
         self._index = IndexWriter()
         self._open = contextlib.ExitStack()
         self._file = self._open.enter_context(storage.create(staging.shard(shard_id)))
-        self._write = self._open.enter_context(compressing(self._store, compression))
+        self._write = self._open.enter_context(
+            compressing(self._store, compression, level, functools.partial(map_in_order, cores=cores))
+        )
 
     def __enter__(self) -> Self:
         return self

@@ -54,7 +54,7 @@ class ShardFiles:
     def __init__(self, ids: Mapping[ShardPlan, str], splits: Sequence[str], job: Job) -> None:
         assert job.staging is not None
         self._ids, self._splits, self._staging = ids, splits, job.staging
-        self._compression = job.recipe.output.compression
+        self._compressing = job.recipe.output.compression, job.recipe.output.compression_level, job.cores
         self._receipts = {plan: receipt for plan, id in ids.items() if (receipt := _receipt(job.staging, id))}
         self._resumed = len(self._receipts)
         self._open: dict[ShardPlan, tuple[ShardWriter, Measured]] = {}
@@ -69,7 +69,7 @@ class ShardFiles:
 
     def write(self, plan: ShardPlan, encoded: Encoded, sources: np.ndarray | int) -> None:
         if plan not in self._open:
-            self._open[plan] = ShardWriter(self._staging, self._ids[plan], self._compression), {}
+            self._open[plan] = ShardWriter(self._staging, self._ids[plan], *self._compressing), {}
         writer, statistics = self._open[plan]
         writer.write(encoded.records, sources, encoded.positions)
         add_statistics(statistics, encoded.statistics)

@@ -15,7 +15,15 @@ _KEYS = {
     "trust_pickles": "source.trusted",
     **{
         name: f"output.{name}"
-        for name in (*_SHARDING, "compression", "encoding", "float32", "shuffle", "statistics")
+        for name in (
+            *_SHARDING,
+            "compression",
+            "compression_level",
+            "encoding",
+            "float32",
+            "shuffle",
+            "statistics",
+        )
     },
 }
 
@@ -39,6 +47,7 @@ def add_recipe_flags(parser: argparse.ArgumentParser) -> None:
     add("--float32", action="store_const", const=True, help="store all floats as float32")
     add("--encoding", choices=["list", "raw", "tensor"], help="for every feature")
     add("--compression", choices=["none", "gzip", "zlib"], type=str.lower)
+    add("--compression-level", type=int, metavar="1..9", help="default: 2; 1 is the fastest")
     add("--shuffle", action="store_const", const={"seed": 0}, help="shuffle each split across its shards")
     add("--statistics", action="store_const", const=True, help="record min, max, mean and deviation")
     add("--trust-pickles", action="store_const", const=True, help="let pickles run any code")
