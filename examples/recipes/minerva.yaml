@@ -9,13 +9,10 @@ features:
   planecodes: {from: vtx_data/planecodes, dtype: int32}
   segments: vtx_data/segments
   zs: vtx_data/zs
-  E: gen_data/E
   Q2: gen_data/Q2
   W: gen_data/W
   current: gen_data/current
   int_type: gen_data/int_type
-  leptE: gen_data/leptE
-  sig_type: gen_data/sig_type
   targetZ: gen_data/targetZ
   x: gen_data/x
   y: gen_data/y
@@ -39,6 +36,7 @@ features:
   n_electrons: lepto_data/n_electrons
   n_muons: lepto_data/n_muons
   n_taus: lepto_data/n_taus
+  # The source also has gen_data/E, gen_data/leptE and gen_data/sig_type.
 splits:
   fractions: {train: 0.8, valid: 0.1, test: 0.1}
   by: eventids    # an event stays in its split, whichever file holds it
