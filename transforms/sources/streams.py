@@ -11,6 +11,8 @@ from isal import igzip, isal_zlib
 from shardwright import storage
 from shardwright.errors import SourceError
 
+InflateError: type[Exception] = isal_zlib.error  # type: ignore[assignment]
+
 _OPENERS: dict[bytes, Callable[[BinaryIO], Any]] = {
     b"\x1f\x8b\x08": igzip.open,
     **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
@@ -35,7 +37,7 @@ def open_decompressed(path: str) -> Iterator[BinaryIO]:
         try:
             with inflate(file) as stream:
                 yield stream
-        except (EOFError, OSError, lzma.LZMAError, isal_zlib.error) as error:
+        except (EOFError, OSError, lzma.LZMAError, InflateError) as error:
             if isinstance(error, OSError) and error.errno:  # The storage failed, not the stream.
                 raise
             raise SourceError(

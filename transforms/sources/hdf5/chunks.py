@@ -1,0 +1,172 @@
+"""Chunked datasets, read and inflated here, because h5py does all its work under one lock."""
+
+import functools
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardwright.ranged_file import RangedFile
+from transforms.sources.base import Box
+from transforms.sources.boxes import box_shape, read_box, whole_box
+from transforms.sources.hdf5 import shared_chunks
+from transforms.sources.hdf5.filters import unfilter
+from transforms.sources.hdf5.shared_chunks import SharedChunk, Spool
+
+_BATCH_BYTES = 4 << 20
+_GAP_BYTES = 4 << 10  # The chunk index lies between the chunks, in nodes smaller than this.
+
+Corner = tuple[int, ...]
+Place = tuple[int, int, int]  # A chunk's offset, its size, and a bit for each filter that it skipped.
+
+
+@dataclass(frozen=True)
+class Chunked:
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    chunks: tuple[int, ...]
+    filters: tuple[int, ...]  # One of filters.PIPELINES.
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunks) * self.dtype.itemsize
+
+
+class _Cut(NamedTuple):
+    """What a box takes from one chunk."""
+
+    corner: Corner
+    source: Box
+    target: Box
+    whole: tuple[bool, ...]  # On each axis.
+
+
+class ChunkReader:
+    """Boxes of one dataset. `identity` is the same only for readers of the same version of the same one.
+
+    `library_read` gets every chunk that is missing or does not decode, so HDF5 has the last word on those.
+    """
+
+    def __init__(
+        self,
+        identity: Hashable,
+        layout: Chunked,
+        file: RangedFile,
+        locate: Callable[[list[Corner]], Mapping[Corner, Place]],
+        library_read: Callable[[Box], np.ndarray],
+    ) -> None:
+        self._identity = identity
+        self._layout = layout
+        self._file = file
+        self._locate = locate
+        self._library_read = library_read
+
+    def read(self, box: Box) -> np.ndarray:
+        layout = self._layout
+        box = whole_box(box, layout.shape)
+        result = np.empty(box_shape(box), layout.dtype)
+        if not result.size:
+            return result
+        axes = [_axis_cuts(*axis) for axis in zip(box, layout.chunks, layout.shape, strict=True)]
+        cuts = list(map(_Cut, *(itertools.product(*part) for part in zip(*axes, strict=True))))
+        places = self._locate([cut.corner for cut in cuts])
+        wholes, parts = {}, []
+        for cut in cuts:
+            if cut.corner not in places:
+                result[cut.target] = self._library_read(_moved(cut.source, cut.corner))
+            elif all(cut.whole):
+                wholes[cut.corner] = cut
+            elif layout.filters or places[cut.corner][1] != layout.chunk_bytes:
+                parts.append(cut)
+            else:
+                offset = places[cut.corner][0]
+                result[cut.target] = read_box(self._file, offset, layout.dtype, layout.chunks, cut.source)
+        if parts:
+            self._read_parts(parts, places, len(cuts) // len(axes[0][0]) * layout.chunk_bytes, result)
+        for corner, data in self._fetch({corner: places[corner] for corner in wholes}):
+            cut = wholes[corner]
+            result[cut.target] = self._decode(corner, data, places[corner][2])[cut.source]
+        return result
+
+    def _read_parts(
+        self, cuts: list[_Cut], places: Mapping[Corner, Place], band: int, result: np.ndarray
+    ) -> None:
+        """`band` is the size of the chunks that one row touches. h5py's own choice can make it gigabytes."""
+        room = max(shared_chunks.MEMORY_BYTES, shared_chunks.BANDS * band)
+        spooled = room > shared_chunks.MEMORY_BYTES
+        cache = shared_chunks.on_disk if spooled else shared_chunks.in_memory
+        spool = functools.cache(Spool)
+        waiting: deque[tuple[_Cut, SharedChunk, bool]] = deque()
+        for cut in cuts:
+            new = SharedChunk(math.prod(box_shape(self._extent(cut.corner))), self._layout.chunk_bytes)
+            taken = math.prod(box_shape(cut.source))
+            waiting.append((cut, cache.claim((self._identity, cut.corner), new, taken, room), False))
+        while waiting:
+            cut, chunk, passed_over = waiting.popleft()
+            if not chunk.lock.acquire(blocking=passed_over):  # Another thread is at it: go on with the next.
+                waiting.append((cut, chunk, True))
+                continue
+            try:
+                part = chunk.part(cut.source)
+                if part is None:
+                    offset, size, skipped = places[cut.corner]
+                    values = self._decode(cut.corner, memoryview(self._file.read_at(offset, size)), skipped)
+                    chunk.keep(values, spool() if spooled else None)
+                    part = values[cut.source]
+            finally:
+                chunk.lock.release()
+            result[cut.target] = part
+
+    def _fetch(self, places: dict[Corner, Place]) -> Iterator[tuple[Corner, memoryview]]:
+        """Neighbours in the file are fetched as one range, and ranges a batch at a time."""
+        ordered = sorted(places, key=places.__getitem__)
+        while ordered:
+            runs: list[list[Corner]] = []
+            end = total = count = 0
+            for corner in ordered:
+                offset, size, _ = places[corner]
+                if total >= _BATCH_BYTES:
+                    break
+                if not runs or not 0 <= offset - end <= min(_GAP_BYTES, total // 8):
+                    runs.append([])
+                runs[-1].append(corner)
+                end, total, count = offset + size, total + size, count + 1
+            del ordered[:count]
+            spans = [(places[run[0]][0], sum(places[run[-1]][:2])) for run in runs]
+            pieces = [(start, np.empty(stop - start, np.uint8).data) for start, stop in spans]
+            self._file.gather(pieces)
+            for run, (start, data) in zip(runs, pieces, strict=True):
+                for corner in run:
+                    offset, size, _ = places[corner]
+                    yield corner, data[offset - start : offset - start + size]
+
+    def _decode(self, corner: Corner, data: memoryview, skipped: int) -> np.ndarray:
+        layout = self._layout
+        plain = None if skipped else unfilter(data, layout.filters, layout.dtype.itemsize, layout.chunk_bytes)
+        if plain is None:
+            return self._library_read(self._extent(corner))
+        return np.ndarray(layout.chunks, layout.dtype, plain)
+
+    def _extent(self, corner: Corner) -> Box:
+        axes = zip(corner, self._layout.chunks, self._layout.shape, strict=True)
+        return tuple(slice(start, min(start + step, length)) for start, step, length in axes)
+
+
+def _axis_cuts(axis: slice, step: int, length: int) -> tuple[list[Any], ...]:
+    """Along one axis, a list for each member of _Cut."""
+    corners = list(range(axis.start - axis.start % step, axis.stop, step))
+    spans = [(corner, max(corner, axis.start), min(corner + step, axis.stop)) for corner in corners]
+    return (
+        corners,
+        [slice(start - corner, stop - corner) for corner, start, stop in spans],
+        [slice(start - axis.start, stop - axis.start) for _, start, stop in spans],
+        [(start, stop) == (corner, min(corner + step, length)) for corner, start, stop in spans],
+    )
+
+
+def _moved(box: Box, corner: Corner) -> Box:
+    return tuple(slice(axis.start + by, axis.stop + by) for axis, by in zip(box, corner, strict=True))

@@ -1,0 +1,190 @@
+"""Opening files with h5py, and what is asked of it after the walk."""
+
+import contextlib
+import functools
+import math
+import os
+import threading
+from array import array
+from collections.abc import Iterator
+from typing import Any
+
+import h5py
+import numpy as np
+
+from shardwright import storage
+from shardwright.errors import SourceError
+from transforms.sources.base import Box
+from transforms.sources.boxes import within
+from transforms.sources.hdf5.catalog import Stored
+from transforms.sources.hdf5.chunks import Chunked, Corner, Place
+from transforms.sources.hdf5.shared_chunks import BANDS, MEMORY_BYTES
+from transforms.sources.streams import is_compressed
+
+# What h5py turns the HDF5 library's errors into.
+LIBRARY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError)
+
+_CACHE_SLOTS = 100_003
+
+
+class Library:
+    """The h5py files of one source. Each is opened when it is first needed."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, h5py.File] = {}
+        self._datasets: dict[tuple[str, bytes], h5py.Dataset] = {}
+        self._resources = contextlib.ExitStack()
+        self._lock = threading.RLock()
+
+    def file(self, path: str) -> h5py.File:
+        with self._lock:
+            if path not in self._files:
+                self._files[path] = self._resources.enter_context(self._open(path))
+            return self._files[path]
+
+    def read(self, stored: Stored, box: Box) -> np.ndarray:
+        if stored.attribute is not None:
+            owner = h5py.h5o.open(self.file(stored.file).id, stored.path)
+            return within(read_attribute(owner, stored.attribute), box)
+        return read_dataset(self.dataset(stored), box)
+
+    def dataset(self, stored: Stored) -> h5py.Dataset:
+        with self._lock:
+            key = stored.file, stored.path
+            if key not in self._datasets:
+                file = self.file(stored.file).id
+                dataset = h5py.Dataset(h5py.h5d.open(file, stored.path), readonly=True)
+                missing_filter(dataset.id.get_create_plist())
+                if dataset.is_virtual:
+                    load_plugins()
+                if dataset.chunks:
+                    # Room for every chunk that one row touches, or each row would decode them all again.
+                    band = dataset.chunks[0] * math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
+                    chunk = math.prod(dataset.chunks) * dataset.dtype.itemsize
+                    access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+                    access.set_chunk_cache(_CACHE_SLOTS, max(chunk, min(BANDS * band, MEMORY_BYTES)), 1.0)
+                    dataset.id.close()
+                    dataset = h5py.Dataset(h5py.h5d.open(file, stored.path, access), readonly=True)
+                self._datasets[key] = dataset
+            return self._datasets[key]
+
+    def close(self) -> None:
+        self._datasets.clear()
+        self._files.clear()
+        self._resources.close()
+
+    def _open(self, path: str) -> h5py.File:
+        try:
+            if storage.is_remote(path):
+                return h5py.File(self._resources.enter_context(storage.open_ranged(path)), "r")
+            return _open_local(path)
+        except LIBRARY_ERRORS as error:
+            if getattr(error, "errno", None):
+                raise
+            raise SourceError(_why_not_opened(path, error)) from error
+
+
+class ChunkIndex:
+    """Where each written chunk of a dataset lies."""
+
+    def __init__(self, dataset: h5py.Dataset, layout: Chunked, file_size: int) -> None:
+        self.identity = object()  # Names its chunks in the caches, without keeping the index alive.
+        numbers = array("Q")
+
+        def note(chunk: Any) -> None:
+            numbers.extend((*chunk.chunk_offset, chunk.byte_offset, chunk.size, chunk.filter_mask))
+
+        dataset.id.chunk_iter(note)
+        table = np.frombuffer(numbers, np.uint64).reshape(-1, len(layout.shape) + 3)
+        corners, offsets, sizes = table[:, :-3], table[:, -3], table[:, -2]
+        if ((offsets > file_size) | (sizes > file_size - offsets)).any():
+            raise ValueError("a chunk lies past the end of the file")
+        table = table[(corners < layout.shape).all(axis=1)].astype(np.int64)
+        self._shape = layout.shape
+        keys = self._keys(table[:, :-3])
+        order = np.argsort(keys)
+        self._sorted_keys, self._places = keys[order], table[order, -3:]
+
+    def locate(self, corners: list[Corner]) -> dict[Corner, Place]:
+        if not len(self._places):
+            return {}
+        keys = self._keys(np.array(corners))
+        rows = np.searchsorted(self._sorted_keys, keys).clip(max=len(self._places) - 1)
+        found = zip(corners, self._places[rows].tolist(), self._sorted_keys[rows] == keys, strict=True)
+        return {corner: place for corner, place, written in found if written}
+
+    def _keys(self, corners: np.ndarray) -> np.ndarray:
+        return np.asarray(np.ravel_multi_index(tuple(corners.T), self._shape))
+
+
+def read_dataset(dataset: h5py.Dataset, box: Box) -> np.ndarray:
+    try:
+        return np.asarray(dataset[box[: dataset.ndim] or ...])
+    except ValueError as error:
+        if "NULL pointer" not in str(error) or dataset.ndim != 1 or dataset.dtype.kind != "O":
+            raise
+    # h5py fails on a variable-length row with no records in it, so those rows are found by halving.
+    start, stop = box[0].start, box[0].stop
+    if stop - start == 1:
+        return np.fromiter([np.empty(0, h5py.check_vlen_dtype(dataset.dtype))], object)
+    middle = (start + stop) // 2
+    return np.concatenate(
+        [read_dataset(dataset, (half,)) for half in (slice(start, middle), slice(middle, stop))]
+    )
+
+
+def read_attribute(owner: Any, name: bytes) -> np.ndarray:
+    attribute = h5py.h5a.open(owner, name)
+    values = np.zeros(attribute.shape, attribute.dtype)
+    attribute.read(values, mtype=h5py.h5t.py_create(attribute.dtype))
+    return values
+
+
+def filters_of(properties: Any) -> Iterator[tuple[int, tuple[int, ...], str]]:
+    for position in range(properties.get_nfilters()):
+        number, _, settings, name = properties.get_filter(position)
+        yield number, settings, name.decode(errors="replace")
+
+
+def missing_filter(properties: Any) -> str | None:
+    """The name of a dataset's filter that is not to be had. Plugins are loaded if it needs one."""
+    for number, _, name in filters_of(properties):
+        if not h5py.h5z.filter_avail(number):
+            load_plugins()
+            if not h5py.h5z.filter_avail(number):
+                return f"'{name}' (number {number})" if name else f"number {number}"
+    return None
+
+
+@functools.cache
+def load_plugins() -> None:
+    import hdf5plugin  # noqa: F401 - importing it registers its filters
+
+
+def _open_local(path: str) -> h5py.File:
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        if "locking" in str(error) or "already open" in str(error):
+            # This process has it open with other settings, or a writer left its mark on it.
+            return h5py.File(path, "r", swmr="SWMR" in str(error).upper(), locking=None)
+        if error.errno:
+            raise OSError(error.errno, os.strerror(error.errno), path) from error
+        raise
+
+
+def _why_not_opened(path: str, error: Exception) -> str:
+    with storage.open_ranged(path) as file:
+        head = bytes(file.read_at(0, 16))
+    if "truncated file" in str(error):
+        return f"the file is cut short: {error}. Fetch it again."
+    if is_compressed(head):
+        return "HDF5 cannot be read while the whole file is compressed. Decompress it first."
+    for magic, kind, fix in (
+        (b"CDF", "netCDF-3", "Convert it with `nccopy -k nc4`"),
+        (b"MATLAB 5", "a MATLAB file older than version 7.3", "Save it with `-v7.3`"),
+        (b"\x0e\x03\x13\x01", "HDF4", "Convert it with `h4toh5`"),
+    ):
+        if head.startswith(magic):
+            return f"it is {kind}, which is not HDF5. {fix}, or read it with a function in `source.loader`."
+    return f"it is damaged, or not HDF5: {error}. Fetch it again."

@@ -1,0 +1,149 @@
+"""Finding every field of an HDF5 file."""
+
+from dataclasses import replace
+
+import h5py
+
+from shardwright import limits
+from shardwright.errors import SourceError
+from transforms.sources.base import ReadOptions
+from transforms.sources.hdf5.catalog import Entry
+from transforms.sources.hdf5.conventions import with_conventions
+from transforms.sources.hdf5.datasets import attribute_entries, dataset_entries
+from transforms.sources.hdf5.library import LIBRARY_ERRORS, Library
+from transforms.sources.hdf5.links import Links, Node
+from transforms.sources.members import unreadable
+
+_MATLAB_INTERNALS = (b"#refs#", b"#subsystem#")
+
+
+def walk(library: Library, path: str, options: ReadOptions) -> dict[str, Entry]:
+    links = Links(library, path, options.allowed_folders)
+    walker = _Walker(links, options.trusted)
+    try:
+        walker.visit_group(links.root(path), "", ())
+    except LIBRARY_ERRORS as error:
+        if getattr(error, "errno", None):
+            raise
+        raise SourceError(f"its list of contents is damaged: {error}. Fetch it again.") from error
+    return walker.named_entries()
+
+
+class _Walker:
+    def __init__(self, links: Links, trusted: bool) -> None:
+        self._trusted = trusted
+        self._links = links
+        self._entries: dict[str, Entry] = {}
+        self._tables: list[str] = []
+        self._visits = 0
+
+    def named_entries(self) -> dict[str, Entry]:
+        """If one table is all there is, its columns go by their own names, and by their full names too."""
+        if len(self._tables) != 1:
+            return self._entries
+        prefix = self._tables[0]
+        if any(
+            not name.startswith(prefix) for name, entry in self._entries.items() if not entry.field.hidden
+        ):
+            return self._entries
+        columns = {name: entry for name, entry in self._entries.items() if name.startswith(prefix)}
+        short = {name.removeprefix(prefix): entry for name, entry in columns.items()}
+        full = {name: _hidden(entry) for name, entry in columns.items()}
+        return short | {name: entry for name, entry in (self._entries | full).items() if name not in short}
+
+    def visit_group(self, group: Node, name: str, ancestors: tuple[object, ...]) -> None:
+        if group.id in ancestors:  # A link back up the tree leads to nothing new.
+            return
+        if len(ancestors) > limits.NESTING:
+            raise SourceError(f"its groups are nested more than {limits.NESTING} deep. Store them flatter.")
+        attributes = self._visit_attributes(group, name)
+        prefix = f"{name}/" if name else ""
+        if b"pandas_type" in attributes:
+            self._visit_frame(group, name, prefix)
+            return
+        if b"MATLAB_sparse" in attributes:
+            self._add(name, Entry(unreadable("it is a sparse MATLAB matrix. Save it with `full`.")))
+            return
+        for link in h5py.Group(group.id):
+            link = link if isinstance(link, bytes) else link.encode()
+            if link in _MATLAB_INTERNALS:
+                continue
+            self._count()
+            child_name = prefix + _text(link)
+            try:
+                child = self._links.child(group, link)
+                if isinstance(child.id, h5py.h5d.DatasetID):
+                    self._visit_dataset(child, child_name)
+            except (SourceError, *LIBRARY_ERRORS) as error:
+                self._add(child_name, _failed(error))
+                continue
+            if isinstance(child.id, h5py.h5g.GroupID):
+                self.visit_group(child, child_name, (*ancestors, group.id))
+
+    def _visit_frame(self, group: Node, name: str, prefix: str) -> None:
+        from transforms.sources.hdf5.pandas_store import frame_entries
+
+        try:
+            columns = frame_entries(group, self._links, self._trusted)
+        except (SourceError, *LIBRARY_ERRORS) as error:
+            self._add(name, _failed(error))
+            return
+        self._tables.append(prefix)
+        for column, entry in columns.items():
+            self._add(prefix + column, entry)
+
+    def _visit_dataset(self, dataset: Node, name: str) -> None:
+        entries = dataset_entries(dataset, self._links)
+        attributes = self._visit_attributes(dataset, name)
+        if () not in entries:
+            self._tables.append(f"{name}/")
+        for path, entry in entries.items():
+            if attributes:
+                entry = replace(entry, field=with_conventions(entry.field, dataset, attributes))
+            self._add("/".join((name, *path)), entry)
+
+    def _visit_attributes(self, node: Node, owner: str) -> list[bytes]:
+        names: list[bytes] = []
+        if h5py.h5a.get_num_attrs(node.id):
+            h5py.h5a.iterate(node.id, names.append)
+        for name in names:
+            try:
+                entries = attribute_entries(node, name)
+            except (SourceError, *LIBRARY_ERRORS) as error:
+                entries = {(): _failed(error)}
+            for path, entry in entries.items():
+                self._entries.setdefault("/".join((f"{owner}@{_text(name)}", *path)), _hidden(entry))
+        return names
+
+    def _add(self, name: str, entry: Entry) -> None:
+        if name in self._entries and not self._entries[name].field.hidden:
+            entry = Entry(
+                unreadable("two arrays of the file go by this name. Rename one.", entry.field.shape[:1])
+            )
+        self._entries[name] = entry
+
+    def _count(self) -> None:
+        self._visits += 1
+        if self._visits > limits.FEATURES:
+            raise SourceError(
+                f"it has more than {limits.FEATURES:,} groups and datasets. If each is a sample, read them "
+                "with a function in `source.loader`."
+            )
+
+
+def _failed(error: Exception) -> Entry:
+    if getattr(error, "errno", None):  # The storage failed, not the file.
+        raise error
+    if isinstance(error, SourceError):
+        return Entry(unreadable(str(error)))
+    return Entry(
+        unreadable(f"h5py cannot read it: {error}. Fetch the file again, or save it as a plain array.")
+    )
+
+
+def _hidden(entry: Entry) -> Entry:
+    return replace(entry, field=replace(entry.field, hidden=True))
+
+
+def _text(name: bytes) -> str:
+    return name.decode(errors="backslashreplace")
