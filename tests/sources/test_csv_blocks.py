@@ -146,7 +146,7 @@ def test_limits(read, small_blocks, monkeypatch):
         read.open("x,y\n" + "1,2\n" * 20 + '"' + "1,2\n" * 100_000)
     with pytest.raises(SourceError, match="the first row is longer than the limit"):
         read.open("x" * (1 << 19))
-    with pytest.raises(SourceError, match="the limit is 100,000 columns"):
+    with pytest.raises(SourceError, match="the limit of 100,000 columns"):
         read.open("x," * limits.FEATURES + "x")
 
 

@@ -103,7 +103,7 @@ def _titles(
         titles = sample.widened(titles, first)
     if len(titles) > limits.FEATURES:
         raise SourceError(
-            f"line {line} has {len(titles):,} cells, and the limit is {limits.FEATURES:,} columns. "
+            f"line {line} has more cells than the limit of {limits.FEATURES:,} columns. "
             "Store such wide data as an array, in NPY or HDF5."
         )
     if given is not None and len(given) != len(titles):

@@ -1,6 +1,7 @@
 """Cutting CSV text into rows and cells. Rows are found here, so that pyarrow only ever gets whole ones."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
+
+from shardwright import limits
 
 # Trimmed from both ends of each cell, except from text in quotes.
 PADDING = " \t\0\xa0\u2007\u2009\u202f\u3000\ufeff"
@@ -114,13 +117,14 @@ class Rows:
         return _squeeze(text) if self.dialect.separator == " " else text
 
     def cells(self, row: int) -> list[str]:
-        """One row's trimmed cells, for sniffing and for messages."""
+        """One row's trimmed cells, for sniffing and messages. It stops just past the limit on columns."""
         data = self.data[self.starts[row] : self.ends[row]]
         separator, quote = self.dialect.separator, self.dialect.quote
         text = (_squeeze(data) if separator == " " else data).decode(errors="replace")
         if not quote or quote not in text:
-            return [cell.strip(PADDING) for cell in text.split(separator)]
-        found = _cell_pattern(self.dialect).findall(text + separator)
+            return [cell.strip(PADDING) for cell in text.split(separator, limits.FEATURES)]
+        matches = _cell_pattern(self.dialect).finditer(text + separator)
+        found = [match.groups("") for match in itertools.islice(matches, limits.FEATURES + 1)]
         return [(plain or quoted.replace(quote * 2, quote)).strip(PADDING) for quoted, plain in found]
 
 
