@@ -3,7 +3,7 @@
 RECORD_BYTES = 2**31 - 1  # Protobuf's own limit for a message.
 FEATURES = 100_000
 CLASSES = 100_000
-SPLITS = 1_000
+SPLITS = 250  # A worker keeps a file open for each.
 RECIPE_BYTES = 16 << 20
 RECIPE_NODES = 1_000_000  # With every YAML alias expanded.
 NESTING = 32  # Of a recipe, of HDF5 groups, of compound types and of dicts in a pickle.
