@@ -43,7 +43,7 @@ def example_decoder(features: Sequence[Feature]) -> Callable[[bytes], dict[str, 
             if key in entries:
                 try:
                     sample[feature.name] = decode_feature(entries)
-                except (ValueError, DamageError) as error:
+                except (ValueError, OverflowError, DamageError) as error:
                     raise DamageError(f"'{feature.name}' does not fit the schema ({error})") from None
             elif not feature.optional:
                 raise DamageError(f"the record has no feature '{feature.name}'")

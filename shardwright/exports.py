@@ -60,7 +60,7 @@ def _dali_index(snapshot: Snapshot, shard: Shard) -> Iterator[str]:
 
 def _numpytf_meta(snapshot: Snapshot, shard: Shard) -> Iterator[str]:
     types = {
-        feature.name: "object" if feature.is_text else feature.stored_dtype for feature in snapshot.features
+        feature.name: "string" if feature.is_text else feature.stored_dtype for feature in snapshot.features
     }
     yield json.dumps({"type_map": types, "count": shard.records})
 

@@ -17,7 +17,7 @@ WEIGHT_KEY = "sample_weight"
 
 def weights_of(snapshot: Snapshot) -> dict[ClassLabel, float]:
     """The weight of each class of any split, in sorted order."""
-    label = snapshot.head.label
+    label = snapshot.label
     if label is None:
         return {}
     split = training_split(label, snapshot.splits)
@@ -85,7 +85,8 @@ class Selection:
             return lambda values: values[stored_as]
 
         def weight_of(name: Any) -> float:
-            return self.class_weights.get(name.decode() if isinstance(name, bytes) else name, 1.0)
+            name = name.decode(errors="replace") if isinstance(name, bytes) else name
+            return self.class_weights.get(name, 1.0)
 
         def weigh(values: dict[str, Any]) -> Any:
             value = values[label.feature]
@@ -124,6 +125,6 @@ def _checked_names(snapshot: Snapshot, features: Sequence[str] | None) -> list[s
 
 
 def _label_of(snapshot: Snapshot) -> Label:
-    if snapshot.head.label is None:
+    if snapshot.label is None:
         raise UsageError(f"{snapshot.folder.root}: the dataset has no label. Convert it with --label.")
-    return snapshot.head.label
+    return snapshot.label

@@ -69,7 +69,7 @@ def build(
     total = sum(piece.records for piece in pieces)
     record_bytes = _record_bytes(reader, pieces)
     block = max(1, min(_BLOCK_RECORDS, _BLOCK_BYTES // record_bytes))
-    records = _read_blocks(reader, pieces, block, reading).unbatch()
+    records = _read(reader, pieces, block, reading)
     if reading.shuffle:
         fitting = min(_SHUFFLE_RECORDS, _SHUFFLE_BYTES // record_bytes)
         buffer = fitting if reading.shuffle is True else reading.shuffle
@@ -126,25 +126,28 @@ def _record_bytes(reader: ShardReader, pieces: Sequence[_Piece]) -> int:
     return int(read_index(reader.snapshot, stored).offsets[-1]) // stored.shard.records
 
 
-def _read_blocks(reader: ShardReader, pieces: list[_Piece], block: int, reading: Reading) -> tf.data.Dataset:
+def _read(reader: ShardReader, pieces: list[_Piece], block: int, reading: Reading) -> tf.data.Dataset:
     folder = reader.snapshot.folder
     shards = [piece.stored for piece in pieces]
     files = [] if storage.is_remote(folder.root) else reader.locate_all(shards)
     if files and [file.path for file in files] == [folder.shard(stored.shard) for stored in shards]:
-        open_piece = _as_graph(_opened_by_tensorflow(reader, pieces, files, block))
+        open_piece = _as_graph(_opened_by_tensorflow(reader, pieces, files))
     else:
-        open_piece = _as_graph(_opened_by_us(reader, pieces, block))
+        open_piece = _as_graph(_opened_by_us(reader, pieces))
     order = tf.data.Dataset.range(len(pieces))
     if reading.shuffle:
         order = order.shuffle(max(1, len(pieces)), seed=reading.seed)
     at_once = min(len(pieces), reading.parallel_reads or (_SHUFFLED_READS if reading.shuffle else 1))
     if at_once <= 1:
-        return order.flat_map(open_piece).prefetch(2)
-    return order.interleave(open_piece, at_once, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+        return order.flat_map(open_piece)
+    in_blocks = _as_graph(lambda number: open_piece(number).batch(block))
+    return order.interleave(
+        in_blocks, at_once, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True
+    ).unbatch()
 
 
 def _opened_by_tensorflow(
-    reader: ShardReader, pieces: list[_Piece], files: list[FileInfo], block: int
+    reader: ShardReader, pieces: list[_Piece], files: list[FileInfo]
 ) -> Callable[[tf.Tensor], tf.data.Dataset]:
     compression = _COMPRESSION_TYPES[reader.snapshot.head.compression]
     starts, counts = np.array([(piece.start, piece.records) for piece in pieces], np.int64).T
@@ -163,19 +166,14 @@ def _opened_by_tensorflow(
         records = tf.data.TFRecordDataset(confirm(number), compression)
         if any(piece.records < piece.stored.shard.records for piece in pieces):
             records = records.skip(start).take(count)
-        # TensorFlow takes a file that is cut near the start of a record for a whole one.
-        blocks = records.apply(tf.data.experimental.assert_cardinality(count)).batch(block)
-        # A zip asks its inputs in turn, so this runs once the file is open, before a record is handed on.
-        again = tf.data.Dataset.from_tensors(number).map(confirm)
-        checks = again.concatenate(tf.data.Dataset.from_tensors(b"").repeat())
-        return tf.data.Dataset.zip(blocks, checks).map(_as_graph(lambda records, _: records))
+        # Again at its end, adding no record: TensorFlow takes a file cut between records for a whole one.
+        again = tf.data.Dataset.from_tensors(number).map(confirm).filter(_as_graph(lambda path: path == b""))
+        return records.concatenate(again)
 
     return open_piece
 
 
-def _opened_by_us(
-    reader: ShardReader, pieces: list[_Piece], block: int
-) -> Callable[[tf.Tensor], tf.data.Dataset]:
+def _opened_by_us(reader: ShardReader, pieces: list[_Piece]) -> Callable[[tf.Tensor], tf.data.Dataset]:
     """For URLs, which TensorFlow is never shown, and for shards that may yet move out of staging."""
 
     def blocks(number: np.ndarray) -> Iterator[np.ndarray]:
@@ -184,10 +182,11 @@ def _opened_by_us(
         for payloads in reader.blocks(stored, start):
             records = np.fromiter(payloads[:wanted], object)
             wanted -= len(records)
-            for first in range(0, len(records), block):
-                yield records[first : first + block]
+            yield records
             if not wanted and not to_the_end:
                 return
 
     spec = tf.TensorSpec([None], tf.string)
-    return lambda number: tf.data.Dataset.from_generator(blocks, output_signature=spec, args=[number])
+    return lambda number: tf.data.Dataset.from_generator(
+        blocks, output_signature=spec, args=[number]
+    ).unbatch()

@@ -90,6 +90,8 @@ def _decode_present(
             if size is not None:
                 return tf.reshape(flat, [tf.size(strings), *feature.shape]), None
             return _pad(flat, shapes, feature), shapes
+        if not feature.shape_key and feature.shape[0] is None:
+            return _from_rows_of_bytes(strings, feature)
         flat = _from_bytes(tf.io.decode_raw(tf.strings.reduce_join(strings), tf.uint8), [-1], dtype)
         sizes = tf.cast(tf.strings.length(strings), tf.int64) // dtype.size
     elif isinstance(stored, tf.RaggedTensor):
@@ -118,6 +120,19 @@ def _from_fixed_bytes(strings: tf.Tensor, feature: Feature, size: int) -> tf.Ten
     if feature.encoding == "tensor":
         data = data[:, -size * dtype.size :]  # A serialized tensor ends in its raw bytes.
     return _from_bytes(data, [-1, *feature.shape], dtype)
+
+
+def _from_rows_of_bytes(strings: tf.Tensor, feature: Feature) -> tuple[tf.Tensor, tf.Tensor]:
+    """Where only the first axis varies, padding the bytes pads the values, in one copy."""
+    dtype, row_shape = _dtype(feature), [length or 0 for length in feature.shape[1:]]
+    row_bytes = dtype.size * math.prod(row_shape)
+    lengths = tf.strings.length(strings)
+    longest = tf.maximum(tf.reduce_max(lengths), 0)
+    # decode_raw refuses the length 0.
+    data = tf.io.decode_raw(strings, tf.uint8, fixed_length=tf.maximum(longest, 1))[:, :longest]
+    values = _from_bytes(data, [tf.size(strings), longest // row_bytes, *row_shape], dtype)
+    rows = tf.cast(lengths // row_bytes, tf.int64)[:, None]
+    return values, tf.pad(rows, [[0, 0], [0, len(row_shape)]]) + np.array([0, *row_shape], np.int64)
 
 
 def _from_bytes(data: tf.Tensor, shape: list[Any], dtype: tf.DType) -> tf.Tensor:

@@ -23,7 +23,7 @@ _READ_VALUES, _READ_BYTES = 300_000, 128 << 20
 
 
 def pictures(snapshot: Snapshot) -> Markup | None:
-    dataset, label = Dataset(snapshot), snapshot.head.label
+    dataset, label = Dataset(snapshot), snapshot.label
     split = max(dataset.splits, key=dataset.count, default=None)
     features = [feature for feature in snapshot.features if may_be_pictured(feature)]
     features = [feature for feature in features if not (label and feature.name == label.stored_as)]
@@ -31,10 +31,10 @@ def pictures(snapshot: Snapshot) -> Markup | None:
         return None
     rows: dict[str, list[Markup]] = {feature.name: [] for feature in features[:_PICTURED_FEATURES]}
     for place, sample in _some_samples(snapshot, split, [*rows, *([label.feature] if label else [])]):
-        caption = tag("figcaption", _class_of(sample, label), place)
+        caption = tag("figcaption", _class_of(sample, label), tag("span", place, title=place))
         for name in rows.keys() & sample.keys():
             if url := picture_url(sample[name], of_classes=label is not None and name == label.feature):
-                rows[name].append(tag("figure", tag("img", src=url, alt=f"{name} of {place}"), caption))
+                rows[name].append(tag("figure", tag("img", src=url, alt=f"{name}, {place}"), caption))
     galleries = [
         join(tag("h3", name), tag("div", *row, class_="gallery")) for name, row in rows.items() if row
     ]
@@ -51,7 +51,7 @@ def features(snapshot: Snapshot) -> Markup | None:
             feature.dtype,
             _shape(feature),
             feature.encoding,
-            _role(feature, snapshot.head.label),
+            _role(feature, snapshot.label),
         ]
         for feature in snapshot.features[:_FEATURES]
     ]
@@ -92,7 +92,7 @@ def _measures_of(snapshot: Snapshot, split: str, *, is_open: bool) -> Markup:
         rows.append([tag("b", feature.name), *_figures(found), figure(found.missing)])
         rows += [
             [tag("span", f"[…, {n}]", class_="channel"), *_figures(channel), ""]
-            for n, channel in enumerate(found.channels)
+            for n, channel in enumerate(() if _is_square_image(feature) else found.channels)
         ]
     head = ["Feature", "Min", "Max", "Mean", "Std. dev.", "NaN", "Infinite", "Missing"]
     scope = f"all {total:,} samples" if count == total else f"the first {count:,} of {total:,} samples"
@@ -104,6 +104,11 @@ def _measures_of(snapshot: Snapshot, split: str, *, is_open: bool) -> Markup:
         hint if count < total else None,
         open="" if is_open else None,
     )
+
+
+def _is_square_image(feature: Feature) -> bool:
+    """Then the last axis holds columns of pixels, which nobody normalises one by one."""
+    return len(feature.shape) > 1 and feature.shape[-1] == feature.shape[-2] and (feature.shape[-1] or 0) > 4
 
 
 def _figures(found: Statistics) -> list[str]:
@@ -121,7 +126,7 @@ def _some_samples(snapshot: Snapshot, split: str, names: list[str]) -> Iterator[
     access = dataset.random_access(split, features=names)
     for number in np.linspace(0, len(access) - 1, min(_PICTURES, len(access))).round().astype(int):
         path, row = access.origin(number)
-        yield f"{posixpath.basename(path)} #{row}", access[number]
+        yield f"#{row} of {posixpath.basename(path)}", access[number]
 
 
 def _class_of(sample: dict[str, Any], label: Label | None) -> Markup | None:

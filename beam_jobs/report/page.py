@@ -96,7 +96,7 @@ def _splits(snapshot: Snapshot) -> Markup:
 
 
 def _classes(snapshot: Snapshot) -> Markup | None:
-    label, weights = snapshot.head.label, weights_of(snapshot)
+    label, weights = snapshot.label, weights_of(snapshot)
     if label is None or not weights:
         return None
     counts = {split: snapshot.class_counts(split) for split in snapshot.splits[:_CLASS_SPLITS]}

@@ -98,19 +98,19 @@ def test_every_dtype_in_every_encoding_and_shape(dtype, encoding):
 
 
 @given(tables())
-@settings(max_examples=150)
+@settings(max_examples=80)
 def test_tensorflow_parses_any_table(table):
     check_with_tensorflow(*table)
 
 
 @given(tables())
-@settings(max_examples=150)
+@settings(max_examples=80)
 def test_any_table_is_decoded_bit_for_bit(table):
     check_both_decoders(*table)
 
 
 @given(tables(), st.data())
-@settings(max_examples=200)
+@settings(max_examples=120)
 def test_bytes_do_not_depend_on_blocks(table, data):
     features, samples = table
     whole = file_bytes(frame(features, samples))

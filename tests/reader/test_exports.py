@@ -123,7 +123,7 @@ def test_the_numpytf_sidecar(tmp_path):
     samples = random_samples(np.random.default_rng(0), features, 3)
     write(tmp_path, features, {"train": samples}, recipe={"output": {"sidecars": ["numpytf"]}})
     meta = json.loads((tmp_path / "train-00000.tfrecord.meta").read_text())
-    assert meta == {"type_map": {"input:0": "float32", "name": "object"}, "count": 3}
+    assert meta == {"type_map": {"input:0": "float32", "name": "string"}, "count": 3}
 
 
 def test_exports_are_all_named_and_can_be_written_again(tmp_path):
