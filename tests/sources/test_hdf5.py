@@ -262,12 +262,14 @@ def test_netcdf_packing_and_matlab_axes_are_never_silent(path):
         file["matlab"].attrs["MATLAB_class"] = np.bytes_("int16")
         file["plain"].attrs["_FillValue"] = np.nan
         file["time"].make_scale()
+        file["packed"].dims[0].attach_scale(file["time"])
         file["cells"] = np.array([file.create_dataset("#refs#/a", data=[1]).ref], h5py.ref_dtype)
     with open_file(path) as source:
         fields = source.fields
         assert visible(source) == ["cells", "matlab", "packed", "plain"]
         assert "_Unsigned = true, _FillValue = -1, scale_factor = 0.25" in fields["packed"].warning
         assert "(2, 3)" in fields["matlab"].warning and fields["plain"].warning is None
+        assert [name for name in fields if fields[name].problem] == ["cells"]
         assert "references" in fields["cells"].problem
         assert lists_of(source, "packed") == [[-1, -1]] * 3
 
@@ -286,6 +288,15 @@ def test_a_locked_file_is_read(path):
         fcntl.flock(holder, fcntl.LOCK_EX)
         with open_file(path) as source:
             assert_box(source, "x", x)
+
+
+def test_a_file_that_its_writer_has_not_closed(path):
+    with h5py.File(path.with_name("live.h5"), "w", libver="latest") as file:
+        file["x"] = [1]
+        file.flush()
+        path.write_bytes(path.with_name("live.h5").read_bytes())
+    with pytest.raises(SourceError, match="still writing"):
+        open_file(path)
 
 
 @pytest.mark.parametrize("mode", ["r", "a"])

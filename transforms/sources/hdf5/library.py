@@ -165,9 +165,8 @@ def _open_local(path: str) -> h5py.File:
     try:
         return h5py.File(path, "r", locking=False)
     except OSError as error:
-        if "locking" in str(error) or "already open" in str(error):
-            # This process has it open with other settings, or a writer left its mark on it.
-            return h5py.File(path, "r", swmr="SWMR" in str(error).upper(), locking=None)
+        if "locking" in str(error):  # This process has it open, and HDF5 wants the same setting again.
+            return h5py.File(path, "r")
         if error.errno:
             raise OSError(error.errno, os.strerror(error.errno), path) from error
         raise
@@ -178,6 +177,10 @@ def _why_not_opened(path: str, error: Exception) -> str:
         head = bytes(file.read_at(0, 16))
     if "truncated file" in str(error):
         return f"the file is cut short: {error}. Fetch it again."
+    if "already open for" in str(error):
+        return (
+            "a program is still writing it. Wait for that; if it has crashed, run `h5clear -s` on the file."
+        )
     if is_compressed(head):
         return "HDF5 cannot be read while the whole file is compressed. Decompress it first."
     for magic, kind, fix in (

@@ -14,6 +14,7 @@ from transforms.sources.hdf5.library import LIBRARY_ERRORS, Library
 from transforms.sources.hdf5.links import Links, Node
 from transforms.sources.members import unreadable
 
+_DIMENSION_LINKS = (b"DIMENSION_LIST", b"REFERENCE_LIST")  # HDF5's own bookkeeping.
 _MATLAB_INTERNALS = (b"#refs#", b"#subsystem#")
 
 
@@ -48,8 +49,9 @@ class _Walker:
             return self._entries
         columns = {name: entry for name, entry in self._entries.items() if name.startswith(prefix)}
         short = {name.removeprefix(prefix): entry for name, entry in columns.items()}
-        full = {name: _hidden(entry) for name, entry in columns.items()}
-        return short | {name: entry for name, entry in (self._entries | full).items() if name not in short}
+        full = {name: _hidden(entry) for name, entry in columns.items() if not entry.field.problem}
+        others = {name: entry for name, entry in self._entries.items() if name not in columns}
+        return short | {name: entry for name, entry in (others | full).items() if name not in short}
 
     def visit_group(self, group: Node, name: str, ancestors: tuple[object, ...]) -> None:
         if group.id in ancestors:  # A link back up the tree leads to nothing new.
@@ -107,6 +109,8 @@ class _Walker:
         if h5py.h5a.get_num_attrs(node.id):
             h5py.h5a.iterate(node.id, names.append)
         for name in names:
+            if name in _DIMENSION_LINKS:
+                continue
             try:
                 entries = attribute_entries(node, name)
             except (SourceError, *LIBRARY_ERRORS) as error:
