@@ -65,6 +65,8 @@ class Target:
     aim: float | None = None
 
     def verdict(self, value: float) -> str:
+        if value <= 0:  # A difference of two times can come out so.
+            return "lost in noise"
         sign = 1 if self.side == "at least" else -1
         if sign * value < sign * self.bound:
             return "MISSED"

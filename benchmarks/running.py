@@ -5,6 +5,7 @@ import logging
 import shlex
 import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
@@ -42,9 +43,9 @@ class Bench:
         """In the order of the case's contenders, with stored results for those that were not chosen."""
         chosen = self.chosen(case)
         results = {contender.name: Result() for contender in chosen}
-        scratch = (self.disk_folder if case.on_disk else self.folder) / "scratch"
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir(parents=True)
+        parent = self.disk_folder if case.on_disk else self.folder
+        parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix="scratch-", dir=parent))
         try:
             if case.prepare:
                 measure(_arguments(case.prepare, _places(self.generate(case, chosen[0])[0], scratch)))

@@ -4,14 +4,15 @@ from collections.abc import Iterable, Mapping
 
 from benchmarks.case import Case, Result, Target
 
+_COLUMNS = "Contender|Seconds|Range|Runs|Ratio|CPU / wall|Peak MiB, tree|Peak MiB, one process|Output MiB"
+
 
 def report(case: Case, results: Mapping[str, Result]) -> str:
     good = {name: result for name, result in results.items() if not result.failure}
     base = good.get(case.contenders[0].name)
-    header = ["Contender", "Seconds", "Range", "Runs", "Ratio", "CPU / wall", "Memory, MiB", "Output, MiB"]
     parts = [
         f"### {case.name}: {case.title}",
-        _table(header, (_result_row(name, result, base) for name, result in good.items())),
+        _table(_COLUMNS.split("|"), (_result_row(name, result, base) for name, result in good.items())),
     ]
     if case.targets:
         rows = (_target_row(target, good) for target in case.targets)
@@ -30,6 +31,7 @@ def _result_row(name: str, result: Result, base: Result | None) -> list[str]:
         f"{result.seconds / base.seconds:.2f}" if base else "",
         f"{result.cpu_seconds / result.seconds:.2f}",
         f"{result.tree_bytes / 2**20:,.0f}",
+        f"{result.process_bytes / 2**20:,.0f}",
         f"{result.output_bytes / 2**20:,.0f}",
     ]
 

@@ -36,3 +36,14 @@ def convert(chunk: int) -> None:
 
 with multiprocessing.get_context("fork").Pool(CORES) as pool:
     pool.map(convert, range(-(-len(paths) // FILES_PER_CHUNK)), chunksize=1)
+
+
+def particles(record: tf.Tensor) -> tf.Tensor:
+    w = tf.io.parse_single_example(record, {"w": tf.io.FixedLenFeature([], tf.string)})["w"]
+    return tf.size(tf.io.parse_tensor(w, tf.float32))
+
+
+# Like `shardwright compat mlpf`, it ends by reading everything back.
+sizes = tf.data.TFRecordDataset(sorted(map(str, output.iterdir()))).map(particles)
+totals = sizes.reduce((0, 0), lambda totals, size: (totals[0] + 1, totals[1] + size))
+print("{} events, {} particles".format(*map(int, totals)))

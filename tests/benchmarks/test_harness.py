@@ -97,6 +97,7 @@ def test_a_long_run_is_not_repeated(bench):
 )
 def test_verdicts(side, aim, verdicts):
     assert [Target("", len, side, 4, aim).verdict(value) for value in (2, 4, 6)] == verdicts
+    assert Target("", len, side, 4, aim).verdict(-1) == "lost in noise"
 
 
 def test_memory_counts_children_but_no_files_in_tmpfs():
