@@ -148,6 +148,9 @@ def _as_found(view: _View, recipe: Recipe, label: str | None) -> Selection:
     if label_field is not None:
         label = next((name for name, found in names.items() if found == label_field), label_field)
         usable.setdefault(label, label_field)
+    for found in usable.values():
+        if not view.fields[found].shape:  # A broken link has no shape, yet may stand for the main array.
+            view.readable(found)
     deep = [found for found in usable.values() if len(view.fields[found].shape) >= axes]
     if not deep:
         raise SourceError(_nothing_to_take(view, axes))

@@ -4,7 +4,8 @@ import h5py
 import numpy as np
 import pytest
 
-from shardwright import limits
+from beam_jobs.convert import convert
+from shardwright import limits, open_dataset
 from shardwright.errors import SourceError
 from tests.sources.arrays import assert_box, open_file, reopened, visible
 
@@ -88,6 +89,15 @@ def test_other_folders_must_be_allowed(path, way, route):
 def test_a_file_that_has_gone_is_named(path, way):
     with open_file(linking(path, way, "gone")) as source:
         assert "gone." in source.fields["x"].problem and "missing" in source.fields["x"].problem
+
+
+def test_a_broken_link_stops_the_job_unless_the_recipe_does_without_it(path, tmp_path):
+    with h5py.File(linking(path, external_link, "gone"), "a") as file:
+        file["y"] = [0, 1]
+    with pytest.raises(SourceError, match=r"'x': it is a link to gone\.h5"):
+        convert([str(path)], str(tmp_path / "records"))
+    convert([str(path)], str(tmp_path / "records"), recipe={"version": 1, "features": {"y": {}}})
+    assert open_dataset(tmp_path / "records").count("train") == 2
 
 
 def test_sources_for_which_hdf5_would_return_zeros(path):
