@@ -4,6 +4,7 @@ import contextlib
 import errno
 import io
 import os
+import posixpath
 from collections.abc import Iterator
 from typing import Any, BinaryIO, cast
 
@@ -30,15 +31,45 @@ def connect(url: str) -> Iterator[tuple[Any, str]]:
         yield store, key
 
 
+def upload(url: str, exclusive: bool, temporary: str) -> contextlib.AbstractContextManager[BinaryIO]:
+    """A file that appears when the block ends. The block's own errors pass through as they are."""
+    with connect(url) as (store, _):
+        # S3 and GCS, the asynchronous drivers, hide an upload until it ends. HDFS shows a file as it grows.
+        if not store.async_impl:
+            return _by_renaming(url, exclusive, temporary)
+    return _if_absent(url) if exclusive else _in_parts(url)
+
+
 @contextlib.contextmanager
-def upload(url: str, exclusive: bool) -> Iterator[BinaryIO]:
-    """An object that appears when the block ends. The block's own errors pass through as they are."""
-    if exclusive:
-        content = io.BytesIO()
-        yield content
+def _by_renaming(url: str, exclusive: bool, temporary: str) -> Iterator[BinaryIO]:
+    with connect(temporary) as (store, temporary_key):
+        store.makedirs(posixpath.dirname(temporary_key), exist_ok=True)
+        file = store.open(temporary_key, "wb")
+    try:
+        yield cast(BinaryIO, _Upload(file, url))
         with connect(url) as (store, key):
-            store.pipe_file(key, content.getvalue(), mode="create")
-        return
+            file.close()
+            if exclusive and store.exists(key):
+                raise FileExistsError
+            store.makedirs(posixpath.dirname(key), exist_ok=True)
+            store.mv(temporary_key, key)
+    except BaseException:
+        with contextlib.suppress(Exception):
+            file.close()
+            store.rm_file(temporary_key)
+        raise
+
+
+@contextlib.contextmanager
+def _if_absent(url: str) -> Iterator[BinaryIO]:
+    content = io.BytesIO()
+    yield content
+    with connect(url) as (store, key):
+        store.pipe_file(key, content.getvalue(), mode="create")
+
+
+@contextlib.contextmanager
+def _in_parts(url: str) -> Iterator[BinaryIO]:
     with connect(url) as (store, key):
         file = store.open(key, "wb", block_size=_UPLOAD_PART, autocommit=False)
     try:
@@ -49,8 +80,7 @@ def upload(url: str, exclusive: bool) -> Iterator[BinaryIO]:
     except BaseException:
         with contextlib.suppress(Exception):
             file.discard()
-        with contextlib.suppress(AttributeError):
-            file.closed = True  # Or the garbage collector would flush what is left.
+        file.closed = True  # Or the garbage collector would flush what is left.
         raise
 
 

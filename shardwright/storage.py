@@ -161,12 +161,12 @@ def create(
     files. `durable` syncs the content first; `sync_folder` does the same for the name. A killed process
     can leave a `.tmp` file, beside `path` or in `temporary_folder`.
     """
+    folder = parent(path) or "."
+    temporary = join(temporary_folder or folder, f".{uuid.uuid4().hex}.tmp")
     if is_remote(path):
-        with upload(path, exclusive) as file:
+        with upload(path, exclusive, temporary) as file:
             yield file
         return
-    folder = os.path.dirname(path) or "."
-    temporary = os.path.join(temporary_folder or folder, f".{uuid.uuid4().hex}.tmp")
     try:
         with _about(path, temporary):
             for needed in {folder, temporary_folder or folder}:
