@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from beam_jobs.intent import Intent, Request
 from beam_jobs.recipe_record import differences
 from shardwright import storage
 from shardwright.errors import ShardwrightError
-from shardwright.manifest import Part, SourceFile, Stamp
-from shardwright.snapshot import Snapshot
+from shardwright.manifest import Part, Shard, SourceFile, Stamp
+from shardwright.snapshot import Snapshot, StoredShard
 from transforms.faults import WIDENING_HINT
 from transforms.listing import InputFile, with_distinct_keys
 from transforms.stamps import is_untouched
@@ -52,7 +53,7 @@ class Situation:
         changes, append = self._changes, self._append()
         gone = [path for key, path in changes.gone.items() if key in self._own_keys]
         gone += [path for key, paths in changes.gone_links.items() if key in self._own_keys for path in paths]
-        if gone and not self._options.drop_gone:
+        if gone and any(self._shard_sizes.values()) and not self._options.drop_gone:
             cause = (
                 f"a rebuild is needed, since {reasons[0]}. It would lose the samples of files that have gone"
             )
@@ -126,14 +127,24 @@ class Situation:
             reasons.append(reason)
         if self._options.drop_gone:
             reasons += [f"{path} has gone" for key, path in changes.gone.items() if key in self._own_keys]
-        return reasons + [f"the shard {name} is missing" for name in self._missing_shards()]
+        if self._options.never_append:  # The order of the files counts.
+            renamed = [source for source in changes.restamped if not source.path.endswith(f"/{source.key}")]
+            reasons += [f"{source.path} was renamed" for source in renamed if source.key in self._own_keys]
+        return reasons + [
+            f"the shard {shard.name} {'is missing' if size is None else 'has another size'}"
+            for shard, size in self._shard_sizes.items()
+            if size != shard.bytes
+        ]
 
-    def _missing_shards(self) -> list[str]:
-        snapshot, versions = self._snapshot, {commit.version for commit in self._own}
-        own = [s for shards in snapshot.shards.values() for s in shards if s.commit.version in versions]
-        present = snapshot.folder.present([stored.shard.name for stored in own])
+    @cached_property
+    def _shard_sizes(self) -> dict[Shard, int | None]:
+        """Of the shards that a rebuild would replace, as they are now."""
+        own = [StoredShard(shard, commit) for commit in self._own for shard in commit.shards]
+        sizes = self._request.folder.sizes({stored.shard.name for stored in own})
         # A dry run can find shards that a stopped run has yet to move into place.
-        return [s.shard.name for s in own if s.shard.name not in present and not snapshot.is_staged(s)]
+        return {
+            s.shard: s.shard.bytes if self._snapshot.is_staged(s) else sizes.get(s.shard.name) for s in own
+        }
 
     def _refusal(self, cause: str, lines: list[str], fix: str) -> ShardwrightError:
         more = [f"and {len(lines) - _MOST_LINES} more"] if len(lines) > _MOST_LINES else []

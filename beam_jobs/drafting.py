@@ -111,7 +111,7 @@ def _refuse_foreign_files(current: Snapshot, draft: Commit) -> None:
     def names(commit: Commit) -> set[str]:
         return {shard.name for shard in commit.shards}.union(sidecar_names(commit))
 
-    if foreign := current.folder.present(names(draft).difference(*map(names, current.commits))):
+    if foreign := current.folder.sizes(names(draft).difference(*map(names, current.commits))):
         raise ShardwrightError(
             f"{current.folder.root}: this run would replace files that are not the dataset's: "
             f"{listed(sorted(foreign), 5)}. Move them away, and run again."

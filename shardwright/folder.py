@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Self
 
@@ -52,13 +52,14 @@ class Folder:
     def index(self, shard: Shard) -> str:
         return storage.join(self.bookkeeping, "index", f"{shard.id}.index")
 
-    def present(self, names: Collection[str]) -> set[str]:
-        """Those of these paths below the root that exist. Takes one listing for each subfolder."""
+    def sizes(self, names: Set[str]) -> dict[str, int]:
+        """Of those of these paths below the root that exist. Takes one listing for each subfolder."""
         return {
-            posixpath.join(subfolder, entry)
+            name: file.size
             for subfolder in {posixpath.dirname(name) for name in names}
-            for entry in storage.list_names(storage.join(self.root, subfolder).rstrip("/"))
-        }.intersection(names)
+            for file in storage.list_files(storage.join(self.root, subfolder).rstrip("/"), depth=1)
+            if (name := posixpath.join(subfolder, posixpath.basename(file.path))) in names
+        }
 
     def staged_tasks(self) -> list[int | None]:
         """Each `task` for which `staging` exists."""
