@@ -70,7 +70,7 @@ class SourceSpec(Section):
 
     path: Paths = Field(default_factory=list)
     """A file, folder, glob or URL, or a list of them, relative to the recipe."""
-    max_files: PositiveInt | None = Field(None, exclude=True)  # Like `path`, it is not recorded.
+    max_files: PositiveInt | None = Field(default=None, exclude=True)  # Not recorded, like `path`.
     """Take only the first so many files, in order of path."""
     format: Format | None = None
     """Found from each file's content when left out."""
