@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import apache_beam as beam
 
@@ -130,6 +131,6 @@ def _tally(samples: SampleRange | Fault, job: Job) -> SampleRange | Fault:
         return tally(samples, job)
 
 
-def _plan(_: bytes, counts: ClassCounts, ranges: Iterable[SampleRange | Fault], job: Job) -> Iterator[object]:
+def _plan(_: bytes, counts: ClassCounts, ranges: Iterable[SampleRange | Fault], job: Job) -> Iterator[Any]:
     with for_the_launcher(job):
         yield from plan(counts, ranges, job)
