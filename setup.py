@@ -49,6 +49,8 @@ setup(
             "pytest-xdist",
             "s3fs>=2026.9",
             "scikit-learn",
+            "scipy",
+            "tables",
             "tensorflow-datasets",
             "tfrecord",
         ],

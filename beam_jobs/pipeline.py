@@ -1,7 +1,7 @@
 """The Beam pipeline of a conversion."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from beam_jobs.progress import watching
 from beam_jobs.runners import Runner, quiet_beam
@@ -39,7 +39,7 @@ def run_pipeline(runner: Runner, job: Job, files: Sequence[InputFile], output: s
         )
 
     def build(pipeline: beam.Pipeline) -> None:
-        samples = pipeline | ReadSources(job, files) | ExplodeSamples(job) | AssignSplits(job)
+        samples = pipeline | ReadSources(replace(job, files=files)) | ExplodeSamples(job) | AssignSplits(job)
         plans = samples | PlanShards(job, counts=samples | CountClasses(job))
         if job.staging:
             _ = plans | WriteShards(job, output)

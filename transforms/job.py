@@ -1,12 +1,13 @@
 """What every stage of one run knows: the recipe, and the circumstances of the run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any, Self
 
 from shardwright.folder import Staging
 from shardwright.schema import Feature, Label
+from transforms.listing import InputFile
 from transforms.recipe import Recipe
 from transforms.recipe_file import load_recipe
 
@@ -30,6 +31,7 @@ class Job:
     """The PTransforms take a recipe or a Job. From a recipe alone, they fail at the first bad file."""
 
     recipe: Recipe
+    files: Sequence[InputFile] = ()  # Where the launcher has picked them; else the recipe's.
     workers: int = 8  # How many shares to cut the work into. No stored byte depends on it.
     cores: int = 1  # How many a worker may use for one large file.
     staging: Staging | None = None
@@ -51,4 +53,5 @@ class Job:
         source = self.recipe.source.model_copy(
             update={"path": []} | ({} if user_code else {"loader": None, "handlers": {}})
         )
-        return replace(self, recipe=self.recipe.model_copy(update={"source": source}), replaceable=None)
+        recipe = self.recipe.model_copy(update={"source": source})
+        return replace(self, recipe=recipe, files=(), replaceable=None)

@@ -25,17 +25,15 @@ _Counts = dict[str, Counter[ClassLabel]]
 class ReadSources(beam.PTransform):
     """Lists the recipe's files and describes each. Gives one reference for each file."""
 
-    def __init__(self, recipe: RecipeLike | Job, files: Sequence[InputFile] | None = None) -> None:
+    def __init__(self, recipe: RecipeLike | Job) -> None:
         super().__init__()
         job = Job.of(recipe)
-        if files is None:
+        if not job.files:
             listing = list_sources(job.recipe)
             listing.require_matches()
-            files, job = (
-                numbered(with_distinct_keys(listing.files)),
-                replace(job, input_folders=listing.folders),
-            )
-        self._files = files
+            files = numbered(with_distinct_keys(listing.files))
+            job = replace(job, files=files, input_folders=listing.folders)
+        self._files = job.files
         self._job = replace(job, recipe=with_user_functions(job.recipe)).for_workers(user_code=True)
 
     def expand(self, pipeline: beam.pvalue.PBegin) -> beam.PCollection:
