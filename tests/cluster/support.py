@@ -155,11 +155,11 @@ def tile_job(folder, **changes):
 
 def table_job(folder):
     (folder / "raw").mkdir(parents=True)
-    for number in range(4):
+    for number in range(16):
         random = np.random.default_rng(number)
         columns = {"x": random.random(500), "n": random.integers(0, 99, 500)}
         kinds = random.choice(["muon", "pion", "kaon"], 500, p=[0.7, 0.2, 0.1])
-        pd.DataFrame({**columns, "kind": kinds}).to_csv(folder / f"raw/table-{number}.csv", index=False)
+        pd.DataFrame({**columns, "kind": kinds}).to_csv(folder / f"raw/table-{number:02}.csv", index=False)
     return write_recipe(
         folder,
         source={"path": "raw"},

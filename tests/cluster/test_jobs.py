@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import shardwright
-from beam_jobs.runners import choose_runner
+from beam_jobs.convert import launch
 from tests.cluster.support import convert, shards, table_job, tile_job, write_recipe
 
 pytestmark = pytest.mark.cluster
@@ -41,7 +41,7 @@ def test_the_example_that_ends_in_beams_own_writer(cluster, tmp_path):
     build = runpy.run_path(str(Path(__file__).parents[2] / "examples/custom_pipeline.py"))["build"]
 
     def records(flags, folder):
-        choose_runner(flags, workers=None).run(lambda pipeline: build(pipeline, str(folder)))
+        launch(lambda pipeline: build(pipeline, str(folder)), flags)
         files = [str(file) for file in folder.glob("train-*.tfrecord")]
         return sorted(tf.data.TFRecordDataset(files).as_numpy_iterator())
 
