@@ -88,6 +88,7 @@ def _describe(file: InputFile, job: Job) -> SourceRef:
         linked = source.linked_files(sorted(used))
         # Forms come before the spill, so that a sample too large for a record is refused from its shape.
         forms = [_forms(selection, source.fields, recipe) for selection in selections]
+        source.verify(sorted(used))
         if source.opener() is None:
             source = stack.enter_context(_spilled(source, used, file, job))
         reopen = source.opener() if job.scratch or not _needs_scratch(first, recipe) else None

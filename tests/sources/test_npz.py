@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
+from beam_jobs.convert import convert
 from shardwright.errors import SourceError
 from tests.sources.arrays import (
     NUMBERS,
@@ -92,6 +93,21 @@ def test_a_flipped_bit_is_caught_as_numpy_catches_it(path, save, order):
     with pytest.raises(SourceError, match=r"x\.npy .* damaged"), open_file(path) as source:
         for start in range(0, len(x), 100):
             source.read({"x": "uint8"}, (slice(start, start + 100),))
+
+
+def test_the_job_checks_a_member_once_even_if_it_reads_only_part_of_it(path, tmp_path):
+    np.savez(path, x=np.ones((3000, 4000), "u1"), y=np.repeat([np.nan, 1], 1500))
+    with open_file(path) as source:
+        source.verify(["x"])
+        worker = reopened(source)
+    content = bytearray(path.read_bytes())
+    content[9_000_000] ^= 1
+    path.write_bytes(content)
+    with worker:
+        assert worker.read({"x": "uint8"}, (slice(0, 1),))["x"].values.all()
+    recipe = {"version": 1, "weights": {"label": "y", "missing": "drop"}}
+    with pytest.raises(SourceError, match="fails its checksum"):
+        convert([str(path)], str(tmp_path / "out"), recipe=recipe)
 
 
 def test_truncated_and_foreign_archives(path):

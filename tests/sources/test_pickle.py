@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -117,6 +118,7 @@ ROWS = [[1, 0], [0, 1]]
         (ROWS, {"data": ROWS}),
         ([(1, 0), (0, 1)], {"data": ROWS}),
         ([np.ones(1), np.ones(2)], {"data": [[1], [1, 1]]}),
+        ([LABELS, np.array([])], {"data": [[3, 4], []]}),
         (np.ones(1, "i1,f4"), {"f0": [1], "f1": [1]}),
         ({"train": {"x": IMAGE}, 7: [1, None]}, {"train/x": ROWS, "7": [1, None]}),
         ({"size": (2, 3), "name": "run", "key": b"a\0"}, {"size": [2, 3], "name": ["run"], "key": [b"a\0"]}),
@@ -178,6 +180,12 @@ def test_a_sparse_matrix_is_dense_rows(saved, kind, protocol, trusted):
     with open_file(saved(getattr(scipy.sparse, kind)(repeated), protocol), trusted=trusted) as source:
         for box in (None, (slice(1, 4), slice(1, 3))):
             assert_box(source, "data", repeated.toarray(), box)
+
+
+def test_a_joblib_file_is_called_one(tmp_path):
+    joblib.dump({"x": np.arange(99.0)}, tmp_path / "a.pkl")
+    with pytest.raises(SourceError, match="written by joblib"):
+        open_file(tmp_path / "a.pkl")
 
 
 def test_a_sparse_matrix_with_an_index_outside_it(saved):

@@ -71,6 +71,9 @@ class Source(ABC):
         order, and spills it to staging.
         """
 
+    def verify(self, names: list[str]) -> None:  # noqa: B027 - most formats check as they read
+        """Compare any checksum that covers a whole field, which a worker that reads a part of it cannot."""
+
     def linked_files(self, names: list[str]) -> list[str]:
         """Other files that hold data of these fields. They are watched for changes like the file itself."""
         return []

@@ -82,7 +82,10 @@ class MemorySource(Source):
         if array.dtype.kind == "O":
             if array.item() is None:
                 raise SourceError("it is None.")
-            column, dtype = column_of([array.item()])
+            try:
+                column, dtype = column_of([array.item()])
+            except SourceError as error:
+                raise SourceError(str(error).replace("row 0", "it", 1)) from error
             assert column.shape is not None
             if column.shape:
                 return self._store_column(

@@ -33,7 +33,7 @@ class Npy:
     # Its bytes from the first on. A stream that has a checksum compares it when it is read to its end.
     stream: Callable[[], AbstractContextManager[BinaryIO]]
     start: int | None  # Where those bytes lie in the file; None if only the stream can give them.
-    has_checksum: bool = False
+    unverified: bool = False  # It has a checksum, which reading it in place passes by.
     warning: str | None = None
 
 
@@ -122,24 +122,33 @@ class NpySource(Source):
             return None
         if self._others and not all(field.problem for field in self._others.fields.values()):
             return None
-        return functools.partial(NpySource, self._path, self._arrays, self._others)
+        arrays = {
+            name: replace(array, unverified=False) if name in self._checked else array
+            for name, array in self._arrays.items()
+        }
+        return functools.partial(NpySource, self._path, arrays, self._others)
+
+    def verify(self, names: list[str]) -> None:
+        for name in self._members.keys() & names:
+            self._verify_array(self._members[name][0])
 
     def close(self) -> None:
         self._resources.close()
+
+    def _verify_array(self, name: str) -> None:
+        array = self._arrays[name]
+        if array.unverified and name not in self._checked:
+            with array.stream() as stream:
+                _skip(stream, array.layout.offset + array.layout.nbytes)
+                _finish(stream, array.layout)
+            self._checked.add(name)
 
     def _read_array(self, name: str, box: Box) -> np.ndarray:
         array = self._arrays[name]
         with self._lock:
             if name not in self._files:
                 self._files[name] = self._resources.enter_context(self._open(array))
-            # Of all the workers that share an array, the one with its first value checks it for the rest.
-            check = array.has_checksum and name not in self._checked and not any(axis.start for axis in box)
-            if check:
-                self._checked.add(name)
-        if check and array.start is not None:
-            with array.stream() as stream:
-                _skip(stream, array.layout.offset + array.layout.nbytes)
-                _finish(stream, array.layout)
+        self._verify_array(name)
         layout = replace(array.layout, offset=array.layout.offset + (array.start or 0))
         return layout.read(self._files[name], box)
 

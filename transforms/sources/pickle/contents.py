@@ -107,7 +107,8 @@ def _is_record(items: list[Any] | tuple[Any, ...]) -> bool:
     """Whether these are the parts of one thing, as in (image, label), and not things of one kind."""
     if not 1 < len(items) <= _SHORT_LIST:
         return False
-    kinds = {_kind(item) for item in items if item is not None}
+    # An empty row has whatever dtype NumPy gave it.
+    kinds = {_kind(item) for item in items if item is not None and getattr(item, "size", 1)}
     return len(kinds) > 1 or (isinstance(items, tuple) and not kinds <= {"number", "text"})
 
 

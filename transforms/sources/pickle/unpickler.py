@@ -57,11 +57,15 @@ def load_all(stream: BinaryIO, budget: Budget, trusted: bool) -> list[Any]:
         while not values or _skip_padding(file):
             unpickler = pickle.Unpickler(file, encoding="latin1") if trusted else _Unpickler(file, names)
             values.append(unpickler.load())
-    except SourceError:
-        raise
     except MemoryError as error:
         raise SourceError("it does not fit in memory. Split it, or save the arrays as HDF5.") from error
     except Exception as error:
+        if names.has_package("joblib"):
+            raise SourceError(
+                "it was written by joblib. Read it with a function in `source.loader`."
+            ) from error
+        if isinstance(error, SourceError):
+            raise
         if isinstance(error, OSError) and error.errno:
             raise
         if isinstance(error, EOFError) or "truncated" in str(error):
@@ -167,6 +171,9 @@ class _Names:
             if package == "numpy" and name in numpy_objects.ARRAY_CLASSES:
                 self._array_classes.add(self._found[origin])
         return self._found[origin]
+
+    def has_package(self, package: str) -> bool:
+        return any(origin.startswith(f"{package}.") for origin in self._found)
 
     def _bytes(self, data: Any = b"", encoding: Any = "latin1") -> bytes:
         if type(data) not in (str, bytes) or as_text(encoding) not in ("latin1", "latin-1"):
