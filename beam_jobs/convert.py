@@ -51,7 +51,7 @@ def convert(
     overrides = {
         "source.path": inputs or None,
         "weights.label": label,
-        "splits": split and {"fractions": dict(split)},
+        "splits": {"fractions": dict(split)} if split else None,
     }
     return run_conversion(
         load_recipe(recipe, {k: v for k, v in overrides.items() if v is not None}), output, options

@@ -52,7 +52,7 @@ def read_index(snapshot: Snapshot, stored: StoredShard) -> RecordIndex:
         if not inflater.eof:
             raise ValueError("it is cut short or too long")
         ends, sources, positions = rows.reshape(shard.records, 3).cumsum(axis=0).T
-    except (FileNotFoundError, ValueError, isal_zlib.error) as error:
+    except (FileNotFoundError, ValueError, isal_zlib.error) as error:  # type: ignore[misc]
         raise DamageError(
             f"{snapshot.folder.shard(shard)}: its record index is missing or damaged ({error}). "
             "Restore it from a copy."

@@ -63,7 +63,7 @@ def cut_shards(segments: Segments, sizes: np.ndarray, files: np.ndarray, output:
     stretches = _equal_runs(files) if output.names_files else whole
     if output.size_limit and not output.shuffle:
         return cut_by_size(segments, sizes, output.size_limit, stretches)
-    cuts = []
+    cuts: list[Cut] = []
     for split, column in enumerate(np.ascontiguousarray(ends.T)):
         if output.files_per_shard:
             bounds = _by_files(column, files, output.files_per_shard, only_split=ends.shape[1] == 1)

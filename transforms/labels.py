@@ -55,7 +55,7 @@ class Classes:
         counts = np.zeros(len(self.names) + 1, np.int64)
         for start in range(0, len(codes), _COUNTED_AT_ONCE):  # bincount widens its input to 64 bits.
             counts += np.bincount(codes[start : start + _COUNTED_AT_ONCE], minlength=len(counts))
-        return Counter({self.names[code]: int(counts[code]) for code in np.flatnonzero(counts[:-1])})
+        return Counter({self.names[code]: int(counts[code]) for code in np.flatnonzero(counts[:-1]).tolist()})
 
     def weigh(self, weights: Mapping[ClassLabel, float]) -> Column:
         table = np.array([*(weights.get(name, 1.0) for name in self.names), 0.0], np.float32)

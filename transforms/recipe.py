@@ -117,7 +117,7 @@ class SourceSpec(Section):
 class FeatureSpec(Section):
     """One value of every record."""
 
-    source: str | None = Field(None, alias="from")
+    source: str | None = Field(default=None, alias="from")
     """The array or column to read; by default the feature's own name. May hold {split}."""
     dtype: Dtype | None = None
     """Cast to this. A value that it cannot hold is an error, but floats may be rounded."""

@@ -93,8 +93,8 @@ class SampleReader:
         if names is None and schema.label and schema.label.extent_key:
             columns[EXTENT_KEY] = Column.of(self._grid.extents(start, stop))
         keys = found[key_request[0]] if key_request else columns[key] if isinstance(key, str) else None
-        found_classes = label and Classes.of(
-            columns[label.feature], label, self._padding(start, stop), locate
+        found_classes = (
+            Classes.of(columns[label.feature], label, self._padding(start, stop), locate) if label else None
         )
         kept = np.arange(stop - start)
         if label and found_classes and found_classes.missing.any():

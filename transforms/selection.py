@@ -70,7 +70,7 @@ def select(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> li
     views = _views(fields, recipe, split)
     label = recipe.weights.label if recipe.weights else None
     if label and views[0].own and not recipe.features and label not in views[0].own:
-        label = (without_split(label, recipe.splits and recipe.splits.names) or (None, label))[1]
+        label = (without_split(label, recipe.splits.names if recipe.splits else None) or (None, label))[1]
     if recipe.features:
         return [_as_named(view, recipe, recipe.features, label) for view in views]
     selections = [_as_found(view, recipe, label) for view in views]

@@ -105,7 +105,7 @@ def _count_classes(block: Block, count: int) -> dict[str, Counter[ClassLabel]]:
 
 
 def _mixing(block: Block) -> tuple[int, int]:
-    codes = block.classes and block.classes.codes
+    codes = block.classes.codes if block.classes else None
     if codes is None or codes.shape is None or math.prod(codes.shape) != 1:
         return 0, 0
     return len(codes) - 1, int(np.count_nonzero(codes.values[1:] != codes.values[:-1]))

@@ -1,6 +1,6 @@
 """A task: some shards, and the stretches of the sources that feed them. It is what a worker is handed."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -78,7 +78,7 @@ class Task:
         faults: list[Fault],
         work: Callable[[Block, Piece], _Result],
         names: Sequence[str] | None = None,
-    ) -> Iterator[tuple[SampleRange, Piece, _Result]]:
+    ) -> Generator[tuple[SampleRange, Piece, _Result], None, None]:
         """Do `work`, maybe in other threads, on each piece of these shards. Each block is read once.
 
         After a fault nothing more is yielded, but the other files are still read, to name all bad ones.

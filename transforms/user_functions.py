@@ -131,7 +131,9 @@ def _find(reference: str) -> tuple[Callable[..., Any], ModuleType]:
             f"cannot import {place} ({type(error).__name__}: {error}). "
             "Put it beside the recipe or install it, and check that it runs."
         ) from error
-    function: Any = functools.reduce(lambda owner, step: getattr(owner, step, None), name.split("."), module)
+    function: Any = module
+    for step in name.split("."):
+        function = getattr(function, step, None)
     if not callable(function):
         raise UsageError(f"{place} has no function '{name}'.{did_you_mean(name, vars(module))}")
     return function, module
