@@ -69,12 +69,12 @@ class Document:
         """The line of a key, or of the nearest one above it that is there."""
         node, line = self._top, None
         for step in place:
-            if node is None or isinstance(node.content, str):
+            items = node.content if node else ""
+            if node is None or isinstance(items, str):
                 break
             if node.is_mapping:
                 key, node = _entries(node, []).get(str(step), (None, None))
             else:
-                items: list[_Node] = node.content
                 key = node = next((item for at, item in enumerate(items) if step in (at, item.content)), None)
             line = key.line if key else line
         return line

@@ -102,6 +102,7 @@ def test_encodings_and_line_ends(load, encoding):
         ("source: &a [*a]", "line 2: *a refers to nothing"),
         ("---\nversion: 1", "line 3: a second document"),
         ("source: {csv: {separator: ab}}", "source.csv.separator: give one ASCII character"),
+        ("source: {csv: {dates: {day: '%d %Q'}}}", "'%d %Q' is not a date format"),
         ("source: {csv: {encoding: base64}}", "'base64' is not a text encoding"),
         ("\x01", "line 2: it holds a control character"),
         (b"version: 1\n# \xe9\n", "line 2: the text is not UTF-8"),

@@ -140,6 +140,11 @@ def test_a_large_file_is_parsed_once(read, tmp_path, monkeypatch):
         assert values(source, "x", "float64", 199_999) + values(source, "t", "string", 199_999) == [0.5, "a"]
 
 
+def test_a_range_that_starts_with_a_byte_order_mark(read):
+    with read.open("x\na\n\ufeff\n\ufeffb\n") as source:
+        assert values(source, "x", "string", 1) == [None, "b"]
+
+
 def test_limits(read, small_blocks, monkeypatch):
     monkeypatch.setattr(limits, "CSV_ROW_BYTES", 1 << 18)
     with pytest.raises(SourceError, match="line 22: the row is longer than the limit"):

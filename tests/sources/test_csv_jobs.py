@@ -1,5 +1,7 @@
 """Tables through the whole job, where several files must agree."""
 
+import datetime
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -27,6 +29,13 @@ def convert(tmp_path):
 def test_files_that_differ_in_dialect_order_and_type(convert):
     files = {"a.csv": "id,x,note\n7,1,\n", "b.csv": "Title\n\nnote;x;id\nhi;2,5;007\n"}
     assert convert(files) == [{"id": "7", "x": 1.0}, {"id": "007", "x": 2.5, "note": "hi"}]
+
+
+def test_dates_and_an_index_on_request(convert, tmp_path):
+    recipe = tmp_path / "recipe.yaml"
+    recipe.write_text("version: 1\nsource: {csv: {dates: {day: '%d.%m.%Y'}}}\nfeatures: [day, column_1]")
+    samples = convert({"a.csv": ",Day\n0,01.02.2024\n1,\n"}, "--recipe", str(recipe))
+    assert samples == [{"day": datetime.datetime(2024, 2, 1), "column_1": 0}, {"column_1": 1}]
 
 
 def test_an_append_keeps_the_meaning_of_marks(convert, capsys):

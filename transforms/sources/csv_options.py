@@ -1,6 +1,7 @@
 """The `source.csv` section of a recipe."""
 
 import io
+import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
@@ -65,7 +66,11 @@ class CsvOptions(Section):
     @classmethod
     def _check_formats(cls, dates: dict[str, str]) -> dict[str, str]:
         for format in dates.values():
-            if format != ISO_DATES and "%" not in format:
+            codes = re.findall("%(.?)", format.replace("%%", ""))
+            known = (
+                codes and set(codes) <= set("aAbBcdfGHIjmMpSuUVwWxXyYzZ") and len(set(codes)) == len(codes)
+            )
+            if format != ISO_DATES and not known:
                 raise ValueError(f"'{format}' is not a date format. Use iso, or one like \"%d/%m/%Y\"")
         return dates
 

@@ -83,6 +83,12 @@ class Sample:
             return False
         cells = self.cells[row]
         typed = self._typed_columns([other for other in self.cells[row + 1 :] if len(other) == self.width])
+        if not typed:  # Names with gaps above a full row are usually those of groups, or a title.
+            return (
+                len(self.cells[row - 1]) == self.width
+                and not self._is_full(self.cells[row - 1])
+                and all(cells)
+            )
         words = [cells[column] for column in typed if self._is_word(cells[column])]
         bracketed = any(word[0] + word[-1] in ("()", "[]") for word in words)
         return (len(words) > 1 or bracketed) and not any(self._is_value(cell) for cell in cells)

@@ -76,7 +76,7 @@ def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions) -> L
     first = top + header + (options.skip_after_header or 0)
     if header and options.skip_after_header is None and sample.is_second_header(first):
         raise SourceError(
-            f"lines {line_of(top)} and {line_of(first)} both hold text above columns of numbers. If the "
+            f"lines {line_of(top)} and {line_of(first)} could both be column names. If the "
             f"first has the names, set `source.csv.skip_after_header: 1`; if the second, "
             f"`source.csv.skip_lines: {line_of(first) - 1}`. If the second is a sample, set "
             "`source.csv.skip_after_header: 0`."

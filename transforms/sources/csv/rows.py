@@ -1,5 +1,6 @@
 """Cutting CSV text into rows and cells. Rows are found here, so that pyarrow only ever gets whole ones."""
 
+import codecs
 import functools
 import itertools
 import re
@@ -136,8 +137,8 @@ def parse(
     missing: Sequence[str] = (),
 ) -> list[Any]:
     """The columns at the given positions. Raises pyarrow.ArrowInvalid for a row of another width."""
-    if text[-1] not in (_LF, _CR):
-        text = bytes(text) + b"\n"
+    if text[-1] not in (_LF, _CR) or text[:3] == codecs.BOM_UTF8:  # pyarrow would drop the mark, and its row.
+        text = b"\n" + text + b"\n"
     table = csv.read_csv(
         pa.BufferReader(text),
         csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=_positions(width)),
