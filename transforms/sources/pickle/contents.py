@@ -108,7 +108,7 @@ def _is_record(items: list[Any] | tuple[Any, ...]) -> bool:
     if not 1 < len(items) <= _SHORT_LIST:
         return False
     # An empty row has whatever dtype NumPy gave it.
-    kinds = {_kind(item) for item in items if item is not None and getattr(item, "size", 1)}
+    kinds = {_kind(item) for item in items if item is not None and getattr(item, "size", None) != 0}
     return len(kinds) > 1 or (isinstance(items, tuple) and not kinds <= {"number", "text"})
 
 
