@@ -2,6 +2,7 @@
 
 import json
 import logging
+import unicodedata
 from collections import defaultdict
 
 from beam_jobs.intent import Intent, Request
@@ -100,6 +101,13 @@ def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:
     if unseen and label.scope == "dataset":
         warnings.append(
             f"{split} has no sample of the classes {listed(sorted(unseen))}, so their weight is 1."
+        )
+    spellings = defaultdict(list)
+    for name in sorted(counts.keys() | unseen):
+        spellings[unicodedata.normalize("NFKC", str(name)).casefold().strip()].append(name)
+    if alike := [" and ".join(map(ascii, names)) for names in spellings.values() if len(names) > 1]:
+        warnings.append(
+            f"some classes differ only in spelling, and are counted apart: {listed(alike, _FEW)}."
         )
     largest = outcome.written.largest_count if label.scope == "shard" else max(counts.values(), default=0)
     if label.scheme == "count" and label.stored_as and largest > _EXACT_IN_FLOAT32:

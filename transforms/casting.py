@@ -42,6 +42,16 @@ def conform(column: Column, feature: Feature, locate: Locate) -> Column:
     return column if values is column.values else replace(column, values=values)
 
 
+def as_names(texts: list[bytes], holder: str) -> list[str]:
+    """Strictly, since any repair could give two classes or splits the same name."""
+    try:
+        return [text.decode() for text in texts]
+    except UnicodeDecodeError as error:
+        raise SourceError(
+            f"{holder} holds {error.object!r}, which is not UTF-8. Decode it in a loader."
+        ) from None
+
+
 _NOT_IN_LIST = {
     "float_list": "which the float32 of `encoding: list` would round. "
     "Use `encoding: raw`, or allow the rounding with `dtype: float32`.",

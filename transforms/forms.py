@@ -138,6 +138,8 @@ def difference(
 ) -> str:
     """Why a file's features do not go with those of `other`, and what to do. `names` are those that clash."""
     if extra := [name for name in ours if name not in theirs]:
+        if twin := next((name for name in theirs if name.casefold() == extra[0].casefold()), None):
+            return f"it has {extra[0]!r} where {other} has {twin!r}. Under `features`, a name takes any case."
         return f"it has {listed(map(repr, extra))}, which {other} lacks. {_NAME_THEM}"
     if lacking := [name for name in theirs if name not in ours]:
         return f"it lacks {listed(map(repr, lacking))}, which {other} has. {_NAME_THEM}"

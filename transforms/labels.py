@@ -12,7 +12,7 @@ from shardwright.columns import Column
 from shardwright.errors import SourceError
 from shardwright.schema import ClassLabel, Label
 from shardwright.weights import class_values
-from transforms.casting import Locate
+from transforms.casting import Locate, as_names
 
 _COUNTED_AT_ONCE = 1 << 20
 _SMALL_RANGE = 1 << 12
@@ -31,9 +31,7 @@ class Classes:
         missing = ~column.presence
         if column.is_text:
             encoded = column.values.dictionary_encode()
-            names: Sequence[ClassLabel] = [
-                text.decode(errors="replace") for text in encoded.dictionary.to_pylist()
-            ]
+            names: Sequence[ClassLabel] = as_names(encoded.dictionary.to_pylist(), f"'{label.feature}'")
             return cls(names, replace(column, values=encoded.indices.to_numpy(), present=None), missing)
         if label.one_hot:
             _check_one_hot(column, padding, locate)

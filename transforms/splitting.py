@@ -8,7 +8,7 @@ import xxhash
 from shardwright import limits
 from shardwright.columns import Column
 from shardwright.errors import SourceError
-from transforms.casting import Locate
+from transforms.casting import Locate, as_names
 from transforms.naming import check_split_name
 from transforms.recipe import DEFAULT_SPLIT, Recipe
 
@@ -47,7 +47,7 @@ def split_by_key(keys: Column, recipe: Recipe, locate: Locate) -> Assignment:
     if splits.fractions:
         names, by_group = _by_hash(_hashes(texts, splits.seed, np.zeros(1, np.uint64)), splits.fractions)
         return names, by_group[codes]
-    names = [text.decode(errors="replace") for text in texts]
+    names = as_names(texts, f"'{name}'")
     for code, split in enumerate(names):
         try:
             check_split_name(split)

@@ -122,3 +122,10 @@ def test_sorted_classes_get_a_warning_unless_shuffled(tmp_path, run, caplog):
     assert "sorted by class" not in caplog.text
     run(tmp_path / "a.npz", weights=STORED)
     assert "sorted by class" in caplog.text
+
+
+def test_classes_are_never_merged_by_their_spelling(tmp_path, run, caplog):
+    dataset = run(save_npz(tmp_path / "a.npz", y=["cat", "Cat", "dog"]), weights=STORED)
+    assert len(dataset.classes) == 3 and "'Cat' and 'cat'" in caplog.text
+    with pytest.raises(ShardwrightError, match="not UTF-8"):
+        run(save_npz(tmp_path / "b.npz", y=[b"\xff", b"\xfe"]), weights=STORED)
