@@ -11,6 +11,12 @@ from beam_jobs.cluster.rest import request_json
 
 DEFAULT_PORT = 8081
 _FLINKS_OWN = ("flink-", "slf4j-")
+# One lost TaskManager takes several tries: each result that was stored on it is missed in turn.
+RESTARTS = {
+    "restart-strategy.type": "fixed-delay",
+    "restart-strategy.fixed-delay.attempts": 20,
+    "restart-strategy.fixed-delay.delay": "3 s",
+}
 ON_LOOPBACK = dict.fromkeys(
     (
         *("jobmanager.bind-host", "jobmanager.rpc.address", "rest.address", "rest.bind-address"),
@@ -26,6 +32,7 @@ def start(daemons: Daemons, port: int, workers: int, slots: int) -> tuple[list[s
     shipped = yaml.safe_load((home / "conf/config.yaml").read_text())
     settings = {
         **ON_LOOPBACK,
+        **RESTARTS,
         "env.java.opts.all": " ".join([shipped["env"]["java"]["opts"]["all"], *QUICK_START]),
         "classloader.resolve-order": "parent-first",
         "jobmanager.memory.process.size": shipped["jobmanager"]["memory"]["process"]["size"],

@@ -65,7 +65,12 @@ def explain(failure: Exception) -> Exception:
         return ShardwrightError(message)
     if isinstance(failure, ShardwrightError):
         return failure
-    return ShardwrightError(f"{_summary(failure, text)}{_keep_details(failure)}")
+    summary = _summary(failure, text)
+    if summary.startswith(_WORKER_DIED) and "NoRestartBackoffTimeStrategy" in notes:
+        summary += (
+            " For Flink to recover by itself, set restart-strategy.type in the cluster's configuration."
+        )
+    return ShardwrightError(f"{summary}{_keep_details(failure)}")
 
 
 def mark(message: str) -> str:

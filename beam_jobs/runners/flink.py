@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from beam_jobs.cluster.flink import ON_LOOPBACK
+from beam_jobs.cluster.flink import ON_LOOPBACK, RESTARTS
 from beam_jobs.cluster.programs import FLINK_VERSION, flink_line, flink_runner_jars
 from beam_jobs.cluster.rest import flink_failures, request_json
 from beam_jobs.runners.failures import JobError, certain_failure, reason_in
@@ -24,8 +24,6 @@ from transforms.parallel import usable_cores
 
 _log = logging.getLogger("shardwright")
 _DRIVER = "org.apache.beam.runners.flink.FlinkJobServerDriver"
-# One lost TaskManager takes several: each result that was stored on it is missed in turn.
-_RESTARTS = 20
 
 
 class FlinkRunner(PortableRunner):
@@ -100,21 +98,11 @@ class FlinkRunner(PortableRunner):
         if not program:
             program = ["-cp", str(flink_runner_jars(self._overview["flink-version"]) / "*"), _DRIVER]
         if "flink_conf_dir" not in self._given and "FLINK_CONF_DIR" not in os.environ:
-            (scratch / "config.yaml").write_text(yaml.safe_dump(self._settings()))
+            # Flink 2 takes a job's own restart strategy. For Flink 1's batch jobs only the cluster's counts.
+            settings = RESTARTS if self._master else {**ON_LOOPBACK, "rest.bind-port": "0"}
+            (scratch / "config.yaml").write_text(yaml.safe_dump(settings))
             program.append(f"--flink-conf-dir={scratch}")
         return Launch(program, flink_job=(self._master, self._job_name) if self._master else None)
-
-    def _settings(self) -> dict[str, object]:
-        """Flink restarts nothing by default, and Beam heeds its own flags for that only when streaming."""
-        restarts = {
-            "restart-strategy.type": "fixed-delay",
-            "restart-strategy.fixed-delay.attempts": self._given.get(
-                "number_of_execution_retries", _RESTARTS
-            ),
-            "restart-strategy.fixed-delay.delay": f"{self._given.get('execution_retry_delay', 3000)} ms",
-        }
-        # Nobody watches the Flink inside a job server, so it would retry bad data too.
-        return restarts if self._master else {**ON_LOOPBACK, "rest.bind-port": "0"}
 
     def _look(self, server: JobServer | None) -> None:
         with suppress(OSError):  # If the master stays away, the job server says so.

@@ -3,7 +3,7 @@
 import argparse
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple, Protocol
@@ -187,7 +187,15 @@ class JobServerClient(PortableRunner):
         if self._jars_to_send:
             options.view_as(SetupOptions).files_to_stage = list(self._jars_to_send)
         self._wait_for_server()
-        return super().run_portable_pipeline(pipeline, options)
+        result = super().run_portable_pipeline(pipeline, options)
+        result._message_stream = _until_server_stops(result._message_stream)
+        return result
+
+
+def _until_server_stops(messages: Iterator[Any]) -> Iterator[Any]:
+    """Beam reads these in a thread of its own, which would print a traceback when we stop the server."""
+    with suppress(grpc.RpcError):
+        yield from messages
 
 
 def serve_cluster(worker_id: str, provision_endpoint: str) -> None:

@@ -73,8 +73,9 @@ class PortableRunner(RemoteRunner):
         return []
 
     def _worker_flags(self) -> list[str]:
-        # Without a cache, the cluster starts Python anew for each stage.
-        flags = [f"--parallelism={self.parallelism}", "--environment_cache_millis=60000"]
+        # Without a cache, the cluster starts Python anew for each stage. With a long one, the workers of a
+        # cancelled job would go on for as long.
+        flags = [f"--parallelism={self.parallelism}", "--environment_cache_millis=10000"]
         configured = not _ENVIRONMENT_FLAGS.isdisjoint(self._given)
         if configured or self._given.get("environment_type", "PROCESS") != "PROCESS":
             return flags

@@ -6,6 +6,8 @@ x-flink: &flink
   environment:
     FLINK_PROPERTIES: |
       jobmanager.rpc.address: jobmanager
+      restart-strategy.type: fixed-delay
+      restart-strategy.fixed-delay.attempts: 20
       taskmanager.numberOfTaskSlots: ${SLOTS:-2}
 
 services:

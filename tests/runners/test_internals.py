@@ -7,7 +7,7 @@ import pytest
 from apache_beam.options.pipeline_options import SetupOptions, StandardOptions
 from apache_beam.runners.portability.fn_api_runner.fn_runner import BundleManager, FnApiRunner
 from apache_beam.runners.portability.fn_api_runner.worker_handlers import EmbeddedWorkerHandler
-from apache_beam.runners.portability.portable_runner import PortableRunner
+from apache_beam.runners.portability.portable_runner import PipelineResult, PortableRunner
 from apache_beam.runners.runner import PipelineRunner
 from apache_beam.runners.worker import sdk_worker, sdk_worker_main
 from apache_beam.transforms import core
@@ -23,6 +23,7 @@ from beam_jobs.runners.internals import Options
         (FnApiRunner.run_stages, "self._execute_bundle("),
         (BundleManager.process_bundle, "control_conn.push("),
         (PipelineRunner.run_pipeline, "self.run_portable_pipeline("),
+        (PipelineResult.wait_until_finish, "in self._message_stream"),
         (PortableRunner.run_portable_pipeline, "self.create_job_service("),
         (sdk_worker.SdkWorker.do_instruction, "getattr(self, request_type)"),
         (sdk_worker.SdkWorker.process_bundle, "def process_bundle("),
