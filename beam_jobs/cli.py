@@ -1,7 +1,6 @@
 """The `shardwright` command: picks a subcommand, and turns errors into messages and exit codes."""
 
 import argparse
-import gc
 import importlib
 import logging
 import os
@@ -11,6 +10,7 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import NoReturn
 
+from beam_jobs import own_process
 from shardwright.errors import ShardwrightError
 
 # Each is a module of beam_jobs.commands with `add_arguments(parser)` and `run(arguments) -> int`.
@@ -50,8 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run(argv: Sequence[str] | None = None) -> NoReturn:
     """The entry point of a process that exists for one command."""
     signal.signal(signal.SIGTERM, _terminate)
-    # Importing Beam makes a million objects that stay, and each collection would walk them again.
-    gc.set_threshold(200_000, 20, 20)
+    own_process.claim()
     _log_to_stderr()
     code = main(argv)
     try:

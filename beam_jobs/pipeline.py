@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from beam_jobs.own_process import prepare_for_local_job
 from beam_jobs.progress import watching
 from beam_jobs.runners import Runner, quiet_beam
 from shardwright import storage
@@ -27,6 +28,8 @@ class Outcome:
 def run_pipeline(runner: Runner, job: Job, files: Sequence[InputFile], output: str) -> Outcome | list[Fault]:
     """Stage the shards of these files, or only plan them if the job has no staging. Commits nothing."""
     with quiet_beam():
+        if runner.is_local:
+            prepare_for_local_job()
         import apache_beam as beam
 
         from transforms import (

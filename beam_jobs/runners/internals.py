@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
-from types import FunctionType, SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
 import grpc
@@ -19,7 +19,7 @@ from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.worker import bundle_processor, sdk_worker, sdk_worker_main
-from apache_beam.transforms import core
+from apache_beam.transforms import userstate
 from google.protobuf import json_format, text_format
 
 ReadState = Callable[[bytes, bytes | None], tuple[bytes, bytes | None]]
@@ -49,23 +49,25 @@ class Options(PipelineOptions):
 @contextmanager
 def less_overhead() -> Iterator[None]:
     """Within the block, spare the two chores that make up most of a small job's time."""
-    signature_of, cache_size = core.get_function_args_defaults, worker_handlers.STATE_CACHE_SIZE_MB
-    known: dict[FunctionType, tuple[list[str], list[Any]]] = {}
+    specs_of, cache_size = userstate.get_dofn_specs, worker_handlers.STATE_CACHE_SIZE_MB
+    stateless: set[tuple[Any, ...]] = set()
 
-    def remembered(method: Any) -> tuple[list[str], list[Any]]:
-        if not isinstance(function := getattr(method, "__func__", None), FunctionType):
-            return signature_of(method)
-        if function not in known:
-            known[function] = signature_of(method)
-        return list(known[function][0]), list(known[function][1])
+    def remembered(dofn: Any) -> tuple[set[Any], set[Any]]:
+        methods = [value.__func__ for value in vars(dofn).values() if isinstance(value, MethodType)]
+        if (kind := (type(dofn), *methods)) in stateless:
+            return set(), set()
+        states, timers = specs_of(dofn)
+        if not states and not timers:
+            stateless.add(kind)
+        return states, timers
 
-    # Beam inspects each of a DoFn's thirty methods ten times over. Its cache of side inputs walks every
-    # object to weigh it, though each of ours is read once by a worker.
-    core.get_function_args_defaults, worker_handlers.STATE_CACHE_SIZE_MB = remembered, 0
+    # Beam searches each of a DoFn's thirty methods for state, ten times over. Its cache of side inputs
+    # walks every object to weigh it, though each of ours is read once by a worker.
+    userstate.get_dofn_specs, worker_handlers.STATE_CACHE_SIZE_MB = remembered, 0
     try:
         yield
     finally:
-        core.get_function_args_defaults, worker_handlers.STATE_CACHE_SIZE_MB = signature_of, cache_size
+        userstate.get_dofn_specs, worker_handlers.STATE_CACHE_SIZE_MB = specs_of, cache_size
 
 
 class PackedBundle(NamedTuple):

@@ -18,7 +18,7 @@ from beam_jobs.runners.internals import Options
 @pytest.mark.parametrize(
     ("function", "text"),
     [
-        (core.get_function_arguments, "get_function_args_defaults("),
+        (core.ParDo.to_runner_api_parameter, "userstate.get_dofn_specs("),
         (EmbeddedWorkerHandler.__init__, "STATE_CACHE_SIZE_MB"),
         (FnApiRunner.run_stages, "self._execute_bundle("),
         (BundleManager.process_bundle, "control_conn.push("),
