@@ -97,6 +97,11 @@ class Column:
         values = self.values[int(self.offsets[start]) : int(self.offsets[stop])]
         return replace(self, values=values, shapes=self.shapes[start:stop], present=present)
 
+    def pick(self, rows: np.ndarray) -> Self:
+        """`take` for at least one row, in ascending order. A run of them is a view, not a copy."""
+        first, last = int(rows[0]), int(rows[-1])
+        return self.slice(first, last + 1) if last - first + 1 == len(rows) else self.take(rows)
+
     def take(self, rows: np.ndarray) -> Self:
         present = None if self.present is None else self.present[rows]
         if self.shape is not None and not self.is_text:

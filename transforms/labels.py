@@ -48,8 +48,8 @@ class Classes:
             codes.reshape(padding.size, -1)[padding.reshape(-1)] = len(names)
         return cls(names, Column(codes, column.shapes), missing)
 
-    def count(self, rows: np.ndarray | None = None) -> Counter[ClassLabel]:
-        codes = (self.codes if rows is None else self.codes.take(rows)).values
+    def count(self, rows: np.ndarray) -> Counter[ClassLabel]:
+        codes = self.codes.pick(rows).values
         counts = np.zeros(len(self.names) + 1, np.int64)
         for start in range(0, len(codes), _COUNTED_AT_ONCE):  # bincount widens its input to 64 bits.
             counts += np.bincount(codes[start : start + _COUNTED_AT_ONCE], minlength=len(counts))

@@ -35,18 +35,12 @@ class Block:
         self, rows: np.ndarray, schema: Schema, weights: Mapping[ClassLabel, float]
     ) -> dict[str, Column]:
         """Some of the samples, in order, with their weights if the schema stores them."""
-        columns = {name: pick(column, rows) for name, column in self.columns.items()}
+        columns = {name: column.pick(rows) for name, column in self.columns.items()}
         if schema.weight and self.classes:
-            columns[schema.weight.name] = replace(self.classes, codes=pick(self.classes.codes, rows)).weigh(
+            columns[schema.weight.name] = replace(self.classes, codes=self.classes.codes.pick(rows)).weigh(
                 weights
             )
         return columns
-
-
-def pick(column: Column, rows: np.ndarray) -> Column:
-    """`rows` ascend. A run of them is a view, not a copy."""
-    first, last = int(rows[0]), int(rows[-1])
-    return column.slice(first, last + 1) if last - first + 1 == len(rows) else column.take(rows)
 
 
 class SampleReader:
@@ -120,7 +114,7 @@ class SampleReader:
             assignment = names, codes[kept]
         else:
             assignment = split_by_key(
-                pick(keys, kept), self._recipe, lambda row: self._locate(start + int(kept[row]))
+                keys.pick(kept), self._recipe, lambda row: self._locate(start + int(kept[row]))
             )
         names, codes = assignment
         return {name: rows for code, name in enumerate(names) if len(rows := kept[codes == code])}

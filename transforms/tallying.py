@@ -87,7 +87,8 @@ def _tally_block(reader: SampleReader, start: int, stop: int, samples: SampleRan
         ends = np.searchsorted(rows, cuts)
         counts[split] = np.diff(ends)
         totals[split] = np.diff(np.concatenate([[0], sizes[rows].cumsum()])[ends])
-    return Tally(start + cuts, counts, totals, _count_classes(block, stop - start), *_mixing(block))
+    classes = {split: block.classes.count(rows) for split, rows in block.rows.items() if block.classes}
+    return Tally(start + cuts, counts, totals, classes, *_mixing(block))
 
 
 def _cuts(sizes: np.ndarray, segment_bytes: int) -> np.ndarray:
@@ -95,13 +96,6 @@ def _cuts(sizes: np.ndarray, segment_bytes: int) -> np.ndarray:
     buckets = sizes.cumsum() // segment_bytes
     inner = np.flatnonzero((np.diff(buckets) > 0) | (sizes[:-1] > segment_bytes)) + 1
     return np.concatenate([[0], inner, [len(sizes)]])
-
-
-def _count_classes(block: Block, count: int) -> dict[str, Counter[ClassLabel]]:
-    classes = block.classes
-    if classes is None:
-        return {}
-    return {split: classes.count(None if len(rows) == count else rows) for split, rows in block.rows.items()}
 
 
 def _mixing(block: Block) -> tuple[int, int]:

@@ -5,7 +5,6 @@ from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
 
 from shardwright.errors import SourceError, listed
 from transforms.sources.pickle import load_pickle
@@ -67,8 +66,8 @@ def _matrix(event: Any, name: str, fields: Sequence[str]) -> np.ndarray:
         raise SourceError(f"it has no record array '{name}'. An event is a dict with Xelem, ycand and ygen.")
     if lacking := [field for field in fields if field not in records.dtype.names]:
         raise SourceError(f"{name} lacks the fields {listed(lacking)}.")
-    if records.dtype.names == fields:
-        return np.asarray(structured_to_unstructured(records))
+    if records.dtype == np.dtype([(field, np.float32) for field in fields]):
+        return np.ascontiguousarray(records).view(np.float32).reshape(len(records), len(fields))
     return np.stack([records[field] for field in fields], axis=1)
 
 
