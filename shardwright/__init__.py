@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from shardwright.errors import DamageError, ShardwrightError
+from shardwright.errors import DamageError, OutputBusyError, ShardwrightError, UsageError
 
 if TYPE_CHECKING:
     from shardwright.dataset import Dataset, open_dataset
 
-__all__ = ["DamageError", "Dataset", "ShardwrightError", "open_dataset"]
+__all__ = ["DamageError", "Dataset", "OutputBusyError", "ShardwrightError", "UsageError", "open_dataset"]
 
 
 def __getattr__(name: str) -> Any:
