@@ -82,7 +82,7 @@ def _finish_last_commit(folder: Folder, last_seen: Snapshot | None = None) -> Sn
     snapshot = last_seen if last_seen and last_seen.head.run == head.run else Snapshot.ending_in(folder, head)
     if storage.exists(_unplaced_mark(_staging_of(folder, head), head)):
         previous = read_commit(folder, head.version - 1) if head.version > 1 else None
-        _place(snapshot, previous and Snapshot.ending_in(folder, previous))
+        _place(snapshot, Snapshot.ending_in(folder, previous) if previous else None)
     return snapshot
 
 
