@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from beam_jobs.runners.failures import explain
+from beam_jobs.runners.failures import chain_of, explain
 from beam_jobs.runners.noise import quiet_beam
 
 if TYPE_CHECKING:
@@ -33,6 +33,10 @@ class Runner(ABC):
             try:
                 self._run(build, gil_bound, shared_paths)
             except Exception as failure:
+                # A lone worker runs on the main thread, where Beam wraps Ctrl-C like any error of a step.
+                for link in chain_of(failure):
+                    if isinstance(link, KeyboardInterrupt):
+                        raise link from None
                 error = explain(failure)
                 if error is failure:
                     raise

@@ -57,7 +57,7 @@ class JobError(Exception):
 
 def explain(failure: Exception) -> Exception:
     """The error to show for `failure`, which is `failure` itself if that is already fit to show."""
-    chain = _chain(failure)
+    chain = chain_of(failure)
     text = "\n".join(str(link) for link in reversed(chain))
     # A cluster reports only the innermost cause. The notes hold the job server's log, with the rest.
     notes = "\n".join(getattr(failure, "__notes__", ()))
@@ -104,7 +104,7 @@ def _in_quoted_source(text: str, position: int) -> bool:
     return text.startswith("    ", text.rfind("\n", 0, position) + 1)
 
 
-def _chain(failure: BaseException) -> list[BaseException]:
+def chain_of(failure: BaseException) -> list[BaseException]:
     chain = [failure]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) is not None and cause not in chain:
         chain.append(cause)

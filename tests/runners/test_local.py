@@ -20,7 +20,8 @@ from tests.cluster.support import family, is_alive, listening, wait_for
 from transforms.spread import Spread
 
 ENDLESS_JOB = """
-import os, pathlib, sys, time
+import pathlib, signal, sys, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell has it ignored.
 from beam_jobs.runners import choose_runner, quiet_beam
 with quiet_beam():
     import apache_beam as beam
@@ -101,6 +102,23 @@ def test_an_unexpected_failure_is_short():
     ) as error:
         run_on_two(lambda number, total: total / 0)
     assert isinstance(error.value.__cause__, ZeroDivisionError)
+
+
+def test_ctrl_c_inside_a_lone_worker_stays_ctrl_c(tmp_path):
+    def interrupt(_):
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(30)
+
+    def build(pipeline):
+        pipeline | beam.Impulse() | beam.Map(interrupt)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            choose_runner([], workers=1).run(build)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert not list(tmp_path.glob("*.log"))
 
 
 def test_a_dead_worker_is_named():
