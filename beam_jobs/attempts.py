@@ -1,8 +1,6 @@
 """Running the pipeline, and running it again without the files that turn out to be bad or unfinished."""
 
-import contextlib
 import itertools
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +12,7 @@ from beam_jobs.recipe_record import digest_of
 from beam_jobs.runners import Runner
 from beam_jobs.wording import counted
 from shardwright import storage
-from shardwright.errors import ShardwrightError, SourceError
+from shardwright.errors import SourceError
 from shardwright.folder import Staging
 from shardwright.manifest import SourceFile
 from shardwright.snapshot import Snapshot
@@ -41,8 +39,7 @@ def stage_shards(
     attempts = itertools.count(1)
     while files := numbered([file for file in intent.files if file.path not in bad]):
         job = _job(request, intent, runner, staging, storage.join(scratch, str(next(attempts))))
-        with _stoppable():
-            result = run_pipeline(runner, job, files, request.folder.root)
+        result = run_pipeline(runner, job, files, request.folder.root)
         if isinstance(result, Outcome):
             settled = _without_unsettled_links(intent, result, situation)
             if settled is intent:
@@ -63,19 +60,6 @@ def stage_shards(
             intent = replace(intent, set_aside=[])
             announce(request, intent)
     return Staged(intent, None, [*intent.set_aside, *bad.values()])
-
-
-@contextlib.contextmanager
-def _stoppable() -> Iterator[None]:
-    """With one worker, Ctrl-C lands inside a DoFn, and Beam reports it as the cause of a failure."""
-    try:
-        yield
-    except ShardwrightError as error:
-        cause: BaseException | None = error
-        while cause := cause and (cause.__cause__ or cause.__context__):
-            if isinstance(cause, KeyboardInterrupt):
-                raise cause from None
-        raise
 
 
 def _job(request: Request, intent: Intent, runner: Runner, staging: Staging | None, scratch: str) -> Job:
