@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from beam_jobs.commit import Keep
-from beam_jobs.intent import LEEWAY, Intent, Request
+from beam_jobs.intent import Intent, Request
 from beam_jobs.pipeline import Outcome
 from beam_jobs.recipe_record import differences
 from shardwright.errors import ShardwrightError, listed
@@ -34,6 +34,7 @@ def draft_commit(
         part=part,
         recipe=request.record,
         guesses={},
+        leeway={},
         features=kept.features,
         label=kept.label,
         compression=recipe.output.compression,
@@ -53,7 +54,8 @@ def draft_commit(
         _check_complete(outcome)
     return replace(
         draft,
-        guesses={key: values[0] for key, values in survey.guesses.items()} | {LEEWAY: survey.leeway},
+        guesses={key: values[0] for key, values in survey.guesses.items()},
+        leeway=survey.leeway,
         features=survey.features,
         label=survey.label,
         splits=list(dict.fromkeys([*draft.splits, *survey.splits, *plan.splits])),

@@ -13,9 +13,6 @@ from transforms.job import Earlier
 from transforms.listing import InputFile, Listing
 from transforms.recipe import Recipe
 
-# In a commit's guesses: the other types and shapes that all files so far would allow.
-LEEWAY = "leeway"
-
 
 @dataclass(frozen=True)
 class RunOptions:
@@ -78,5 +75,5 @@ class Intent:
             guesses={key: value for commit in reversed(self.kept) for key, value in commit.guesses.items()},
             shard_counts=Counter(shard.split for commit in own for shard in commit.shards),
             first_source=next((source.path for source in kept.sources.values()), "no file"),
-            leeway=next((c.guesses[LEEWAY] for c in reversed(self.kept) if LEEWAY in c.guesses), {}),
+            leeway=next((commit.leeway for commit in reversed(self.kept) if commit.sources), {}),
         )

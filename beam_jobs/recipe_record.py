@@ -1,6 +1,8 @@
 """A recipe as a manifest records it: only what decides the records, with the defaults left out."""
 
+import hashlib
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,6 +13,8 @@ from transforms.recipe import DEFAULT_SHARD_SIZE, Recipe
 from transforms.user_functions import as_user_function
 
 _UNSET = "not set"
+_SECRET_NAME = re.compile(r"token|secret|passw|credential|auth|(api|access|private).?key", re.IGNORECASE)
+_SECRET_IN_URL = re.compile(r"://[^/ ]*@|://[^ ]*\?")
 
 
 def record_of(recipe: Recipe) -> dict[str, Any]:
@@ -22,7 +26,7 @@ def record_of(recipe: Recipe) -> dict[str, Any]:
     if recipe.source.loader_options:
         # A manifest has no NaN or Infinity, so they are kept as text.
         options = json.dumps(recipe.source.loader_options, default=_plain)
-        source["loader_options"] = json.loads(options, parse_constant=str)
+        source["loader_options"] = json.loads(options, parse_constant=str, object_hook=_without_secrets)
     if recipe.source.handlers:
         source["handlers"] = {
             name: _function_record(handler) for name, handler in recipe.source.handlers.items()
@@ -56,6 +60,16 @@ def _plain(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)
     return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+def _without_secrets(options: dict[str, Any]) -> dict[str, Any]:
+    """A digest still shows that the value has changed."""
+    return {
+        name: f"sha256:{hashlib.sha256(repr(value).encode()).hexdigest()}"
+        if _SECRET_NAME.search(name) or _SECRET_IN_URL.search(repr(value))
+        else value
+        for name, value in options.items()
+    }
 
 
 def _function_record(function: Any) -> dict[str, str]:

@@ -74,6 +74,14 @@ class FeatureStatistics:
 
 
 @dataclass(frozen=True, slots=True)
+class Leeway:
+    """How far a rebuild could widen a feature, going by all files so far."""
+
+    dtypes: list[str]  # Each holds all of its values.
+    elastic: bool  # Its shape may vary without a word in the recipe.
+
+
+@dataclass(frozen=True, slots=True)
 class Part:
     """One of several numbered tasks that fill a dataset together."""
 
@@ -93,6 +101,7 @@ class Commit:
     recipe: dict[str, Any]
     guesses: dict[str, Any]  # What was found from the files, by recipe key. Appends are held to it.
     features: list[Feature]
+    leeway: dict[str, Leeway]  # By feature, for those that have any.
     label: Label | None
     compression: Compression
     splits: list[str]  # Empty ones too.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from shardwright import storage
-from shardwright.manifest import FeatureStatistics, Shard, SourceFile, from_json, to_json
+from shardwright.manifest import FeatureStatistics, Leeway, Shard, SourceFile, from_json, to_json
 from shardwright.schema import ClassLabel, Feature, Label
 from transforms.faults import Fault
 from transforms.job import Job
@@ -20,7 +20,7 @@ class Survey:
     counters: dict[str, int]
     left_out: list[str]
     warnings: list[str]
-    leeway: dict[str, Any]
+    leeway: dict[str, Leeway]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from os import PathLike
 from typing import Any, Self
 
 from shardwright.folder import Staging
+from shardwright.manifest import Leeway
 from shardwright.schema import Feature, Label
 from transforms.listing import InputFile
 from transforms.recipe import Recipe
@@ -23,7 +24,7 @@ class Earlier:
     guesses: Mapping[str, Any]
     shard_counts: Mapping[str, int]  # By split: where numbering goes on.
     first_source: str
-    leeway: Mapping[str, Any]  # What a rebuild could widen: see merging.leeway_of.
+    leeway: Mapping[str, Leeway]
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from shardwright.errors import SourceError
+from shardwright.manifest import Leeway
 from shardwright.schema import Label
 from transforms.describing import SourceRef
 from transforms.faults import WIDENING_HINT, Fault, Misfit, blamed_on
@@ -31,7 +31,7 @@ def merge_schemas(sources: Sequence[SourceRef], job: Job, faults: list[Fault]) -
     return Schema.of(merged, job.recipe, _label(sources, model, job.recipe))
 
 
-def leeway_of(sources: Sequence[SourceRef], earlier: Earlier | None) -> dict[str, Any]:
+def leeway_of(sources: Sequence[SourceRef], earlier: Earlier | None) -> dict[str, Leeway]:
     """What the schema does not show: the other dtypes that hold all files so far, and if shapes may vary.
 
     A commit records it, so that a later run knows whether a rebuild would help without opening old files.
@@ -43,7 +43,7 @@ def leeway_of(sources: Sequence[SourceRef], earlier: Earlier | None) -> dict[str
         dtypes = [dtype for dtype in first.dtypes if all(dtype in form.dtypes for form in forms)]
         elastic = all(form.elastic for form in forms)
         if elastic or len(dtypes) > 1:
-            leeway[name] = {"dtypes": dtypes, "elastic": elastic}
+            leeway[name] = Leeway(dtypes, elastic)
     return leeway
 
 
@@ -51,8 +51,8 @@ def _earlier_forms(earlier: Earlier) -> dict[str, Form]:
     forms = {}
     for f in earlier.features:
         if not (earlier.label and earlier.label.stored_as == f.name):
-            leeway = earlier.leeway.get(f.name, {"dtypes": [f.dtype], "elastic": False})
-            forms[f.name] = Form(tuple(leeway["dtypes"]), f.shape, f.optional, leeway["elastic"])
+            leeway = earlier.leeway.get(f.name, Leeway([f.dtype], False))
+            forms[f.name] = Form(tuple(leeway.dtypes), f.shape, f.optional, leeway.elastic)
     return forms
 
 

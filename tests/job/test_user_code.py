@@ -95,3 +95,10 @@ def test_handlers_make_features_of_a_row(tmp_path, run):
     handlers = {"a": lambda row: {"sum": row["a"] + row["b"], "a": row["a"]}, "b": {"delegate_to": "a"}}
     dataset = run(save_text(tmp_path / "a.csv", "a,b,c\n1,2,x\n3,4,y\n"), source={"handlers": handlers})
     assert list(dataset.samples("train")) == [{"sum": 3, "a": 1}, {"sum": 7, "a": 3}]
+
+
+def test_a_loaders_secrets_stay_out_of_the_manifest(tmp_path, source, run):
+    options = {"scale": 7, "api_token": "hunter2", "db": {"url": "postgres://me:hunter2@db/x"}}
+    run(source, source={"loader": lambda path, **_: [{"x": 1}], "loader_options": options})
+    manifest = (tmp_path / "out0/_shardwright/manifest-000001.json").read_text()
+    assert '"scale":7' in manifest and "hunter2" not in manifest

@@ -73,6 +73,7 @@ def write(
         "part": None,
         "recipe": {"version": 1},
         "guesses": {},
+        "leeway": {},
         "features": features,
         "label": label,
         "compression": compression,
