@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import xxhash
 
+from shardwright import storage
 from shardwright.schema import ClassLabel
 from transforms.cutting import Cut, Segments
 from transforms.exploding import SampleRange
@@ -24,6 +25,7 @@ _LARGEST_TASK = 256 << 20
 _MOST_SHARDS_IN_A_TASK = 1024
 # A task that ends within a block has that block read twice, so it should be several blocks long.
 _BLOCKS_WORTH_A_SECOND_READ = 4
+_CHEAP_TO_READ_AGAIN = 8 << 20
 
 
 class ShardPlan(NamedTuple):
@@ -209,6 +211,8 @@ def _is_good_end(
     samples = ranges[segments.ranges[following.window]]
     grid, start = samples.arrays.grid, int(segments.starts[following.window])
     block_bytes = min(grid.step, samples.stop - samples.start) * samples.arrays.sample_bytes
+    if block_bytes <= _CHEAP_TO_READ_AGAIN and not storage.is_remote(samples.file.path):
+        return True
     starts_segment = following.start == segments.firsts[following.window, following.split]
     starts_block = start == samples.start or grid.block_end(start - 1) == start
     return bool(starts_segment and starts_block) or size >= _BLOCKS_WORTH_A_SECOND_READ * block_bytes
