@@ -169,7 +169,7 @@ class Sample:
         """Whether a row has a cell for each column that is in use. An index column needs none."""
         return all(
             cell or not any(other[column] for other in self._body)
-            for column, cell in enumerate(cells)
+            for column, cell in enumerate(cells[: self.width])
             if column
         )
 
