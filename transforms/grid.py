@@ -1,7 +1,7 @@
 """Where a file's samples lie in its arrays, and the blocks in which they are read."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -14,6 +14,7 @@ from transforms.recipe import Tiles
 from transforms.sources.base import Box
 
 _BLOCK_BYTES = 4 << 20
+_SLAB_BYTES = 1 << 20
 _BLOCK_SAMPLES = 1 << 16
 # A block grows up to this where a smaller one would mean reading or inflating the same bytes again.
 _LARGEST_BLOCK = 65 << 20
@@ -44,6 +45,15 @@ class Grid:
     @cached_property
     def count(self) -> int:
         return math.prod(self.counts)
+
+    @property
+    def dropped(self) -> int:
+        """How many positions on the tiled axes lie past the last tile."""
+        if self.tile is None or self.stride is None:
+            return 0
+        axes = zip(self.lengths, self.counts, self.tile, self.stride, strict=True)
+        reached = (min(length, (count - 1) * step + max(tile, step)) for length, count, tile, step in axes)
+        return math.prod(self.lengths) - (math.prod(reached) if self.count else 0)
 
     def in_blocks(self, sample_bytes: int, chunks: tuple[int, ...]) -> Self:
         """With blocks that suit samples of this size and the chunks of the largest array."""
@@ -97,6 +107,32 @@ class Grid:
             return box[None]
         windows = sliding_window_view(box, (*self.tile, *box.shape[axes:]))
         return np.asarray(windows[(*corners.T, *(0,) * (box.ndim - axes))])
+
+    def is_one_large_row(self, start: int, stop: int, sample_bytes: int) -> bool:
+        """Whether these are several large tiles that span the same rows of axis 0."""
+        row = math.prod(self.counts[1:])
+        return stop - start > 1 and sample_bytes >= _SLAB_BYTES and start // row == (stop - 1) // row
+
+    def cut_in_slabs(self, read: Callable[[Box], np.ndarray], start: int, stop: int) -> np.ndarray:
+        """`cut` for one large row, read in slabs that stay in the cache: half the memory and its traffic."""
+        assert self.tile is not None
+        rows, *others = self.box(start, stop)
+        corners = self._corners(start, stop)
+        origins = (corners - corners.min(axis=0))[:, 1:].tolist()
+        is_padded = (self.extents(start, stop) < self.tile).any()
+        tiles, row, step = None, rows.start, 1
+        while row < rows.stop:
+            slab = read((slice(row, min(row + step, rows.stop)), *others))
+            if tiles is None:
+                shape = (stop - start, *self.tile, *slab.shape[len(self.tile) :])
+                tiles = (np.zeros if is_padded else np.empty)(shape, slab.dtype)
+                step = max(1, _SLAB_BYTES // max(1, slab.nbytes))
+            for tile, origin in zip(tiles, origins, strict=True):
+                part = slab[:, *(slice(at, at + n) for at, n in zip(origin, self.tile[1:], strict=True))]
+                tile[row - rows.start :][tuple(map(slice, part.shape))] = part
+            row += len(slab)
+        assert tiles is not None
+        return tiles
 
     def extents(self, start: int, stop: int) -> np.ndarray:
         """For each tile, its length on each axis without padding."""

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from shardwright import storage
 from shardwright.columns import Column
 from shardwright.errors import SourceError
 from shardwright.schema import TEXT_DTYPES, ClassLabel, Feature
@@ -19,7 +20,7 @@ from transforms.forms import EXTENT_KEY, Schema
 from transforms.labels import Classes
 from transforms.recipe import Recipe
 from transforms.selection import Choice
-from transforms.sources.base import PARSED_DTYPES, Field, Source
+from transforms.sources.base import PARSED_DTYPES, Box, Field, Source
 from transforms.sources.whole import as_one_sample
 from transforms.splitting import Assignment, split_by_key, split_by_position
 
@@ -138,6 +139,9 @@ class SampleReader:
         for choice, dtype in dict.fromkeys(requests):
             if choice.per_file:
                 found[choice, dtype] = self._whole(choice.field, dtype).take(np.zeros(stop - start, np.intp))
+            elif self._is_read_in_slabs(choice.field, start, stop):
+                read = functools.partial(self._read_box, choice.field, dtype)
+                found[choice, dtype] = Column.of(self._grid.cut_in_slabs(read, start, stop))
             else:
                 pending.append((choice, dtype))
         while pending:  # One pass, unless a column is wanted in two types.
@@ -152,6 +156,19 @@ class SampleReader:
                 found[Choice(name, False), dtypes[name]] = column
             pending = [request for request in pending if request not in found]
         return found
+
+    def _is_read_in_slabs(self, name: str, start: int, stop: int) -> bool:
+        """Not where many small reads would inflate chunks again, or wait for a network one by one."""
+        arrays = self._samples.arrays
+        is_cheap = not arrays.fields[name].chunks and not storage.is_remote(self._samples.file.path)
+        return (
+            is_cheap
+            and bool(self._grid.tile)
+            and self._grid.is_one_large_row(start, stop, arrays.sample_bytes)
+        )
+
+    def _read_box(self, name: str, dtype: str, box: Box) -> np.ndarray:
+        return self._source.read({name: dtype}, box)[name].dense()
 
     def _read_whole(self, name: str, dtype: str) -> Column:
         return as_one_sample(self._source, name, self._samples.arrays.fields[name], dtype)

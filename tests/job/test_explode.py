@@ -39,11 +39,18 @@ def test_blocks_of_a_grid_give_each_tile_once(axes, channels, edge, sample_bytes
     lengths, tile, stride = zip(*axes, strict=True)
     array = np.arange(1, np.prod(lengths + channels) + 1).reshape(lengths + channels)
     grid = Grid.of(lengths, Tiles(tiles=tile, stride=stride, edge=edge)).in_blocks(sample_bytes, (chunk,) * 3)
-    found = [t for run in grid.blocks(0, grid.count) for t in grid.cut(array[grid.box(*run)], *run)]
+    found = []
+    for run in grid.blocks(0, grid.count):
+        found += list(tiles := grid.cut(array[grid.box(*run)], *run))
+        if grid.is_one_large_row(*run, sample_bytes):
+            assert np.array_equal(grid.cut_in_slabs(array.__getitem__, *run), tiles)
     assert [t.tolist() for t in found] == [t.tolist() for t in tiles_by_hand(array, tile, stride, edge)]
 
 
-def test_tiles_with_a_value_for_each_file(tmp_path, run):
+@pytest.mark.parametrize("slab_bytes", [1 << 20, 300])
+def test_tiles_with_a_value_for_each_file(tmp_path, run, monkeypatch, slab_bytes):
+    monkeypatch.setattr("transforms.grid._SLAB_BYTES", slab_bytes)
+    monkeypatch.setattr("transforms.grid._BLOCK_SAMPLES", 2)
     cubes = np.random.default_rng(0).integers(-99, 99, (2, 8, 8, 4, 3), dtype="int16")
     for number, cube in enumerate(cubes):
         save_h5(tmp_path / f"in/{number}.h5", full=cube, unitPar=np.float32([number, 0.1]))
