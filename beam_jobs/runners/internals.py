@@ -18,9 +18,11 @@ from apache_beam.portability.api import beam_provision_api_pb2, beam_provision_a
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 from apache_beam.runners.portability.portable_runner import PortableRunner
-from apache_beam.runners.worker import bundle_processor, sdk_worker, sdk_worker_main
+from apache_beam.runners.worker import bundle_processor, sdk_worker, sdk_worker_main, statesampler
 from apache_beam.transforms import userstate
 from google.protobuf import json_format, text_format
+
+_SAMPLING_MILLISECONDS = 10
 
 ReadState = Callable[[bytes, bytes | None], tuple[bytes, bytes | None]]
 
@@ -48,7 +50,7 @@ class Options(PipelineOptions):
 
 @contextmanager
 def less_overhead() -> Iterator[None]:
-    """Within the block, spare the two chores that make up most of a small job's time."""
+    """Within the block, spare the chores that make up most of a small job's time."""
     specs_of, cache_size = userstate.get_dofn_specs, worker_handlers.STATE_CACHE_SIZE_MB
     stateless: set[tuple[Any, ...]] = set()
 
@@ -64,9 +66,13 @@ def less_overhead() -> Iterator[None]:
     # Beam searches each of a DoFn's thirty methods for state, ten times over. Its cache of side inputs
     # walks every object to weigh it, though each of ours is read once by a worker.
     userstate.get_dofn_specs, worker_handlers.STATE_CACHE_SIZE_MB = remembered, 0
+    # Each bundle waits at its end for a profiling thread to wake up, which by default sleeps for 200 ms.
+    start_sampler = statesampler.StateSampler.__init__
+    period, start_sampler.__defaults__ = start_sampler.__defaults__, (_SAMPLING_MILLISECONDS,)
     try:
         yield
     finally:
+        start_sampler.__defaults__ = period
         userstate.get_dofn_specs, worker_handlers.STATE_CACHE_SIZE_MB = specs_of, cache_size
 
 

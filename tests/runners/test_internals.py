@@ -9,7 +9,7 @@ from apache_beam.runners.portability.fn_api_runner.fn_runner import BundleManage
 from apache_beam.runners.portability.fn_api_runner.worker_handlers import EmbeddedWorkerHandler
 from apache_beam.runners.portability.portable_runner import PipelineResult, PortableRunner
 from apache_beam.runners.runner import PipelineRunner
-from apache_beam.runners.worker import sdk_worker, sdk_worker_main
+from apache_beam.runners.worker import sdk_worker, sdk_worker_main, statesampler
 from apache_beam.transforms import core
 
 from beam_jobs.runners.internals import Options
@@ -19,6 +19,7 @@ from beam_jobs.runners.internals import Options
     ("function", "text"),
     [
         (core.ParDo.to_runner_api_parameter, "userstate.get_dofn_specs("),
+        (statesampler.StateSampler.__init__, "sampling_period_ms=DEFAULT_SAMPLING_PERIOD_MS)"),
         (EmbeddedWorkerHandler.__init__, "STATE_CACHE_SIZE_MB"),
         (FnApiRunner.run_stages, "self._execute_bundle("),
         (BundleManager.process_bundle, "control_conn.push("),
