@@ -20,9 +20,9 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import numpy as np
 import tensorflow as tf
-from beam_jobs.convert import convert
 
 import shardwright
+from beam_jobs.convert import convert
 
 AUTOTUNE = tf.data.AUTOTUNE
 SHARDS = 8

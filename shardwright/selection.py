@@ -85,7 +85,7 @@ class Selection:
             return lambda values: values[stored_as]
 
         def weight_of(name: Any) -> float:
-            name = name.decode(errors="replace") if isinstance(name, bytes) else name
+            name = name.decode() if isinstance(name, bytes) else name
             return self.class_weights.get(name, 1.0)
 
         def weigh(values: dict[str, Any]) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.errors import UsageError
-from shardwright.schema import TEXT_DTYPES, Label
+from shardwright.schema import Label
 from shardwright.selection import Selection
 from shardwright.tf_decode import Decoded, decode_batch
 
@@ -51,8 +51,7 @@ class BatchParser:
 class _Weigher:
     def __init__(self, selection: Selection, label: Label) -> None:
         self._label = label
-        self._dtype = next(feature.dtype for feature in selection.parsed if feature.name == label.feature)
-        self._is_text = self._dtype in TEXT_DTYPES
+        self._is_text = next(feature.is_text for feature in selection.parsed if feature.name == label.feature)
         self._classes = _class_table(list(selection.class_weights), text=self._is_text)
         self._weights = np.array([1.0, *(selection.class_weights.values() or [1.0])], np.float32)
 
@@ -77,8 +76,6 @@ class _Weigher:
             values = tf.argmax(tf.cast(values, tf.float32), axis=-1)
         elif self._label.column is not None:
             values = tf.gather(values, self._label.column, axis=values.shape.rank - 1)
-        if self._dtype == "bytes":  # Their classes are counted as text, with U+FFFD for what is not UTF-8.
-            values = tf.strings.unicode_transcode(values, "UTF-8", "UTF-8", errors="replace")
         return self._classes.lookup(values if self._is_text else tf.cast(values, tf.int64))
 
 

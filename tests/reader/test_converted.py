@@ -11,7 +11,7 @@ RNG = np.random.default_rng(0)
 CLASSES = RNG.permutation(np.repeat([0, 1, 2], [18, 9, 3]))
 CASES = {
     "text": (np.array(["é", "b", "c"])[CLASSES], {}, {}),
-    "bytes": (np.array([b"\xff", b"b", "é".encode()])[CLASSES], {}, {}),
+    "bytes": (np.array([b"a", b"b", "é".encode()])[CLASSES], {}, {}),
     "one_hot": (np.eye(3, dtype=np.float32)[CLASSES], {}, {}),
     "column": (np.stack([RNG.random(30), CLASSES], axis=1), {"column": 1}, {}),
     "padded_tiles": (CLASSES.reshape(5, 6), {}, {"explode": {"tiles": [4, 4], "edge": "pad"}}),

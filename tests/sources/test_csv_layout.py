@@ -182,7 +182,7 @@ def test_other_encodings_are_not_taken_for_western(read, word, encoding):
         ("a,b\n1,2\n3,4\na,b\n5,6\n", "line 4: it repeats the header"),
         ("a,b\né,1\n".encode() + b"\xe9,2\n", "line 3: the text is not UTF-8"),
         (CLEAN.encode("utf-16")[:-1], "line 4: the text is not utf-16"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged or cut short"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"\xd0\xcf\x11\xe0\xa1", "Excel workbook"),
     ],
