@@ -15,7 +15,7 @@ from beam_jobs.conversion import run_conversion
 from beam_jobs.intent import RunOptions, part_of
 from beam_jobs.runners import choose_runner
 from beam_jobs.summary import Summary
-from transforms.recipe_file import load_recipe
+from transforms.recipe_file import hashed_splits, load_recipe
 
 __all__ = ["Summary", "convert", "launch"]
 
@@ -48,14 +48,11 @@ def convert(
     options = RunOptions(
         workers, beam_args, overwrite, drop_gone, dry_run, skip_bad, settle, part_of(task, n_tasks)
     )
-    overrides = {
-        "source.path": inputs or None,
-        "weights.label": label,
-        "splits": {"fractions": dict(split)} if split else None,
-    }
-    return run_conversion(
-        load_recipe(recipe, {k: v for k, v in overrides.items() if v is not None}), output, options
-    )
+    given = {"source.path": inputs or None, "weights.label": label}
+    overrides = {key: value for key, value in given.items() if value is not None}
+    if split:
+        overrides |= hashed_splits(split)
+    return run_conversion(load_recipe(recipe, overrides), output, options)
 
 
 def launch(build: Callable[[Any], None], beam_args: Sequence[str] = ()) -> None:

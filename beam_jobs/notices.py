@@ -11,6 +11,7 @@ from beam_jobs.wording import counted
 from shardwright.errors import listed
 from shardwright.snapshot import Snapshot
 from shardwright.weights import training_split
+from transforms.layouts import without_split
 
 _EXACT_IN_FLOAT32 = 2**24
 _FEW = 5
@@ -21,7 +22,11 @@ _log = logging.getLogger("shardwright")
 def announce(request: Request, intent: Intent) -> None:
     """Before the pipeline."""
     if left_out := request.listing.left_out:
-        _log.info("left out %s, not data by name: %s", counted(len(left_out), "file"), listed(left_out, _FEW))
+        _log.info(
+            "left out %s, not data by name or inside the output: %s",
+            counted(len(left_out), "file"),
+            listed(left_out, _FEW),
+        )
     if intent.waiting:
         _log.info(
             "left %s for the next run, modified too recently: %s",
@@ -51,11 +56,11 @@ def warn_about(after: Snapshot, intent: Intent, outcome: Outcome | None) -> None
     if outcome is None:
         return
     survey, plan = outcome.survey, outcome.plan
-    if survey.left_out:
-        _log.info(
-            "left out, since they lack the sample axis (name them under `features` to take them): %s",
-            listed(survey.left_out),
-        )
+    by_reason = defaultdict(list)
+    for name, why in survey.left_out.items():
+        by_reason[why].append(name)
+    for why, names in list(by_reason.items())[:_FEW]:
+        _log.info("left out %s: %s", listed(names), why)
     guesses = [
         f"{key}: {' or '.join(json.dumps(value, ensure_ascii=False) for value in values[:_FEW])}"
         for key, values in survey.guesses.items()
@@ -71,12 +76,13 @@ def warn_about(after: Snapshot, intent: Intent, outcome: Outcome | None) -> None
         *plan.warnings,
         *_about_classes(after, outcome),
         *_about_copies(after),
+        *_about_file_names(after, outcome),
     ]
     if len(survey.warnings) > 4 * _FEW:
         warnings.append(f"{len(survey.warnings) - 4 * _FEW} more warnings about the sources are not shown.")
     if not after.missing_tasks:
         empty = [split for split in after.splits if not after.shards[split] and split not in plan.splits]
-        warnings += [f"the split {split} has no samples." for split in empty]
+        warnings += [f"the split {split} has no samples.{_why_empty(after)}" for split in empty]
     always_there = {f.name for f in Snapshot(after.folder, intent.kept).features if not f.optional}
     if gaps := [
         feature.name for feature in survey.features if feature.optional and feature.name in always_there
@@ -84,6 +90,25 @@ def warn_about(after: Snapshot, intent: Intent, outcome: Outcome | None) -> None
         warnings.append(f"the new files have empty cells in {listed(gaps)}, so some records now lack them.")
     for warning in warnings:
         _log.warning("%s", warning)
+
+
+def _why_empty(after: Snapshot) -> str:
+    splits, explode = after.head.recipe.get("splits", {}), after.head.recipe.get("explode")
+    if "fractions" in splits and "by" not in splits and isinstance(explode, dict):
+        return " Tiles go by file, so that a volume stays in one split; --split-by sample parts them."
+    return ""
+
+
+def _about_file_names(after: Snapshot, outcome: Outcome) -> list[str]:
+    if "splits" in after.head.recipe or outcome.survey.splits:
+        return []
+    named = {found[0]: key for key in after.sources if (found := without_split(key, None))}
+    if len(named) < 2:
+        return []
+    return [
+        f"{listed(named.values())} are named like splits, but all their samples are in train. To keep them "
+        "apart, put {split} in the path and list the splits in splits.names."
+    ]
 
 
 def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:

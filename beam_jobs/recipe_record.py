@@ -33,8 +33,10 @@ def record_of(recipe: Recipe) -> dict[str, Any]:
         }
     if output.get("shard_size") == DEFAULT_SHARD_SIZE:
         del output["shard_size"]
-    if recipe.splits and recipe.splits.by == ("file" if recipe.tiles else "sample"):
-        del record["splits"]["by"]
+    if recipe.splits and recipe.splits.by_unit:
+        record["splits"]["by"] = recipe.splits.by_unit
+        if recipe.splits.by_unit == ("file" if recipe.tiles else "sample"):
+            del record["splits"]["by"]
     if recipe.splits and recipe.splits.ordered:  # The one mapping whose order matters.
         record["splits"]["ordered"] = [list(item) for item in recipe.splits.ordered.items()]
     return {key: value for key, value in record.items() if value != {}}

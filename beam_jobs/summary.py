@@ -48,6 +48,7 @@ class Summary:
     class_weights: dict[ClassLabel, float]
     counters: dict[str, int]
     skipped: dict[str, str]  # Why, by path.
+    left_out: dict[str, str]  # Why, by the name of the array or column.
     waiting: list[str]
     gone: list[str]
 
@@ -81,7 +82,7 @@ def summarise(
             totals["samples"], totals["shards"], totals["bytes"], after.class_counts(split), *ends
         )
     label = after and after.label
-    training = label and training_split(label, splits)
+    training = label and label.scope == "dataset" and training_split(label, splits)
     written = outcome.written.shards if outcome else []
     return Summary(
         output=request.folder.root,
@@ -107,6 +108,7 @@ def summarise(
         class_weights=class_weights(splits[training].class_counts, label) if label and training else {},
         counters=outcome.survey.counters | outcome.plan.counters if outcome else {},
         skipped={file.path: file.reason or "" for file in skipped},
+        left_out=outcome.survey.left_out if outcome else {},
         waiting=intent.waiting,
         gone=intent.gone,
     )
@@ -148,7 +150,7 @@ def _features(summary: Summary) -> list[str]:
     ]
     more = len(summary.features) - len(rows)
     return [
-        *table([("feature", "dtype", "shape", "encoding", ""), *rows]),
+        table([("feature", "dtype", "shape", "encoding", ""), *rows]),
         *([f"and {more:,} more"] if more else []),
     ]
 
@@ -164,7 +166,7 @@ def _splits(summary: Summary) -> list[str]:
         )
         for name, s in summary.splits.items()
     ]
-    return table([("split", "samples", "shards", "size", "files"), *rows])
+    return [table([("split", "samples", "shards", "size", "files"), *rows])]
 
 
 def _classes(summary: Summary) -> list[str]:
@@ -175,18 +177,19 @@ def _classes(summary: Summary) -> list[str]:
         (
             name,
             *(f"{split.class_counts.get(name, 0):,}" for split in summary.splits.values()),
-            f"{summary.class_weights.get(name, 1):.4g}",
+            *([f"{summary.class_weights.get(name, 1):.4g}"] if summary.class_weights else []),
         )
         for name in classes[:_MOST_CLASSES]
     ]
     more = len(classes) - len(rows)
-    return [*table([("class", *summary.splits, "weight"), *rows]), *([f"and {more:,} more"] if more else [])]
+    head = ("class", *summary.splits, *(["weight"] if summary.class_weights else []))
+    return [table([head, *rows]), *([f"and {more:,} more"] if more else [])]
 
 
 def _how_to_load(summary: Summary) -> list[str]:
     if summary.dry_run or not summary.splits:
         return []
-    split = next((name for name in summary.splits if name.lower() == "train"), next(iter(summary.splits)))
+    split = training_split(None, summary.splits) or next(iter(summary.splits))
     supervised = ", supervised=True" if summary.class_weights and len(summary.features) > 1 else ""
     return [
         "Load it with:",

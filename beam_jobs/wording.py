@@ -1,6 +1,8 @@
-"""Numbers and tables as people read them."""
+"""Numbers and tables as people read them. Nothing that a file holds can break a line or steer a terminal."""
 
 from collections.abc import Sequence
+
+_RAW_BYTES = range(0xDC80, 0xDD00)  # Where "surrogateescape" puts the bytes that are not UTF-8.
 
 
 def counted(count: int, noun: str) -> str:
@@ -15,15 +17,29 @@ def size_text(size: float) -> str:
     return f"{size:.1f} TiB"
 
 
-def printable(text: object) -> str:
-    """Text from a file, with nothing left in it that a terminal would act on."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+def escape(value: bytes | str) -> str:
+    """With Python's escapes for the backslash, what cannot be printed, and bytes that are not UTF-8."""
+    text = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+    return text if text.isprintable() and "\\" not in text else "".join(map(_escape_character, text))
 
 
-def table(rows: Sequence[Sequence[object]]) -> list[str]:
-    cells = [[printable(cell) for cell in row] for row in rows]
+def table(rows: Sequence[Sequence[object]]) -> str:
+    """Aligned columns under a header row. Columns of integers are set to the right."""
+    cells = [["" if cell is None else escape(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+    aligners = [str.rjust if isinstance(cell, int) else str.ljust for cell in rows[-1]]
+    return "\n".join(
+        "  ".join(
+            align(cell, width) for align, cell, width in zip(aligners, row, widths, strict=True)
+        ).rstrip()
         for row in cells
-    ]
+    )
+
+
+def _escape_character(character: str) -> str:
+    code = ord(character)
+    if code in _RAW_BYTES:
+        return f"\\x{code & 0xFF:02x}"
+    if character.isprintable() and character != "\\":
+        return character
+    return f"\\u{code:04x}" if 0x80 <= code <= 0xFF else ascii(character)[1:-1]

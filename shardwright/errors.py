@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+# In front of a worker's message, so that it is still a UsageError when it reaches the launcher as text.
+USAGE_MARK = "[[usage]]"
+
 
 class ShardwrightError(Exception):
     """Bad data or a failed run. The command line prints the text and exits with `exit_code`."""

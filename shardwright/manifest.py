@@ -79,6 +79,7 @@ class Leeway:
 
     dtypes: list[str]  # Each holds all of its values.
     elastic: bool  # Its shape may vary without a word in the recipe.
+    counted: str | None = None  # The date or duration dtype whose counts an int64 feature holds.
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,12 +22,12 @@ def class_weights(counts: Mapping[ClassLabel, int], label: Label) -> dict[ClassL
     return {name: formula(seen[name]) for name in sorted(seen)}
 
 
-def training_split(label: Label, splits: Iterable[str]) -> str | None:
-    """The split that weights come from: the one named, or else `train` in any letter case."""
+def training_split(label: Label | None, splits: Iterable[str]) -> str | None:
+    """The split that weights come from: the one named, or else `train` or `training` in any letter case."""
     names = sorted(splits, reverse=True)  # "train" before "TRAIN"
-    if label.split is not None:
+    if label and label.split is not None:
         return label.split if label.split in names else None
-    return next((name for name in names if name.lower() == "train"), None)
+    return next((name for usual in ("train", "training") for name in names if name.lower() == usual), None)
 
 
 def class_values(values: np.ndarray, label: Label) -> np.ndarray:

@@ -35,6 +35,9 @@ def conform(column: Column, feature: Feature, locate: Locate) -> Column:
         return replace(column, values=_as_text(column, feature, refuse))
     values = column.values
     if values.dtype != feature.dtype:
+        if values.dtype.kind in "mM":
+            present = np.repeat(column.presence, np.diff(column.offsets))
+            refuse(np.isnat(values) & present, f"which {feature.dtype} cannot hold. Leave out the `dtype`.")
         values, wrong = _cast(values, np.dtype(feature.dtype))
         refuse(wrong, f"which {feature.dtype} cannot hold. Choose a wider dtype.")
     if feature.encoding == "list" and feature.dtype in ("float64", "complex128", "uint64"):

@@ -15,10 +15,10 @@ from transforms.faults import Fault, blamed_on, check_unchanged
 from transforms.forms import Form, item_bytes
 from transforms.grid import Grid
 from transforms.job import Job
-from transforms.labels import looks_one_hot
 from transforms.listing import InputFile
+from transforms.one_hot import Evidence, evidence_of
 from transforms.recipe import Recipe
-from transforms.selection import Choice, Selection, left_out, select, without
+from transforms.selection import Choice, Selection, left_out, select
 from transforms.sources.base import Field, ReadOptions, Source
 from transforms.sources.formats import open_source
 from transforms.sources.path_columns import PathColumn, WithPathColumns, relative_name
@@ -26,8 +26,9 @@ from transforms.sources.spill import spill_fields
 from transforms.sources.user_code import run_handlers, run_loader
 from transforms.stamps import current_stamp, with_fingerprint
 from transforms.user_functions import as_user_function
+from transforms.views import layout_warnings, without
 
-_ROWS_TO_JUDGE_ONE_HOT = 4096
+_DROPPED = "elements dropped at the edge of the tiles"
 _BYTES_AROUND_A_FEATURE = 16
 
 
@@ -49,13 +50,13 @@ class SourceRef:
     open: Callable[[], Source]
     arrays: list[Arrays]
     forms: list[dict[str, Form]]  # For each of `arrays`.
-    one_hot: bool | None  # Whether its label looks one-hot; None if it has no samples to tell by.
+    one_hot: list[Evidence]
     linked: dict[str, Stamp]
     decoded_digest: str | None  # Of what a user's code made of it.
     guesses: dict[str, Any]
     counters: dict[str, int]
     warnings: list[str]
-    left_out: list[str]
+    left_out: dict[str, str]  # Why, by the array's name.
 
 
 def describe(file: InputFile, job: Job) -> SourceRef | Fault:
@@ -71,19 +72,16 @@ def _describe(file: InputFile, job: Job) -> SourceRef:
     recipe = job.recipe
     with contextlib.ExitStack() as stack:
         source = first = stack.enter_context(_open(file, job))
-        offered = without(source.fields, recipe.leave_out)
-        selections = select(offered, recipe, file.split)
+        offered = without(source.fields, recipe)
+        # A user's code that yields nothing leaves no fields to select from.
+        is_empty = not offered and bool(recipe.source.loader or recipe.source.handlers)
+        selections = [] if is_empty else select(offered, recipe, file.split)
         used = {choice.field for selection in selections for choice in _choices(selection)}
-        unused = [] if recipe.features else left_out(offered, selections)
+        unused = {} if recipe.features else left_out(offered, selections, recipe)
         warnings = [
-            f"'{name}': {field.warning}"
-            for name, field in source.fields.items()
-            if field.warning and name in used
-        ]
-        warnings += [
-            f"'{name}' is left out: {source.fields[name].problem}"
-            for name in unused
-            if source.fields[name].problem
+            *source.warnings_about([name for name in source.fields if name in used]),
+            *layout_warnings(offered, recipe),
+            *(f"'{name}' is left out: {why}" for name, why in unused.items() if offered[name].problem),
         ]
         linked = source.linked_files(sorted(used))
         # Forms come before the spill, so that a sample too large for a record is refused from its shape.
@@ -98,20 +96,24 @@ def _describe(file: InputFile, job: Job) -> SourceRef:
             selections = [_loading(selection, recipe) for selection in selections]
             forms = [_forms(selection, source.fields, recipe, loaded=True) for selection in selections]
             reopen = reopen and source.opener()
+            warnings += source.warnings
         arrays = [_arrays(selection, source.fields, recipe) for selection in selections]
+        dropped = sum(part.grid.dropped for part in arrays)
+        if any(part.grid.dropped and not part.grid.count for part in arrays):
+            warnings.append("it is smaller than a tile, so it gives no sample. `edge: pad` would keep it.")
         return SourceRef(
             file=replace(file, stamp=with_fingerprint(file.path, file.stamp, job.cores)),
             open=reopen or functools.partial(_decode_again, file, job, used, columns),
             arrays=arrays,
             forms=forms,
-            one_hot=_looks_one_hot(source, arrays, recipe),
+            one_hot=_one_hot_evidence(source, arrays, forms, recipe),
             linked={
                 relative_name(path, storage.parent(file.path)): with_fingerprint(path, current_stamp(path))
                 for path in dict.fromkeys(linked)
             },
             decoded_digest=getattr(source, "digest", None),
             guesses=dict(first.guesses),
-            counters=dict(first.counters),
+            counters={**first.counters, **({_DROPPED: dropped} if dropped else {})},
             warnings=warnings,
             left_out=unused,
         )
@@ -242,27 +244,12 @@ def _arrays(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -
     )
 
 
-def _looks_one_hot(source: Source, arrays: list[Arrays], recipe: Recipe) -> bool | None:
-    weights = recipe.weights
-    if (
-        weights is None
-        or weights.one_hot is not None
-        or weights.column is not None
-        or recipe.explode != "rows"
-    ):
-        return False
-    for part in arrays:
-        choice = part.selection.features[part.selection.label or ""]
-        field = part.fields[choice.field]
-        if (
-            choice.per_file
-            or len(field.shape) != 2
-            or (field.shape[1] or 0) < 2
-            or field.dtype in TEXT_DTYPES
-        ):
-            return False
-        if part.grid.count:
-            rows = slice(0, min(_ROWS_TO_JUDGE_ONE_HOT, part.grid.block_end(0)))
-            column = source.read({choice.field: field.dtype}, (rows,))[choice.field]
-            return looks_one_hot(column.dense()[column.presence])
-    return None
+def _one_hot_evidence(
+    source: Source, arrays: list[Arrays], forms: list[dict[str, Form]], recipe: Recipe
+) -> list[Evidence]:
+    found = (
+        evidence_of(source, part.selection.features[label], form[label].shape, part.grid, recipe)
+        for part, form in zip(arrays, forms, strict=True)
+        if (label := part.selection.label)
+    )
+    return [evidence for evidence in found if evidence]

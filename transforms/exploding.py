@@ -16,7 +16,7 @@ from transforms.findings import Survey, leave_for_launcher
 from transforms.forms import Schema
 from transforms.job import Job
 from transforms.listing import InputFile
-from transforms.merging import leeway_of, merge_schemas
+from transforms.merging import leeway_of, merge_schemas, schema_warnings
 from transforms.recipe import SplitsSpec
 from transforms.sources.base import Source
 
@@ -149,8 +149,9 @@ def _survey(sources: list[SourceRef], schema: Schema, left_over: int, job: Job) 
         guesses=guesses,
         leeway=leeway_of(sources, job.earlier),
         counters=dict(counters),
-        left_out=list(dict.fromkeys(name for source in sources for name in source.left_out)),
-        warnings=[
+        left_out={name: why for source in sources for name, why in source.left_out.items()},
+        warnings=schema_warnings(sources, schema)
+        + [
             f"{paths[0]}{f' and {len(paths) - 1} more files' if paths[1:] else ''}: {warning}"
             for warning, paths in warnings.items()
         ],

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shardwright import storage
-from shardwright.errors import ShardwrightError, SourceError
+from shardwright.errors import USAGE_MARK, ShardwrightError, SourceError, UsageError
 from transforms.job import Job
 from transforms.listing import InputFile
+from transforms.stamps import current_stamp, is_untouched
 
 WIDENING_HINT = "A wider schema takes --overwrite."
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -59,12 +60,12 @@ def blamed_on(file: InputFile, job: Job, faults: list[Fault]) -> Iterator[None]:
 
 def check_unchanged(file: InputFile) -> None:
     try:
-        now = storage.stat(file.path)
+        now = current_stamp(file.path)
     except FileNotFoundError:
         if not file.stamp.size:  # A broken link, which was never there.
             return
         raise SourceChanged(f"{file.path}: it was removed during the run. Run again.") from None
-    if (now.size, now.mtime_ns, now.etag) != (file.stamp.size, file.stamp.mtime_ns, file.stamp.etag):
+    if not is_untouched(file.stamp, now):
         raise SourceChanged(
             f"{file.path}: it changed during the run. Run again once it is complete; "
             "--settle leaves files that are still being written for the next run."
@@ -79,7 +80,8 @@ def for_the_launcher(job: Job) -> Iterator[None]:
     except (ShardwrightError, OSError) as error:
         if not job.collects_faults:
             raise
-        raise RuntimeError(f"[[shardwright]]{explain(error)}[[/shardwright]]") from error
+        kind = USAGE_MARK if isinstance(error, UsageError) else ""
+        raise RuntimeError(f"[[shardwright]]{kind}{explain(error)}[[/shardwright]]") from error
 
 
 def explain(error: ShardwrightError | OSError) -> str:

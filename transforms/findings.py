@@ -18,7 +18,7 @@ class Survey:
     splits: list[str]  # Those that the files' names or layouts show.
     guesses: dict[str, list[Any]]  # Each distinct value, in the order of the files.
     counters: dict[str, int]
-    left_out: list[str]
+    left_out: dict[str, str]  # Why, by the array's name.
     warnings: list[str]
     leeway: dict[str, Leeway]
 

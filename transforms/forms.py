@@ -14,9 +14,10 @@ from shardwright.schema import NUMBER_DTYPES, TEXT_DTYPES, Encoding, Feature, La
 from shardwright.weights import weight_shape
 from transforms.casting import can_cast
 from transforms.recipe import FeatureSpec, Recipe
-from transforms.sources.base import PARSED_DTYPES, Field
+from transforms.sources.base import PARSED_DTYPES, Field, common_shape
 
 EXTENT_KEY = "shardwright/extent"
+TIME_DTYPES = ("datetime", "timedelta")  # How their names start; the unit follows.
 _NAME_THEM = "Name the ones to take under `features`."
 _EXACT_IN_A_LIST = {"bool", "float32", *(name for name in NUMBER_DTYPES if "int" in name)} - {"uint64"}
 
@@ -27,6 +28,7 @@ class Form:
     shape: Shape
     optional: bool = False
     elastic: bool = False
+    counted: str | None = None  # The date or duration dtype that was cast to its int64 counts.
 
     @classmethod
     def of(cls, name: str, field: Field, shape: Shape, recipe: Recipe) -> Self:
@@ -39,9 +41,7 @@ class Form:
             dtypes = ("float64", *(dtype for dtype in dtypes if dtype != "float64"))
         if recipe.output.float32 and not spec.dtype:
             dtypes = tuple("float32" if dtype.startswith("float") else dtype for dtype in dtypes)
-        if dtypes[0] not in (*NUMBER_DTYPES, *TEXT_DTYPES) and not dtypes[0].startswith(
-            ("datetime", "timedelta")
-        ):
+        if dtypes[0] not in (*NUMBER_DTYPES, *TEXT_DTYPES) and not dtypes[0].startswith(TIME_DTYPES):
             raise SourceError(
                 f"'{name}' is {dtypes[0]}, which TensorFlow lacks. Give it a `dtype`, or leave it out."
             )
@@ -50,35 +50,41 @@ class Form:
                 f"one sample of '{name}' has the shape {shape} and takes {size / 1e9:.1f} GB, and a "
                 "record is limited to 2 GB. Cut it up with `explode: {tiles: [...]}`."
             )
+        counted = field.dtype if spec.dtype == "int64" and field.dtype.startswith(TIME_DTYPES) else None
         if spec.shape is None:
-            return cls(dtypes, shape, field.optional, field.elastic)
+            return cls(dtypes, shape, field.optional, field.elastic, counted)
         if not _can_take_shape(shape, tuple(spec.shape)):
             raise SourceError(
                 f"a sample of '{name}' has the shape {_show(shape)}, and the recipe says {_show(spec.shape)}."
             )
-        return cls(dtypes, tuple(spec.shape), field.optional)
+        return cls(dtypes, tuple(spec.shape), field.optional, counted=counted)
 
     def __str__(self) -> str:
-        return f"{self.dtypes[0]} {_show(self.shape)}" if self.shape else self.dtypes[0]
+        return f"{self.origin} {_show(self.shape)}" if self.shape else self.origin
+
+    @property
+    def origin(self) -> str:
+        return self.counted or self.dtypes[0]
 
     def merged(self, other: "Form") -> "Form | None":
         """A form that holds both exactly, if there is one that needs no word from the user."""
         narrower = max(self.dtypes, other.dtypes, key=lambda dtypes: -len(dtypes))
         dtypes = tuple(dtype for dtype in narrower if dtype in self.dtypes and dtype in other.dtypes)
-        if not dtypes or len(self.shape) != len(other.shape):
+        if not dtypes or len(self.shape) != len(other.shape) or self.counted != other.counted:
             return None
-        shape = tuple(a if a == b else None for a, b in zip(self.shape, other.shape, strict=True))
+        shape = common_shape(self.shape, other.shape)
         if not all(form.elastic or form.shape == shape for form in (self, other)):
             return None
-        return Form(dtypes, shape, self.optional or other.optional, self.elastic and other.elastic)
+        return Form(
+            dtypes, shape, self.optional or other.optional, self.elastic and other.elastic, self.counted
+        )
 
-    def fits(self, feature: Feature) -> bool:
+    def fits(self, fixed: "Form") -> bool:
         return (
-            feature.dtype in self.dtypes
-            and len(self.shape) == len(feature.shape)
-            and all(
-                wanted in (None, length) for length, wanted in zip(self.shape, feature.shape, strict=True)
-            )
+            fixed.dtypes[0] in self.dtypes
+            and self.counted == fixed.counted
+            and len(self.shape) == len(fixed.shape)
+            and common_shape(self.shape, fixed.shape) == fixed.shape
         )
 
 
@@ -133,9 +139,7 @@ def item_bytes(dtype: str) -> int:
     return 1 if dtype in TEXT_DTYPES else np.dtype(dtype).itemsize
 
 
-def difference(
-    ours: Mapping[str, object], theirs: Mapping[str, object], names: Sequence[str], other: str
-) -> str:
+def difference(ours: Mapping[str, Form], theirs: Mapping[str, Form], names: Sequence[str], other: str) -> str:
     """Why a file's features do not go with those of `other`, and what to do. `names` are those that clash."""
     if extra := [name for name in ours if name not in theirs]:
         if twin := next((name for name in theirs if name.casefold() == extra[0].casefold()), None):
@@ -143,10 +147,11 @@ def difference(
         return f"it has {listed(map(repr, extra))}, which {other} lacks. {_NAME_THEM}"
     if lacking := [name for name in theirs if name not in ours]:
         return f"it lacks {listed(map(repr, lacking))}, which {other} has. {_NAME_THEM}"
-    return (
-        f"'{names[0]}' is {ours[names[0]]} here, and {theirs[names[0]]} in {other}. "
-        "Give the feature a `dtype` to cast to, or a `shape` with null where files differ."
-    )
+    here, there = ours[names[0]], theirs[names[0]]
+    fix = "Give the feature a `dtype` to cast to, or a `shape` with null where files differ."
+    if here.origin != there.origin and any(form.origin.startswith(TIME_DTYPES) for form in (here, there)):
+        fix = "A cast would mix their counts, so give them one unit of time, in the files or in a loader."
+    return f"'{names[0]}' is {here} here, and {there} in {other}. {fix}"
 
 
 def _feature(name: str, form: Form, recipe: Recipe) -> Feature:
@@ -155,7 +160,7 @@ def _feature(name: str, form: Form, recipe: Recipe) -> Feature:
 
 
 def _check_label(feature: Feature, label: Label) -> None:
-    if feature.dtype.startswith(("complex", "datetime", "timedelta")):
+    if feature.dtype.startswith(("complex", *TIME_DTYPES)):
         raise UsageError(f"the label '{feature.name}' is {feature.dtype}, which holds no classes.")
     if label.one_hot or label.column is not None:
         width = feature.shape[-1] if feature.shape and not feature.is_text else None

@@ -32,9 +32,14 @@ class Classes:
         if column.is_text:
             encoded = column.values.dictionary_encode()
             names: Sequence[ClassLabel] = as_names(encoded.dictionary.to_pylist(), f"'{label.feature}'")
-            return cls(names, replace(column, values=encoded.indices.to_numpy(), present=None), missing)
+            indices = encoded.indices.to_numpy()
+            if "" in names:
+                missing[_samples_of(column, np.flatnonzero(indices == names.index("")))] = True
+            return cls(names, replace(column, values=indices, present=None), missing)
         if label.one_hot:
-            _check_one_hot(column, padding, locate)
+            if column.values.dtype.kind == "f":
+                missing[_samples_of(column, np.flatnonzero(np.isnan(column.values)))] = True
+            _check_one_hot(column, missing, padding, locate)
         if label.one_hot or label.column is not None:
             rows = column.values.reshape(-1, int(column.shapes[:, -1].max(initial=1)))
             column = Column(np.ascontiguousarray(class_values(rows, label)), column.shapes[:, :-1])
@@ -60,10 +65,6 @@ class Classes:
         return replace(self.codes, values=table[self.codes.values])
 
 
-def looks_one_hot(rows: np.ndarray) -> bool:
-    return bool(rows.size) and not _not_one_hot(rows).any()
-
-
 def check_class_count(counts: Mapping[ClassLabel, int], label: str) -> None:
     if len(counts) > limits.CLASSES:
         raise SourceError(
@@ -71,17 +72,17 @@ def check_class_count(counts: Mapping[ClassLabel, int], label: str) -> None:
         )
 
 
-def _not_one_hot(rows: np.ndarray) -> np.ndarray:
+def not_one_hot(rows: np.ndarray) -> np.ndarray:
     return np.asarray(((rows == 1).sum(axis=-1) != 1) | ((rows != 0).sum(axis=-1) != 1))
 
 
-def _check_one_hot(column: Column, padding: np.ndarray | None, locate: Locate) -> None:
+def _check_one_hot(column: Column, missing: np.ndarray, padding: np.ndarray | None, locate: Locate) -> None:
     width = int(column.shapes[:, -1].max(initial=1))
-    wrong = _not_one_hot(column.values.reshape(-1, width))
+    wrong = not_one_hot(column.values.reshape(-1, width))
     if padding is not None:
         wrong.reshape(padding.size, -1)[padding.reshape(-1)] = False
     samples = _samples_of(column, np.flatnonzero(wrong) * width)
-    if len(samples := samples[column.presence[samples]]):
+    if len(samples := samples[~missing[samples]]):
         raise SourceError(
             f"{locate(int(samples[0]))}: the label is not one-hot: it needs one 1, and 0 elsewhere. "
             "If each element is a class of its own, set `weights.one_hot: false`."

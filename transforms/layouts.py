@@ -1,7 +1,7 @@
 """Splits that show in the names of a file's arrays: x_train and x_test, train_images, train/x."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from transforms.sources.base import UNNAMED, Field
 
@@ -9,8 +9,13 @@ _USUAL_SPLITS = ("training", "train", "validation", "valid", "val", "dev", "eval
 _SEPARATORS = "_-/. "
 
 
-def find_layout(fields: Mapping[str, Field], names: Sequence[str] | None) -> dict[str, dict[str, str]]:
-    """For each split, its fields by their names without the split. Empty if the file has no such layout."""
+def find_layout(
+    fields: Mapping[str, Field], names: Sequence[str] | None, needed: Collection[str] = ()
+) -> dict[str, dict[str, str]]:
+    """For each split, its fields by their names without the split. Empty if the file has no such layout.
+
+    `needed` are names that the recipe asks for and no field has. If a layout gives one, it is meant.
+    """
     layout: dict[str, dict[str, str]] = {}
     for name in fields:
         if found := without_split(name, names):
@@ -21,7 +26,7 @@ def find_layout(fields: Mapping[str, Field], names: Sequence[str] | None) -> dic
         split: view for split, view in layout.items() if any(not fields[f].hidden for f in view.values())
     }
     shared = set.intersection(*map(set, layout.values())) if layout else set()
-    if len(layout) < 2 or not shared or _is_one_table(fields, layout):
+    if len(layout) < 2 or not shared or (shared.isdisjoint(needed) and _is_one_table(fields, layout, shared)):
         return {}
     return dict(sorted(layout.items(), key=lambda item: _USUAL_SPLITS.index(item[0])))
 
@@ -38,12 +43,13 @@ def without_split(name: str, names: Sequence[str] | None) -> tuple[str, str] | N
     return None
 
 
-def _is_one_table(fields: Mapping[str, Field], layout: dict[str, dict[str, str]]) -> bool:
+def _is_one_table(fields: Mapping[str, Field], layout: dict[str, dict[str, str]], shared: set[str]) -> bool:
     """Columns such as train_score and test_score are of one length, as are the others beside them."""
     in_splits = {name for view in layout.values() for name in view.values() if not fields[name].hidden}
     lengths = {fields[name].shape[:1] for name in in_splits}
     if len(lengths) > 1:
         return False
     others = [field for name, field in fields.items() if name not in in_splits and not field.hidden]
-    columns = all(len(fields[name].shape) == 1 for name in in_splits)
+    parsed = any(fields[name].fits for name in in_splits)
+    columns = (parsed or len(shared) < 2) and all(len(fields[name].shape) == 1 for name in in_splits)
     return columns or any(field.shape[:1] in lengths for field in others)

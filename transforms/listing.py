@@ -1,10 +1,11 @@
 """From the paths in a recipe to a sorted list of source files, each once and with a key of its own."""
 
+import itertools
 import os
 import posixpath
 import re
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -52,7 +53,7 @@ class InputFile:
 @dataclass(frozen=True)
 class Listing:
     files: list[InputFile]
-    left_out: list[str]  # In a folder or glob, but not data.
+    left_out: list[str]  # In a folder or glob, but not data, or inside the output.
     folders: tuple[str, ...]  # The roots of the folders and globs.
     unmatched: dict[str, str]  # Why, by the file or the root of the folder or glob.
 
@@ -83,7 +84,7 @@ def list_sources(recipe: Recipe, output: str | None = None) -> Listing:
             _add_once(found, replace(file, split=split))
     if not found and not unmatched:
         raise ShardwrightError(f"none of the inputs is a source file: {listed(sorted(left_out), 5)}.")
-    files = sorted(found.values(), key=lambda file: file.path)[: recipe.source.max_files]
+    files = _first_of_each_split(sorted(found.values(), key=lambda file: file.path), recipe.source.max_files)
     return Listing(files, sorted(left_out - {file.path for file in files}), tuple(sorted(folders)), unmatched)
 
 
@@ -102,6 +103,11 @@ def with_distinct_keys(files: Sequence[InputFile], taken: Collection[str] = ()) 
 
 def numbered(files: Sequence[InputFile]) -> list[InputFile]:
     return [replace(file, number=number) for number, file in enumerate(files)]
+
+
+def _first_of_each_split(files: list[InputFile], most: int | None) -> list[InputFile]:
+    places: defaultdict[str | None, Iterator[int]] = defaultdict(itertools.count)
+    return [file for file in files if most is None or next(places[file.split]) < most]
 
 
 def _was_emptied(place: str, gone: Sequence[str]) -> bool:
@@ -127,6 +133,8 @@ def _data_files(
     for info in matches.files:
         key = info.path[len(matches.root) :].lstrip("/")
         if matches.kind != "file" and _is_output(info.path, key, matches.root, output):
+            if format_by_name(key) and BOOKKEEPING not in key.split("/"):
+                others.append(info.path)
             continue
         if matches.kind == "file" and len(recipe.source.path) == 1:
             is_data = True

@@ -10,7 +10,9 @@ from transforms.describing import SourceRef
 from transforms.faults import WIDENING_HINT, Fault, Misfit, blamed_on
 from transforms.forms import EXTENT_KEY, Form, Schema, difference
 from transforms.job import Earlier, Job
+from transforms.one_hot import is_one_hot
 from transforms.recipe import Recipe
+from transforms.sources.base import PARSED_DTYPES
 
 # Each distinct set of forms, and the files that have it.
 _Groups = list[tuple[dict[str, Form], list[SourceRef]]]
@@ -21,6 +23,8 @@ def merge_schemas(sources: Sequence[SourceRef], job: Job, faults: list[Fault]) -
     groups = _group(sources)
     if job.earlier and job.earlier.features:
         return _fit_to_earlier(groups, job.earlier, job, faults)
+    if not groups:
+        return Schema((), None, None)
     merged, (model, *_) = groups[0]
     for forms, files in groups[1:]:
         if (both := _merged(merged, forms)) is not None:
@@ -29,6 +33,29 @@ def merge_schemas(sources: Sequence[SourceRef], job: Job, faults: list[Fault]) -
             clashes = [name for name in merged if name in forms and not merged[name].merged(forms[name])]
             _refuse(files, SourceError(difference(forms, merged, clashes, model.file.path)), job, faults)
     return Schema.of(merged, job.recipe, _label(sources, model, job.recipe))
+
+
+def schema_warnings(sources: Sequence[SourceRef], schema: Schema) -> list[str]:
+    """Where the one schema takes values for something else than their owner may expect."""
+    warnings = []
+    groups = _group(sources)
+    for name in (feature.name for feature in schema.features if feature.dtype == "string"):
+        forms = [(forms[name].dtypes, files[0].file.path) for forms, files in groups]
+        text = [path for dtypes, path in forms if dtypes == ("string",)]
+        # A column that fits every type has no values.
+        numbers = [path for dtypes, path in forms if 1 < len(dtypes) < len(PARSED_DTYPES)]
+        if text and numbers:
+            warnings.append(
+                f"{text[0]}: '{name}' has text here, so it is stored as text for all files, though "
+                f"{numbers[0]} has numbers. Give the feature a `dtype` to have the first such cell reported."
+            )
+    evidence = [found for source in sources for found in source.one_hot]
+    if schema.label and not schema.label.one_hot and evidence and all(found.binary for found in evidence):
+        warnings.append(
+            f"the label '{schema.label.feature}' holds only 0 and 1 but is not one-hot throughout, so each "
+            "element is counted as the class 0 or 1. Set weights.one_hot to true or false to decide."
+        )
+    return warnings
 
 
 def leeway_of(sources: Sequence[SourceRef], earlier: Earlier | None) -> dict[str, Leeway]:
@@ -42,8 +69,8 @@ def leeway_of(sources: Sequence[SourceRef], earlier: Earlier | None) -> dict[str
         forms = [other[name] for other in every if name in other]
         dtypes = [dtype for dtype in first.dtypes if all(dtype in form.dtypes for form in forms)]
         elastic = all(form.elastic for form in forms)
-        if elastic or len(dtypes) > 1:
-            leeway[name] = Leeway(dtypes, elastic)
+        if elastic or len(dtypes) > 1 or first.counted:
+            leeway[name] = Leeway(dtypes, elastic, first.counted)
     return leeway
 
 
@@ -52,7 +79,7 @@ def _earlier_forms(earlier: Earlier) -> dict[str, Form]:
     for f in earlier.features:
         if not (earlier.label and earlier.label.stored_as == f.name):
             leeway = earlier.leeway.get(f.name, Leeway([f.dtype], False))
-            forms[f.name] = Form(tuple(leeway.dtypes), f.shape, f.optional, leeway.elastic)
+            forms[f.name] = Form(tuple(leeway.dtypes), f.shape, f.optional, leeway.elastic, leeway.counted)
     return forms
 
 
@@ -76,10 +103,13 @@ def _group(sources: Sequence[SourceRef]) -> _Groups:
 def _fit_to_earlier(groups: _Groups, earlier: Earlier, job: Job, faults: list[Fault]) -> Schema:
     widest = _earlier_forms(earlier)  # What a rebuild would come to.
     features = {feature.name: feature for feature in earlier.features if feature.name in widest}
-    fixed = {name: Form((f.dtype,), f.shape, f.optional) for name, f in features.items()}
+    fixed = {
+        name: Form((f.dtype,), f.shape, f.optional, counted=widest[name].counted)
+        for name, f in features.items()
+    }
     misfits = []
     for forms, files in groups:
-        clashes = [name for name, form in forms.items() if name in features and not form.fits(features[name])]
+        clashes = [name for name, form in forms.items() if name in fixed and not form.fits(fixed[name])]
         if clashes or forms.keys() != features.keys():
             reason = difference(
                 forms, fixed, clashes, f"the dataset, which began with {earlier.first_source},"
@@ -106,7 +136,7 @@ def _label(sources: Sequence[SourceRef], model: SourceRef, recipe: Recipe) -> La
     weights, selection = recipe.weights, model.arrays[0].selection
     if weights is None or selection.label is None:
         return None
-    looks = [source.one_hot for source in sources if source.one_hot is not None]
+    evidence = [found for source in sources for found in source.one_hot]
     is_padded = (
         recipe.tiles and recipe.tiles.edge == "pad" and not selection.features[selection.label].per_file
     )
@@ -116,7 +146,7 @@ def _label(sources: Sequence[SourceRef], model: SourceRef, recipe: Recipe) -> La
         beta=weights.beta,
         split=weights.split,
         scope=weights.scope,
-        one_hot=bool(looks and all(looks)) if weights.one_hot is None else weights.one_hot,
+        one_hot=is_one_hot(evidence) if weights.one_hot is None else weights.one_hot,
         column=weights.column,
         stored_as=weights.feature,
         extent_key=EXTENT_KEY if is_padded and not weights.feature else None,

@@ -71,7 +71,7 @@ class SourceSpec(Section):
     path: Paths = Field(default_factory=list)
     """A file, folder, glob or URL, or a list of them, relative to the recipe."""
     max_files: PositiveInt | None = Field(default=None, exclude=True)  # Not recorded, like `path`.
-    """Take only the first so many files, in order of path."""
+    """Take only the first so many files, in order of path; with {split} in the path, of each split."""
     format: Format | None = None
     """Found from each file's content when left out."""
     csv: CsvOptions = Field(default_factory=CsvOptions)
@@ -163,7 +163,10 @@ class SplitsSpec(Section):
     fractions: dict[SplitName, Annotated[float, Field(ge=0, le=1)]] | None = None
     """The share of each split. Samples are hashed, so they stay in their split as files are added."""
     by: str | None = None
-    """What is hashed: `sample`, `file` or a feature's name. By default `file` for tiles, else `sample`."""
+    """What is hashed: `sample`, `file` or a column's name. By default `file` for tiles, else `sample`.
+
+    Where a column is named `sample` or `file`, write `/file` for the column and `each-file` for the files.
+    """
     seed: Seed = 0
     column: str | None = None
     """The column that names each sample's split."""
@@ -192,6 +195,12 @@ class SplitsSpec(Section):
         return self
 
     @property
+    def by_unit(self) -> str | None:
+        """`sample` or `file`, if `by` names one of them and no column."""
+        unit = (self.by or "").removeprefix("each-")
+        return unit if unit in ("sample", "file") else None
+
+    @property
     def ordered_by_fraction(self) -> bool:
         return any(isinstance(size, float) for size in (self.ordered or {}).values())
 
@@ -211,7 +220,7 @@ class WeightsSpec(Section):
     feature: str | None = None
     """Store the weight in each record under this name. Without it, the reader attaches weights."""
     split: str | None = None
-    """The split whose counts give the weights; by default `train`, in any letter case."""
+    """The split whose counts give the weights; by default `train` or `training`, in any letter case."""
     scope: Literal["dataset", "shard"] = "dataset"
     """`shard` counts within each shard, and needs `feature`."""
     one_hot: bool | None = None
@@ -330,9 +339,7 @@ class Recipe(Section):
         if self.features and self.leave_out:
             raise ValueError("features and leave_out exclude each other. Keep one")
         if self.weights and self.features and self.weights.label not in self.features:
-            raise ValueError(
-                f"the label '{self.weights.label}' is not among the features ({', '.join(self.features)})"
-            )
+            self.features[self.weights.label] = FeatureSpec()
         if self.weights and self.weights.scope == "shard" and self.output.shuffle:
             raise ValueError("weights with scope: shard cannot be combined with shuffle")
         in_path = any("{split}" in path for path in self.source.path)

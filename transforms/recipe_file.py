@@ -57,6 +57,12 @@ def load_recipe(
     return _anchored(checked, lambda *place: folder if is_in_file(("source", *place)) else None)
 
 
+def hashed_splits(fractions: Mapping[str, float]) -> dict[str, Any]:
+    """Overrides for these splits. A recipe's `by` and `seed` stay: without its key, groups would leak."""
+    others = dict.fromkeys(f"splits.{key}" for key in ("column", "names", "limit", "ordered"))
+    return others | {"splits.fractions": dict(fractions)}
+
+
 def _read(path: str, name: str) -> Document:
     try:
         with storage.open_stream(path) as file:

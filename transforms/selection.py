@@ -1,13 +1,17 @@
 """Which arrays of a file become which features, and how many samples they make."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from shardwright import limits
-from shardwright.errors import SourceError, did_you_mean, listed
-from transforms.layouts import find_layout, without_split
+from shardwright.errors import SourceError, listed
+from transforms.layouts import without_split
 from transforms.recipe import FeatureSpec, Recipe
 from transforms.sources.base import Field
+from transforms.views import View, views_of
+
+LACKS_SAMPLE_AXIS = "it lacks the sample axis"
 
 
 @dataclass(frozen=True)
@@ -28,103 +32,61 @@ class Selection:
     lengths: tuple[int, ...]  # Of the sample axes: one for rows, several for tiles, none for whole files.
 
 
-@dataclass(frozen=True)
-class _View:
-    """A file's fields as one split sees them."""
-
-    fields: Mapping[str, Field]
-    split: str | None
-    own: dict[str, str] = field(default_factory=dict)  # Its own fields, by their names without the split.
-
-    def find(self, name: str) -> str | None:
-        name = name.replace("{split}", self.split or "")
-        if name in self.own or name in self.fields:
-            return self.own.get(name, name)
-        names = {**{known: known for known in self.fields}, **self.own}
-        wanted = _loosely(name)
-        alike = [found for known, found in names.items() if _loosely(known) == wanted]
-        # A column of a table inside the file, by the name that its user knows.
-        alike = alike or [found for known, found in names.items() if known.endswith(f"/{name}")]
-        return alike[0] if len(set(alike)) == 1 else None
-
-    def require(self, name: str) -> str:
-        found = self.find(name)
-        if found is None:
-            name = name.replace("{split}", self.split or "")
-            known = [known for known, field in self.fields.items() if not field.hidden] or list(self.fields)
-            within = f" for the split {self.split}" if self.own else ""
-            raise SourceError(
-                f"there is no array or column '{name}'{within}."
-                f"{did_you_mean(name, self.own or self.fields)} It has: {listed(known, 50)}."
-            )
-        return self.readable(found)
-
-    def readable(self, name: str) -> str:
-        if problem := self.fields[name].problem:
-            raise SourceError(f"'{name}': {problem}")
-        return name
-
-
 def select(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> list[Selection]:
     """`split` is the one that the file's path gives it, if any."""
-    views = _views(fields, recipe, split)
+    views = views_of(fields, recipe, split)
     label = recipe.weights.label if recipe.weights else None
     if label and views[0].own and not recipe.features and label not in views[0].own:
         label = (without_split(label, recipe.splits.names if recipe.splits else None) or (None, label))[1]
     if recipe.features:
-        return [_as_named(view, recipe, recipe.features, label) for view in views]
-    selections = [_as_found(view, recipe, label) for view in views]
+        selections = [_as_named(view, recipe, recipe.features, label) for view in views]
+    else:
+        selections = _in_common([_as_found(view, recipe, label) for view in views])
+    for first, second in itertools.combinations(selections, 2):
+        _check_apart(first, second)
+    return selections
+
+
+def left_out(fields: Mapping[str, Field], selections: list[Selection], recipe: Recipe) -> dict[str, str]:
+    """Each array that is not taken, and why."""
+    taken = {choice.field for selection in selections for choice in selection.features.values()}
+    views = views_of(fields, recipe, None) if selections[1:] else []
+    reasons = {}
+    for view in views:
+        for name, found in view.own.items():
+            if lacking := [other.split for other in views if name not in other.own]:
+                reasons[found] = f"there is no '{name}' for {listed(lacking)}"
+    return {
+        name: field.problem or reasons.get(name, LACKS_SAMPLE_AXIS)
+        for name, field in fields.items()
+        if name not in taken and (field.problem or not field.hidden)
+    }
+
+
+def _in_common(selections: list[Selection]) -> list[Selection]:
     shared = set.intersection(*(set(selection.features) for selection in selections))
     if not shared:
         raise SourceError("its splits have no array in common. Name the arrays under `features`.")
+    if len(labels := dict.fromkeys(selection.label for selection in selections)) > 1:
+        raise SourceError(
+            f"its splits spell the label differently: {listed(labels)}. Name it under `features`."
+        )
     return [replace(s, features={n: c for n, c in s.features.items() if n in shared}) for s in selections]
 
 
-def without(fields: Mapping[str, Field], unwanted: Sequence[int | str]) -> Mapping[str, Field]:
-    """The fields, with those of `leave_out` hidden. A split can still go by one of them."""
-    names, hidden = list(fields), {}
-    for item in unwanted:
-        if isinstance(item, int) and item >= len(names):
-            raise SourceError(f"leave_out names position {item}, and the last is {len(names) - 1}.")
-        name = names[item] if isinstance(item, int) else _View(fields, None).find(item)
-        if name is None:
-            raise SourceError(
-                f"leave_out names '{item}', and there is no such array or column."
-                f"{did_you_mean(str(item), names)} It has: {listed(names, 50)}."
-            )
-        hidden[name] = replace(fields[name], hidden=True)
-    return {**fields, **hidden}
-
-
-def left_out(fields: Mapping[str, Field], selections: list[Selection]) -> list[str]:
-    taken = {choice.field for selection in selections for choice in selection.features.values()}
-    return [
-        name for name, field in fields.items() if name not in taken and (field.problem or not field.hidden)
-    ]
-
-
-def _views(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> list[_View]:
-    names = recipe.splits.names if recipe.splits else None
-    plain = _View(fields, split)
-    if split is not None or (recipe.splits and not names):
-        return [plain]
-    wanted = [spec.source or name for name, spec in (recipe.features or {}).items()]
-    if any("{split}" in name for name in wanted):
-        if not names:
-            raise SourceError("a feature's `from` holds {split}, so list the splits in splits.names.")
-        return [_View(fields, name) for name in names]
-    if not names and wanted and all(map(plain.find, wanted)):
-        return [plain]
-    layout = find_layout(fields, names)
-    if names and (empty := [name for name in names if not layout.get(name)]):
+def _check_apart(first: Selection, second: Selection) -> None:
+    """Splits may share what belongs to the whole file, but no samples."""
+    same = [choice for name, choice in first.features.items() if second.features[name] == choice]
+    if len(same) < len(first.features):
+        same = [choice for choice in same if not choice.per_file]
+    if same:
         raise SourceError(
-            f"no array has the split {empty[0]} in its name. Put {{split}} in source.path or in each "
-            f"feature's `from`. It has: {listed(fields, 50)}."
+            f"the splits {first.split} and {second.split} would both take the samples of '{same[0].field}'. "
+            "Put {split} in the feature's `from`, or give it `per: file` if it belongs to the whole file."
         )
-    return [_View(fields, name, own) for name, own in layout.items()] or [plain]
 
 
-def _as_named(view: _View, recipe: Recipe, specs: Mapping[str, FeatureSpec], label: str | None) -> Selection:
+def _as_named(view: View, recipe: Recipe, specs: Mapping[str, FeatureSpec], label: str | None) -> Selection:
     axes = _sample_axes(recipe)
     features = {}
     for name, spec in specs.items():
@@ -140,7 +102,7 @@ def _as_named(view: _View, recipe: Recipe, specs: Mapping[str, FeatureSpec], lab
     return Selection(view.split, features, label, _key(view, recipe, features, lengths), lengths)
 
 
-def _as_found(view: _View, recipe: Recipe, label: str | None) -> Selection:
+def _as_found(view: View, recipe: Recipe, label: str | None) -> Selection:
     axes = _sample_axes(recipe)
     names = view.own or {name: name for name in view.fields}
     usable = {name: found for name, found in names.items() if not view.fields[found].hidden}
@@ -173,10 +135,16 @@ def _as_found(view: _View, recipe: Recipe, label: str | None) -> Selection:
 
 
 def _key(
-    view: _View, recipe: Recipe, features: dict[str, Choice], lengths: tuple[int, ...]
+    view: View, recipe: Recipe, features: dict[str, Choice], lengths: tuple[int, ...]
 ) -> str | Choice | None:
     splits = recipe.splits
-    name = splits and (splits.column or (None if splits.by in ("sample", "file") else splits.by))
+    if splits and splits.by in ("sample", "file") and (splits.by in features or view.find(splits.by)):
+        column = features[splits.by].field if splits.by in features else view.find(splits.by)
+        raise SourceError(
+            f"to split by `{splits.by}` is ambiguous, since a column has that name. "
+            f"Write `/{column}` to keep its groups together, or `each-{splits.by}` to hash each {splits.by}."
+        )
+    name = splits and (splits.column or (None if splits.by_unit else splits.by))
     if not name:
         return None
     if name in features:
@@ -195,7 +163,7 @@ def _sample_axes(recipe: Recipe) -> int:
     return len(recipe.tiles.tiles) if recipe.tiles else int(recipe.explode == "rows")
 
 
-def _lengths(view: _View, name: str, axes: int) -> tuple[int, ...]:
+def _lengths(view: View, name: str, axes: int) -> tuple[int, ...]:
     shape = view.fields[name].shape
     lengths = tuple(length for length in shape[:axes] if length is not None)
     if len(lengths) < axes:
@@ -206,7 +174,7 @@ def _lengths(view: _View, name: str, axes: int) -> tuple[int, ...]:
     return lengths
 
 
-def _unequal(view: _View, first: str, second: str, axes: int) -> str:
+def _unequal(view: View, first: str, second: str, axes: int) -> str:
     sizes = [" x ".join(map(str, view.fields[name].shape[:axes])) for name in (first, second)]
     return (
         f"'{first}' has {sizes[0]} {'rows' if axes == 1 else 'elements'} and '{second}' has {sizes[1]}. "
@@ -214,13 +182,9 @@ def _unequal(view: _View, first: str, second: str, axes: int) -> str:
     )
 
 
-def _nothing_to_take(view: _View, axes: int) -> str:
+def _nothing_to_take(view: View, axes: int) -> str:
     for name, found in view.fields.items():
         if found.problem:
             return f"'{name}': {found.problem}"
     shapes = listed(f"{name} {found.shape}" for name, found in view.fields.items())
     return f"it has no array with {axes} or more axes to make samples of. It has: {shapes}."
-
-
-def _loosely(name: str) -> str:
-    return " ".join(name.lstrip("/").split()).casefold()

@@ -1,5 +1,7 @@
 """Which split a sample goes to. docs/format.md defines the hash, which is part of the format."""
 
+import math
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,6 +15,8 @@ from transforms.naming import check_split_name
 from transforms.recipe import DEFAULT_SPLIT, Recipe
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+_WHOLE = re.compile(rb"([+-]?)(\d+)(\.0*)?")
+_DECIMAL = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 
 # Names of splits, and for each sample an index into them.
 Assignment = tuple[Sequence[str], np.ndarray]
@@ -23,7 +27,7 @@ def split_of_file(key: str, recipe: Recipe) -> str | None:
     splits = recipe.splits
     if splits is None or splits.ordered or splits.names:
         return DEFAULT_SPLIT
-    if splits.fractions and (splits.by or ("file" if recipe.tiles else "sample")) == "file":
+    if splits.fractions and (splits.by_unit == "file" if splits.by else recipe.tiles):
         names, (code,) = _by_hash(
             _hashes([key.encode()], splits.seed, np.zeros(1, np.uint64)), splits.fractions
         )
@@ -45,6 +49,7 @@ def split_by_key(keys: Column, recipe: Recipe, locate: Locate) -> Assignment:
     name = splits.column or splits.by
     texts, codes = _distinct_texts(keys, f"'{name}'", locate)
     if splits.fractions:
+        texts = list(map(_as_group, texts)) if keys.is_text else texts
         names, by_group = _by_hash(_hashes(texts, splits.seed, np.zeros(1, np.uint64)), splits.fractions)
         return names, by_group[codes]
     names = as_names(texts, f"'{name}'")
@@ -99,7 +104,18 @@ def _distinct_texts(keys: Column, name: str, locate: Locate) -> tuple[list[bytes
     values, codes = np.unique(
         keys.values.astype(np.int64) if keys.values.dtype.kind in "bmM" else keys.values, return_inverse=True
     )
-    numbers = [
-        int(value) if isinstance(value, float) and value.is_integer() else value for value in values.tolist()
-    ]
-    return [repr(number).encode() for number in numbers], codes
+    return list(map(_number_text, values.tolist())), codes
+
+
+def _number_text(number: complex) -> bytes:
+    return repr(int(number) if isinstance(number, float) and number.is_integer() else number).encode()
+
+
+def _as_group(text: bytes) -> bytes:
+    """A number is one group however a file spells it."""
+    if whole := _WHOLE.fullmatch(text):  # Not through a float, which would round a long id.
+        digits = whole[2].lstrip(b"0")
+        return whole[1].strip(b"+") + digits if digits else b"0"
+    if _DECIMAL.fullmatch(text) and math.isfinite(number := float(text)):
+        return _number_text(number)
+    return text

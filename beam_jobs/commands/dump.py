@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     from beam_jobs.tools.fields import Field
     from beam_jobs.tools.finding import select_for_reading
     from beam_jobs.tools.repeats import summary
-    from beam_jobs.tools.text import escape
+    from beam_jobs.wording import escape
 
     files = select_for_reading(arguments.paths, arguments.split).files
     field = Field(arguments.field, arguments.dtype)

@@ -12,6 +12,9 @@ _KEYS = {
     "weights": "weights.scheme",
     "weight_feature": "weights.feature",
     "drop_unlabelled": "weights.missing",
+    "split_by": "splits.by",
+    "tiles": "explode.tiles",
+    "edge": "explode.edge",
     "trust_pickles": "source.trusted",
     **{
         name: f"output.{name}"
@@ -25,6 +28,14 @@ _KEYS = {
             "statistics",
         )
     },
+}
+# Flags that mean nothing without another flag, or its key in the recipe.
+_NEEDS = {
+    "weights": "label",
+    "weight_feature": "label",
+    "drop_unlabelled": "label",
+    "split_by": "split",
+    "edge": "tiles",
 }
 
 
@@ -44,6 +55,7 @@ def add_recipe_flags(parser: argparse.ArgumentParser) -> None:
     add("--split-by", metavar="KEY", help="hash by sample, file, or a column that groups samples")
     add("--split-column", metavar="NAME", help="the column that names each sample's split")
     add("--tiles", type=_lengths, metavar="128,128,128", help="cut the leading axes into tiles")
+    add("--edge", choices=["error", "drop", "pad"], help="where tiles do not end at the edge")
     add("--float32", action="store_const", const=True, help="store all floats as float32")
     add("--encoding", choices=["list", "raw", "tensor"], help="for every feature")
     add("--compression", choices=["none", "gzip", "zlib"], type=str.lower)
@@ -59,7 +71,7 @@ def add_recipe_flags(parser: argparse.ArgumentParser) -> None:
 
 def recipe_from(recipe_file: str | None, arguments: argparse.Namespace) -> "Recipe":
     from shardwright.errors import UsageError
-    from transforms.recipe_file import load_recipe
+    from transforms.recipe_file import hashed_splits, load_recipe
 
     overrides: dict[str, Any] = {}
     if any(getattr(arguments, name) is not None for name in _SHARDING):
@@ -69,19 +81,33 @@ def recipe_from(recipe_file: str | None, arguments: argparse.Namespace) -> "Reci
     }
     if arguments.inputs:
         overrides["source.path"] = arguments.inputs
-    if arguments.tiles:
-        overrides["explode"] = {"tiles": arguments.tiles}
     if arguments.split_column and (arguments.split or arguments.split_by):
         raise UsageError("--split-column names the splits, so it excludes --split and --split-by.")
     if arguments.split_column:
         overrides["splits"] = {"column": arguments.split_column}
     if arguments.split:
-        # A recipe's own `by` and `seed` stay: dropping a group key would leak groups across splits.
-        overrides |= dict.fromkeys(f"splits.{key}" for key in ("column", "names", "limit", "ordered"))
-        overrides["splits.fractions"] = arguments.split
-    if arguments.split_by:
-        overrides["splits.by"] = arguments.split_by
-    return load_recipe(recipe_file, overrides)
+        overrides |= hashed_splits(arguments.split)
+    try:
+        return load_recipe(recipe_file, overrides)
+    except UsageError:
+        _check_needs(recipe_file, overrides)
+        raise
+
+
+def _check_needs(recipe_file: str | None, overrides: dict[str, Any]) -> None:
+    """Where a flag alone is at fault, say so in terms of flags."""
+    from shardwright.errors import UsageError
+    from transforms.recipe_file import load_recipe
+
+    given = {_KEYS[name]: name for name in _NEEDS if _KEYS[name] in overrides}
+    try:
+        recipe = load_recipe(recipe_file, {k: v for k, v in overrides.items() if k not in given})
+    except UsageError:
+        return
+    has = {"label": recipe.weights, "split": recipe.splits and recipe.splits.fractions, "tiles": recipe.tiles}
+    for name in given.values():
+        if not has[_NEEDS[name]]:
+            raise UsageError(f"--{name.replace('_', '-')} needs --{_NEEDS[name]}. Add it.") from None
 
 
 def named_numbers(text: str) -> dict[str, int | float]:

@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     from beam_jobs.tools.choosing import choose_by_class, choose_uniformly
     from beam_jobs.tools.finding import select_for_reading
     from beam_jobs.tools.sample import writer_for
-    from beam_jobs.tools.text import counted
+    from beam_jobs.wording import counted
     from shardwright import storage
 
     if arguments.equal and arguments.by is None:

@@ -12,8 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from beam_jobs.tools.finding import select
-    from beam_jobs.tools.text import counted, escape
     from beam_jobs.tools.verify import verify
+    from beam_jobs.wording import counted, escape
 
     selected = select(arguments.paths)
     problems = records = 0

@@ -6,7 +6,7 @@ import tempfile
 import traceback
 
 from beam_jobs.runners.noise import is_verbose
-from shardwright.errors import ShardwrightError
+from shardwright.errors import USAGE_MARK, ShardwrightError, UsageError
 
 # The innermost pair: a traceback may quote the source line that builds the marks.
 _MARKED = re.compile(r"\[\[shardwright\]\]((?:(?!\[\[shardwright\]\]).)*?)\[\[/shardwright\]\]", re.DOTALL)
@@ -62,7 +62,8 @@ def explain(failure: Exception) -> Exception:
     # A cluster reports only the innermost cause. The notes hold the job server's log, with the rest.
     notes = "\n".join(getattr(failure, "__notes__", ()))
     if (message := certain_failure(f"{text}\n{notes}")) is not None:
-        return ShardwrightError(message)
+        kind = UsageError if message.startswith(USAGE_MARK) else ShardwrightError
+        return kind(message.removeprefix(USAGE_MARK))
     if isinstance(failure, ShardwrightError):
         return failure
     summary = _summary(failure, text)

@@ -3,21 +3,22 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from shardwright import limits, storage
-from shardwright.errors import SourceError
-from shardwright.schema import TEXT_DTYPES, Shape
+from shardwright.errors import ShardwrightError, SourceError
+from shardwright.schema import NUMBER_DTYPES, TEXT_DTYPES, Shape
 from transforms.faults import blamed_on
+from transforms.forms import TIME_DTYPES
 from transforms.job import Job
 from transforms.listing import InputFile, list_sources
 from transforms.recipe import Recipe
 from transforms.recipe_file import load_recipe
-from transforms.selection import Selection, left_out, select
-from transforms.sources.base import Field, ReadOptions, Source
+from transforms.selection import LACKS_SAMPLE_AXIS, Selection, left_out, select
+from transforms.sources.base import Field, ReadOptions, Source, common_shape
 from transforms.sources.formats import open_source
 
 _FILES_LOOKED_AT = 20
@@ -33,7 +34,7 @@ class Found:
     source: str
     dtypes: list[str]
     shape: Shape
-    parsed: bool  # From text, so that the job finds a type for all files by itself.
+    fits: set[str]  # The dtypes that the job can give all files without a cast.
     varies: bool = False  # Between files, which the recipe has to allow.
     optional: bool = False
     per_file: bool = False
@@ -41,10 +42,14 @@ class Found:
 
     @property
     def cast(self) -> str | None:
-        """The dtype that makes the files alike, if they need one."""
-        if self.parsed or len(self.dtypes) < 2 or any(dtype in TEXT_DTYPES for dtype in self.dtypes):
+        """The dtype that makes the files alike, if they need one and it changes no value."""
+        if self.fits or any(dtype.startswith(TIME_DTYPES) for dtype in self.dtypes):
             return None
-        return str(np.result_type(*self.dtypes))
+        if any(dtype in TEXT_DTYPES for dtype in self.dtypes):
+            return "bytes" if set(self.dtypes) <= set(TEXT_DTYPES) else None
+        widest = np.result_type(*self.dtypes)
+        rounds = widest.kind in "fc" and not {"int64", "uint64"}.isdisjoint(self.dtypes)
+        return None if rounds or widest.name not in NUMBER_DTYPES else widest.name
 
 
 @dataclass
@@ -54,7 +59,7 @@ class Look:
     looked_at: int
     label: str | None = None
     features: dict[str, Found] = field(default_factory=dict)
-    others: dict[str, Field] = field(default_factory=dict)
+    others: dict[str, Field] = field(default_factory=dict)  # With a problem, or without the sample axis.
     guesses: dict[str, set[Any]] = field(default_factory=dict)
     splits: list[str] = field(default_factory=list)
     tiles: list[int] | None = None
@@ -90,7 +95,23 @@ def look_at(inputs: Sequence[str], label: str | None) -> Look:
                 look.tiles = tiles
                 recipe = load_recipe(recipe, {"explode": {"tiles": tiles, "edge": "pad"}})
             _add(look, file, source, recipe)
+    _leave_out_inexact(look)
     return look
+
+
+def _leave_out_inexact(look: Look) -> None:
+    for name, found in list(look.features.items()):
+        if found.fits or found.cast:
+            continue
+        has_time = any(dtype.startswith(TIME_DTYPES) for dtype in found.dtypes)
+        choice = (
+            "give them one type and unit in a loader" if has_time else "list it with a `dtype` of your choice"
+        )
+        why = f"it is {' or '.join(found.dtypes)}, and no cast is sure to be exact. To take it, {choice}."
+        del look.features[name]
+        if name == look.label or not look.features:
+            raise ShardwrightError(f"the files differ in '{name}': {why}")
+        look.others[name] = Field(found.dtypes[0], found.shape, 0, problem=why)
 
 
 def _add(look: Look, file: InputFile, source: Source, recipe: Recipe) -> None:
@@ -98,7 +119,8 @@ def _add(look: Look, file: InputFile, source: Source, recipe: Recipe) -> None:
     is_first = not look.features
     for key, value in source.guesses.items():
         look.guesses.setdefault(key, set()).add(tuple(value) if isinstance(value, list) else value)
-    look.others |= {name: source.fields[name] for name in left_out(source.fields, selections)}
+    for name, why in left_out(source.fields, selections, recipe).items():
+        look.others[name] = replace(source.fields[name], problem=None if why == LACKS_SAMPLE_AXIS else why)
     look.splits = [selection.split for selection in selections if selection.split]
     look.label = selections[0].label
     if is_first:
@@ -125,7 +147,7 @@ def _found(name: str, selection: Selection, file: InputFile, source: Source, loo
     return Found(
         source=name if selection.split else choice.field,
         dtypes=[array.dtype],
-        parsed=bool(array.fits),
+        fits=set(array.fits or [array.dtype]),
         shape=shape,
         optional=array.optional,
         per_file=choice.per_file,
@@ -138,7 +160,8 @@ def _merge(known: Found, other: Found) -> bool:
     if len(known.shape) != len(other.shape):
         return False
     known.varies |= known.shape != other.shape
-    known.shape = tuple(a if a == b else None for a, b in zip(known.shape, other.shape, strict=True))
+    known.shape = common_shape(known.shape, other.shape)
+    known.fits &= other.fits
     known.optional |= other.optional
     known.dtypes = list(dict.fromkeys([*known.dtypes, *other.dtypes]))
     return True

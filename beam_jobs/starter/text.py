@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import Any
 
 from beam_jobs.starter.looking import Found, Look
-from beam_jobs.wording import counted, printable
+from beam_jobs.wording import counted, escape
 from shardwright.schema import Shape
 
 _COMMENT_COLUMN = 36
@@ -30,7 +30,7 @@ def recipe_text(look: Look) -> str:
 
 def _head(look: Look) -> Iterator[str]:
     seen = "" if look.looked_at == look.files else f", of which {look.looked_at} were looked at"
-    yield f"# yaml-language-server: $schema={printable(files('transforms') / 'recipe.schema.json')}"
+    yield f"# yaml-language-server: $schema={escape(str(files('transforms') / 'recipe.schema.json'))}"
     yield f"# For {counted(look.files, 'file')}{seen}. Save it, and run:"
     yield "#   shardwright convert --recipe recipe.yaml -o OUT"
     yield "version: 1"
@@ -52,7 +52,7 @@ def _features(look: Look) -> Iterator[str]:
         yield _line(f"  {_yaml(name)}: {_yaml(_spec(name, found))}", _about(found))
     for name, field in list(look.others.items())[:_MOST_OTHERS]:
         if field.problem:
-            yield f"  # {printable(name)} is left out: {printable(field.problem)}"
+            yield f"  # {escape(name)} is left out: {escape(field.problem)}"
         else:
             yield _line(
                 f"  # {_yaml(name)}: {{per: file}}",
@@ -117,7 +117,7 @@ def _output() -> Iterator[str]:
 
 
 def _line(text: str, comment: str) -> str:
-    return f"{text:<{_COMMENT_COLUMN}}  # {printable(comment)}"
+    return f"{text:<{_COMMENT_COLUMN}}  # {escape(comment)}"
 
 
 def _type(dtype: str, shape: Shape) -> str:
@@ -133,4 +133,4 @@ def _yaml(value: Any) -> str:
         return json.dumps(value)
     if re.fullmatch(r"[A-Za-z_/][\w./-]*", value) and value.lower() not in _NOT_TEXT_IN_YAML:
         return value
-    return '"' + printable(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+    return '"' + escape(value).replace('"', '\\"') + '"'

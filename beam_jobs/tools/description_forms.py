@@ -6,7 +6,7 @@ from typing import Any
 
 from beam_jobs.tools.classes import in_class_order
 from beam_jobs.tools.describe import NO_SPLIT, Description, FeatureDescription
-from beam_jobs.tools.text import counted, escape, table
+from beam_jobs.wording import counted, escape, table
 from shardwright.schema import ClassLabel
 
 _MOST_ROWS = 40

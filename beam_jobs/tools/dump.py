@@ -8,7 +8,8 @@ from itertools import repeat
 from beam_jobs.tools.fields import Field
 from beam_jobs.tools.record_file import RecordFile
 from beam_jobs.tools.repeats import Repeats
-from beam_jobs.tools.text import counted, line_of
+from beam_jobs.tools.text import line_of
+from beam_jobs.wording import counted
 
 _log = logging.getLogger("shardwright")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from beam_jobs.tools.text import counted
+from beam_jobs.wording import counted
 
 
 class Repeats:

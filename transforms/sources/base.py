@@ -1,7 +1,7 @@
 """What a source format provides: named arrays, and boxes of them on request."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Self
@@ -18,6 +18,11 @@ UNNAMED = "data"
 
 # What a column of text can be read as, the narrowest first.
 PARSED_DTYPES = ("bool", "int64", "uint64", "float64", "string")
+
+
+def common_shape(first: Shape, second: Shape) -> Shape:
+    """With None where two shapes of one rank differ."""
+    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,9 @@ class Source(ABC):
     fields: Mapping[str, Field]  # In the file's order.
     guesses: Mapping[str, Any] = MappingProxyType({})  # Settings found from the content, by recipe key.
     counters: Mapping[str, int] = MappingProxyType({})  # Summed over all files, and reported.
+    # A source that is made from others passes on their warnings, and the files that they link to.
+    warnings: Sequence[str] = ()
+    linked: Sequence[str] = ()
 
     @abstractmethod
     def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
@@ -76,7 +84,11 @@ class Source(ABC):
 
     def linked_files(self, names: list[str]) -> list[str]:
         """Other files that hold data of these fields. They are watched for changes like the file itself."""
-        return []
+        return list(self.linked)
+
+    def warnings_about(self, names: list[str]) -> list[str]:
+        own = [f"'{name}': {self.fields[name].warning}" for name in names if self.fields[name].warning]
+        return [*self.warnings, *own]
 
     def locate(self, row: int) -> str:
         """A row's place in the file, as its user would look for it."""

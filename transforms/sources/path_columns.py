@@ -14,7 +14,7 @@ from shardwright.columns import Column
 from shardwright.errors import SourceError, listed
 from shardwright.limits import RECORD_BYTES
 from shardwright.schema import TEXT_DTYPES
-from transforms.sources.base import Box, Field, ReadOptions, Source
+from transforms.sources.base import Box, Field, ReadOptions, Source, common_shape
 from transforms.sources.formats import open_source
 from transforms.sources.whole import absent_rows, as_one_sample
 
@@ -41,11 +41,13 @@ class WithPathColumns(Source):
         self._folder = folder
         self._options = replace(options, scratch=None)
         self._loaded = dict(loaded)
+        self._links: list[str] = []
+        self._first_warned: dict[str, str] = {}  # Each warning, and the first file that has it.
         self._columns = {column.field_name: column for column in loaded}
         self.fields = {**table.fields, **{column.field_name: field for column, field in loaded.items()}}
 
     def add(self, column: PathColumn) -> list[str]:
-        """Check every path in a column, and describe the files. Returns their paths."""
+        """Check every path in a column, and describe the files. Returns them and those they link to."""
         names = self.table.fields[column.column]
         if names.dtype not in TEXT_DTYPES or len(names.shape) != 1:
             raise SourceError(f"'{column.column}' is not a column of text, so it holds no paths to load.")
@@ -62,7 +64,8 @@ class WithPathColumns(Source):
         )
         self._loaded[column], self._columns[column.field_name] = field, column
         self.fields = {**self.fields, column.field_name: field}
-        return paths
+        self.warnings = [f"{path}: {warning}" for warning, path in self._first_warned.items()]
+        return [*paths, *self._links]
 
     def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
         plain = {name: dtype for name, dtype in dtypes.items() if name not in self._columns}
@@ -113,7 +116,12 @@ class WithPathColumns(Source):
                 field = Field("bytes", (), storage.stat(path).size)
             else:
                 with open_source(path, None, self._options) as source:
-                    field = source.fields[_only_array(source)]
+                    name = _only_array(source)
+                    field = source.fields[name]
+                    source.verify([name])
+                    self._links += source.linked_files([name])
+                    for warning in source.warnings_about([name]):
+                        self._first_warned.setdefault(warning, path)
         except (SourceError, FileNotFoundError, IsADirectoryError) as error:
             raise self._fault(row, path, error) from error
         if field.nbytes > RECORD_BYTES:
@@ -126,7 +134,7 @@ class WithPathColumns(Source):
             raise self._fault(
                 row, path, f"it is {found}, and the files before it are {wanted}. Make them alike."
             )
-        shape = tuple(a if a == b else None for a, b in zip(earlier.shape, field.shape, strict=True))
+        shape = common_shape(earlier.shape, field.shape)
         return Field(field.dtype, shape, earlier.nbytes + field.nbytes)
 
     def _load(self, column: PathColumn, row: int, path: str | None) -> Column:

@@ -14,7 +14,7 @@ import numpy as np
 
 from shardwright import storage
 from shardwright.errors import SourceError, did_you_mean, listed
-from transforms.sources.base import Field, Source
+from transforms.sources.base import Field, Source, common_shape
 from transforms.sources.memory import MemorySource
 from transforms.sources.spill import CHUNK_BYTES, SpilledSource, SpillWriter
 from transforms.user_functions import UserFunction
@@ -39,11 +39,11 @@ def run_loader(
         source: Source = _spill_samples(samples, scratch)
     else:
         first = list(itertools.islice(samples, 2))
-        if len(first) != 1:
+        if len(first) > 1:
             raise SourceError(
-                f"to be cut into tiles or taken whole, {loader.name} must yield exactly one dict."
+                f"to be cut into tiles or taken whole, {loader.name} must yield at most one dict."
             )
-        source = _whole_arrays(first[0])
+        source = _whole_arrays(first[0] if first else {})
     source.counters = counters
     return source
 
@@ -57,14 +57,19 @@ def run_handlers(handlers: Mapping[str, UserFunction], table: Source, scratch: s
             )
         if problem := table.fields[name].problem:
             raise SourceError(f"'{name}': {problem}")
-    source = _spill_samples(_handled_rows(handlers, table), scratch)
-    source.guesses = table.guesses
+    rows = table.fields[next(iter(handlers))].shape[0] or 0
+    fields = {name: f for name, f in table.fields.items() if f.shape[:1] == (rows,) and not f.problem}
+    names = list(fields)  # A handler sees the whole row, so any of them may be used.
+    table.verify(names)
+    source = _spill_samples(_handled_rows(handlers, table, fields, rows), scratch)
+    source.guesses, source.counters = table.guesses, table.counters
+    source.warnings, source.linked = table.warnings_about(names), table.linked_files(names)
     return source
 
 
-def _handled_rows(handlers: Mapping[str, UserFunction], table: Source) -> Iterator[dict[str, Any]]:
-    rows = table.fields[next(iter(handlers))].shape[0] or 0
-    fields = {name: f for name, f in table.fields.items() if f.shape[:1] == (rows,) and not f.problem}
+def _handled_rows(
+    handlers: Mapping[str, UserFunction], table: Source, fields: Mapping[str, Field], rows: int
+) -> Iterator[dict[str, Any]]:
     dtypes = {name: field.fits[0] if field.fits else field.dtype for name, field in fields.items()}
     step = max(1, CHUNK_BYTES * rows // max(1, sum(field.nbytes for field in fields.values())))
     for start in range(0, rows, step):
@@ -114,7 +119,6 @@ def _whole_arrays(arrays: Mapping[str, Any]) -> Source:
         {
             str(name): value if isinstance(value, np.ndarray) else _boxed(value)
             for name, value in arrays.items()
-            if value is not None
         }
     )
 
@@ -142,12 +146,16 @@ def _spill_samples(samples: Iterable[Mapping[str, Any]], path: str) -> SpilledSo
                     fields[name] = replace(field, hidden=False, problem=problem)
                     continue
                 column = source.read({name: field.dtype}, (slice(0, len(batch)),))[name]
+                present[name] += int(column.presence.sum())
                 if column.presence.any():
-                    present[name] += int(column.presence.sum())
                     field = replace(field, nbytes=field.nbytes if len(column.values) else 0)
                     fields[name] = _merge(fields[name], field, rows) if name in fields else field
                     writer.add(name, rows, column, field.dtype)
             rows += len(batch)
+    if rows and not fields:
+        raise SourceError("its samples hold no value. Give each at least one.")
+    for name in present:
+        fields.setdefault(name, Field("float64", (), 0, hidden=True, problem="it is None in every sample."))
     whole = {
         name: replace(field, shape=(rows, *field.shape[1:]), optional=present[name] < rows)
         for name, field in fields.items()
@@ -174,7 +182,7 @@ def _merge(earlier: Field, later: Field, row: int) -> Field:
     return replace(
         earlier,
         dtype=earlier.dtype if len(dtypes) == 1 else "float64",
-        shape=tuple(a if a == b else None for a, b in zip(earlier.shape, later.shape, strict=True)),
+        shape=common_shape(earlier.shape, later.shape),
         nbytes=earlier.nbytes + later.nbytes,
     )
 
