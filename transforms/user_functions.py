@@ -6,6 +6,7 @@ import functools
 import importlib
 import inspect
 import pickle
+import pkgutil
 import sys
 import sysconfig
 import textwrap
@@ -25,6 +26,7 @@ from transforms.recipe import Recipe
 
 _OWN_PACKAGES = ("beam_jobs", "transforms", "shardwright")
 _in_this_process: "weakref.WeakValueDictionary[str, UserFunction]" = weakref.WeakValueDictionary()
+_offered_folders: set[str] = set()
 
 
 class UserFunction:
@@ -146,8 +148,7 @@ def _import_file(path: Path) -> ModuleType:
     code = compile(path.read_bytes(), str(path), "exec")
     hidden = sys.modules.get(path.stem)
     sys.modules[path.stem] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # It may import its neighbours, now or when it is called.
+    _offer_neighbours(str(path.parent))
     try:
         exec(code, vars(module))
     finally:
@@ -155,6 +156,20 @@ def _import_file(path: Path) -> ModuleType:
         if hidden is not None:
             sys.modules[path.stem] = hidden
     return module
+
+
+def _offer_neighbours(folder: str) -> None:
+    """Let a file import its own neighbours, now or when it is called, and not those of an earlier recipe."""
+    if folder in sys.path and folder not in _offered_folders:
+        return
+    _offered_folders.add(folder)
+    earlier = [entry for entry in sys.path if entry in _offered_folders and entry != folder]
+    sys.path[:] = [*(entry for entry in sys.path if entry not in _offered_folders), folder, *earlier]
+    for name in (module.name for module in pkgutil.iter_modules([folder])):
+        file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
+        if str(file.parents[1] if file.stem == "__init__" else file.parent) in earlier:
+            for stale in [known for known in sys.modules if known.partition(".")[0] == name]:
+                del sys.modules[stale]
 
 
 def _modules_beside(function: Any) -> list[ModuleType]:

@@ -33,6 +33,17 @@ def test_a_loader_beside_the_recipe_reaches_worker_processes(tmp_path, source):
     assert summary.counters == {"files read": 1}
 
 
+def test_each_recipe_gets_its_own_neighbours(tmp_path, source):
+    text = "version: 1\nsource: {loader: 'my_loader:load', loader_options: {offset: 0}}"
+    for number, scale in enumerate((2, 3, 2)):
+        folder = tmp_path / f"times{scale}"
+        folder.mkdir(exist_ok=True)
+        save_text(folder / "my_loader.py", LOADER)
+        save_text(folder / "neighbour_of_loader.py", f"SCALE = {scale}")
+        convert(source, tmp_path / f"out{number}", recipe=save_text(folder / "r.yaml", text))
+        assert values(open_dataset(tmp_path / f"out{number}"), "x") == [[scale], [2 * scale]]
+
+
 def test_a_loader_runs_once_and_may_reuse_its_buffer(source, run, small_blocks):
     calls = []
 
