@@ -6,11 +6,17 @@ from pathlib import Path
 import yaml
 
 from beam_jobs.cluster.daemons import LOOPBACK, Daemons, free_port
-from beam_jobs.cluster.programs import FLINK_VERSION, QUICK_START, find_java, flink_home, flink_runner_jars
+from beam_jobs.cluster.programs import (
+    BEAM_FOR_FLINK,
+    FLINK_VERSION,
+    QUICK_START,
+    find_java,
+    flink_home,
+    flink_runner_jars,
+)
 from beam_jobs.cluster.rest import request_json
 
 DEFAULT_PORT = 8081
-_FLINKS_OWN = ("flink-", "slf4j-")
 # One lost TaskManager takes several tries: each result that was stored on it is missed in turn.
 RESTARTS = {
     "restart-strategy.type": "fixed-delay",
@@ -69,10 +75,6 @@ def start(daemons: Daemons, port: int, workers: int, slots: int) -> tuple[list[s
 def _library(folder: Path, home: Path) -> Path:
     """Flink's jars and Beam's. Only from here may Beam keep a Python worker from one stage to the next."""
     folder.mkdir()
-    for jar in home.glob("lib/*.jar"):
+    for jar in [*home.glob("lib/*.jar"), flink_runner_jars(FLINK_VERSION) / BEAM_FOR_FLINK]:
         (folder / jar.name).symlink_to(jar)
-    for jar in flink_runner_jars(FLINK_VERSION).iterdir():
-        if not jar.name.startswith(_FLINKS_OWN):
-            # Copied, since through a link a jar's manifest would bring in the neighbours that we leave out.
-            shutil.copy(jar, folder)
     return folder

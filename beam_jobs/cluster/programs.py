@@ -1,5 +1,6 @@
 """Java, Flink, Spark and Beam's runners for them: where each is, fetched if need be."""
 
+import functools
 import os
 import re
 import shutil
@@ -8,12 +9,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 from beam_jobs.cluster.cache import cached, copy_from_maven, unpack_from_pypi
+from beam_jobs.cluster.jars import join_jars
 from beam_jobs.cluster.loopback import keep_servers_on_loopback
 from shardwright.errors import ShardwrightError
 
 # Flink 1.20 is the last line for which Beam has a batch translator.
 FLINK_VERSION = "1.20.3"
 SPARK_VERSION = "3.5.9"
+BEAM_FOR_FLINK = "beam-with-dependencies.jar"
 
 _JAVA_VERSIONS = range(11, 22)
 _INSTALL_JAVA = "Install Java 17, and put it on the PATH or set JAVA_HOME."
@@ -82,22 +85,24 @@ def flink_line(flink_version: str) -> str:
 
 
 def flink_runner_jars(flink_version: str) -> Path:
-    # Unlike Spark's, this runner brings no logger, and a failure would leave no trace.
-    return _runner_jars(f"flink-{flink_line(flink_version)}", "org.slf4j:slf4j-simple:2.0.16")
+    """The folder of BEAM_FOR_FLINK, and of the jars that a cluster has itself."""
+    runner = f"flink-{flink_line(flink_version)}"
+
+    def fill(folder: Path, scratch: Path) -> None:
+        # Unlike Spark's, this runner brings no logger, and a failure would leave no trace.
+        _fetch_runner(runner, ["org.slf4j:slf4j-simple:2.0.16"], folder, scratch)
+        beams = [jar for jar in sorted(folder.iterdir()) if not jar.name.startswith(("flink-", "slf4j-"))]
+        join_jars(beams, folder / BEAM_FOR_FLINK)
+
+    return cached(f"beam-{version('apache-beam')}-{runner}", fill)
 
 
 def spark_runner_jars() -> Path:
-    return _runner_jars("spark-3")
+    return cached(f"beam-{version('apache-beam')}-spark-3", functools.partial(_fetch_runner, "spark-3", []))
 
 
-def _runner_jars(runner: str, *extras: str) -> Path:
-    """The folder of one of Beam's Java runners, at the version of the Python SDK."""
+def _fetch_runner(runner: str, extras: list[str], folder: Path, scratch: Path) -> None:
+    """One of Beam's Java runners, at the version of the Python SDK."""
     beam = version("apache-beam")
-
-    def fill(folder: Path, scratch: Path) -> None:
-        copy_from_maven(
-            [f"org.apache.beam:beam-runners-{runner}:{beam}", *extras], _UNUSED_JARS, folder, scratch
-        )
-        keep_servers_on_loopback(folder / f"beam-sdks-java-core-{beam}.jar")
-
-    return cached(f"beam-{beam}-{runner}", fill)
+    copy_from_maven([f"org.apache.beam:beam-runners-{runner}:{beam}", *extras], _UNUSED_JARS, folder, scratch)
+    keep_servers_on_loopback(folder / f"beam-sdks-java-core-{beam}.jar")
