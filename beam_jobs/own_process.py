@@ -6,7 +6,7 @@ import sys
 
 # Beam imports these if it can, for connectors and types that the local job never uses.
 # They take half of its time to load.
-_OPTIONAL_TO_BEAM = ("pandas", "boto3", "pymongo", "bson", "google.cloud", "azure", "hdfs")
+_OPTIONAL_TO_BEAM = ("pandas", "boto3", "pymongo", "bson", "google.cloud", "azure", "hdfs", "requests")
 
 _is_ours = False
 
@@ -20,15 +20,18 @@ def claim() -> None:
 
 def prepare_for_local_job() -> None:
     """Import Beam without its optional parts. They can be imported as usual afterwards."""
-    if not _is_ours:
+    if not _is_ours or "apache_beam" in sys.modules:
         return
     from transforms.parallel import reuse_freed_memory
 
     reuse_freed_memory()
     hidden = [name for name in _OPTIONAL_TO_BEAM if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
     try:
         importlib.import_module("apache_beam")
     finally:
+        gc.freeze()
+        gc.enable()
         for name in hidden:
             del sys.modules[name]

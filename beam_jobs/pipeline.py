@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from beam_jobs.own_process import prepare_for_local_job
 from beam_jobs.progress import watching
-from beam_jobs.runners import Runner, quiet_beam
+from beam_jobs.runners import Runner
 from shardwright import storage
 from transforms.faults import Fault
 from transforms.findings import Plan, Survey, Written, collect
 from transforms.job import Job
 from transforms.listing import InputFile
 from transforms.sources.formats import format_by_name
+
+if TYPE_CHECKING:
+    import apache_beam as beam
 
 # Below this, starting worker processes costs more than the GIL does.
 _WORTH_PROCESSES = 256 << 20
@@ -27,11 +30,9 @@ class Outcome:
 
 def run_pipeline(runner: Runner, job: Job, files: Sequence[InputFile], output: str) -> Outcome | list[Fault]:
     """Stage the shards of these files, or only plan them if the job has no staging. Commits nothing."""
-    with quiet_beam():
-        if runner.is_local:
-            prepare_for_local_job()
-        import apache_beam as beam
 
+    def build(pipeline: "beam.Pipeline") -> None:
+        # Only now, since the runner decides how Beam is imported.
         from transforms import (
             AssignSplits,
             CountClasses,
@@ -41,7 +42,6 @@ def run_pipeline(runner: Runner, job: Job, files: Sequence[InputFile], output: s
             WriteShards,
         )
 
-    def build(pipeline: beam.Pipeline) -> None:
         samples = pipeline | ReadSources(replace(job, files=files)) | ExplodeSamples(job) | AssignSplits(job)
         plans = samples | PlanShards(job, counts=samples | CountClasses(job))
         if job.staging:

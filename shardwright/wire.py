@@ -151,7 +151,8 @@ def _fixed_run(parts: list[bytes | np.ndarray], count: int) -> list[Any]:
 
 
 def _binary(data: bytes) -> Any:
-    return pa.scalar(data, pa.large_binary())
+    """Not pa.scalar, which spends a third of a second on importing pandas."""
+    return binary_array(np.frombuffer(data, np.uint8), np.array([0, len(data)]))[0]
 
 
 def _to_arrow(part: np.ndarray | Varying) -> Any:

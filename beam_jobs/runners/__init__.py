@@ -2,6 +2,5 @@
 
 from beam_jobs.runners.base import Runner
 from beam_jobs.runners.choice import choose_runner
-from beam_jobs.runners.noise import quiet_beam
 
-__all__ = ["Runner", "choose_runner", "quiet_beam"]
+__all__ = ["Runner", "choose_runner"]

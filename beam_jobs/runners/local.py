@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
+from beam_jobs.own_process import prepare_for_local_job
 from beam_jobs.runners.base import Build, Runner
+from beam_jobs.runners.crews import Processes, Threads
 from shardwright.errors import UsageError
 from transforms.parallel import usable_cores
 
@@ -34,14 +36,19 @@ class LocalRunner(Runner):
         return int(self._workers)
 
     def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None:
-        import apache_beam as beam
-
-        from beam_jobs.runners.crews import Processes, Threads
-        from beam_jobs.runners.internals import LocalEngine, Options, less_overhead
-
         in_processes = self._mode == "multi_processing" or (
             not self._mode and gil_bound and self._workers > 1
         )
+        # Processes are started first, so that they import Beam while this one does.
+        with closing(Processes(self._workers, self._beam_args) if in_processes else Threads()) as crew:
+            prepare_for_local_job()
+            self._run_on(crew, build)
+
+    def _run_on(self, crew: Processes | Threads, build: Build) -> None:
+        import apache_beam as beam
+
+        from beam_jobs.runners.internals import LocalEngine, Options, less_overhead
+
         # The engine's own modes for threads and processes listen on every network interface.
         options = Options(
             self._beam_args,
@@ -49,8 +56,7 @@ class LocalRunner(Runner):
             direct_num_workers=self._workers,
             direct_running_mode="in_memory",
         )
-        crew = Processes(self._workers, self._beam_args) if in_processes else Threads()
-        with closing(crew), less_overhead():
+        with less_overhead():
             pipeline = beam.Pipeline(LocalEngine(crew), options)
             try:
                 build(pipeline)

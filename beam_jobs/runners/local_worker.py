@@ -7,25 +7,27 @@ import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from beam_jobs import own_process
 from beam_jobs.runners.noise import quiet_beam
-from transforms.parallel import reuse_freed_memory
 
 
 def serve(pipe: Connection, beam_args: list[str]) -> None:
-    from beam_jobs.runners.internals import BundleRunner
+    own_process.prepare_for_local_job()
+    from beam_jobs.runners.internals import BundleRunner, less_overhead
 
     def read_state(key: bytes, token: bytes | None) -> tuple[bytes, bytes | None]:
         pipe.send(("state", key, token))
         data, next_token = pipe.recv()
         return data, next_token
 
-    runner = BundleRunner(beam_args, read_state)
-    while True:
-        bundle = pipe.recv()
-        try:
-            pipe.send(("done", *runner.run(bundle)))
-        except Exception:
-            pipe.send(("failed", traceback.format_exc()))
+    with less_overhead():
+        runner = BundleRunner(beam_args, read_state)
+        while True:
+            bundle = pipe.recv()
+            try:
+                pipe.send(("done", *runner.run(bundle)))
+            except Exception:
+                pipe.send(("failed", traceback.format_exc()))
 
 
 def _exit_with_launcher() -> None:
@@ -36,6 +38,6 @@ def _exit_with_launcher() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_exit_with_launcher, daemon=True).start()
-    reuse_freed_memory()
+    own_process.claim()
     with quiet_beam(), suppress(EOFError, ConnectionError):
         serve(Connection(int(sys.argv[1])), sys.argv[2:])

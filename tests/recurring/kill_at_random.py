@@ -16,7 +16,7 @@ from collections import Counter
 
 import psutil
 
-from beam_jobs.runners import quiet_beam
+from beam_jobs.runners.noise import quiet_beam
 from shardwright.folder import Folder
 from tests.recurring.nightly import Nightly, comparable, ids_of, litter, write_source
 
