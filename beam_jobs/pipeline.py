@@ -12,12 +12,13 @@ from transforms.findings import Plan, Survey, Written, collect
 from transforms.job import Job
 from transforms.listing import InputFile
 from transforms.sources.formats import format_by_name
+from transforms.user_functions import as_user_function
 
 if TYPE_CHECKING:
     import apache_beam as beam
 
-# Below this, starting worker processes costs more than the GIL does.
-_WORTH_PROCESSES = 256 << 20
+# Below these, starting worker processes costs more than the GIL does.
+_BYTES_WORTH_PROCESSES, _FILES_WORTH_PROCESSES = 256 << 20, 500
 _PROBED_SOURCES = 3
 
 
@@ -52,7 +53,7 @@ def run_pipeline(runner: Runner, job: Job, files: Sequence[InputFile], output: s
     storage.write_bytes(probe, b"", durable=False)
     sources = [file.path for file in files[:: len(files) // _PROBED_SOURCES + 1] if file.stamp.size]
     with watching(job, len(files)):
-        runner.run(build, gil_bound=_is_gil_bound(job, files), shared_paths=[probe, *sources])
+        runner.run(build, gil_bound=_gains_by_processes(job, files), shared_paths=[probe, *sources])
     plan = collect(job.scratch, Plan)
     if plan.faults:
         return plan.faults
@@ -60,12 +61,16 @@ def run_pipeline(runner: Runner, job: Job, files: Sequence[InputFile], output: s
     return written.faults or Outcome(collect(job.scratch, Survey), plan, written)
 
 
-def _is_gil_bound(job: Job, files: Sequence[InputFile]) -> bool:
-    """Unpickling and a user's Python hold the GIL; all other work is in native code that releases it."""
+def _gains_by_processes(job: Job, files: Sequence[InputFile]) -> bool:
+    """Opening a file, unpickling and a user's Python hold the GIL. All other work releases it."""
     source = job.recipe.source
+    if not all(as_user_function(f).can_travel for f in (source.loader, *source.handlers.values()) if f):
+        return False
+    if len(files) > _FILES_WORTH_PROCESSES:
+        return True
     in_python = [
         f
         for f in files
         if source.loader or source.handlers or (source.format or format_by_name(f.key)) == "pickle"
     ]
-    return len(in_python) > 1 and sum(file.stamp.size for file in in_python) > _WORTH_PROCESSES
+    return len(in_python) > 1 and sum(file.stamp.size for file in in_python) > _BYTES_WORTH_PROCESSES

@@ -17,6 +17,7 @@ from transforms.grid import Grid
 from transforms.job import Job
 from transforms.listing import InputFile
 from transforms.one_hot import Evidence, evidence_of
+from transforms.packing import Packed, Shared
 from transforms.recipe import Recipe
 from transforms.selection import Choice, Selection, left_out, select
 from transforms.sources.base import Field, ReadOptions, Source
@@ -33,7 +34,7 @@ _BYTES_AROUND_A_FEATURE = 16
 
 
 @dataclass(frozen=True)
-class Arrays:
+class Arrays(Shared):
     """A Selection, with all that is needed to read its samples without describing the file again."""
 
     selection: Selection
@@ -103,7 +104,7 @@ def _describe(file: InputFile, job: Job) -> SourceRef:
             warnings.append("it is smaller than a tile, so it gives no sample. `edge: pad` would keep it.")
         return SourceRef(
             file=replace(file, stamp=with_fingerprint(file.path, file.stamp, job.cores)),
-            open=reopen or functools.partial(_decode_again, file, job, used, columns),
+            open=Packed(reopen or functools.partial(_decode_again, file, job, used, columns)),
             arrays=arrays,
             forms=forms,
             one_hot=_one_hot_evidence(source, arrays, forms, recipe),

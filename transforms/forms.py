@@ -13,6 +13,7 @@ from shardwright.errors import SourceError, UsageError, listed
 from shardwright.schema import NUMBER_DTYPES, TEXT_DTYPES, Encoding, Feature, Label, Shape
 from shardwright.weights import weight_shape
 from transforms.casting import can_cast
+from transforms.packing import Shared
 from transforms.recipe import FeatureSpec, Recipe
 from transforms.sources.base import PARSED_DTYPES, Field, common_shape
 
@@ -89,7 +90,7 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Schema:
+class Schema(Shared):
     features: tuple[Feature, ...]  # Those that are read from the sources.
     label: Label | None
     weight: Feature | None

@@ -72,6 +72,10 @@ class UserFunction:
                 f"({frame.filename}, line {frame.lineno})."
             ) from error
 
+    @property
+    def can_travel(self) -> bool:
+        return isinstance(self._pickled, bytes)
+
     @functools.cached_property
     def _pickled(self) -> bytes | str:
         """The function with the code that workers cannot import, or why that failed."""

@@ -64,8 +64,9 @@ class CubesOnBeam(Cubes):
 builder = {"images": Images, "cubes": Cubes, "cubes-on-beam": CubesOnBeam}[sys.argv[3]]
 config = tfds.download.DownloadConfig(try_download_gcs=False)
 if builder is CubesOnBeam:
-    from in_process import on_every_core
+    from in_process import on_one_thread
 
-    config.beam_runner, config.beam_options = on_every_core()
+    # With more workers, TFDS fails as it writes its final shards.
+    config.beam_runner, config.beam_options = on_one_thread()
 tfds.disable_progress_bar()
 builder(data_dir=output).download_and_prepare(download_config=config)

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 
@@ -42,6 +44,17 @@ def test_each_recipe_gets_its_own_neighbours(tmp_path, source):
         save_text(folder / "neighbour_of_loader.py", f"SCALE = {scale}")
         convert(source, tmp_path / f"out{number}", recipe=save_text(folder / "r.yaml", text))
         assert values(open_dataset(tmp_path / f"out{number}"), "x") == [[scale], [2 * scale]]
+
+
+def test_a_loader_that_cannot_be_pickled_keeps_the_job_on_threads(source, run, monkeypatch):
+    monkeypatch.setattr("beam_jobs.pipeline._FILES_WORTH_PROCESSES", 0)
+    lock = threading.Lock()
+
+    def load(path):
+        with lock:
+            return [{"x": 7}]
+
+    assert values(run(source, workers=2, source={"loader": load}), "x") == [7]
 
 
 def test_a_loader_runs_once_and_may_reuse_its_buffer(source, run, small_blocks):

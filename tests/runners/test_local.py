@@ -22,7 +22,8 @@ from transforms.spread import Spread
 ENDLESS_JOB = """
 import pathlib, signal, sys, time
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell has it ignored.
-from beam_jobs.runners import choose_runner, quiet_beam
+from beam_jobs.runners import choose_runner
+from beam_jobs.runners.noise import quiet_beam
 with quiet_beam():
     import apache_beam as beam
 

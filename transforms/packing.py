@@ -1,0 +1,45 @@
+"""Keeping elements small and quick to pickle. There is one for every file, and some stages hold them all."""
+
+import functools
+import pickle
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+_Result = TypeVar("_Result")
+_PICKLED = "_pickled"
+
+
+class Shared:
+    """For a value that never changes, and that many elements hold. Equal ones arrive as one object."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = vars(self)
+        if _PICKLED not in state:
+            fields = [getattr(self, name) for name in self.__match_args__]  # type: ignore[attr-defined]
+            state[_PICKLED] = pickle.dumps((type(self), fields), pickle.HIGHEST_PROTOCOL)
+        return _arrive, (state[_PICKLED],)
+
+
+@functools.lru_cache(maxsize=32)
+def _arrive(pickled: bytes) -> Any:
+    kind, fields = pickle.loads(pickled)
+    value = kind(*fields)
+    vars(value)[_PICKLED] = pickled
+    return value
+
+
+class Packed(Generic[_Result]):
+    """A function that stays pickled in the stages that only pass it on."""
+
+    __slots__ = ("_function",)
+
+    def __init__(self, function: Callable[[], _Result] | bytes) -> None:
+        self._function = function
+
+    def __call__(self) -> _Result:
+        function = self._function
+        return (pickle.loads(function) if isinstance(function, bytes) else function)()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        function = self._function
+        return Packed, (function if isinstance(function, bytes) else pickle.dumps(function),)
