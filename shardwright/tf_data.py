@@ -131,7 +131,7 @@ def _read(reader: ShardReader, pieces: list[_Piece], block: int, reading: Readin
     shards = [piece.stored for piece in pieces]
     files = [] if storage.is_remote(folder.root) else reader.locate_all(shards)
     if files and [file.path for file in files] == [folder.shard(stored.shard) for stored in shards]:
-        open_piece = _as_graph(_opened_by_tensorflow(reader, pieces, files))
+        open_piece = _as_graph(_opened_by_tensorflow(reader, pieces, files, large_records=block == 1))
     else:
         open_piece = _as_graph(_opened_by_us(reader, pieces))
     order = tf.data.Dataset.range(len(pieces))
@@ -147,9 +147,11 @@ def _read(reader: ShardReader, pieces: list[_Piece], block: int, reading: Readin
 
 
 def _opened_by_tensorflow(
-    reader: ShardReader, pieces: list[_Piece], files: list[FileInfo]
+    reader: ShardReader, pieces: list[_Piece], files: list[FileInfo], *, large_records: bool
 ) -> Callable[[tf.Tensor], tf.data.Dataset]:
     compression = _COMPRESSION_TYPES[reader.snapshot.head.compression]
+    # A buffer that is smaller than a record only adds a copy.
+    buffer_size = 0 if large_records and not compression else None
     starts, counts = np.array([(piece.start, piece.records) for piece in pieces], np.int64).T
 
     def confirmed_path(number: np.ndarray) -> bytes:
@@ -163,7 +165,7 @@ def _opened_by_tensorflow(
     def open_piece(number: tf.Tensor) -> tf.data.Dataset:
         # Not one gather and an unstack: tf.data's optimiser crashes if `take` is given a second output.
         start, count = tf.gather(starts, number), tf.gather(counts, number)
-        records = tf.data.TFRecordDataset(confirm(number), compression)
+        records = tf.data.TFRecordDataset(confirm(number), compression, buffer_size)
         if any(piece.records < piece.stored.shard.records for piece in pieces):
             records = records.skip(start).take(count)
         # Again at its end, adding no record: TensorFlow takes a file cut between records for a whole one.
