@@ -184,6 +184,13 @@ _AGAINST_SCRIPTS = [
         ],
         [faster(3, 6)],
     ),
+    Case(
+        "small-files",
+        "10,000 HDF5 files of 64 images",
+        Input(inputs.small_files, 10_000),
+        [convert("--label y"), peer("tf_files.py")],
+        [faster(1)],
+    ),
 ]
 
 _AT_SIZE = [
