@@ -8,7 +8,7 @@ Method
 - Bytecode is compiled first. The contenders then take turns, each as a whole process with every core on
   offer, and the median of the rounds is shown.
 - The scripts in peers/ make one `tf.train.Example` for each record. They use a process for each core where
-  the input comes in several files. The Beam peers use a thread for each core on Beam's in-process engine.
+  the input comes in several files. The Beam peers run on Beam's in-process engine.
 - Memory is the highest sum of resident memory over the process tree, sampled every 25 ms. Files in tmpfs
   are never counted; pages that processes share, such as libraries, are counted in each.
 - Each contender's first output is parsed by TensorFlow. It must hold as many samples as the input, and the
