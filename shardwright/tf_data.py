@@ -129,15 +129,17 @@ def _record_bytes(reader: ShardReader, pieces: Sequence[_Piece]) -> int:
 def _read(reader: ShardReader, pieces: list[_Piece], block: int, reading: Reading) -> tf.data.Dataset:
     folder = reader.snapshot.folder
     shards = [piece.stored for piece in pieces]
+    at_once = min(len(pieces), reading.parallel_reads or (_SHUFFLED_READS if reading.shuffle else 1))
+    # For a lone reader of large records, a buffer only adds a copy.
+    buffered = block > 1 or at_once > 1
     files = [] if storage.is_remote(folder.root) else reader.locate_all(shards)
     if files and [file.path for file in files] == [folder.shard(stored.shard) for stored in shards]:
-        open_piece = _as_graph(_opened_by_tensorflow(reader, pieces, files, large_records=block == 1))
+        open_piece = _as_graph(_opened_by_tensorflow(reader, pieces, files, buffered=buffered))
     else:
         open_piece = _as_graph(_opened_by_us(reader, pieces))
     order = tf.data.Dataset.range(len(pieces))
     if reading.shuffle:
         order = order.shuffle(max(1, len(pieces)), seed=reading.seed)
-    at_once = min(len(pieces), reading.parallel_reads or (_SHUFFLED_READS if reading.shuffle else 1))
     if at_once <= 1:
         return order.flat_map(open_piece)
     in_blocks = _as_graph(lambda number: open_piece(number).batch(block))
@@ -147,11 +149,10 @@ def _read(reader: ShardReader, pieces: list[_Piece], block: int, reading: Readin
 
 
 def _opened_by_tensorflow(
-    reader: ShardReader, pieces: list[_Piece], files: list[FileInfo], *, large_records: bool
+    reader: ShardReader, pieces: list[_Piece], files: list[FileInfo], *, buffered: bool
 ) -> Callable[[tf.Tensor], tf.data.Dataset]:
     compression = _COMPRESSION_TYPES[reader.snapshot.head.compression]
-    # A buffer that is smaller than a record only adds a copy.
-    buffer_size = 0 if large_records and not compression else None
+    buffer_size = None if buffered or compression else 0
     starts, counts = np.array([(piece.start, piece.records) for piece in pieces], np.int64).T
 
     def confirmed_path(number: np.ndarray) -> bytes:
