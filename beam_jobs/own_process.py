@@ -20,7 +20,7 @@ def claim() -> None:
 
 def prepare_for_local_job() -> None:
     """Import Beam without its optional parts. They can be imported as usual afterwards."""
-    if not _is_ours or "apache_beam" in sys.modules:
+    if not _is_ours:
         return
     from transforms.parallel import reuse_freed_memory
 

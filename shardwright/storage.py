@@ -65,6 +65,10 @@ def join(folder: str, *names: str) -> str:
     return posixpath.join(folder, *names)
 
 
+def real_path(path: str) -> str:
+    return path if is_remote(path) else os.path.realpath(path)
+
+
 def parent(path: str) -> str:
     """The folder that holds `path`. The top of a file system or bucket is its own parent."""
     return path if _URL.fullmatch(path) else posixpath.dirname(path)

@@ -18,9 +18,9 @@ class View:
 
     def find(self, name: str) -> str | None:
         name = name.replace("{split}", self.split or "")
+        if name in self.own or (name in self.fields and name not in self.foreign):
+            return self.own.get(name, name)
         names = {**{known: known for known in self.fields if known not in self.foreign}, **self.own}
-        if name in names:
-            return names[name]
         wanted = _loosely(name)
         alike = [found for known, found in names.items() if _loosely(known) == wanted]
         # A column of a table inside the file, by the name that its user knows.

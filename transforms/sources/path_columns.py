@@ -99,16 +99,16 @@ class WithPathColumns(Source):
         path = storage.absolute(cell, self._folder)
         if "\\" in cell and not storage.is_remote(path) and not os.path.lexists(path):  # Typed on Windows.
             path = storage.absolute(cell.replace("\\", "/"), self._folder)
-        if not any(storage.is_within(_real(path), folder) for folder in self._allowed):
+        if not any(storage.is_within(storage.real_path(path), folder) for folder in self._allowed):
             raise SourceError(
                 f"{self.locate(row)}: '{cell}' leads outside the source folders. "
-                f"To read it, add {storage.parent(_real(path))} to source.allow."
+                f"To read it, add {storage.parent(storage.real_path(path))} to source.allow."
             )
         return path
 
     @functools.cached_property
     def _allowed(self) -> list[str]:
-        return [_real(folder) for folder in self._options.allowed_folders]
+        return [storage.real_path(folder) for folder in self._options.allowed_folders]
 
     def _describe(self, column: PathColumn, row: int, path: str, earlier: Field | None) -> Field:
         try:
@@ -178,7 +178,3 @@ def _only_array(source: Source) -> str:
     if problem := source.fields[names[0]].problem:
         raise SourceError(problem)
     return names[0]
-
-
-def _real(path: str) -> str:
-    return path if storage.is_remote(path) else os.path.realpath(path)

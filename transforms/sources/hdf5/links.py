@@ -142,9 +142,9 @@ class Links:
         found = next(filter(storage.exists, candidates), None)
         if found is None:
             raise SourceError(f"{relation} {name}, which is missing. Put that file back beside this one.")
-        real = _real(found)
-        if real != _real(self._path) and not any(
-            storage.is_within(real, _real(allowed)) for allowed in self._allowed_folders
+        real = storage.real_path(found)
+        if real != storage.real_path(self._path) and not any(
+            storage.is_within(real, storage.real_path(allowed)) for allowed in self._allowed_folders
         ):
             raise SourceError(
                 f"{relation} {real}, outside the source folders. If that is meant, add its folder to "
@@ -153,11 +153,7 @@ class Links:
         if not storage.is_remote(real) and not os.path.isfile(real):
             raise SourceError(f"{relation} {real}, which is not a regular file. Repair the link.")
         plain = storage.absolute(found)
-        return plain if _real(plain) == real else real
-
-
-def _real(path: str) -> str:
-    return path if storage.is_remote(path) else os.path.realpath(path)
+        return plain if storage.real_path(plain) == real else real
 
 
 def _covers(source: Any, properties: Any, position: int) -> bool:
