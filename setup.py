@@ -59,8 +59,8 @@ setup(
     },
     entry_points={
         "console_scripts": [
-            "shardwright = beam_jobs.cli:run",
-            "shardwright-worker = beam_jobs.runners.boot:main",
+            "shardwright = beam_jobs.cli.main:run",
+            "shardwright-worker = beam_jobs.runners.cluster.boot:main",
         ]
     },
 )

@@ -3,7 +3,7 @@
 import sys
 
 if __name__ == "__main__":  # Before the imports below, so that --help need not wait for them.
-    from beam_jobs.cli import run
+    from beam_jobs.cli.main import run
 
     run(["convert", *sys.argv[1:]])
 
@@ -11,11 +11,11 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-from beam_jobs.conversion import run_conversion
-from beam_jobs.intent import RunOptions, part_of
+from beam_jobs.job.request import RunOptions, part_of
+from beam_jobs.job.run import run_conversion
+from beam_jobs.job.summary import Summary
 from beam_jobs.runners import choose_runner
-from beam_jobs.summary import Summary
-from transforms.recipe_file import hashed_splits, load_recipe
+from transforms.recipe.load import hashed_splits, load_recipe
 
 __all__ = ["Summary", "convert", "launch"]
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from beam_jobs.progress import watching
 from beam_jobs.runners import Runner
-from shardwright import storage
-from transforms.faults import Fault
-from transforms.findings import Plan, Survey, Written, collect
-from transforms.job import Job
-from transforms.listing import InputFile
+from shardwright.io import storage
+from transforms.core.context import Job
+from transforms.core.errors import BadFile
+from transforms.core.results import Plan, SourceSummary, Written, collect
+from transforms.read.list_files import InputFile
+from transforms.recipe.user_functions import as_user_function
 from transforms.sources.formats import format_by_name
-from transforms.user_functions import as_user_function
 
 if TYPE_CHECKING:
     import apache_beam as beam
@@ -24,12 +24,14 @@ _PROBED_SOURCES = 3
 
 @dataclass(frozen=True)
 class Outcome:
-    survey: Survey
+    source_summary: SourceSummary
     plan: Plan
     written: Written
 
 
-def run_pipeline(runner: Runner, job: Job, files: Sequence[InputFile], output: str) -> Outcome | list[Fault]:
+def run_pipeline(
+    runner: Runner, job: Job, files: Sequence[InputFile], output: str
+) -> Outcome | list[BadFile]:
     """Stage the shards of these files, or only plan them if the job has no staging. Commits nothing."""
 
     def build(pipeline: "beam.Pipeline") -> None:
@@ -55,10 +57,10 @@ def run_pipeline(runner: Runner, job: Job, files: Sequence[InputFile], output: s
     with watching(job, len(files)):
         runner.run(build, gil_bound=_gains_by_processes(job, files), shared_paths=[probe, *sources])
     plan = collect(job.scratch, Plan)
-    if plan.faults:
-        return plan.faults
+    if plan.bad_files:
+        return plan.bad_files
     written = collect(job.scratch, Written) if job.staging else Written()
-    return written.faults or Outcome(collect(job.scratch, Survey), plan, written)
+    return written.bad_files or Outcome(collect(job.scratch, SourceSummary), plan, written)
 
 
 def _gains_by_processes(job: Job, files: Sequence[InputFile]) -> bool:

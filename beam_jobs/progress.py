@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 from beam_jobs.wording import counted, size_text
-from shardwright import storage
-from shardwright.manifest import from_json
-from transforms.findings import Plan, collect
-from transforms.job import Job
-from transforms.writing import Receipt
+from shardwright.format.manifest import from_json
+from shardwright.io import storage
+from transforms.core.context import Job
+from transforms.core.results import Plan, collect
+from transforms.write.run_task import Receipt
 
 _TERMINAL_SECONDS = 0.5
 _LOG_SECONDS = 10.0

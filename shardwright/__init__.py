@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from shardwright.errors import DamageError, OutputBusyError, ShardwrightError, UsageError
 
 if TYPE_CHECKING:
-    from shardwright.dataset import Dataset, open_dataset
+    from shardwright.reader.dataset import Dataset, open_dataset
 
 __all__ = ["DamageError", "Dataset", "OutputBusyError", "ShardwrightError", "UsageError", "open_dataset"]
 
@@ -14,7 +14,7 @@ __all__ = ["DamageError", "Dataset", "OutputBusyError", "ShardwrightError", "Usa
 def __getattr__(name: str) -> Any:
     # On first use, since the command line imports this package before it prints its help.
     if name in ("Dataset", "open_dataset"):
-        return getattr(import_module("shardwright.dataset"), name)
+        return getattr(import_module("shardwright.reader.dataset"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -13,17 +13,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from shardwright import storage
-from shardwright.columns import Column, dtype_name
-from shardwright.encode import encode_examples
 from shardwright.errors import DamageError, listed
-from shardwright.example import DecodeError, Example, TensorProto
-from shardwright.framing import frame_block
-from shardwright.numpytf_meta import SUFFIX, Meta, read_meta, write_meta
-from shardwright.records import count_records, read_records
-from shardwright.sampling import Selection, frame, record_writer
-from shardwright.schema import TEXT_DTYPES, Feature
-from shardwright.tensor_dtypes import TENSOR_DTYPES
+from shardwright.example.columns import Column, dtype_name
+from shardwright.example.encode import encode_examples
+from shardwright.example.protos import TENSOR_DTYPES, DecodeError, Example, TensorProto
+from shardwright.example.schema import TEXT_DTYPES, Feature
+from shardwright.format.numpytf_meta import SUFFIX, Meta, read_meta, write_meta
+from shardwright.io import storage
+from shardwright.tfrecord.framing import frame_block
+from shardwright.tfrecord.reader import count_records, read_records
+from shardwright.tfrecord.writer import Selection, frame, record_writer
 
 __all__ = ["NumpyTFWriter", "decode_fn", "make_decode_fn", "numpytf_count", "numpytf_read", "sample_tfrec"]
 

@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from transforms.examples import EncodeExamples, LoadSamples
-    from transforms.stages import AssignSplits, CountClasses, ExplodeSamples, PlanShards, ReadSources
-    from transforms.write_shards import WriteShards
+    from transforms.read.transform import AssignSplits, CountClasses, ExplodeSamples, PlanShards, ReadSources
+    from transforms.write.examples import EncodeExamples, LoadSamples
+    from transforms.write.transform import WriteShards
 
 __all__ = [
     "AssignSplits",
@@ -19,11 +19,15 @@ __all__ = [
     "WriteShards",
 ]
 
-_MODULES = {"EncodeExamples": "examples", "LoadSamples": "examples", "WriteShards": "write_shards"}
+_MODULES = {
+    "EncodeExamples": "write.examples",
+    "LoadSamples": "write.examples",
+    "WriteShards": "write.transform",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Imported on demand, since Beam takes a second to load and most of this package does without it."""
     if name not in __all__:
         raise AttributeError(f"module 'transforms' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"transforms.{_MODULES.get(name, 'stages')}"), name)
+    return getattr(importlib.import_module(f"transforms.{_MODULES.get(name, 'read.transform')}"), name)

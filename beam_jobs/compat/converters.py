@@ -5,14 +5,14 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from beam_jobs.commands.run_flags import add_run_flags, run_job
+from beam_jobs.cli.run_flags import add_run_flags, run_job
 from beam_jobs.wording import counted
 from shardwright.errors import listed
 
 if TYPE_CHECKING:
-    from beam_jobs.summary import Summary
-    from shardwright.snapshot import Snapshot
-    from transforms.recipe import Recipe
+    from beam_jobs.job.summary import Summary
+    from shardwright.format.snapshot import Snapshot
+    from transforms.recipe.model import Recipe
 
 
 def add_converter_flags(parser: argparse.ArgumentParser) -> Any:
@@ -21,7 +21,7 @@ def add_converter_flags(parser: argparse.ArgumentParser) -> Any:
 
 
 def recipe_of(**sections: Mapping[str, Any] | list[Any] | None) -> "Recipe":
-    from transforms.recipe_file import load_recipe
+    from transforms.recipe.load import load_recipe
 
     return load_recipe({"version": 1, **{key: value for key, value in sections.items() if value}})
 
@@ -41,10 +41,10 @@ def overwrite(
 
 
 def _remove_stale(root: str, is_script_name: Callable[[str, "Snapshot"], object]) -> None:
-    from beam_jobs import locks
-    from shardwright import storage
-    from shardwright.folder import Folder
-    from shardwright.snapshot import Snapshot
+    from beam_jobs.job import locks
+    from shardwright.format.folder import Folder
+    from shardwright.format.snapshot import Snapshot
+    from shardwright.io import storage
 
     folder = Folder.find(root)
     assert folder is not None

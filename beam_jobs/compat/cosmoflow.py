@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from beam_jobs.commands.recipe_flags import named_numbers
-from beam_jobs.commands.run_flags import print_summary
+from beam_jobs.cli.recipe_flags import named_numbers
+from beam_jobs.cli.run_flags import print_summary
 from beam_jobs.compat.converters import add_converter_flags, overwrite, positive, recipe_of
 from shardwright.errors import ShardwrightError
 
 if TYPE_CHECKING:
-    from shardwright.snapshot import Snapshot
+    from shardwright.format.snapshot import Snapshot
 
 _TILE = re.compile(r"(?:.*/)?(?P<start>[^/]+)_\d{3,}\.tfrecord")
 
@@ -39,9 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from beam_jobs.intent import part_of
-    from shardwright import storage
-    from transforms.listing import list_sources
+    from beam_jobs.job.request import part_of
+    from shardwright.io import storage
+    from transforms.read.list_files import list_sources
 
     part = part_of(arguments.task, arguments.n_tasks)
     if arguments.workers is None and not arguments.beam_args:

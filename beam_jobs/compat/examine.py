@@ -36,12 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from beam_jobs.tools.fields import Field
-    from beam_jobs.tools.finding import select_for_reading
+    from beam_jobs.tools.inputs.fields import Field
+    from beam_jobs.tools.inputs.find import select_for_reading
     from beam_jobs.tools.repeats import Repeats, summary
     from beam_jobs.tools.text import line_of
-    from shardwright import storage
-    from shardwright.compression import compressing
+    from shardwright.io import storage
+    from shardwright.tfrecord.compression import compressing
 
     field = Field(arguments.field, _dtype_of(arguments.field))
     files = {split: select_for_reading(paths, None).files for split, paths in _find_files(arguments).items()}
@@ -90,7 +90,8 @@ def _dtype_of(field: str) -> str:
 
 def _find_files(arguments: argparse.Namespace) -> dict[str, list[str]]:
     """The sorted files of each split that has any."""
-    from shardwright import globbing, storage
+    from shardwright.io import storage
+    from transforms.read import globbing
 
     suffix = f".tfrecord.{arguments.compression}".rstrip(".")
     starts = [

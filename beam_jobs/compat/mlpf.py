@@ -4,7 +4,7 @@ import argparse
 import logging
 import re
 
-from beam_jobs.commands.run_flags import print_summary
+from beam_jobs.cli.run_flags import print_summary
 from beam_jobs.compat.converters import add_converter_flags, overwrite, positive, recipe_of
 from shardwright.errors import ShardwrightError, listed
 
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from shardwright import storage
+    from shardwright.io import storage
 
     datapath = storage.absolute(arguments.datapath)
     recipe = recipe_of(
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _event_files(folder: str) -> list[str]:
-    from shardwright import storage
+    from shardwright.io import storage
 
     names = {
         name

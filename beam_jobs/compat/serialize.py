@@ -6,8 +6,8 @@ import string
 from collections.abc import Iterable
 from typing import Any
 
-from beam_jobs.commands.recipe_flags import named_numbers
-from beam_jobs.commands.run_flags import print_summary
+from beam_jobs.cli.recipe_flags import named_numbers
+from beam_jobs.cli.run_flags import print_summary
 from beam_jobs.compat.converters import add_converter_flags, overwrite, positive, recipe_of
 from shardwright.errors import ShardwrightError, SourceError, UsageError
 
@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from shardwright import storage
+    from shardwright.io import storage
     from transforms.sources.formats import detect_format
 
     path, sizes = storage.absolute(arguments.input), arguments.split_to_size

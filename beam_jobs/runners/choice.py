@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from beam_jobs.runners.base import Runner
 from beam_jobs.runners.flags import parse_flags
-from beam_jobs.runners.local import LocalRunner
+from beam_jobs.runners.local.runner import LocalRunner
 from beam_jobs.runners.noise import quiet_beam
 from shardwright.errors import UsageError, did_you_mean
 
@@ -19,10 +19,10 @@ def choose_runner(
         if name == "direct":
             return LocalRunner(beam_args, parse_flags(beam_args, own_flags=own_flags), workers)
         # Imported late: a local run needs none of this.
-        from beam_jobs.runners.flink import FlinkRunner
-        from beam_jobs.runners.java_flags import JAVA_FLAGS
-        from beam_jobs.runners.remote import RemoteRunner
-        from beam_jobs.runners.spark import SparkRunner
+        from beam_jobs.runners.cluster.flink import FlinkRunner
+        from beam_jobs.runners.cluster.java_flags import JAVA_FLAGS
+        from beam_jobs.runners.cluster.remote import RemoteRunner
+        from beam_jobs.runners.cluster.spark import SparkRunner
 
         given = parse_flags(beam_args, JAVA_FLAGS.get(name, ()), own_flags)
         _check_exists(given["runner"])

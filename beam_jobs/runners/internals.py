@@ -1,4 +1,4 @@
-"""Every name of Beam's that is not public API. tests/runners/test_internals.py fails when one moves."""
+"""Every use of a name that is private to Beam. A test fails when one of them moves."""
 
 import argparse
 import os
@@ -107,7 +107,7 @@ class Bundle:
         return fn_api.InstructionResponse.FromString(response)
 
 
-class Crew(Protocol):
+class WorkerPool(Protocol):
     def run(self, bundle: Bundle) -> Any: ...
 
     def close(self) -> None: ...
@@ -120,9 +120,9 @@ class LocalEngine(FnApiRunner):
     others running.
     """
 
-    def __init__(self, crew: Crew) -> None:
+    def __init__(self, pool: WorkerPool) -> None:
         super().__init__()
-        self._crew = crew
+        self._pool = pool
         self._failures: list[BaseException] = []
 
     def _execute_bundle(self, context: Any, stage: Any, bundle_input: Any) -> Any:
@@ -133,17 +133,17 @@ class LocalEngine(FnApiRunner):
             return super()._execute_bundle(context, stage, bundle_input)
         except BaseException as stop:
             self._failures.append(stop)
-            self._crew.close()
+            self._pool.close()
             if isinstance(stop, KeyboardInterrupt):
                 raise
         raise self._failures[0]
 
     def _push(self, handler: Any, stages: Any, request: Any) -> Any:
         try:
-            response = self._crew.run(Bundle(handler, stages, request))
+            response = self._pool.run(Bundle(handler, stages, request))
         except BaseException as failure:
             self._failures.append(failure)
-            self._crew.close()
+            self._pool.close()
             raise
         return worker_handlers.ControlFuture(request.instruction_id, response)
 

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 
-from beam_jobs.tools.fields import Field
-from beam_jobs.tools.record_file import RecordFile
+from beam_jobs.tools.inputs.fields import Field
+from beam_jobs.tools.inputs.record_file import RecordFile
 from beam_jobs.tools.repeats import Repeats
 from beam_jobs.tools.text import line_of
 from beam_jobs.wording import counted

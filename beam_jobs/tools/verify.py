@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 import numpy as np
 import xxhash
 
-from beam_jobs.tools.finding import Selected, holds_records, missing_tasks
-from beam_jobs.tools.names import gaps_around, is_hidden, is_record_name
-from beam_jobs.tools.record_file import Owner, RecordFile
-from shardwright import storage
+from beam_jobs.tools.inputs.find import Selected, holds_records, missing_tasks
+from beam_jobs.tools.inputs.names import gaps_around, is_hidden, is_record_name
+from beam_jobs.tools.inputs.record_file import Owner, RecordFile
 from shardwright.errors import DamageError, listed
-from shardwright.exports import export_names
-from shardwright.record_index import RecordIndex, read_index
-from shardwright.records import Block, RecordError, read_blocks
-from shardwright.snapshot import Snapshot
-from transforms.parallel import usable_cores
+from shardwright.format.index import RecordIndex, read_index
+from shardwright.format.sidecars import export_names
+from shardwright.format.snapshot import Snapshot
+from shardwright.io import storage
+from shardwright.tfrecord.reader import Block, RecordError, read_blocks
+from transforms.core.parallel import usable_cores
 
 _MOST_PER_FILE = 100
 _FILES_AT_ONCE = 256

@@ -16,11 +16,11 @@ import pandas as pd
 import psutil
 import yaml
 
-from beam_jobs.cli import main
+from beam_jobs.cli.main import main
 from beam_jobs.cluster.daemons import Daemons
 
 SECRET = "secret-that-must-not-leak-7f3a"
-COMMAND = [sys.executable, "-c", "from beam_jobs.cli import run; run()"]
+COMMAND = [sys.executable, "-c", "from beam_jobs.cli.main import run; run()"]
 
 
 @dataclass

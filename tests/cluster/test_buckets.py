@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import shardwright
-from beam_jobs import locks
-from beam_jobs.cli import main
-from shardwright.folder import Folder
+from beam_jobs.cli.main import main
+from beam_jobs.job import locks
+from shardwright.format.folder import Folder
 from tests.cluster.support import COMMAND, SECRET, convert, shards, tile_job, write_recipe, write_volumes
 
 pytestmark = pytest.mark.cluster

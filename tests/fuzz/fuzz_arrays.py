@@ -25,9 +25,9 @@ import scipy.sparse
 with atheris.instrument_imports(include=["transforms"]):
     from shardwright import limits
     from shardwright.errors import SourceError
-    from transforms.sources import npy, npz
     from transforms.sources import pickle as pickles
     from transforms.sources.base import ReadOptions
+    from transforms.sources.numpy import npy, npz
 
 RECORDS = np.ones(3, [("a", ">i2"), ("b", [("c", "U2"), ("d", "f4", (2,))]), ("t", "M8[s]")])
 RAGGED = np.array([np.ones(2), np.ones(3)], object)

@@ -13,10 +13,10 @@ import atheris
 
 with atheris.instrument_imports(include=["transforms"]):
     from shardwright.errors import SourceError
+    from transforms.recipe.csv import CsvOptions
     from transforms.sources.base import ReadOptions
     from transforms.sources.csv import open_source, scan
     from transforms.sources.csv import source as csv_source
-    from transforms.sources.csv_options import CsvOptions
 
 # Bytes below 32 and above 223 stand for these, so that mutations soon make tables.
 PIECES = [
@@ -53,7 +53,7 @@ def content(settings, scratch=None):
         found = {}
         for name, field in source.fields.items():
             rows = field.shape[0]
-            for dtype in field.fits:
+            for dtype in field.candidate_dtypes:
                 try:
                     halves = [slice(0, rows // 2), slice(rows // 2, rows)]
                     columns = [source.read({name: dtype}, (half,))[name] for half in halves]

@@ -9,19 +9,19 @@ from collections import Counter
 import atheris
 
 with atheris.instrument_imports(include=["shardwright", "beam_jobs"]):
-    from beam_jobs.tools import describe
-    from beam_jobs.tools.classes import add_classes, class_decoder
-    from beam_jobs.tools.description_forms import as_json, as_text
-    from beam_jobs.tools.fields import Field, decode_each
-    from beam_jobs.tools.finding import Selected
-    from beam_jobs.tools.parsing_code import parsing_code
-    from beam_jobs.tools.record_file import RecordFile
+    from beam_jobs.tools.inputs.classes import add_classes, class_decoder
+    from beam_jobs.tools.inputs.fields import Field, decode_each
+    from beam_jobs.tools.inputs.find import Selected
+    from beam_jobs.tools.inputs.record_file import RecordFile
+    from beam_jobs.tools.inputs.tfds import Declared
+    from beam_jobs.tools.inspect import describe
+    from beam_jobs.tools.inspect.parsing_code import parsing_code
+    from beam_jobs.tools.inspect.render import as_json, as_text
     from beam_jobs.tools.text import line_of
-    from beam_jobs.tools.tfds import Declared
-    from shardwright.decode import decode_example
     from shardwright.errors import ShardwrightError
-    from shardwright.example import SequenceExample, TensorProto
-    from shardwright.schema import NUMBER_DTYPES, TEXT_DTYPES, Feature
+    from shardwright.example.decode import decode_example
+    from shardwright.example.protos import SequenceExample, TensorProto
+    from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Feature
 
 SHAPES = [(), (2,), (None,), (None, 2), (None, None), (0, None)]
 

@@ -10,7 +10,8 @@ import atheris
 import google_crc32c
 
 with atheris.instrument_imports(include=["shardwright"]):
-    from shardwright import inflating, records
+    from shardwright.tfrecord import compression as inflating
+    from shardwright.tfrecord import reader as records
 
 
 def checksum(data):

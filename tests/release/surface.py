@@ -6,9 +6,9 @@ import importlib
 import inspect
 from pathlib import Path
 
-from beam_jobs.cli import COMMANDS
-from beam_jobs.summary import SplitSummary
-from transforms.recipe import Recipe
+from beam_jobs.cli.main import COMMANDS
+from beam_jobs.job.summary import SplitSummary
+from transforms.recipe.model import Recipe
 
 PROMISED = Path(__file__).with_name("promised.txt")
 MODULES = ["shardwright", "shardwright.numpytf", "transforms", "beam_jobs.convert"]
@@ -23,7 +23,7 @@ def surface():
     lines |= set(python_promises("Summary.splits[...]", SplitSummary))
     for command in COMMANDS:
         parser = argparse.ArgumentParser()
-        importlib.import_module(f"beam_jobs.commands.{command}").add_arguments(parser)
+        importlib.import_module(f"beam_jobs.cli.{command}").add_arguments(parser)
         lines |= set(flag_promises(f"shardwright {command}", parser))
     schema = Recipe.model_json_schema()
     return lines | set(recipe_promises("recipe", schema, schema["$defs"]))

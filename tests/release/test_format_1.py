@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from beam_jobs.cli import main
+from beam_jobs.cli.main import main
 from beam_jobs.convert import convert
 from shardwright import open_dataset
-from tests.job.helpers import tf_records
+from tests.helpers import tf_records
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Self
 
-from shardwright.columns import Column
-from shardwright.schema import Shape
-from transforms.sources.csv_options import CsvOptions
+from shardwright.example.columns import Column
+from shardwright.example.schema import Shape
+from transforms.recipe.csv import CsvOptions
 
 # Slices with start and stop, inside the array, for one or more leading axes. A 0-d array takes ().
 Box = tuple[slice, ...]
@@ -32,9 +32,11 @@ class Field:
     dtype: str  # As in Feature.
     shape: Shape  # Of the whole array. Axis 0 is always known; None is a dimension that differs by row.
     nbytes: int  # About what all of it takes in memory.
-    fits: tuple[str, ...] = ()  # For a column parsed from text: each of PARSED_DTYPES that holds it exactly.
+    candidate_dtypes: tuple[
+        str, ...
+    ] = ()  # For a column parsed from text: each of PARSED_DTYPES that holds it exactly.
     optional: bool = False  # Some rows have no value.
-    elastic: bool = False  # Its rows are separate arrays, so other files may have other lengths.
+    variable_shape: bool = False  # Its rows are separate arrays, so other files may have other lengths.
     chunks: tuple[int, ...] = ()  # Reads that are aligned to these lengths on the leading axes cost least.
     hidden: bool = False  # Taken only when the recipe names it: attributes, coordinates, an unnamed index.
     warning: str | None = None  # Shown if it is used.

@@ -2,13 +2,11 @@
 
 import importlib
 import posixpath
-from typing import Literal
 
-from shardwright import storage
 from shardwright.errors import SourceError
+from shardwright.io import storage
+from transforms.recipe.model import Format
 from transforms.sources.base import ReadOptions, Source
-
-Format = Literal["hdf5", "npy", "npz", "pickle", "csv", "parquet"]
 
 # Each module has `open_source(path: str, options: ReadOptions) -> Source`.
 _SUFFIXES: dict[Format, tuple[str, ...]] = {
@@ -19,6 +17,7 @@ _SUFFIXES: dict[Format, tuple[str, ...]] = {
     "csv": (".csv", ".tsv", ".tab"),
     "parquet": (".parquet", ".pq"),
 }
+_MODULES = {"npy": "numpy.npy", "npz": "numpy.npz", "parquet": "parquet.source"}
 _COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _MAGIC: dict[bytes, Format] = {
@@ -33,7 +32,8 @@ _SNIFFED_BYTES = 4096 + len(_HDF5_MAGIC)
 
 
 def open_source(path: str, format: Format | None, options: ReadOptions) -> Source:
-    module = importlib.import_module(f"transforms.sources.{format or detect_format(path)}")
+    format = format or detect_format(path)
+    module = importlib.import_module(f"transforms.sources.{_MODULES.get(format, format)}")
     source: Source = module.open_source(path, options)
     return source
 
@@ -50,7 +50,7 @@ def stem_of(path: str) -> str:
 
 def detect_format(path: str) -> Format:
     """By the content where it has a signature, else by the name; plain text is taken for CSV."""
-    from transforms.sources.streams import open_decompressed
+    from transforms.sources.common.streams import open_decompressed
 
     with storage.open_ranged(path) as file:
         head = bytes(file.read_at(0, _SNIFFED_BYTES))

@@ -9,14 +9,14 @@ from typing import Literal
 
 import pyarrow as pa
 
-from shardwright import storage
-from shardwright.columns import Column
 from shardwright.errors import SourceError, listed
+from shardwright.example.columns import Column
+from shardwright.example.schema import TEXT_DTYPES
+from shardwright.io import storage
 from shardwright.limits import RECORD_BYTES
-from shardwright.schema import TEXT_DTYPES
 from transforms.sources.base import Box, Field, ReadOptions, Source, common_shape
+from transforms.sources.common.whole import absent_rows, as_one_sample
 from transforms.sources.formats import open_source
-from transforms.sources.whole import absent_rows, as_one_sample
 
 _ROWS_AT_ONCE = 65536
 
@@ -60,7 +60,7 @@ class WithPathColumns(Source):
                     merged = self._describe(column, row, path, merged)
         field = merged or Field("bytes", (), 0)
         field = Field(
-            field.dtype, (rows, *field.shape), field.nbytes, optional=len(paths) < rows, elastic=True
+            field.dtype, (rows, *field.shape), field.nbytes, optional=len(paths) < rows, variable_shape=True
         )
         self._loaded[column], self._columns[column.field_name] = field, column
         self.fields = {**self.fields, column.field_name: field}

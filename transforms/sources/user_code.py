@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from shardwright import storage
 from shardwright.errors import SourceError, did_you_mean, listed
+from shardwright.io import storage
+from transforms.recipe.user_functions import UserFunction
 from transforms.sources.base import Field, Source, common_shape
-from transforms.sources.memory import MemorySource
-from transforms.sources.spill import CHUNK_BYTES, SpilledSource, SpillWriter
-from transforms.user_functions import UserFunction
+from transforms.sources.common.memory import MemorySource
+from transforms.sources.common.spill import CHUNK_BYTES, SpilledSource, SpillWriter
 
 _SAMPLES_PER_BATCH = 8192
 _SCALARS = (str, bytes, int, float, complex, np.number, np.bool_, type(None))
@@ -70,7 +70,10 @@ def run_handlers(handlers: Mapping[str, UserFunction], table: Source, scratch: s
 def _handled_rows(
     handlers: Mapping[str, UserFunction], table: Source, fields: Mapping[str, Field], rows: int
 ) -> Iterator[dict[str, Any]]:
-    dtypes = {name: field.fits[0] if field.fits else field.dtype for name, field in fields.items()}
+    dtypes = {
+        name: field.candidate_dtypes[0] if field.candidate_dtypes else field.dtype
+        for name, field in fields.items()
+    }
     step = max(1, CHUNK_BYTES * rows // max(1, sum(field.nbytes for field in fields.values())))
     for start in range(0, rows, step):
         columns = table.read(dtypes, (slice(start, min(start + step, rows)),))

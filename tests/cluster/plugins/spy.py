@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from beam_jobs.runners.internals import worker_experiments
-from transforms.shard_writer import ShardWriter
+from transforms.write.shard_writer import ShardWriter
 
 (FOLDER,) = (Path(item.removeprefix("spy=")) for item in worker_experiments() if item.startswith("spy="))
 write = ShardWriter.write

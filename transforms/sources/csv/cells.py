@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.columns import Column
+from shardwright.example.columns import Column
+from transforms.recipe.csv import ISO_DATES
 from transforms.sources.base import PARSED_DTYPES
 from transforms.sources.csv.numerals import Notation, Numerals
 from transforms.sources.csv.rows import PADDING, PADDING_FINALS, PADDING_INITIALS, QUOTED, byte_set
 from transforms.sources.csv.strings import Strings, as_mask, has_any
-from transforms.sources.csv_options import ISO_DATES
 
 DATE_DTYPE = "datetime64[us]"
 

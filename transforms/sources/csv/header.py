@@ -5,8 +5,8 @@ import itertools
 import re
 from collections import Counter
 
+from transforms.recipe.csv import DEFAULT_MISSING, CsvOptions
 from transforms.sources.csv.rows import Rows
-from transforms.sources.csv_options import DEFAULT_MISSING, CsvOptions
 
 # A number in any notation, a date, a time or a boolean: seldom the name of a column.
 _VALUE = re.compile(

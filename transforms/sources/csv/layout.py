@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from shardwright import limits
 from shardwright.errors import SourceError
-from shardwright.ranged_file import RangedFile
-from transforms.sources.column_names import unique_names
+from shardwright.io.ranged_file import RangedFile
+from transforms.recipe.csv import CsvOptions
+from transforms.sources.common.column_names import unique_names
 from transforms.sources.csv.header import Sample
 from transforms.sources.csv.numerals import Notation
 from transforms.sources.csv.rows import Dialect, Rows, find_quotes, whole_rows
-from transforms.sources.csv_options import CsvOptions
 
 _SEPARATORS = "\t;|,"  # Of two that fit equally well, the first is less likely to be part of the text.
 _HEAD_BYTES = 64 << 10

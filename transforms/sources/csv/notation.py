@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from shardwright.errors import SourceError
+from transforms.recipe.csv import CsvOptions
 from transforms.sources.csv.cells import Tally
 from transforms.sources.csv.layout import Layout
 from transforms.sources.csv.numerals import Notation
-from transforms.sources.csv_options import CsvOptions
 
 _JUDGED_ROWS = 20
 _OTHER = {".": ",", ",": "."}

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.columns import Column, binary_array
-from shardwright.ranged_file import RangedFile
+from shardwright.example.columns import Column, binary_array
+from shardwright.io.ranged_file import RangedFile
 
 _ENTRY = np.dtype([("kind", "<i8"), ("present", "<i8"), ("values", "<i8"), ("text", "<i8")])
 _INTEGERS = [np.iinfo(name) for name in ("int8", "uint8", "int16", "int32", "int64", "uint64")]

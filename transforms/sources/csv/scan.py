@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from shardwright import limits
 from shardwright.errors import SourceError
-from shardwright.ranged_file import RangedFile
-from transforms.parallel import map_in_order
+from shardwright.io.ranged_file import RangedFile
+from transforms.core.parallel import map_in_order
 from transforms.sources.csv.cells import Cells, Tally
 from transforms.sources.csv.layout import Layout, row_too_long
 from transforms.sources.csv.numerals import Notation

@@ -7,10 +7,11 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from shardwright import storage
-from shardwright.columns import Column
 from shardwright.errors import SourceError, listed
-from shardwright.ranged_file import RangedFile
+from shardwright.example.columns import Column
+from shardwright.io import storage
+from shardwright.io.ranged_file import RangedFile
+from transforms.recipe.csv import DEFAULT_MISSING, CsvOptions
 from transforms.sources.base import PARSED_DTYPES, Box, Field, ReadOptions, Source
 from transforms.sources.csv import notation as notations
 from transforms.sources.csv.cells import DATE_DTYPE, Cells, Tally
@@ -19,7 +20,6 @@ from transforms.sources.csv.rows import PADDING
 from transforms.sources.csv.scan import RowError, Scan, check_utf8, end_of_data, is_totals_row, scan
 from transforms.sources.csv.table import Table
 from transforms.sources.csv.text import UTF8, Text, find_text
-from transforms.sources.csv_options import DEFAULT_MISSING, CsvOptions
 
 # Keeping parsed values beats parsing again for as long as the page cache is likely to hold them.
 KEPT_SIZES = range(1 << 20, 4 << 30)
@@ -115,7 +115,7 @@ def _scan_file(
         for (name, tally), title in zip(tallies.items(), layout.titles, strict=True)
         if title or tally.filled or not any(layout.titles)
     }
-    fits = {name: field.fits for name, field in fields.items()}
+    fits = {name: field.candidate_dtypes for name, field in fields.items()}
     plain = frozenset(name for name in fields if tallies[name].plain)
     table = dataclasses.replace(table, notation=notation, fits=fits, plain=plain)
     source = CsvSource(text, table, fields, parsed if notation == candidates[0] else None, file)

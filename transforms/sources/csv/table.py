@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from shardwright.columns import Column
 from shardwright.errors import SourceError
-from shardwright.ranged_file import RangedFile
-from transforms.sources.arrow_columns import column_from_arrow
+from shardwright.example.columns import Column
+from shardwright.io.ranged_file import RangedFile
+from transforms.sources.common.arrow_columns import column_from_arrow
 from transforms.sources.csv.cells import CellError, Cells
 from transforms.sources.csv.numerals import Notation
 from transforms.sources.csv.parsed import ParsedBlock

@@ -8,10 +8,10 @@ import tempfile
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from shardwright import storage
 from shardwright.errors import SourceError
-from shardwright.ranged_file import LocalFile, RangedFile
-from transforms.sources.streams import is_compressed, open_decompressed
+from shardwright.io import storage
+from shardwright.io.ranged_file import LocalFile, RangedFile
+from transforms.sources.common.streams import is_compressed, open_decompressed
 
 UTF8 = "utf-8"
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardwright.columns import Column
+from shardwright.example.columns import Column
 from transforms.sources.base import Field
-from transforms.sources.boxes import Contiguous
+from transforms.sources.common.boxes import Contiguous
+from transforms.sources.common.members import MemberPath, member
 from transforms.sources.hdf5.chunks import Chunked
-from transforms.sources.members import MemberPath, member
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardwright.ranged_file import RangedFile
+from shardwright.io.ranged_file import RangedFile
 from transforms.sources.base import Box
-from transforms.sources.boxes import box_shape, read_box, whole_box
+from transforms.sources.common.boxes import box_shape, read_box, whole_box
 from transforms.sources.hdf5 import shared_chunks
 from transforms.sources.hdf5.filters import unfilter
 from transforms.sources.hdf5.shared_chunks import SharedChunk, Spool

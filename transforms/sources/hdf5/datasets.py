@@ -10,16 +10,16 @@ import h5py
 import numpy as np
 
 from shardwright import limits
-from shardwright.columns import Column
 from shardwright.errors import SourceError
+from shardwright.example.columns import Column
 from transforms.sources.base import Field
-from transforms.sources.boxes import Contiguous
+from transforms.sources.common.boxes import Contiguous
+from transforms.sources.common.members import MemberPath, field_of, member, members_of, unreadable
 from transforms.sources.hdf5.catalog import Entry, Stored
 from transforms.sources.hdf5.chunks import Chunked
 from transforms.sources.hdf5.filters import PIPELINES, SHUFFLE
 from transforms.sources.hdf5.library import filters_of, missing_filter, read_dataset
 from transforms.sources.hdf5.links import Links, Node
-from transforms.sources.members import MemberPath, field_of, member, members_of, unreadable
 
 _SAMPLED_ROWS = 16
 _REFERENCES = (

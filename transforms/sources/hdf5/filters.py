@@ -3,7 +3,7 @@
 import numpy as np
 from isal import igzip_lib
 
-from transforms.sources.streams import InflateError
+from transforms.sources.common.streams import InflateError
 
 DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
 PIPELINES = {

@@ -12,14 +12,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from shardwright import storage
 from shardwright.errors import SourceError
+from shardwright.io import storage
 from transforms.sources.base import Box
-from transforms.sources.boxes import within
+from transforms.sources.common.boxes import within
+from transforms.sources.common.streams import is_compressed
 from transforms.sources.hdf5.catalog import Stored
 from transforms.sources.hdf5.chunks import Chunked, Corner, Place
 from transforms.sources.hdf5.shared_chunks import BANDS, MEMORY_BYTES
-from transforms.sources.streams import is_compressed
 
 # What h5py turns the HDF5 library's errors into.
 LIBRARY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError)

@@ -10,8 +10,9 @@ from typing import Any
 
 import h5py
 
-from shardwright import limits, storage
+from shardwright import limits
 from shardwright.errors import SourceError
+from shardwright.io import storage
 from transforms.sources.hdf5.library import Library, missing_filter
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import h5py
 import numpy as np
 
-from shardwright.columns import Column
 from shardwright.errors import SourceError
+from shardwright.example.columns import Column
 from transforms.sources.hdf5.catalog import Entry
 from transforms.sources.pickle.pandas_objects import categorical
 

@@ -9,16 +9,16 @@ from typing import Any
 import h5py
 import numpy as np
 
-from shardwright.columns import dtype_name
 from shardwright.errors import SourceError
+from shardwright.example.columns import dtype_name
 from transforms.sources.base import UNNAMED
+from transforms.sources.common.members import unreadable
+from transforms.sources.common.memory import MemorySource
 from transforms.sources.hdf5.catalog import Entry
 from transforms.sources.hdf5.datasets import dataset_entries
 from transforms.sources.hdf5.library import read_attribute
 from transforms.sources.hdf5.links import Links, Node
 from transforms.sources.hdf5.pandas_coding import TIME, Coding, with_optional
-from transforms.sources.members import unreadable
-from transforms.sources.memory import MemorySource
 from transforms.sources.pickle.pandas_objects import (
     categorical,
     column_name,

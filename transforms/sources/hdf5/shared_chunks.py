@@ -10,9 +10,9 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from shardwright.ranged_file import LocalFile
+from shardwright.io.ranged_file import LocalFile
 from transforms.sources.base import Box
-from transforms.sources.boxes import Contiguous, bytes_of
+from transforms.sources.common.boxes import Contiguous, bytes_of
 
 MEMORY_BYTES = 256 << 20
 BANDS = 4  # How many rows of chunks may be in use at once.

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright import storage
-from shardwright.columns import Column
 from shardwright.errors import SourceError
-from shardwright.ranged_file import RangedFile
+from shardwright.example.columns import Column
+from shardwright.io import storage
+from shardwright.io.ranged_file import RangedFile
 from transforms.sources.base import Box, Field, ReadOptions, Source
-from transforms.sources.boxes import Contiguous, box_shape
+from transforms.sources.common.boxes import Contiguous, box_shape
+from transforms.sources.common.members import column_of_box
+from transforms.sources.common.memory import MemorySource
+from transforms.sources.common.spill import spill_fields
 from transforms.sources.hdf5.catalog import Entry, Stored
 from transforms.sources.hdf5.chunks import Chunked, ChunkReader
-from transforms.sources.members import column_of_box
-from transforms.sources.memory import MemorySource
-from transforms.sources.spill import spill_fields
 
 if TYPE_CHECKING:
     from transforms.sources.hdf5.library import ChunkIndex, Library

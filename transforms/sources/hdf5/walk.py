@@ -7,12 +7,12 @@ import h5py
 from shardwright import limits
 from shardwright.errors import SourceError
 from transforms.sources.base import ReadOptions
+from transforms.sources.common.members import unreadable
 from transforms.sources.hdf5.catalog import Entry
 from transforms.sources.hdf5.conventions import with_conventions
 from transforms.sources.hdf5.datasets import attribute_entries, dataset_entries
 from transforms.sources.hdf5.library import LIBRARY_ERRORS, Library
 from transforms.sources.hdf5.links import Links, Node
-from transforms.sources.members import unreadable
 
 _DIMENSION_LINKS = (b"DIMENSION_LIST", b"REFERENCE_LIST")  # HDF5's own bookkeeping.
 _MATLAB_INTERNALS = (b"#refs#", b"#subsystem#")

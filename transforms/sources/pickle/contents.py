@@ -7,19 +7,20 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from shardwright import limits, storage
+from shardwright import limits
 from shardwright.errors import SourceError
+from shardwright.io import storage
 from transforms.sources.base import UNNAMED, Field, ReadOptions, Source
-from transforms.sources.members import unreadable
-from transforms.sources.memory import Annotated, MemorySource, key_text, rows_by_name
+from transforms.sources.common.members import unreadable
+from transforms.sources.common.memory import Annotated, MemorySource, key_text, rows_by_name
+from transforms.sources.common.sparse import sparse_rows
+from transforms.sources.common.streams import open_decompressed
 from transforms.sources.pickle.numpy_objects import masked_array
 from transforms.sources.pickle.pandas_objects import frame_arrays, is_frame
 from transforms.sources.pickle.placeholders import Placeholder, attributes_of, origin_of
 from transforms.sources.pickle.screen import Budget
 from transforms.sources.pickle.size import check_size
 from transforms.sources.pickle.unpickler import joined, load_all
-from transforms.sources.sparse import sparse_rows
-from transforms.sources.streams import open_decompressed
 
 _SHORT_LIST = 16  # No longer list is taken for the parts of a record, as in [images, labels].
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
@@ -148,7 +149,7 @@ def _foreign(value: Any, name: str, budget: Budget) -> Iterator[tuple[str, Any]]
 
 def _frame(value: Any, budget: Budget) -> tuple[dict[str, Any], list[str]]:
     if not isinstance(value, Placeholder):  # A real one, from a trusted file.
-        from transforms.sources.frames import frame_columns
+        from transforms.sources.common.frames import frame_columns
 
         if value.ndim == 1:
             value = value.to_frame(UNNAMED if value.name is None else value.name)

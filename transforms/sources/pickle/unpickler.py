@@ -10,12 +10,13 @@ import pickle
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
-from shardwright import limits, storage
+from shardwright import limits
 from shardwright.errors import SourceError
+from shardwright.io import storage
+from transforms.sources.common.streams import open_decompressed
 from transforms.sources.pickle import numpy_objects
 from transforms.sources.pickle.placeholders import Placeholder, as_text, origin_of, placeholder_class
 from transforms.sources.pickle.screen import PADDING, Budget, Screened
-from transforms.sources.streams import open_decompressed
 
 _BUFFER_BYTES = 64 << 10
 _MODULE_ALIASES = {

@@ -1,0 +1,64 @@
+"""`shardwright cluster`: a real Flink or Spark cluster on this machine's loopback interface."""
+
+import argparse
+import logging
+import shutil
+from pathlib import Path
+
+from beam_jobs.cluster import flink, spark
+from beam_jobs.cluster.cache import cache_folder
+from beam_jobs.cluster.daemons import Daemons, free_port
+from shardwright.errors import ShardwrightError, UsageError
+from transforms.core.parallel import usable_cores
+
+_log = logging.getLogger("shardwright")
+_ENGINES = {"flink": flink, "spark": spark}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "`start` prints the flags that send `shardwright convert` to the cluster."
+    parser.add_argument("action", choices=["start", "stop"])
+    parser.add_argument("engine", choices=_ENGINES)
+    parser.add_argument("--workers", type=int, default=2, metavar="N", help="worker processes (default: 2)")
+    parser.add_argument(
+        "--slots",
+        type=int,
+        metavar="N",
+        help="tasks at once in each worker (default: its share of the cores)",
+    )
+    parser.add_argument(
+        "--port", type=int, help="the master's port, 0 for any (default: 8081 for Flink, 7077 for Spark)"
+    )
+    parser.add_argument(
+        "--dir",
+        type=Path,
+        metavar="FOLDER",
+        help="where its folder of logs and state goes (default: the cache)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    name = arguments.engine
+    daemons = Daemons((arguments.dir or cache_folder()).absolute() / f"{name}-cluster")
+    if arguments.action == "stop":
+        _log.info("stopped the %s cluster" if daemons.stop() else "no %s cluster was running", name)
+        return 0
+    if arguments.workers < 1 or (arguments.slots is not None and arguments.slots < 1):
+        raise UsageError("--workers and --slots must be at least 1.")
+    if daemons.running():
+        raise ShardwrightError(
+            f"a {name} cluster is running already. Stop it: shardwright cluster stop {name}"
+        )
+    engine = _ENGINES[name]
+    port = free_port(engine.DEFAULT_PORT if arguments.port is None else arguments.port)
+    slots = arguments.slots or max(1, usable_cores() // arguments.workers)
+    shutil.rmtree(daemons.scratch, ignore_errors=True)
+    daemons.scratch.mkdir(parents=True)
+    try:
+        flags, page = engine.start(daemons, port, arguments.workers, slots)
+    except BaseException:
+        daemons.stop()
+        raise
+    _log.info("%s is running: see %s. Its logs are in %s", name, page, daemons.folder)
+    print(*flags)
+    return 0

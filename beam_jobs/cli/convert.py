@@ -1,0 +1,38 @@
+"""`shardwright convert`."""
+
+import argparse
+
+from beam_jobs.cli.recipe_flags import add_recipe_flags, recipe_from
+from beam_jobs.cli.run_flags import add_run_flags, print_summary, run_job
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Beam's own flags, such as --runner=FlinkRunner --flink_master=HOST:PORT, are passed on to it."
+    )
+    parser.add_argument("inputs", nargs="*", metavar="INPUT", help="files, folders, globs or URLs")
+    parser.add_argument("-o", "--output", required=True, metavar="OUT", help="the dataset's folder")
+    parser.add_argument("--recipe", metavar="FILE", help="a YAML recipe; inputs and flags override it")
+    add_recipe_flags(parser)
+    running = add_run_flags(parser)
+    running.add_argument("--overwrite", action="store_true", help="rebuild if the run is not an append")
+    running.add_argument(
+        "--drop-gone", action="store_true", help="with --overwrite: rebuild without sources that have gone"
+    )
+    running.add_argument("--task", type=int, metavar="I", help="convert share I, from 0, of the files")
+    running.add_argument("--n-tasks", type=int, metavar="N", help="the number of tasks that share the files")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from beam_jobs.job.request import part_of
+
+    summary = run_job(
+        recipe_from(arguments.recipe, arguments),
+        arguments.output,
+        arguments,
+        overwrite=arguments.overwrite,
+        drop_gone=arguments.drop_gone,
+        part=part_of(arguments.task, arguments.n_tasks),
+    )
+    print_summary(summary, arguments)
+    return 0

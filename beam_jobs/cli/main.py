@@ -1,0 +1,113 @@
+"""The `shardwright` command: picks a subcommand, and turns errors into messages and exit codes."""
+
+import argparse
+import importlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import NoReturn
+
+from beam_jobs.runners.local import own_process
+from shardwright.errors import ShardwrightError
+
+# Each is a module of beam_jobs.cli with `add_arguments(parser)` and `run(arguments) -> int`.
+# Only the chosen one is imported, so `--help` and the tools start without Beam.
+COMMANDS = {
+    "convert": "convert source files to sharded TFRecords, or add new files to a dataset",
+    "init": "print a commented recipe that fits the given files",
+    "inspect": "describe a dataset, or any TFRecord files",
+    "verify": "check a dataset, or any TFRecord files, for damage",
+    "dump": "print one field of every record",
+    "sample": "copy a random sample of records",
+    "report": "write an HTML page about a dataset",
+    "compat": "stand in for the MLPF, CosmoFlow, MINERvA and serializer scripts",
+    "cluster": "start or stop a Flink or Spark cluster on this machine",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    try:
+        arguments = _parse(sys.argv[1:] if argv is None else list(argv))
+        return int(arguments.run(arguments))
+    except ShardwrightError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_code
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"error: {place}{error.strerror or error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as stop:
+        print("stopped", file=sys.stderr)
+        return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
+
+
+def run(argv: Sequence[str] | None = None) -> NoReturn:
+    """The entry point of a process that exists for one command."""
+    signal.signal(signal.SIGTERM, _terminate)
+    own_process.claim()
+    _log_to_stderr()
+    code = main(argv)
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        # Everything is on disk by now. Unloading Beam takes a third of a second, and after
+        # Ctrl-C a normal exit would wait for its worker threads.
+        os._exit(code)
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which takes the same way out as Ctrl-C."""
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    raise _Terminated
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logger = logging.getLogger("shardwright")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="shardwright",
+        description="Turn scientific source files into sharded TFRecords with class weights.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=_version() if "--version" in argv[:1] else "")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if argv[:1] == [name]:
+            command = importlib.import_module(f"beam_jobs.cli.{name}")
+            command.add_arguments(subparser)
+            subparser.set_defaults(run=command.run)
+    arguments, unknown = parser.parse_known_args(argv)
+    # A command that starts a pipeline sets `beam_args` as a default, and Beam judges what is left.
+    if hasattr(arguments, "beam_args"):
+        arguments.beam_args = unknown
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    return arguments
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return f"shardwright {version('shardwright')}"

@@ -1,0 +1,128 @@
+"""Flags that stand for keys of a recipe, and override them."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from transforms.recipe.model import Recipe
+
+_SHARDING = ("shard_size", "samples_per_shard", "files_per_shard", "num_shards")
+_KEYS = {
+    "label": "weights.label",
+    "weights": "weights.scheme",
+    "weight_feature": "weights.feature",
+    "drop_unlabelled": "weights.missing",
+    "split_by": "splits.by",
+    "tiles": "explode.tiles",
+    "edge": "explode.edge",
+    "trust_pickles": "source.trusted",
+    **{
+        name: f"output.{name}"
+        for name in (
+            *_SHARDING,
+            "compression",
+            "compression_level",
+            "encoding",
+            "float32",
+            "shuffle",
+            "statistics",
+        )
+    },
+}
+# Flags that mean nothing without another flag, or its key in the recipe.
+_NEEDS = {
+    "weights": "label",
+    "weight_feature": "label",
+    "drop_unlabelled": "label",
+    "split_by": "split",
+    "edge": "tiles",
+}
+
+
+def add_recipe_flags(parser: argparse.ArgumentParser) -> None:
+    add = (group := parser.add_argument_group("recipe")).add_argument
+    add("--label", metavar="NAME", help="count and weight the classes of this feature")
+    add(
+        "--weights",
+        choices=["balanced", "count", "inverse", "inverse_sqrt", "effective"],
+        help="default: balanced",
+    )
+    add("--weight-feature", metavar="NAME", help="store the weight in each record under this name")
+    add(
+        "--drop-unlabelled", action="store_const", const="drop", help="drop and count samples without a label"
+    )
+    add("--split", type=named_numbers, metavar="train=0.8,test=0.2", help="hashed splits")
+    add("--split-by", metavar="KEY", help="hash by sample, file, or a column that groups samples")
+    add("--split-column", metavar="NAME", help="the column that names each sample's split")
+    add("--tiles", type=_lengths, metavar="128,128,128", help="cut the leading axes into tiles")
+    add("--edge", choices=["error", "drop", "pad"], help="where tiles do not end at the edge")
+    add("--float32", action="store_const", const=True, help="store all floats as float32")
+    add("--encoding", choices=["list", "raw", "tensor"], help="for every feature")
+    add("--compression", choices=["none", "gzip", "zlib"], type=str.lower)
+    add("--compression-level", type=int, metavar="1..9", help="default: 2; 1 is the fastest")
+    add("--shuffle", action="store_const", const={"seed": 0}, help="shuffle each split across its shards")
+    add("--statistics", action="store_const", const=True, help="record min, max, mean and deviation")
+    add("--trust-pickles", action="store_const", const=True, help="let pickles run any code")
+    sharding = group.add_mutually_exclusive_group()
+    sharding.add_argument("--shard-size", metavar="SIZE", help="default: 256MiB")
+    for name in _SHARDING[1:]:
+        sharding.add_argument(f"--{name.replace('_', '-')}", type=int, metavar="N")
+
+
+def recipe_from(recipe_file: str | None, arguments: argparse.Namespace) -> "Recipe":
+    from shardwright.errors import UsageError
+    from transforms.recipe.load import hashed_splits, load_recipe
+
+    overrides: dict[str, Any] = {}
+    if any(getattr(arguments, name) is not None for name in _SHARDING):
+        overrides |= dict.fromkeys(f"output.{name}" for name in _SHARDING)
+    overrides |= {
+        key: value for name, key in _KEYS.items() if (value := getattr(arguments, name)) is not None
+    }
+    if arguments.inputs:
+        overrides["source.path"] = arguments.inputs
+    if arguments.split_column and (arguments.split or arguments.split_by):
+        raise UsageError("--split-column names the splits, so it excludes --split and --split-by.")
+    if arguments.split_column:
+        overrides["splits"] = {"column": arguments.split_column}
+    if arguments.split:
+        overrides |= hashed_splits(arguments.split)
+    try:
+        return load_recipe(recipe_file, overrides)
+    except UsageError:
+        _check_needs(recipe_file, overrides)
+        raise
+
+
+def _check_needs(recipe_file: str | None, overrides: dict[str, Any]) -> None:
+    """Where a flag alone is at fault, say so in terms of flags."""
+    from shardwright.errors import UsageError
+    from transforms.recipe.load import load_recipe
+
+    given = {_KEYS[name]: name for name in _NEEDS if _KEYS[name] in overrides}
+    try:
+        recipe = load_recipe(recipe_file, {k: v for k, v in overrides.items() if k not in given})
+    except UsageError:
+        return
+    has = {"label": recipe.weights, "split": recipe.splits and recipe.splits.fractions, "tiles": recipe.tiles}
+    for name in given.values():
+        if not has[_NEEDS[name]]:
+            raise UsageError(f"--{name.replace('_', '-')} needs --{_NEEDS[name]}. Add it.") from None
+
+
+def named_numbers(text: str) -> dict[str, int | float]:
+    try:
+        pairs = [(name.strip(), value) for name, value in (item.split("=") for item in text.split(","))]
+        numbers = {name: int(value) if value.strip().isdigit() else float(value) for name, value in pairs}
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not of the form train=0.8,test=0.2") from None
+    if len(numbers) < len(pairs):
+        raise argparse.ArgumentTypeError(f"'{text}' names a split twice")
+    return numbers
+
+
+def _lengths(text: str) -> list[int]:
+    try:
+        return [int(length) for length in text.lower().replace("x", ",").split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not of the form 128,128,128") from None

@@ -1,0 +1,28 @@
+"""`shardwright report`: one HTML page about a dataset."""
+
+import argparse
+import posixpath
+
+from shardwright.errors import UsageError
+from shardwright.io import storage
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", metavar="OUT", help="the folder or URL that `convert` wrote")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE.html", help="by default <dataset's name>-report.html, here"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from beam_jobs.tools.report.page import render
+    from shardwright.reader.dataset import open_snapshot
+
+    snapshot = open_snapshot(arguments.dataset)
+    path = storage.absolute(arguments.output or f"{posixpath.basename(snapshot.folder.root)}-report.html")
+    if storage.exists(path) and not path.lower().endswith((".html", ".htm")):
+        raise UsageError(f"{path} exists and is not a page. Give -o a name that ends in .html.")
+    # File names need not be valid Unicode.
+    storage.write_bytes(path, render(snapshot).encode(errors="replace"))
+    print(path)
+    return 0

@@ -1,0 +1,1 @@
+"""One run around the pipeline: lock, compare with the dataset, convert, commit."""

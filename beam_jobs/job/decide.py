@@ -1,0 +1,168 @@
+"""From the files on offer and the dataset as it is: add, rebuild, do nothing, or refuse."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from beam_jobs.job.changes import compare
+from beam_jobs.job.recipe_record import differences
+from beam_jobs.job.request import Request, RunPlan
+from shardwright.errors import ShardwrightError
+from shardwright.format.manifest import Part, Shard, SourceFile, Stamp
+from shardwright.format.snapshot import Snapshot, StoredShard
+from shardwright.io import storage
+from transforms.core.errors import WIDENING_HINT
+from transforms.core.files import is_untouched
+from transforms.read.list_files import InputFile, with_distinct_keys
+
+_MOST_LINES = 20
+
+
+class RunPlanner:
+    """One look at the inputs and the dataset. A numbered task answers for its own part only."""
+
+    def __init__(self, request: Request, snapshot: Snapshot | None) -> None:
+        self._request, self._options = request, request.options
+        self._now = time.time()
+        self._snapshot = snapshot or Snapshot(request.folder, [])
+        listing, recorded = request.listing, self._snapshot.sources.values()
+        if listing.unmatched:
+            listing.require_matches(emptied=[s.path for s in recorded if not storage.exists(s.path)])
+        self._changes = compare(listing, recorded)
+        self._share = _share(listing.files, self._options.part)
+        self._unlike = differences(snapshot.head, request.record, self._options.part) if snapshot else []
+        # What a rebuild would replace: under another recipe everything, and else this task's part.
+        self._own = [c for c in self._snapshot.commits if self._unlike or c.part == self._options.part]
+        self._own_keys = {source.key for commit in self._own for source in commit.sources}
+
+    def decide(self) -> RunPlan:
+        append = self._append()
+        reasons = self._why_rebuild(append.files)
+        if not reasons:
+            return append
+        if not self._options.overwrite:
+            fix = "Rebuild it with --overwrite, or choose another output."
+            raise self._refusal("this run is not an append", reasons, fix)
+        return self.rebuild(reasons)
+
+    def rebuild(self, reasons: list[str]) -> RunPlan:
+        """Refuses or waits, where to rebuild now would lose samples."""
+        changes, append = self._changes, self._append()
+        gone = [path for key, path in changes.gone.items() if key in self._own_keys]
+        gone += [path for key, paths in changes.gone_links.items() if key in self._own_keys for path in paths]
+        if gone and any(self._shard_sizes.values()) and not self._options.drop_gone:
+            cause = (
+                f"a rebuild is needed, since {reasons[0]}. It would lose the samples of files that have gone"
+            )
+            raise self._refusal(cause, gone, "Bring them back, or add --drop-gone.")
+        own = {file.path: file for key, file in changes.found.items() if key in self._own_keys}
+        if busy := [path for path, file in own.items() if self.is_unsettled(file.stamp)] or self._changing():
+            return replace(append, files=[], waiting=sorted({*append.waiting, *busy}), postponed=True)
+
+        replaced = {commit.version for commit in self._own}
+        kept = [commit for commit in self._snapshot.commits if commit.version not in replaced]
+        kept_keys = self._snapshot.sources.keys() - self._own_keys
+        others = {file.path for key, file in changes.found.items() if key in kept_keys}
+        # Under the same recipe a task keeps its files, even if they now fall to another's share.
+        wanted = (self._share - others) | (set() if self._unlike else own.keys())
+        files = [file for file in with_distinct_keys(self._request.listing.files) if file.path in wanted]
+        return RunPlan(
+            files=with_distinct_keys([f for f in files if not self.is_unsettled(f.stamp)], kept_keys),
+            kept=kept,
+            replaced=self._own,
+            why_rebuild=reasons,
+            waiting=[file.path for file in files if self.is_unsettled(file.stamp)],
+            gone=gone,
+        )
+
+    def is_unsettled(self, stamp: Stamp) -> bool:
+        return self._options.settle > 0 and self._now - stamp.mtime_ns / 1e9 < self._options.settle
+
+    def _append(self) -> RunPlan:
+        changes = self._changes
+        run_plan = RunPlan(
+            files=[],
+            kept=self._snapshot.commits,
+            restamped=[source for source in changes.restamped if source.key in self._own_keys],
+            waiting=self._changing(),
+            gone=[*changes.gone.values(), *(path for paths in changes.gone_links.values() for path in paths)],
+        )
+        skipped = {source.path: source for source in self._snapshot.skipped}
+        for file in with_distinct_keys(changes.new, self._snapshot.sources):
+            if file.path not in self._share:
+                continue
+            if file.path in skipped and self._stays_aside(skipped[file.path], file):
+                run_plan.set_aside.append(skipped[file.path])
+            elif self.is_unsettled(file.stamp):
+                run_plan.waiting.append(file.path)
+            else:
+                run_plan.files.append(file)
+        return run_plan
+
+    def _stays_aside(self, skipped: SourceFile, file: InputFile) -> bool:
+        can_widen = self._options.overwrite and (skipped.reason or "").endswith(WIDENING_HINT)
+        return is_untouched(skipped.stamp, file.stamp) and not can_widen
+
+    def _changing(self) -> list[str]:
+        """Converted files that have changed, and may be changing still."""
+        changed = self._changes.changed.items()
+        return [
+            change.path
+            for key, change in changed
+            if key in self._own_keys and self.is_unsettled(change.stamp)
+        ]
+
+    def _why_rebuild(self, new: list[InputFile]) -> list[str]:
+        changes = self._changes
+        reasons = [f"the recipe differs in {difference}" for difference in self._unlike]
+        reasons += [
+            f"{change.path} {change.what}"
+            for key, change in changes.changed.items()
+            if key in self._own_keys and not self.is_unsettled(change.stamp)
+        ]
+        if new and self._own_keys and (reason := _why_no_append(self._request, new)):
+            reasons.append(reason)
+        if self._options.drop_gone:
+            reasons += [f"{path} has gone" for key, path in changes.gone.items() if key in self._own_keys]
+        if self._options.never_append:  # The order of the files counts.
+            renamed = [source for source in changes.restamped if not source.path.endswith(f"/{source.key}")]
+            reasons += [f"{source.path} was renamed" for source in renamed if source.key in self._own_keys]
+        return reasons + [
+            f"the shard {shard.name} {'is missing' if size is None else 'has another size'}"
+            for shard, size in self._shard_sizes.items()
+            if size != shard.bytes
+        ]
+
+    @cached_property
+    def _shard_sizes(self) -> dict[Shard, int | None]:
+        """Of the shards that a rebuild would replace, as they are now."""
+        own = [StoredShard(shard, commit) for commit in self._own for shard in commit.shards]
+        sizes = self._request.folder.sizes({stored.shard.name for stored in own})
+        # A dry run can find shards that a stopped run has yet to move into place.
+        return {
+            s.shard: s.shard.bytes if self._snapshot.is_staged(s) else sizes.get(s.shard.name) for s in own
+        }
+
+    def _refusal(self, cause: str, lines: list[str], fix: str) -> ShardwrightError:
+        more = [f"and {len(lines) - _MOST_LINES} more"] if len(lines) > _MOST_LINES else []
+        items = "".join(f"\n  {line}" for line in [*lines[:_MOST_LINES], *more])
+        return ShardwrightError(f"{self._request.folder.root}: {cause}:{items}\n{fix}")
+
+
+def _why_no_append(request: Request, new: list[InputFile]) -> str | None:
+    splits, weights = request.recipe.splits, request.recipe.weights
+    files = f"{new[0].path} and {len(new) - 1} more files are new" if new[1:] else f"{new[0].path} is new"
+    if splits and (splits.ordered or splits.limit):
+        return f"{files}, and splits.{'ordered' if splits.ordered else 'limit'} counts through all files"
+    if weights and weights.feature and weights.scope == "dataset":
+        way_out = "without weights.feature, the reader attaches them"
+        return f"{files}, which makes the stored weights stale ({way_out})"
+    return files if request.options.never_append else None
+
+
+def _share(files: Sequence[InputFile], part: Part | None) -> set[str]:
+    indices = np.array_split(np.arange(len(files)), part.of)[part.task] if part else range(len(files))
+    return {files[index].path for index in indices}

@@ -1,0 +1,144 @@
+"""What a run commits, and on top of what."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from beam_jobs.job.commit import Keep
+from beam_jobs.job.recipe_record import differences
+from beam_jobs.job.request import Request, RunPlan
+from beam_jobs.pipeline import Outcome
+from shardwright.errors import ShardwrightError, listed
+from shardwright.format.manifest import FORMAT_VERSION, Commit, SourceFile
+from shardwright.format.sidecars import sidecar_names
+from shardwright.format.snapshot import Snapshot
+
+
+def draft_commit(
+    request: Request, run_plan: RunPlan, outcome: Outcome | None, skipped: list[SourceFile], run: str
+) -> Commit | None:
+    """None if the run has nothing to record."""
+    recipe, part = request.recipe, request.options.part
+    if outcome is None and not _has_news(request, run_plan, skipped):
+        return None
+    if part is None and not run_plan.kept and not (outcome and outcome.plan.splits):
+        raise ShardwrightError(_why_empty(outcome, skipped))
+    kept = Snapshot(request.folder, run_plan.kept)
+    draft = Commit(
+        format=FORMAT_VERSION,
+        version=0,
+        builds_on=[],
+        run=run,
+        time="",
+        writer="",
+        part=part,
+        recipe=request.record,
+        guesses={},
+        leeway={},
+        features=kept.features,
+        label=kept.label,
+        compression=recipe.output.compression,
+        splits=recipe.splits.declared if recipe.splits else [],
+        class_counts={},
+        statistics={} if recipe.output.statistics else None,
+        counters={},
+        shards=[],
+        sources=[],
+        restamped=run_plan.restamped,
+        skipped=skipped,
+    )
+    if outcome is None:
+        return draft
+    source_summary, plan, written = outcome.source_summary, outcome.plan, outcome.written
+    if not request.options.dry_run:
+        _check_complete(outcome)
+    return replace(
+        draft,
+        guesses={key: values[0] for key, values in source_summary.guesses.items()},
+        leeway=source_summary.leeway,
+        features=source_summary.features,
+        label=source_summary.label,
+        splits=list(dict.fromkeys([*draft.splits, *source_summary.splits, *plan.splits])),
+        class_counts=plan.class_counts,
+        statistics=written.statistics if recipe.output.statistics else None,
+        counters=source_summary.counters | plan.counters,
+        shards=written.shards,
+        sources=source_summary.sources,
+    )
+
+
+def keeping(request: Request, run_plan: RunPlan, draft: Commit) -> Keep:
+    """The commit's fence: since this run looked, only other tasks of the same job may have committed."""
+    seen = {commit.version for commit in (*run_plan.kept, *run_plan.replaced)}
+    replaced = {commit.version for commit in run_plan.replaced}
+
+    def keep(current: Snapshot) -> Sequence[Commit]:
+        if seen and not current.commits:
+            raise ShardwrightError(
+                f"{request.folder.root}: the dataset was removed during the run. Run again."
+            )
+        for commit in current.commits:
+            is_sibling = commit.part != draft.part and not differences(commit, draft.recipe, draft.part)
+            if commit.version not in seen and not is_sibling:
+                raise ShardwrightError(
+                    f"{request.folder.root}: another run committed version {commit.version} first. Run again."
+                )
+        kept = [commit for commit in current.commits if commit.version not in replaced]
+        if any(commit.features and draft.features and _schema(commit) != _schema(draft) for commit in kept):
+            raise ShardwrightError(
+                f"{request.folder.root}: another task has found other types or shapes than this one. "
+                "Run this task again, or give the features a `dtype` and a `shape`."
+            )
+        if not request.options.replaces_any_file:
+            _refuse_foreign_files(current, draft)
+        return kept
+
+    return keep
+
+
+def _has_news(request: Request, run_plan: RunPlan, skipped: list[SourceFile]) -> bool:
+    """Whether a run that converted no file commits all the same."""
+    if run_plan.replaced or run_plan.postponed:
+        return not run_plan.postponed
+    if own := [commit for commit in run_plan.kept if commit.part == request.options.part]:
+        # A set-aside file that has gone is no reason for a commit; it drops out at the next one.
+        return any(file not in own[-1].skipped for file in skipped)
+    # A numbered task commits even an empty share, or the dataset would count as incomplete.
+    return bool(skipped) or not run_plan.waiting
+
+
+def _refuse_foreign_files(current: Snapshot, draft: Commit) -> None:
+    """The plan looked for files in the shards' way, but that may be hours ago."""
+
+    def names(commit: Commit) -> set[str]:
+        return {shard.name for shard in commit.shards}.union(sidecar_names(commit))
+
+    if foreign := current.folder.sizes(names(draft).difference(*map(names, current.commits))):
+        raise ShardwrightError(
+            f"{current.folder.root}: this run would replace files that are not the dataset's: "
+            f"{listed(sorted(foreign), 5)}. Move them away, and run again."
+        )
+
+
+def _schema(commit: Commit) -> object:
+    return {replace(feature, optional=False) for feature in commit.features}, commit.label
+
+
+def _check_complete(outcome: Outcome) -> None:
+    """Whatever the runner did, what is committed is what was planned: no shard lost, none twice."""
+    samples: Counter[str] = Counter()
+    for shard in outcome.written.shards:
+        samples[shard.split] += shard.records
+    planned = {split: plan.samples for split, plan in outcome.plan.splits.items()}
+    if samples != planned:
+        raise ShardwrightError(
+            f"the workers wrote {dict(samples)} samples, and {planned} were planned. Run again."
+        )
+
+
+def _why_empty(outcome: Outcome | None, skipped: list[SourceFile]) -> str:
+    if outcome is None:
+        reasons = "".join(f"\n  {file.path}: {file.reason}" for file in skipped)
+        return f"no file is left to convert{':' if skipped else '.'}{reasons}"
+    dropped = "".join(f", with {count} {name}" for name, count in outcome.plan.counters.items())
+    return f"{outcome.source_summary.sources[0].path}: the sources give no samples{dropped}. Check them, and `explode`."

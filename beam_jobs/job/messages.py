@@ -1,0 +1,166 @@
+"""What a user should hear of a run: all that was guessed, left out or doubtful."""
+
+import json
+import logging
+import unicodedata
+from collections import defaultdict
+
+from beam_jobs.job.request import Request, RunPlan
+from beam_jobs.pipeline import Outcome
+from beam_jobs.wording import counted
+from shardwright.errors import listed
+from shardwright.format.snapshot import Snapshot
+from shardwright.format.weights import training_split
+from transforms.read.split_names import without_split
+
+_EXACT_IN_FLOAT32 = 2**24
+_FEW = 5
+
+_log = logging.getLogger("shardwright")
+
+
+def announce(request: Request, run_plan: RunPlan) -> None:
+    """Before the pipeline."""
+    if left_out := request.listing.left_out:
+        _log.info(
+            "left out %s, not data by name or inside the output: %s",
+            counted(len(left_out), "file"),
+            listed(left_out, _FEW),
+        )
+    if run_plan.waiting:
+        _log.info(
+            "left %s for the next run, modified too recently: %s",
+            counted(len(run_plan.waiting), "file"),
+            listed(run_plan.waiting, _FEW),
+        )
+    if run_plan.gone:
+        fate = "dropped" if run_plan.replaced else "kept"
+        _log.warning(
+            "%s gone from the inputs, with the samples %s: %s",
+            counted(len(run_plan.gone), "source file"),
+            fate,
+            listed(run_plan.gone),
+        )
+    if moved := [
+        source
+        for source in run_plan.restamped
+        if source.moved_to and not source.moved_to.endswith(source.key)
+    ]:
+        _log.info(
+            "known by their content, under new names: %s", listed((source.path for source in moved), _FEW)
+        )
+    if run_plan.replaced:
+        _log.info("rebuilding, since %s", "; ".join(run_plan.why_rebuild[:_FEW]))
+
+
+def warn_about(after: Snapshot, run_plan: RunPlan, outcome: Outcome | None) -> None:
+    """After it. `after` has the new commit."""
+    if outcome is None:
+        return
+    source_summary, plan = outcome.source_summary, outcome.plan
+    by_reason = defaultdict(list)
+    for name, why in source_summary.left_out.items():
+        by_reason[why].append(name)
+    for why, names in list(by_reason.items())[:_FEW]:
+        _log.info("left out %s: %s", listed(names), why)
+    guesses = [
+        f"{key}: {' or '.join(json.dumps(value, ensure_ascii=False) for value in values[:_FEW])}"
+        for key, values in source_summary.guesses.items()
+    ]
+    if (
+        source_summary.label
+        and source_summary.label.one_hot
+        and "one_hot" not in after.head.recipe["weights"]
+    ):
+        guesses.append("weights.one_hot: true")
+    if guesses:
+        _log.info("found from the files (a recipe can set them): %s", "; ".join(guesses))
+    if outcome.written.resumed:
+        _log.info("kept %s of an earlier, unfinished run", counted(outcome.written.resumed, "shard"))
+    warnings = [
+        *source_summary.warnings[: 4 * _FEW],
+        *plan.warnings,
+        *_about_classes(after, outcome),
+        *_about_copies(after),
+        *_about_file_names(after, outcome),
+    ]
+    if len(source_summary.warnings) > 4 * _FEW:
+        warnings.append(
+            f"{len(source_summary.warnings) - 4 * _FEW} more warnings about the sources are not shown."
+        )
+    if not after.missing_tasks:
+        empty = [split for split in after.splits if not after.shards[split] and split not in plan.splits]
+        warnings += [f"the split {split} has no samples.{_why_empty(after)}" for split in empty]
+    always_there = {f.name for f in Snapshot(after.folder, run_plan.kept).features if not f.optional}
+    if gaps := [
+        feature.name
+        for feature in source_summary.features
+        if feature.optional and feature.name in always_there
+    ]:
+        warnings.append(f"the new files have empty cells in {listed(gaps)}, so some records now lack them.")
+    for warning in warnings:
+        _log.warning("%s", warning)
+
+
+def _why_empty(after: Snapshot) -> str:
+    splits, explode = after.head.recipe.get("splits", {}), after.head.recipe.get("explode")
+    if "fractions" in splits and "by" not in splits and isinstance(explode, dict):
+        return " Tiles go by file, so that a volume stays in one split; --split-by sample parts them."
+    return ""
+
+
+def _about_file_names(after: Snapshot, outcome: Outcome) -> list[str]:
+    if "splits" in after.head.recipe or outcome.source_summary.splits:
+        return []
+    named = {found[0]: key for key in after.sources if (found := without_split(key, None))}
+    if len(named) < 2:
+        return []
+    return [
+        f"{listed(named.values())} are named like splits, but all their samples are in train. To keep them "
+        "apart, put {split} in the path and list the splits in splits.names."
+    ]
+
+
+def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:
+    label = after.label
+    if label is None or after.missing_tasks:
+        return []
+    split = training_split(label, after.splits)
+    if split is None:
+        return [
+            f"there is no split {label.split or 'train'} to take weights from. Name one in weights.split."
+        ]
+    counts = after.class_counts(split)
+    warnings = []
+    unseen = {name for other in after.splits for name in after.class_counts(other)} - counts.keys()
+    if unseen and label.scope == "dataset":
+        warnings.append(
+            f"{split} has no sample of the classes {listed(sorted(unseen))}, so their weight is 1."
+        )
+    spellings = defaultdict(list)
+    for name in sorted(counts.keys() | unseen):
+        spellings[unicodedata.normalize("NFKC", str(name)).casefold().strip()].append(name)
+    if alike := [" and ".join(map(ascii, names)) for names in spellings.values() if len(names) > 1]:
+        warnings.append(
+            f"some classes differ only in spelling, and are counted apart: {listed(alike, _FEW)}."
+        )
+    largest = outcome.written.largest_count if label.scope == "shard" else max(counts.values(), default=0)
+    if label.scheme == "count" and label.stored_as and largest > _EXACT_IN_FLOAT32:
+        warnings.append(
+            f"'{label.stored_as}' is float32, which rounds counts above 2^24; the largest is {largest}."
+        )
+    return warnings
+
+
+def _about_copies(after: Snapshot) -> list[str]:
+    paths = defaultdict(list)
+    for source in after.sources.values():
+        if not source.linked:
+            paths[source.stamp.size, source.stamp.fingerprint or source.stamp.etag].append(source.path)
+    new = {source.path for source in after.head.sources}
+    copies = [" = ".join(same[:_FEW]) for same in paths.values() if len(same) > 1 and new.intersection(same)]
+    return (
+        [f"some files have the same content, and each was converted: {listed(copies, _FEW)}."]
+        if copies
+        else []
+    )

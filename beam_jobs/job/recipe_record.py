@@ -1,0 +1,91 @@
+"""A recipe as a manifest records it: only what decides the records, with the defaults left out."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import xxhash
+
+from shardwright.format.manifest import Commit, Part
+from transforms.recipe.model import DEFAULT_SHARD_SIZE, Recipe
+from transforms.recipe.user_functions import as_user_function
+
+_UNSET = "not set"
+_SECRET_NAME = re.compile(r"token|secret|passw|credential|auth|(api|access|private).?key", re.IGNORECASE)
+_SECRET_IN_URL = re.compile(r"://[^/ ]*@|://[^ ]*\?")
+
+
+def record_of(recipe: Recipe) -> dict[str, Any]:
+    left_out = {"source": {"path", "allow", "trusted", "loader", "loader_options", "handlers"}}
+    record = recipe.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=left_out)
+    source, output = record.setdefault("source", {}), record.setdefault("output", {})
+    if recipe.source.loader:
+        source["loader"] = _function_record(recipe.source.loader)
+    if recipe.source.loader_options:
+        # A manifest has no NaN or Infinity, so they are kept as text.
+        options = json.dumps(recipe.source.loader_options, default=_plain)
+        source["loader_options"] = json.loads(options, parse_constant=str, object_hook=_without_secrets)
+    if recipe.source.handlers:
+        source["handlers"] = {
+            name: _function_record(handler) for name, handler in recipe.source.handlers.items()
+        }
+    if output.get("shard_size") == DEFAULT_SHARD_SIZE:
+        del output["shard_size"]
+    if recipe.splits and recipe.splits.by_unit:
+        record["splits"]["by"] = recipe.splits.by_unit
+        if recipe.splits.by_unit == ("file" if recipe.tiles else "sample"):
+            del record["splits"]["by"]
+    if recipe.splits and recipe.splits.ordered:  # The one mapping whose order matters.
+        record["splits"]["ordered"] = [list(item) for item in recipe.splits.ordered.items()]
+    return {key: value for key, value in record.items() if value != {}}
+
+
+def digest_of(record: Mapping[str, Any]) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(record, sort_keys=True).encode())
+
+
+def differences(commit: Commit, record: Mapping[str, Any], part: Part | None) -> list[str]:
+    """Each key in which a run differs from an earlier commit, with both values."""
+    before = dict(_flatten(commit.recipe | ({"--n-tasks": commit.part.of} if commit.part else {})))
+    now = dict(_flatten({**record, **({"--n-tasks": part.of} if part else {})}))
+    return [
+        f"{key}: {before.get(key, _UNSET)} before, {now.get(key, _UNSET)} now"
+        for key in sorted(before.keys() | now.keys())
+        if before.get(key) != now.get(key)
+    ]
+
+
+def _plain(value: Any) -> Any:
+    """The `repr` of a set differs between processes, and that of an array leaves values out."""
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+def _without_secrets(options: dict[str, Any]) -> dict[str, Any]:
+    """A digest still shows that the value has changed."""
+    return {
+        name: f"sha256:{hashlib.sha256(repr(value).encode()).hexdigest()}"
+        if _SECRET_NAME.search(name) or _SECRET_IN_URL.search(repr(value))
+        else value
+        for name, value in options.items()
+    }
+
+
+def _function_record(function: Any) -> dict[str, str]:
+    found = as_user_function(function)
+    return {"name": found.name, "code": found.digest}
+
+
+def _flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Values are compared as text, since 1, 1.0 and true are equal in Python and not in a recipe."""
+    for key, value in section.items():
+        if isinstance(value, dict) and value:
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield (
+                f"{prefix}{key}",
+                "set" if value == {} else json.dumps(value, ensure_ascii=False, sort_keys=True),
+            )

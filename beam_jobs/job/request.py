@@ -1,0 +1,79 @@
+"""What a run is asked to do, and what it intends to do about that."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardwright.errors import UsageError
+from shardwright.format.folder import Folder
+from shardwright.format.manifest import Commit, Part, SourceFile
+from shardwright.format.snapshot import Snapshot
+from transforms.core.context import ExistingDataset
+from transforms.read.list_files import InputFile, Listing
+from transforms.recipe.model import Recipe
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How to run a recipe. None of this changes a record."""
+
+    workers: int | None = None
+    beam_args: Sequence[str] = ()
+    overwrite: bool = False
+    drop_gone: bool = False
+    dry_run: bool = False
+    skip_bad: int = 0
+    settle: float = 0
+    part: Part | None = None
+    # For the stand-ins of scripts, which start afresh each time and overwrite whatever has their names.
+    never_append: bool = False
+    replaces_any_file: bool = False
+
+    @property
+    def task(self) -> int | None:
+        return self.part.task if self.part else None
+
+
+def part_of(task: int | None, n_tasks: int | None) -> Part | None:
+    if task is None and n_tasks in (None, 1):
+        return None
+    if task is None or n_tasks is None or not 0 <= task < n_tasks:
+        raise UsageError("--task and --n-tasks go together, and --task counts from 0 to below --n-tasks.")
+    return Part(task, n_tasks) if n_tasks > 1 else None
+
+
+@dataclass(frozen=True)
+class Request:
+    recipe: Recipe
+    record: dict[str, Any]
+    folder: Folder
+    listing: Listing
+    options: RunOptions
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    files: list[InputFile]  # To convert.
+    kept: list[Commit] = field(default_factory=list)
+    replaced: list[Commit] = field(default_factory=list)
+    why_rebuild: list[str] = field(default_factory=list)
+    restamped: list[SourceFile] = field(default_factory=list)
+    set_aside: list[SourceFile] = field(default_factory=list)  # By an earlier run, and unchanged since.
+    waiting: list[str] = field(default_factory=list)  # Still being written.
+    gone: list[str] = field(default_factory=list)
+    postponed: bool = False  # A rebuild is due, and has to wait for a file.
+
+    def earlier(self, request: Request) -> ExistingDataset | None:
+        kept = Snapshot(request.folder, self.kept)
+        if not kept.features:
+            return None
+        own = [commit for commit in self.kept if commit.part == request.options.part]
+        return ExistingDataset(
+            features=kept.features,
+            label=kept.label,
+            guesses={key: value for commit in reversed(self.kept) for key, value in commit.guesses.items()},
+            shard_counts=Counter(shard.split for commit in own for shard in commit.shards),
+            first_source=next((source.path for source in kept.sources.values()), "no file"),
+            leeway=next((commit.leeway for commit in reversed(self.kept) if commit.sources), {}),
+        )

@@ -1,0 +1,122 @@
+"""Running the pipeline, and running it again without the files that turn out to be bad or unfinished."""
+
+import itertools
+from dataclasses import replace
+from typing import NamedTuple
+
+from beam_jobs.job.decide import RunPlanner
+from beam_jobs.job.messages import announce
+from beam_jobs.job.recipe_record import digest_of
+from beam_jobs.job.request import Request, RunPlan
+from beam_jobs.pipeline import Outcome, run_pipeline
+from beam_jobs.runners import Runner
+from beam_jobs.wording import counted
+from shardwright.errors import SourceError
+from shardwright.format.folder import Staging
+from shardwright.format.manifest import SourceFile
+from shardwright.format.snapshot import Snapshot
+from shardwright.io import storage
+from transforms.core.context import Job
+from transforms.core.errors import BadFile
+from transforms.read.list_files import InputFile, numbered
+from transforms.recipe.model import Recipe
+
+
+class Staged(NamedTuple):
+    run_plan: RunPlan
+    outcome: Outcome | None  # None if no file was converted.
+    skipped: list[SourceFile]
+
+
+def stage_shards(
+    request: Request, before: Snapshot | None, runner: Runner, staging: Staging | None, scratch: str
+) -> Staged:
+    """Without `staging`, the shards are only planned."""
+    planner = RunPlanner(request, before)
+    run_plan = planner.decide()
+    announce(request, run_plan)
+    bad: dict[str, SourceFile] = {}  # Found by this run, by path.
+    attempts = itertools.count(1)
+    while files := numbered([file for file in run_plan.files if file.path not in bad]):
+        job = _job(request, run_plan, runner, staging, storage.join(scratch, str(next(attempts))))
+        result = run_pipeline(runner, job, files, request.folder.root)
+        if isinstance(result, Outcome):
+            settled = _without_unsettled_links(run_plan, result, planner)
+            if settled is run_plan:
+                return Staged(run_plan, result, [*run_plan.set_aside, *bad.values()])
+            run_plan = settled
+            announce(request, run_plan)
+            continue
+        bad_files = {bad_file.number: bad_file for bad_file in reversed(result)}  # The first of each file.
+        widening = [n for n in sorted(bad_files) if bad_files[n].needs_rebuild and request.options.overwrite]
+        for number in sorted(bad_files.keys() - widening):
+            bad[files[number].path] = _set_aside(files[number], bad_files[number], request.recipe)
+        if bad and len(run_plan.set_aside) + len(bad) > request.options.skip_bad:
+            raise _too_many(bad, len(run_plan.set_aside), request.options.skip_bad)
+        if widening:
+            # Files that were set aside stay so, or they could outnumber the dataset's and decide the schema.
+            bad |= {file.path: file for file in run_plan.set_aside}
+            run_plan = planner.rebuild(
+                [f"{bad_files[number].path} needs a wider schema" for number in widening]
+            )
+            run_plan = replace(run_plan, set_aside=[])
+            announce(request, run_plan)
+    return Staged(run_plan, None, [*run_plan.set_aside, *bad.values()])
+
+
+def _job(request: Request, run_plan: RunPlan, runner: Runner, staging: Staging | None, scratch: str) -> Job:
+    options = request.options
+    replaced = frozenset(shard.name for commit in run_plan.replaced for shard in commit.shards)
+    return Job(
+        request.recipe,
+        workers=runner.parallelism,
+        cores=runner.parallelism if runner.is_local else 1,
+        staging=staging,
+        scratch=scratch,
+        existing=run_plan.earlier(request),
+        task=options.task,
+        collects_bad_files=True,
+        input_folders=request.listing.folders,
+        recipe_digest=digest_of(request.record),
+        output=request.folder.root,
+        replaceable=None if options.replaces_any_file else replaced,
+    )
+
+
+def _without_unsettled_links(run_plan: RunPlan, outcome: Outcome, planner: RunPlanner) -> RunPlan:
+    """Which files a source names is known only once it has been read."""
+    busy = {
+        s.path for s in outcome.source_summary.sources if any(map(planner.is_unsettled, s.linked.values()))
+    }
+    if not busy:
+        return run_plan
+    waiting = [*run_plan.waiting, *sorted(busy)]
+    if run_plan.replaced:
+        commits = sorted([*run_plan.kept, *run_plan.replaced], key=lambda commit: commit.version)
+        return RunPlan([], commits, waiting=waiting, postponed=True)
+    return replace(
+        run_plan, files=[file for file in run_plan.files if file.path not in busy], waiting=waiting
+    )
+
+
+def _set_aside(file: InputFile, bad_file: BadFile, recipe: Recipe) -> SourceFile:
+    names_files = any(spec.load for spec in (recipe.features or {}).values())
+    # No file has this time, so one whose fault may pass without it changing is tried again in every run.
+    stamp = replace(file.stamp, mtime_ns=-1) if bad_file.transient or names_files else file.stamp
+    return SourceFile(file.root, file.key, stamp, reason=bad_file.reason)
+
+
+def _too_many(bad: dict[str, SourceFile], earlier: int, allowed: int) -> SourceError:
+    lines = [f"{path}: {bad[path].reason}" for path in sorted(bad)]
+    if len(lines) == 1 and not allowed:
+        return SourceError(lines[0])
+    beside = f", beside {earlier} already set aside" if earlier else ""
+    fix = (
+        f"That is more than --skip-bad {allowed} allows"
+        if allowed
+        else "--skip-bad N sets up to N of them aside"
+    )
+    items = "".join(f"\n  {line}" for line in lines)
+    return SourceError(
+        f"{counted(len(lines), 'file')} cannot be converted{beside}:{items}\nNothing was committed. {fix}."
+    )

@@ -1,0 +1,159 @@
+"""One run of the job, from taking the lock to the commit."""
+
+import contextlib
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from os import PathLike
+
+from beam_jobs.job import locks
+from beam_jobs.job.changes import compare_links
+from beam_jobs.job.commit import publish, recover
+from beam_jobs.job.draft import draft_commit, keeping
+from beam_jobs.job.messages import warn_about
+from beam_jobs.job.recipe_record import record_of
+from beam_jobs.job.request import Request, RunOptions
+from beam_jobs.job.retry import stage_shards
+from beam_jobs.job.summary import Summary, summarise
+from beam_jobs.runners import Runner, choose_runner
+from shardwright.errors import OutputBusyError, ShardwrightError, UsageError
+from shardwright.format.folder import Folder, Staging
+from shardwright.format.manifest import Part, SourceFile
+from shardwright.format.snapshot import Snapshot
+from shardwright.io import storage
+from transforms.core.errors import SourceChanged, explain
+from transforms.read.list_files import list_sources
+from transforms.recipe.model import Recipe
+from transforms.recipe.user_functions import with_user_functions
+
+
+def run_conversion(
+    recipe: Recipe, output: str | PathLike[str], options: RunOptions, own_flags: Sequence[str] = ()
+) -> Summary:
+    began = time.monotonic()
+    _check(recipe, options)
+    runner = choose_runner(options.beam_args, workers=options.workers, own_flags=own_flags)
+    recipe = with_user_functions(recipe)
+    try:
+        folder = _folder(storage.absolute(output), recipe)
+        if options.dry_run:
+            request = _request(recipe, folder, options)
+            summary = _dry_run(request, runner if runner.is_local else choose_runner((), workers=None))
+        else:
+            with locks.hold(folder, locks.run_lock(options.task)) as check_lock:
+                summary = _convert(_request(recipe, folder, options), runner, check_lock)
+    except OSError as error:
+        raise ShardwrightError(explain(error)) from error
+    return replace(summary, seconds=round(time.monotonic() - began, 3))
+
+
+def _convert(request: Request, runner: Runner, check_lock: locks.Check) -> Summary:
+    folder, run = request.folder, uuid.uuid4().hex
+    staging = folder.staging(request.options.task)
+    snapshot = recover(folder)
+    with _tidy(staging):
+        run_plan, outcome, skipped = stage_shards(request, snapshot, runner, staging, staging.scratch(run))
+        draft = draft_commit(request, run_plan, outcome, skipped, run)
+        check_lock()
+        if draft:
+            _check_links(draft.sources, staging)
+            snapshot = publish(folder, draft, keeping(request, run_plan, draft), snapshot)
+            warn_about(snapshot, run_plan, outcome)
+        elif not run_plan.waiting:  # Else finished shards may be of use once the files have settled.
+            storage.remove_tree(staging.path)
+    _remove_abandoned_work(folder, request.options.part)
+    return summarise(request, run_plan, outcome, snapshot, skipped, committed=draft is not None)
+
+
+def _dry_run(request: Request, runner: Runner) -> Summary:
+    before = Snapshot.load(request.folder) if request.folder.versions() else None
+    with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
+        run_plan, outcome, skipped = stage_shards(request, before, runner, None, scratch)
+    draft = draft_commit(request, run_plan, outcome, skipped, "dry")
+    after = Snapshot(request.folder, [*run_plan.kept, replace(draft, version=0)]) if draft else before
+    if draft and after:
+        warn_about(after, run_plan, outcome)
+    summary = summarise(request, run_plan, outcome, after, skipped)
+    return replace(summary, version=before.head.version if before else None)
+
+
+def _request(recipe: Recipe, folder: Folder, options: RunOptions) -> Request:
+    return Request(recipe, record_of(recipe), folder, list_sources(recipe, folder.root), options)
+
+
+def _check(recipe: Recipe, options: RunOptions) -> None:
+    if not recipe.source.path:
+        raise UsageError("there is nothing to convert. Name input files here or in source.path.")
+    if options.drop_gone and not options.overwrite:
+        raise UsageError("--drop-gone rebuilds the dataset, so it needs --overwrite.")
+    if (
+        (options.workers is not None and options.workers < 1)
+        or options.skip_bad < 0
+        or not options.settle >= 0
+    ):
+        raise UsageError("--workers must be at least 1, and --skip-bad and --settle cannot be negative.")
+    if options.part is None:
+        return
+    weights, splits = recipe.weights, recipe.splits
+    if (splits and (splits.ordered or splits.limit)) or (
+        weights and weights.feature and weights.scope == "dataset"
+    ):
+        raise UsageError(
+            "a numbered task sees only its own files, "
+            "so it cannot make ordered splits or store dataset-wide weights."
+        )
+
+
+def _folder(root: str, recipe: Recipe) -> Folder:
+    if storage.exists(root) and not storage.is_folder(root):
+        raise UsageError(f"{root} is a file. The output is a folder.")
+    wanted = Folder.at(root, beside=recipe.output.bookkeeping == "beside")
+    if (found := Folder.find(root)) and found != wanted:
+        place = "beside" if found.is_beside else "inside"
+        raise ShardwrightError(
+            f"{root} has its bookkeeping in {found.bookkeeping}, and that cannot be moved. "
+            f"Set output.bookkeeping to {place}, or choose another output."
+        )
+    return wanted
+
+
+@contextlib.contextmanager
+def _tidy(staging: Staging) -> Iterator[None]:
+    """Of a run that stops early, only finished shards stay, for the next run to keep."""
+
+    def sweep() -> None:
+        for name in storage.list_names(staging.path):
+            if name.startswith("run-"):
+                storage.remove_tree(storage.join(staging.path, name))
+            elif name.endswith(".tmp"):
+                storage.remove(storage.join(staging.path, name))
+        storage.remove_empty_folders(staging.path, up_to=storage.parent(staging.path))
+
+    sweep()
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):
+            sweep()
+        raise
+
+
+def _check_links(sources: Sequence[SourceFile], staging: Staging) -> None:
+    """Workers check a source at each block. The files that it names are checked here, once."""
+    for source in sources:
+        links = compare_links(source, storage.parent(source.path))
+        if paths := [*links.changed, *links.gone]:
+            storage.remove_tree(staging.path)  # There is no telling which content the shards hold.
+            raise SourceChanged(f"{paths[0]}: it changed during the run. Run again.")
+
+
+def _remove_abandoned_work(folder: Folder, part: Part | None) -> None:
+    """What a run with another --n-tasks left in staging, unless that run is still going."""
+    in_use = range(part.of) if part else [None]
+    for task in folder.staged_tasks():
+        if task not in in_use:
+            with contextlib.suppress(OutputBusyError), locks.hold(folder, locks.run_lock(task)):
+                recover(folder)
+                storage.remove_tree(folder.staging(task).path)

@@ -1,0 +1,199 @@
+"""The result of a conversion, for programs and for people."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from beam_jobs.job.request import Request, RunPlan
+from beam_jobs.pipeline import Outcome
+from beam_jobs.wording import counted, size_text, table
+from shardwright.example.schema import ClassLabel, Feature
+from shardwright.format.manifest import SourceFile
+from shardwright.format.snapshot import Snapshot
+from shardwright.format.weights import class_weights, training_split
+
+_MOST_FEATURES = 40
+_MOST_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class SplitSummary:
+    """The whole split as it is after the run. In a dry run, `bytes` of new shards is an upper bound."""
+
+    samples: int
+    shards: int
+    bytes: int
+    class_counts: dict[ClassLabel, int]
+    first_shard: str | None
+    last_shard: str | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`files_added`, `samples`, `shards` and `bytes` count what this run wrote, or would write."""
+
+    output: str
+    action: Literal["created", "appended", "rebuilt", "nothing"]
+    dry_run: bool
+    version: int | None
+    files_added: int
+    files_skipped: int
+    samples: int
+    shards: int
+    bytes: int
+    seconds: float
+    splits: dict[str, SplitSummary]
+    features: list[Feature]
+    class_weights: dict[ClassLabel, float]
+    counters: dict[str, int]
+    skipped: dict[str, str]  # Why, by path.
+    left_out: dict[str, str]  # Why, by the name of the array or column.
+    waiting: list[str]
+    gone: list[str]
+
+
+def summarise(
+    request: Request,
+    run_plan: RunPlan,
+    outcome: Outcome | None,
+    after: Snapshot | None,
+    skipped: list[SourceFile],
+    committed: bool = False,
+) -> Summary:
+    for file in skipped:
+        logging.getLogger("shardwright").warning("set aside %s: %s", file.path, file.reason)
+    dry_run = request.options.dry_run
+    planned = outcome.plan.splits if outcome else {}
+    splits = {}
+    for split, stored in after.shards.items() if after else ():
+        assert after is not None
+        names = [shard.name for shard, _ in stored]
+        totals = Counter(
+            samples=sum(s.records for s, _ in stored),
+            shards=len(stored),
+            bytes=sum(s.bytes for s, _ in stored),
+        )
+        if dry_run and (plan := planned.get(split)):
+            names += [plan.first_name, plan.last_name]
+            totals.update(samples=plan.samples, shards=plan.shards, bytes=plan.most_bytes)
+        ends = (names[0], names[-1]) if names else (None, None)
+        splits[split] = SplitSummary(
+            totals["samples"], totals["shards"], totals["bytes"], after.class_counts(split), *ends
+        )
+    label = after and after.label
+    training = label and label.scope == "dataset" and training_split(label, splits)
+    written = outcome.written.shards if outcome else []
+    return Summary(
+        output=request.folder.root,
+        action="nothing"
+        if not (committed or outcome)
+        else "rebuilt"
+        if run_plan.replaced
+        else "appended"
+        if run_plan.kept
+        else "created",
+        dry_run=dry_run,
+        version=after.head.version if after else None,
+        files_added=len(outcome.source_summary.sources) if outcome else 0,
+        files_skipped=len(skipped),
+        samples=sum(plan.samples for plan in planned.values()),
+        shards=sum(plan.shards for plan in planned.values()),
+        bytes=sum(plan.most_bytes for plan in planned.values())
+        if dry_run
+        else sum(shard.bytes for shard in written),
+        seconds=0,
+        splits=splits,
+        features=after.features if after else [],
+        class_weights=class_weights(splits[training].class_counts, label) if label and training else {},
+        counters=outcome.source_summary.counters | outcome.plan.counters if outcome else {},
+        skipped={file.path: file.reason or "" for file in skipped},
+        left_out=outcome.source_summary.left_out if outcome else {},
+        waiting=run_plan.waiting,
+        gone=run_plan.gone,
+    )
+
+
+def as_text(summary: Summary) -> str:
+    if summary.action == "nothing":
+        return f"Nothing new: {summary.output} " + (
+            f"stays at version {summary.version}." if summary.version else "was not created."
+        )
+    samples, files = counted(summary.samples, "sample"), counted(summary.files_added, "file")
+    amount, size = f"{samples} from {files} in {counted(summary.shards, 'shard')}", size_text(summary.bytes)
+    if summary.dry_run:
+        head = f"Dry run: would write {amount} (at most {size} before compression) to {summary.output}."
+    else:
+        head = f"Wrote {amount} ({size}) in {summary.seconds:.1f} s."
+        head += f" {summary.output} is at version {summary.version}."
+    counters = [f"{name}: {count:,}" for name, count in summary.counters.items()]
+    parts = [
+        [head, *counters],
+        _features(summary),
+        _splits(summary),
+        _classes(summary),
+        _how_to_load(summary),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def _features(summary: Summary) -> list[str]:
+    rows = [
+        (
+            f.name,
+            f.dtype,
+            str(list(f.shape)).replace("None", "null"),
+            f.encoding,
+            "may be absent" if f.optional else "",
+        )
+        for f in summary.features[:_MOST_FEATURES]
+    ]
+    more = len(summary.features) - len(rows)
+    return [
+        table([("feature", "dtype", "shape", "encoding", ""), *rows]),
+        *([f"and {more:,} more"] if more else []),
+    ]
+
+
+def _splits(summary: Summary) -> list[str]:
+    rows = [
+        (
+            name,
+            f"{s.samples:,}",
+            f"{s.shards:,}",
+            size_text(s.bytes),
+            " ... ".join(dict.fromkeys(filter(None, (s.first_shard, s.last_shard)))),
+        )
+        for name, s in summary.splits.items()
+    ]
+    return [table([("split", "samples", "shards", "size", "files"), *rows])]
+
+
+def _classes(summary: Summary) -> list[str]:
+    classes = sorted({name for split in summary.splits.values() for name in split.class_counts})
+    if not classes:
+        return []
+    rows = [
+        (
+            name,
+            *(f"{split.class_counts.get(name, 0):,}" for split in summary.splits.values()),
+            *([f"{summary.class_weights.get(name, 1):.4g}"] if summary.class_weights else []),
+        )
+        for name in classes[:_MOST_CLASSES]
+    ]
+    more = len(classes) - len(rows)
+    head = ("class", *summary.splits, *(["weight"] if summary.class_weights else []))
+    return [table([head, *rows]), *([f"and {more:,} more"] if more else [])]
+
+
+def _how_to_load(summary: Summary) -> list[str]:
+    if summary.dry_run or not summary.splits:
+        return []
+    split = training_split(None, summary.splits) or next(iter(summary.splits))
+    supervised = ", supervised=True" if summary.class_weights and len(summary.features) > 1 else ""
+    return [
+        "Load it with:",
+        "    import shardwright",
+        f"    ds = shardwright.open_dataset({summary.output!r})",
+        f"    batches = ds.to_tf({split!r}, batch_size=32, shuffle=True{supervised})",
+    ]

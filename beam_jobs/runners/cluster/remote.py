@@ -1,0 +1,80 @@
+"""Any runner but DirectRunner: submit the pipeline, wait for it, and cancel it if we are stopped."""
+
+import re
+import shutil
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from beam_jobs.runners.base import Build, Runner
+from beam_jobs.runners.children import bypass_proxy_for_loopback
+from beam_jobs.runners.cluster.expectations import expectation_flags
+from beam_jobs.runners.failures import JobError
+from shardwright.errors import UsageError
+
+# For a cluster that does not tell its size. Too many pieces cost little; too few leave workers idle.
+ASSUMED_WORKERS = 16
+_SECONDS_BETWEEN_LOOKS = 1
+
+
+class RemoteRunner(Runner):
+    """Beam's own handling of a runner, such as Dataflow, with our checks on the workers."""
+
+    def __init__(self, beam_args: Sequence[str], given: Mapping[str, Any], workers: int | None) -> None:
+        self._beam_args, self._given = list(beam_args), given
+        self._workers = given.get("parallelism", workers)
+        if self._workers is not None and self._workers < 1:
+            raise UsageError("--parallelism must be at least 1.")
+
+    @property
+    def parallelism(self) -> int:
+        return int(self._workers or ASSUMED_WORKERS)
+
+    def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None:
+        self._submit(build, [*expectation_flags(shared_paths), *self._beam_args])
+
+    def _submit(
+        self,
+        build: Build,
+        flags: Sequence[str],
+        client: Any = None,
+        look: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Run the job, with `client` as Beam's runner. `look` is called now and then, and may raise."""
+        import apache_beam as beam
+
+        from beam_jobs.runners.internals import Options
+
+        bypass_proxy_for_loopback()
+        pipeline = beam.Pipeline(client, Options(list(flags)))
+        try:
+            build(pipeline)
+            result = pipeline.run()
+        finally:
+            shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)
+        try:
+            _wait(result, look)
+        except BaseException:
+            with suppress(Exception):  # It may have ended already.
+                result.cancel()
+            raise
+
+
+def _wait(result: Any, look: Callable[[], None]) -> None:
+    failures: list[str] = []
+
+    def wait() -> None:
+        try:
+            if (state := result.wait_until_finish()) != "DONE":
+                failures.append(f"it ended in the state {state}")
+        except Exception as failure:
+            failures.append(re.sub(r"^Pipeline \S+ failed in state FAILED: ", "", str(failure)))
+
+    waiting = threading.Thread(target=wait, daemon=True)
+    waiting.start()
+    while waiting.is_alive():
+        look()
+        waiting.join(_SECONDS_BETWEEN_LOOKS)
+    if failures:
+        raise JobError(failures[0])

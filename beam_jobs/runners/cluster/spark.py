@@ -1,0 +1,104 @@
+"""SparkRunner: the job server is the application's driver, so stopping it ends the application."""
+
+import ipaddress
+import logging
+import os
+import re
+import socket
+from pathlib import Path
+
+from beam_jobs.cluster.daemons import LOOPBACK
+from beam_jobs.cluster.programs import QUICK_START, spark_home, spark_runner_jars
+from beam_jobs.runners.cluster.job_server import JobServer, Launch
+from beam_jobs.runners.cluster.portable import PortableRunner
+from beam_jobs.runners.cluster.remote import ASSUMED_WORKERS
+from beam_jobs.runners.failures import JobError, certain_failure
+from shardwright.errors import ShardwrightError, UsageError
+from transforms.core.parallel import usable_cores
+
+_log = logging.getLogger("shardwright")
+_DRIVER = "org.apache.beam.runners.spark.SparkJobServerDriver"
+
+
+class SparkRunner(PortableRunner):
+    @property
+    def parallelism(self) -> int:
+        inside = self._master.startswith("local") and "job_endpoint" not in self._given
+        return int(self._workers or (usable_cores() if inside else ASSUMED_WORKERS))
+
+    @property
+    def _master(self) -> str:
+        return str(self._given.get("spark_master_url", f"local[{self._workers or usable_cores()}]"))
+
+    def _prepare(self) -> list[str]:
+        self._on_this_machine = self._master.startswith("local") or self._reach_master()
+        self._warned = False
+        # 0 asks for about one Python process for each core of an executor's machine.
+        return ["--sdk_worker_parallelism=0", "--job_name=shardwright"]
+
+    def _reach_master(self) -> bool:
+        """Whether the master is on loopback. Raises if a standalone master is not there."""
+        if self._master == "yarn" or self._master.startswith("k8s://"):
+            return False
+        if not re.fullmatch(r"spark://[^,/]+:\d{1,5}(,[^,/]+:\d{1,5})*", self._master):
+            raise UsageError(f"--spark_master_url takes spark://HOST:PORT or local[N], not '{self._master}'.")
+        for address in self._master.removeprefix("spark://").split(","):
+            host, _, port = address.rpartition(":")
+            try:
+                with socket.create_connection((host.strip("[]"), int(port)), timeout=20) as master:
+                    return ipaddress.ip_address(master.getpeername()[0]).is_loopback
+            except OSError as error:
+                reason = error
+        raise ShardwrightError(
+            f"no Spark master answers at {self._master} ({reason}). "
+            "To start a cluster here: shardwright cluster start spark"
+        )
+
+    def _launch(self, scratch: Path) -> Launch:
+        program = self._own_jar("spark_job_server_jar")
+        # Reshuffle cuts its output into this many parts.
+        properties: dict[str, object] = {"spark.default.parallelism": self.parallelism}
+        for_executors = []
+        if not program:
+            spark, beam = _spark_jars(), spark_runner_jars()
+            # Spark's jars come first, as on the executors. But Beam cannot start on Spark's old Guava.
+            class_path = [*beam.glob("guava-*.jar"), spark / "*", beam / "*"]
+            program = ["-cp", os.pathsep.join(map(str, class_path)), _DRIVER]
+            in_spark = {_library(jar) for jar in spark.iterdir()}
+            for_executors = [str(jar) for jar in sorted(beam.iterdir()) if _library(jar) not in in_spark]
+        environment = {}
+        if self._on_this_machine:
+            environment = dict.fromkeys(["SPARK_LOCAL_IP", "SPARK_LOCAL_HOSTNAME"], LOOPBACK)
+            properties["spark.executor.extraJavaOptions"] = " ".join(QUICK_START)
+        program = [*program, f"--spark-master-url={self._master}"]
+        return Launch(program, properties, environment, jars_to_send=for_executors)
+
+    def _look(self, server: JobServer | None) -> None:
+        log = server.log() if server else ""
+        if certain_failure(log):
+            raise JobError(log)
+        if "has not accepted any resources" in log and not self._warned:
+            self._warned = True
+            _log.warning("waiting for Spark to give the job an executor. See the master's web page.")
+
+
+def _library(jar: Path) -> str:
+    """The jar's name without its version."""
+    return re.split(r"-\d", jar.name)[0]
+
+
+def _spark_jars() -> Path:
+    """Those of SPARK_HOME, which on a cluster's own machines is the cluster's version, or else ours."""
+    home = os.environ.get("SPARK_HOME")
+    if not home:
+        return spark_home() / "jars"
+    core = next(Path(home, "jars").glob("spark-core_*.jar"), None)
+    if not core:
+        raise ShardwrightError(f"SPARK_HOME is {home}, which holds no Spark. Correct it or unset it.")
+    scala, _, spark = core.stem.removeprefix("spark-core_").partition("-")
+    if scala != "2.12" or not spark.startswith("3."):
+        raise ShardwrightError(
+            f"versions do not match: SPARK_HOME ({home}) is Spark {spark} for Scala {scala}, and Beam needs "
+            "Spark 3 for Scala 2.12."
+        )
+    return core.parent

@@ -1,0 +1,1 @@
+"""DirectRunner on every core of this machine."""

@@ -1,0 +1,37 @@
+"""Savings that affect a whole process, and so are only for one that exists for a single command."""
+
+import gc
+import importlib
+import sys
+
+# Beam imports these if it can, for connectors and types that the local job never uses.
+# They take half of its time to load.
+_OPTIONAL_TO_BEAM = ("pandas", "boto3", "pymongo", "bson", "google.cloud", "azure", "hdfs", "requests")
+
+_is_ours = False
+
+
+def claim() -> None:
+    global _is_ours
+    _is_ours = True
+    # Importing Beam makes a million objects that stay, and each collection would walk them again.
+    gc.set_threshold(200_000, 20, 20)
+
+
+def prepare_for_local_job() -> None:
+    """Import Beam without its optional parts. They can be imported as usual afterwards."""
+    if not _is_ours:
+        return
+    from transforms.core.parallel import reuse_freed_memory
+
+    reuse_freed_memory()
+    hidden = [name for name in _OPTIONAL_TO_BEAM if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        importlib.import_module("apache_beam")
+    finally:
+        gc.freeze()
+        gc.enable()
+        for name in hidden:
+            del sys.modules[name]

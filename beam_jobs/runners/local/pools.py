@@ -1,0 +1,107 @@
+"""The threads or processes that do the work on this machine. Closing a crew stops it in mid-work."""
+
+import ctypes
+import queue
+import signal
+import threading
+import time
+from collections.abc import Sequence
+from multiprocessing import Pipe
+from typing import TYPE_CHECKING, Any
+
+from beam_jobs.runners.children import start_module
+from beam_jobs.runners.failures import LOST_WORKER_ADVICE, JobError
+from shardwright.errors import ShardwrightError
+
+if TYPE_CHECKING:
+    from beam_jobs.runners.internals import Bundle
+
+_SECONDS_TO_STOP = 2
+_raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
+
+
+class _Stopped(BaseException):
+    """Raised inside a worker thread, so that it stops writing before the launcher lets go of the output."""
+
+
+class Threads:
+    """Each bundle runs on the thread that the engine brings it on."""
+
+    def __init__(self) -> None:
+        self._busy: set[int] = set()
+        self._lock = threading.Lock()
+        self._closed, self._deadline = False, 0.0
+
+    def run(self, bundle: "Bundle") -> Any:
+        me = threading.get_ident()
+        try:
+            with self._lock:
+                if self._closed:
+                    raise _Stopped
+                self._busy.add(me)
+            return bundle.run_here()
+        finally:
+            with self._lock:
+                self._busy.discard(me)
+
+    def close(self) -> None:
+        with self._lock:
+            if not self._closed:
+                self._closed, self._deadline = True, time.monotonic() + _SECONDS_TO_STOP
+                for thread in self._busy:
+                    _raise_in_thread(ctypes.c_ulong(thread), ctypes.py_object(_Stopped))
+        # A thread sees the exception only when it returns to Python code.
+        while self._busy and time.monotonic() < self._deadline:
+            time.sleep(0.01)
+
+
+class Processes:
+    """Worker processes behind pipes. They open no port, and end when the launcher does."""
+
+    def __init__(self, count: int, beam_args: Sequence[str]) -> None:
+        self._workers = [_Worker(beam_args) for _ in range(count)]
+        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
+
+    def run(self, bundle: "Bundle") -> Any:
+        worker = self._idle.get()
+        try:
+            return worker.run(bundle)
+        finally:
+            self._idle.put(worker)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.kill()
+
+
+class _Worker:
+    def __init__(self, beam_args: Sequence[str]) -> None:
+        self._pipe, theirs = Pipe()
+        with theirs:
+            arguments = [str(theirs.fileno()), *beam_args]
+            self._process = start_module(
+                "beam_jobs.runners.local.worker", arguments, {}, pass_fds=[theirs.fileno()]
+            )
+
+    def run(self, bundle: "Bundle") -> Any:
+        try:
+            self._pipe.send(bundle.pack())
+            while True:
+                kind, *content = self._pipe.recv()
+                if kind == "done":
+                    return bundle.unpack(*content)
+                if kind == "failed":
+                    raise JobError(*content)
+                self._pipe.send(bundle.read_state(*content))
+        except (EOFError, ConnectionError) as lost:
+            code = self._process.wait()
+            how = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
+            raise ShardwrightError(f"a worker process died ({how}). {LOST_WORKER_ADVICE}") from lost
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        assert self._process.stdin
+        self._process.stdin.close()

@@ -1,0 +1,65 @@
+"""DirectRunner: Beam's in-process engine on every core, with no download and no network."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from beam_jobs.runners.base import Build, Runner
+from beam_jobs.runners.local.own_process import prepare_for_local_job
+from beam_jobs.runners.local.pools import Processes, Threads
+from shardwright.errors import UsageError
+from transforms.core.parallel import usable_cores
+
+_CLUSTER_FLAGS = {
+    "flink_master": "FlinkRunner",
+    "spark_master_url": "SparkRunner",
+    "job_endpoint": "PortableRunner",
+}
+
+
+class LocalRunner(Runner):
+    is_local = True
+
+    def __init__(self, beam_args: Sequence[str], given: Mapping[str, Any], workers: int | None) -> None:
+        for flag, runner in _CLUSTER_FLAGS.items():
+            if flag in given and "runner" not in given:
+                raise UsageError(f"--{flag} needs --runner={runner}; without it the job would run here.")
+        if given.get("direct_num_workers", 0) < 0:
+            raise UsageError("--direct_num_workers cannot be negative.")
+        self._beam_args = list(beam_args)
+        self._mode = given.get("direct_running_mode")
+        self._workers = given.get("direct_num_workers", workers) or usable_cores()
+
+    @property
+    def parallelism(self) -> int:
+        return int(self._workers)
+
+    def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None:
+        in_processes = self._mode == "multi_processing" or (
+            not self._mode and gil_bound and self._workers > 1
+        )
+        # Processes are started first, so that they import Beam while this one does.
+        with closing(Processes(self._workers, self._beam_args) if in_processes else Threads()) as pool:
+            prepare_for_local_job()
+            self._run_on(pool, build)
+
+    def _run_on(self, pool: Processes | Threads, build: Build) -> None:
+        import apache_beam as beam
+
+        from beam_jobs.runners.internals import LocalEngine, Options, less_overhead
+
+        # The engine's own modes for threads and processes listen on every network interface.
+        options = Options(
+            self._beam_args,
+            runner="DirectRunner",
+            direct_num_workers=self._workers,
+            direct_running_mode="in_memory",
+        )
+        with less_overhead():
+            pipeline = beam.Pipeline(LocalEngine(pool), options)
+            try:
+                build(pipeline)
+                pipeline.run()
+            finally:
+                shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Finding and reading the TFRecord files that the tools are given."""

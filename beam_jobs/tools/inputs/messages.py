@@ -1,0 +1,65 @@
+"""What a record or a bytes value is. Protobuf parses much that is something else, so these are strict."""
+
+import math
+from typing import Any, NamedTuple
+
+from shardwright.example.protos import TENSOR_DTYPES, DecodeError, SequenceExample, TensorProto
+
+_TENSOR_NAMES = {number: name for name, number in TENSOR_DTYPES.items()}
+_MOST_AXES = 64  # NumPy's limit.
+_IMAGE_MAGIC = {b"\xff\xd8\xff": "jpeg", b"\x89PNG\r\n\x1a\n": "png"}
+
+
+class TensorType(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+
+
+def parse_record(record: bytes) -> Any | None:
+    """An Example or a SequenceExample, both as the latter, whose context is an Example's features."""
+    return _parse_strictly(SequenceExample, record)
+
+
+def values_of(feature: Any) -> tuple[str | None, Any]:
+    """The kind of list in a tf.train.Feature, if it has one, and its values."""
+    kind = feature.WhichOneof("kind")
+    return kind, getattr(feature, kind).value if kind else ()
+
+
+def tensor_type(data: bytes) -> TensorType | None:
+    """The dtype and shape, if these bytes are what tf.io.serialize_tensor writes."""
+    if data[:1] != b"\x08" or data[2:3] != b"\x12" or data[1] not in _TENSOR_NAMES:
+        return None
+    tensor = _parse_strictly(TensorProto, data)
+    if tensor is None or tensor.dtype != data[1] or len(tensor.tensor_shape.dim) > _MOST_AXES:
+        return None
+    dtype, shape = _TENSOR_NAMES[tensor.dtype], tuple(dim.size for dim in tensor.tensor_shape.dim)
+    if dtype == "bytes":
+        whole = len(tensor.string_val) == math.prod(shape)
+    else:
+        bits = 8 if dtype == "bool" else int(dtype.lstrip("abcdefghijklmnopqrstuvwxyz"))
+        whole = len(tensor.tensor_content) * 8 == math.prod(shape) * bits
+    return TensorType(dtype, shape) if whole and min(shape, default=0) >= 0 else None
+
+
+def content_of(data: bytes) -> str:
+    """One of jpeg, png, text and bytes."""
+    for magic, name in _IMAGE_MAGIC.items():
+        if data.startswith(magic):
+            return name
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        return "bytes"
+    return "text" if text.isprintable() or "".join(text.split()).isprintable() else "bytes"
+
+
+def _parse_strictly(message_class: Any, data: bytes) -> Any | None:
+    try:
+        message = message_class.FromString(data)
+    except DecodeError:
+        return None
+    message.DiscardUnknownFields()
+    size = message.ByteSize()
+    # Lists that were not packed also change the size, so a difference needs a second look.
+    return message if size == len(data) or size == message_class.FromString(data).ByteSize() else None

@@ -1,0 +1,1 @@
+"""`shardwright inspect`: what a dataset or TFRecord files hold."""

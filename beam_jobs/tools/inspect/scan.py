@@ -1,0 +1,112 @@
+"""What records hold, found by parsing them."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from beam_jobs.tools.inputs.messages import TensorType, content_of, parse_record, tensor_type, values_of
+from shardwright import limits
+from shardwright.errors import ShardwrightError
+from shardwright.example.schema import Shape
+
+
+@dataclass
+class FeatureSurvey:
+    """One feature. In a feature list, all but `present` and `steps` is about single steps."""
+
+    present: int = 0
+    kinds: Counter[str | None] = field(default_factory=Counter)
+    lengths: range = range(0)  # From the fewest values to the most.
+    sizes: range = range(0)  # The same for the length of a bytes value.
+    steps: range = range(0)
+    empty: int = 0
+    content: str | None = None  # What all bytes values are: tensor, jpeg, png, text, or else bytes.
+    tensor_dtype: str | None = None
+    tensor_shape: Shape | None = None  # None once the ranks differ.
+
+    def add(self, feature: Any) -> None:
+        kind, values = values_of(feature)
+        self.kinds[kind] += 1
+        length = len(values)
+        if length not in self.lengths:
+            self.lengths = _widened(self.lengths, length)
+        if not length:
+            self.empty += 1
+        elif kind == "bytes_list":
+            for value in values:
+                self._add_bytes(value)
+
+    def _add_bytes(self, value: bytes) -> None:
+        if len(value) not in self.sizes:
+            self.sizes = _widened(self.sizes, len(value))
+        if self.content == "bytes":
+            return
+        tensor = tensor_type(value) if self.content in (None, "tensor") else None
+        if tensor:
+            self._add_tensor(tensor)
+        else:
+            content = content_of(value)
+            self.content = content if self.content in (None, content) else "bytes"
+
+    def _add_tensor(self, tensor: TensorType) -> None:
+        if self.content is None:
+            self.content, self.tensor_dtype, self.tensor_shape = "tensor", tensor.dtype, tensor.shape
+        elif tensor.dtype != self.tensor_dtype:
+            self.content = "bytes"
+        elif self.tensor_shape is None or len(self.tensor_shape) != len(tensor.shape):
+            self.tensor_shape = None
+        elif self.tensor_shape != tensor.shape:
+            pairs = zip(self.tensor_shape, tensor.shape, strict=True)
+            self.tensor_shape = tuple(old if old == new else None for old, new in pairs)
+
+
+@dataclass
+class Survey:
+    messages: Counter[str] = field(default_factory=Counter)
+    features: dict[str, FeatureSurvey] = field(default_factory=dict)
+    feature_lists: dict[str, FeatureSurvey] = field(default_factory=dict)
+
+    @property
+    def records(self) -> int:
+        return self.messages.total()
+
+    @property
+    def message(self) -> str:
+        """The most general of the types met: a SequenceExample without lists is also an Example."""
+        return next(
+            (name for name in ("unknown", "SequenceExample", "Example") if self.messages[name]), "unknown"
+        )
+
+    def add(self, record: bytes) -> None:
+        message = parse_record(record)
+        if message is None:
+            self.messages["unknown"] += 1
+            return
+        features = message.context.feature
+        for name in features:
+            _met(self.features, name).add(features[name])
+        if not message.HasField("feature_lists"):
+            self.messages["Example"] += 1
+            return
+        self.messages["SequenceExample"] += 1
+        for name, steps in message.feature_lists.feature_list.items():
+            survey = _met(self.feature_lists, name)
+            survey.steps = _widened(survey.steps, len(steps.feature))
+            for step in steps.feature:
+                survey.add(step)
+
+
+def _met(surveys: dict[str, FeatureSurvey], name: str) -> FeatureSurvey:
+    if name not in surveys:
+        if len(surveys) >= 2 * limits.FEATURES:  # One feature can take two keys.
+            raise ShardwrightError(
+                f"the records have over {len(surveys)} feature names, too many to describe."
+            )
+        surveys[name] = FeatureSurvey()
+    survey = surveys[name]
+    survey.present += 1
+    return survey
+
+
+def _widened(span: range, number: int) -> range:
+    return range(min(span.start, number), max(span.stop, number + 1)) if span else range(number, number + 1)

@@ -1,0 +1,180 @@
+"""The page, and those parts of it that the manifest alone fills."""
+
+import posixpath
+import statistics
+from collections import Counter
+from importlib import resources
+
+import yaml
+
+from beam_jobs.tools.report import contents
+from beam_jobs.tools.report.markup import (
+    Markup,
+    bar,
+    figure,
+    join,
+    more,
+    note,
+    palette,
+    percent,
+    size,
+    table,
+    tag,
+)
+from shardwright.errors import listed
+from shardwright.format.snapshot import Snapshot
+from shardwright.format.weights import training_split
+from shardwright.reader.projection import weights_of
+
+_ROWS = 100
+_CLASS_SPLITS = 6
+_COLUMNS = 240
+_HEAD = Markup(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
+)
+
+
+def render(snapshot: Snapshot) -> str:
+    name = posixpath.basename(snapshot.folder.root)
+    sections = {
+        "Splits": _splits(snapshot),
+        "Class balance": _classes(snapshot),
+        "Samples": contents.pictures(snapshot),
+        "Features": contents.features(snapshot),
+        "Statistics": contents.measures(snapshot),
+        "Shard sizes": _shards(snapshot),
+        "Skipped files": _skipped(snapshot),
+        "Versions": _versions(snapshot),
+        "Recipe": tag("pre", yaml.safe_dump(snapshot.head.recipe, sort_keys=False, allow_unicode=True)),
+    }
+    style = Markup(resources.files(__package__).joinpath("style.css").read_text("utf-8"))
+    head = tag("head", _HEAD, tag("title", f"{name} · Shardwright"), tag("style", style))
+    main = [tag("section", tag("h2", title), body) for title, body in sections.items() if body]
+    return f"<!DOCTYPE html>\n{tag('html', head, tag('body', _header(snapshot, name), *main), lang='en')}\n"
+
+
+def _header(snapshot: Snapshot, name: str) -> Markup:
+    shards = [stored.shard for split in snapshot.shards.values() for stored in split]
+    compression = snapshot.head.compression
+    facts = {
+        "samples": figure(sum(shard.records for shard in shards)),
+        "stored" if compression == "none" else f"stored, {compression}": size(
+            sum(shard.bytes for shard in shards)
+        ),
+        "shards": figure(len(shards)),
+        "source files": figure(len(snapshot.sources)),
+        "skipped files": figure(len(snapshot.skipped)),
+    }
+    missing = snapshot.missing_tasks
+    return tag(
+        "header",
+        tag("p", "Shardwright dataset", class_="kicker"),
+        tag("h1", name),
+        note(f"{snapshot.folder.root} · version {snapshot.head.version} · {snapshot.head.time}"),
+        tag("p", f"Incomplete: these tasks have yet to commit: {listed(missing)}.", class_="alert")
+        if missing
+        else None,
+        tag("div", *(tag("div", tag("b", value), what) for what, value in facts.items()), class_="facts"),
+    )
+
+
+def _splits(snapshot: Snapshot) -> Markup:
+    counts = {
+        split: sum(stored.shard.records for stored in shards) for split, shards in snapshot.shards.items()
+    }
+    total = sum(counts.values()) or 1
+    rows = [
+        [
+            tag("b", split),
+            bar(counts[split] / total, colour, percent(counts[split] / total)),
+            figure(counts[split]),
+            figure(len(shards)),
+            size(sum(stored.shard.bytes for stored in shards)),
+        ]
+        for colour, (split, shards) in enumerate(snapshot.shards.items())
+    ]
+    counters: Counter[str] = Counter()
+    for commit in snapshot.commits:
+        counters.update(commit.counters)
+    return join(
+        table(["Split", "Share", "Samples", "Shards", "Size"], rows[:_ROWS], numeric=(2, 3, 4)),
+        more(_ROWS, len(rows), "splits"),
+        note("Counted: ", listed(f"{what} {count:,}" for what, count in counters.items()), ".")
+        if counters
+        else None,
+    )
+
+
+def _classes(snapshot: Snapshot) -> Markup | None:
+    label, weights = snapshot.label, weights_of(snapshot)
+    if label is None or not weights:
+        return None
+    counts = {split: snapshot.class_counts(split) for split in snapshot.splits[:_CLASS_SPLITS]}
+    totals = {split: sum(found.values()) or 1 for split, found in counts.items()}
+    longest = (
+        max((count / totals[split] for split in counts for count in counts[split].values()), default=0) or 1
+    )
+    commonest = sorted(weights, key=lambda name: -sum(found.get(name, 0) for found in counts.values()))
+    rows = []
+    for name in sorted(commonest[:_ROWS]):
+        bars = []
+        for colour, (split, found) in enumerate(counts.items()):
+            count = found.get(name, 0)
+            share = count / totals[split]
+            bars.append(bar(share / longest, colour, figure(count), " ", tag("small", percent(share))))
+        rows.append([tag("b", name), *bars, figure(weights[name])])
+    source = training_split(label, snapshot.splits)
+    counted = "over the whole dataset" if label.scope == "dataset" else "(the records hold each shard's own)"
+    return join(
+        table([label.feature, *counts, "Weight"], rows, numeric=(len(counts) + 1,)),
+        more(len(rows), len(weights), "classes, the commonest,"),
+        more(len(counts), len(snapshot.splits), "splits"),
+        note(f"Weights are {label.scheme}, from the counts of ", tag("b", source), f" {counted}.")
+        if source
+        else None,
+    )
+
+
+def _shards(snapshot: Snapshot) -> Markup | None:
+    largest = max((stored.shard.bytes for split in snapshot.shards.values() for stored in split), default=0)
+    rows = []
+    for colour, (split, stored) in enumerate(snapshot.shards.items()):
+        if sizes := [shard.bytes for shard, _ in stored]:
+            columns = [
+                tag(
+                    "i",
+                    style=f"height:{100 * shard.bytes / largest:.1f}%",
+                    title=f"{shard.name}: {size(shard.bytes)}, {shard.records:,} samples",
+                    class_=palette(colour),
+                )
+                for shard, _ in stored[:: -(-len(stored) // _COLUMNS)]
+            ]
+            figures = map(size, (min(sizes), statistics.median(sizes), max(sizes)))
+            rows.append([tag("b", split), tag("div", *columns, class_="columns"), *figures])
+    head = ["Split", "Shards, in order", "Smallest", "Median", "Largest"]
+    return table(head, rows[:_ROWS], numeric=(2, 3, 4)) if rows else None
+
+
+def _skipped(snapshot: Snapshot) -> Markup | None:
+    rows = [[file.path, file.reason] for file in snapshot.skipped[:_ROWS]]
+    return (
+        join(table(["File", "Reason"], rows), more(_ROWS, len(snapshot.skipped), "files")) if rows else None
+    )
+
+
+def _versions(snapshot: Snapshot) -> Markup:
+    rows = [
+        [
+            tag("b", commit.version),
+            commit.time,
+            commit.writer,
+            figure(len(commit.sources)),
+            figure(sum(shard.records for shard in commit.shards)),
+            size(sum(shard.bytes for shard in commit.shards)),
+        ]
+        for commit in reversed(snapshot.commits[-_ROWS:])
+    ]
+    head = ["Version", "Committed", "By", "Files added", "Samples added", "Size added"]
+    return join(table(head, rows, numeric=(3, 4, 5)), more(_ROWS, len(snapshot.commits), "versions"))

@@ -1,0 +1,1 @@
+"""`shardwright sample`: a random sample of records."""

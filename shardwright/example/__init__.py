@@ -1,0 +1,1 @@
+"""tf.train.Example messages to and from NumPy columns, without TensorFlow."""

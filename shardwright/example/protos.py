@@ -1,0 +1,113 @@
+"""TensorFlow's Example, SequenceExample and TensorProto messages, without TensorFlow.
+
+They live in a descriptor pool of their own, so they clash with no other copy in the process.
+"""
+
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+__all__ = ["DecodeError", "Example", "SequenceExample", "TensorProto"]
+
+_Field = descriptor_pb2.FieldDescriptorProto
+_PACKAGE = "shardwright"
+
+# Each field is "[repeated|oneof|map] type name number". The keys of a map are strings.
+_MESSAGES = {
+    "BytesList": ["repeated bytes value 1"],
+    "FloatList": ["repeated float value 1"],
+    "Int64List": ["repeated int64 value 1"],
+    "Feature": [
+        "oneof BytesList bytes_list 1",
+        "oneof FloatList float_list 2",
+        "oneof Int64List int64_list 3",
+    ],
+    "Features": ["map Feature feature 1"],
+    "FeatureList": ["repeated Feature feature 1"],
+    "FeatureLists": ["map FeatureList feature_list 1"],
+    "Example": ["Features features 1"],
+    "SequenceExample": ["Features context 1", "FeatureLists feature_lists 2"],
+    "Dim": ["int64 size 1", "string name 2"],
+    "TensorShapeProto": ["repeated Dim dim 2", "bool unknown_rank 3"],
+    "TensorProto": [
+        "int32 dtype 1",
+        "TensorShapeProto tensor_shape 2",
+        "int32 version_number 3",
+        "bytes tensor_content 4",
+        "repeated float float_val 5",
+        "repeated double double_val 6",
+        "repeated int32 int_val 7",
+        "repeated bytes string_val 8",
+        "repeated float scomplex_val 9",
+        "repeated int64 int64_val 10",
+        "repeated bool bool_val 11",
+        "repeated double dcomplex_val 12",
+        "repeated int32 half_val 13",
+        "repeated uint32 uint32_val 16",
+        "repeated uint64 uint64_val 17",
+    ],
+}
+
+
+def _add_field(message: descriptor_pb2.DescriptorProto, declaration: str) -> None:
+    *modifier, kind, name, number = declaration.split()
+    if modifier == ["map"]:
+        entry = message.nested_type.add(name=name.title().replace("_", "") + "Entry")
+        entry.options.map_entry = True
+        _add_field(entry, "string key 1")
+        _add_field(entry, f"{kind} value 2")
+        modifier, kind = ["repeated"], f"{message.name}.{entry.name}"
+    field = message.field.add(name=name, number=int(number))
+    field.label = _Field.LABEL_REPEATED if modifier == ["repeated"] else _Field.LABEL_OPTIONAL
+    if kind.islower():
+        field.type = getattr(_Field, f"TYPE_{kind.upper()}")
+    else:
+        field.type, field.type_name = _Field.TYPE_MESSAGE, f".{_PACKAGE}.{kind}"
+    if modifier == ["oneof"]:
+        if not message.oneof_decl:
+            message.oneof_decl.add(name="kind")
+        field.oneof_index = 0
+
+
+def _build_pool() -> descriptor_pool.DescriptorPool:
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", package=_PACKAGE, syntax="proto3")
+    for name, declarations in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for declaration in declarations:
+            _add_field(message, declaration)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return pool
+
+
+_POOL = _build_pool()
+
+
+def _message_class(name: str) -> Any:
+    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"{_PACKAGE}.{name}"))
+
+
+Example = _message_class("Example")
+SequenceExample = _message_class("SequenceExample")
+TensorProto = _message_class("TensorProto")
+
+
+TENSOR_DTYPES = {
+    "float32": 1,
+    "float64": 2,
+    "int32": 3,
+    "uint8": 4,
+    "int16": 5,
+    "int8": 6,
+    "string": 7,
+    "bytes": 7,
+    "complex64": 8,
+    "int64": 9,
+    "bool": 10,
+    "uint16": 17,
+    "complex128": 18,
+    "float16": 19,
+    "uint32": 22,
+    "uint64": 23,
+}

@@ -1,0 +1,91 @@
+"""Where things are in a dataset's folder."""
+
+import posixpath
+import re
+from collections.abc import Set
+from dataclasses import dataclass
+from typing import Self
+
+from shardwright.format.manifest import Shard
+from shardwright.io import storage
+
+BOOKKEEPING = "_shardwright"
+_MANIFEST = re.compile(r"manifest-(\d+)\.json")
+_STAGING = re.compile(r"staging(?:-(\d+))?")
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: str
+    bookkeeping: str
+
+    @classmethod
+    def at(cls, root: str, *, beside: bool = False) -> Self:
+        """With `beside`, the bookkeeping is a hidden sibling, so that `root` lists nothing but shards."""
+        if beside:
+            return cls(root, storage.join(storage.parent(root), f".{posixpath.basename(root)}.shardwright"))
+        return cls(root, storage.join(root, BOOKKEEPING))
+
+    @classmethod
+    def find(cls, root: str) -> Self | None:
+        """The dataset at an absolute path, if a version has been committed there."""
+        inside = cls.at(root)
+        if inside.versions():
+            return inside
+        beside = cls.at(root, beside=True)
+        return beside if storage.parent(root) != root and beside.versions() else None
+
+    @property
+    def is_beside(self) -> bool:
+        return not storage.is_within(self.bookkeeping, self.root)
+
+    def versions(self) -> list[int]:
+        names = storage.list_names(self.bookkeeping)
+        return sorted(int(match[1]) for name in names if (match := _MANIFEST.fullmatch(name)))
+
+    def manifest(self, version: int) -> str:
+        return storage.join(self.bookkeeping, f"manifest-{version:06d}.json")
+
+    def shard(self, shard: Shard) -> str:
+        return storage.join(self.root, shard.name)
+
+    def index(self, shard: Shard) -> str:
+        return storage.join(self.bookkeeping, "index", f"{shard.id}.index")
+
+    def sizes(self, names: Set[str]) -> dict[str, int]:
+        """Of those of these paths below the root that exist. Takes one listing for each subfolder."""
+        return {
+            name: file.size
+            for subfolder in {posixpath.dirname(name) for name in names}
+            for file in storage.list_files(storage.join(self.root, subfolder).rstrip("/"), depth=1)
+            if (name := posixpath.join(subfolder, posixpath.basename(file.path))) in names
+        }
+
+    def staged_tasks(self) -> list[int | None]:
+        """Each `task` for which `staging` exists."""
+        matches = map(_STAGING.fullmatch, storage.list_names(self.bookkeeping))
+        return [int(match[1]) if match[1] else None for match in matches if match]
+
+    def staging(self, task: int | None) -> "Staging":
+        return Staging(storage.join(self.bookkeeping, "staging" if task is None else f"staging-{task}"))
+
+
+@dataclass(frozen=True)
+class Staging:
+    """Where a run keeps its work. Shards wait here, under their ids, until their commit is written."""
+
+    path: str
+
+    def shard(self, shard_id: str) -> str:
+        return storage.join(self.path, f"{shard_id}.shard")
+
+    def index(self, shard_id: str) -> str:
+        return storage.join(self.path, f"{shard_id}.index")
+
+    def receipt(self, shard_id: str) -> str:
+        """Written once the shard is whole, so that a later run can keep it."""
+        return storage.join(self.path, f"{shard_id}.receipt")
+
+    def scratch(self, run: str) -> str:
+        """For what is of use to one run only."""
+        return storage.join(self.path, f"run-{run}")

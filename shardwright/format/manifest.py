@@ -1,0 +1,168 @@
+"""The manifest: one immutable, numbered JSON file for each commit, holding what that commit added."""
+
+import functools
+import json
+import posixpath
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from shardwright.errors import DamageError, ShardwrightError
+from shardwright.example.schema import ClassLabel, Compression, Feature, Label
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    name: str  # Its path below the dataset's folder.
+    split: str
+    id: str  # Names its staged copy and its index.
+    records: int
+    bytes: int
+    checksum: str  # XXH3, 64 bits, of the file, in hex.
+    sources: tuple[int, int]  # The first and last of its commit's `sources` that it draws on.
+    index: str | None = None  # The record index in base64, if it is too small for a file of its own.
+
+    def __post_init__(self) -> None:
+        if not is_safe_name(self.name) or not self.id.isalnum():
+            raise ValueError(f"the shard name {self.name!r} leads out of the dataset's folder")
+
+
+@dataclass(frozen=True, slots=True)
+class Stamp:
+    """What tells whether a file has changed: size and time first, then the content."""
+
+    size: int
+    mtime_ns: int
+    etag: str | None = None
+    fingerprint: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SourceFile:
+    root: str
+    key: str  # Its path below the root. Unique in the dataset, and what splits are hashed by.
+    stamp: Stamp
+    linked: dict[str, Stamp] = field(default_factory=dict)  # Files that it names, by path from its folder.
+    reason: str | None = None  # Why it was set aside, if it was.
+    moved_to: str | None = None  # Where it was last seen, if that is not where it was converted from.
+
+    @property
+    def path(self) -> str:
+        return self.moved_to or posixpath.join(self.root, self.key)
+
+
+@dataclass(frozen=True, slots=True)
+class Moments:
+    """Of the finite values of one channel. `m2` is the sum of squared distances from the mean."""
+
+    count: int
+    nan: int
+    infinite: int
+    min: int | float | None
+    max: int | float | None
+    mean: float
+    m2: float
+
+
+@dataclass(frozen=True, slots=True)
+class FeatureStatistics:
+    missing: int  # Samples without the feature.
+    channels: list[Moments]  # One for each position on a small last axis, or one for all; none for text.
+
+
+@dataclass(frozen=True, slots=True)
+class AllowedWidening:
+    """How far a rebuild could widen a feature, going by all files so far."""
+
+    dtypes: list[str]  # Each holds all of its values.
+    elastic: bool  # Its shape may vary without a word in the recipe.
+    counted: str | None = None  # The date or duration dtype whose counts an int64 feature holds.
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One of several numbered tasks that fill a dataset together."""
+
+    task: int
+    of: int
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    format: int
+    version: int
+    builds_on: list[tuple[int, int]]  # First and last of each run of earlier versions that it keeps.
+    run: str
+    time: str
+    writer: str
+    part: Part | None
+    recipe: dict[str, Any]
+    guesses: dict[str, Any]  # What was found from the files, by recipe key. Appends are held to it.
+    features: list[Feature]
+    leeway: dict[str, AllowedWidening]  # By feature, for those that have any.
+    label: Label | None
+    compression: Compression
+    splits: list[str]  # Empty ones too.
+    class_counts: dict[str, list[tuple[ClassLabel, int]]]
+    statistics: dict[str, dict[str, FeatureStatistics]] | None  # By split and feature.
+    counters: dict[str, int]  # Samples dropped, and whatever the loader counted.
+    shards: list[Shard]
+    sources: list[SourceFile]
+    restamped: list[SourceFile]  # Earlier sources that were moved or touched.
+    skipped: list[SourceFile]  # All of this part's files that are set aside now.
+
+    @property
+    def kept_versions(self) -> list[int]:
+        return [version for first, last in self.builds_on for version in range(first, last + 1)]
+
+
+def is_safe_name(name: str) -> bool:
+    """Whether a relative path stays below its folder."""
+    return "\0" not in name and all(step not in ("", ".", "..") for step in name.split("/"))
+
+
+def to_json(value: Any, kind: Any) -> bytes:
+    return _adapter(kind).dump_json(value)
+
+
+def from_json(data: bytes, kind: Any) -> Any:
+    return _adapter(kind).validate_json(data)
+
+
+def parse_commit(data: bytes, path: str) -> Commit:
+    try:
+        commit: Commit = from_json(data, Commit)
+    except ValidationError as error:
+        _check_format(_format_of(data), path)
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"])) or "the file"
+        raise DamageError(
+            f"{path}: the manifest is damaged ({place}: {problem['msg']}). Restore it from a copy."
+        ) from None
+    _check_format(commit.format, path)
+    if not all(1 <= first <= last < commit.version for first, last in commit.builds_on):
+        raise DamageError(f"{path}: the manifest builds on impossible versions. Restore it from a copy.")
+    return commit
+
+
+def _format_of(data: bytes) -> int:
+    try:
+        return int(json.loads(data)["format"])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return FORMAT_VERSION
+
+
+def _check_format(found: int, path: str) -> None:
+    if found > FORMAT_VERSION:
+        raise ShardwrightError(
+            f"{path}: the dataset has format {found}, and this Shardwright reads up to "
+            f"{FORMAT_VERSION}. Upgrade Shardwright."
+        )
+
+
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

@@ -1,0 +1,88 @@
+"""Files for other readers: TFDS metadata for the dataset, and DALI and numpytf sidecars for each shard."""
+
+import contextlib
+import json
+import logging
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from shardwright.format import tfds
+from shardwright.format.index import read_index
+from shardwright.format.manifest import Commit, Shard
+from shardwright.format.snapshot import Snapshot, StoredShard
+from shardwright.io import storage
+
+_LINES_AT_ONCE = 1 << 16
+_logger = logging.getLogger("shardwright")
+
+
+def write_exports(snapshot: Snapshot, *, temporary_folder: str | None) -> None:
+    """Bring the exports up to the head commit, whose shards are in place. Safe to repeat."""
+    head = snapshot.head
+    for kind in _sidecar_kinds(head):
+        for shard in head.shards:
+            path = storage.join(snapshot.folder.root, _sidecar_name(kind, shard))
+            with storage.create(path, temporary_folder=temporary_folder) as file:
+                for piece in _SIDECARS[kind](snapshot, shard):
+                    file.write(piece.encode())
+    _write_tfds(snapshot, temporary_folder)
+
+
+def sidecar_names(commit: Commit) -> list[str]:
+    """The paths, below the dataset's folder, of the sidecars of a commit's shards."""
+    return [_sidecar_name(kind, shard) for kind in _sidecar_kinds(commit) for shard in commit.shards]
+
+
+def export_names(snapshot: Snapshot) -> list[str]:
+    """The paths, below the dataset's folder, of every file that `write_exports` has made for it."""
+    names = [name for commit in snapshot.commits for name in sidecar_names(commit)]
+    return names if tfds.obstacle(snapshot) else [*names, *tfds.NAMES]
+
+
+def _sidecar_kinds(commit: Commit) -> list[str]:
+    return list(dict.fromkeys(commit.recipe.get("output", {}).get("sidecars", ())))
+
+
+def _sidecar_name(kind: str, shard: Shard) -> str:
+    if kind == "numpytf":
+        return f"{shard.name}.meta"
+    # In a folder of its own and without the shard's suffix, so that no glob for shards matches it.
+    return f"dali/{re.sub(r'[.]tfrec(ords?)?$', '', shard.name)}.idx"
+
+
+def _dali_index(snapshot: Snapshot, shard: Shard) -> Iterator[str]:
+    offsets = read_index(snapshot, StoredShard(shard, snapshot.head)).offsets
+    for start in range(0, shard.records, _LINES_AT_ONCE):
+        bounds = offsets[start : start + _LINES_AT_ONCE + 1]
+        yield "".join(map("{} {}\n".format, bounds.tolist(), np.diff(bounds).tolist()))
+
+
+def _numpytf_meta(snapshot: Snapshot, shard: Shard) -> Iterator[str]:
+    types = {
+        feature.name: "string" if feature.is_text else feature.stored_dtype for feature in snapshot.features
+    }
+    yield json.dumps({"type_map": types, "count": shard.records})
+
+
+_SIDECARS = {"dali": _dali_index, "numpytf": _numpytf_meta}
+
+
+def _write_tfds(snapshot: Snapshot, temporary_folder: str | None) -> None:
+    paths = {name: storage.join(snapshot.folder.root, name) for name in tfds.NAMES}
+    found = {}
+    for name, path in paths.items():
+        with contextlib.suppress(FileNotFoundError):
+            found[name] = storage.read_bytes(path)
+    foreign = [name for name, content in found.items() if not tfds.is_ours(content)]
+    obstacle = f"the {foreign[0]} in the folder is not ours" if foreign else tfds.obstacle(snapshot)
+    if obstacle:
+        for name in found.keys() - foreign:
+            storage.remove(paths[name])
+        if not snapshot.folder.is_beside:
+            _logger.info("No TFDS metadata: %s.", obstacle)
+        return
+    for name, content in tfds.files(snapshot).items():
+        if found.get(name) != content:
+            storage.write_bytes(paths[name], content, temporary_folder=temporary_folder)

@@ -1,0 +1,133 @@
+"""One version of a dataset: the sum of the commits that it keeps."""
+
+import posixpath
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple, Self
+
+from shardwright.errors import DamageError, ShardwrightError, listed
+from shardwright.example.schema import ClassLabel, Feature, Label
+from shardwright.format.folder import Folder
+from shardwright.format.manifest import Commit, Shard, SourceFile, parse_commit
+from shardwright.io import storage
+
+
+class StoredShard(NamedTuple):
+    shard: Shard
+    commit: Commit
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    folder: Folder
+    commits: list[Commit]  # Oldest first.
+
+    @classmethod
+    def load(cls, folder: Folder, version: int | None = None) -> Self:
+        """The given version, or the newest. The folder has at least one."""
+        head = read_commit(folder, folder.versions()[-1])
+        if version is not None and version != head.version:
+            wanted = read_commit(folder, version) if version in head.kept_versions else None
+            if wanted is None or not set(wanted.kept_versions) <= set(head.kept_versions):
+                cause = "was replaced by an overwrite" if 0 < version < head.version else "does not exist"
+                raise ShardwrightError(
+                    f"{folder.root}: version {version} {cause}. "
+                    f"Its versions are {listed([*head.kept_versions, head.version])}."
+                )
+            head = wanted
+        return cls.ending_in(folder, head)
+
+    @classmethod
+    def ending_in(cls, folder: Folder, head: Commit) -> Self:
+        kept = storage.map_requests(folder.root, partial(read_commit, folder), head.kept_versions)
+        return cls(folder, [*kept, head])
+
+    @property
+    def head(self) -> Commit:
+        return self.commits[-1]
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        """The schema. A feature is optional once any commit has a sample without it."""
+        optional = {f.name for commit in self.commits for f in commit.features if f.optional}
+        features = next((commit.features for commit in self.commits if commit.features), [])
+        return [replace(feature, optional=feature.name in optional) for feature in features]
+
+    @property
+    def label(self) -> Label | None:
+        """From the first commit with a schema: a numbered task with no files commits none."""
+        return next((commit.label for commit in self.commits if commit.features), None)
+
+    @cached_property
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(split for commit in self.commits for split in commit.splits))
+
+    @cached_property
+    def shards(self) -> dict[str, list[StoredShard]]:
+        """The shards of each split, in stored order: by task, then by commit."""
+        shards: dict[str, list[StoredShard]] = {split: [] for split in self.splits}
+        for commit in sorted(self.commits, key=lambda commit: commit.part.task if commit.part else 0):
+            for shard in commit.shards:
+                shards.setdefault(shard.split, []).append(StoredShard(shard, commit))
+        return shards
+
+    @cached_property
+    def sources(self) -> dict[str, SourceFile]:
+        """Each converted file, by key, as it was last seen."""
+        sources: dict[str, SourceFile] = {}
+        for commit in self.commits:
+            sources.update((source.key, source) for source in commit.sources)
+            sources.update((source.key, source) for source in commit.restamped if source.key in sources)
+        return sources
+
+    @cached_property
+    def skipped(self) -> list[SourceFile]:
+        newest_of_part = {commit.part: commit for commit in self.commits}
+        files = {file.path: file for commit in newest_of_part.values() for file in commit.skipped}
+        converted = {source.path for source in self.sources.values()} if files else ()
+        return [file for path, file in files.items() if path not in converted]
+
+    @property
+    def missing_tasks(self) -> list[int]:
+        """The numbered tasks that have yet to commit their part."""
+        if self.head.part is None:
+            return []
+        total = self.head.part.of
+        done = {commit.part.task for commit in self.commits if commit.part and commit.part.of == total}
+        return [task for task in range(total) if task not in done]
+
+    def class_counts(self, split: str) -> dict[ClassLabel, int]:
+        counts: Counter[ClassLabel] = Counter()
+        for commit in self.commits:
+            counts.update(dict(commit.class_counts.get(split, ())))
+        return dict(sorted(counts.items()))
+
+    def shard_paths(self, stored: StoredShard) -> list[str]:
+        """Where to look for a shard, in order: it is staged from its commit until it is moved into place."""
+        return [*self._staged(stored, "shard"), self.folder.shard(stored.shard)]
+
+    def index_paths(self, stored: StoredShard) -> list[str]:
+        return [*self._staged(stored, "index"), self.folder.index(stored.shard)]
+
+    def is_staged(self, stored: StoredShard) -> bool:
+        return bool(self._staged(stored, "shard"))
+
+    def _staged(self, stored: StoredShard, kind: str) -> list[str]:
+        staging = self.folder.staging(stored.commit.part.task if stored.commit.part else None)
+        path = staging.shard(stored.shard.id) if kind == "shard" else staging.index(stored.shard.id)
+        return [path] if stored.commit is self.head and posixpath.basename(path) in self._waiting else []
+
+    @cached_property
+    def _waiting(self) -> frozenset[str]:
+        # Only the newest commit can have files in staging: a run places those before it commits.
+        part = self.head.part
+        return frozenset(storage.list_names(self.folder.staging(part.task if part else None).path))
+
+
+def read_commit(folder: Folder, version: int) -> Commit:
+    path = folder.manifest(version)
+    try:
+        return parse_commit(storage.read_bytes(path), path)
+    except FileNotFoundError:
+        raise DamageError(f"{path}: this manifest is missing. Restore it from a copy.") from None

@@ -1,0 +1,180 @@
+"""Per-feature statistics that can be measured a block at a time and merged in any grouping."""
+
+import functools
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shardwright.example.columns import Column
+from shardwright.example.schema import Feature
+from shardwright.format.manifest import FeatureStatistics, Moments
+from shardwright.format.snapshot import Snapshot
+
+MOST_CHANNELS = 32
+_CHUNK_VALUES = 1 << 17  # As float64, a chunk stays in the processor's cache for all passes.
+_BLOCK_SAMPLES, _BLOCK_VALUES = 4096, 1 << 22
+_LARGEST = sys.float_info.max  # JSON has no infinity, so an `m2` that overflows is kept as this.
+_NOTHING = Moments(count=0, nan=0, infinite=0, min=None, max=None, mean=0.0, m2=0.0)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Of a feature's finite values. Where there are none, as for text, the four measures are None."""
+
+    count: int
+    missing: int  # Samples without the feature.
+    nan: int
+    infinite: int
+    min: int | float | None
+    max: int | float | None
+    mean: float | None
+    std: float | None  # Of the population, as np.std gives it.
+    channels: tuple["Statistics", ...] = ()  # For each position on a last axis of 2 to 32.
+
+
+def measure(feature: Feature, column: Column) -> FeatureStatistics:
+    """Text and complex numbers have no order, so only their missing samples are counted."""
+    missing = 0 if column.present is None else len(column) - int(np.count_nonzero(column.present))
+    if feature.is_text or feature.dtype.startswith("complex"):
+        return FeatureStatistics(missing, [])
+    if missing:
+        column = column.take(np.flatnonzero(column.presence))
+    width = feature.shape[-1] if feature.shape else None
+    width = width if width and width <= MOST_CHANNELS else 1
+    rows = column.values.reshape(-1, width)
+    step = _CHUNK_VALUES // width
+    chunks = (_measure_chunk(rows[start : start + step]) for start in range(0, len(rows), step))
+    return FeatureStatistics(missing, functools.reduce(_merge_channels, chunks, [_NOTHING] * width))
+
+
+def merge(a: FeatureStatistics, b: FeatureStatistics) -> FeatureStatistics:
+    return FeatureStatistics(a.missing + b.missing, _merge_channels(a.channels, b.channels))
+
+
+def recorded(snapshot: Snapshot, split: str) -> dict[str, FeatureStatistics] | None:
+    """A split's statistics over all commits, or None unless each commit that added to it has them."""
+    total = {feature.name: _unmeasured(feature) for feature in snapshot.features}
+    for commit in snapshot.commits:
+        if any(shard.split == split for shard in commit.shards):
+            measured = (commit.statistics or {}).get(split, {})
+            if not measured.keys() >= total.keys():
+                return None
+            total = {name: merge(so_far, measured[name]) for name, so_far in total.items()}
+    return total
+
+
+def measure_samples(
+    features: Sequence[Feature], samples: Iterable[Mapping[str, Any]]
+) -> dict[str, FeatureStatistics]:
+    total = {feature.name: _unmeasured(feature) for feature in features}
+    for block in _blocks(samples):
+        for feature in features:
+            values = [sample[feature.name] for sample in block if feature.name in sample]
+            measured = _unmeasured(feature)
+            if values and measured.channels:
+                stacked = (
+                    Column.stack(values) if feature.shape else Column.of(np.array(values, feature.dtype))
+                )
+                measured = measure(feature, stacked)
+            total[feature.name] = merge(
+                total[feature.name], replace(measured, missing=len(block) - len(values))
+            )
+    return total
+
+
+def summarise(measured: FeatureStatistics) -> Statistics:
+    whole = _summary(functools.reduce(_merge_moments, measured.channels, _NOTHING), measured.missing)
+    if len(measured.channels) < 2:
+        return whole
+    return replace(
+        whole, channels=tuple(_summary(channel, measured.missing) for channel in measured.channels)
+    )
+
+
+def _summary(moments: Moments, missing: int) -> Statistics:
+    mean = std = None
+    if moments.count:
+        mean, std = moments.mean, math.sqrt(moments.m2 / moments.count) if moments.m2 < _LARGEST else math.inf
+    return Statistics(
+        moments.count, missing, moments.nan, moments.infinite, moments.min, moments.max, mean, std
+    )
+
+
+def _unmeasured(feature: Feature) -> FeatureStatistics:
+    return measure(feature, Column.uniform(np.empty(0), 0))
+
+
+def _blocks(samples: Iterable[Mapping[str, Any]]) -> Iterable[list[Mapping[str, Any]]]:
+    block, size = [], 0
+    for sample in samples:
+        block.append(sample)
+        size += sum(len(value) if isinstance(value, str | bytes) else value.size for value in sample.values())
+        if len(block) == _BLOCK_SAMPLES or size >= _BLOCK_VALUES:
+            yield block
+            block, size = [], 0
+    yield block
+
+
+def _measure_chunk(rows: np.ndarray) -> list[Moments]:
+    # Each channel contiguous: NumPy reduces along a short last axis many times as slowly.
+    channels = np.ascontiguousarray(rows.T, np.float32 if rows.dtype == np.float16 else None)
+    with np.errstate(all="ignore"):
+        if channels.dtype.kind in "mM":
+            known = [channel[~np.isnat(channel)].view(np.int64) for channel in channels]
+            return [replace(_finite_moments(values), nan=len(rows) - len(values)) for values in known]
+        return [
+            _moments(channel) for channel in channels.view(np.uint8 if rows.dtype == bool else channels.dtype)
+        ]
+
+
+def _moments(values: np.ndarray) -> Moments:
+    moments = _finite_moments(values)
+    if moments is not _NOTHING:
+        return moments
+    finite = values[np.isfinite(values)]
+    nan = int(np.count_nonzero(np.isnan(values)))
+    return replace(_finite_moments(finite), nan=nan, infinite=len(values) - len(finite) - nan)
+
+
+def _finite_moments(values: np.ndarray) -> Moments:
+    """_NOTHING if there are no values, or if one is not finite."""
+    if not len(values):
+        return _NOTHING
+    low, high = values.min().item(), values.max().item()
+    if not (math.isfinite(low) and math.isfinite(high)):
+        return _NOTHING
+    base, scale = 0, 1.0
+    if low == high:
+        return Moments(len(values), 0, 0, low, high, float(low), 0.0)
+    if values.dtype.kind != "f" and max(-low, high) > 2**53:
+        # Counted from their minimum, large integers that lie close together are exact as floats.
+        base, values = low, (values - values.dtype.type(low)).view(np.uint64)
+    elif max(-low, high) > 2.0**900:
+        scale = 2.0**64  # Or their sum would overflow.
+        values = values / scale
+    distances = values.astype(np.float64)
+    mean = float(distances.mean())
+    distances -= mean
+    m2 = float(np.einsum("i,i->", distances, distances)) * scale * scale
+    return Moments(len(values), 0, 0, low, high, base + mean * scale, min(m2, _LARGEST))
+
+
+def _merge_channels(a: Sequence[Moments], b: Sequence[Moments]) -> list[Moments]:
+    return [_merge_moments(*pair) for pair in zip(a, b, strict=True)]
+
+
+def _merge_moments(a: Moments, b: Moments) -> Moments:
+    nan, infinite = a.nan + b.nan, a.infinite + b.infinite
+    if a.min is None or a.max is None:
+        return replace(b, nan=nan, infinite=infinite)
+    if b.min is None or b.max is None:
+        return replace(a, nan=nan, infinite=infinite)
+    count = a.count + b.count
+    share, gap = b.count / count, b.mean - a.mean
+    mean = a.mean + gap * share if math.isfinite(gap) else a.mean * (1 - share) + b.mean * share
+    m2 = min(a.m2 + b.m2 + gap * gap * a.count * share, _LARGEST)
+    return Moments(count, nan, infinite, min(a.min, b.min), max(a.max, b.max), mean, m2)

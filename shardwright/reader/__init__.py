@@ -1,0 +1,1 @@
+"""Reading a dataset as NumPy samples, by index, or through tf.data."""

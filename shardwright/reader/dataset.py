@@ -1,0 +1,166 @@
+"""One version of a converted dataset, and the ways to read it."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from shardwright.errors import DamageError, ShardwrightError, UsageError, did_you_mean, listed
+from shardwright.example.schema import ClassLabel, Feature
+from shardwright.format.folder import Folder
+from shardwright.format.snapshot import Snapshot, StoredShard
+from shardwright.io import storage
+from shardwright.reader.projection import Selection, weights_of
+from shardwright.reader.random_access import RandomAccess
+from shardwright.reader.shards import ShardReader
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from shardwright.format.statistics import Statistics
+
+_logger = logging.getLogger("shardwright")
+
+
+def open_dataset(path: str | os.PathLike[str], version: int | None = None) -> "Dataset":
+    """Open the folder or URL that `shardwright convert` wrote, at its newest version or the given one."""
+    return Dataset(open_snapshot(path, version))
+
+
+def open_snapshot(path: str | os.PathLike[str], version: int | None = None) -> Snapshot:
+    root = storage.absolute(path)
+    folder = Folder.find(root)
+    if folder is None:
+        cause = "no conversion has finished there" if storage.exists(root) else "it does not exist"
+        raise ShardwrightError(
+            f"{root} is not a Shardwright dataset: {cause}. Give the folder that `convert -o` named."
+        )
+    snapshot = Snapshot.load(folder, version)
+    if missing := snapshot.missing_tasks:
+        _logger.warning("%s is incomplete: these tasks have yet to commit: %s.", root, listed(missing))
+    return snapshot
+
+
+class Dataset:
+    """One version of a dataset, made by `open_dataset`. Later appends do not change it.
+
+    The ways to read share two arguments. `features` names the features to read; by default all.
+    `weights=True` adds each sample's float32 class weights as "sample_weight", and a str names another key.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._reader = ShardReader(snapshot)
+
+    def __repr__(self) -> str:
+        counts = {split: self.count(split) for split in self.splits}
+        return f"<Dataset {self._snapshot.folder.root}, version {self.version}: {counts}>"
+
+    @property
+    def version(self) -> int:
+        return self._snapshot.head.version
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self._snapshot.splits)
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        """By name. Each has `dtype`, `shape` (None where samples differ), `encoding` and `optional`."""
+        return {feature.name: feature for feature in self._snapshot.features}
+
+    @property
+    def classes(self) -> list[ClassLabel]:
+        """The classes of all splits, sorted. A text label's class number is its place here."""
+        return list(self.class_weights())
+
+    def count(self, split: str) -> int:
+        return sum(stored.shard.records for stored in self._shards(split))
+
+    def files(self, split: str) -> list[str]:
+        """The paths or URLs of a split's shards, in stored order."""
+        paths = map(self._snapshot.shard_paths, self._shards(split))
+        return [next((path for path in staged if storage.exists(path)), final) for *staged, final in paths]
+
+    def class_counts(self, split: str) -> dict[ClassLabel, int]:
+        self._shards(split)
+        return self._snapshot.class_counts(split)
+
+    def class_weights(self) -> dict[ClassLabel, float]:
+        """From the training split's counts. A class that only other splits have weighs 1.0."""
+        return weights_of(self._snapshot)
+
+    def statistics(self, split: str) -> dict[str, "Statistics"]:
+        """By feature. Unless the recipe had `statistics: true`, this reads the whole split."""
+        from shardwright.format import statistics
+
+        self._shards(split)
+        measured = statistics.recorded(self._snapshot, split)
+        if measured is None:
+            measured = statistics.measure_samples(self._snapshot.features, self.samples(split))
+        return {name: statistics.summarise(feature) for name, feature in measured.items()}
+
+    def samples(
+        self, split: str, *, features: Sequence[str] | None = None, weights: bool | str = False
+    ) -> Iterator[dict[str, Any]]:
+        """Dicts of NumPy values, in stored order. A feature that a sample lacks is left out of its dict."""
+        return self._samples(self._shards(split), Selection.of(self._snapshot, features, weights))
+
+    def random_access(
+        self, split: str, *, features: Sequence[str] | None = None, weights: bool | str = False
+    ) -> RandomAccess:
+        """The same dicts as a sequence, for PyTorch's DataLoader or Grain. Needs uncompressed shards."""
+        self._shards(split)
+        return RandomAccess(self._reader, split, features, weights)
+
+    def to_tf(
+        self,
+        split: str,
+        *,
+        features: Sequence[str] | None = None,
+        weights: bool | str = False,
+        supervised: bool = False,
+        batch_size: int | None = None,
+        drop_remainder: bool = False,
+        shuffle: bool | int = False,
+        seed: int | None = None,
+        parallel_reads: int | None = None,
+        worker: tuple[int, int] | None = None,
+    ) -> "tf.data.Dataset":
+        """One epoch as a tf.data.Dataset of known cardinality; by default the same dicts in stored order.
+
+        An optional feature comes with the mask "<name>/present".
+
+        Args:
+            supervised: Give (x, y, weight) for `model.fit`, with text labels as class numbers.
+            batch_size: Batch, padding ragged features. "<name>/shape" holds their true shapes.
+            drop_remainder: Leave out a last batch that is not full.
+            shuffle: True, or the number of samples to shuffle among. Each epoch has another order.
+            seed: Makes the shuffled orders repeatable.
+            parallel_reads: How many shards to read at once, taking turns; by default 1, or 16 if shuffled.
+            worker: (index, count), to read only this worker's share. Shares differ by at most one sample.
+        """
+        from shardwright.reader.tf.data import Reading, build
+
+        shards = self._shards(split)
+        reading = Reading(batch_size, drop_remainder, shuffle, seed, parallel_reads, worker)
+        if supervised:
+            return build(self._reader, shards, Selection.supervised(self._snapshot, features), reading)
+        return build(self._reader, shards, Selection.of(self._snapshot, features, weights), reading)
+
+    def _shards(self, split: str) -> list[StoredShard]:
+        if split not in self._snapshot.shards:
+            raise UsageError(
+                f"{self._snapshot.folder.root}: there is no split '{split}'."
+                f"{did_you_mean(str(split), self.splits)} The splits are {listed(self.splits)}."
+            )
+        return self._snapshot.shards[split]
+
+    def _samples(self, shards: list[StoredShard], selection: Selection) -> Iterator[dict[str, Any]]:
+        decode = selection.decoder()
+        for stored in shards:
+            for payloads in self._reader.blocks(stored):
+                try:
+                    yield from map(decode, payloads)
+                except DamageError as error:
+                    raise DamageError(f"{self._snapshot.folder.shard(stored.shard)}: {error}.") from None

@@ -1,0 +1,195 @@
+"""The tf.data pipeline: which records a worker reads, in what order, and in what batches."""
+
+import numbers
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from shardwright.errors import UsageError
+from shardwright.format.index import read_index
+from shardwright.format.snapshot import StoredShard
+from shardwright.io import storage
+from shardwright.io.storage import FileInfo
+from shardwright.reader.projection import Selection
+from shardwright.reader.shards import ShardReader
+from shardwright.reader.tf.samples import BatchParser
+
+# Records travel and are parsed in blocks, since each step of tf.data costs microseconds an element.
+_BLOCK_RECORDS, _BLOCK_BYTES = 256, 256 << 10
+_SHUFFLE_RECORDS, _SHUFFLE_BYTES = 1 << 18, 256 << 20
+_SHUFFLED_READS = 16
+_COMPRESSION_TYPES = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The arguments of `Dataset.to_tf` that decide order and batches."""
+
+    batch_size: int | None
+    drop_remainder: bool
+    shuffle: bool | int
+    seed: int | None
+    parallel_reads: int | None
+    worker: tuple[int, int] | None
+
+    def __post_init__(self) -> None:
+        for name, least in {"batch_size": 1, "parallel_reads": 1, "shuffle": 0}.items():
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, numbers.Integral) and int(value) >= least):
+                raise UsageError(f"{name} is {value!r}. Give a whole number of at least {least}.")
+        if self.drop_remainder and self.batch_size is None:
+            raise UsageError("drop_remainder needs a batch_size.")
+        if self.worker is not None and not _is_worker(self.worker):
+            raise UsageError(f"worker is {self.worker!r}. Give (index, count), with the index from 0.")
+
+
+def _is_worker(worker: Any) -> bool:
+    is_pair = isinstance(worker, tuple | list) and len(worker) == 2
+    return is_pair and all(isinstance(n, numbers.Integral) for n in worker) and 0 <= worker[0] < worker[1]
+
+
+class _Piece(NamedTuple):
+    """Consecutive records of one shard."""
+
+    stored: StoredShard
+    start: int
+    records: int
+
+
+def build(
+    reader: ShardReader, shards: Sequence[StoredShard], selection: Selection, reading: Reading
+) -> tf.data.Dataset:
+    if not selection.parsed:
+        raise UsageError(f"{reader.snapshot.folder.root}: the dataset has no samples yet, so no features.")
+    pieces = _share(shards, *(reading.worker or (0, 1)))
+    total = sum(piece.records for piece in pieces)
+    record_bytes = _record_bytes(reader, pieces)
+    block = max(1, min(_BLOCK_RECORDS, _BLOCK_BYTES // record_bytes))
+    records = _read(reader, pieces, block, reading)
+    if reading.shuffle:
+        fitting = min(_SHUFFLE_RECORDS, _SHUFFLE_BYTES // record_bytes)
+        buffer = fitting if reading.shuffle is True else reading.shuffle
+        records = records.shuffle(max(1, min(buffer, total)), seed=reading.seed)
+
+    parse = _as_graph(BatchParser(selection, batched=bool(reading.batch_size)))
+    if reading.batch_size:
+        batches = records.batch(reading.batch_size, drop_remainder=reading.drop_remainder)
+        samples = batches.map(parse, num_parallel_calls=tf.data.AUTOTUNE)
+        total = total // reading.batch_size if reading.drop_remainder else -(-total // reading.batch_size)
+    elif block > 1 and not any(None in feature.shape for feature in selection.parsed):
+        samples = records.batch(block).map(parse, num_parallel_calls=tf.data.AUTOTUNE).unbatch()
+    else:
+        # In a batch of one, nothing is padded.
+        parse_one = _as_graph(lambda record: tf.nest.map_structure(_unwrap, parse(tf.reshape(record, [1]))))
+        samples = records.map(parse_one, num_parallel_calls=tf.data.AUTOTUNE)
+
+    options = tf.data.Options()
+    if reading.worker is not None:
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return samples.apply(tf.data.experimental.assert_cardinality(total)).with_options(options)
+
+
+def _as_graph(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Our Python control flow depends only on the schema, so AutoGraph would only add time and warnings."""
+    return tf.autograph.experimental.do_not_convert(lambda *arguments: function(*arguments))
+
+
+def _unwrap(batch_of_one: tf.Tensor) -> tf.Tensor:
+    return tf.squeeze(batch_of_one, axis=0)
+
+
+def _share(shards: Sequence[StoredShard], index: int, count: int) -> list[_Piece]:
+    """One of `count` runs of consecutive samples, of equal length wherever the shards end."""
+    total = sum(stored.shard.records for stored in shards)
+    start, stop = total * index // count, total * (index + 1) // count
+    pieces = []
+    for stored in shards:
+        first, last = max(start, 0), min(stop, stored.shard.records)
+        if first < last:
+            pieces.append(_Piece(stored, first, last - first))
+        start, stop = start - stored.shard.records, stop - stored.shard.records
+    return pieces
+
+
+def _record_bytes(reader: ShardReader, pieces: Sequence[_Piece]) -> int:
+    """The mean size of a record before compression, going by the first shard."""
+    if not pieces:
+        return 1
+    stored = pieces[0].stored
+    if stored.commit.compression == "none":
+        return stored.shard.bytes // stored.shard.records
+    reader.check_version([stored])
+    return int(read_index(reader.snapshot, stored).offsets[-1]) // stored.shard.records
+
+
+def _read(reader: ShardReader, pieces: list[_Piece], block: int, reading: Reading) -> tf.data.Dataset:
+    folder = reader.snapshot.folder
+    shards = [piece.stored for piece in pieces]
+    at_once = min(len(pieces), reading.parallel_reads or (_SHUFFLED_READS if reading.shuffle else 1))
+    # For a lone reader of large records, a buffer only adds a copy.
+    buffered = block > 1 or at_once > 1
+    files = [] if storage.is_remote(folder.root) else reader.locate_all(shards)
+    if files and [file.path for file in files] == [folder.shard(stored.shard) for stored in shards]:
+        open_piece = _as_graph(_opened_by_tensorflow(reader, pieces, files, buffered=buffered))
+    else:
+        open_piece = _as_graph(_opened_by_us(reader, pieces))
+    order = tf.data.Dataset.range(len(pieces))
+    if reading.shuffle:
+        order = order.shuffle(max(1, len(pieces)), seed=reading.seed)
+    if at_once <= 1:
+        return order.flat_map(open_piece)
+    in_blocks = _as_graph(lambda number: open_piece(number).batch(block))
+    return order.interleave(
+        in_blocks, at_once, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True
+    ).unbatch()
+
+
+def _opened_by_tensorflow(
+    reader: ShardReader, pieces: list[_Piece], files: list[FileInfo], *, buffered: bool
+) -> Callable[[tf.Tensor], tf.data.Dataset]:
+    compression = _COMPRESSION_TYPES[reader.snapshot.head.compression]
+    buffer_size = None if buffered or compression else 0
+    starts, counts = np.array([(piece.start, piece.records) for piece in pieces], np.int64).T
+
+    def confirmed_path(number: np.ndarray) -> bytes:
+        reader.confirm(pieces[int(number)].stored, files[int(number)])
+        return os.fsencode(files[int(number)].path)
+
+    @_as_graph
+    def confirm(number: tf.Tensor) -> tf.Tensor:
+        return tf.ensure_shape(tf.numpy_function(confirmed_path, [number], tf.string), [])
+
+    def open_piece(number: tf.Tensor) -> tf.data.Dataset:
+        # Not one gather and an unstack: tf.data's optimiser crashes if `take` is given a second output.
+        start, count = tf.gather(starts, number), tf.gather(counts, number)
+        records = tf.data.TFRecordDataset(confirm(number), compression, buffer_size)
+        if any(piece.records < piece.stored.shard.records for piece in pieces):
+            records = records.skip(start).take(count)
+        # Again at its end, adding no record: TensorFlow takes a file cut between records for a whole one.
+        again = tf.data.Dataset.from_tensors(number).map(confirm).filter(_as_graph(lambda path: path == b""))
+        return records.concatenate(again)
+
+    return open_piece
+
+
+def _opened_by_us(reader: ShardReader, pieces: list[_Piece]) -> Callable[[tf.Tensor], tf.data.Dataset]:
+    """For URLs, which TensorFlow is never shown, and for shards that may yet move out of staging."""
+
+    def blocks(number: np.ndarray) -> Iterator[np.ndarray]:
+        stored, start, wanted = pieces[int(number)]
+        to_the_end = start + wanted == stored.shard.records  # Then the shard's checksum is checked too.
+        for payloads in reader.blocks(stored, start):
+            records = np.fromiter(payloads[:wanted], object)
+            wanted -= len(records)
+            yield records
+            if not wanted and not to_the_end:
+                return
+
+    spec = tf.TensorSpec([None], tf.string)
+    return lambda number: tf.data.Dataset.from_generator(
+        blocks, output_signature=spec, args=[number]
+    ).unbatch()

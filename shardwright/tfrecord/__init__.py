@@ -1,0 +1,1 @@
+"""TFRecord files: framing, compression, reading and writing."""

@@ -1,0 +1,136 @@
+"""TFRecord framing: a length, its checksum, the payload, and the payload's checksum."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import google_crc32c
+import numpy as np
+
+from shardwright.errors import SourceError
+from shardwright.example import wire
+from shardwright.example.wire import Part, Varying
+from shardwright.limits import RECORD_BYTES
+
+HEADER_BYTES = 12
+FOOTER_BYTES = 4
+FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
+
+# From this size on, writing a record's parts one by one is cheaper than copying them together.
+_LARGE_RECORD = 512 << 10
+
+_Crc = TypeVar("_Crc", int, np.ndarray)
+
+
+class Records(NamedTuple):
+    """Framed records: the buffers to write in turn, and each record's length with its frame."""
+
+    buffers: list[Any]
+    lengths: np.ndarray
+
+
+def mask_crc(crc: _Crc) -> _Crc:
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def masked_crc(data: bytes | np.ndarray) -> int:
+    return mask_crc(int(google_crc32c.value(data)))
+
+
+def frame_block(parts: Sequence[Part], count: int) -> Records:
+    """Frame the `count` payloads that `parts` make up."""
+    lengths = np.broadcast_to(wire.lengths_of(parts), count)
+    if lengths.max() > RECORD_BYTES:
+        raise SourceError(
+            f"a sample takes {lengths.max()} bytes, and a record is limited to 2 GB. "
+            "Cut it up with `explode: {tiles: [...]}`."
+        )
+    headers = _headers(lengths)
+    if lengths.mean() >= _LARGE_RECORD:
+        return Records(_frame_one_by_one(headers, wire.merge_constants(parts)), lengths + FRAME_BYTES)
+    block = wire.join([headers, *parts, bytes(FOOTER_BYTES)], count)
+    if not isinstance(block, Varying):
+        block[:, -FOOTER_BYTES:] = _crcs(block[:, HEADER_BYTES:-FOOTER_BYTES], count)
+        return Records([block.reshape(-1)], lengths + FRAME_BYTES)
+    data = block.data if block.data.flags.writeable else block.data.copy()
+    starts, ends = block.offsets[:-1] + HEADER_BYTES, block.offsets[1:] - FOOTER_BYTES
+    payloads = map(data.__getitem__, map(slice, starts.tolist(), ends.tolist()))
+    data[ends[:, None] + np.arange(FOOTER_BYTES)] = _crcs(payloads, count)
+    return Records([data], lengths + FRAME_BYTES)
+
+
+def _headers(lengths: np.ndarray) -> np.ndarray:
+    distinct, which = np.unique(lengths[:1] if lengths.strides == (0,) else lengths, return_inverse=True)
+    encoded = distinct.astype("<u8").view(np.uint8).reshape(-1, 8)
+    headers = np.hstack([encoded, _crcs(encoded, len(encoded))])
+    return np.broadcast_to(headers.take(which, axis=0), (len(lengths), HEADER_BYTES))
+
+
+def _crcs(payloads: Any, count: int) -> np.ndarray:
+    crcs = np.fromiter(map(google_crc32c.value, payloads), np.uint32, count)
+    return mask_crc(crcs).astype("<u4").view(np.uint8).reshape(count, 4)
+
+
+def _frame_one_by_one(headers: np.ndarray, parts: Sequence[Part]) -> list[Any]:
+    buffers: list[Any] = []
+    for record, header in enumerate(headers):
+        pieces = [wire.bytes_in_record(part, record) for part in parts]
+        crc = 0
+        for piece in pieces:
+            crc = google_crc32c.extend(crc, piece)
+        buffers += [header, *pieces, mask_crc(crc).to_bytes(FOOTER_BYTES, "little")]
+    return buffers
+
+
+_ONES = 0xFFFFFFFF
+_LENGTH_BYTES = 8
+
+
+def is_header(data: bytes | np.ndarray) -> bool:
+    """Whether the data starts with a length and that length's checksum."""
+    stored = data[_LENGTH_BYTES:HEADER_BYTES]
+    return len(stored) == 4 and masked_crc(data[:_LENGTH_BYTES]) == int.from_bytes(bytes(stored), "little")
+
+
+def has_sound_payload(record: bytes | np.ndarray) -> bool:
+    stored = int.from_bytes(bytes(record[-FOOTER_BYTES:]), "little")
+    return masked_crc(np.frombuffer(record, np.uint8)[HEADER_BYTES:-FOOTER_BYTES]) == stored
+
+
+def all_sound(data: np.ndarray, bounds: np.ndarray) -> bool:
+    """Check every header and payload between `bounds` with one pass of CRC32C.
+
+    Bytes that are followed by their own CRC leave the register at zero, once the mask and the two
+    inversions of CRC32C are undone. So those are undone in place, and the whole run must give zero.
+    """
+    words = _words(data)
+    starts = np.concatenate([bounds[:-1], bounds[:-1] + HEADER_BYTES])
+    checksums = np.concatenate([bounds[:-1] + _LENGTH_BYTES, bounds[1:] - FOOTER_BYTES])
+    stored = words[checksums]
+    rotated = stored - np.uint32(mask_crc(0))
+    words[checksums] = ~(rotated << 15 | rotated >> 17)
+    words[starts] ^= _ONES
+    sound = google_crc32c.extend(_ONES, data[bounds[0] : bounds[-1]]) == _ONES
+    words[starts] ^= _ONES
+    words[checksums] = stored
+    return bool(sound)
+
+
+def find_header(data: np.ndarray) -> int | None:
+    """Where the first sound header of a record below 4 GiB starts."""
+    if len(data) < HEADER_BYTES:
+        return None
+    words = _words(data)
+    places = np.flatnonzero((words[4:-4] == 0) & (words[8:] != 0))
+    # A CRC is affine, so that of a length follows from those of its single bytes.
+    crcs = np.full(len(places), google_crc32c.value(bytes(_LENGTH_BYTES)), np.uint32)
+    for byte in range(4):
+        lengths = ((value << 8 * byte).to_bytes(_LENGTH_BYTES, "little") for value in range(256))
+        table = np.fromiter(map(google_crc32c.value, lengths), np.uint32)
+        crcs ^= (table ^ table[0])[data[places + byte]]
+    found = places[mask_crc(crcs) == words[places + _LENGTH_BYTES]]
+    return int(found[0]) if len(found) else None
+
+
+def _words(data: np.ndarray) -> np.ndarray:
+    """The 32-bit number that starts at each byte."""
+    return np.ndarray(len(data) - 3, "<u4", data, strides=(1,))

@@ -1,0 +1,222 @@
+"""Reading framed records, a block at a time, with both checksums checked."""
+
+import os
+import struct
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from shardwright.errors import DamageError
+from shardwright.example.schema import Compression
+from shardwright.io import storage
+from shardwright.limits import RECORD_BYTES
+from shardwright.tfrecord.compression import Inflater, StreamError, compression_of
+from shardwright.tfrecord.framing import (
+    FOOTER_BYTES,
+    FRAME_BYTES,
+    HEADER_BYTES,
+    all_sound,
+    find_header,
+    has_sound_payload,
+    is_header,
+)
+
+_BLOCK_BYTES = 1 << 20
+_BAD_HEADER = "the checksum of its length is wrong"
+_BAD_PAYLOAD = "the checksum of its data is wrong"
+_length_at = struct.Struct("<Q").unpack_from
+
+
+class RecordError(DamageError):
+    """Damage at one place in a file. Records count from 0, and offsets are in uncompressed bytes."""
+
+    def __init__(self, path: str, record: int, offset: int, cause: str) -> None:
+        super().__init__(path, record, offset, cause)
+
+    def __str__(self) -> str:
+        return "{}: record {} at offset {}: {}.".format(*self.args)
+
+
+class Block(NamedTuple):
+    """Consecutive records. `data` is overwritten when the next block is read."""
+
+    data: np.ndarray
+    bounds: np.ndarray  # Where each framed record starts in `data`, and where the last one ends.
+    first: int  # The number of the first record in its file.
+    offset: int  # Of `data` in the uncompressed file.
+
+    @property
+    def records(self) -> int:
+        return len(self.bounds) - 1
+
+    def payloads(self) -> Iterator[bytes]:
+        view = self.data.data
+        for start, end in pairwise(self.bounds.tolist()):
+            yield view[start + HEADER_BYTES : end - FOOTER_BYTES].tobytes()
+
+
+def read_records(path: str, compression: Compression | None = None) -> Iterator[bytes]:
+    """Each record's payload. Without `compression`, the content decides. Damage raises DamageError."""
+    for block in read_blocks(path, compression):
+        yield from block.payloads()
+
+
+def count_records(path: str, compression: Compression | None = None) -> int:
+    return sum(block.records for block in read_blocks(path, compression))
+
+
+def find_compression(path: str) -> Compression:
+    with storage.open_ranged(path) as file:
+        return compression_of(bytes(file.read_at(0, HEADER_BYTES)))
+
+
+def read_blocks(
+    path: str,
+    compression: Compression | None = None,
+    *,
+    on_damage: Callable[[RecordError], None] | None = None,
+    observe: Callable[[bytes | memoryview], None] | None = None,
+) -> Iterator[Block]:
+    """With `on_damage`, damage is reported to it and reading goes on, past records that may be damaged.
+
+    `observe` sees the file's bytes as they are stored, in order.
+    """
+    with storage.open_stream(path) as file:
+        compression = compression or compression_of(file.read(HEADER_BYTES))
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        window = _Window(Inflater(file, compression, observe), size if compression == "none" else None)
+        yield from _Scan(path, window, on_damage).blocks()
+
+
+def unframe(data: bytes, path: str, record: int, offset: int) -> bytes:
+    """The payload of one framed record, which was read from `offset`."""
+    if len(data) >= HEADER_BYTES and not is_header(data):
+        raise RecordError(path, record, offset, _BAD_HEADER)
+    if len(data) < FRAME_BYTES or _length_at(data)[0] != len(data) - FRAME_BYTES:
+        raise RecordError(path, record, offset, "it is cut short, or is not the record that the index names")
+    if not has_sound_payload(data):
+        raise RecordError(path, record, offset, _BAD_PAYLOAD)
+    return bytes(memoryview(data)[HEADER_BYTES:-FOOTER_BYTES])
+
+
+class _Window:
+    """The next unread bytes of a stream, in one buffer that is used again and again."""
+
+    def __init__(self, stream: Inflater, size: int | None) -> None:
+        self.size = size  # Of the whole stream, if that is known.
+        self.offset = 0
+        self.failure: str | None = None  # Why the stream ended, if not at its end.
+        self._stream = stream
+        self._buffer = np.empty(_BLOCK_BYTES, np.uint8)
+        self.data = self._buffer[:0]
+
+    def skip(self, count: int) -> None:
+        self.offset += count
+        self.data = self.data[count:]
+
+    def extend_to(self, wanted: int) -> bool:
+        """Read on until `data` has at least `wanted` bytes. False if the stream ends first."""
+        filled = len(self.data)
+        if filled >= wanted:
+            return True
+        self._buffer.data[:filled] = self.data.data
+        goal = max(wanted + HEADER_BYTES, _BLOCK_BYTES)
+        while filled < goal and self.failure is None:
+            if filled == len(self._buffer):
+                # A length that the file's size cannot confirm is trusted only as its bytes arrive.
+                grown = np.empty(min(goal, 4 * filled) if self.size is None else goal + goal // 8, np.uint8)
+                grown[:filled] = self._buffer
+                self._buffer = grown
+            try:
+                count = self._stream.read_into(self._buffer.data[filled:goal])
+            except StreamError as error:
+                self.failure, count = str(error), 0
+            if not count:
+                break
+            filled += count
+        self.data = self._buffer[:filled]
+        return filled >= wanted
+
+
+class _Scan:
+    def __init__(self, path: str, window: _Window, on_damage: Callable[[RecordError], None] | None) -> None:
+        self._path = path
+        self._window = window
+        self._on_damage = on_damage
+        self._record = 0
+
+    def blocks(self) -> Iterator[Block]:
+        window = self._window
+        while window.extend_to(HEADER_BYTES):
+            if not is_header(window.data):
+                hint = "" if window.offset else ", or this is not a TFRecord file"
+                self._report(_BAD_HEADER + hint)
+                self._skip_to_next_header()
+                continue
+            length = _length_at(window.data.data)[0]
+            if length > RECORD_BYTES:
+                self._report(f"it claims {length} bytes, and a record is limited to 2 GB")
+                self._skip_to_next_header()
+                continue
+            fits = window.size is None or window.offset + length + FRAME_BYTES <= window.size
+            if not fits or not window.extend_to(length + FRAME_BYTES):
+                self._report(window.failure or f"the file ends inside this record of {length} bytes")
+                return
+            bounds = _whole_records(window.data)
+            if all_sound(window.data, bounds):
+                yield self._take(bounds)
+            else:
+                yield from self._one_by_one(np.diff(bounds).tolist())
+        if window.failure or len(window.data):
+            cut = f"the file ends {len(window.data)} bytes into a header: it was cut, or has leftover bytes"
+            self._report(window.failure or cut)
+
+    def _one_by_one(self, lengths: list[int]) -> Iterator[Block]:
+        for length in lengths:
+            if not is_header(self._window.data):
+                return
+            if not has_sound_payload(self._window.data[:length]):
+                self._report(_BAD_PAYLOAD)
+            yield self._take(np.array([0, length]))
+
+    def _take(self, bounds: np.ndarray) -> Block:
+        block = Block(self._window.data[: bounds[-1]], bounds, self._record, self._window.offset)
+        self._window.skip(len(block.data))
+        self._record += block.records
+        return block
+
+    def _skip_to_next_header(self) -> None:
+        """What is skipped counts as one record."""
+        window = self._window
+        self._record += 1
+        window.skip(1)
+        while (place := find_header(window.data)) is None:
+            window.skip(max(0, len(window.data) - HEADER_BYTES + 1))
+            if not window.extend_to(HEADER_BYTES):
+                place = len(window.data)
+                break
+        window.skip(place)
+
+    def _report(self, cause: str) -> None:
+        error = RecordError(self._path, self._record, self._window.offset, cause)
+        if self._on_damage is None:
+            raise error
+        self._on_damage(error)
+
+
+def _whole_records(data: np.ndarray) -> np.ndarray:
+    """The bounds of the records that lie wholly in `data`, going by lengths that are yet to be checked."""
+    view = data.data
+    length = _length_at(view)[0]
+    step = length + FRAME_BYTES
+    count = len(data) // step
+    if count > 1 and (np.ndarray(count, "<u8", data, strides=(step,)) == length).all():
+        return np.arange(count + 1) * step
+    bounds, position, last = [0], 0, len(data) - FRAME_BYTES
+    while position <= last:
+        position += _length_at(view, position)[0] + FRAME_BYTES
+        bounds.append(position)
+    return np.array(bounds[:-1] if position > len(data) else bounds, np.int64)

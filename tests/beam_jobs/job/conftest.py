@@ -1,0 +1,49 @@
+import logging
+
+import pytest
+
+from beam_jobs.job import retry as attempts
+from tests.beam_jobs.job.nightly import Nightly
+
+
+@pytest.fixture
+def job(tmp_path):
+    return Nightly(tmp_path)
+
+
+@pytest.fixture
+def log(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("shardwright"), "propagate", True)
+    caplog.set_level(logging.INFO, "shardwright")
+    return caplog
+
+
+@pytest.fixture
+def pipelines(monkeypatch):
+    """For each pipeline that is run, the keys of its files."""
+    runs, run_pipeline = [], attempts.run_pipeline
+
+    def recording(runner, job, files, output):
+        runs.append([file.key for file in files])
+        return run_pipeline(runner, job, files, output)
+
+    monkeypatch.setattr(attempts, "run_pipeline", recording)
+    return runs
+
+
+@pytest.fixture
+def before_commit(monkeypatch):
+    """Takes a function to call once, when the next pipeline has ended."""
+
+    def arrange(action):
+        run_pipeline = attempts.run_pipeline
+
+        def interrupted(*arguments):
+            result = run_pipeline(*arguments)
+            monkeypatch.setattr(attempts, "run_pipeline", run_pipeline)
+            action()
+            return result
+
+        monkeypatch.setattr(attempts, "run_pipeline", interrupted)
+
+    return arrange

@@ -1,0 +1,168 @@
+"""Fail a first run, an append and an overwrite at every storage operation."""
+
+import itertools
+import os
+import re
+import stat
+
+import pytest
+
+from beam_jobs.job import retry as attempts
+from shardwright.format.folder import Folder
+from tests.beam_jobs.job.faults import SYSTEM_CALLS, before_each, failing_at, put_back
+from tests.beam_jobs.job.nightly import comparable, contents, ids_of, litter, write_source
+from transforms.write import shard_writer
+
+
+class Scene:
+    """A run that is about to happen, with what a reader may see before and after it."""
+
+    def __init__(self, job, kind):
+        self.job = job
+        job.use_recipe(output={"files_per_shard": 1})
+        job.flags.append("--overwrite")
+        self.old = None
+        if kind == "first run":
+            job.add(1, 2)
+            self.new = ids_of(1, 2)
+        elif kind == "append":
+            job.add(1)
+            job.run()
+            job.add(2)
+            self.old, self.new = ids_of(1), ids_of(1, 2)
+        else:  # Two shards get new content under their old names, and a third has to go.
+            job.add(1, 2, 3)
+            job.run()
+            (job.raw / "01.npz").unlink()
+            job.flags.append("--drop-gone")
+            self.old, self.new = ids_of(1, 2, 3), ids_of(2, 3)
+        self._start = self.save()
+        job.run()
+        self._right = comparable(job.out)
+        self._checked = set()
+        self.seen = []
+
+    def save(self):
+        return contents(self.job.out)
+
+    def restore(self, files=None):
+        put_back(self.job.out, self._start if files is None else files)
+
+    def check(self, moment):
+        """A reader sees one whole version, and the next run ends in the right bytes with no litter."""
+        job = self.job
+        found = job.ids() if Folder.find(str(job.out)) else None
+        assert found in (self.old, self.new), moment
+        self.seen.append("new" if found == self.new else "old")
+        # Many moments leave the same files, but for random names.
+        state = frozenset(re.sub(r"(run-|\.)\w{32}|\w{32}(?=\.unplaced)", "", name) for name in self.save())
+        if (key := (state, self.seen[-1])) not in self._checked:
+            self._checked.add(key)
+            job.run()
+            assert comparable(job.out) == self._right, moment
+            assert litter(job.out) == [], moment
+
+    def check_all_were_tried(self, at_least):
+        assert len(self.seen) >= at_least
+        assert [version for version, _ in itertools.groupby(self.seen)] == ["old", "new"]
+
+
+@pytest.fixture(params=["first run", "append", "overwrite"])
+def scene(request, job, monkeypatch):
+    monkeypatch.setattr(shard_writer, "INLINE_BYTES", 0)  # So that shards have index files, as large ones do.
+    return Scene(job, request.param)
+
+
+def test_an_error_at_every_operation(scene, monkeypatch):
+    """For an operation that comes after the pipeline, its staged files are put back, which is far quicker."""
+    job, run_pipeline = scene.job, attempts.run_pipeline
+    recorded = {}
+
+    def run_or_replay(*arguments):
+        if recorded:
+            (job.out / "_shardwright" / "staging").mkdir(exist_ok=True)
+            for name, data in recorded["files"].items():
+                (job.out / name).write_bytes(data)
+            operations.extend(recorded["operations"][len(operations) :])
+            return recorded["outcome"]
+        outcome = run_pipeline(*arguments)
+        if len(operations) <= number:
+            staged = {path.relative_to(job.out): path for path in job.out.glob("*/staging/*.*")}
+            files = {name: path.read_bytes() for name, path in staged.items()}
+            recorded.update(files=files, operations=list(operations), outcome=outcome)
+        return outcome
+
+    for number in itertools.count():
+        scene.restore()
+        with failing_at(number, str(job.out)) as operations, monkeypatch.context() as patch:
+            patch.setattr(attempts, "run_pipeline", run_or_replay)
+            code, stdout, stderr = job.attempt()
+        if len(operations) <= number:
+            break
+        assert (code, stdout) == (1, ""), operations[-1]
+        assert re.fullmatch(r"error: \S+: Input/output error\n", stderr), operations[-1]
+        scene.check(operations[-1])
+    assert code == 0
+    scene.check_all_were_tried(at_least=30)
+
+
+def test_a_death_at_every_operation(scene):
+    """The files as they are before each system call are what a kill at that moment would leave."""
+    scene.restore()
+    moments = []
+    with before_each(os, SYSTEM_CALLS, lambda *call: moments.append((call, scene.save()))):
+        scene.job.run()
+    for call, files in moments:
+        scene.restore(files)
+        scene.check(call)
+    scene.check_all_were_tried(at_least=30)
+
+
+def test_data_is_synced_before_the_manifest_that_names_it(scene):
+    """A power cut keeps only the content of synced files, and the names in synced folders."""
+    scene.restore()
+    out = scene.job.out
+    synced_files, synced_names, checks = set(), set(), []
+
+    def is_safe(path):
+        steps = [path, *(folder for folder in path.parents if folder.is_relative_to(out))]
+        return path.stat().st_ino in synced_files and all(
+            (step.parent.stat().st_ino, step.name, step.stat().st_ino) in synced_names for step in steps
+        )
+
+    def note(call, first, *others):
+        if call == "fsync" and stat.S_ISDIR((status := os.fstat(first)).st_mode):
+            synced_names.update((status.st_ino, entry.name, entry.inode()) for entry in os.scandir(first))
+        elif call == "fsync":
+            synced_files.add(status.st_ino)
+        elif call == "link":
+            data = [*out.glob("*/staging/*.shard"), *out.glob("*/staging/*.index")]
+            checks.append(("commit", bool(data) and all(map(is_safe, data))))
+            checks.append(("manifest's content", os.stat(first).st_ino in synced_files))
+        elif str(others[0] if others else first).endswith(".tfrecord"):
+            checks.append(("a change to a shard's name", is_safe(max(out.glob("*/manifest-*")))))
+        elif str(first).endswith(".unplaced"):
+            new = [path for path in out.glob("*.tfrecord") if path.stat().st_ino in synced_files]
+            checks.append(("end of placing", bool(new) and all(map(is_safe, new))))
+
+    with before_each(os, ["fsync", "link", "replace", "unlink"], note):
+        scene.job.run()
+    assert len(dict(checks)) == 4
+    assert [moment for moment, safe in checks if not safe] == []
+
+
+def test_a_shard_that_vanishes_from_staging_is_not_committed(job, before_commit):
+    job.add(1)
+    before_commit(lambda: next(job.out.glob("*/staging/*.shard")).unlink())
+    assert "was removed or changed before its commit" in job.refused()
+    job.run()
+    assert job.ids() == ids_of(1)
+
+
+def test_an_append_to_a_dataset_that_was_removed_meanwhile_is_not_committed(job, before_commit):
+    job.add(1)
+    job.run()
+    write_source(job.raw / "02.npz", 2)
+    before_commit(lambda: next(job.out.glob("*/manifest-*")).unlink())
+    code, _, error = job.attempt()
+    assert code == 1 and "removed during the run" in error

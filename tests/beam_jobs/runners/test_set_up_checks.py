@@ -1,0 +1,123 @@
+"""The checks that the launcher makes before it starts anything."""
+
+import json
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from beam_jobs.cli.main import main
+from beam_jobs.runners import choose_runner
+from beam_jobs.runners.cluster.expectations import expectation_flags, unmet_expectation
+from beam_jobs.runners.flags import parse_flags
+from shardwright.errors import ShardwrightError
+
+
+def failure(*flags):
+    with pytest.raises(ShardwrightError) as error:
+        choose_runner(flags, workers=None).run(lambda pipeline: pytest.fail("the job was built"))
+    return str(error.value)
+
+
+def write_java(home, version):
+    (home / "bin").mkdir(parents=True, exist_ok=True)
+    (home / "bin/java").write_text(f"#!/bin/sh\necho 'openjdk version \"{version}\"' >&2\n")
+    (home / "bin/java").chmod(0o755)
+
+
+@pytest.fixture(autouse=True)
+def java_home(tmp_path, monkeypatch):
+    write_java(tmp_path / "java", "17.0.2")
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path / "java"))
+    monkeypatch.setenv("SHARDWRIGHT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "java"
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+@pytest.fixture
+def master():
+    """A web server that answers every request with its `overview`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(server.overview).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.overview = {"flink-version": "1.20.1", "slots-total": 12, "taskmanagers": 3}
+        server.flags = ["--runner=FlinkRunner", f"--flink_master=127.0.0.1:{server.server_port}"]
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_no_java(master, java_home, capsys):
+    (java_home / "bin/java").unlink()
+    assert "need Java" in failure(*master.flags)
+    assert main(["cluster", "start", "spark", "--port=0"]) == 1
+    assert "need Java" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("version", "major"), [("1.8.0_402", 8), ("25", 25)])
+def test_a_java_that_does_not_fit(master, java_home, version, major):
+    write_java(java_home, version)
+    assert f"is Java {major}," in failure(*master.flags)
+
+
+def test_no_master(closed_port):
+    address = f"127.0.0.1:{closed_port}"
+    assert "no Flink master answers" in failure("--runner=FlinkRunner", f"--flink_master={address}")
+    assert "no Spark master answers" in failure(
+        "--runner=SparkRunner", f"--spark_master_url=spark://{address}"
+    )
+    assert "takes spark://HOST:PORT" in failure("--runner=SparkRunner", f"--spark_master_url={address}")
+
+
+def test_a_server_that_is_not_flink(master):
+    master.overview = ["something else"]
+    assert "no Flink master answers" in failure(*master.flags)
+
+
+def test_flink_versions_that_do_not_match(master):
+    assert "--flink_version is for Flink 2.0" in failure(*master.flags, "--flink_version=2.0")
+    jar = "--flink_job_server_jar=beam-runners-flink-1.19-job-server-2.77.0.jar"
+    assert "--flink_job_server_jar is for Flink 1.19" in failure(*master.flags, jar)
+    master.overview["flink-version"] = "1.12.7"
+    assert "runs Flink 1.12.7, and Beam" in failure(*master.flags)
+
+
+def test_a_spark_that_does_not_match(tmp_path, monkeypatch):
+    (tmp_path / "jars").mkdir()
+    (tmp_path / "jars/spark-core_2.13-4.0.1.jar").touch()
+    monkeypatch.setenv("SPARK_HOME", str(tmp_path))
+    assert "is Spark 4.0.1 for Scala 2.13" in failure("--runner=SparkRunner")
+
+
+def test_no_maven(master, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "Maven (mvn) is needed" in failure(*master.flags)
+
+
+def test_flink_is_filled_by_default(master):
+    assert choose_runner(master.flags, workers=None).parallelism == 12
+
+
+def test_expectations_survive_beams_flag_parser(tmp_path):
+    path = tmp_path / "a,b=c d"
+    experiments = parse_flags(expectation_flags([str(path)]))["experiments"]
+    assert f"cannot see {path}" in unmet_expectation(experiments)
+    path.touch()
+    assert unmet_expectation(experiments) is None
+
+
+def test_a_port_that_is_taken(master, capsys):
+    assert main(["cluster", "start", "flink", f"--port={master.server_port}"]) == 1
+    assert f"port {master.server_port} cannot be used" in capsys.readouterr().err

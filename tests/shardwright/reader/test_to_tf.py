@@ -1,0 +1,153 @@
+import keras
+import numpy as np
+import pytest
+
+from shardwright import ShardwrightError, open_dataset
+from shardwright.example.schema import Feature, Label
+from tests.shardwright.example.samples import DTYPES, ENCODINGS, all_bits, for_tensorflow, random_samples
+from tests.shardwright.reader.datasets import NUMBERED, numbered, numbers, write, write_numbered
+
+
+def read(pipeline):
+    elements = list(pipeline.as_numpy_iterator())
+    assert len(pipeline) == len(elements)
+    return elements
+
+
+@pytest.fixture(scope="module")
+def hundred(tmp_path_factory):
+    root = tmp_path_factory.mktemp("hundred")
+    write(root, NUMBERED, {"train": numbered(0, 100), "spare": []}, per_shard=30, label=Label("y"))
+    return open_dataset(root)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "shape", "compression"),
+    [
+        *((encoding, (3,), "none") for encoding in ENCODINGS),
+        ("list", (None, 2), "gzip"),
+        ("raw", (None, None), "zlib"),
+        ("tensor", (None,), "none"),
+    ],
+)
+def test_every_dtype_is_exact_in_a_graph(tmp_path, encoding, shape, compression):
+    features = [Feature(dtype, dtype, shape, encoding) for dtype in DTYPES]
+    samples = random_samples(np.random.default_rng(0), features, 10)
+    write(tmp_path, features, {"train": samples}, compression=compression)
+    pipeline = open_dataset(tmp_path).to_tf("train")
+    assert {tuple(spec.shape) for spec in pipeline.element_spec.values()} == {shape}
+    expected = [{name: for_tensorflow(value) for name, value in sample.items()} for sample in samples]
+    assert all_bits(read(pipeline)) == all_bits(expected)
+
+
+def test_a_missing_cell_never_passes_for_zero(tmp_path):
+    features = [
+        Feature("age", "float64", (), "raw", optional=True),
+        Feature("cabins", "int8", (), "list", optional=True),
+        Feature("hits", "int8", (None,), "list", optional=True),
+        Feature("track", "int8", (None,), "tensor", optional=True),
+    ]
+    write(tmp_path, features, {"train": [{"age": 0, "cabins": 0, "hits": [], "track": []}, {}]})
+    zeros, absent = read(open_dataset(tmp_path).to_tf("train"))
+    for feature in features:
+        assert zeros[f"{feature.name}/present"] and not absent[f"{feature.name}/present"]
+    assert zeros["age"] == 0 and np.isnan(absent["age"])
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_batches_are_padded_and_tell_the_true_shapes(tmp_path, encoding):
+    rows = [[[1, 2]], np.empty((0, 2)), [[3, 4], [5, 6]], [[7, 8]]]
+    write(
+        tmp_path,
+        [Feature("x", "uint32", (None, 2), encoding)],
+        {"train": [{"x": x} for x in rows]},
+        per_shard=2,
+    )
+    full, rest = read(open_dataset(tmp_path).to_tf("train", batch_size=3))
+    assert full["x"].tolist() == [[[1, 2], [0, 0]], [[0, 0], [0, 0]], [[3, 4], [5, 6]]]
+    assert full["x/shape"].tolist() == [[1, 2], [0, 2], [2, 2]]
+    assert rest["x"].tolist() == [[[7, 8]]]
+
+
+def test_drop_remainder_fixes_the_batch_size(hundred):
+    pipeline = hundred.to_tf("train", features=["n"], batch_size=32, drop_remainder=True)
+    assert pipeline.element_spec["n"].shape == [32]
+    assert np.concatenate([batch["n"] for batch in read(pipeline)]).tolist() == [*range(96)]
+
+
+def test_shuffling_differs_by_epoch_and_repeats_by_seed(hundred):
+    pipeline = hundred.to_tf("train", shuffle=True, seed=1)
+    first, second = numbers(read(pipeline)), numbers(read(pipeline))
+    assert sorted(first) == sorted(second) == [*range(100)]
+    assert first != second and sum(np.diff(first) == 1) < 10
+    assert numbers(read(hundred.to_tf("train", shuffle=True, seed=1))) == first
+
+
+def test_parallel_reads_lose_nothing(tmp_path):
+    write_numbered(tmp_path, 0, 1500, per_shard=600)
+    order = numbers(read(open_dataset(tmp_path).to_tf("train", parallel_reads=3)))
+    assert order != sorted(order) == [*range(1500)]
+
+
+@pytest.mark.parametrize(("workers", "remote"), [(3, False), (6, False), (6, True)])
+def test_workers_get_equal_shares_whatever_the_shards(tmp_path, upload, workers, remote):
+    write_numbered(tmp_path, 0, 20, per_shard=13, compression="gzip" if workers == 3 else "none")
+    dataset = open_dataset(upload(tmp_path) if remote else tmp_path)
+    shares = [numbers(read(dataset.to_tf("train", worker=(n, workers), shuffle=5))) for n in range(workers)]
+    assert sorted(n for share in shares for n in share) == [*range(20)]
+    assert {len(share) for share in shares} == {20 // workers, 20 // workers + 1}
+
+
+def test_an_empty_split_or_share(hundred):
+    assert read(hundred.to_tf("spare", shuffle=True, batch_size=2, supervised=True)) == []
+    assert read(hundred.to_tf("train", worker=(0, 101))) == []
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"worker": (2, 2)},
+        {"worker": 1},
+        {"batch_size": 0},
+        {"shuffle": -1},
+        {"parallel_reads": 1.5},
+        {"drop_remainder": True},
+        {"supervised": True, "features": ["y"]},
+    ],
+)
+def test_bad_arguments(hundred, arguments):
+    with pytest.raises(ShardwrightError, match=next(iter(arguments))):
+        hundred.to_tf("train", **arguments)
+
+
+def test_a_mask_does_not_hide_a_feature(tmp_path):
+    features = [Feature("a", "int8", (), "list", optional=True), Feature("a/present", "int8", (), "list")]
+    write(tmp_path, features, {"train": [{"a/present": 1}]})
+    with pytest.raises(ShardwrightError, match="needs the key 'a/present'"):
+        open_dataset(tmp_path).to_tf("train")
+
+
+def test_keras_learns_the_weighted_share_of_a_rare_class(tmp_path):
+    """The inputs say nothing, so the model learns the rare class's share: 0.1 unweighted, 0.5 balanced."""
+    features = [Feature("image", "uint8", (4, 4), "raw"), Feature("kind", "string", (), "list")]
+    samples = [{"image": np.ones((4, 4)), "kind": "usual" if n % 10 else "rare"} for n in range(100)]
+    write(
+        tmp_path,
+        features,
+        {"train": samples},
+        label=Label("kind"),
+        counts={"train": {"usual": 90, "rare": 10}},
+    )
+    dataset = open_dataset(tmp_path)
+    output = keras.layers.Dense(
+        2, "softmax", kernel_initializer="zeros", bias_initializer=keras.initializers.Constant([-2, 2])
+    )
+    model = keras.Sequential([keras.Input((4, 4)), keras.layers.Flatten(), output])
+    model.compile(keras.optimizers.SGD(0.1), "sparse_categorical_crossentropy")
+    model.fit(
+        dataset.to_tf("train", supervised=True, batch_size=100, shuffle=True),
+        epochs=12,
+        verbose=0,
+        shuffle=False,
+    )
+    assert model(np.ones((1, 4, 4)))[0, dataset.classes.index("rare")].numpy() == pytest.approx(0.5, abs=0.01)

@@ -1,0 +1,119 @@
+import os
+import pickle
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.transforms.sources.arrays import lists_of, open_file, reopened, rows_of, visible
+
+pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")
+
+FRAME = pd.DataFrame(
+    {
+        "id": [2**53 + 1, 2, 3],
+        "x": [0.5, 1e300, 2],
+        "small": np.float32([1, 2, 3]),
+        "y": [7.0, 8, 9],
+        "flag": [True, False, True],
+        "name": ["nan", None, "é."],
+        "when": pd.to_datetime(["2020-01-01", None, "2021-01-01"]),
+        "local": pd.date_range("2020", periods=3, tz="Europe/Paris"),
+        "took": pd.to_timedelta([1, 2, 3], "s"),
+    }
+)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a.h5"
+
+
+def assert_columns(path, frame, prefix=""):
+    with open_file(path, scratch=str(path.with_name("scratch"))) as source, reopened(source) as worker:
+        for name, series in frame.items():
+            if isinstance(series.dtype, pd.DatetimeTZDtype):
+                series = series.dt.tz_convert(None)
+            expected = [None if pd.isna(value) else value for value in series]
+            assert (
+                rows_of(source, f"{prefix}{name}") == rows_of(source, f"{prefix}{name}", worker) == expected
+            )
+            if isinstance(series.dtype, np.dtype) and series.dtype != object:
+                assert source.fields[f"{prefix}{name}"].dtype == series.dtype.name
+        return visible(source)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"complevel": 1, "complib": "blosc"},
+        {"format": "table"},
+        {"format": "table", "data_columns": True, "complevel": 1},
+        {"format": "table", "nan_rep": "-", "encoding": "latin-1"},
+    ],
+)
+def test_columns_by_name(path, options):
+    FRAME.to_hdf(path, key="df", **options)
+    assert assert_columns(path, pd.read_hdf(path)) == list(FRAME)
+
+
+@pytest.mark.parametrize("layout", ["fixed", "table"])
+@pytest.mark.parametrize("index", ["id", "name", "local", ["id", "small"]])
+def test_a_named_index_is_a_column(path, layout, index):
+    FRAME.set_index(index).to_hdf(path, key="df", format=layout)
+    assert sorted(assert_columns(path, FRAME)) == sorted(FRAME)
+
+
+@pytest.mark.parametrize("layout", ["fixed", "table"])
+def test_several_keys_a_series_and_numbered_columns(path, layout):
+    pd.DataFrame(np.eye(2)).to_hdf(path, key="train", format=layout)
+    FRAME["name"].to_hdf(path, key="deep/names", format=layout)
+    assert assert_columns(path, pd.DataFrame(np.eye(2)), "train/") == [
+        "deep/names/name",
+        "train/0",
+        "train/1",
+    ]
+    assert_columns(path, FRAME[["name"]], "deep/names/")
+
+
+def test_categories(path):
+    frame = pd.DataFrame({"a": ["b", None, "a"], "n": [5, 7, 5], "none": [None] * 3}).astype("category")
+    frame.to_hdf(path, key="df", format="table")
+    assert assert_columns(path, frame) == list(frame)
+
+
+def test_a_table_from_before_pandas_recorded_each_columns_missing_text(path):
+    pd.DataFrame({"name": ["abc", None]}).to_hdf(path, key="df", format="table", nan_rep="nan")
+    with h5py.File(path, "a") as file:
+        file["df"].attrs.pop("data_col_nan_rep", None)
+    assert_columns(path, pd.DataFrame({"name": ["abc", None]}))
+
+
+def test_ragged_cells_periods_and_no_rows(path):
+    periods = pd.period_range("2020", periods=2, freq="M")
+    pd.DataFrame({"hits": [np.ones(1), np.zeros(2)]}, periods).to_hdf(path, key="a")
+    FRAME.iloc[:0].to_hdf(path, key="b")
+    with open_file(path) as source:
+        assert lists_of(source, "a/hits") == [[1], [0, 0]]
+        assert "periods" in source.fields["a/index"].problem
+        assert [source.fields[f"b/{name}"].shape for name in FRAME] == [(0,)] * len(FRAME.columns)
+
+
+class MakesAFolder:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_pickles_in_attributes_and_cells_never_run(path, tmp_path):
+    payload = MakesAFolder(tmp_path / "ran")
+    pd.DataFrame({"x": [1], "cell": [payload]}).to_hdf(path, key="df")
+    with h5py.File(path, "a") as file:
+        file["df/axis0"].attrs["name"] = file["df"].attrs["note"] = np.bytes_(pickle.dumps(payload, 0))
+    with open_file(path) as source:
+        assert lists_of(source, "x") == [1] and "source.trusted" in source.fields["cell"].problem
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,58 @@
+"""What every stage of one run knows: the recipe, and the circumstances of the run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any, Self
+
+from shardwright.example.schema import Feature, Label
+from shardwright.format.folder import Staging
+from shardwright.format.manifest import AllowedWidening
+from transforms.read.list_files import InputFile
+from transforms.recipe.load import load_recipe
+from transforms.recipe.model import Recipe
+
+RecipeLike = Recipe | Mapping[str, Any] | str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class ExistingDataset:
+    """What an append has to agree with."""
+
+    features: list[Feature]
+    label: Label | None
+    guesses: Mapping[str, Any]
+    shard_counts: Mapping[str, int]  # By split: where numbering goes on.
+    first_source: str
+    leeway: Mapping[str, AllowedWidening]
+
+
+@dataclass(frozen=True)
+class Job:
+    """The PTransforms take a recipe or a Job. From a recipe alone, they fail at the first bad file."""
+
+    recipe: Recipe
+    files: Sequence[InputFile] = ()  # Where the launcher has picked them; else the recipe's.
+    workers: int = 8  # How many shares to cut the work into. No stored byte depends on it.
+    cores: int = 1  # How many a worker may use for one large file.
+    staging: Staging | None = None
+    scratch: str | None = None  # For spilled sources, and for what the launcher reads afterwards.
+    existing: ExistingDataset | None = None
+    task: int | None = None
+    collects_bad_files: bool = False  # Bad files travel on as BadFile elements, so that all can be named.
+    input_folders: tuple[str, ...] = ()
+    recipe_digest: str = ""  # Part of each shard's id, so that only the same recipe resumes it.
+    output: str | None = None  # Checked for files in the way, before anything is written.
+    replaceable: frozenset[str] | None = field(default_factory=frozenset)  # Shard names; None: any.
+
+    @classmethod
+    def of(cls, recipe: "RecipeLike | Self") -> Self:
+        return recipe if isinstance(recipe, cls) else cls(load_recipe(recipe))  # type: ignore[arg-type]
+
+    def for_workers(self, *, user_code: bool = False) -> Self:
+        """Without what most stages have no use for, and would pay to have pickled."""
+        source = self.recipe.source.model_copy(
+            update={"path": []} | ({} if user_code else {"loader": None, "handlers": {}})
+        )
+        recipe = self.recipe.model_copy(update={"source": source})
+        return replace(self, recipe=recipe, files=(), replaceable=None)

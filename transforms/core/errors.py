@@ -1,0 +1,111 @@
+"""How errors get from a worker to the user."""
+
+import contextlib
+import errno
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from shardwright.errors import USAGE_MARK, ShardwrightError, SourceError, UsageError
+from shardwright.io import storage
+from transforms.core.context import Job
+from transforms.core.files import current_stamp, is_untouched
+from transforms.read.list_files import InputFile
+
+WIDENING_HINT = "A wider schema takes --overwrite."
+_OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@dataclass(frozen=True)
+class BadFile:
+    """A source file that cannot be converted."""
+
+    number: int
+    path: str
+    reason: str
+    transient: bool = False  # It may go away without the file changing: a permission, a network error.
+    needs_rebuild: bool = False  # The file does not fit the dataset's schema, but would fit a new one.
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"
+
+
+class SchemaMismatch(SourceError):
+    """A file fits only a schema that is wider than the committed one."""
+
+
+class SourceChanged(ShardwrightError):
+    """A file changed under the run. That fails the run, since the file itself may be fine."""
+
+
+@contextlib.contextmanager
+def catch_file_errors(file: InputFile, job: Job, bad_files: list[BadFile]) -> Iterator[None]:
+    """Turn a failure to read `file` into a BadFile. A failure of the run's own storage is not one."""
+    try:
+        yield
+    except Exception as error:
+        if _is_the_runs_own(error, job):
+            raise
+        check_unchanged(file)
+        bad_file = BadFile(
+            file.number,
+            file.path,
+            _reason(error, file),
+            transient=isinstance(error, MemoryError) or bool(getattr(error, "errno", None)),
+            needs_rebuild=isinstance(error, SchemaMismatch),
+        )
+        if not job.collects_bad_files:
+            raise SourceError(str(bad_file)) from error
+        bad_files.append(bad_file)
+
+
+def check_unchanged(file: InputFile) -> None:
+    try:
+        now = current_stamp(file.path)
+    except FileNotFoundError:
+        if not file.stamp.size:  # A broken link, which was never there.
+            return
+        raise SourceChanged(f"{file.path}: it was removed during the run. Run again.") from None
+    if not is_untouched(file.stamp, now):
+        raise SourceChanged(
+            f"{file.path}: it changed during the run. Run again once it is complete; "
+            "--settle leaves files that are still being written for the next run."
+        )
+
+
+@contextlib.contextmanager
+def mark_user_errors(job: Job) -> Iterator[None]:
+    """Mark an error's text, so that the launcher can pick it out of any runner's stack traces."""
+    try:
+        yield
+    except (ShardwrightError, OSError) as error:
+        if not job.collects_bad_files:
+            raise
+        kind = USAGE_MARK if isinstance(error, UsageError) else ""
+        raise RuntimeError(f"[[shardwright]]{kind}{explain(error)}[[/shardwright]]") from error
+
+
+def explain(error: ShardwrightError | OSError) -> str:
+    if isinstance(error, ShardwrightError):
+        return str(error)
+    text = f"{error.filename}: {error.strerror}" if error.filename and error.strerror else str(error)
+    if error.errno in _OUT_OF_SPACE:
+        return f"{text}. Make room and run the same command again: finished shards are kept."
+    return text
+
+
+def _is_the_runs_own(error: Exception, job: Job) -> bool:
+    if isinstance(error, OSError):
+        own = [folder for folder in (job.scratch, job.staging and job.staging.path) if folder]
+        return error.errno in _OUT_OF_SPACE or any(storage.is_within(str(error.filename), f) for f in own)
+    return isinstance(error, ShardwrightError) and not isinstance(error, SourceError)
+
+
+def _reason(error: Exception, file: InputFile) -> str:
+    if isinstance(error, SourceError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "there is not enough memory to read it. Use fewer workers, or cut the file up."
+    if isinstance(error, OSError) and error.strerror:
+        other = f"{error.filename}: " if error.filename not in (None, file.path) else ""
+        return f"it cannot be read ({other}{error.strerror})."
+    return f"it cannot be read ({type(error).__name__}: {error}). If it is damaged, fetch it again."

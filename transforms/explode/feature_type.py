@@ -1,0 +1,196 @@
+"""The type and shape that one file gives a feature, and the one schema that all files share."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from shardwright import limits
+from shardwright.errors import SourceError, UsageError, listed
+from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Encoding, Feature, Label, Shape
+from shardwright.format.weights import weight_shape
+from transforms.core.pickling import Shared
+from transforms.explode.cast import can_cast
+from transforms.recipe.model import FeatureSpec, Recipe
+from transforms.sources.base import PARSED_DTYPES, Field, common_shape
+
+EXTENT_KEY = "shardwright/extent"
+TIME_DTYPES = ("datetime", "timedelta")  # How their names start; the unit follows.
+_NAME_THEM = "Name the ones to take under `features`."
+_EXACT_IN_A_LIST = {"bool", "float32", *(name for name in NUMBER_DTYPES if "int" in name)} - {"uint64"}
+
+
+@dataclass(frozen=True)
+class FeatureType:
+    dtypes: tuple[str, ...]  # Those that hold it exactly, the best first.
+    shape: Shape
+    optional: bool = False
+    elastic: bool = False
+    counted: str | None = None  # The date or duration dtype that was cast to its int64 counts.
+
+    @classmethod
+    def of(cls, name: str, field: Field, shape: Shape, recipe: Recipe) -> Self:
+        """`shape` is that of one sample as it is read. The recipe's dtype and shape are applied."""
+        spec = (recipe.features or {}).get(name) or FeatureSpec()
+        if spec.dtype and not field.candidate_dtypes and not can_cast(field.dtype, spec.dtype):
+            raise SourceError(f"'{name}' is {field.dtype}, which cannot be cast to {spec.dtype}.")
+        dtypes = (spec.dtype,) if spec.dtype else field.candidate_dtypes or (field.dtype,)
+        if dtypes == PARSED_DTYPES:  # A column with no value at all is taken for floats, as pandas does.
+            dtypes = ("float64", *(dtype for dtype in dtypes if dtype != "float64"))
+        if recipe.output.float32 and not spec.dtype:
+            dtypes = tuple("float32" if dtype.startswith("float") else dtype for dtype in dtypes)
+        if dtypes[0] not in (*NUMBER_DTYPES, *TEXT_DTYPES) and not dtypes[0].startswith(TIME_DTYPES):
+            raise SourceError(
+                f"'{name}' is {dtypes[0]}, which TensorFlow lacks. Give it a `dtype`, or leave it out."
+            )
+        if (size := math.prod(length or 1 for length in shape) * item_bytes(dtypes[0])) > limits.RECORD_BYTES:
+            raise SourceError(
+                f"one sample of '{name}' has the shape {shape} and takes {size / 1e9:.1f} GB, and a "
+                "record is limited to 2 GB. Cut it up with `explode: {tiles: [...]}`."
+            )
+        counted = field.dtype if spec.dtype == "int64" and field.dtype.startswith(TIME_DTYPES) else None
+        if spec.shape is None:
+            return cls(dtypes, shape, field.optional, field.variable_shape, counted)
+        if not _can_take_shape(shape, tuple(spec.shape)):
+            raise SourceError(
+                f"a sample of '{name}' has the shape {_show(shape)}, and the recipe says {_show(spec.shape)}."
+            )
+        return cls(dtypes, tuple(spec.shape), field.optional, counted=counted)
+
+    def __str__(self) -> str:
+        return f"{self.origin} {_show(self.shape)}" if self.shape else self.origin
+
+    @property
+    def origin(self) -> str:
+        return self.counted or self.dtypes[0]
+
+    def merged(self, other: "FeatureType") -> "FeatureType | None":
+        """A form that holds both exactly, if there is one that needs no word from the user."""
+        narrower = max(self.dtypes, other.dtypes, key=lambda dtypes: -len(dtypes))
+        dtypes = tuple(dtype for dtype in narrower if dtype in self.dtypes and dtype in other.dtypes)
+        if not dtypes or len(self.shape) != len(other.shape) or self.counted != other.counted:
+            return None
+        shape = common_shape(self.shape, other.shape)
+        if not all(form.elastic or form.shape == shape for form in (self, other)):
+            return None
+        return FeatureType(
+            dtypes, shape, self.optional or other.optional, self.elastic and other.elastic, self.counted
+        )
+
+    def fits(self, fixed: "FeatureType") -> bool:
+        return (
+            fixed.dtypes[0] in self.dtypes
+            and self.counted == fixed.counted
+            and len(self.shape) == len(fixed.shape)
+            and common_shape(self.shape, fixed.shape) == fixed.shape
+        )
+
+
+@dataclass(frozen=True)
+class Schema(Shared):
+    features: tuple[Feature, ...]  # Those that are read from the sources.
+    label: Label | None
+    weight: Feature | None
+
+    @classmethod
+    def of(cls, forms: Mapping[str, FeatureType], recipe: Recipe, label: Label | None) -> Self:
+        features = {name: _feature(name, form, recipe) for name, form in forms.items()}
+        weight = None
+        if label:
+            features[label.feature] = replace(features[label.feature], optional=False)
+            _check_label(features[label.feature], label)
+        if label and label.stored_as:
+            shape = weight_shape(features[label.feature].shape, label)
+            weight = _feature(label.stored_as, FeatureType(("float32",), shape), recipe)
+        schema = cls(tuple(features.values()), label, weight)
+        keys = [key for f in schema.encoded for key in {f.name, f.value_key, f.shape_key} if key]
+        if len(set(keys)) < len(keys):
+            twice = next(key for key in keys if keys.count(key) > 1)
+            raise UsageError(
+                f"two values of a record would have the name '{twice}'. Rename one in the recipe."
+            )
+        return schema
+
+    @property
+    def stored(self) -> list[Feature]:
+        return [*self.features, *([self.weight] if self.weight else [])]
+
+    @cached_property
+    def encoded(self) -> list[Feature]:
+        has_extent = self.label is not None and self.label.extent_key is not None
+        return [*self.stored, *([Feature(EXTENT_KEY, "int64", (None,), "list")] if has_extent else [])]
+
+
+def default_encoding(dtype: str, shape: Shape) -> Encoding:
+    return "list" if dtype in TEXT_DTYPES or (not shape and dtype in _EXACT_IN_A_LIST) else "raw"
+
+
+def chosen_encoding(name: str, dtype: str, shape: Shape, recipe: Recipe) -> Encoding:
+    own = recipe.features[name].encoding if recipe.features and name in recipe.features else None
+    encoding = own or recipe.output.encoding or default_encoding(dtype, shape)
+    if encoding == "raw" and dtype in TEXT_DTYPES and shape:
+        raise UsageError(f"'{name}' is an array of text, which `raw` cannot hold. Use `list` or `tensor`.")
+    return encoding
+
+
+def item_bytes(dtype: str) -> int:
+    return 1 if dtype in TEXT_DTYPES else np.dtype(dtype).itemsize
+
+
+def difference(
+    ours: Mapping[str, FeatureType], theirs: Mapping[str, FeatureType], names: Sequence[str], other: str
+) -> str:
+    """Why a file's features do not go with those of `other`, and what to do. `names` are those that clash."""
+    if extra := [name for name in ours if name not in theirs]:
+        if twin := next((name for name in theirs if name.casefold() == extra[0].casefold()), None):
+            return f"it has {extra[0]!r} where {other} has {twin!r}. Under `features`, a name takes any case."
+        return f"it has {listed(map(repr, extra))}, which {other} lacks. {_NAME_THEM}"
+    if lacking := [name for name in theirs if name not in ours]:
+        return f"it lacks {listed(map(repr, lacking))}, which {other} has. {_NAME_THEM}"
+    here, there = ours[names[0]], theirs[names[0]]
+    fix = "Give the feature a `dtype` to cast to, or a `shape` with null where files differ."
+    if here.origin != there.origin and any(form.origin.startswith(TIME_DTYPES) for form in (here, there)):
+        fix = "A cast would mix their counts, so give them one unit of time, in the files or in a loader."
+    return f"'{names[0]}' is {here} here, and {there} in {other}. {fix}"
+
+
+def _feature(name: str, form: FeatureType, recipe: Recipe) -> Feature:
+    dtype = form.dtypes[0]
+    return Feature(name, dtype, form.shape, chosen_encoding(name, dtype, form.shape, recipe), form.optional)
+
+
+def _check_label(feature: Feature, label: Label) -> None:
+    if feature.dtype.startswith(("complex", *TIME_DTYPES)):
+        raise UsageError(f"the label '{feature.name}' is {feature.dtype}, which holds no classes.")
+    if label.one_hot or label.column is not None:
+        width = feature.shape[-1] if feature.shape and not feature.is_text else None
+        if not width or (label.column or 0) >= width:
+            raise UsageError(
+                f"weights.{'one_hot' if label.one_hot else 'column'} does not fit the last axis of the label "
+                f"'{feature.name}', which is {feature.dtype} {_show(feature.shape)}."
+            )
+
+
+def _can_take_shape(actual: Shape, declared: Shape) -> bool:
+    if len(actual) != len(declared):
+        if None not in actual and None not in declared:
+            return (
+                math.prod(filter(None, actual)) == math.prod(filter(None, declared))
+                and 0 not in actual + declared
+            )
+        if declared.count(None) > 1:
+            return False
+        # Only axes of length 1 come and go. A file may happen to have one where others vary.
+        declared = tuple(length for length in declared if length != 1)
+        while len(actual) > len(declared) and 1 in actual:
+            actual = actual[: actual.index(1)] + actual[actual.index(1) + 1 :]
+    return len(actual) == len(declared) and all(
+        wanted in (None, length) for length, wanted in zip(actual, declared, strict=True)
+    )
+
+
+def _show(shape: Sequence[int | None]) -> str:
+    return f"[{', '.join('null' if length is None else str(length) for length in shape)}]"

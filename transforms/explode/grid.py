@@ -1,0 +1,156 @@
+"""Where a file's samples lie in its arrays, and the blocks in which they are read."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from shardwright.errors import SourceError
+from transforms.recipe.model import Tiles
+from transforms.sources.base import Box
+
+_BLOCK_BYTES = 4 << 20
+_SLAB_BYTES = 1 << 20
+_BLOCK_SAMPLES = 1 << 16
+# A block grows up to this where a smaller one would mean reading or inflating the same bytes again.
+_LARGEST_BLOCK = 65 << 20
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Samples are numbered in C order. Rows are a grid of one axis, and a whole file is one of none."""
+
+    lengths: tuple[int, ...]
+    counts: tuple[int, ...]
+    tile: tuple[int, ...] | None = None
+    stride: tuple[int, ...] | None = None
+    # Blocks hold `step` samples and start afresh every `period`, so that each is a box of the arrays.
+    step: int = 1
+    period: int = 1
+
+    @classmethod
+    def of(cls, lengths: tuple[int, ...], tiles: Tiles | None) -> Self:
+        if tiles is None:
+            return cls(lengths, lengths)
+        tile, stride = tuple(tiles.tiles), tuple(tiles.stride or tiles.tiles)
+        axes = enumerate(zip(lengths, tile, stride, strict=True))
+        return cls(
+            lengths, tuple(_tile_count(axis, *sizes, tiles.edge) for axis, sizes in axes), tile, stride
+        )
+
+    @cached_property
+    def count(self) -> int:
+        return math.prod(self.counts)
+
+    @property
+    def dropped(self) -> int:
+        """How many positions on the tiled axes lie past the last tile."""
+        if self.tile is None or self.stride is None:
+            return 0
+        axes = zip(self.lengths, self.counts, self.tile, self.stride, strict=True)
+        reached = (min(length, (count - 1) * step + max(tile, step)) for length, count, tile, step in axes)
+        return math.prod(self.lengths) - (math.prod(reached) if self.count else 0)
+
+    def in_blocks(self, sample_bytes: int, chunks: tuple[int, ...]) -> Self:
+        """With blocks that suit samples of this size and the chunks of the largest array."""
+        strides = self.stride or (1,) * len(self.counts)
+        gaps = math.prod(
+            max(1, stride / tile) for stride, tile in zip(strides, self.tile or strides, strict=True)
+        )
+        last = len(self.counts) - 1
+        for axis in range(last + 1):
+            unit = math.prod(self.counts[axis + 1 :])
+            unit_bytes = max(1, int(unit * sample_bytes * gaps))
+            per_chunk = (
+                min(self.counts[axis], math.ceil(chunks[axis] / strides[axis])) if chunks[axis:] else 1
+            )
+            worth_growing = per_chunk > 1 or axis >= last - 1
+            if unit_bytes <= (_LARGEST_BLOCK if worth_growing else 2 * _BLOCK_BYTES) or axis == last:
+                units = max(1, min(_BLOCK_BYTES // unit_bytes, _BLOCK_SAMPLES // max(1, unit)))
+                if per_chunk > 1:
+                    units = min(max(1, _LARGEST_BLOCK // unit_bytes), max(1, units // per_chunk) * per_chunk)
+                return replace(self, step=max(1, units * unit), period=max(1, unit * self.counts[axis]))
+        return self
+
+    def blocks(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        while start < stop:
+            end = min(stop, self.block_end(start))
+            yield start, end
+            start = end
+
+    def block_end(self, sample: int) -> int:
+        base, within = sample - sample % self.period, sample % self.period
+        return base + min(self.period, within - within % self.step + self.step)
+
+    def box(self, start: int, stop: int) -> Box:
+        """The smallest box of the arrays that holds these samples."""
+        if self.tile is None:
+            return (slice(start, stop),)
+        corners = self._corners(start, stop)
+        ends = np.minimum(corners.max(axis=0) + self.tile, self.lengths)
+        return tuple(map(slice, corners.min(axis=0).tolist(), ends.tolist()))
+
+    def cut(self, box: np.ndarray, start: int, stop: int) -> np.ndarray:
+        """The tiles out of their box, padded with zeros past the edge."""
+        assert self.tile is not None
+        corners = self._corners(start, stop)
+        corners -= corners.min(axis=0)
+        axes = len(self.tile)
+        lacking = corners.max(axis=0) + self.tile - box.shape[:axes]
+        if lacking.any():
+            box = np.pad(box, [(0, length) for length in lacking] + [(0, 0)] * (box.ndim - axes))
+        if len(corners) == 1:
+            return box[None]
+        windows = sliding_window_view(box, (*self.tile, *box.shape[axes:]))
+        return np.asarray(windows[(*corners.T, *(0,) * (box.ndim - axes))])
+
+    def is_one_large_row(self, start: int, stop: int, sample_bytes: int) -> bool:
+        """Whether these are several large tiles that span the same rows of axis 0."""
+        row = math.prod(self.counts[1:])
+        return stop - start > 1 and sample_bytes >= _SLAB_BYTES and start // row == (stop - 1) // row
+
+    def cut_in_slabs(self, read: Callable[[Box], np.ndarray], start: int, stop: int) -> np.ndarray:
+        """`cut` for one large row, read in slabs that stay in the cache: half the memory and its traffic."""
+        assert self.tile is not None
+        rows, *others = self.box(start, stop)
+        corners = self._corners(start, stop)
+        origins = (corners - corners.min(axis=0))[:, 1:].tolist()
+        is_padded = (self.extents(start, stop) < self.tile).any()
+        tiles, row, step = None, rows.start, 1
+        while row < rows.stop:
+            slab = read((slice(row, min(row + step, rows.stop)), *others))
+            if tiles is None:
+                shape = (stop - start, *self.tile, *slab.shape[len(self.tile) :])
+                tiles = (np.zeros if is_padded else np.empty)(shape, slab.dtype)
+                step = max(1, _SLAB_BYTES // max(1, slab.nbytes))
+            for tile, origin in zip(tiles, origins, strict=True):
+                part = slab[:, *(slice(at, at + n) for at, n in zip(origin, self.tile[1:], strict=True))]
+                tile[row - rows.start :][tuple(map(slice, part.shape))] = part
+            row += len(slab)
+        assert tiles is not None
+        return tiles
+
+    def extents(self, start: int, stop: int) -> np.ndarray:
+        """For each tile, its length on each axis without padding."""
+        assert self.tile is not None
+        return np.asarray(np.minimum(self.tile, self.lengths - self._corners(start, stop)))
+
+    def _corners(self, start: int, stop: int) -> np.ndarray:
+        assert self.stride is not None
+        return np.stack(np.unravel_index(np.arange(start, stop), self.counts), axis=1) * np.array(self.stride)
+
+
+def _tile_count(axis: int, length: int, tile: int, stride: int, edge: str) -> int:
+    whole = max(0, (length - tile) // stride + 1)
+    leftover = length > max(whole * stride, (whole - 1) * stride + tile if whole else 0)
+    if leftover and edge == "error":
+        raise SourceError(
+            f"axis {axis} has the length {length}, which tiles of {tile}"
+            f"{f' at a stride of {stride}' if stride != tile else ''} do not divide. "
+            "Choose another size, or set explode.edge to `drop` or `pad`."
+        )
+    return whole + (leftover and edge == "pad")

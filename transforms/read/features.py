@@ -1,0 +1,190 @@
+"""Which arrays of a file become which features, and how many samples they make."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from shardwright import limits
+from shardwright.errors import SourceError, listed
+from transforms.read.split_names import without_split
+from transforms.read.views import View, views_of
+from transforms.recipe.model import FeatureSpec, Recipe
+from transforms.sources.base import Field
+
+LACKS_SAMPLE_AXIS = "it lacks the sample axis"
+
+
+@dataclass(frozen=True)
+class FeatureSource:
+    field: str
+    per_file: bool
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Arrays that share their sample axes. A file with a split layout has one Selection for each split."""
+
+    split: str | None
+    features: dict[str, FeatureSource]
+    label: str | None
+    # What decides a sample's split: the name of a feature, or a field that is not stored.
+    key: str | FeatureSource | None
+    lengths: tuple[int, ...]  # Of the sample axes: one for rows, several for tiles, none for whole files.
+
+
+def select(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> list[Selection]:
+    """`split` is the one that the file's path gives it, if any."""
+    views = views_of(fields, recipe, split)
+    label = recipe.weights.label if recipe.weights else None
+    if label and views[0].own and not recipe.features and label not in views[0].own:
+        label = (without_split(label, recipe.splits.names if recipe.splits else None) or (None, label))[1]
+    if recipe.features:
+        selections = [_as_named(view, recipe, recipe.features, label) for view in views]
+    else:
+        selections = _in_common([_as_found(view, recipe, label) for view in views])
+    for first, second in itertools.combinations(selections, 2):
+        _check_apart(first, second)
+    return selections
+
+
+def left_out(fields: Mapping[str, Field], selections: list[Selection], recipe: Recipe) -> dict[str, str]:
+    """Each array that is not taken, and why."""
+    taken = {choice.field for selection in selections for choice in selection.features.values()}
+    views = views_of(fields, recipe, None) if selections[1:] else []
+    reasons = {}
+    for view in views:
+        for name, found in view.own.items():
+            if lacking := [other.split for other in views if name not in other.own]:
+                reasons[found] = f"there is no '{name}' for {listed(lacking)}"
+    return {
+        name: field.problem or reasons.get(name, LACKS_SAMPLE_AXIS)
+        for name, field in fields.items()
+        if name not in taken and (field.problem or not field.hidden)
+    }
+
+
+def _in_common(selections: list[Selection]) -> list[Selection]:
+    shared = set.intersection(*(set(selection.features) for selection in selections))
+    if not shared:
+        raise SourceError("its splits have no array in common. Name the arrays under `features`.")
+    if len(labels := dict.fromkeys(selection.label for selection in selections)) > 1:
+        raise SourceError(
+            f"its splits spell the label differently: {listed(labels)}. Name it under `features`."
+        )
+    return [replace(s, features={n: c for n, c in s.features.items() if n in shared}) for s in selections]
+
+
+def _check_apart(first: Selection, second: Selection) -> None:
+    """Splits may share what belongs to the whole file, but no samples."""
+    same = [choice for name, choice in first.features.items() if second.features[name] == choice]
+    if len(same) < len(first.features):
+        same = [choice for choice in same if not choice.per_file]
+    if same:
+        raise SourceError(
+            f"the splits {first.split} and {second.split} would both take the samples of '{same[0].field}'. "
+            "Put {split} in the feature's `from`, or give it `per: file` if it belongs to the whole file."
+        )
+
+
+def _as_named(view: View, recipe: Recipe, specs: Mapping[str, FeatureSpec], label: str | None) -> Selection:
+    axes = _sample_axes(recipe)
+    features = {}
+    for name, spec in specs.items():
+        found = view.require(spec.source or name)
+        features[name] = FeatureSource(found, spec.per == "file" or not axes or not view.fields[found].shape)
+    cut = [choice.field for choice in features.values() if not choice.per_file]
+    if axes and not cut:
+        raise SourceError("every feature is one value for the whole file. Use `explode: file`.")
+    lengths = _lengths(view, cut[0], axes) if cut else ()
+    for name in cut:
+        if _lengths(view, name, axes) != lengths:
+            raise SourceError(_unequal(view, cut[0], name, axes))
+    return Selection(view.split, features, label, _key(view, recipe, features, lengths), lengths)
+
+
+def _as_found(view: View, recipe: Recipe, label: str | None) -> Selection:
+    axes = _sample_axes(recipe)
+    names = view.own or {name: name for name in view.fields}
+    usable = {name: found for name, found in names.items() if not view.fields[found].hidden}
+    label_field = view.require(label) if label else None
+    if label_field is not None:
+        label = next((name for name, found in names.items() if found == label_field), label_field)
+        usable.setdefault(label, label_field)
+    for found in usable.values():
+        if not view.fields[found].shape:  # A broken link has no shape, yet may stand for the main array.
+            view.readable(found)
+    deep = [found for found in usable.values() if len(view.fields[found].shape) >= axes]
+    if not deep:
+        raise SourceError(_nothing_to_take(view, axes))
+    leader = label_field if label_field in deep else max(deep, key=lambda found: view.fields[found].nbytes)
+    assert leader is not None
+    lengths = _lengths(view, view.readable(leader), axes)
+    features = {
+        name: FeatureSource(view.readable(found), not axes or found not in deep)
+        for name, found in usable.items()
+        if view.fields[found].shape[:axes] == lengths or found == label_field
+    }
+    if len(features) > limits.FEATURES:
+        raise SourceError(f"it has {len(features)} features, and the limit is {limits.FEATURES}. Name fewer.")
+    if len(features) == 1 and label_field in deep and len(deep) > 1:
+        largest = max(
+            (found for found in deep if found != leader), key=lambda found: view.fields[found].nbytes
+        )
+        raise SourceError(f"no array goes with the label: {_unequal(view, leader, largest, axes)}")
+    return Selection(view.split, features, label, _key(view, recipe, features, lengths), lengths)
+
+
+def _key(
+    view: View, recipe: Recipe, features: dict[str, FeatureSource], lengths: tuple[int, ...]
+) -> str | FeatureSource | None:
+    splits = recipe.splits
+    if splits and splits.by in ("sample", "file") and (splits.by in features or view.find(splits.by)):
+        column = features[splits.by].field if splits.by in features else view.find(splits.by)
+        raise SourceError(
+            f"to split by `{splits.by}` is ambiguous, since a column has that name. "
+            f"Write `/{column}` to keep its groups together, or `each-{splits.by}` to hash each {splits.by}."
+        )
+    name = splits and (splits.column or (None if splits.by_unit else splits.by))
+    if not name:
+        return None
+    if name in features:
+        return name
+    found = view.require(name)
+    if stored := next((feature for feature, choice in features.items() if choice.field == found), None):
+        return stored
+    shape = view.fields[found].shape
+    if recipe.explode == "rows" and shape and shape[:1] != lengths:
+        other = next(choice.field for choice in features.values() if not choice.per_file)
+        raise SourceError(_unequal(view, other, found, 1))
+    return FeatureSource(found, recipe.explode != "rows" or not shape)
+
+
+def _sample_axes(recipe: Recipe) -> int:
+    return len(recipe.tiles.tiles) if recipe.tiles else int(recipe.explode == "rows")
+
+
+def _lengths(view: View, name: str, axes: int) -> tuple[int, ...]:
+    shape = view.fields[name].shape
+    lengths = tuple(length for length in shape[:axes] if length is not None)
+    if len(lengths) < axes:
+        raise SourceError(
+            f"'{name}' has the shape {shape}, and the tiles need {axes} fixed axes. "
+            "To repeat it on each tile, give it `per: file`."
+        )
+    return lengths
+
+
+def _unequal(view: View, first: str, second: str, axes: int) -> str:
+    sizes = [" x ".join(map(str, view.fields[name].shape[:axes])) for name in (first, second)]
+    return (
+        f"'{first}' has {sizes[0]} {'rows' if axes == 1 else 'elements'} and '{second}' has {sizes[1]}. "
+        "Name arrays of one length under `features`, with `per: file` for any that belongs to the whole file."
+    )
+
+
+def _nothing_to_take(view: View, axes: int) -> str:
+    for name, found in view.fields.items():
+        if found.problem:
+            return f"'{name}': {found.problem}"
+    shapes = listed(f"{name} {found.shape}" for name, found in view.fields.items())
+    return f"it has no array with {axes} or more axes to make samples of. It has: {shapes}."

@@ -1,0 +1,55 @@
+"""Splits that show in the names of a file's arrays: x_train and x_test, train_images, train/x."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from transforms.sources.base import UNNAMED, Field
+
+_USUAL_SPLITS = ("training", "train", "validation", "valid", "val", "dev", "eval", "testing", "test")
+_SEPARATORS = "_-/. "
+
+
+def find_layout(
+    fields: Mapping[str, Field], names: Sequence[str] | None, needed: Collection[str] = ()
+) -> dict[str, dict[str, str]]:
+    """For each split, its fields by their names without the split. Empty if the file has no such layout.
+
+    `needed` are names that the recipe asks for and no field has. If a layout gives one, it is meant.
+    """
+    layout: dict[str, dict[str, str]] = {}
+    for name in fields:
+        if found := without_split(name, names):
+            layout.setdefault(found[0], {})[found[1]] = name
+    if names:
+        return {split: layout.get(split, {}) for split in names} if layout else {}
+    layout = {
+        split: view for split, view in layout.items() if any(not fields[f].hidden for f in view.values())
+    }
+    shared = set.intersection(*map(set, layout.values())) if layout else set()
+    if len(layout) < 2 or not shared or (shared.isdisjoint(needed) and _is_one_table(fields, layout, shared)):
+        return {}
+    return dict(sorted(layout.items(), key=lambda item: _USUAL_SPLITS.index(item[0])))
+
+
+def without_split(name: str, names: Sequence[str] | None) -> tuple[str, str] | None:
+    """The split in a name, and the rest of the name."""
+    for split in sorted(names, key=len, reverse=True) if names else _USUAL_SPLITS:
+        # A word of its own, or joined to a lone x or y as in Xtrain and trainY.
+        word = rf"(?:(?<![^\W_])|(?<=^[xy])){re.escape(split)}(?:(?![^\W_])|(?=[xy]$))"
+        if match := re.search(word, name, re.IGNORECASE):
+            before, after = name[: match.start()], name[match.end() :]
+            rest = before.rstrip(_SEPARATORS) + after if before else after.lstrip(_SEPARATORS)
+            return split, rest or UNNAMED
+    return None
+
+
+def _is_one_table(fields: Mapping[str, Field], layout: dict[str, dict[str, str]], shared: set[str]) -> bool:
+    """Columns such as train_score and test_score are of one length, as are the others beside them."""
+    in_splits = {name for view in layout.values() for name in view.values() if not fields[name].hidden}
+    lengths = {fields[name].shape[:1] for name in in_splits}
+    if len(lengths) > 1:
+        return False
+    others = [field for name, field in fields.items() if name not in in_splits and not field.hidden]
+    parsed = any(fields[name].candidate_dtypes for name in in_splits)
+    columns = (parsed or len(shared) < 2) and all(len(fields[name].shape) == 1 for name in in_splits)
+    return columns or any(field.shape[:1] in lengths for field in others)

@@ -1,0 +1,123 @@
+"""A file's arrays as each of its splits sees them, and finding one by the name that a user gives."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from shardwright.errors import SourceError, did_you_mean, listed
+from transforms.read.split_names import find_layout
+from transforms.recipe.model import Recipe
+from transforms.sources.base import Field
+
+
+@dataclass(frozen=True)
+class View:
+    fields: Mapping[str, Field]
+    split: str | None
+    own: dict[str, str] = field(default_factory=dict)  # Its own fields, by their names without the split.
+    foreign: dict[str, str] = field(default_factory=dict)  # The fields of other splits, and whose they are.
+
+    def find(self, name: str) -> str | None:
+        name = name.replace("{split}", self.split or "")
+        if name in self.own or (name in self.fields and name not in self.foreign):
+            return self.own.get(name, name)
+        names = {**{known: known for known in self.fields if known not in self.foreign}, **self.own}
+        wanted = _loosely(name)
+        alike = [found for known, found in names.items() if _loosely(known) == wanted]
+        # A column of a table inside the file, by the name that its user knows.
+        alike = alike or [found for known, found in names.items() if known.endswith(f"/{name}")]
+        return alike[0] if len(set(alike)) == 1 else None
+
+    def require(self, name: str) -> str:
+        if (found := self.find(name)) is not None:
+            return self.readable(found)
+        name = name.replace("{split}", self.split or "")
+        if name in self.foreign:
+            raise SourceError(
+                f"'{name}' belongs to the split {self.foreign[name]}, so {self.split} cannot take it. "
+                "Name it without the split, or write {split} in its place."
+            )
+        known = [known for known, field in self.fields.items() if not field.hidden] or list(self.fields)
+        within = f" for the split {self.split}" if self.own else ""
+        raise SourceError(
+            f"there is no array or column '{name}'{within}."
+            f"{did_you_mean(name, self.own or self.fields)} It has: {listed(known, 50)}."
+        )
+
+    def readable(self, name: str) -> str:
+        if problem := self.fields[name].problem:
+            raise SourceError(f"'{name}': {problem}")
+        return name
+
+
+def views_of(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> list[View]:
+    names = recipe.splits.names if recipe.splits else None
+    plain = View(fields, split)
+    if split is not None:
+        return [plain]
+    wanted = [spec.source or name for name, spec in (recipe.features or {}).items()]
+    if any("{split}" in name for name in wanted):
+        if not names:
+            raise SourceError("a feature's `from` holds {split}, so list the splits in splits.names.")
+        return [View(fields, name) for name in names]
+    asked = wanted or ([recipe.weights.label] if recipe.weights else [])
+    unfound = [name for name in asked if plain.find(name) is None]
+    if not names and wanted and not unfound:
+        return [plain]
+    layout = find_layout(fields, names, unfound)
+    if recipe.splits and not names:
+        if any(name in own for name in unfound for own in layout.values()):
+            raise SourceError(_own_splits(layout))
+        return [plain]
+    if names and (empty := [name for name in names if not layout.get(name)]):
+        raise SourceError(
+            f"no array has the split {empty[0]} in its name. Put {{split}} in source.path or in each "
+            f"feature's `from`. It has: {listed(fields, 50)}."
+        )
+    owners = {found: name for name, own in layout.items() for found in own.values()}
+    return [
+        View(fields, name, own, {found: owner for found, owner in owners.items() if owner != name})
+        for name, own in layout.items()
+    ] or [plain]
+
+
+def layout_warnings(fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
+    """Where the recipe's splits override the file's own, and the recipe does not say which arrays to take."""
+    overridden = recipe.splits and not recipe.splits.names and not recipe.features
+    layout = find_layout(fields, None) if overridden else None
+    return [_own_splits(layout)] if layout else []
+
+
+def without(fields: Mapping[str, Field], recipe: Recipe) -> Mapping[str, Field]:
+    """The fields, with those of `leave_out` hidden. A split can still go by one of them."""
+    if not recipe.leave_out:
+        return fields
+    names = list(fields)
+    layout = find_layout(fields, recipe.splits.names if recipe.splits else None)
+    views = [View(fields, split, own) for split, own in layout.items()] or [View(fields, None)]
+    hidden: dict[str, Field] = {}
+    for item in recipe.leave_out:
+        if isinstance(item, int) and item >= len(names):
+            raise SourceError(f"leave_out names position {item}, and the last is {len(names) - 1}.")
+        found: Sequence[str | None] = (
+            [names[item]] if isinstance(item, int) else [v.find(item) for v in views]
+        )
+        if all(name is None for name in found):
+            raise SourceError(
+                f"leave_out names '{item}', and there is no such array or column."
+                f"{did_you_mean(str(item), names)} It has: {listed(names, 50)}."
+            )
+        hidden |= {name: replace(fields[name], hidden=True) for name in found if name is not None}
+    return {**fields, **hidden}
+
+
+def _own_splits(layout: Mapping[str, Mapping[str, str]]) -> str:
+    first = next(iter(layout.values()))
+    return (
+        f"its arrays have splits of their own ({listed(layout)}), which --split or `splits` overrides. "
+        "Leave that out to keep them, or name the arrays to divide under `features`: "
+        f"{listed(first.values())}."
+    )
+
+
+def _loosely(name: str) -> str:
+    return " ".join(name.lstrip("/").split()).casefold()

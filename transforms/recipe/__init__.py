@@ -1,0 +1,1 @@
+"""The recipe: its keys (`model`), and loading one from YAML or a dict (`load`)."""

@@ -1,0 +1,133 @@
+"""A recipe from a YAML file or a mapping, with flags laid over it and its paths made absolute."""
+
+import itertools
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from shardwright import limits
+from shardwright.errors import UsageError
+from shardwright.io import storage
+from transforms.recipe import messages as recipe_faults
+from transforms.recipe import yaml_parser
+from transforms.recipe.introspect import Place
+from transforms.recipe.model import Recipe
+from transforms.recipe.yaml_parser import Document, Fault
+
+_MOST_FAULTS = 50
+
+
+def load_recipe(
+    recipe: str | os.PathLike[str] | Mapping[str, Any] | Recipe | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Recipe:
+    """`overrides` maps dotted keys to the values that replace theirs; None removes a key.
+
+    Paths and modules are found from the recipe's folder if its file names them, else from the working folder.
+    Raises UsageError with every fault.
+    """
+    name, folder = None, None
+    if isinstance(recipe, str | os.PathLike):
+        path = storage.absolute(recipe)
+        name, folder = os.fspath(recipe), storage.parent(path)
+        document = _read(path, name)
+    else:
+        document = Document({"version": 1} if recipe is None else recipe)
+    values = document.values
+    changes = {tuple(key.split(".")): value for key, value in (overrides or {}).items()}
+    for keys, value in changes.items():
+        values = _replaced(values, keys, value)
+    given = [place for place, value in changes.items() if value is not None]
+
+    def is_in_file(place: Place) -> bool:
+        return name is not None and not any(place[: len(other)] == other for other in given)
+
+    messages = [(fault.line or 0, _located(name, fault)) for fault in document.faults]
+    try:
+        checked = Recipe.model_validate(values)
+    except ValidationError as error:
+        for place, text in itertools.islice(recipe_faults.explain(error), _MOST_FAULTS + 1):
+            line = document.line_of(place) if is_in_file(place) else None
+            messages.append((line or 0, _located(name if is_in_file(place) else None, Fault(line, text))))
+    if messages:
+        lines = [text for _, text in sorted(messages)]
+        raise UsageError(
+            "\n".join(lines[:_MOST_FAULTS] + ["There are more faults."][: len(lines) > _MOST_FAULTS])
+        )
+    return _anchored(checked, lambda *place: folder if is_in_file(("source", *place)) else None)
+
+
+def hashed_splits(fractions: Mapping[str, float]) -> dict[str, Any]:
+    """Overrides for these splits. A recipe's `by` and `seed` stay: without its key, groups would leak."""
+    others = dict.fromkeys(f"splits.{key}" for key in ("column", "names", "limit", "ordered"))
+    return others | {"splits.fractions": dict(fractions)}
+
+
+def _read(path: str, name: str) -> Document:
+    try:
+        with storage.open_stream(path) as file:
+            data = file.read(limits.RECIPE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{name}: the recipe cannot be read: {error.strerror}. Check the path.") from error
+    if len(data) > limits.RECIPE_BYTES:
+        most = limits.RECIPE_BYTES >> 20
+        raise UsageError(f"{name}: a recipe is limited to {most} MiB. Is this a data file?")
+    try:
+        document = yaml_parser.parse(data)
+    except yaml_parser.UnreadableError as error:
+        raise UsageError(_located(name, error.fault)) from None
+    if not isinstance(document.values, dict):
+        found = "empty" if document.values is None else "not made of `key: value` lines"
+        raise UsageError(f"{name}: the recipe is {found}. Start it with `version: 1`.")
+    return document
+
+
+def _located(name: str | None, fault: Fault) -> str:
+    if name is None:
+        return fault.text
+    return f"{name}, line {fault.line}: {fault.text}" if fault.line else f"{name}: {fault.text}"
+
+
+def _replaced(values: Any, place: tuple[str, ...], value: Any) -> Any:
+    """A copy with one value replaced. The caller's mapping stays as it is."""
+    if isinstance(values, BaseModel):
+        fields = type(values).model_fields
+        values = {fields[key].alias or key: getattr(values, key) for key in values.model_fields_set}
+    key, inner = place[0], place[1:]
+    if value is None and not (isinstance(values, Mapping) and key in values):
+        return values
+    copy = dict(values) if isinstance(values, Mapping) else {}
+    if inner:
+        copy[key] = _replaced(copy.get(key), inner, value)
+    elif value is None:
+        del copy[key]
+    else:
+        copy[key] = value
+    return copy
+
+
+def _anchored(recipe: Recipe, folder_of: Callable[..., str | None]) -> Recipe:
+    source = recipe.source
+    anchored = {
+        "path": [storage.absolute(path, folder_of("path")) for path in source.path],
+        "allow": [storage.absolute(path, folder_of("allow")) for path in source.allow],
+        "loader": _anchored_function(source.loader, folder_of("loader")),
+        "handlers": {
+            column: _anchored_function(function, folder_of("handlers", column))
+            for column, function in source.handlers.items()
+        },
+    }
+    changed = {key: value for key, value in anchored.items() if value}
+    return recipe.model_copy(update={"source": source.model_copy(update=changed)}) if changed else recipe
+
+
+def _anchored_function(function: Any, folder: str | None) -> Any:
+    if not isinstance(function, str):
+        return function
+    module, _, name = function.rpartition(":")
+    if module.endswith(".py"):
+        return f"{storage.absolute(module, folder)}:{name}"
+    file = storage.absolute(module.replace(".", "/") + ".py", folder)
+    return f"{file}:{name}" if storage.exists(file) else function

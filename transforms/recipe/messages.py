@@ -1,0 +1,99 @@
+"""pydantic's findings about a recipe, in the words of someone who wrote YAML."""
+
+import reprlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from shardwright.errors import did_you_mean, listed
+from transforms.recipe import introspect
+from transforms.recipe.introspect import Place
+
+_BOUNDS = {"gt": "more than", "ge": "at least", "lt": "less than", "le": "at most"}
+
+
+def explain(error: ValidationError) -> Iterator[tuple[Place, str]]:
+    """Each fault once, with its place. A value that fits no member of a union is reported by every member."""
+    findings: dict[Place, Mapping[str, Any]] = {}
+    for finding in error.errors(include_url=False):
+        place = _place_of(finding)
+        if (
+            place not in findings
+            or _BOUNDS.keys() & finding.get("ctx", {})
+            or finding["type"] == "value_error"
+        ):
+            findings[place] = finding
+    parents = {place[:length] for place in findings for length in range(len(place))}
+    misspelt = {place[:-1] for place, finding in findings.items() if finding["type"] == "extra_forbidden"}
+    for place, kept in findings.items():
+        if place in parents and kept["type"] != "value_error":
+            continue
+        if kept["type"] == "missing" and place[:-1] in misspelt and _is_offered(place, findings):
+            continue
+        yield place, _wording(place, kept)
+
+
+def dotted(place: Place) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
+
+
+def _place_of(finding: Mapping[str, Any]) -> Place:
+    """Without the steps that only name a member of a union."""
+    place: Place = ()
+    for position, step in enumerate(finding["loc"], 1):
+        unknown_key = finding["type"] in ("extra_forbidden", "invalid_key") and position == len(
+            finding["loc"]
+        )
+        if unknown_key or introspect.kinds_at((*place, step)):
+            place = (*place, step)
+    return place
+
+
+def _is_offered(missing: Place, findings: Mapping[Place, Any]) -> bool:
+    siblings = [place[-1] for place in findings if place != missing and place[:-1] == missing[:-1] and place]
+    return any(did_you_mean(str(key).lower(), [str(missing[-1])]) for key in siblings)
+
+
+def _wording(place: Place, finding: Mapping[str, Any]) -> str:
+    kind, context, value = finding["type"], finding.get("ctx", {}), finding["input"]
+    name = dotted(place) or "the recipe"
+    kinds = introspect.kinds_at(place)
+    if kind in ("extra_forbidden", "invalid_key"):
+        return _unknown_key(place)
+    if place == ("version",):
+        if kind == "missing":
+            return "version is missing. Start the recipe with `version: 1`."
+        return f"version must be 1, not {_shown(value)}. A later version needs a later Shardwright."
+    if kind == "missing":
+        return f"{name} is missing. Add it, as {introspect.describe(kinds)}."
+    if kind == "value_error":
+        cause = str(context["error"]).rstrip(".")
+        return f"{name}: {cause}." if place else f"{cause}."
+    if kind == "too_short":
+        return f"{name} is empty. Give {introspect.describe(kinds)}."
+    for bound, words in _BOUNDS.items():
+        if bound in context:
+            return f"{name} must be {words} {context[bound]:,}, not {_shown(value)}."
+    choices = [choice for choice in introspect.choices_of(kinds) if isinstance(choice, str)]
+    hint = did_you_mean(value.lower()[:100], choices) if isinstance(value, str) else ""
+    if isinstance(value, dict | list) and str in kinds:
+        hint = " Put quotes around text that starts with a bracket or holds a colon and a space."
+    return f"{name} must be {introspect.describe(kinds)}, not {_shown(value)}.{hint}"
+
+
+def _unknown_key(place: Place) -> str:
+    section, key = place[:-1], str(place[-1])[:100]
+    known = introspect.keys_of(introspect.kinds_at(section))
+    start = f"{dotted(section) or 'the recipe'} has no key {key!r}."
+    homes = [dotted(home) or "the top level" for home in introspect.places_of(key)]
+    nearest = did_you_mean(key.lower(), known)
+    if homes:
+        return f"{start}{nearest} A key of that name belongs in {' or '.join(homes)}."
+    return start + (nearest or f" Its keys are {listed(known)}.")
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, Mapping | list):
+        return "a list" if isinstance(value, list) else "a section"
+    return "empty" if value is None else reprlib.repr(value)

@@ -1,0 +1,86 @@
+"""Boxes of an array that lies uncompressed in a file."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardwright.io.ranged_file import RangedFile
+from transforms.sources.base import Box
+
+_CALL_BYTES = 8 << 10  # One more read costs about as much as copying this many bytes.
+_WINDOW = 1 << 20  # Bytes that are read only to be cut pass through a buffer that stays in the cache.
+
+
+@dataclass(frozen=True)
+class Contiguous:
+    """Where an array lies in its file."""
+
+    offset: int
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    fortran_order: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def read(self, file: RangedFile, box: Box) -> np.ndarray:
+        if not self.fortran_order:
+            return read_box(file, self.offset, self.dtype, self.shape, box)
+        return read_box(file, self.offset, self.dtype, self.shape[::-1], whole_box(box, self.shape)[::-1]).T
+
+
+def whole_box(box: Box, shape: tuple[int, ...]) -> Box:
+    """The box with exactly one slice for each axis."""
+    return (*box[: len(shape)], *(slice(0, length) for length in shape[len(box) :]))
+
+
+def box_shape(box: Box) -> tuple[int, ...]:
+    return tuple(axis.stop - axis.start for axis in box)
+
+
+def within(array: np.ndarray, box: Box) -> np.ndarray:
+    """`array[box]`, but an array even if it has no axes."""
+    return array[box] if box else array
+
+
+def bytes_of(array: np.ndarray) -> np.ndarray:
+    """A C-contiguous array's memory. Unlike `memoryview`, this takes dates and records too."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def read_box(file: RangedFile, offset: int, dtype: np.dtype, shape: tuple[int, ...], box: Box) -> np.ndarray:
+    """`array[box]` of a C-order array, read straight into the result where that costs least."""
+    box = whole_box(box, shape)
+    result = np.empty(box_shape(box), dtype)
+    if result.nbytes and result.shape == shape:
+        file.gather([(offset, bytes_of(result))])
+    elif result.nbytes:
+        _fill(file, offset, shape, box, result)
+    return result
+
+
+def _fill(file: RangedFile, offset: int, shape: tuple[int, ...], box: Box, result: np.ndarray) -> None:
+    strides = [math.prod(shape[axis + 1 :]) * result.itemsize for axis in range(len(shape))]
+    last_cut = max(axis for axis in range(len(shape)) if result.shape[axis] != shape[axis])
+
+    def cost(axis: int) -> int:
+        return math.prod(result.shape[:axis]) * (_CALL_BYTES + result.shape[axis] * strides[axis])
+
+    # A run spans the box on this axis, and the whole array on every later one.
+    axis = min((a for a in range(last_cut, -1, -1) if a == last_cut or strides[a] <= _WINDOW), key=cost)
+    starts = np.array(offset + box[axis].start * strides[axis])
+    for outer, stride in zip(box[:axis], strides, strict=False):
+        starts = starts[..., None] + np.arange(outer.start, outer.stop) * stride
+    run_starts = starts.reshape(-1).tolist()
+    if axis == last_cut:
+        file.gather(list(zip(run_starts, bytes_of(result).reshape(len(run_starts), -1), strict=True)))
+        return
+    window = np.empty((min(_WINDOW // strides[axis], result.shape[axis]), *shape[axis + 1 :]), result.dtype)
+    cut = (slice(None), *box[axis + 1 :])
+    for start, run in zip(run_starts, result.reshape(-1, *result.shape[axis:]), strict=True):
+        for first in range(0, len(run), len(window)):
+            rows = window[: len(run) - first]
+            file.gather([(start + first * strides[axis], bytes_of(rows))])
+            run[first : first + len(rows)] = rows[cut]

@@ -1,0 +1,92 @@
+"""A pandas DataFrame as the arrays of a MemorySource."""
+
+import contextlib
+import datetime
+import decimal
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from shardwright.errors import SourceError
+from shardwright.example.columns import Column
+from transforms.sources.base import Field
+from transforms.sources.common.arrow_columns import column_from_arrow, dtype_of, element_type, leaves
+from transforms.sources.common.column_names import unique_names
+from transforms.sources.common.memory import Annotated
+
+_Entry = np.ndarray | Column | Field | Annotated
+_FAULTS = (SourceError, pa.ArrowException, OverflowError, ValueError, TypeError)
+_ARROW_OBJECTS = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, dict)
+
+
+def frame_columns(frame: pd.DataFrame) -> dict[str, _Entry]:
+    """The named levels of the index, the columns, and an unnamed index, hidden. A float NaN is a value."""
+    titles = [_title(label) for label in frame.columns]
+    series = [frame.iloc[:, position] for position in range(len(titles))]
+    index = {
+        _title(name): pd.Series(frame.index.get_level_values(level))
+        for level, name in enumerate(frame.index.names)
+        if name is not None and _title(name) not in titles
+    }
+    entries: dict[str, _Entry] = {}
+    for name, values in zip(unique_names([*index, *titles]), [*index.values(), *series], strict=True):
+        try:
+            entries.update(_entries(name, values))
+        except _FAULTS as error:
+            problem = str(error) if isinstance(error, SourceError) else f"it makes no array ({error})."
+            entries[name] = Field("bytes", (len(frame),), 0, problem=problem)
+    if frame.index.names == [None] and not isinstance(frame.index, pd.RangeIndex) and "index" not in entries:
+        with contextlib.suppress(*_FAULTS):
+            labels = _entries("index", pd.Series(frame.index))
+            entries |= {name: Annotated(entry, hidden=True) for name, entry in labels}
+    return entries
+
+
+def _title(label: Any) -> str:
+    if isinstance(label, tuple):
+        return "/".join(filter(None, map(_title, label)))
+    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+
+
+def _entries(name: str, series: pd.Series) -> Iterator[tuple[str, _Entry]]:
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    elif isinstance(series.dtype, pd.PeriodDtype):
+        series = series.astype("string")
+    elif isinstance(series.dtype, pd.DatetimeTZDtype):
+        series = series.dt.tz_convert(None)
+    if not isinstance(series.dtype, np.dtype):
+        yield from _from_arrow(name, pa.array(series.array))
+        return
+    values, absent = series.to_numpy(), series.isna().to_numpy()
+    if values.dtype.kind != "O":
+        yield name, Column.of(values, ~absent) if values.dtype.kind in "mM" and absent.any() else values
+        return
+    values = values.copy()
+    values[absent] = None
+    if not absent.all() and all(isinstance(value, _ARROW_OBJECTS) for value in values[~absent]):
+        if len({getattr(value, "tzinfo", None) is None for value in values[~absent]}) > 1:
+            raise SourceError("only some of its times have a time zone. Give one to all, or to none.")
+        yield from _from_arrow(name, pa.array(_as_times(values, absent)))
+    else:
+        yield name, values
+
+
+def _as_times(values: np.ndarray, absent: np.ndarray) -> Any:
+    """pyarrow drops the nanoseconds of pandas objects, and the time of a datetime that follows a date."""
+    kinds = set(map(type, values[~absent]))
+    if any(issubclass(kind, datetime.datetime) for kind in kinds):
+        return pd.to_datetime(values, utc=True).tz_convert(None) if dict not in kinds else values
+    return pd.to_timedelta(values) if kinds <= {pd.Timedelta, datetime.timedelta} else values
+
+
+def _from_arrow(name: str, array: Any) -> Iterator[tuple[str, _Entry]]:
+    whole = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    for leaf, values in leaves(name, whole):
+        if dtype_of(element_type(values.type)[0]) == "bytes":  # A Column would be taken for UTF-8.
+            yield leaf, np.fromiter(values.to_pylist(), object, len(values))
+        else:
+            yield leaf, column_from_arrow(values)

@@ -1,0 +1,61 @@
+"""From NumPy arrays to fields and columns. An array of records is one field for each member."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright import limits
+from shardwright.errors import SourceError
+from shardwright.example.columns import Column, binary_array, dtype_name
+from shardwright.example.schema import NUMBER_DTYPES, Shape
+from transforms.sources.base import Box, Field
+from transforms.sources.common.boxes import bytes_of
+
+MemberPath = tuple[str, ...]
+
+
+def members_of(
+    dtype: np.dtype, shape: tuple[int, ...], path: MemberPath = ()
+) -> Iterator[tuple[MemberPath, np.dtype, tuple[int, ...]]]:
+    """The path, dtype and whole shape of each plain array in an array. A plain one has the path ()."""
+    if len(path) > limits.NESTING:
+        raise SourceError(f"its records are nested more than {limits.NESTING} deep. Store them flatter.")
+    while dtype.subdtype:
+        dtype, shape = dtype.base, (*shape, *dtype.shape)
+    if dtype.names is None:
+        yield path, dtype, shape
+    for name in dtype.names or ():
+        yield from members_of(dtype[name], shape, (*path, name))
+
+
+def member(array: np.ndarray, path: MemberPath) -> np.ndarray:
+    for name in path:
+        array = array[name]
+    return array
+
+
+def field_of(dtype: np.dtype, shape: tuple[int, ...]) -> Field:
+    """The field for a plain array."""
+    name = "bytes" if dtype.kind == "V" else dtype_name(dtype)
+    if dtype.kind not in "SUTVMm" and name not in NUMBER_DTYPES:
+        return unreadable(f"it holds {name}, which TensorFlow has no type for. Save it as float64.", shape)
+    return Field(name, shape, math.prod(shape) * dtype.itemsize)
+
+
+def unreadable(problem: str, shape: Shape = ()) -> Field:
+    return Field("bytes", shape, 0, problem=problem)
+
+
+def column_of_box(name: str, array: np.ndarray, box: Box) -> Column:
+    """What `Source.read` returns for the values in a box of a plain array."""
+    rows = array if box else array[np.newaxis]
+    if rows.dtype.kind == "V":
+        data = bytes_of(np.ascontiguousarray(rows))
+        values = binary_array(data, np.arange(rows.size + 1) * rows.itemsize)
+        return Column.uniform(values, len(rows), rows.shape[1:])
+    try:
+        return Column.of(rows)
+    except (UnicodeError, SystemError, pa.ArrowInvalid) as error:  # SystemError: a code point past Unicode.
+        raise SourceError(f"'{name}' holds text that is not valid Unicode. Save it as bytes.") from error

@@ -1,0 +1,187 @@
+"""Arrays and Python values that are already in memory, as a source."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from shardwright import limits
+from shardwright.errors import SourceError
+from shardwright.example.columns import Column
+from shardwright.example.schema import Shape
+from transforms.sources.base import Box, Field, Source
+from transforms.sources.common.boxes import within
+from transforms.sources.common.members import column_of_box, field_of, unreadable
+from transforms.sources.common.sparse import SparseRows
+from transforms.sources.common.values import column_of
+
+__all__ = ["Annotated", "MemorySource", "column_of", "cut", "key_text", "rows_by_name", "shared_shape"]
+
+_AsDicts = Callable[[list[Any], int], list[Any]]
+
+
+@dataclass(frozen=True)
+class Annotated:
+    """An entry for MemorySource, with what its fields are to say."""
+
+    array: Any
+    hidden: bool = False
+    warning: str | None = None
+
+
+class MemorySource(Source):
+    """Each of `arrays` is an array, a list of rows, a Column, SparseRows, or one of them Annotated.
+
+    A Field stands for something that cannot be read. A text Column is taken for UTF-8.
+    """
+
+    def __init__(self, arrays: Mapping[str, Any]) -> None:
+        self.fields: dict[str, Field] = {}
+        self._data: dict[str, np.ndarray | Column | SparseRows] = {}
+        for name, array in arrays.items():
+            self.fields.update(self._add(name, array))
+
+    @classmethod
+    def of_samples(cls, samples: Sequence[Mapping[Any, Any]]) -> Self:
+        """One row for each dict. Nested dicts and record arrays give fields named `outer/inner`."""
+        return cls(rows_by_name(samples) if len(samples) else {})
+
+    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+        return {name: cut(self._data[name], box, name) for name in dtypes}
+
+    def opener(self) -> None:
+        return None
+
+    def _add(self, name: str, array: Any) -> Iterator[tuple[str, Field]]:
+        if isinstance(array, Annotated):
+            for inner, field in self._add(name, array.array):
+                hidden, warning = field.hidden or array.hidden, field.warning or array.warning
+                yield inner, replace(field, hidden=hidden, warning=warning)
+        elif isinstance(array, np.ndarray) and array.dtype.names:
+            for member in array.dtype.names:
+                yield from self._add(f"{name}/{member}", array[member])
+        else:
+            try:
+                yield name, array if isinstance(array, Field) else self._store(name, array)
+            except SourceError as error:
+                shape = (len(array),) if isinstance(array, list) else array.shape[:1]
+                yield name, replace(unreadable(str(error), shape), hidden=True)
+
+    def _store(self, name: str, array: Any) -> Field:
+        if isinstance(array, Column):
+            return self._store_column(name, array, "string" if array.is_text else array.values.dtype.name)
+        if isinstance(array, SparseRows):
+            self._data[name] = array
+            return field_of(array.values.dtype, array.shape)
+        if isinstance(array, list):
+            return replace(self._store_column(name, *column_of(array)), variable_shape=True)
+        if array.dtype.kind == "O" and array.ndim:
+            return self._store(name, array.tolist())
+        if array.dtype.kind == "O":
+            if array.item() is None:
+                raise SourceError("it is None.")
+            try:
+                column, dtype = column_of([array.item()])
+            except SourceError as error:
+                raise SourceError(str(error).replace("row 0", "it", 1)) from error
+            assert column.shape is not None
+            if column.shape:
+                return self._store_column(
+                    name, Column.uniform(column.values, column.shape[0], column.shape[1:]), dtype
+                )
+            self._data[name] = column
+            return Field(dtype, (), column.values.nbytes)
+        field = field_of(array.dtype, array.shape)
+        if np.ma.isMaskedArray(array) and np.ma.is_masked(array) and not field.problem:
+            masked = np.ma.getmaskarray(array).reshape(len(array) if array.ndim else 1, -1)
+            if not array.ndim or (masked.any(axis=1) != masked.all(axis=1)).any():
+                raise SourceError("it is partly masked. Fill it, and store the mask as an array of its own.")
+            values = column_of_box(name, np.asarray(array), (slice(0, len(array)),))
+            return self._store_column(name, replace(values, present=~masked[:, 0]), field.dtype)
+        self._data[name] = np.asarray(array)
+        return field
+
+    def _store_column(self, name: str, column: Column, dtype: str) -> Field:
+        self._data[name] = column
+        shape = (len(column), *shared_shape(column))
+        return Field(dtype, shape, column.values.nbytes, optional=not column.presence.all())
+
+
+def shared_shape(column: Column) -> Shape:
+    """The shape of the samples that are present, with None where they differ."""
+    if column.shape is not None:
+        return column.shape
+    shapes = column.shapes[column.presence]
+    return tuple(int(sizes[0]) if len(sizes) and (sizes == sizes[0]).all() else None for sizes in shapes.T)
+
+
+def cut(data: np.ndarray | Column | SparseRows, box: Box, name: str = "an array") -> Column:
+    if isinstance(data, np.ndarray):
+        return column_of_box(name, within(data, box), box)
+    if isinstance(data, SparseRows):
+        return Column.of(data.dense(box))
+    rows = data.slice(box[0].start, box[0].stop) if box else data
+    if len(box) < 2:
+        return rows
+    assert rows.shape is not None
+    inner = (slice(None), *box[1:])
+    if not rows.is_text:
+        return Column.of(rows.dense()[inner], rows.present)
+    picks = np.arange(len(rows.values)).reshape(len(rows), *rows.shape)[inner]
+    return Column.uniform(rows.values.take(picks.reshape(-1)), len(rows), picks.shape[1:], rows.present)
+
+
+def rows_by_name(
+    samples: Sequence[Any], as_dicts: _AsDicts = lambda values, depth: values
+) -> dict[str, list[Any]]:
+    """The value of each name in each sample, None where it has none. A bare value has the name "".
+
+    `as_dicts` gets the values of each name, and may turn further kinds of them into dicts.
+    """
+    rows: dict[str, list[Any]] = {}
+    filled = 0
+    for name, values in _leaves(list(samples), "", 0, as_dicts):
+        if name in rows:
+            values = [_either(name, *pair) for pair in zip(rows[name], values, strict=True)]
+        rows[name] = values
+        filled += sum(value is not None for value in values)
+        if len(rows) * len(samples) > limits.EXPANDED_BYTES // 256 + limits.EXPANSION_RATIO * filled:
+            raise SourceError(
+                f"its samples share few of their {len(rows):,} or more keys. Give them the same."
+            )
+    return rows
+
+
+def key_text(key: Any) -> str:
+    return key.decode(errors="backslashreplace") if isinstance(key, bytes) else str(key)
+
+
+def _either(name: str, first: Any, second: Any) -> Any:
+    if first is not None and second is not None:
+        raise SourceError(f"two things in one sample go by the name '{name}'. Rename one.")
+    return second if first is None else first
+
+
+def _leaves(values: list[Any], name: str, depth: int, as_dicts: _AsDicts) -> Iterator[tuple[str, list[Any]]]:
+    if depth > limits.NESTING:
+        raise SourceError(f"'{name[:80]}' is nested more than {limits.NESTING} deep. Flatten it.")
+    values = as_dicts(values, depth)
+    kinds = set(map(type, values))
+    if not any(issubclass(kind, Mapping | np.ndarray | np.void) for kind in kinds):
+        yield name, values
+        return
+    members = values if kinds == {dict} else list(map(_members, values))
+    plain = [value if inner is None else None for value, inner in zip(values, members, strict=True)]
+    if any(value is not None for value in plain):
+        yield name, plain
+    for key in dict.fromkeys(itertools.chain.from_iterable(filter(None, members))):
+        below = [inner.get(key) if inner else None for inner in members]
+        yield from _leaves(below, f"{name}/{key_text(key)}" if name else key_text(key), depth + 1, as_dicts)
+
+
+def _members(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, np.ndarray | np.void):
+        return {name: value[name] for name in value.dtype.names} if value.dtype.names else None
+    return value if isinstance(value, Mapping) else None

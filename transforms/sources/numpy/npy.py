@@ -1,0 +1,218 @@
+"""NPY files, and the source that serves them alone or as the members of an NPZ."""
+
+import contextlib
+import functools
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from shardwright.errors import SourceError
+from shardwright.example.columns import Column
+from shardwright.io import storage
+from shardwright.io.ranged_file import LocalFile, RangedFile
+from transforms.sources.base import UNNAMED, Box, Field, ReadOptions, Source
+from transforms.sources.common.boxes import Contiguous, within
+from transforms.sources.common.members import MemberPath, column_of_box, field_of, member, members_of
+from transforms.sources.common.streams import is_compressed, open_decompressed
+from transforms.sources.numpy.header import MAGIC, read_header
+
+_COPY_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Npy:
+    """One array in the NPY format."""
+
+    layout: Contiguous
+    # Its bytes from the first on. A stream that has a checksum compares it when it is read to its end.
+    stream: Callable[[], AbstractContextManager[BinaryIO]]
+    start: int | None  # Where those bytes lie in the file; None if only the stream can give them.
+    unverified: bool = False  # It has a checksum, which reading it in place passes by.
+    warning: str | None = None
+
+
+def open_source(path: str, options: ReadOptions) -> Source:
+    stream = functools.partial(open_decompressed, path)
+    with storage.open_ranged(path) as file:
+        compressed = is_compressed(bytes(file.read_at(0, 16)))
+        with stream() if compressed else contextlib.nullcontext(file) as start:
+            layout = read_header(start)  # type: ignore[arg-type]
+        if layout.dtype.hasobject:
+            from transforms.sources.pickle import object_source
+
+            with stream() as rest:
+                read_header(rest)
+                return object_source(rest, file.size, options)
+        if compressed:
+            return NpySource(path, {UNNAMED: Npy(layout, stream, None)})
+        following = bytes(file.read_at(layout.offset + layout.nbytes, len(MAGIC)))
+        warning = check_size(layout, file.size, following)
+    return NpySource(path, {UNNAMED: Npy(layout, stream, 0, warning=warning)})
+
+
+def check_size(layout: Contiguous, size: int, following: bytes = b"") -> str | None:
+    """Refuse an array that its bytes do not fit. Returns a warning if some of them are left over."""
+    needed = layout.offset + layout.nbytes
+    if size < needed:
+        raise SourceError(
+            f"it is cut short: an array of shape {layout.shape} needs {needed:,} bytes, and there are "
+            f"{size:,}. Fetch it again."
+        )
+    if following.startswith(MAGIC):
+        raise SourceError(
+            "it holds several arrays, saved one after another. Save them with `np.savez` or in a file each, "
+            "or read them with a function in `source.loader`."
+        )
+    if size > needed:
+        return f"{size - needed:,} bytes after the {layout.shape} array of its header are not read."
+    return None
+
+
+class NpySource(Source):
+    """`others` serves what is not a plain array: object arrays, and members that cannot be read."""
+
+    def __init__(self, path: str, arrays: Mapping[str, Npy], others: Source | None = None) -> None:
+        self._path = path
+        self._arrays = arrays
+        self._others = others
+        self._members: dict[str, tuple[str, MemberPath]] = {}
+        self._files: dict[str, RangedFile] = {}
+        self._checked: set[str] = set()
+        self._resources = contextlib.ExitStack()
+        self._lock = threading.Lock()
+        self.fields: dict[str, Field] = {}
+        alone = len(arrays) == 1 and not others
+        for owner, array in arrays.items():
+            for path_in_record, dtype, shape in members_of(array.layout.dtype, array.layout.shape):
+                field = replace(field_of(dtype, shape), warning=array.warning)
+                full_name = "/".join((owner, *path_in_record))
+                # The columns of a file's only table go by their own names, and by their full names too.
+                name = "/".join(path_in_record) if alone and path_in_record else full_name
+                if name in self.fields and not self.fields[name].hidden:
+                    raise SourceError(f"two of its arrays go by the name '{name}'. Rename one.")
+                self.fields[name], self._members[name] = field, (owner, path_in_record)
+                self.fields.setdefault(full_name, replace(field, hidden=True))
+                self._members.setdefault(full_name, (owner, path_in_record))
+        if others:
+            self.fields |= {name: field for name, field in others.fields.items() if name not in self.fields}
+
+    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+        arrays: dict[str, np.ndarray] = {}  # The members of a record share one read.
+        columns: dict[str, Column] = {}
+        for name, dtype in dtypes.items():
+            if name not in self._members and self._others:
+                columns |= self._others.read({name: dtype}, box)
+                continue
+            owner, path = self._members[name]
+            if owner not in arrays:
+                arrays[owner] = self._read_array(owner, box)
+            axes = len(self._arrays[owner].layout.shape)
+            values = within(member(arrays[owner], path), (slice(None),) * min(axes, len(box)) + box[axes:])
+            columns[name] = column_of_box(name, values, box)
+        return columns
+
+    def opener(self) -> Callable[[], Source] | None:
+        if any(array.start is None for array in self._arrays.values()):
+            return None
+        if self._others and not all(field.problem for field in self._others.fields.values()):
+            return None
+        arrays = {
+            name: replace(array, unverified=False) if name in self._checked else array
+            for name, array in self._arrays.items()
+        }
+        return functools.partial(NpySource, self._path, arrays, self._others)
+
+    def verify(self, names: list[str]) -> None:
+        for name in self._members.keys() & names:
+            self._verify_array(self._members[name][0])
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _verify_array(self, name: str) -> None:
+        array = self._arrays[name]
+        if array.unverified and name not in self._checked:
+            with array.stream() as stream:
+                _skip(stream, array.layout.offset + array.layout.nbytes)
+                _finish(stream, array.layout)
+            self._checked.add(name)
+
+    def _read_array(self, name: str, box: Box) -> np.ndarray:
+        array = self._arrays[name]
+        with self._lock:
+            if name not in self._files:
+                self._files[name] = self._resources.enter_context(self._open(array))
+        self._verify_array(name)
+        layout = replace(array.layout, offset=array.layout.offset + (array.start or 0))
+        return layout.read(self._files[name], box)
+
+    def _open(self, array: Npy) -> RangedFile:
+        if array.start is not None:
+            return storage.open_ranged(self._path)
+        if not array.layout.fortran_order and not array.layout.dtype.names:
+            return _Sequential(self._path, array)
+        # A row or a column is spread over the whole stream, so it is decoded once, to disk.
+        with tempfile.NamedTemporaryFile(prefix="shardwright-") as copy, array.stream() as stream:
+            shutil.copyfileobj(stream, copy, _COPY_BYTES)
+            copy.seek(array.layout.offset + array.layout.nbytes)
+            following = copy.read(len(MAGIC))
+            check_size(array.layout, copy.seek(0, 2), following)
+            return LocalFile(copy.name)
+
+
+class _Sequential(RangedFile):
+    """A stream as a file. Reading backwards starts it again."""
+
+    def __init__(self, path: str, array: Npy) -> None:
+        super().__init__(path, array.layout.offset + array.layout.nbytes)
+        self._array = array
+        self._opened = contextlib.ExitStack()
+        self._stream: Any = None
+        self._reached = 0
+
+    def gather(self, pieces: Sequence[tuple[int, Any]]) -> None:
+        with self._opened as opened:  # A failure closes the stream, which puts it into words.
+            stream, self._stream = self._stream, None
+            for offset, buffer in pieces:
+                if stream is None or offset < self._reached:
+                    opened.close()
+                    stream, self._reached = opened.enter_context(self._array.stream()), 0
+                self._reached += _skip(stream, offset - self._reached)
+                self._reached += _fill(stream, memoryview(buffer))
+                if self._reached < offset + len(buffer):
+                    check_size(self._array.layout, self._reached)
+            if self._reached == self.size:
+                _finish(stream, self._array.layout)
+            else:
+                self._stream, self._opened = stream, opened.pop_all()
+
+    def close(self) -> None:
+        self._opened.close()
+        super().close()
+
+
+def _fill(stream: Any, view: memoryview) -> int:
+    done = 0
+    while done < len(view) and (count := stream.readinto(view[done : done + _COPY_BYTES])):
+        done += count
+    return done
+
+
+def _skip(stream: BinaryIO, size: int) -> int:
+    scratch, done = memoryview(bytearray(min(size, _COPY_BYTES))), 0
+    while count := _fill(stream, scratch[: size - done]):
+        done += count
+    return done
+
+
+def _finish(stream: BinaryIO, layout: Contiguous) -> None:
+    """Read on from the array's end to the stream's, where the checksum is."""
+    check_size(layout, layout.offset + layout.nbytes, stream.read(len(MAGIC)))
+    while stream.read(_COPY_BYTES):
+        pass

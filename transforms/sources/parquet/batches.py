@@ -1,0 +1,123 @@
+"""Any range of a Parquet file's rows, in batches of bounded size however large its row groups are."""
+
+import bisect
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardwright.errors import SourceError
+from shardwright.io import storage
+
+BATCH_BYTES = 8 << 20
+
+_READ_BUFFER = 1 << 20
+_FIRST_BATCH_ROWS, _MOST_BATCH_ROWS = 16, 1 << 16
+_IDLE_CURSORS = 8
+
+
+class BatchReader:
+    """Safe across threads."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        with _decoding(), _open(path) as file:
+            parquet = pq.ParquetFile(file)
+            self.metadata, self.schema = parquet.metadata, parquet.schema_arrow
+        self.groups = [self.metadata.row_group(number) for number in range(self.metadata.num_row_groups)]
+        self._starts = [0, *itertools.accumulate(group.num_rows for group in self.groups)]
+        self.rows = self._starts[-1]
+        self._idle: list[_Cursor] = []
+        self._lock = threading.Lock()
+
+    def batches(self, columns: tuple[str, ...], start: int, stop: int) -> Iterator[tuple[int, Any]]:
+        """At least one batch of top-level columns, each with the number of its first row."""
+        if start == stop or not columns:
+            yield start, {column: pa.nulls(0, self.schema.field(column).type) for column in columns}
+            return
+        while start < stop:
+            with _decoding():
+                cursor = self._take_cursor(columns, start)
+                try:
+                    batch = cursor.rows_from(start).slice(0, stop - start)
+                except BaseException:
+                    cursor.close()
+                    raise
+            self._put_back(cursor)
+            yield start, batch
+            start += len(batch)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _take_cursor(self, columns: tuple[str, ...], row: int) -> "_Cursor":
+        """The nearest one that has not passed the row, so that reading in order decodes nothing twice."""
+        group = bisect.bisect_right(self._starts, row) - 1
+        first = self._starts[group]
+        with self._lock:
+            usable = [idle for idle in self._idle if idle.columns == columns and first <= idle.row <= row]
+            if usable:
+                nearest = max(usable, key=lambda cursor: cursor.row)
+                self._idle.remove(nearest)
+                return nearest
+        return _Cursor(self._path, self.metadata, group, columns, first)
+
+    def _put_back(self, cursor: "_Cursor") -> None:
+        with self._lock:
+            self._idle.append(cursor)
+            if len(self._idle) > _IDLE_CURSORS:
+                self._idle.pop(0).close()
+
+
+class _Cursor:
+    """Moves forward through some columns of one row group. `row` is the first of the batch that it holds."""
+
+    def __init__(self, path: str, metadata: Any, group: int, columns: tuple[str, ...], row: int) -> None:
+        self.columns = columns
+        self.row = row
+        self._file = _open(path)
+        self._parquet = pq.ParquetFile(
+            self._file,
+            metadata=metadata,
+            buffer_size=_READ_BUFFER,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+        self._batches = self._parquet.iter_batches(_FIRST_BATCH_ROWS, [group], columns, use_threads=False)
+        self._batch: Any = ()
+
+    def rows_from(self, row: int) -> Any:
+        while row >= self.row + len(self._batch):
+            self.row += len(self._batch)
+            self._batch = next(self._batches, ())
+            if not len(self._batch):
+                raise SourceError(f"it is damaged: its data ends before row {row}. Fetch it again.")
+            # By the rows just decoded, since the stored size of repetitive data says little.
+            fitting = BATCH_BYTES * len(self._batch) // max(1, self._batch.nbytes)
+            self._parquet.reader.set_batch_size(max(1, min(fitting, len(self._batch) * 16, _MOST_BATCH_ROWS)))
+        return self._batch.slice(row - self.row)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _open(path: str) -> Any:
+    if storage.is_remote(path):
+        return storage.open_ranged(path)
+    return pa.OSFile(path)
+
+
+@contextlib.contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):  # Not the file's fault.
+            raise
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise SourceError(f"it is damaged, cut short or not Parquet ({cause}). Fetch it again.") from error

@@ -1,0 +1,1 @@
+"""Step 4: plan the shards, then load, encode and write them."""

@@ -1,0 +1,109 @@
+"""LoadSamples and EncodeExamples: the way from references to Beam's stock WriteToTFRecord.
+
+Here the samples do travel through the pipeline, so that a user's own steps can work on them.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+
+from shardwright.errors import SourceError, UsageError
+from shardwright.example import wire
+from shardwright.example.encode import encode_examples
+from shardwright.example.schema import Feature
+from transforms.core.context import Job, RecipeLike
+from transforms.core.errors import BadFile, catch_file_errors
+from transforms.explode.block_reader import SampleReader
+from transforms.explode.cast import conform
+from transforms.explode.feature_type import chosen_encoding
+from transforms.explode.ranges import SampleRange
+from transforms.recipe.model import Recipe
+from transforms.sources.common.memory import column_of
+from transforms.write.plan import ClassCounts, stored_weights
+
+
+class LoadSamples(beam.PTransform):
+    """From the output of AssignSplits to a dict of NumPy values for each sample of one split, or of all.
+
+    A recipe that stores weights needs `counts`, from CountClasses.
+    """
+
+    def __init__(
+        self, recipe: RecipeLike | Job, split: str | None = None, counts: beam.PCollection | None = None
+    ) -> None:
+        super().__init__()
+        self._job = Job.of(recipe).for_workers()
+        weights = self._job.recipe.weights
+        if weights and weights.feature and (counts is None or weights.scope == "shard"):
+            raise UsageError(
+                "to store weights, LoadSamples needs `counts` from CountClasses, and scope: dataset."
+            )
+        self._split = split
+        self._counts = {} if counts is None else beam.pvalue.AsSingleton(counts)
+
+    def expand(self, ranges: beam.PCollection) -> beam.PCollection:
+        return ranges | beam.FlatMap(load_samples, self._job, self._split, self._counts)
+
+
+class EncodeExamples(beam.PTransform):
+    """From dicts of NumPy or Python values to serialized tf.train.Example messages.
+
+    Values keep the dtype that they have. Encodings are the recipe's, or the defaults.
+    """
+
+    def __init__(self, recipe: RecipeLike | Job | None = None) -> None:
+        super().__init__()
+        self._recipe = Job.of(recipe or Recipe(version=1)).for_workers().recipe
+
+    def expand(self, samples: beam.PCollection) -> beam.PCollection:
+        return samples | beam.Map(encode_example, self._recipe)
+
+
+def load_samples(
+    samples: SampleRange | BadFile, job: Job, split: str | None, counts: ClassCounts
+) -> Iterator[dict[str, Any]]:
+    if isinstance(samples, BadFile) or samples.tally is None:
+        raise UsageError("LoadSamples takes the output of AssignSplits.")
+    if split is not None and split not in samples.tally.counts:
+        return
+    schema = samples.schema
+    weights = stored_weights(counts, schema.label)
+    with catch_file_errors(samples.file, job, []), SampleReader(samples, job.recipe) as reader:
+        for start, stop in samples.arrays.grid.blocks(samples.start, samples.stop):
+            block = reader.read(start, stop)
+            if wanted := [rows for name, rows in block.rows.items() if split in (None, name)]:
+                rows = np.sort(np.concatenate(wanted))
+                columns = block.take(rows, schema, weights)
+                for row in range(len(rows)):
+                    yield {
+                        feature.name: _own(columns[feature.name].sample(row, feature.dtype))
+                        for feature in schema.stored
+                        if (present := columns[feature.name].present) is None or present[row]
+                    }
+
+
+def encode_example(sample: Mapping[str, Any], recipe: Recipe) -> bytes:
+    features, columns = [], {}
+    for name, value in sample.items():
+        if value is None:
+            continue
+        try:
+            column, dtype = column_of([value])
+        except SourceError as error:
+            raise SourceError(f"EncodeExamples cannot store '{name}': {error}") from None
+        shape = column.shape or ()
+        feature = Feature(name, dtype, shape, chosen_encoding(name, dtype, shape, recipe))
+        columns[name] = conform(column, feature, lambda _: "EncodeExamples")
+        declared = recipe.features[name].shape if recipe.features and name in recipe.features else None
+        features.append(
+            replace(feature, shape=tuple(declared)) if declared and len(declared) == len(shape) else feature
+        )
+    return bytes(wire.bytes_in_record(wire.join(encode_examples(features, columns), 1), 0))
+
+
+def _own(value: Any) -> Any:
+    """A copy, which the user's steps may change and which does not keep its whole block alive."""
+    return value.copy() if isinstance(value, np.ndarray) else value

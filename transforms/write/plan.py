@@ -1,0 +1,152 @@
+"""From tallied ranges and class counts to named shards, and the tasks that write them."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from shardwright.errors import ShardwrightError, UsageError, listed
+from shardwright.example.schema import ClassLabel, Label
+from shardwright.format.weights import class_weights, training_split
+from shardwright.io import storage
+from transforms.core.context import Job
+from transforms.core.errors import BadFile
+from transforms.core.results import Plan, SplitPlan, leave_for_launcher
+from transforms.explode.ranges import SampleRange
+from transforms.recipe.names import default_template, shard_name
+from transforms.sources.formats import stem_of
+from transforms.weights.splits import check_split_count
+from transforms.write.boundaries import Cut, Segments, cut_shards
+from transforms.write.shuffle import Gather, Scatter, plan_shuffle
+from transforms.write.tasks import Task, make_tasks
+
+ClassCounts = Mapping[str, Mapping[ClassLabel, int]]
+
+_UNLABELLED = "samples dropped for a missing label"
+_ENOUGH_TO_JUDGE_MIXING = 30
+_BADLY_MIXED = 0.1
+
+
+def plan(
+    counts: ClassCounts, tallied: Iterable[SampleRange | BadFile], job: Job
+) -> Iterator[Task | Scatter | Gather]:
+    """With any fault among the files there are no tasks, so nothing is written."""
+    items = list(tallied)
+    ranges = sorted((item for item in items if isinstance(item, SampleRange)), key=lambda item: item.order)
+    if bad_files := [item for item in items if isinstance(item, BadFile)]:
+        leave_for_launcher(job, Plan(bad_files=bad_files))
+        return
+    if any(samples.tally is None for samples in ranges):
+        raise UsageError("PlanShards takes the output of AssignSplits.")
+    splits = list(
+        dict.fromkeys(split for samples in ranges if samples.tally for split in samples.tally.counts)
+    )
+    check_split_count(len(splits))
+    if not splits:
+        leave_for_launcher(job, Plan(counters=_counters(ranges, 0)))
+        return
+    segments, sizes = Segments.of(ranges, splits)
+    files = np.array([samples.file.number for samples in ranges])[segments.ranges]
+    cuts = cut_shards(segments, sizes, files, job.recipe.output)
+    shards = list(zip(cuts, _names(cuts, ranges, segments, splits, job), strict=True))
+    _check_names([name for _, name in shards], job)
+    template = Task(0, splits, [], {}, segments, stored_weights(counts, ranges[0].schema.label))
+    leave_for_launcher(
+        job,
+        Plan(
+            splits=_summary(shards, splits, sizes),
+            class_counts={split: sorted(classes.items()) for split, classes in counts.items()},
+            counters=_counters(ranges, int(segments.counts.sum())),
+            warnings=[] if job.recipe.output.shuffle else _mixing_warnings(ranges, counts),
+        ),
+    )
+    if job.recipe.output.shuffle:
+        yield from plan_shuffle(shards, ranges, segments, sizes, template, job)
+    else:
+        yield from make_tasks(shards, ranges, segments, sizes, template, job.workers)
+
+
+def stored_weights(counts: ClassCounts, label: Label | None) -> dict[ClassLabel, float]:
+    """The weights that every record shares, if the records hold any."""
+    if label is None or label.stored_as is None or label.scope == "shard":
+        return {}
+    split = training_split(label, counts)
+    if split is None:
+        raise UsageError(
+            f"weights come from the split {label.split or 'train'}, which has no samples. "
+            f"Name another in weights.split: {listed(counts)}."
+        )
+    return class_weights(counts[split], label)
+
+
+def _names(
+    cuts: Sequence[Cut], ranges: Sequence[SampleRange], segments: Segments, splits: Sequence[str], job: Job
+) -> Iterator[str]:
+    output = job.recipe.output
+    template = output.names or default_template(output.compression, numbered_task=job.task is not None)
+    by_file = output.names_files
+    # Numbers count within a split, or, where the name holds the file's, within the file.
+    numbers: Counter[object] = Counter(job.existing.shard_counts if job.existing and not by_file else {})
+    sources = [(stem_of(s.file.path), posixpath.basename(storage.parent(s.file.path))) for s in ranges]
+    for cut in cuts:
+        index, split = int(segments.ranges[cut.window]), splits[cut.split]
+        series = (split, ranges[index].file.number) if by_file else split
+        stem, folder = sources[index]
+        yield shard_name(
+            template, split=split, index=numbers[series], stem=stem, folder=folder, task=job.task or 0
+        )
+        numbers[series] += 1
+
+
+def _check_names(names: list[str], job: Job) -> None:
+    # Letter case does not count, since many file systems ignore it.
+    uses = Counter(name.casefold() for name in names)
+    if twice := next((name for name in names if uses[name.casefold()] > 1), None):
+        raise UsageError(
+            f"two shards would be named {twice}. Make output.names tell them apart, with {{split}}, "
+            "{index} or {folder}; splits must differ by more than letter case."
+        )
+    if job.output is None or job.replaceable is None:
+        return
+    present = {
+        posixpath.join(folder, name)
+        for folder in {posixpath.dirname(name) for name in names}
+        for name in storage.list_names(storage.join(job.output, folder).rstrip("/"))
+    }
+    if in_the_way := [name for name in names if name in present and name not in job.replaceable]:
+        raise ShardwrightError(
+            f"{job.output}: new shards would replace files that are there: {listed(in_the_way, 5)}. "
+            "Move them away, or choose another output or other output.names."
+        )
+
+
+def _summary(
+    shards: Sequence[tuple[Cut, str]], splits: Sequence[str], sizes: np.ndarray
+) -> dict[str, SplitPlan]:
+    by_split: list[list[tuple[Cut, str]]] = [[] for _ in splits]
+    for shard in shards:
+        by_split[shard[0].split].append(shard)
+    return {
+        split: SplitPlan(own[-1][0].stop, len(own), int(size), own[0][1], own[-1][1])
+        for split, own, size in zip(splits, by_split, sizes.sum(axis=0), strict=True)
+    }
+
+
+def _counters(ranges: Sequence[SampleRange], kept: int) -> dict[str, int]:
+    dropped = sum(samples.stop - samples.start for samples in ranges) - kept
+    return {_UNLABELLED: dropped} if dropped else {}
+
+
+def _mixing_warnings(ranges: Sequence[SampleRange], counts: ClassCounts) -> list[str]:
+    """Compares how often the class changes from one sample to the next with how often it would by chance."""
+    classes = sum(map(Counter, counts.values()), Counter[ClassLabel]())
+    neighbours = sum(samples.tally.neighbours for samples in ranges if samples.tally)
+    changes = sum(samples.tally.class_changes for samples in ranges if samples.tally)
+    by_chance = neighbours * (1 - sum((count / classes.total()) ** 2 for count in classes.values()))
+    if by_chance < _ENOUGH_TO_JUDGE_MIXING or changes >= by_chance * _BADLY_MIXED:
+        return []
+    return [
+        "the samples are sorted by class, or nearly so, which a reader's shuffle buffer cannot undo. "
+        "Mix them with --shuffle (`output: {shuffle: {seed: 0}}`)."
+    ]

@@ -1,0 +1,166 @@
+"""Carrying out a task: loading, encoding and writing its shards a block at a time."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from shardwright.example.encode import encode_examples
+from shardwright.example.schema import ClassLabel
+from shardwright.format.folder import Staging
+from shardwright.format.manifest import FeatureStatistics, Shard, from_json, to_json
+from shardwright.format.statistics import measure, merge
+from shardwright.format.weights import class_weights
+from shardwright.io import storage
+from shardwright.tfrecord.framing import Records, frame_block
+from transforms.core.context import Job
+from transforms.core.errors import BadFile
+from transforms.explode.block_reader import Block
+from transforms.explode.feature_type import Schema
+from transforms.write.shard_writer import ShardWriter
+from transforms.write.tasks import Piece, ShardPlan, Task
+
+Measured = dict[str, FeatureStatistics]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    shard: Shard
+    statistics: Measured
+
+
+@dataclass
+class TaskResult:
+    number: int
+    shards: list[Shard] = field(default_factory=list)
+    bad_files: list[BadFile] = field(default_factory=list)
+    statistics: dict[str, Measured] = field(default_factory=dict)  # By split.
+    resumed: int = 0
+    largest_count: int = 0
+
+
+class Encoded(NamedTuple):
+    records: Records
+    positions: np.ndarray
+    statistics: Measured
+
+
+class ShardFiles:
+    """The shards of one task in staging: those that an earlier run finished, and those being written."""
+
+    def __init__(self, ids: Mapping[ShardPlan, str], splits: Sequence[str], job: Job) -> None:
+        assert job.staging is not None
+        self._ids, self._splits, self._staging = ids, splits, job.staging
+        self._compressing = job.recipe.output.compression, job.recipe.output.compression_level, job.cores
+        self._receipts = {plan: receipt for plan, id in ids.items() if (receipt := _receipt(job.staging, id))}
+        self._resumed = len(self._receipts)
+        self._open: dict[ShardPlan, tuple[ShardWriter, Measured]] = {}
+        self.unfinished = [plan for plan in ids if plan not in self._receipts]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for writer, _ in self._open.values():
+            writer.__exit__(None, None, None)
+
+    def write(self, plan: ShardPlan, encoded: Encoded, sources: np.ndarray | int) -> None:
+        if plan not in self._open:
+            self._open[plan] = ShardWriter(self._staging, self._ids[plan], *self._compressing), {}
+        writer, statistics = self._open[plan]
+        writer.write(encoded.records, sources, encoded.positions)
+        add_statistics(statistics, encoded.statistics)
+        if writer.records == plan.stop - plan.start:
+            receipt = Receipt(writer.finish(plan.name, self._splits[plan.split]), statistics)
+            del self._open[plan]
+            storage.write_bytes(
+                self._staging.receipt(receipt.shard.id), to_json(receipt, Receipt), durable=False
+            )
+            self._receipts[plan] = receipt
+
+    def result(self, number: int) -> TaskResult:
+        receipts = [self._receipts[plan] for plan in self._ids]
+        result = TaskResult(number, [receipt.shard for receipt in receipts], resumed=self._resumed)
+        for receipt in receipts:
+            add_statistics(result.statistics.setdefault(receipt.shard.split, {}), receipt.statistics)
+        return result
+
+
+def write_task(task: Task, job: Job) -> TaskResult:
+    bad_files: list[BadFile] = []
+    with ShardFiles({plan: task.shard_id(plan, job) for plan in task.shards}, task.splits, job) as files:
+        label = task.schema.label
+        counts = (
+            _count_by_shard(task, files.unfinished, job, bad_files)
+            if label and label.scope == "shard"
+            else {}
+        )
+        weights = {plan: class_weights(classes, label) for plan, classes in counts.items() if label}
+
+        def encode(block: Block, piece: Piece) -> Encoded:
+            return encode_piece(block, piece, task.schema, weights.get(piece.shard, task.weights), job)
+
+        if files.unfinished and not bad_files:
+            with contextlib.closing(task.read(files.unfinished, job, bad_files, encode)) as pieces:
+                for samples, piece, encoded in pieces:
+                    files.write(piece.shard, encoded, samples.file.number)
+                    del encoded  # Freed before the next block is read.
+        if bad_files:
+            return TaskResult(task.number, bad_files=bad_files)
+        result = files.result(task.number)
+    result.largest_count = max((max(classes.values(), default=0) for classes in counts.values()), default=0)
+    return result
+
+
+def encode_piece(
+    block: Block, piece: Piece, schema: Schema, weights: Mapping[ClassLabel, float], job: Job
+) -> Encoded:
+    columns = block.take(piece.rows, schema, weights)
+    measured = schema.features if job.recipe.output.statistics else ()
+    return Encoded(
+        frame_block(encode_examples(schema.encoded, columns), len(piece.rows)),
+        block.start + piece.rows,
+        {feature.name: measure(feature, columns[feature.name]) for feature in measured},
+    )
+
+
+def add_statistics(total: Measured, more: Measured) -> None:
+    for name, statistics in more.items():
+        total[name] = merge(total[name], statistics) if name in total else statistics
+
+
+def merged_statistics(parts: Iterable[Mapping[str, Measured]]) -> dict[str, Measured]:
+    total: dict[str, Measured] = {}
+    for part in parts:
+        for split, measured in part.items():
+            add_statistics(total.setdefault(split, {}), measured)
+    return total
+
+
+def _count_by_shard(
+    task: Task, shards: Sequence[ShardPlan], job: Job, bad_files: list[BadFile]
+) -> dict[ShardPlan, Counter[ClassLabel]]:
+    def count(block: Block, piece: Piece) -> Counter[ClassLabel]:
+        assert block.classes is not None
+        return block.classes.count(piece.rows)
+
+    counts: dict[ShardPlan, Counter[ClassLabel]] = {plan: Counter() for plan in shards}
+    for _, piece, classes in task.read(shards, job, bad_files, count, names=()) if shards else ():
+        counts[piece.shard].update(classes)
+    return counts
+
+
+def _receipt(staging: Staging, shard_id: str) -> Receipt | None:
+    try:
+        receipt: Receipt = from_json(storage.read_bytes(staging.receipt(shard_id)), Receipt)
+        has_index = receipt.shard.index is not None or storage.exists(staging.index(shard_id))
+        return (
+            receipt
+            if has_index and storage.stat(staging.shard(shard_id)).size == receipt.shard.bytes
+            else None
+        )
+    except (FileNotFoundError, ValueError):  # A receipt is not synced, so a power cut can leave half of one.
+        return None

@@ -1,0 +1,84 @@
+"""Writing one shard into staging, with its record index and checksum."""
+
+import base64
+import contextlib
+import functools
+from typing import Any, Self
+
+import numpy as np
+import xxhash
+
+from shardwright.example.schema import Compression
+from shardwright.format.folder import Staging
+from shardwright.format.index import INLINE_BYTES, IndexWriter
+from shardwright.format.manifest import Shard
+from shardwright.io import storage
+from shardwright.tfrecord.compression import DEFAULT_LEVEL, compressing
+from shardwright.tfrecord.framing import Records
+from transforms.core.parallel import map_in_order
+
+
+class ShardWriter:
+    """A context manager. The shard appears in staging at `finish`; leaving before that leaves nothing."""
+
+    def __init__(
+        self,
+        staging: Staging,
+        shard_id: str,
+        compression: Compression,
+        level: int = DEFAULT_LEVEL,
+        cores: int = 1,
+    ) -> None:
+        self.records = 0
+        self._staging = staging
+        self._id = shard_id
+        self._bytes = 0
+        self._sources: set[int] = set()
+        self._checksum = xxhash.xxh3_64()
+        self._index = IndexWriter()
+        self._open = contextlib.ExitStack()
+        self._file = self._open.enter_context(storage.create(staging.shard(shard_id)))
+        self._write = self._open.enter_context(
+            compressing(self._store, compression, level, functools.partial(map_in_order, cores=cores))
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        reason = error or _Unfinished()
+        with contextlib.suppress(_Unfinished):
+            self._open.__exit__(type(reason), reason, traceback)
+
+    def write(self, records: Records, sources: np.ndarray | int, positions: np.ndarray) -> None:
+        """Add at least one record. `sources` counts in the commit's sources, and `positions` within them."""
+        for buffer in records.buffers:
+            self._write(buffer)
+        self._index.add(records.lengths, sources, positions)
+        self._sources |= {int(np.min(sources)), int(np.max(sources))}
+        self.records += len(records.lengths)
+
+    def finish(self, name: str, split: str) -> Shard:
+        index = self._index.finish()
+        if len(index) > INLINE_BYTES:
+            storage.write_bytes(self._staging.index(self._id), index)
+        self._open.close()
+        return Shard(
+            name=name,
+            split=split,
+            id=self._id,
+            records=self.records,
+            bytes=self._bytes,
+            checksum=self._checksum.hexdigest(),
+            sources=(min(self._sources), max(self._sources)),
+            index=base64.b64encode(index).decode() if len(index) <= INLINE_BYTES else None,
+        )
+
+    def _store(self, data: Any) -> None:
+        self._checksum.update(data)
+        self._file.write(data)
+        self._bytes += len(data)
+
+
+class _Unfinished(Exception):
+    pass
