@@ -141,4 +141,5 @@ def _why_empty(outcome: Outcome | None, skipped: list[SourceFile]) -> str:
         reasons = "".join(f"\n  {file.path}: {file.reason}" for file in skipped)
         return f"no file is left to convert{':' if skipped else '.'}{reasons}"
     dropped = "".join(f", with {count} {name}" for name, count in outcome.plan.counters.items())
-    return f"{outcome.source_summary.sources[0].path}: the sources give no samples{dropped}. Check them, and `explode`."
+    first = outcome.source_summary.sources[0].path
+    return f"{first}: the sources give no samples{dropped}. Check them, and `explode`."
