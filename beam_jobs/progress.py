@@ -17,7 +17,7 @@ from transforms.write.run_task import Receipt
 
 _TERMINAL_SECONDS = 0.5
 _LOG_SECONDS = 10.0
-# Looking is kept to this share of the time, however many shards there are.
+# Polling is kept to this share of the time, however many shards there are.
 _SHARE_OF_TIME = 0.02
 
 _log = logging.getLogger("shardwright")
@@ -51,7 +51,7 @@ def _watch(progress: "_Progress", ended: threading.Event) -> None:
         while True:
             began = time.monotonic()
             with contextlib.suppress(OSError, ValueError):  # The job moves files as we look.
-                show(*progress.look())
+                show(*progress.poll())
             if ended.wait(max(pause, (time.monotonic() - began) / _SHARE_OF_TIME)):
                 return
 
@@ -77,7 +77,7 @@ class _Progress:
         self._began = time.time()
         self._finished: dict[str, tuple[int, int]] = {}  # Samples and bytes, by receipt.
 
-    def look(self) -> tuple[str, float | None]:
+    def poll(self) -> tuple[str, float | None]:
         if self._plan is None:
             try:
                 self._plan = collect(self._scratch, Plan)

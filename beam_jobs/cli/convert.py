@@ -3,7 +3,7 @@
 import argparse
 
 from beam_jobs.cli.recipe_flags import add_recipe_flags, recipe_from
-from beam_jobs.cli.run_flags import add_run_flags, print_summary, run_job
+from beam_jobs.cli.run_flags import add_run_flags, print_summary, run_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,14 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from beam_jobs.job.request import part_of
+    from beam_jobs.job.run import run_conversion
 
-    summary = run_job(
-        recipe_from(arguments.recipe, arguments),
-        arguments.output,
-        arguments,
-        overwrite=arguments.overwrite,
-        drop_gone=arguments.drop_gone,
-        part=part_of(arguments.task, arguments.n_tasks),
-    )
-    print_summary(summary, arguments)
+    recipe, part = recipe_from(arguments.recipe, arguments), part_of(arguments.task, arguments.n_tasks)
+    options = run_options(arguments, overwrite=arguments.overwrite, drop_gone=arguments.drop_gone, part=part)
+    print_summary(run_conversion(recipe, arguments.output, options), arguments)
     return 0

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import NoReturn
 
 from beam_jobs.runners.local import own_process
+from beam_jobs.runners.noise import quiet_beam
 from shardwright.errors import ShardwrightError
 
 # Each is a module of beam_jobs.cli with `add_arguments(parser)` and `run(arguments) -> int`.
@@ -32,7 +33,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     try:
         arguments = _parse(sys.argv[1:] if argv is None else list(argv))
-        return int(arguments.run(arguments))
+        if getattr(arguments, "verbose", False):
+            logging.getLogger("shardwright").setLevel(logging.DEBUG)
+        with quiet_beam():
+            return int(arguments.run(arguments))
     except ShardwrightError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_code

@@ -2,19 +2,18 @@
 
 import argparse
 import json
-import logging
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from beam_jobs.job.request import RunOptions
     from beam_jobs.job.summary import Summary
-    from transforms.recipe.model import Recipe
 
 
-def add_run_flags(parser: argparse.ArgumentParser, *workers_aliases: str) -> Any:
+def add_run_flags(parser: argparse.ArgumentParser) -> Any:
     """Returns the group that holds them."""
     group = parser.add_argument_group("running")
-    group.add_argument("--workers", *workers_aliases, type=int, metavar="N", help="by default, every core")
+    group.add_argument("--workers", type=int, metavar="N", help="by default, every core")
     group.add_argument(
         "--dry-run", action="store_true", help="show schema, samples and shards; write nothing"
     )
@@ -28,21 +27,16 @@ def add_run_flags(parser: argparse.ArgumentParser, *workers_aliases: str) -> Any
     )
     group.add_argument("--json", action="store_true", help="print the summary as JSON")
     group.add_argument("-v", "--verbose", action="store_true", help="show Beam's own log")
-    parser.set_defaults(beam_args=[], usage=parser.format_usage)
+    # A view, so that it also holds the flags that are added later.
+    parser.set_defaults(beam_args=[], own_flags=parser._option_string_actions.keys())
     return group
 
 
-def run_job(recipe: "Recipe", output: str, arguments: argparse.Namespace, **options: Any) -> "Summary":
+def run_options(arguments: argparse.Namespace, **more: Any) -> "RunOptions":
     from beam_jobs.job.request import RunOptions
-    from beam_jobs.job.run import run_conversion
 
-    if arguments.verbose:
-        logging.getLogger("shardwright").setLevel(logging.DEBUG)
-    flags = {
-        name: getattr(arguments, name) for name in ("workers", "beam_args", "dry_run", "skip_bad", "settle")
-    }
-    own_flags = [word.strip("[]") for word in arguments.usage().split() if word.startswith(("--", "[--"))]
-    return run_conversion(recipe, output, RunOptions(**flags, **options), own_flags)
+    names = ("workers", "beam_args", "own_flags", "dry_run", "skip_bad", "settle")
+    return RunOptions(**{name: getattr(arguments, name) for name in names}, **more)
 
 
 def print_summary(summary: "Summary", arguments: argparse.Namespace, *more_lines: str) -> None:

@@ -17,9 +17,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     selected = select(arguments.paths)
     problems = records = 0
-    for findings in verify(selected):
-        problems, records = problems + len(findings.problems), records + findings.records
-        for problem in findings.problems:
+    for result in verify(selected):
+        problems, records = problems + len(result.problems), records + result.records
+        for problem in result.problems:
             print(escape(problem), flush=True)
     extent = f"{counted(records, 'record')} in {counted(len(selected.files), 'file')}"
     if problems:

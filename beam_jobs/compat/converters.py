@@ -1,51 +1,40 @@
 """What the stand-ins of the three converters share: like the scripts, they overwrite without being asked."""
 
-import argparse
 import logging
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
-from beam_jobs.cli.run_flags import add_run_flags, run_job
+from beam_jobs.job import locks
+from beam_jobs.job.request import RunOptions
+from beam_jobs.job.run import run_conversion
+from beam_jobs.job.summary import Summary
 from beam_jobs.wording import counted
 from shardwright.errors import listed
+from shardwright.format.folder import Folder
+from shardwright.format.snapshot import Snapshot
+from shardwright.io import storage
+from transforms.recipe.load import load_recipe
+from transforms.recipe.model import Recipe
 
-if TYPE_CHECKING:
-    from beam_jobs.job.summary import Summary
-    from shardwright.format.snapshot import Snapshot
-    from transforms.recipe.model import Recipe
-
-
-def add_converter_flags(parser: argparse.ArgumentParser) -> Any:
-    parser.epilog = "Beam's own flags, such as --runner=FlinkRunner, are passed on to it."
-    return add_run_flags(parser)
+_IsScriptName = Callable[[str, Snapshot], object]
 
 
-def recipe_of(**sections: Mapping[str, Any] | list[Any] | None) -> "Recipe":
-    from transforms.recipe.load import load_recipe
-
+def recipe_of(**sections: Mapping[str, Any] | list[Any] | None) -> Recipe:
     return load_recipe({"version": 1, **{key: value for key, value in sections.items() if value}})
 
 
 def overwrite(
-    recipe: "Recipe",
-    output: str,
-    arguments: argparse.Namespace,
-    is_script_name: Callable[[str, "Snapshot"], object],
-    **options: Any,
-) -> "Summary":
+    recipe: Recipe, output: str, options: RunOptions, is_script_name: _IsScriptName, **more: Any
+) -> Summary:
     """Run the job, and then remove the files with the script's names that are no part of the result."""
-    summary = run_job(recipe, output, arguments, overwrite=True, replaces_any_file=True, **options)
+    summary = run_conversion(recipe, output, replace(options, overwrite=True, replaces_any_file=True, **more))
     if summary.version and not summary.dry_run:
         _remove_stale(summary.output, is_script_name)
     return summary
 
 
-def _remove_stale(root: str, is_script_name: Callable[[str, "Snapshot"], object]) -> None:
-    from beam_jobs.job import locks
-    from shardwright.format.folder import Folder
-    from shardwright.format.snapshot import Snapshot
-    from shardwright.io import storage
-
+def _remove_stale(root: str, is_script_name: _IsScriptName) -> None:
     folder = Folder.find(root)
     assert folder is not None
     # Under the lock, no other task places a shard between the manifests being read and the listing.
@@ -70,9 +59,3 @@ def _remove_stale(root: str, is_script_name: Callable[[str, "Snapshot"], object]
             root,
             listed(stale, 5),
         )
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of at least 1")
-    return int(text)

@@ -6,7 +6,14 @@ import posixpath
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
+from beam_jobs.tools.inputs.fields import Field
+from beam_jobs.tools.inputs.find import select_for_reading
+from beam_jobs.tools.repeats import Repeats, summary
+from beam_jobs.tools.text import line_of
 from shardwright.errors import ShardwrightError, UsageError, listed
+from shardwright.io import storage
+from shardwright.tfrecord.compression import compressing
+from transforms.read import globbing
 
 _SPLITS = ("train", "valid", "test")
 _DTYPES = {
@@ -15,34 +22,9 @@ _DTYPES = {
     **dict.fromkeys(["planecodes", "current", "int_type", "sig_type", "targetZ", "n_"], "int32"),
     **dict.fromkeys(["zs", "Q2", "W", "x", "y", "E", "leptE", "esum_", "hitimes-"], "float32"),
 }
-_UNUSED_FLAGS = (
-    *("tfrec_type", "data_format", "batch_size", "imgh", "imgw_x", "imgw_uv", "img_depth", "n_planecodes"),
-)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data_dir", default="/tmp/data", help="folders, parted by commas (%(default)s)")
-    parser.add_argument(
-        "--file_root", default="mnv_data_", help="starts of file names, the same (%(default)s)"
-    )
-    parser.add_argument("--compression", default="", choices=["", "gz", "zz"], help="the suffix of the files")
-    parser.add_argument("--field", default="eventids", help="the feature to write (%(default)s)")
-    parser.add_argument(
-        "--out_pattern", default="temp_out", help="the start of the outputs' paths (%(default)s)"
-    )
-    parser.add_argument("--log_name", default="temp_log.txt", help="the log, which is added to (%(default)s)")
-    for flag in _UNUSED_FLAGS:
-        parser.add_argument(f"--{flag}", metavar="VALUE", help="accepted; reading one field does not need it")
-
-
-def run(arguments: argparse.Namespace) -> int:
-    from beam_jobs.tools.inputs.fields import Field
-    from beam_jobs.tools.inputs.find import select_for_reading
-    from beam_jobs.tools.repeats import Repeats, summary
-    from beam_jobs.tools.text import line_of
-    from shardwright.io import storage
-    from shardwright.tfrecord.compression import compressing
-
+def run(arguments: argparse.Namespace) -> None:
     field = Field(arguments.field, _dtype_of(arguments.field))
     files = {split: select_for_reading(paths, None).files for split, paths in _find_files(arguments).items()}
 
@@ -74,7 +56,6 @@ def run(arguments: argparse.Namespace) -> int:
             for value, splits in doubled.items():
                 log(f"duplicate event {value}: {', '.join(f'{n} in {split}' for split, n in splits.items())}")
             log(summary(field.name, doubled))
-    return 0
 
 
 def _dtype_of(field: str) -> str:
@@ -90,9 +71,6 @@ def _dtype_of(field: str) -> str:
 
 def _find_files(arguments: argparse.Namespace) -> dict[str, list[str]]:
     """The sorted files of each split that has any."""
-    from shardwright.io import storage
-    from transforms.read import globbing
-
     suffix = f".tfrecord.{arguments.compression}".rstrip(".")
     starts = [
         posixpath.join(storage.absolute(folder), root)

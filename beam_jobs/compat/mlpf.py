@@ -4,30 +4,17 @@ import argparse
 import logging
 import re
 
-from beam_jobs.cli.run_flags import print_summary
-from beam_jobs.compat.converters import add_converter_flags, overwrite, positive, recipe_of
+from beam_jobs.compat.converters import overwrite, recipe_of
+from beam_jobs.job.request import RunOptions
+from beam_jobs.job.summary import Summary
+from shardwright import open_dataset
 from shardwright.errors import ShardwrightError, listed
+from shardwright.io import storage
 
 _CHUNK = re.compile(r"chunk_\d+\.tfrecords")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--datapath", required=True, metavar="DIR", help="reads DIR/raw/*.pkl, writes DIR/tfr/TARGET/")
-    add("--target", choices=["cand", "gen"], default="cand", help="the particles of `y` (%(default)s)")
-    add("--num-files-per-tfr", type=positive, default=100, metavar="N", help="files a chunk (%(default)s)")
-    add(
-        "--weights-scope",
-        choices=["shard", "dataset"],
-        default="shard",
-        help="whether `w` counts a class in the row's own chunk or in all (%(default)s)",
-    )
-    add_converter_flags(parser)
-
-
-def run(arguments: argparse.Namespace) -> int:
-    from shardwright.io import storage
-
+def run(arguments: argparse.Namespace, options: RunOptions) -> tuple[Summary, list[str]]:
     datapath = storage.absolute(arguments.datapath)
     recipe = recipe_of(
         source={
@@ -52,17 +39,12 @@ def run(arguments: argparse.Namespace) -> int:
     output = storage.join(datapath, "tfr", arguments.target)
     # A file more or less moves the others into other chunks, whose counts then differ too.
     summary = overwrite(
-        recipe, output, arguments, lambda name, _: _CHUNK.fullmatch(name), never_append=True, drop_gone=True
+        recipe, output, options, lambda name, _: _CHUNK.fullmatch(name), never_append=True, drop_gone=True
     )
-    print_summary(
-        summary, arguments, *([_read_back(output)] if summary.splits and not summary.dry_run else [])
-    )
-    return 0
+    return summary, [_read_back(output)] if summary.splits and not summary.dry_run else []
 
 
 def _event_files(folder: str) -> list[str]:
-    from shardwright.io import storage
-
     names = {
         name
         for name in storage.list_names(folder)
@@ -78,7 +60,5 @@ def _event_files(folder: str) -> list[str]:
 
 
 def _read_back(output: str) -> str:
-    from shardwright import open_dataset
-
     particles = [len(event["w"]) for event in open_dataset(output).samples("train", features=["w"])]
     return f"Read back {len(particles)} events, {sum(particles)} particles from {output}."

@@ -63,30 +63,30 @@ def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
     """A file is opened only if its size and time do not tell, to compare its content."""
     changes = Changes()
     unfound = {source.path: source for source in recorded}
-    strangers = []
+    at_new_paths = []
     for file in with_distinct_keys(listing.files):
         if (source := unfound.pop(file.path, None)) is None:
-            strangers.append(file)
+            at_new_paths.append(file)
         elif _is_same(source.stamp, file.path, file.stamp):
             changes.note_same(source, file)
         else:
             changes.note_changed(source, file)
-    elsewhere = _Elsewhere(unfound.values(), listing)
+    missing = _MissingSources(unfound.values(), listing)
     splits = {file.split for file in listing.files if file.split}
     unknown = []
-    for file in strangers:
-        if (source := elsewhere.take_by_content(file)) is None:
+    for file in at_new_paths:
+        if (source := missing.take_by_content(file)) is None:
             unknown.append(file)
         elif _has_left_its_split(source, file, splits):
             changes.note_changed(source, file, f"was converted as {source.path}, for another split")
         else:
             changes.note_same(source, file)
     for file in unknown:
-        if source := elsewhere.take_by_name(file):
+        if source := missing.take_by_name(file):
             changes.note_changed(source, file, f"takes the place of {source.path}, and differs from it")
         else:
             changes.new.append(file)
-    changes.gone = {key: source.path for key, source in elsewhere.by_key.items()}
+    changes.gone = {key: source.path for key, source in missing.by_key.items()}
     return changes
 
 
@@ -117,7 +117,7 @@ def _has_left_its_split(source: SourceFile, file: InputFile, splits: set[str]) -
     return any(source.path.count(other) > file.path.count(other) for other in splits - {file.split})
 
 
-class _Elsewhere:
+class _MissingSources:
     """Recorded sources that are not at their recorded place among the inputs."""
 
     def __init__(self, sources: Iterable[SourceFile], listing: Listing) -> None:

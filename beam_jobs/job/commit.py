@@ -39,7 +39,7 @@ def publish(
         commit = replace(
             draft,
             version=current.head.version + 1 if current else 1,
-            builds_on=_as_runs(earlier.version for earlier in kept),
+            builds_on=_as_ranges(old.version for old in kept),
             time=datetime.now(UTC).isoformat(timespec="seconds"),
             writer=f"shardwright {installed_version('shardwright')}",
         )
@@ -164,11 +164,11 @@ def _unplaced_mark(staging: Staging, commit: Commit) -> str:
     return storage.join(staging.path, f"{commit.run}.unplaced")
 
 
-def _as_runs(versions: Iterable[int]) -> list[tuple[int, int]]:
-    runs: list[tuple[int, int]] = []
+def _as_ranges(versions: Iterable[int]) -> list[tuple[int, int]]:
+    ranges: list[tuple[int, int]] = []
     for version in versions:
-        if runs and runs[-1][1] == version - 1:
-            runs[-1] = (runs[-1][0], version)
+        if ranges and ranges[-1][1] == version - 1:
+            ranges[-1] = (ranges[-1][0], version)
         else:
-            runs.append((version, version))
-    return runs
+            ranges.append((version, version))
+    return ranges

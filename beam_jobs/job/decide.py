@@ -10,12 +10,11 @@ import numpy as np
 from beam_jobs.job.changes import compare
 from beam_jobs.job.recipe_record import differences
 from beam_jobs.job.request import Request, RunPlan
+from beam_jobs.job.skipped import stays_skipped
 from shardwright.errors import ShardwrightError
-from shardwright.format.manifest import Part, Shard, SourceFile, Stamp
+from shardwright.format.manifest import Part, Shard, Stamp
 from shardwright.format.snapshot import Snapshot, StoredShard
 from shardwright.io import storage
-from transforms.core.errors import WIDENING_HINT
-from transforms.core.files import is_untouched
 from transforms.read.list_files import InputFile, with_distinct_keys
 
 _MOST_LINES = 20
@@ -33,9 +32,13 @@ class RunPlanner:
             listing.require_matches(emptied=[s.path for s in recorded if not storage.exists(s.path)])
         self._changes = compare(listing, recorded)
         self._share = _share(listing.files, self._options.part)
-        self._unlike = differences(snapshot.head, request.record, self._options.part) if snapshot else []
+        self._recipe_changes = (
+            differences(snapshot.head, request.record, self._options.part) if snapshot else []
+        )
         # What a rebuild would replace: under another recipe everything, and else this task's part.
-        self._own = [c for c in self._snapshot.commits if self._unlike or c.part == self._options.part]
+        self._own = [
+            c for c in self._snapshot.commits if self._recipe_changes or c.part == self._options.part
+        ]
         self._own_keys = {source.key for commit in self._own for source in commit.sources}
 
     def decide(self) -> RunPlan:
@@ -67,7 +70,7 @@ class RunPlanner:
         kept_keys = self._snapshot.sources.keys() - self._own_keys
         others = {file.path for key, file in changes.found.items() if key in kept_keys}
         # Under the same recipe a task keeps its files, even if they now fall to another's share.
-        wanted = (self._share - others) | (set() if self._unlike else own.keys())
+        wanted = (self._share - others) | (set() if self._recipe_changes else own.keys())
         files = [file for file in with_distinct_keys(self._request.listing.files) if file.path in wanted]
         return RunPlan(
             files=with_distinct_keys([f for f in files if not self.is_unsettled(f.stamp)], kept_keys),
@@ -94,17 +97,14 @@ class RunPlanner:
         for file in with_distinct_keys(changes.new, self._snapshot.sources):
             if file.path not in self._share:
                 continue
-            if file.path in skipped and self._stays_aside(skipped[file.path], file):
-                run_plan.set_aside.append(skipped[file.path])
+            record = skipped.get(file.path)
+            if record and stays_skipped(record, file, may_rebuild=self._options.overwrite):
+                run_plan.skipped.append(record)
             elif self.is_unsettled(file.stamp):
                 run_plan.waiting.append(file.path)
             else:
                 run_plan.files.append(file)
         return run_plan
-
-    def _stays_aside(self, skipped: SourceFile, file: InputFile) -> bool:
-        can_widen = self._options.overwrite and (skipped.reason or "").endswith(WIDENING_HINT)
-        return is_untouched(skipped.stamp, file.stamp) and not can_widen
 
     def _changing(self) -> list[str]:
         """Converted files that have changed, and may be changing still."""
@@ -117,7 +117,7 @@ class RunPlanner:
 
     def _why_rebuild(self, new: list[InputFile]) -> list[str]:
         changes = self._changes
-        reasons = [f"the recipe differs in {difference}" for difference in self._unlike]
+        reasons = [f"the recipe differs in {difference}" for difference in self._recipe_changes]
         reasons += [
             f"{change.path} {change.what}"
             for key, change in changes.changed.items()

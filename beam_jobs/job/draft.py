@@ -19,7 +19,7 @@ def draft_commit(
 ) -> Commit | None:
     """None if the run has nothing to record."""
     recipe, part = request.recipe, request.options.part
-    if outcome is None and not _has_news(request, run_plan, skipped):
+    if outcome is None and not _commits_anyway(request, run_plan, skipped):
         return None
     if part is None and not run_plan.kept and not (outcome and outcome.plan.splits):
         raise ShardwrightError(_why_empty(outcome, skipped))
@@ -49,25 +49,25 @@ def draft_commit(
     )
     if outcome is None:
         return draft
-    source_summary, plan, written = outcome.source_summary, outcome.plan, outcome.written
+    found, plan, written = outcome.source_summary, outcome.plan, outcome.written
     if not request.options.dry_run:
         _check_complete(outcome)
     return replace(
         draft,
-        guesses={key: values[0] for key, values in source_summary.guesses.items()},
-        leeway=source_summary.leeway,
-        features=source_summary.features,
-        label=source_summary.label,
-        splits=list(dict.fromkeys([*draft.splits, *source_summary.splits, *plan.splits])),
+        guesses={key: values[0] for key, values in found.guesses.items()},
+        leeway=found.leeway,
+        features=found.features,
+        label=found.label,
+        splits=list(dict.fromkeys([*draft.splits, *found.splits, *plan.splits])),
         class_counts=plan.class_counts,
         statistics=written.statistics if recipe.output.statistics else None,
-        counters=source_summary.counters | plan.counters,
+        counters=found.counters | plan.counters,
         shards=written.shards,
-        sources=source_summary.sources,
+        sources=found.sources,
     )
 
 
-def keeping(request: Request, run_plan: RunPlan, draft: Commit) -> Keep:
+def commits_to_keep(request: Request, run_plan: RunPlan, draft: Commit) -> Keep:
     """The commit's fence: since this run looked, only other tasks of the same job may have committed."""
     seen = {commit.version for commit in (*run_plan.kept, *run_plan.replaced)}
     replaced = {commit.version for commit in run_plan.replaced}
@@ -96,7 +96,7 @@ def keeping(request: Request, run_plan: RunPlan, draft: Commit) -> Keep:
     return keep
 
 
-def _has_news(request: Request, run_plan: RunPlan, skipped: list[SourceFile]) -> bool:
+def _commits_anyway(request: Request, run_plan: RunPlan, skipped: list[SourceFile]) -> bool:
     """Whether a run that converted no file commits all the same."""
     if run_plan.replaced or run_plan.postponed:
         return not run_plan.postponed
@@ -141,5 +141,5 @@ def _why_empty(outcome: Outcome | None, skipped: list[SourceFile]) -> str:
         reasons = "".join(f"\n  {file.path}: {file.reason}" for file in skipped)
         return f"no file is left to convert{':' if skipped else '.'}{reasons}"
     dropped = "".join(f", with {count} {name}" for name, count in outcome.plan.counters.items())
-    first = outcome.source_summary.sources[0].path
-    return f"{first}: the sources give no samples{dropped}. Check them, and `explode`."
+    path = outcome.source_summary.sources[0].path
+    return f"{path}: the sources give no samples{dropped}. Check them, and `explode`."

@@ -129,10 +129,10 @@ class _Lease:
         self._own = ""
 
     def take(self) -> None:
-        earlier = self._files()
-        if earlier and (left := _seconds_left(earlier[-1])) > 0:
+        leases = self._files()
+        if leases and (left := _seconds_left(leases[-1])) > 0:
             raise _busy(self._folder, f" (if it has died, its lease ends in {left:.0f} s)")
-        self._own = storage.join(self._path, str(int(os.path.basename(earlier[-1])) + 1 if earlier else 1))
+        self._own = storage.join(self._path, str(int(os.path.basename(leases[-1])) + 1 if leases else 1))
         with contextlib.suppress(FileExistsError):  # A rival's, or ours from a request that was sent twice.
             storage.write_bytes(self._own, self._claim(), exclusive=True)
         # A rival that listed the leases at another moment has another number. Then at most one goes on.

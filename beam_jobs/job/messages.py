@@ -19,7 +19,7 @@ _FEW = 5
 _log = logging.getLogger("shardwright")
 
 
-def announce(request: Request, run_plan: RunPlan) -> None:
+def log_plan(request: Request, run_plan: RunPlan) -> None:
     """Before the pipeline."""
     if left_out := request.listing.left_out:
         _log.info(
@@ -41,11 +41,7 @@ def announce(request: Request, run_plan: RunPlan) -> None:
             fate,
             listed(run_plan.gone),
         )
-    if moved := [
-        source
-        for source in run_plan.restamped
-        if source.moved_to and not source.moved_to.endswith(source.key)
-    ]:
+    if moved := [s for s in run_plan.restamped if s.moved_to and not s.moved_to.endswith(s.key)]:
         _log.info(
             "known by their content, under new names: %s", listed((source.path for source in moved), _FEW)
         )
@@ -53,49 +49,41 @@ def announce(request: Request, run_plan: RunPlan) -> None:
         _log.info("rebuilding, since %s", "; ".join(run_plan.why_rebuild[:_FEW]))
 
 
-def warn_about(after: Snapshot, run_plan: RunPlan, outcome: Outcome | None) -> None:
+def log_outcome(after: Snapshot, run_plan: RunPlan, outcome: Outcome | None) -> None:
     """After it. `after` has the new commit."""
     if outcome is None:
         return
-    source_summary, plan = outcome.source_summary, outcome.plan
+    found, plan = outcome.source_summary, outcome.plan
     by_reason = defaultdict(list)
-    for name, why in source_summary.left_out.items():
+    for name, why in found.left_out.items():
         by_reason[why].append(name)
     for why, names in list(by_reason.items())[:_FEW]:
         _log.info("left out %s: %s", listed(names), why)
     guesses = [
         f"{key}: {' or '.join(json.dumps(value, ensure_ascii=False) for value in values[:_FEW])}"
-        for key, values in source_summary.guesses.items()
+        for key, values in found.guesses.items()
     ]
-    if (
-        source_summary.label
-        and source_summary.label.one_hot
-        and "one_hot" not in after.head.recipe["weights"]
-    ):
+    if found.label and found.label.one_hot and "one_hot" not in after.head.recipe["weights"]:
         guesses.append("weights.one_hot: true")
     if guesses:
         _log.info("found from the files (a recipe can set them): %s", "; ".join(guesses))
     if outcome.written.resumed:
         _log.info("kept %s of an earlier, unfinished run", counted(outcome.written.resumed, "shard"))
     warnings = [
-        *source_summary.warnings[: 4 * _FEW],
+        *found.warnings[: 4 * _FEW],
         *plan.warnings,
         *_about_classes(after, outcome),
         *_about_copies(after),
         *_about_file_names(after, outcome),
     ]
-    if len(source_summary.warnings) > 4 * _FEW:
-        warnings.append(
-            f"{len(source_summary.warnings) - 4 * _FEW} more warnings about the sources are not shown."
-        )
+    if len(found.warnings) > 4 * _FEW:
+        warnings.append(f"{len(found.warnings) - 4 * _FEW} more warnings about the sources are not shown.")
     if not after.missing_tasks:
         empty = [split for split in after.splits if not after.shards[split] and split not in plan.splits]
         warnings += [f"the split {split} has no samples.{_why_empty(after)}" for split in empty]
     always_there = {f.name for f in Snapshot(after.folder, run_plan.kept).features if not f.optional}
     if gaps := [
-        feature.name
-        for feature in source_summary.features
-        if feature.optional and feature.name in always_there
+        feature.name for feature in found.features if feature.optional and feature.name in always_there
     ]:
         warnings.append(f"the new files have empty cells in {listed(gaps)}, so some records now lack them.")
     for warning in warnings:
@@ -112,7 +100,7 @@ def _why_empty(after: Snapshot) -> str:
 def _about_file_names(after: Snapshot, outcome: Outcome) -> list[str]:
     if "splits" in after.head.recipe or outcome.source_summary.splits:
         return []
-    named = {found[0]: key for key in after.sources if (found := without_split(key, None))}
+    named = {match[0]: key for key in after.sources if (match := without_split(key, None))}
     if len(named) < 2:
         return []
     return [

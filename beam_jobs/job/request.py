@@ -1,7 +1,7 @@
 """What a run is asked to do, and what it intends to do about that."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +29,7 @@ class RunOptions:
     # For the stand-ins of scripts, which start afresh each time and overwrite whatever has their names.
     never_append: bool = False
     replaces_any_file: bool = False
+    own_flags: Collection[str] = ()  # The command's, to suggest for a mistyped one among `beam_args`.
 
     @property
     def task(self) -> int | None:
@@ -59,12 +60,12 @@ class RunPlan:
     replaced: list[Commit] = field(default_factory=list)
     why_rebuild: list[str] = field(default_factory=list)
     restamped: list[SourceFile] = field(default_factory=list)
-    set_aside: list[SourceFile] = field(default_factory=list)  # By an earlier run, and unchanged since.
+    skipped: list[SourceFile] = field(default_factory=list)  # By an earlier run, and unchanged since.
     waiting: list[str] = field(default_factory=list)  # Still being written.
     gone: list[str] = field(default_factory=list)
     postponed: bool = False  # A rebuild is due, and has to wait for a file.
 
-    def earlier(self, request: Request) -> ExistingDataset | None:
+    def existing_dataset(self, request: Request) -> ExistingDataset | None:
         kept = Snapshot(request.folder, self.kept)
         if not kept.features:
             return None

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from beam_jobs.job.decide import RunPlanner
-from beam_jobs.job.messages import announce
+from beam_jobs.job.messages import log_plan
 from beam_jobs.job.recipe_record import digest_of
 from beam_jobs.job.request import Request, RunPlan
+from beam_jobs.job.skipped import skip_record
 from beam_jobs.pipeline import Outcome, run_pipeline
 from beam_jobs.runners import Runner
 from beam_jobs.wording import counted
@@ -17,9 +18,7 @@ from shardwright.format.manifest import SourceFile
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
 from transforms.core.context import Job
-from transforms.core.errors import BadFile
-from transforms.read.list_files import InputFile, numbered
-from transforms.recipe.model import Recipe
+from transforms.read.list_files import numbered
 
 
 class Staged(NamedTuple):
@@ -34,7 +33,7 @@ def stage_shards(
     """Without `staging`, the shards are only planned."""
     planner = RunPlanner(request, before)
     run_plan = planner.decide()
-    announce(request, run_plan)
+    log_plan(request, run_plan)
     bad: dict[str, SourceFile] = {}  # Found by this run, by path.
     attempts = itertools.count(1)
     while files := numbered([file for file in run_plan.files if file.path not in bad]):
@@ -43,25 +42,25 @@ def stage_shards(
         if isinstance(result, Outcome):
             settled = _without_unsettled_links(run_plan, result, planner)
             if settled is run_plan:
-                return Staged(run_plan, result, [*run_plan.set_aside, *bad.values()])
+                return Staged(run_plan, result, [*run_plan.skipped, *bad.values()])
             run_plan = settled
-            announce(request, run_plan)
+            log_plan(request, run_plan)
             continue
         bad_files = {bad_file.number: bad_file for bad_file in reversed(result)}  # The first of each file.
         widening = [n for n in sorted(bad_files) if bad_files[n].needs_rebuild and request.options.overwrite]
         for number in sorted(bad_files.keys() - widening):
-            bad[files[number].path] = _set_aside(files[number], bad_files[number], request.recipe)
-        if bad and len(run_plan.set_aside) + len(bad) > request.options.skip_bad:
-            raise _too_many(bad, len(run_plan.set_aside), request.options.skip_bad)
+            bad[files[number].path] = skip_record(files[number], bad_files[number], request.recipe)
+        if bad and len(run_plan.skipped) + len(bad) > request.options.skip_bad:
+            raise _too_many(bad, len(run_plan.skipped), request.options.skip_bad)
         if widening:
             # Files that were set aside stay so, or they could outnumber the dataset's and decide the schema.
-            bad |= {file.path: file for file in run_plan.set_aside}
+            bad |= {file.path: file for file in run_plan.skipped}
             run_plan = planner.rebuild(
                 [f"{bad_files[number].path} needs a wider schema" for number in widening]
             )
-            run_plan = replace(run_plan, set_aside=[])
-            announce(request, run_plan)
-    return Staged(run_plan, None, [*run_plan.set_aside, *bad.values()])
+            run_plan = replace(run_plan, skipped=[])
+            log_plan(request, run_plan)
+    return Staged(run_plan, None, [*run_plan.skipped, *bad.values()])
 
 
 def _job(request: Request, run_plan: RunPlan, runner: Runner, staging: Staging | None, scratch: str) -> Job:
@@ -73,7 +72,7 @@ def _job(request: Request, run_plan: RunPlan, runner: Runner, staging: Staging |
         cores=runner.parallelism if runner.is_local else 1,
         staging=staging,
         scratch=scratch,
-        existing=run_plan.earlier(request),
+        existing=run_plan.existing_dataset(request),
         task=options.task,
         collects_bad_files=True,
         input_folders=request.listing.folders,
@@ -99,18 +98,11 @@ def _without_unsettled_links(run_plan: RunPlan, outcome: Outcome, planner: RunPl
     )
 
 
-def _set_aside(file: InputFile, bad_file: BadFile, recipe: Recipe) -> SourceFile:
-    names_files = any(spec.load for spec in (recipe.features or {}).values())
-    # No file has this time, so one whose fault may pass without it changing is tried again in every run.
-    stamp = replace(file.stamp, mtime_ns=-1) if bad_file.transient or names_files else file.stamp
-    return SourceFile(file.root, file.key, stamp, reason=bad_file.reason)
-
-
-def _too_many(bad: dict[str, SourceFile], earlier: int, allowed: int) -> SourceError:
+def _too_many(bad: dict[str, SourceFile], skipped: int, allowed: int) -> SourceError:
     lines = [f"{path}: {bad[path].reason}" for path in sorted(bad)]
     if len(lines) == 1 and not allowed:
         return SourceError(lines[0])
-    beside = f", beside {earlier} already set aside" if earlier else ""
+    beside = f", beside {skipped} already set aside" if skipped else ""
     fix = (
         f"That is more than --skip-bad {allowed} allows"
         if allowed

@@ -11,8 +11,8 @@ from os import PathLike
 from beam_jobs.job import locks
 from beam_jobs.job.changes import compare_links
 from beam_jobs.job.commit import publish, recover
-from beam_jobs.job.draft import draft_commit, keeping
-from beam_jobs.job.messages import warn_about
+from beam_jobs.job.draft import commits_to_keep, draft_commit
+from beam_jobs.job.messages import log_outcome
 from beam_jobs.job.recipe_record import record_of
 from beam_jobs.job.request import Request, RunOptions
 from beam_jobs.job.retry import stage_shards
@@ -29,12 +29,10 @@ from transforms.recipe.model import Recipe
 from transforms.recipe.user_functions import with_user_functions
 
 
-def run_conversion(
-    recipe: Recipe, output: str | PathLike[str], options: RunOptions, own_flags: Sequence[str] = ()
-) -> Summary:
+def run_conversion(recipe: Recipe, output: str | PathLike[str], options: RunOptions) -> Summary:
     began = time.monotonic()
     _check(recipe, options)
-    runner = choose_runner(options.beam_args, workers=options.workers, own_flags=own_flags)
+    runner = choose_runner(options.beam_args, workers=options.workers, own_flags=options.own_flags)
     recipe = with_user_functions(recipe)
     try:
         folder = _folder(storage.absolute(output), recipe)
@@ -53,14 +51,14 @@ def _convert(request: Request, runner: Runner, check_lock: locks.Check) -> Summa
     folder, run = request.folder, uuid.uuid4().hex
     staging = folder.staging(request.options.task)
     snapshot = recover(folder)
-    with _tidy(staging):
+    with _cleaning_up(staging):
         run_plan, outcome, skipped = stage_shards(request, snapshot, runner, staging, staging.scratch(run))
         draft = draft_commit(request, run_plan, outcome, skipped, run)
         check_lock()
         if draft:
             _check_links(draft.sources, staging)
-            snapshot = publish(folder, draft, keeping(request, run_plan, draft), snapshot)
-            warn_about(snapshot, run_plan, outcome)
+            snapshot = publish(folder, draft, commits_to_keep(request, run_plan, draft), snapshot)
+            log_outcome(snapshot, run_plan, outcome)
         elif not run_plan.waiting:  # Else finished shards may be of use once the files have settled.
             storage.remove_tree(staging.path)
     _remove_abandoned_work(folder, request.options.part)
@@ -74,7 +72,7 @@ def _dry_run(request: Request, runner: Runner) -> Summary:
     draft = draft_commit(request, run_plan, outcome, skipped, "dry")
     after = Snapshot(request.folder, [*run_plan.kept, replace(draft, version=0)]) if draft else before
     if draft and after:
-        warn_about(after, run_plan, outcome)
+        log_outcome(after, run_plan, outcome)
     summary = summarise(request, run_plan, outcome, after, skipped)
     return replace(summary, version=before.head.version if before else None)
 
@@ -120,7 +118,7 @@ def _folder(root: str, recipe: Recipe) -> Folder:
 
 
 @contextlib.contextmanager
-def _tidy(staging: Staging) -> Iterator[None]:
+def _cleaning_up(staging: Staging) -> Iterator[None]:
     """Of a run that stops early, only finished shards stay, for the next run to keep."""
 
     def sweep() -> None:

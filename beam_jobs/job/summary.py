@@ -84,24 +84,17 @@ def summarise(
     label = after and after.label
     training = label and label.scope == "dataset" and training_split(label, splits)
     written = outcome.written.shards if outcome else []
+    sizes = [plan.most_bytes for plan in planned.values()] if dry_run else [shard.bytes for shard in written]
     return Summary(
         output=request.folder.root,
-        action="nothing"
-        if not (committed or outcome)
-        else "rebuilt"
-        if run_plan.replaced
-        else "appended"
-        if run_plan.kept
-        else "created",
+        action=_action(run_plan) if committed or outcome else "nothing",
         dry_run=dry_run,
         version=after.head.version if after else None,
         files_added=len(outcome.source_summary.sources) if outcome else 0,
         files_skipped=len(skipped),
         samples=sum(plan.samples for plan in planned.values()),
         shards=sum(plan.shards for plan in planned.values()),
-        bytes=sum(plan.most_bytes for plan in planned.values())
-        if dry_run
-        else sum(shard.bytes for shard in written),
+        bytes=sum(sizes),
         seconds=0,
         splits=splits,
         features=after.features if after else [],
@@ -112,6 +105,10 @@ def summarise(
         waiting=run_plan.waiting,
         gone=run_plan.gone,
     )
+
+
+def _action(run_plan: RunPlan) -> Literal["created", "appended", "rebuilt"]:
+    return "rebuilt" if run_plan.replaced else "appended" if run_plan.kept else "created"
 
 
 def as_text(summary: Summary) -> str:

@@ -4,8 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from beam_jobs.runners.failures import chain_of, explain
-from beam_jobs.runners.noise import quiet_beam
+from beam_jobs.runners.failures import chain_of, to_user_error
 
 if TYPE_CHECKING:
     import apache_beam as beam
@@ -29,18 +28,17 @@ class Runner(ABC):
         `gil_bound` says that threads would not speed the work up. `shared_paths` are files or URLs
         that exist, and that every worker of a cluster must be able to see.
         """
-        with quiet_beam():
-            try:
-                self._run(build, gil_bound, shared_paths)
-            except Exception as failure:
-                # A lone worker runs on the main thread, where Beam wraps Ctrl-C like any error of a step.
-                for link in chain_of(failure):
-                    if isinstance(link, KeyboardInterrupt):
-                        raise link from None
-                error = explain(failure)
-                if error is failure:
-                    raise
-                raise error from failure
+        try:
+            self._run(build, gil_bound, shared_paths)
+        except Exception as failure:
+            # A lone worker runs on the main thread, where Beam wraps Ctrl-C like any error of a step.
+            for link in chain_of(failure):
+                if isinstance(link, KeyboardInterrupt):
+                    raise link from None
+            error = to_user_error(failure)
+            if error is failure:
+                raise
+            raise error from failure
 
     @abstractmethod
     def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None: ...

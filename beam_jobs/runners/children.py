@@ -3,8 +3,14 @@
 import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
+
+_NO_PROXY = "no_grpc_proxy"  # Beam opens its channels itself, so only the environment reaches them.
+_lock = threading.Lock()
+_open_blocks: list[str | None] = []  # For each, the variable as the first of them found it.
 
 
 def start_module(
@@ -21,8 +27,19 @@ def start_module(
     )
 
 
-def bypass_proxy_for_loopback() -> None:
-    """gRPC sends even local calls through `http_proxy`, which most compute centres set."""
-    others = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
-    hosts = ["localhost", "127.0.0.1", *(others.split(",") if others else [])]
-    os.environ["no_grpc_proxy"] = ",".join(dict.fromkeys(hosts))  # noqa: SIM112
+@contextmanager
+def bypass_proxy_for_loopback() -> Iterator[None]:
+    """Keep local gRPC calls away from `http_proxy`, until the last of any overlapping blocks has ended."""
+    with _lock:
+        before = _open_blocks[0] if _open_blocks else os.environ.get(_NO_PROXY)
+        _open_blocks.append(before)
+        others = before or os.environ.get("no_proxy")
+        os.environ[_NO_PROXY] = ",".join(filter(None, ["localhost", "127.0.0.1", others]))
+    try:
+        yield
+    finally:
+        with _lock:
+            _open_blocks.pop()
+            if not _open_blocks:
+                del os.environ[_NO_PROXY]
+                os.environ.update({} if before is None else {_NO_PROXY: before})

@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from beam_jobs.runners.base import Runner
 from beam_jobs.runners.flags import parse_flags
 from beam_jobs.runners.local.runner import LocalRunner
-from beam_jobs.runners.noise import quiet_beam
 from shardwright.errors import UsageError, did_you_mean
 
 
@@ -15,18 +14,17 @@ def choose_runner(
 ) -> Runner:
     """The runner that `beam_args` ask for. `own_flags` are the command's, to offer for a typing error."""
     name = _runner_name(beam_args)
-    with quiet_beam():
-        if name == "direct":
-            return LocalRunner(beam_args, parse_flags(beam_args, own_flags=own_flags), workers)
-        # Imported late: a local run needs none of this.
-        from beam_jobs.runners.cluster.flink import FlinkRunner
-        from beam_jobs.runners.cluster.java_flags import JAVA_FLAGS
-        from beam_jobs.runners.cluster.remote import RemoteRunner
-        from beam_jobs.runners.cluster.spark import SparkRunner
+    if name == "direct":
+        return LocalRunner(beam_args, parse_flags(beam_args, own_flags=own_flags), workers)
+    # Imported late: a local run needs none of this.
+    from beam_jobs.runners.cluster.flink import FlinkRunner
+    from beam_jobs.runners.cluster.java_flags import JAVA_FLAGS
+    from beam_jobs.runners.cluster.remote import RemoteRunner
+    from beam_jobs.runners.cluster.spark import SparkRunner
 
-        given = parse_flags(beam_args, JAVA_FLAGS.get(name, ()), own_flags)
-        _check_exists(given["runner"])
-        return {"flink": FlinkRunner, "spark": SparkRunner}.get(name, RemoteRunner)(beam_args, given, workers)
+    given = parse_flags(beam_args, JAVA_FLAGS.get(name, ()), own_flags)
+    _check_exists(given["runner"])
+    return {"flink": FlinkRunner, "spark": SparkRunner}.get(name, RemoteRunner)(beam_args, given, workers)
 
 
 def _check_exists(name: str) -> None:

@@ -17,7 +17,7 @@ _LOST_WORKER = re.compile(
     r"|Process died with exit code|ExecutorLostFailure|is no longer reachable|Heartbeat of TaskManager"
     r"|TaskExecutor is shutting down|Connection unexpectedly closed by remote task manager"
 )
-_SET_UP_FAULTS = {
+_SETUP_ERRORS = {
     r'Cannot run program "docker"': (
         "the workers cannot start Docker. Leave out the --environment flags to run without it."
     ),
@@ -55,13 +55,13 @@ class JobError(Exception):
     """A job's failure as a cluster reported it, usually a Java trace."""
 
 
-def explain(failure: Exception) -> Exception:
+def to_user_error(failure: Exception) -> Exception:
     """The error to show for `failure`, which is `failure` itself if that is already fit to show."""
     chain = chain_of(failure)
     text = "\n".join(str(link) for link in reversed(chain))
     # A cluster reports only the innermost cause. The notes hold the job server's log, with the rest.
     notes = "\n".join(getattr(failure, "__notes__", ()))
-    if (message := certain_failure(f"{text}\n{notes}")) is not None:
+    if (message := permanent_failure(f"{text}\n{notes}")) is not None:
         kind = UsageError if message.startswith(USAGE_MARK) else ShardwrightError
         return kind(message.removeprefix(USAGE_MARK))
     if isinstance(failure, ShardwrightError):
@@ -75,16 +75,16 @@ def explain(failure: Exception) -> Exception:
 
 
 def mark(message: str) -> str:
-    """`message`, made so that `explain` finds it in any trace."""
+    """`message`, made so that `to_user_error` finds it in any trace."""
     return f"[[shardwright]]{message}[[/shardwright]]"
 
 
-def certain_failure(trace: str) -> str | None:
+def permanent_failure(trace: str) -> str | None:
     """The message for a failure that trying again would not cure, if `trace` shows one."""
     for marked in _MARKED.finditer(trace):
         if not _in_quoted_source(trace, marked.start()):
             return marked[1]
-    for sign, message in _SET_UP_FAULTS.items():
+    for sign, message in _SETUP_ERRORS.items():
         if found := re.search(sign, trace):
             return message.format(*found.groups())
     return None

@@ -3,7 +3,7 @@
 import argparse
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from types import MethodType, SimpleNamespace
 from typing import Any, NamedTuple, Protocol
@@ -20,9 +20,10 @@ from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.worker import bundle_processor, sdk_worker, sdk_worker_main, statesampler
 from apache_beam.transforms import userstate
+from apache_beam.transforms.userstate import get_dofn_specs
 from google.protobuf import json_format, text_format
 
-_SAMPLING_MILLISECONDS = 10
+_stateless_dofns: set[tuple[Any, ...]] = set()
 
 ReadState = Callable[[bytes, bytes | None], tuple[bytes, bytes | None]]
 
@@ -48,32 +49,38 @@ class Options(PipelineOptions):
         return {name: value for name, value in super().__getstate__().items() if name != "_views"}
 
 
-@contextmanager
-def less_overhead() -> Iterator[None]:
-    """Within the block, spare the chores that make up most of a small job's time."""
-    specs_of, cache_size = userstate.get_dofn_specs, worker_handlers.STATE_CACHE_SIZE_MB
-    stateless: set[tuple[Any, ...]] = set()
+def patch_beam() -> None:
+    """Speed Beam up for the rest of this process. Only a process that exists for the job may call this."""
+    userstate.get_dofn_specs = cached_dofn_specs
 
-    def remembered(dofn: Any) -> tuple[set[Any], set[Any]]:
-        methods = [value.__func__ for value in vars(dofn).values() if isinstance(value, MethodType)]
-        if (kind := (type(dofn), *methods)) in stateless:
-            return set(), set()
-        states, timers = specs_of(dofn)
-        if not states and not timers:
-            stateless.add(kind)
-        return states, timers
 
-    # Beam searches each of a DoFn's thirty methods for state, ten times over. Its cache of side inputs
-    # walks every object to weigh it, though each of ours is read once by a worker.
-    userstate.get_dofn_specs, worker_handlers.STATE_CACHE_SIZE_MB = remembered, 0
-    # Each bundle waits at its end for a profiling thread to wake up, which by default sleeps for 200 ms.
-    start_sampler = statesampler.StateSampler.__init__
-    period, start_sampler.__defaults__ = start_sampler.__defaults__, (_SAMPLING_MILLISECONDS,)
-    try:
-        yield
-    finally:
-        start_sampler.__defaults__ = period
-        userstate.get_dofn_specs, worker_handlers.STATE_CACHE_SIZE_MB = specs_of, cache_size
+def cached_dofn_specs(dofn: Any) -> tuple[set[Any], set[Any]]:
+    """Find a DoFn's state and timers. Beam searches each of its thirty methods for them, ten times over."""
+    methods = [value.__func__ for value in vars(dofn).values() if isinstance(value, MethodType)]
+    if (kind := (type(dofn), *methods)) in _stateless_dofns:
+        return set(), set()
+    states, timers = get_dofn_specs(dofn)
+    if not states and not timers:
+        _stateless_dofns.add(kind)
+    return states, timers
+
+
+def _run_bundle(handler: Any, request: Any) -> Any:
+    """Run a bundle on one of our own handlers, without Beam's cache of side inputs and its profiler."""
+    processors = handler.bundle_processor_cache
+    # The cache walks every object to weigh it, though each of our side inputs is read once by a worker.
+    processors.state_handler_factory.create_state_handler(None)._state_cache._max_weight = 0
+    processors.get = partial(_unprofiled_processor, processors)
+    return handler.worker.do_instruction(request)
+
+
+def _unprofiled_processor(processors: Any, *ids: str) -> Any:
+    """Get a bundle processor that starts no sampling thread, for which it would wait up to 200 ms."""
+    processor = type(processors).get(processors, *ids)
+    sampler = processor.state_sampler
+    sampler.start = partial(statesampler.set_current_tracker, sampler)  # Metrics find their step by this.
+    sampler.stop_if_still_running = partial(statesampler.set_current_tracker, None)
+    return processor
 
 
 class PackedBundle(NamedTuple):
@@ -91,7 +98,7 @@ class Bundle:
         self._handler, self._stages, self._request = handler, stages, request
 
     def run_here(self) -> Any:
-        return self._handler.worker.do_instruction(self._request)
+        return _run_bundle(self._handler, self._request)
 
     def pack(self) -> PackedBundle:
         stage = self._stages[self._request.process_bundle.process_bundle_descriptor_id]
@@ -120,10 +127,14 @@ class LocalEngine(FnApiRunner):
     others running.
     """
 
-    def __init__(self, pool: WorkerPool) -> None:
+    def __init__(self, pool: WorkerPool, workers: int) -> None:
         super().__init__()
-        self._pool = pool
+        self._pool, self._workers = pool, workers
         self._failures: list[BaseException] = []
+
+    def run_via_runner_api(self, *arguments: Any) -> Any:
+        self._num_workers = self._workers  # Given as an option, it makes Beam warn that they take turns.
+        return super().run_via_runner_api(*arguments)
 
     def _execute_bundle(self, context: Any, stage: Any, bundle_input: Any) -> Any:
         stages = context.worker_handler_manager._process_bundle_descriptors
@@ -170,7 +181,7 @@ class BundleRunner:
         stage = fn_api.ProcessBundleDescriptor.FromString(bundle.stage)
         self._stages[stage.id] = stage
         _give(self._handler.data_conn.inverse(), bundle.elements)
-        response = self._handler.worker.do_instruction(fn_api.InstructionRequest.FromString(bundle.request))
+        response = _run_bundle(self._handler, fn_api.InstructionRequest.FromString(bundle.request))
         return response.SerializeToString(), _take(self._handler.data_conn)
 
 

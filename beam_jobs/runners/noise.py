@@ -15,7 +15,7 @@ def is_verbose() -> bool:
 
 @contextmanager
 def quiet_beam() -> Iterator[None]:
-    """Silence Beam within the block. It warns while it is imported, so import it in here too."""
+    """Silence Beam, even its import, within the block. This affects all threads: no library call uses it."""
     with ExitStack() as undo:
         if not is_verbose():
             # gRPC's C core reads this once, when it starts.

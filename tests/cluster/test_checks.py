@@ -1,4 +1,4 @@
-"""Faults of the set-up that only a real cluster can show. Each ends in a plain message, and no work."""
+"""Setup errors that only a real cluster can show. Each ends in a plain message, and no work."""
 
 import fcntl
 import os

@@ -11,6 +11,7 @@ from beam_jobs.runners.children import bypass_proxy_for_loopback
 from beam_jobs.runners.noise import quiet_beam
 
 
+@bypass_proxy_for_loopback()
 def main() -> NoReturn:
     threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
     # Before --help is answered, so that asking for it tests the installation.
@@ -21,7 +22,6 @@ def main() -> NoReturn:
     parser.add_argument("--id", required=True)
     parser.add_argument("--provision_endpoint", required=True, metavar="HOST:PORT")
     arguments, _ = parser.parse_known_args()
-    bypass_proxy_for_loopback()
     # A normal exit would wait for threads that are in the middle of a shard.
     try:
         serve_cluster(arguments.id, arguments.provision_endpoint)

@@ -18,7 +18,7 @@ from beam_jobs.cluster.rest import flink_failures, request_json
 from beam_jobs.runners.cluster.job_server import JobServer, Launch
 from beam_jobs.runners.cluster.portable import PortableRunner
 from beam_jobs.runners.cluster.remote import ASSUMED_WORKERS
-from beam_jobs.runners.failures import JobError, certain_failure, reason_in
+from beam_jobs.runners.failures import JobError, permanent_failure, reason_in
 from shardwright.errors import ShardwrightError, listed
 from transforms.core.parallel import usable_cores
 
@@ -104,10 +104,10 @@ class FlinkRunner(PortableRunner):
             program.append(f"--flink-conf-dir={scratch}")
         return Launch(program, flink_job=(self._master, self._job_name) if self._master else None)
 
-    def _look(self, server: JobServer | None) -> None:
+    def _poll(self, server: JobServer | None) -> None:
         with suppress(OSError):  # If the master stays away, the job server says so.
             for trace in flink_failures(self._master, self._job_name) if self._master else []:
-                if certain_failure(trace):
+                if permanent_failure(trace):
                     raise JobError(trace)
                 if (reason := reason_in(trace)) not in self._restarts:
                     self._restarts.add(reason)

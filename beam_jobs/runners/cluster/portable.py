@@ -38,7 +38,7 @@ class PortableRunner(RemoteRunner):
     def _launch(self, scratch: Path) -> Launch: ...
 
     @abstractmethod
-    def _look(self, server: JobServer | None) -> None:
+    def _poll(self, server: JobServer | None) -> None:
         """Report on the running job, and raise if it is certain to fail."""
 
     def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None:
@@ -55,7 +55,7 @@ class PortableRunner(RemoteRunner):
             "--runner=PortableRunner",
         ]
         if not java:
-            self._submit(build, flags, look=lambda: self._look(None))
+            self._submit(build, flags, poll=lambda: self._poll(None))
             return
         with closing(self._start_server(java)) as server:
             from beam_jobs.runners.internals import JobServerClient
@@ -63,7 +63,7 @@ class PortableRunner(RemoteRunner):
             try:
                 client = JobServerClient(server.wait_until_ready, server.launch.jars_to_send)
                 flags.append(f"--job_endpoint={server.endpoint}")
-                self._submit(build, flags, client, lambda: self._look(server))
+                self._submit(build, flags, client, lambda: self._poll(server))
             except JobError as failure:
                 failure.add_note(f"\nThe job server's log:\n{server.log()}")
                 raise

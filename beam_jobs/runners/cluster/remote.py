@@ -15,7 +15,7 @@ from shardwright.errors import UsageError
 
 # For a cluster that does not tell its size. Too many pieces cost little; too few leave workers idle.
 ASSUMED_WORKERS = 16
-_SECONDS_BETWEEN_LOOKS = 1
+_SECONDS_BETWEEN_POLLS = 1
 
 
 class RemoteRunner(Runner):
@@ -34,19 +34,19 @@ class RemoteRunner(Runner):
     def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None:
         self._submit(build, [*expectation_flags(shared_paths), *self._beam_args])
 
+    @bypass_proxy_for_loopback()
     def _submit(
         self,
         build: Build,
         flags: Sequence[str],
         client: Any = None,
-        look: Callable[[], None] = lambda: None,
+        poll: Callable[[], None] = lambda: None,
     ) -> None:
-        """Run the job, with `client` as Beam's runner. `look` is called now and then, and may raise."""
+        """Run the job, with `client` as Beam's runner. `poll` is called now and then, and may raise."""
         import apache_beam as beam
 
         from beam_jobs.runners.internals import Options
 
-        bypass_proxy_for_loopback()
         pipeline = beam.Pipeline(client, Options(list(flags)))
         try:
             build(pipeline)
@@ -54,14 +54,14 @@ class RemoteRunner(Runner):
         finally:
             shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)
         try:
-            _wait(result, look)
+            _wait(result, poll)
         except BaseException:
             with suppress(Exception):  # It may have ended already.
                 result.cancel()
             raise
 
 
-def _wait(result: Any, look: Callable[[], None]) -> None:
+def _wait(result: Any, poll: Callable[[], None]) -> None:
     failures: list[str] = []
 
     def wait() -> None:
@@ -74,7 +74,7 @@ def _wait(result: Any, look: Callable[[], None]) -> None:
     waiting = threading.Thread(target=wait, daemon=True)
     waiting.start()
     while waiting.is_alive():
-        look()
-        waiting.join(_SECONDS_BETWEEN_LOOKS)
+        poll()
+        waiting.join(_SECONDS_BETWEEN_POLLS)
     if failures:
         raise JobError(failures[0])

@@ -12,7 +12,7 @@ from beam_jobs.cluster.programs import QUICK_START, spark_home, spark_runner_jar
 from beam_jobs.runners.cluster.job_server import JobServer, Launch
 from beam_jobs.runners.cluster.portable import PortableRunner
 from beam_jobs.runners.cluster.remote import ASSUMED_WORKERS
-from beam_jobs.runners.failures import JobError, certain_failure
+from beam_jobs.runners.failures import JobError, permanent_failure
 from shardwright.errors import ShardwrightError, UsageError
 from transforms.core.parallel import usable_cores
 
@@ -73,9 +73,9 @@ class SparkRunner(PortableRunner):
         program = [*program, f"--spark-master-url={self._master}"]
         return Launch(program, properties, environment, jars_to_send=for_executors)
 
-    def _look(self, server: JobServer | None) -> None:
+    def _poll(self, server: JobServer | None) -> None:
         log = server.log() if server else ""
-        if certain_failure(log):
+        if permanent_failure(log):
             raise JobError(log)
         if "has not accepted any resources" in log and not self._warned:
             self._warned = True

@@ -47,19 +47,15 @@ class LocalRunner(Runner):
     def _run_on(self, pool: Processes | Threads, build: Build) -> None:
         import apache_beam as beam
 
-        from beam_jobs.runners.internals import LocalEngine, Options, less_overhead
+        from beam_jobs.runners.internals import LocalEngine, Options
 
         # The engine's own modes for threads and processes listen on every network interface.
         options = Options(
-            self._beam_args,
-            runner="DirectRunner",
-            direct_num_workers=self._workers,
-            direct_running_mode="in_memory",
+            self._beam_args, runner="DirectRunner", direct_num_workers=1, direct_running_mode="in_memory"
         )
-        with less_overhead():
-            pipeline = beam.Pipeline(LocalEngine(pool), options)
-            try:
-                build(pipeline)
-                pipeline.run()
-            finally:
-                shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)
+        pipeline = beam.Pipeline(LocalEngine(pool, self._workers), options)
+        try:
+            build(pipeline)
+            pipeline.run()
+        finally:
+            shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)

@@ -13,21 +13,20 @@ from beam_jobs.runners.noise import quiet_beam
 
 def serve(pipe: Connection, beam_args: list[str]) -> None:
     own_process.prepare_for_local_job()
-    from beam_jobs.runners.internals import BundleRunner, less_overhead
+    from beam_jobs.runners.internals import BundleRunner
 
     def read_state(key: bytes, token: bytes | None) -> tuple[bytes, bytes | None]:
         pipe.send(("state", key, token))
         data, next_token = pipe.recv()
         return data, next_token
 
-    with less_overhead():
-        runner = BundleRunner(beam_args, read_state)
-        while True:
-            bundle = pipe.recv()
-            try:
-                pipe.send(("done", *runner.run(bundle)))
-            except Exception:
-                pipe.send(("failed", traceback.format_exc()))
+    runner = BundleRunner(beam_args, read_state)
+    while True:
+        bundle = pipe.recv()
+        try:
+            pipe.send(("done", *runner.run(bundle)))
+        except Exception:
+            pipe.send(("failed", traceback.format_exc()))
 
 
 def _exit_with_launcher() -> None:

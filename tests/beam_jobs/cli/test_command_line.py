@@ -20,7 +20,7 @@ SCHEMA = json.loads((files("transforms") / "recipe.schema.json").read_text())
 
 WATCHED_RUN = """
 import runpy, sys
-from beam_jobs import cli
+from beam_jobs.cli import main as cli
 sockets = []
 watched = ("socket.connect", "socket.getaddrinfo")
 sys.addaudithook(lambda event, args: event in watched and sockets.append(args))
@@ -104,9 +104,9 @@ def test_mistakes_give_one_error_and_no_output(tmp_path, source, capsys, flags, 
 
 
 def test_a_slow_run_logs_its_progress(tmp_path, source, run, caplog, monkeypatch):
-    from transforms.write import run_task as writing
+    from transforms.write import run_task
 
-    def slow_encode(*arguments, real=writing.encode_piece):
+    def slow_encode(*arguments, real=run_task.encode_piece):
         deadline = time.monotonic() + 30
         while arguments[1].first and "5 of 10 samples" not in caplog.text and time.monotonic() < deadline:
             time.sleep(0.02)
@@ -114,7 +114,7 @@ def test_a_slow_run_logs_its_progress(tmp_path, source, run, caplog, monkeypatch
 
     monkeypatch.setattr("beam_jobs.progress._LOG_SECONDS", 0.02)
     monkeypatch.setattr("transforms.explode.grid._BLOCK_SAMPLES", 5)
-    monkeypatch.setattr(writing, "encode_piece", slow_encode)
+    monkeypatch.setattr(run_task, "encode_piece", slow_encode)
     with caplog.at_level(logging.INFO, "shardwright"):
         run(source, workers=1, output={"samples_per_shard": 5})
     assert any("5 of 10 samples" in line and "/s" in line and "left" in line for line in caplog.messages)

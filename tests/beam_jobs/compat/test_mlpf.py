@@ -173,7 +173,7 @@ def test_every_bad_file_is_named_with_its_event(cli, save, tmp_path):
         one[array].typ[5500] = value
         return one
 
-    faults = {
+    bad_events = {
         "event 1: Xelem.typ is 12 in row 5500": with_type("Xelem", 12),
         "event 1: Xelem.typ is nan": with_type("Xelem", np.nan),
         "event 1: Xelem.typ is -1": with_type("Xelem", -1),
@@ -182,9 +182,9 @@ def test_every_bad_file_is_named_with_its_event(cli, save, tmp_path):
         "event 1: Xelem lacks the fields layer": {**event(3), "Xelem": event(3)["ycand"]},
         "event 1: it has no record array 'Xelem'": None,
     }
-    for number, one in enumerate(faults.values()):
+    for number, one in enumerate(bad_events.values()):
         save(f"{number}.pkl", [event(2), one])
     err = cli(MLPF, code=1).err
-    for number, text in enumerate(faults):
+    for number, text in enumerate(bad_events):
         assert f"{number}.pkl: {text}" in err
     assert not shards(tmp_path / "tfr")

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from beam_jobs.job import retry as attempts
+from beam_jobs.job import retry
 from tests.beam_jobs.job.nightly import Nightly
 
 
@@ -21,13 +21,13 @@ def log(caplog, monkeypatch):
 @pytest.fixture
 def pipelines(monkeypatch):
     """For each pipeline that is run, the keys of its files."""
-    runs, run_pipeline = [], attempts.run_pipeline
+    runs, run_pipeline = [], retry.run_pipeline
 
     def recording(runner, job, files, output):
         runs.append([file.key for file in files])
         return run_pipeline(runner, job, files, output)
 
-    monkeypatch.setattr(attempts, "run_pipeline", recording)
+    monkeypatch.setattr(retry, "run_pipeline", recording)
     return runs
 
 
@@ -36,14 +36,14 @@ def before_commit(monkeypatch):
     """Takes a function to call once, when the next pipeline has ended."""
 
     def arrange(action):
-        run_pipeline = attempts.run_pipeline
+        run_pipeline = retry.run_pipeline
 
         def interrupted(*arguments):
             result = run_pipeline(*arguments)
-            monkeypatch.setattr(attempts, "run_pipeline", run_pipeline)
+            monkeypatch.setattr(retry, "run_pipeline", run_pipeline)
             action()
             return result
 
-        monkeypatch.setattr(attempts, "run_pipeline", interrupted)
+        monkeypatch.setattr(retry, "run_pipeline", interrupted)
 
     return arrange

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import shardwright
-from beam_jobs.cli import main as cli
+from beam_jobs.cli.main import main
 from shardwright.format.folder import Folder
 from shardwright.format.sidecars import export_names
 from shardwright.format.snapshot import Snapshot
@@ -107,7 +107,7 @@ class Nightly:
         """The exit code, stdout and stderr."""
         stdout, stderr = io.StringIO(), io.StringIO()
         with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
-            code = cli.main(self.arguments("--json", "--workers=1", *flags, **places))
+            code = main(self.arguments("--json", "--workers=1", *flags, **places))
         return code, stdout.getvalue(), stderr.getvalue()
 
     def run(self, *flags, **places):

@@ -9,8 +9,8 @@ import pytest
 import shardwright
 from shardwright.io import storage
 from tests.beam_jobs.job.nightly import ROWS, ids_of, litter, snapshot_of, write_source
-from transforms.read import open_file as describing
-from transforms.write import run_task as writing
+from transforms.read import open_file
+from transforms.write import run_task
 
 
 def bad_when_opened(folder):
@@ -84,7 +84,7 @@ def test_bad_files_of_every_stage_are_set_aside_whole_and_tried_again_once_chang
     assert (job.ids(), pipelines) == (ids_of(1, 2, 3), [["opened.npz"]])
 
 
-def test_the_allowance_counts_files_set_aside_earlier(job):
+def test_skip_bad_counts_files_that_past_runs_skipped(job):
     job.add(1)
     bad_when_opened(job.raw)
     job.run("--skip-bad=1")
@@ -97,9 +97,9 @@ def test_only_bad_files_make_no_dataset(job):
     assert str(bad) in job.refused("--skip-bad=5")
 
 
-def test_a_fault_that_may_pass_is_tried_again_though_the_file_is_unchanged(job, monkeypatch):
+def test_a_transient_error_is_tried_again_though_the_file_is_unchanged(job, monkeypatch):
     _, locked = job.add(1, 2)
-    open_source = describing.open_source
+    open_source = open_file.open_source
 
     def refusing(path, *arguments):
         if path == str(locked):
@@ -107,7 +107,7 @@ def test_a_fault_that_may_pass_is_tried_again_though_the_file_is_unchanged(job, 
         return open_source(path, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(describing, "open_source", refusing)
+        patch.setattr(open_file, "open_source", refusing)
         assert job.run("--skip-bad=1")["files_skipped"] == 1
         assert job.run("--skip-bad=1")["version"] == 1
     assert job.run("--skip-bad=1")["files_skipped"] == 0
@@ -139,14 +139,14 @@ def test_an_error_while_a_file_is_being_written_is_not_blamed_on_that_file(tmp_p
 
 def test_a_source_that_changes_during_the_run_fails_it_even_with_skip_bad(job, monkeypatch):
     first, _ = job.add(1, 2)
-    encode_piece = writing.encode_piece
+    encode_piece = run_task.encode_piece
 
     def rewriting(*arguments):
         write_source(first, 7)
         return encode_piece(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(writing, "encode_piece", rewriting)
+        patch.setattr(run_task, "encode_piece", rewriting)
         assert f"{first}: it changed during the run" in job.refused("--skip-bad=1")
     job.run()
     assert job.ids() == ids_of(2, 7)

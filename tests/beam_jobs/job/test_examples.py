@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from beam_jobs.cli import main as cli
+from beam_jobs.cli.main import main
 from tests.beam_jobs.job.nightly import ids_of
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "scheduling"
@@ -41,7 +41,7 @@ def test_the_command_converts_settled_files_only(job, name):
         words = shlex.split(re.search(r'/data/incoming[^>"\n]*', (EXAMPLES / name).read_text())[0])
     places = {"/data/incoming": str(job.raw), "/data/events": str(job.out)}
     job.add(1, 2)[1].touch()
-    assert cli.main(["convert", *(places.get(word, word) for word in words)]) == 0
+    assert main(["convert", *(places.get(word, word) for word in words)]) == 0
     assert job.ids() == ids_of(1)
 
 

@@ -7,7 +7,7 @@ import stat
 
 import pytest
 
-from beam_jobs.job import retry as attempts
+from beam_jobs.job import retry
 from shardwright.format.folder import Folder
 from tests.beam_jobs.job.faults import SYSTEM_CALLS, before_each, failing_at, put_back
 from tests.beam_jobs.job.nightly import comparable, contents, ids_of, litter, write_source
@@ -75,7 +75,7 @@ def scene(request, job, monkeypatch):
 
 def test_an_error_at_every_operation(scene, monkeypatch):
     """For an operation that comes after the pipeline, its staged files are put back, which is far quicker."""
-    job, run_pipeline = scene.job, attempts.run_pipeline
+    job, run_pipeline = scene.job, retry.run_pipeline
     recorded = {}
 
     def run_or_replay(*arguments):
@@ -95,7 +95,7 @@ def test_an_error_at_every_operation(scene, monkeypatch):
     for number in itertools.count():
         scene.restore()
         with failing_at(number, str(job.out)) as operations, monkeypatch.context() as patch:
-            patch.setattr(attempts, "run_pipeline", run_or_replay)
+            patch.setattr(retry, "run_pipeline", run_or_replay)
             code, stdout, stderr = job.attempt()
         if len(operations) <= number:
             break

@@ -15,18 +15,18 @@ from transforms.write.shard_writer import ShardWriter
 # The command, but slow at its third shard.
 STALLING = """
 import sys, time
-from beam_jobs import cli
-from transforms import writing
+from beam_jobs.cli.main import run
+from transforms.write import run_task
 
-def encode_piece(block, piece, *more, encode=writing.encode_piece):
+def encode_piece(block, piece, *more, encode=run_task.encode_piece):
     if piece.shard.name == "train-00002.tfrecord":
         print("stalled", flush=True)
         for _ in range(40):
             time.sleep(0.05)
     return encode(block, piece, *more)
 
-writing.encode_piece = encode_piece
-cli.run(sys.argv[1:])
+run_task.encode_piece = encode_piece
+run(sys.argv[1:])
 """
 
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beam_jobs.runners.failures import JobError, certain_failure, explain, mark
+from beam_jobs.runners.failures import JobError, mark, permanent_failure, to_user_error
 
 PYTHON_TRACE = """java.util.concurrent.ExecutionException: java.lang.RuntimeException: Error received from SDK
 Traceback (most recent call last):
-  File "faults.py", line 81, in for_the_launcher
+  File "errors.py", line 81, in mark_user_errors
     raise RuntimeError(f"[[shardwright]]{{explain(error)}}[[/shardwright]]") from error
 {} [while running 'Describe']
 
@@ -24,7 +24,7 @@ def logs_in_tmp_path(tmp_path, monkeypatch):
 
 @given(st.text())
 def test_a_marked_message_comes_through_whole(message):
-    assert certain_failure(PYTHON_TRACE.format(f"RuntimeError: {mark(message)}")) == message
+    assert permanent_failure(PYTHON_TRACE.format(f"RuntimeError: {mark(message)}")) == message
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_a_marked_message_comes_through_whole(message):
     ],
 )
 def test_other_failures_give_one_line_and_a_log(trace, summary):
-    first, second = str(explain(JobError(trace))).splitlines()
+    first, second = str(to_user_error(JobError(trace))).splitlines()
     assert summary in first
     assert trace in Path(second.removeprefix("The details are in ")).read_text()
 
@@ -51,5 +51,5 @@ def test_other_failures_give_one_line_and_a_log(trace, summary):
         ("java.io.InvalidClassException: org.apache.spark.rdd.RDD; local class", "versions do not match"),
     ],
 )
-def test_faults_of_the_set_up_are_named(trace, message):
-    assert message in str(explain(JobError(trace)))
+def test_setup_errors_are_named(trace, message):
+    assert message in str(to_user_error(JobError(trace)))

@@ -6,10 +6,11 @@ import inspect
 import pytest
 from apache_beam.options.pipeline_options import SetupOptions, StandardOptions
 from apache_beam.runners.portability.fn_api_runner.fn_runner import BundleManager, FnApiRunner
-from apache_beam.runners.portability.fn_api_runner.worker_handlers import EmbeddedWorkerHandler
 from apache_beam.runners.portability.portable_runner import PipelineResult, PortableRunner
 from apache_beam.runners.runner import PipelineRunner
-from apache_beam.runners.worker import sdk_worker, sdk_worker_main, statesampler
+from apache_beam.runners.worker import sdk_worker, sdk_worker_main
+from apache_beam.runners.worker.bundle_processor import BundleProcessor
+from apache_beam.runners.worker.statecache import StateCache
 from apache_beam.transforms import core
 
 from beam_jobs.runners.internals import Options
@@ -19,8 +20,9 @@ from beam_jobs.runners.internals import Options
     ("function", "text"),
     [
         (core.ParDo.to_runner_api_parameter, "userstate.get_dofn_specs("),
-        (statesampler.StateSampler.__init__, "sampling_period_ms=DEFAULT_SAMPLING_PERIOD_MS)"),
-        (EmbeddedWorkerHandler.__init__, "STATE_CACHE_SIZE_MB"),
+        (BundleProcessor.process_bundle, "self.state_sampler.stop_if_still_running()"),
+        (StateCache.is_cache_enabled, "self._max_weight > 0"),
+        (FnApiRunner.run_pipeline, "self.run_via_runner_api("),
         (FnApiRunner.run_stages, "self._execute_bundle("),
         (BundleManager.process_bundle, "control_conn.push("),
         (PipelineRunner.run_pipeline, "self.run_portable_pipeline("),

@@ -24,8 +24,6 @@ import pathlib, signal, sys, time
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell has it ignored.
 from beam_jobs.runners import choose_runner
 from beam_jobs.runners.noise import quiet_beam
-with quiet_beam():
-    import apache_beam as beam
 
 def work(number, folder):
     pathlib.Path(folder, f"started-{number}").touch()
@@ -33,10 +31,12 @@ def work(number, folder):
         time.sleep(0.01)
 
 def build(pipeline):
+    import apache_beam as beam
     pipeline | beam.Create([0, 1]) | beam.Map(work, sys.argv[1])
 
 try:
-    choose_runner(sys.argv[2:], workers=2).run(build)
+    with quiet_beam():
+        choose_runner(sys.argv[2:], workers=2).run(build)
 except KeyboardInterrupt:
     sys.exit(130)
 """
