@@ -15,6 +15,7 @@ from beam_jobs.cli.main import main
 from shardwright import open_dataset
 from tests.helpers import save_h5, save_npz, save_text, values
 from transforms.recipe.model import Recipe
+from transforms.write import run_task
 
 SCHEMA = json.loads((files("transforms") / "recipe.schema.json").read_text())
 
@@ -103,8 +104,8 @@ def test_mistakes_give_one_error_and_no_output(tmp_path, source, capsys, flags, 
     assert not (tmp_path / "out").exists()
 
 
-def test_a_slow_run_logs_its_progress(tmp_path, source, run, caplog, monkeypatch):
-    from transforms.write import run_task
+def test_a_slow_run_logs_its_progress(tmp_path, caplog, monkeypatch):
+    np.savez(tmp_path / "a.npz", x=np.arange(10))
 
     def slow_encode(*arguments, real=run_task.encode_piece):
         deadline = time.monotonic() + 30
@@ -116,7 +117,19 @@ def test_a_slow_run_logs_its_progress(tmp_path, source, run, caplog, monkeypatch
     monkeypatch.setattr("transforms.explode.grid._BLOCK_SAMPLES", 5)
     monkeypatch.setattr(run_task, "encode_piece", slow_encode)
     with caplog.at_level(logging.INFO, "shardwright"):
-        run(source, workers=1, output={"samples_per_shard": 5})
+        assert (
+            main(
+                [
+                    "convert",
+                    f"{tmp_path}/a.npz",
+                    "-o",
+                    f"{tmp_path}/out",
+                    "--workers=1",
+                    "--samples-per-shard=5",
+                ]
+            )
+            == 0
+        )
     assert any("5 of 10 samples" in line and "/s" in line and "left" in line for line in caplog.messages)
 
 

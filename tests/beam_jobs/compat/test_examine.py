@@ -24,9 +24,8 @@ def events(*numbers):
 
 
 @pytest.fixture
-def examine(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return lambda *flags: cli("compat", "examine", "--data_dir", "in", *flags)
+def examine(cli):
+    return lambda *flags, code=0: cli("compat examine --data_dir in", *flags, code=code)
 
 
 def listed(path):
@@ -56,7 +55,7 @@ def test_fields(examine, tmp_path, field, value):
 def test_folders_and_roots_are_crossed_and_no_file_is_read_twice(examine, tmp_path):
     for number, name in enumerate(["in/a", "in/b", "more/a", "more/ab", "more/c"]):
         write(tmp_path / f"{name}_train.tfrecord", events(number))
-    assert "Total events = 4" in examine("--data_dir", "in,more", "--file_root", "a,ab,b").lines
+    assert "Total events = 4" in examine("--data_dir", "in,more", "--file_root", "a,ab,b").out.splitlines()
 
 
 def test_duplicates_are_reported(examine, tmp_path):
@@ -71,8 +70,7 @@ def test_duplicates_are_reported(examine, tmp_path):
 def test_damage_names_the_file_and_leaves_no_list(examine, tmp_path):
     write(tmp_path / "in/mnv_data_0_train.tfrecord.gz", events(1), "GZIP")
     cut(write(tmp_path / "in/mnv_data_0_test.tfrecord.gz", events(2), "GZIP"), -8)
-    result = examine("--compression", "gz")
-    assert result.code == 1
+    result = examine("--compression", "gz", code=1)
     assert "mnv_data_0_test.tfrecord.gz: record 1" in result.err
     assert "mnv_data_0_test.tfrecord.gz: record 1" in (tmp_path / "temp_log.txt").read_text()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "temp_log.txt"]
@@ -88,6 +86,4 @@ def test_damage_names_the_file_and_leaves_no_list(examine, tmp_path):
 )
 def test_refusals(examine, tmp_path, flags, code, text):
     write(tmp_path / "in/mnv_data_0_train.tfrecord", events(1))
-    result = examine(*flags)
-    assert result.code == code
-    assert text in result.err
+    assert text in examine(*flags, code=code).err
