@@ -19,6 +19,7 @@ setup(
         "numpy>=2.4,<3",
         "h5py>=3.14,<4",
         "pandas>=3.1,<4",
+        "chardet>=7.8,<8",
         "cloudpickle>=3.1,<4",
         "fsspec>=2026.9",
         # Our CRC32C, and the one that Beam's stock WriteToTFRecord needs.

@@ -15,8 +15,9 @@ with atheris.instrument_imports(include=["transforms"]):
     from shardwright.errors import SourceError
     from transforms.recipe.csv import CsvOptions
     from transforms.sources.base import ReadOptions
-    from transforms.sources.csv import open_source, scan
+    from transforms.sources.csv import scan
     from transforms.sources.csv import source as csv_source
+    from transforms.sources.csv.source import open_source
 
 # Bytes below 32 and above 223 stand for these, so that mutations soon make tables.
 PIECES = [

@@ -1,1 +1,1 @@
-"""The recipe: its keys (`model`), and loading one from YAML or a dict (`load`)."""
+"""Defines the recipe's keys (`model`), and loads a recipe from YAML or a dict (`load`)."""

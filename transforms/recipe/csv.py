@@ -1,4 +1,4 @@
-"""The `source.csv` section of a recipe."""
+"""Defines the `source.csv` section of a recipe."""
 
 import io
 import re

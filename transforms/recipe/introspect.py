@@ -1,4 +1,4 @@
-"""What the recipe's model expects at a given place. YAML is read, and faults are worded, by that."""
+"""Says what the recipe's model expects at a given place, for reading YAML and wording errors."""
 
 import functools
 import types
@@ -28,7 +28,7 @@ _WORDS: dict[Any, str] = {
 
 @functools.lru_cache(1024)
 def below(kinds: Kinds, key: str | int) -> Kinds:
-    """The kinds of the value under a key or at a list position. None at all if there is no such place."""
+    """Return the kinds of the value under a key or at a list position; none if there is no such place."""
     found: list[Any] = []
     for kind in kinds:
         origin = typing.get_origin(kind)
@@ -52,7 +52,7 @@ def keys_of(kinds: Kinds) -> list[str]:
 
 
 def places_of(key: str, place: Place = ()) -> Iterator[Place]:
-    """The sections that have a key."""
+    """Yield the sections that have a key."""
     keys = keys_of(kinds_at(place))
     if key in keys:
         yield place
@@ -70,7 +70,7 @@ def choices_of(kinds: Kinds) -> list[Any]:
     ]
 
 
-def describe(kinds: Kinds) -> str:
+def in_words(kinds: Kinds) -> str:
     words = [repr(choice) for choice in choices_of(kinds)]
     for kind in kinds:
         if is_section(kind):

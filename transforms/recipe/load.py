@@ -1,4 +1,4 @@
-"""A recipe from a YAML file or a mapping, with flags laid over it and its paths made absolute."""
+"""Loads a recipe from a YAML file or a mapping, lays flags over it and makes its paths absolute."""
 
 import itertools
 import os
@@ -10,20 +10,19 @@ from pydantic import BaseModel, ValidationError
 from shardwright import limits
 from shardwright.errors import UsageError
 from shardwright.io import storage
-from transforms.recipe import messages as recipe_faults
-from transforms.recipe import yaml_parser
+from transforms.recipe import messages, yaml_parser
 from transforms.recipe.introspect import Place
 from transforms.recipe.model import Recipe
-from transforms.recipe.yaml_parser import Document, Fault
+from transforms.recipe.yaml_parser import Document
 
-_MOST_FAULTS = 50
+_MOST_PROBLEMS = 50
 
 
 def load_recipe(
     recipe: str | os.PathLike[str] | Mapping[str, Any] | Recipe | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Recipe:
-    """`overrides` maps dotted keys to the values that replace theirs; None removes a key.
+    """Load and check a recipe. `overrides` maps dotted keys to new values; None removes a key.
 
     Paths and modules are found from the recipe's folder if its file names them, else from the working folder.
     Raises UsageError with every fault.
@@ -44,23 +43,22 @@ def load_recipe(
     def is_in_file(place: Place) -> bool:
         return name is not None and not any(place[: len(other)] == other for other in given)
 
-    messages = [(fault.line or 0, _located(name, fault)) for fault in document.faults]
+    problems = [(line or 0, _located(name, line, text)) for line, text in document.problems]
     try:
         checked = Recipe.model_validate(values)
     except ValidationError as error:
-        for place, text in itertools.islice(recipe_faults.explain(error), _MOST_FAULTS + 1):
+        for place, text in itertools.islice(messages.problems_in(error), _MOST_PROBLEMS + 1):
             line = document.line_of(place) if is_in_file(place) else None
-            messages.append((line or 0, _located(name if is_in_file(place) else None, Fault(line, text))))
-    if messages:
-        lines = [text for _, text in sorted(messages)]
-        raise UsageError(
-            "\n".join(lines[:_MOST_FAULTS] + ["There are more faults."][: len(lines) > _MOST_FAULTS])
-        )
+            problems.append((line or 0, _located(name, line, text) if is_in_file(place) else text))
+    if problems:
+        lines = [text for _, text in sorted(problems)]
+        more = ["There are more faults."] if len(lines) > _MOST_PROBLEMS else []
+        raise UsageError("\n".join(lines[:_MOST_PROBLEMS] + more))
     return _anchored(checked, lambda *place: folder if is_in_file(("source", *place)) else None)
 
 
 def hashed_splits(fractions: Mapping[str, float]) -> dict[str, Any]:
-    """Overrides for these splits. A recipe's `by` and `seed` stay: without its key, groups would leak."""
+    """Return overrides for these splits. A recipe's `by` and `seed` stay, or its groups would leak."""
     others = dict.fromkeys(f"splits.{key}" for key in ("column", "names", "limit", "ordered"))
     return others | {"splits.fractions": dict(fractions)}
 
@@ -77,21 +75,19 @@ def _read(path: str, name: str) -> Document:
     try:
         document = yaml_parser.parse(data)
     except yaml_parser.UnreadableError as error:
-        raise UsageError(_located(name, error.fault)) from None
+        raise UsageError(_located(name, *error.args)) from None
     if not isinstance(document.values, dict):
         found = "empty" if document.values is None else "not made of `key: value` lines"
         raise UsageError(f"{name}: the recipe is {found}. Start it with `version: 1`.")
     return document
 
 
-def _located(name: str | None, fault: Fault) -> str:
-    if name is None:
-        return fault.text
-    return f"{name}, line {fault.line}: {fault.text}" if fault.line else f"{name}: {fault.text}"
+def _located(name: str | None, line: int | None, text: str) -> str:
+    return f"{name}, line {line}: {text}" if line else f"{name}: {text}"
 
 
 def _replaced(values: Any, place: tuple[str, ...], value: Any) -> Any:
-    """A copy with one value replaced. The caller's mapping stays as it is."""
+    """Return a copy with one value replaced. The caller's mapping stays as it is."""
     if isinstance(values, BaseModel):
         fields = type(values).model_fields
         values = {fields[key].alias or key: getattr(values, key) for key in values.model_fields_set}

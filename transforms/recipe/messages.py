@@ -1,4 +1,4 @@
-"""pydantic's findings about a recipe, in the words of someone who wrote YAML."""
+"""Puts pydantic's errors about a recipe into the words of someone who wrote YAML."""
 
 import reprlib
 from collections.abc import Iterator, Mapping
@@ -13,8 +13,8 @@ from transforms.recipe.introspect import Place
 _BOUNDS = {"gt": "more than", "ge": "at least", "lt": "less than", "le": "at most"}
 
 
-def explain(error: ValidationError) -> Iterator[tuple[Place, str]]:
-    """Each fault once, with its place. A value that fits no member of a union is reported by every member."""
+def problems_in(error: ValidationError) -> Iterator[tuple[Place, str]]:
+    """Yield each problem once, with its place, though pydantic reports one for each member of a union."""
     findings: dict[Place, Mapping[str, Any]] = {}
     for finding in error.errors(include_url=False):
         place = _place_of(finding)
@@ -39,7 +39,7 @@ def dotted(place: Place) -> str:
 
 
 def _place_of(finding: Mapping[str, Any]) -> Place:
-    """Without the steps that only name a member of a union."""
+    """Return a problem's place, without the steps that only name a member of a union."""
     place: Place = ()
     for position, step in enumerate(finding["loc"], 1):
         unknown_key = finding["type"] in ("extra_forbidden", "invalid_key") and position == len(
@@ -66,12 +66,12 @@ def _wording(place: Place, finding: Mapping[str, Any]) -> str:
             return "version is missing. Start the recipe with `version: 1`."
         return f"version must be 1, not {_shown(value)}. A later version needs a later Shardwright."
     if kind == "missing":
-        return f"{name} is missing. Add it, as {introspect.describe(kinds)}."
+        return f"{name} is missing. Add it, as {introspect.in_words(kinds)}."
     if kind == "value_error":
         cause = str(context["error"]).rstrip(".")
         return f"{name}: {cause}." if place else f"{cause}."
     if kind == "too_short":
-        return f"{name} is empty. Give {introspect.describe(kinds)}."
+        return f"{name} is empty. Give {introspect.in_words(kinds)}."
     for bound, words in _BOUNDS.items():
         if bound in context:
             return f"{name} must be {words} {context[bound]:,}, not {_shown(value)}."
@@ -79,7 +79,7 @@ def _wording(place: Place, finding: Mapping[str, Any]) -> str:
     hint = did_you_mean(value.lower()[:100], choices) if isinstance(value, str) else ""
     if isinstance(value, dict | list) and str in kinds:
         hint = " Put quotes around text that starts with a bracket or holds a colon and a space."
-    return f"{name} must be {introspect.describe(kinds)}, not {_shown(value)}.{hint}"
+    return f"{name} must be {introspect.in_words(kinds)}, not {_shown(value)}.{hint}"
 
 
 def _unknown_key(place: Place) -> str:

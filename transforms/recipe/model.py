@@ -1,4 +1,4 @@
-"""The recipe: what to read, how to cut it into samples, and how to store them."""
+"""Defines the recipe: what to read, how to cut it into samples, and how to store them."""
 
 import re
 from collections.abc import Callable
@@ -92,7 +92,7 @@ class SourceSpec(Section):
     )
     @classmethod
     def _without_delegates(cls, handlers: Any) -> Any:
-        """A handler with `delegate_to` leaves its column to another one, which sees the whole row anyway."""
+        """Drop each handler with `delegate_to`: the one that it names sees the whole row anyway."""
         if not isinstance(handlers, dict):
             return handlers
         delegates = {
@@ -197,7 +197,7 @@ class SplitsSpec(Section):
 
     @property
     def by_unit(self) -> str | None:
-        """`sample` or `file`, if `by` names one of them and no column."""
+        """Return `sample` or `file`, if `by` names one of them and no column."""
         unit = (self.by or "").removeprefix("each-")
         return unit if unit in ("sample", "file") else None
 
@@ -295,7 +295,7 @@ class OutputSpec(Section):
 
     @property
     def size_limit(self) -> int | None:
-        """None where shards are cut by another key."""
+        """Return a shard's size limit, or None if shards are cut by another key."""
         by_other = self.samples_per_shard or self.files_per_shard or self.num_shards
         return None if by_other else int(self.shard_size or DEFAULT_SHARD_SIZE)
 

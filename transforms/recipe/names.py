@@ -1,4 +1,4 @@
-"""Names of splits and shards. Text from a user or a source never leads out of the output folder."""
+"""Names splits and shards. Text from a user or a source never leads out of the output folder."""
 
 import string
 from urllib.parse import quote

@@ -1,4 +1,4 @@
-"""The base of every section of a recipe."""
+"""Defines the base class of every section of a recipe."""
 
 from pydantic import BaseModel, ConfigDict
 

@@ -1,4 +1,4 @@
-"""A user's loader or handler: found by name, recorded by its code, and carried to the workers by value."""
+"""Finds a user's loader or handler by name, records its code, and carries it to the workers by value."""
 
 import ast
 import contextlib
@@ -30,7 +30,7 @@ _offered_folders: set[str] = set()
 
 
 class UserFunction:
-    """`name` and `digest` are what a manifest records. Nothing is ever imported on a manifest's word."""
+    """Wraps a user's function. A manifest records its `name` and `digest`, but never causes an import."""
 
     def __init__(self, function: str | Callable[..., Any]) -> None:
         if isinstance(function, str):
@@ -55,7 +55,7 @@ class UserFunction:
         return _arrive, (self._token, self.name, self.digest, self._pickled)
 
     @contextlib.contextmanager
-    def blamed(self, place: str = "") -> Iterator[None]:
+    def catch_errors(self, place: str = "") -> Iterator[None]:
         """Report what the function raises with the line that raised it, in place of a traceback."""
         try:
             yield
@@ -78,7 +78,7 @@ class UserFunction:
 
     @functools.cached_property
     def _pickled(self) -> bytes | str:
-        """The function with the code that workers cannot import, or why that failed."""
+        """Return the function with the code that workers cannot import, or why that failed."""
         modules = [module for module in _modules_beside(self.function) if module.__name__ != "__main__"]
         added = [m for m in modules if m.__name__ not in cloudpickle.list_registry_pickle_by_value()]
         try:
@@ -97,7 +97,7 @@ def as_user_function(function: str | Callable[..., Any]) -> UserFunction:
 
 
 def with_user_functions(recipe: Recipe) -> Recipe:
-    """The recipe with its loader and handlers imported, which is done once, where the job is launched."""
+    """Import the recipe's loader and handlers. This is done once, where the job is launched."""
     source = recipe.source
     functions = {
         "loader": source.loader and as_user_function(source.loader),
@@ -177,7 +177,7 @@ def _offer_neighbours(folder: str) -> None:
 
 
 def _modules_beside(function: Any) -> list[ModuleType]:
-    """The imported modules in or below the function's folder, unless that folder is an installed one."""
+    """List the imported modules in or below the function's folder, unless that is an installed one."""
     inner = function.func if isinstance(function, functools.partial) else function
     file = getattr(inner, "__globals__", {}).get("__file__") or getattr(
         inspect.getmodule(inner), "__file__", ""
@@ -199,7 +199,7 @@ def _modules_beside(function: Any) -> list[ModuleType]:
 
 
 def _code_of(thing: Any) -> str:
-    """Its source without comments and layout, so that only a real change counts as one."""
+    """Return source code without comments and layout, so that only a real change counts as one."""
     try:
         if isinstance(thing, ModuleType):
             return ast.unparse(ast.parse(Path(str(thing.__file__)).read_bytes()))

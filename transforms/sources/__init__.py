@@ -1,1 +1,1 @@
-"""Readers for each source format. `base` says what they provide."""
+"""Reads each source format. `base` says what a reader provides, and `formats` lists the readers."""

@@ -1,4 +1,4 @@
-"""What a source format provides: named arrays, and boxes of them on request."""
+"""Defines what a source format provides: named arrays, and boxes of them on request."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -21,20 +21,18 @@ PARSED_DTYPES = ("bool", "int64", "uint64", "float64", "string")
 
 
 def common_shape(first: Shape, second: Shape) -> Shape:
-    """With None where two shapes of one rank differ."""
+    """Merge two shapes of one rank, with None where they differ."""
     return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
 
 
 @dataclass(frozen=True)
 class Field:
-    """An array or a table column in a source file."""
+    """Describes an array or a table column in a source file."""
 
     dtype: str  # As in Feature.
     shape: Shape  # Of the whole array. Axis 0 is always known; None is a dimension that differs by row.
     nbytes: int  # About what all of it takes in memory.
-    candidate_dtypes: tuple[
-        str, ...
-    ] = ()  # For a column parsed from text: each of PARSED_DTYPES that holds it exactly.
+    candidate_dtypes: tuple[str, ...] = ()  # Of parsed text: each of PARSED_DTYPES that holds it exactly.
     optional: bool = False  # Some rows have no value.
     variable_shape: bool = False  # Its rows are separate arrays, so other files may have other lengths.
     chunks: tuple[int, ...] = ()  # Reads that are aligned to these lengths on the leading axes cost least.
@@ -55,7 +53,7 @@ class ReadOptions:
 
 
 class Source(ABC):
-    """An open source file. A fault in it is a SourceError that gives the place, the cause and the fix."""
+    """Reads an open source file. Bad data raises a SourceError with the place, the cause and the fix."""
 
     fields: Mapping[str, Field]  # In the file's order.
     guesses: Mapping[str, Any] = MappingProxyType({})  # Settings found from the content, by recipe key.
@@ -66,16 +64,16 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
-        """The same box of each named field, with one sample for each row; one sample in all for ().
+        """Read the same box of each named field, as one sample for each row; one sample in all for ().
 
-        A field with `fits` is parsed as the given one of PARSED_DTYPES, even one that is not among its
-        `fits`, or the cell that cannot be is reported. Any other field comes in its own dtype.
+        A field with `candidate_dtypes` is parsed as the given one of PARSED_DTYPES, candidate or not,
+        or the cell that cannot be is reported. Any other field comes in its own dtype.
         Callers do not change what they get, and may call from several threads if there is an `opener`.
         """
 
     @abstractmethod
     def opener(self) -> Callable[[], "Source"] | None:
-        """A small, picklable way to open the file again cheaply in any worker.
+        """Return a small, picklable way to open the file again cheaply in any worker.
 
         None if the file cannot be read in part. The job then reads each field that it needs once, in row
         order, and spills it to staging.
@@ -85,7 +83,7 @@ class Source(ABC):
         """Compare any checksum that covers a whole field, which a worker that reads a part of it cannot."""
 
     def linked_files(self, names: list[str]) -> list[str]:
-        """Other files that hold data of these fields. They are watched for changes like the file itself."""
+        """List other files that hold data of these fields. They are watched for changes too."""
         return list(self.linked)
 
     def warnings_about(self, names: list[str]) -> list[str]:
@@ -93,7 +91,7 @@ class Source(ABC):
         return [*self.warnings, *own]
 
     def locate(self, row: int) -> str:
-        """A row's place in the file, as its user would look for it."""
+        """Return a row's place in the file, as its user would look for it."""
         return f"row {row}"
 
     def close(self) -> None:  # noqa: B027 - most sources hold nothing open

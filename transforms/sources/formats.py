@@ -1,55 +1,63 @@
-"""The source formats, and which of them a file has. A format's module is imported when it is first needed."""
+"""Lists the source formats, and finds which of them a file has.
+
+To add a format, write a module with `open_source(path, options) -> Source`, give it a row in FORMATS,
+and add its name to `Format` in recipe/model.py.
+"""
 
 import importlib
 import posixpath
+from typing import NamedTuple
 
 from shardwright.errors import SourceError
 from shardwright.io import storage
 from transforms.recipe.model import Format
 from transforms.sources.base import ReadOptions, Source
 
-# Each module has `open_source(path: str, options: ReadOptions) -> Source`.
-_SUFFIXES: dict[Format, tuple[str, ...]] = {
-    "hdf5": (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".mat", ".nxs"),
-    "npy": (".npy",),
-    "npz": (".npz",),
-    "pickle": (".pkl", ".pickle", ".pck", ".p", ".pklz"),
-    "csv": (".csv", ".tsv", ".tab"),
-    "parquet": (".parquet", ".pq"),
+
+class FormatSpec(NamedTuple):
+    module: str  # In this package. It is imported when a file first needs it.
+    suffixes: str  # With spaces between them.
+    signatures: tuple[bytes, ...] = ()
+    offsets: tuple[int, ...] = (0,)  # Where in a file a signature may stand.
+
+
+_PICKLE_PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+# The first row whose signature matches wins. HDF5's may follow a block of the user's own, as in MATLAB files.
+FORMATS: dict[Format, FormatSpec] = {
+    "hdf5": FormatSpec(
+        "hdf5.source",
+        ".h5 .hdf5 .hdf .he5 .h5ad .nc .nc4 .mat .nxs",
+        (b"\x89HDF\r\n\x1a\n",),
+        (0, 512, 1024, 2048, 4096),
+    ),
+    "npy": FormatSpec("numpy.npy", ".npy", (b"\x93NUMPY",)),
+    "npz": FormatSpec("numpy.npz", ".npz", (b"PK\x03\x04", b"PK\x05\x06")),
+    "pickle": FormatSpec("pickle", ".pkl .pickle .pck .p .pklz", _PICKLE_PROTOCOLS),
+    "csv": FormatSpec("csv.source", ".csv .tsv .tab"),
+    "parquet": FormatSpec("parquet.source", ".parquet .pq", (b"PAR1\x15",)),
 }
-_MODULES = {"npy": "numpy.npy", "npz": "numpy.npz", "parquet": "parquet.source"}
 _COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
-_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-_MAGIC: dict[bytes, Format] = {
-    _HDF5_MAGIC: "hdf5",
-    b"\x93NUMPY": "npy",
-    b"PK\x03\x04": "npz",
-    b"PK\x05\x06": "npz",
-    b"PAR1\x15": "parquet",
-    **{bytes([0x80, protocol]): "pickle" for protocol in (2, 3, 4, 5)},
-}
-_SNIFFED_BYTES = 4096 + len(_HDF5_MAGIC)
+_SNIFFED_BYTES = max(max(spec.offsets) + len(mark) for spec in FORMATS.values() for mark in spec.signatures)
 
 
 def open_source(path: str, format: Format | None, options: ReadOptions) -> Source:
-    format = format or detect_format(path)
-    module = importlib.import_module(f"transforms.sources.{_MODULES.get(format, format)}")
+    module = importlib.import_module(f"transforms.sources.{FORMATS[format or detect_format(path)].module}")
     source: Source = module.open_source(path, options)
     return source
 
 
 def format_by_name(path: str) -> Format | None:
     suffix = posixpath.splitext(_without_compression(path))[1].lower()
-    return next((format for format, suffixes in _SUFFIXES.items() if suffix in suffixes), None)
+    return next((format for format, spec in FORMATS.items() if suffix in spec.suffixes.split()), None)
 
 
 def stem_of(path: str) -> str:
-    """A file's name without its suffix, or its two suffixes if it is compressed."""
+    """Return a file's name without its suffix, or its two suffixes if it is compressed."""
     return posixpath.splitext(posixpath.basename(_without_compression(path)))[0]
 
 
 def detect_format(path: str) -> Format:
-    """By the content where it has a signature, else by the name; plain text is taken for CSV."""
+    """Find a file's format by its signature, else by its name. Plain text is taken for CSV."""
     from transforms.sources.common.streams import open_decompressed
 
     with storage.open_ranged(path) as file:
@@ -71,10 +79,10 @@ def detect_format(path: str) -> Format:
 
 
 def _format_by_content(head: bytes) -> Format | None:
-    # An HDF5 file may start with a block of the user's own, as MATLAB's do.
-    if any(head.startswith(_HDF5_MAGIC, offset) for offset in (512, 1024, 2048, 4096)):
-        return "hdf5"
-    return next((format for magic, format in _MAGIC.items() if head.startswith(magic)), None)
+    for format, spec in FORMATS.items():
+        if any(head.startswith(spec.signatures, offset) for offset in spec.offsets):
+            return format
+    return None
 
 
 def _without_compression(path: str) -> str:

@@ -1,4 +1,4 @@
-"""Columns of file paths, read as the bytes or the array of each file."""
+"""Reads columns of file paths as the bytes or the array of each file."""
 
 import functools
 import os
@@ -32,7 +32,7 @@ class PathColumn:
 
 
 class WithPathColumns(Source):
-    """A table, and for each path column one more field, which holds what is in the files."""
+    """Adds a field to a table for each path column, which holds what is in the files."""
 
     def __init__(
         self, table: Source, folder: str, options: ReadOptions, loaded: Mapping[PathColumn, Field]
@@ -47,7 +47,7 @@ class WithPathColumns(Source):
         self.fields = {**table.fields, **{column.field_name: field for column, field in loaded.items()}}
 
     def add(self, column: PathColumn) -> list[str]:
-        """Check every path in a column, and describe the files. Returns them and those they link to."""
+        """Check every path in a column and add its field. Returns the files and those they link to."""
         names = self.table.fields[column.column]
         if names.dtype not in TEXT_DTYPES or len(names.shape) != 1:
             raise SourceError(f"'{column.column}' is not a column of text, so it holds no paths to load.")
@@ -57,7 +57,7 @@ class WithPathColumns(Source):
             for row, path in self._paths(column, slice(start, min(start + _ROWS_AT_ONCE, rows))):
                 if path is not None:
                     paths.append(path)
-                    merged = self._describe(column, row, path, merged)
+                    merged = self._merge_file(column, row, path, merged)
         field = merged or Field("bytes", (), 0)
         field = Field(
             field.dtype, (rows, *field.shape), field.nbytes, optional=len(paths) < rows, variable_shape=True
@@ -110,7 +110,7 @@ class WithPathColumns(Source):
     def _allowed(self) -> list[str]:
         return [storage.real_path(folder) for folder in self._options.allowed_folders]
 
-    def _describe(self, column: PathColumn, row: int, path: str, earlier: Field | None) -> Field:
+    def _merge_file(self, column: PathColumn, row: int, path: str, earlier: Field | None) -> Field:
         try:
             if column.load == "bytes":
                 field = Field("bytes", (), storage.stat(path).size)
@@ -123,15 +123,15 @@ class WithPathColumns(Source):
                     for warning in source.warnings_about([name]):
                         self._first_warned.setdefault(warning, path)
         except (SourceError, FileNotFoundError, IsADirectoryError) as error:
-            raise self._fault(row, path, error) from error
+            raise self._error(row, path, error) from error
         if field.nbytes > RECORD_BYTES:
-            raise self._fault(row, path, "it is larger than a record's limit of 2 GB.")
+            raise self._error(row, path, "it is larger than a record's limit of 2 GB.")
         if earlier is None:
             return field
         if field.dtype != earlier.dtype or len(field.shape) != len(earlier.shape):
             found = f"{field.dtype} with {len(field.shape)} axes"
             wanted = f"{earlier.dtype} with {len(earlier.shape)}"
-            raise self._fault(
+            raise self._error(
                 row, path, f"it is {found}, and the files before it are {wanted}. Make them alike."
             )
         shape = common_shape(earlier.shape, field.shape)
@@ -147,16 +147,16 @@ class WithPathColumns(Source):
                 name = _only_array(source)
                 return as_one_sample(source, name, source.fields[name], source.fields[name].dtype)
         except SourceError as error:
-            raise self._fault(row, path, error) from error
+            raise self._error(row, path, error) from error
 
-    def _fault(self, row: int, path: str, cause: object) -> SourceError:
+    def _error(self, row: int, path: str, cause: object) -> SourceError:
         if isinstance(cause, OSError):
             cause = f"{cause.strerror}. Paths count from {self._folder}."
         return SourceError(f"{self.locate(row)}: {path}: {cause}")
 
 
 def relative_name(path: str, folder: str) -> str:
-    """A linked file's name in the manifest, which stays right when the folder is moved."""
+    """Return a linked file's name in the manifest, which stays right when the folder is moved."""
     same_store = storage.is_remote(path) == storage.is_remote(folder) and (
         not storage.is_remote(path) or path.split("/")[:3] == folder.split("/")[:3]
     )

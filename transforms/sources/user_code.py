@@ -1,4 +1,4 @@
-"""Samples that a user's own code makes: a loader for a whole file, or handlers for the cells of a row.
+"""Makes samples with a user's own code: a loader for a whole file, or handlers for the cells of a row.
 
 The code runs once for each file, and what it yields is spilled. So it need not give the same twice.
 """
@@ -26,8 +26,8 @@ _SCALARS = (str, bytes, int, float, complex, np.number, np.bool_, type(None))
 def run_loader(
     loader: UserFunction, path: str, options: Mapping[str, Any], scratch: str, *, by_rows: bool
 ) -> Source:
-    """With `by_rows`, each dict that the loader yields is a sample. Else its one dict holds arrays."""
-    with loader.blamed():
+    """Run a loader. With `by_rows`, each dict that it yields is a sample; else its one dict holds arrays."""
+    with loader.catch_errors():
         result = loader(path, **options)
     if isinstance(result, Mapping):
         return _whole_arrays(result)
@@ -70,10 +70,7 @@ def run_handlers(handlers: Mapping[str, UserFunction], table: Source, scratch: s
 def _handled_rows(
     handlers: Mapping[str, UserFunction], table: Source, fields: Mapping[str, Field], rows: int
 ) -> Iterator[dict[str, Any]]:
-    dtypes = {
-        name: field.candidate_dtypes[0] if field.candidate_dtypes else field.dtype
-        for name, field in fields.items()
-    }
+    dtypes = {name: (*field.candidate_dtypes, field.dtype)[0] for name, field in fields.items()}
     step = max(1, CHUNK_BYTES * rows // max(1, sum(field.nbytes for field in fields.values())))
     for start in range(0, rows, step):
         columns = table.read(dtypes, (slice(start, min(start + step, rows)),))
@@ -90,7 +87,7 @@ def _handled_rows(
 def _handle(handlers: Mapping[str, UserFunction], row: dict[str, Any], place: str) -> dict[str, Any]:
     sample: dict[str, Any] = {}
     for name, handler in handlers.items():
-        with handler.blamed(place):
+        with handler.catch_errors(place):
             result = handler(row)
         features = result if isinstance(result, Mapping) else {name: result}
         if twice := sample.keys() & features.keys():
@@ -102,9 +99,9 @@ def _handle(handlers: Mapping[str, UserFunction], row: dict[str, Any], place: st
 def _checked(
     loader: UserFunction, samples: Iterator[Any], counters: Counter[str]
 ) -> Iterator[Mapping[str, Any]]:
-    """A generator may return a dict of counts, such as of the rows that it cut."""
+    """Yield a loader's samples, checked. It may return a dict of counts, such as of the rows that it cut."""
     for number in itertools.count():
-        with loader.blamed(f"sample {number}: "):
+        with loader.catch_errors(f"sample {number}: "):
             try:
                 sample = next(samples)
             except StopIteration as end:
@@ -118,16 +115,13 @@ def _checked(
 
 
 def _whole_arrays(arrays: Mapping[str, Any]) -> Source:
-    return MemorySource(
-        {
-            str(name): value if isinstance(value, np.ndarray) else _boxed(value)
-            for name, value in arrays.items()
-        }
-    )
+    return MemorySource({str(name): _boxed(value) for name, value in arrays.items()})
 
 
 def _boxed(value: Any) -> np.ndarray:
-    """As Python objects, which MemorySource converts without rounding."""
+    """Wrap Python values in an object array, which MemorySource converts without rounding."""
+    if isinstance(value, np.ndarray):
+        return value
     if not isinstance(value, list | tuple):
         box = np.empty((), object)
         box[()] = value
@@ -167,7 +161,7 @@ def _spill_samples(samples: Iterable[Mapping[str, Any]], path: str) -> SpilledSo
 
 
 def _merge(earlier: Field, later: Field, row: int) -> Field:
-    """A field with no bytes has only empty rows so far, which say nothing of its type."""
+    """Merge two fields. One with no bytes has only empty rows so far, which say nothing of its type."""
     if earlier.problem:
         return earlier
     if not earlier.nbytes or not later.nbytes:

@@ -1,1 +1,1 @@
-"""Helpers that several source formats share."""
+"""Holds the helpers that several source formats share."""

@@ -1,4 +1,4 @@
-"""Arrow arrays as Columns, for Parquet, CSV and pandas."""
+"""Turns Arrow arrays into Columns, for Parquet, CSV and pandas."""
 
 import functools
 import math
@@ -19,7 +19,7 @@ _FLOAT64_DIGITS, _INT64_DIGITS = 15, 18
 
 
 def leaves(name: str, array: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Arrays of values or of lists of them. The members of structs, also inside lists, are `outer/inner`."""
+    """Yield arrays of values or lists. The members of structs, also inside lists, are `outer/inner`."""
     kind = array.type
     if depth > NESTING:
         raise SourceError(f"'{name[:80]}' is nested more than {NESTING} deep. Flatten it.")
@@ -45,7 +45,7 @@ def leaves(name: str, array: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
 
 
 def element_type(kind: Any) -> tuple[Any, Shape]:
-    """The type inside all lists, and the shape that the type alone prescribes."""
+    """Return the type inside all lists, and the shape that the type alone prescribes."""
     if isinstance(kind, pa.FixedShapeTensorType):
         if kind.permutation and list(kind.permutation) != sorted(kind.permutation):
             raise SourceError("its tensors are stored with permuted axes. Save them in C order.")
@@ -58,7 +58,7 @@ def element_type(kind: Any) -> tuple[Any, Shape]:
 
 @functools.lru_cache(256)
 def dtype_of(kind: Any) -> str:
-    """The dtype that holds every value of an element type exactly."""
+    """Return the dtype that holds every value of an element type exactly."""
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
         return "string"
     if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or types.is_fixed_size_binary(kind):
@@ -81,7 +81,7 @@ def dtype_of(kind: Any) -> str:
 
 
 def column_from_arrow(array: Any, shape: Shape | None = None, first_row: int = 0) -> Column:
-    """One sample from each row of a leaf. `shape` is a sample's, if more is known than the type says."""
+    """Make a sample of each row of a leaf. `shape` is a sample's, if more is known than the type says."""
     element, prescribed = element_type(array.type)
     present = _as_numpy(array.is_valid()) if array.null_count else None
     if not prescribed:
@@ -104,7 +104,7 @@ def column_from_arrow(array: Any, shape: Shape | None = None, first_row: int = 0
 
 
 def _unnest(array: Any, shape: Shape, rows: np.ndarray) -> tuple[Any, np.ndarray]:
-    """The elements of rows that are not null, and each row's shape."""
+    """Return the elements of rows that are not null, and each row's shape."""
     shapes = np.zeros((len(array), len(shape)), np.int64)
     owners = np.arange(len(array))
     for axis, size in enumerate(shape):

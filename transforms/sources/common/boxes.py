@@ -1,4 +1,4 @@
-"""Boxes of an array that lies uncompressed in a file."""
+"""Reads boxes of an array that lies uncompressed in a file."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _WINDOW = 1 << 20  # Bytes that are read only to be cut pass through a buffer th
 
 @dataclass(frozen=True)
 class Contiguous:
-    """Where an array lies in its file."""
+    """Says where an array lies in its file."""
 
     offset: int
     dtype: np.dtype
@@ -32,7 +32,7 @@ class Contiguous:
 
 
 def whole_box(box: Box, shape: tuple[int, ...]) -> Box:
-    """The box with exactly one slice for each axis."""
+    """Return the box with exactly one slice for each axis."""
     return (*box[: len(shape)], *(slice(0, length) for length in shape[len(box) :]))
 
 
@@ -41,17 +41,17 @@ def box_shape(box: Box) -> tuple[int, ...]:
 
 
 def within(array: np.ndarray, box: Box) -> np.ndarray:
-    """`array[box]`, but an array even if it has no axes."""
+    """Return `array[box]`, as an array even if it has no axes."""
     return array[box] if box else array
 
 
 def bytes_of(array: np.ndarray) -> np.ndarray:
-    """A C-contiguous array's memory. Unlike `memoryview`, this takes dates and records too."""
+    """View a C-contiguous array as bytes. Unlike `memoryview`, this takes dates and records too."""
     return array.reshape(-1).view(np.uint8)
 
 
 def read_box(file: RangedFile, offset: int, dtype: np.dtype, shape: tuple[int, ...], box: Box) -> np.ndarray:
-    """`array[box]` of a C-order array, read straight into the result where that costs least."""
+    """Read `array[box]` of a C-order array, straight into the result where that costs least."""
     box = whole_box(box, shape)
     result = np.empty(box_shape(box), dtype)
     if result.nbytes and result.shape == shape:

@@ -1,11 +1,11 @@
-"""Names for the columns of a table whose own are empty or repeated."""
+"""Names the columns of a table whose titles are empty or repeated."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 
 def unique_names(titles: Sequence[str]) -> list[str]:
-    """The second `x` becomes `x.1`, as in pandas. A third column without a title becomes `column_3`."""
+    """Name each column: a second `x` is `x.1`, as in pandas, and an untitled third column `column_3`."""
     taken = set(titles)
     seen = set()
     repeats: Counter[str] = Counter()

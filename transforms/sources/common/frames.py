@@ -1,4 +1,4 @@
-"""A pandas DataFrame as the arrays of a MemorySource."""
+"""Turns a real pandas DataFrame, from a trusted pickle, into the arrays of a MemorySource."""
 
 import contextlib
 import datetime
@@ -23,7 +23,7 @@ _ARROW_OBJECTS = (datetime.date, datetime.time, datetime.timedelta, decimal.Deci
 
 
 def frame_columns(frame: pd.DataFrame) -> dict[str, _Entry]:
-    """The named levels of the index, the columns, and an unnamed index, hidden. A float NaN is a value."""
+    """Convert the named index levels, the columns, and an unnamed index (hidden). A float NaN is a value."""
     titles = [_title(label) for label in frame.columns]
     series = [frame.iloc[:, position] for position in range(len(titles))]
     index = {
@@ -76,7 +76,7 @@ def _entries(name: str, series: pd.Series) -> Iterator[tuple[str, _Entry]]:
 
 
 def _as_times(values: np.ndarray, absent: np.ndarray) -> Any:
-    """pyarrow drops the nanoseconds of pandas objects, and the time of a datetime that follows a date."""
+    """Convert times with pandas: pyarrow drops nanoseconds, and the time of a datetime after a date."""
     kinds = set(map(type, values[~absent]))
     if any(issubclass(kind, datetime.datetime) for kind in kinds):
         return pd.to_datetime(values, utc=True).tz_convert(None) if dict not in kinds else values

@@ -1,4 +1,4 @@
-"""From NumPy arrays to fields and columns. An array of records is one field for each member."""
+"""Turns NumPy arrays into fields and columns. An array of records has a field for each member."""
 
 import math
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ MemberPath = tuple[str, ...]
 def members_of(
     dtype: np.dtype, shape: tuple[int, ...], path: MemberPath = ()
 ) -> Iterator[tuple[MemberPath, np.dtype, tuple[int, ...]]]:
-    """The path, dtype and whole shape of each plain array in an array. A plain one has the path ()."""
+    """Yield the path, dtype and whole shape of each plain array in an array. A plain one has the path ()."""
     if len(path) > limits.NESTING:
         raise SourceError(f"its records are nested more than {limits.NESTING} deep. Store them flatter.")
     while dtype.subdtype:
@@ -37,7 +37,7 @@ def member(array: np.ndarray, path: MemberPath) -> np.ndarray:
 
 
 def field_of(dtype: np.dtype, shape: tuple[int, ...]) -> Field:
-    """The field for a plain array."""
+    """Return the field for a plain array."""
     name = "bytes" if dtype.kind == "V" else dtype_name(dtype)
     if dtype.kind not in "SUTVMm" and name not in NUMBER_DTYPES:
         return unreadable(f"it holds {name}, which TensorFlow has no type for. Save it as float64.", shape)
@@ -49,7 +49,7 @@ def unreadable(problem: str, shape: Shape = ()) -> Field:
 
 
 def column_of_box(name: str, array: np.ndarray, box: Box) -> Column:
-    """What `Source.read` returns for the values in a box of a plain array."""
+    """Convert the values in a box of a plain array to what `Source.read` returns."""
     rows = array if box else array[np.newaxis]
     if rows.dtype.kind == "V":
         data = bytes_of(np.ascontiguousarray(rows))

@@ -1,4 +1,4 @@
-"""Arrays and Python values that are already in memory, as a source."""
+"""Serves arrays and Python values that are already in memory as a source."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ _AsDicts = Callable[[list[Any], int], list[Any]]
 
 @dataclass(frozen=True)
 class Annotated:
-    """An entry for MemorySource, with what its fields are to say."""
+    """Marks an entry of a MemorySource as hidden, or gives it a warning."""
 
     array: Any
     hidden: bool = False
@@ -32,7 +32,7 @@ class Annotated:
 
 
 class MemorySource(Source):
-    """Each of `arrays` is an array, a list of rows, a Column, SparseRows, or one of them Annotated.
+    """Serves arrays, lists of rows, Columns and SparseRows from memory. Each may be Annotated.
 
     A Field stands for something that cannot be read. A text Column is taken for UTF-8.
     """
@@ -45,7 +45,7 @@ class MemorySource(Source):
 
     @classmethod
     def of_samples(cls, samples: Sequence[Mapping[Any, Any]]) -> Self:
-        """One row for each dict. Nested dicts and record arrays give fields named `outer/inner`."""
+        """Make a row of each dict. Nested dicts and record arrays give fields named `outer/inner`."""
         return cls(rows_by_name(samples) if len(samples) else {})
 
     def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
@@ -110,7 +110,7 @@ class MemorySource(Source):
 
 
 def shared_shape(column: Column) -> Shape:
-    """The shape of the samples that are present, with None where they differ."""
+    """Return the shape of the samples that are present, with None where they differ."""
     if column.shape is not None:
         return column.shape
     shapes = column.shapes[column.presence]
@@ -136,7 +136,7 @@ def cut(data: np.ndarray | Column | SparseRows, box: Box, name: str = "an array"
 def rows_by_name(
     samples: Sequence[Any], as_dicts: _AsDicts = lambda values, depth: values
 ) -> dict[str, list[Any]]:
-    """The value of each name in each sample, None where it has none. A bare value has the name "".
+    """Collect each name's value in each sample, None where it has none. A bare value has the name "".
 
     `as_dicts` gets the values of each name, and may turn further kinds of them into dicts.
     """

@@ -1,4 +1,4 @@
-"""SciPy's sparse matrices as dense rows, without SciPy."""
+"""Reads SciPy's sparse matrices as dense rows, without SciPy."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from transforms.sources.common.boxes import box_shape, whole_box
 
 @dataclass(frozen=True)
 class SparseRows:
-    """The stored values, sorted by row. Only the rows that are asked for are ever dense."""
+    """Holds a sparse matrix's values, sorted by row. Only the rows that are asked for are ever dense."""
 
     shape: tuple[int, int]
     rows: np.ndarray
@@ -31,7 +31,7 @@ class SparseRows:
 
 
 def sparse_rows(kind: str, parts: Mapping[str, Any]) -> SparseRows:
-    """From the name of a format and the attributes of such a matrix."""
+    """Build SparseRows from the name of a SciPy format and the attributes of such a matrix."""
     if kind not in ("csr", "csc", "coo"):
         raise SourceError(f"it is a sparse matrix in the format '{kind}'. Save it after `tocsr()`.")
     try:

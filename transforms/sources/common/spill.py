@@ -1,4 +1,4 @@
-"""A decoded copy of a source that cannot be read in part, so that it is decoded only once in a run."""
+"""Keeps a decoded copy of a source that cannot be read in part, so that a run decodes it only once."""
 
 import bisect
 import functools
@@ -22,7 +22,7 @@ CHUNK_BYTES = 4 << 20
 
 
 class _Chunk(NamedTuple):
-    """Consecutive rows of one field. In the file: presence, shapes, text offsets and values, as needed."""
+    """Locates consecutive rows of one field: their presence, shapes, text offsets and values, as needed."""
 
     start: int
     stop: int
@@ -42,7 +42,7 @@ class SpillWriter:
         self._digest = xxhash.xxh3_128()
 
     def add(self, name: str, start: int, column: Column, dtype: str) -> None:
-        """Rows come in order. Those that are never added are absent."""
+        """Append rows of a field, in order. Those that are never added are absent."""
         masked = column.present is not None
         rank, elements = column.shapes.shape[1], len(column.values)
         chunk = _Chunk(start, start + len(column), self._size, dtype, column.shape, rank, elements, masked)
@@ -139,7 +139,7 @@ class SpilledSource(Source):
 
 
 def _as_field(column: Column, field: Field) -> Column:
-    """Rows that were spilled before their field's type was known: empty ones, or Python's integers."""
+    """Convert rows spilled before their field's type was known: empty ones, or Python's integers."""
     if len(column.values):
         values = column.values.astype(field.dtype)
         if not np.array_equal(values.astype(object), column.values.astype(object)):

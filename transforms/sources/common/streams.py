@@ -1,4 +1,4 @@
-"""Source files that are compressed as a whole."""
+"""Opens source files that are compressed as a whole."""
 
 import bz2
 import contextlib
@@ -27,7 +27,7 @@ def is_compressed(head: bytes) -> bool:
 
 @contextlib.contextmanager
 def open_decompressed(path: str) -> Iterator[BinaryIO]:
-    """A file's bytes, inflated if its content is gzip, bzip2 or xz."""
+    """Open a file as a stream, inflated if its content is gzip, bzip2 or xz."""
     with storage.open_stream(path) as file:
         head = file.peek(_LONGEST_MAGIC)  # type: ignore[attr-defined]
         inflate = next((opener for magic, opener in _OPENERS.items() if head.startswith(magic)), None)

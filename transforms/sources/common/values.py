@@ -1,4 +1,4 @@
-"""Python values and lists of arrays as columns, with nothing rounded on the way."""
+"""Turns Python values and lists of arrays into columns, with nothing rounded on the way."""
 
 import datetime
 import functools
@@ -26,7 +26,7 @@ _TIMES = {
 
 
 def column_of(values: Sequence[Any]) -> tuple[Column, str]:
-    """One sample from each value, and their dtype. None is a missing value."""
+    """Make a sample of each value, and find their dtype. None is a missing value."""
     try:
         column, dtype = _column_of(values)
     except (UnicodeError, SystemError) as error:  # SystemError: NumPy met a code point past Unicode.
@@ -76,7 +76,7 @@ def _lists_of_numbers(rows: Sequence[Any]) -> Column | None:
 
 
 def _are_alike(values: Sequence[Any]) -> bool:
-    """Whether all are arrays of numbers with one dtype and rank."""
+    """Tell whether all are arrays of numbers with one dtype and rank."""
     kinds = set(map(type, values))
     if not all(
         issubclass(kind, np.ndarray) and not issubclass(kind, np.ma.MaskedArray | np.matrix) for kind in kinds
@@ -86,7 +86,7 @@ def _are_alike(values: Sequence[Any]) -> bool:
 
 
 def _common_form(arrays: dict[int, np.ndarray], values: Sequence[Any]) -> tuple[str, np.ndarray]:
-    """The dtype of all rows, and a row that has it. Empty rows and Python's own numbers have no say."""
+    """Find the dtype of all rows, and a row that has it. Empty rows and Python's numbers have no say."""
     telling = {row: array for row, array in arrays.items() if array.size} or arrays
     typed = {row: array for row, array in telling.items() if hasattr(values[row], "dtype")}
     forms = {_dtype_of(array): row for row, array in reversed((typed or telling).items())}
@@ -132,7 +132,7 @@ _dtype_name = functools.lru_cache(dtype_name)
 
 
 def _as_array(value: Any, row: int) -> np.ndarray:
-    """A value as an array of numbers, or of str or bytes objects."""
+    """Convert a value to an array of numbers, or of str or bytes objects."""
     place = f"row {row}"
     if np.ma.isMaskedArray(value) and np.ma.is_masked(value):
         raise SourceError(f"{place} is partly masked. Fill it, and store the mask as an array of its own.")

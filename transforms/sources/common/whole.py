@@ -1,4 +1,4 @@
-"""Columns that stand for a whole field, or for rows that it lacks."""
+"""Makes columns that stand for a whole field, or for rows that it lacks."""
 
 import math
 

@@ -1,10 +1,6 @@
-"""CSV files as people save them.
+"""Reads CSV files as people save them.
 
 `text` gives a file as UTF-8, `rows` cuts that into rows and cells, `layout` finds the table in the first of
 them, `cells` says what a column's cells can be read as, and `scan` does so for the whole file. The result is
 a `table`, from which any worker reads its own rows.
 """
-
-from transforms.sources.csv.source import open_source
-
-__all__ = ["open_source"]

@@ -1,4 +1,4 @@
-"""What a column of text cells can be read as, and reading it so."""
+"""Finds what a column of text cells can be read as, and reads it so."""
 
 import functools
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 
 
 class CellError(Exception):
-    """The cell in `row` cannot be read as it was asked for."""
+    """Reports that the cell in `row` cannot be read as it was asked for."""
 
     def __init__(self, row: int, text: str) -> None:
         self.row = row
@@ -31,13 +31,13 @@ class CellError(Exception):
 
 @dataclass(frozen=True)
 class Tally:
-    """What some cells of a column hold. Rows count from the first cell."""
+    """Sums up what some cells of a column hold. Rows count from the first cell."""
 
     rows: int = 0
     filled: int = 0
     numbers: int = 0
     size: int = 0  # In bytes.
-    fits: frozenset[str] = frozenset({"bool", "int64", "uint64", "float64"})
+    candidate_dtypes: frozenset[str] = frozenset({"bool", "int64", "uint64", "float64"})
     marks: frozenset[str] = frozenset()  # The decimal and thousands marks in the numbers.
     plain: bool = True  # pyarrow reads the numbers as they stand.
     trimmed: bool = False  # Some cells lose padding when read as text.
@@ -53,7 +53,7 @@ class Tally:
             self.filled + later.filled,
             self.numbers + later.numbers,
             self.size + later.size,
-            self.fits & later.fits,
+            self.candidate_dtypes & later.candidate_dtypes,
             self.marks | later.marks,
             self.plain and later.plain,
             self.trimmed or later.trimmed,
@@ -63,7 +63,7 @@ class Tally:
 
 
 class Cells:
-    """The cells of a pyarrow large_string array. Padding never counts in numbers or missing cells."""
+    """Types and reads the cells of a large_string array. Padding never counts in numbers or missing cells."""
 
     def __init__(self, array: Any, missing: Sequence[str], trim: bool = True) -> None:
         self.count = len(array)
@@ -91,15 +91,15 @@ class Cells:
             return Tally(self.count, plain=not self._padded)
         numerals = self._numerals(notation)
         if numerals.strays is None:
-            fits, inexact = numerals.fits()
+            dtypes, inexact = numerals.candidate_dtypes()
         else:
-            fits, inexact = frozenset(["bool"] if self._are_booleans() else []), None
+            dtypes, inexact = frozenset(["bool"] if self._are_booleans() else []), None
         return Tally(
             rows=self.count,
             filled=len(cells),
             numbers=len(numerals.values),
             size=len(cells.data),
-            fits=fits,
+            candidate_dtypes=dtypes,
             marks=numerals.marks,
             plain=numerals.plain and not self._padded,
             trimmed=self._trimmed,
@@ -108,7 +108,7 @@ class Cells:
         )
 
     def read(self, dtype: str, notation: Notation) -> Column:
-        """As one of PARSED_DTYPES. Only floats are ever rounded."""
+        """Read the cells as one of PARSED_DTYPES. Only floats are ever rounded."""
         if dtype == "string":
             return Column.uniform(self._text.view(pa.large_binary()), self.count, (), self.present)
         if not len(self._filled):
@@ -128,15 +128,15 @@ class Cells:
         self._refuse(np.array([value is None for value in exact]))
         return self._column(np.array(exact, dtype))
 
-    def read_narrowest(self, fits: frozenset[str], notation: Notation) -> Column:
-        """As a type from which each wider one that the cells fit follows exactly."""
-        dtype = next((dtype for dtype in PARSED_DTYPES if dtype in fits), "string")
+    def read_narrowest(self, dtypes: frozenset[str], notation: Notation) -> Column:
+        """Read the cells as a type from which each wider candidate follows exactly."""
+        dtype = next((dtype for dtype in PARSED_DTYPES if dtype in dtypes), "string")
         if "int" in dtype and self._numerals(notation).has_negative_zero():
             dtype = "float64"
         return self.read(dtype, notation)
 
     def read_dates(self, format: str) -> Column:
-        """Times with an offset become UTC."""
+        """Read the cells as dates. Times with an offset become UTC."""
         import pandas as pd
 
         spelling = "ISO8601" if format == ISO_DATES else format
@@ -165,9 +165,9 @@ class Cells:
         row = index if self.present is None else int(np.flatnonzero(self.present)[index])
         return row, self._filled.array[index].as_py()
 
-    def _refuse(self, faults: np.ndarray | None) -> None:
-        if faults is not None and faults.any():
-            raise CellError(*self._cell(int(faults.argmax())))
+    def _refuse(self, wrong: np.ndarray | None) -> None:
+        if wrong is not None and wrong.any():
+            raise CellError(*self._cell(int(wrong.argmax())))
 
     def _column(self, values: np.ndarray) -> Column:
         if self.present is None:

@@ -1,4 +1,4 @@
-"""Telling titles, column names and data apart, by how a row differs from those below it."""
+"""Tells titles, column names and data apart, by how a row differs from those below it."""
 
 import functools
 import itertools
@@ -19,7 +19,7 @@ _JUDGED_ROWS = 40
 
 
 class Sample:
-    """The first rows of a file, cut by one dialect."""
+    """Judges the first rows of a file, cut by one dialect."""
 
     def __init__(self, rows: Rows, most: int, options: CsvOptions) -> None:
         self.rows = rows
@@ -38,13 +38,13 @@ class Sample:
         return len(self._typed) / self.width
 
     def is_table_of_numbers(self) -> bool:
-        """Whether this is worth taking for a table though only spaces stand between its cells."""
+        """Tell whether this is worth taking for a table though only spaces stand between its cells."""
         rows = [cells for cells in self.cells if not cells[0].startswith("#")] or self.cells
         regular = self.regular_rows + (1 < len(rows[0]) < self.width)  # R gives its row names no title.
         return self.width > 1 and regular >= len(rows) * 0.9 and self.typed_share() > 0.5
 
     def first_table_row(self) -> int:
-        """The number of rows above the table. In doubt it is 0, so that they are reported and not lost."""
+        """Count the rows above the table. In doubt it is 0, so that they are reported and not lost."""
         top = next(row for row in range(len(self.cells)) if not self._is_comment(row))
         rows = range(top + 1, len(self.cells))
         gap = next((row for row in rows if self._has_gap(row) and not self._has_gap(row + 1)), None)
@@ -58,7 +58,7 @@ class Sample:
         return top
 
     def is_header(self, row: int, given_names: list[str] | None) -> bool | None:
-        """None if the file leaves it open."""
+        """Tell whether a row names the columns; None if the file leaves it open."""
         cells = self.cells[row]
         if given_names and [cell.casefold() for cell in cells] == [name.casefold() for name in given_names]:
             return True
@@ -94,12 +94,12 @@ class Sample:
         return (len(words) > 1 or bracketed) and not any(self._is_value(cell) for cell in cells)
 
     def is_distinct(self, row: int) -> bool:
-        """Whether no sample could be equal to this header."""
+        """Tell whether no sample could be equal to this header."""
         cells = self.cells[row]
         return self._names_values(cells) or len(set(filter(self._is_word, cells))) > 1
 
     def widened(self, titles: list[str], first: int) -> list[str]:
-        """The titles, fitted to rows that differ by a last empty cell or by R's row names."""
+        """Return the titles, fitted to rows that differ by a last empty cell or by R's row names."""
         rows = self.cells[first:]
         if not rows or any(len(cells) != len(rows[0]) for cells in rows[:-1]):
             return titles
@@ -120,7 +120,7 @@ class Sample:
         return self._typed_columns(self._body[1:] or self._body)
 
     def _typed_columns(self, rows: list[list[str]]) -> list[int]:
-        """The columns in which most cells are values."""
+        """Return the columns in which most cells are values."""
         typed = []
         for position, column in enumerate(zip(*rows[-_JUDGED_ROWS:], strict=True)):
             filled = [cell for cell in column if cell not in self._missing]
@@ -129,7 +129,7 @@ class Sample:
         return typed
 
     def _is_set_apart(self, notes: list[list[str]], cells: list[str]) -> bool:
-        """Whether the table starts with `cells`, which follow an empty line."""
+        """Tell whether the table starts with `cells`, which follow an empty line."""
         if self.width > 1 and not any(any(note[1:]) for note in notes):
             return any(cells[1:]) and not any(map(self._is_sample, notes))
         if self._names_values(cells):
@@ -148,7 +148,7 @@ class Sample:
         )
 
     def _is_comment(self, row: int) -> bool:
-        """A line that starts with #, unless it is the last such and names the columns, or is data."""
+        """Tell whether a line with a leading # is a comment, and neither the column names nor data."""
         if self.rows.data[self.rows.starts[row]] != ord("#") or row + 1 == len(self.cells):
             return False
         cells, below = self.cells[row], self.cells[row + 1]
@@ -158,7 +158,7 @@ class Sample:
         return remark or self._names_values(below)
 
     def _has_gap(self, row: int) -> bool:
-        """Whether an empty line stands above a row."""
+        """Tell whether an empty line stands above a row."""
         rows = self.rows
         return (
             row < len(rows)
@@ -166,7 +166,7 @@ class Sample:
         )
 
     def _is_full(self, cells: list[str]) -> bool:
-        """Whether a row has a cell for each column that is in use. An index column needs none."""
+        """Tell whether a row has a cell for each column that is in use. An index column needs none."""
         return all(
             cell or not any(other[column] for other in self._body)
             for column, cell in enumerate(cells[: self.width])
@@ -192,7 +192,7 @@ class Sample:
 def _numbers_are_names(
     cells: list[str], columns: list[int], below: list[list[str]], missing: set[str]
 ) -> bool | None:
-    """Numbers name columns if they count them, as pandas does, or are years or steps on a scale."""
+    """Tell whether numbers name columns: they count them, or are years or steps on a scale."""
     numbers = _ascending([cells[column] for column in columns])
     if not numbers:
         return False
@@ -213,7 +213,7 @@ def _numbers_are_names(
 
 
 def _ascending(cells: list[str]) -> list[float]:
-    """The cells as numbers, if each is larger than the one before."""
+    """Return the cells as numbers, if each is larger than the one before."""
     try:
         numbers = [float(cell.replace(",", ".")) for cell in cells]
     except ValueError:

@@ -1,4 +1,4 @@
-"""Finding the table in the first rows of a file: its separator, its header and where its data starts."""
+"""Finds the table in the first rows of a file: its separator, its header and where its data starts."""
 
 import codecs
 import functools
@@ -40,14 +40,14 @@ class Layout:
         return unique_names(self.titles)
 
     def is_index(self, position: int) -> bool:
-        """Whether a column holds the row labels that pandas and R write."""
+        """Tell whether a column holds the row labels that pandas and R write."""
         title = self.titles[position]
         unnamed = self.header and any(self.titles) and _INDEX_NAME.fullmatch(title) is not None
         return unnamed and (position == 0 or title != "")
 
 
 def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions) -> Layout:
-    """`earlier` decides only what the file leaves open."""
+    """Find the table in a file. `earlier` decides only what the file leaves open."""
     start = len(codecs.BOM_UTF8) if file.read_at(0, 3) == codecs.BOM_UTF8 else 0
     hint = _EXCEL_HINT.match(file.read_at(start, 1024))
     skipped = int(bool(hint)) if options.skip_lines is None else options.skip_lines
@@ -142,13 +142,13 @@ def _best_sample(
 
 
 def _is_one_column_of_numbers(commas: Sample) -> bool:
-    """One name above numbers with decimal commas."""
+    """Tell whether this is one name above numbers with decimal commas."""
     name, *rows = commas.cells
     return len(name) == 1 and all(Notation(",").matches(",".join(cells)) for cells in rows)
 
 
 def _is_text_with_marks(sample: Sample) -> bool:
-    """One named column, some of whose cells hold what looks like a separator."""
+    """Tell whether this is one named column, some of whose cells hold what looks like a separator."""
     return len(sample.cells[sample.first_table_row()]) == 1 and sample.regular_rows < len(sample.cells) - 1
 
 

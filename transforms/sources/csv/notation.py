@@ -1,4 +1,4 @@
-"""Choosing a file's decimal mark. `1,234` is never read on a hunch."""
+"""Chooses a file's decimal mark. `1,234` is never read on a hunch."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -15,7 +15,7 @@ _OTHER = {".": ",", ",": "."}
 def candidates(
     layout: Layout, options: CsvOptions, earlier: CsvOptions, missing: Sequence[str]
 ) -> list[Notation]:
-    """The notations to scan with: one if the recipe or the first rows settle it, which halves the work."""
+    """List the notations to scan with: only one if the recipe or the first rows settle it."""
     if decimal := options.decimal or _OTHER.get(options.thousands or ""):
         return [Notation(decimal, options.thousands)]
     point, comma = Notation(".", options.thousands), Notation(",", options.thousands)
@@ -34,7 +34,7 @@ def choose(
     earlier: CsvOptions,
     example: Callable[[int], str],
 ) -> Notation:
-    """`example` describes a cell with a mark in the column at a position."""
+    """Choose the file's notation. `example` shows a cell with a mark in the column at a position."""
     usual, *others = tallies
     if not others:
         return usual
@@ -46,7 +46,8 @@ def choose(
         if tally.numbers * 2 <= tally.filled:
             continue
         if pair[0].numbers == pair[1].numbers:
-            undecided = dict.fromkeys(tally.marks & {".", ","} if tally.fits else (), position) | undecided
+            marks = tally.marks & {".", ","} if tally.candidate_dtypes else ()
+            undecided = dict.fromkeys(marks, position) | undecided
         # Points alone, as in 192.168.100.200, do not speak for a decimal comma in a file of the usual kind.
         elif tally is pair[0] or separator == ";" or "," in tally.marks:
             proof[usual if tally is pair[0] else other].append(tally)
@@ -73,7 +74,7 @@ def choose(
 
 
 def thousands_mark(notation: Notation, tallies: list[Tally]) -> str | None:
-    """The one thousands mark in these columns, as a recipe spells it."""
+    """Return the one thousands mark in these columns, as a recipe spells it."""
     marks = {mark for tally in tallies for mark in tally.marks} - {notation.decimal}
     spelt = {mark if mark in ".," else " " if mark.isspace() else "'" for mark in marks}
     return spelt.pop() if len(spelt) == 1 else None

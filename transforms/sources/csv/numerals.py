@@ -1,4 +1,4 @@
-"""Numbers as people and programs spell them."""
+"""Parses numbers as people and programs spell them."""
 
 import functools
 import re
@@ -23,7 +23,7 @@ _INITIALS = _PLAIN_INITIALS + b"iInN" + _MINUS.encode()[:1]
 
 @dataclass(frozen=True)
 class Notation:
-    """How numbers are written. Without `thousands`, any mark that can only be one is taken for it."""
+    """Says how numbers are written. Without `thousands`, any mark that can only be one is taken for it."""
 
     decimal: str = "."
     thousands: str | None = None
@@ -36,7 +36,7 @@ class Notation:
 
     @functools.cached_property
     def pattern(self) -> str:
-        """For both `re` and pyarrow."""
+        """Return a regular expression for a number, which suits both `re` and pyarrow."""
         whole, point = "[0-9]+", f"[{self.decimal}]"
         if marks := self.group_marks:
             lakhs = f"(?:[{marks}][0-9]{{2}})*" if self.thousands == "," else ""
@@ -50,7 +50,7 @@ class Notation:
 
 
 class Numerals:
-    """The numbers among some cells, as floats. `strays` marks the cells that are none."""
+    """Holds the numbers among some cells, as floats. `strays` marks the cells that are none."""
 
     def __init__(self, cells: Strings, notation: Notation) -> None:
         self.strays: np.ndarray | None = None
@@ -66,24 +66,24 @@ class Numerals:
 
     @property
     def marks(self) -> frozenset[str]:
-        """The decimal and thousands marks in the numbers."""
+        """Return the decimal and thousands marks in the numbers."""
         possible = self._notation.decimal + ("" if self.plain else self._notation.group_marks)
         return frozenset(filter(self._written.holds, possible if len(self.values) else ""))
 
-    def fits(self) -> tuple[frozenset[str], int | None]:
-        """The types that hold all of them, and the first that float64 does not."""
+    def candidate_dtypes(self) -> tuple[frozenset[str], int | None]:
+        """Return the types that hold all the numbers, and the first number that float64 does not."""
         if self._has_leading_zero():
             return frozenset(), None
         whole = self._is_whole()
         integer_types = (["int64", "uint64"] if self._low >= 0 else ["int64"]) if whole else []
         if self._is_small:
             return frozenset(["float64", *integer_types]), None
-        fits = [dtype for dtype in integer_types if self.integers(dtype) is not None]
+        dtypes = [dtype for dtype in integer_types if self.integers(dtype) is not None]
         inexact = self._first_inexact(whole)
-        return frozenset([*fits, "float64"] if inexact is None else fits), inexact
+        return frozenset([*dtypes, "float64"] if inexact is None else dtypes), inexact
 
     def integers(self, dtype: str) -> np.ndarray | None:
-        """All of them, if each is spelt as an integer that fits, or with only zeros after its point."""
+        """Return the numbers, if each is spelt as an integer that fits, or has only zeros after its point."""
         if self._is_whole() and self._is_small and (dtype == "int64" or self._low >= 0):
             return self.values.astype(dtype)
         texts = pc.ascii_ltrim(self._texts, "+") if self._written.holds("+") else self._texts
@@ -96,7 +96,7 @@ class Numerals:
             return None
 
     def exact_integers(self, dtype: str) -> list[int | None]:
-        """The slow way, for any spelling. None stands for a fraction, or a number that does not fit."""
+        """Parse integers slowly, in any spelling. None stands for a fraction, or one that does not fit."""
         return [_whole_number(text, dtype) for text in self._texts.to_pylist()]
 
     def overflows(self) -> np.ndarray:
@@ -114,7 +114,7 @@ class Numerals:
 
     @functools.cached_property
     def _is_small(self) -> bool:
-        """Whether floats tell all integers in their range apart."""
+        """Tell whether floats tell all integers in their range apart."""
         return self._low > -_EXACT_IN_FLOAT and bool(self.values.max() < _EXACT_IN_FLOAT)
 
     def _is_whole(self) -> bool:
@@ -158,7 +158,7 @@ class Numerals:
         )
 
     def _first_inexact(self, whole: bool) -> int | None:
-        """A decimal is rounded to the nearest float, as its writer expects. An integer must not be."""
+        """Find the first integer that a float would round. A decimal may be rounded."""
         doubtful, overflows = np.abs(self.values) >= _EXACT_IN_FLOAT, self.overflows()
         if not whole:
             doubtful &= as_mask(pc.match_substring_regex(self._texts, "^[-+]?[0-9]+$")) | overflows

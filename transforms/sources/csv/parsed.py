@@ -1,4 +1,4 @@
-"""The values that the scan has parsed, kept in a scratch file so that the job need not parse them again.
+"""Keeps the values that the scan has parsed in a scratch file, so that the job need not parse them again.
 
 A block starts with one row of `_ENTRY` for each column. The arrays that these point to follow.
 """
@@ -47,7 +47,7 @@ class ParsedBlock:
         self._entries = self._array(0, _ENTRY, 0, width).tolist()
 
     def read(self, position: int, dtype: str, start: int, stop: int) -> Column | None:
-        """Rows of a column as a type that it fits. None if this block of it was taken for another kind."""
+        """Read rows of a column as a candidate dtype; None if this block of it was kept as another kind."""
         kind, present_at, values_at, text_at = self._entries[position]
         count = stop - start
         if kind == _NOTHING:

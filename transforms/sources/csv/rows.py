@@ -1,4 +1,4 @@
-"""Cutting CSV text into rows and cells. Rows are found here, so that pyarrow only ever gets whole ones."""
+"""Cuts CSV text into rows and cells. Rows are found here, so that pyarrow only ever gets whole ones."""
 
 import codecs
 import functools
@@ -36,13 +36,13 @@ class Dialect:
 
     @property
     def blanks(self) -> bytes:
-        """A row of nothing else is empty. Old programs end a file with Ctrl-Z."""
+        """Return the bytes that an empty row may hold. Old programs end a file with Ctrl-Z."""
         return b" \t\0\x1a" + self.separator.encode()
 
 
 @dataclass
 class Quotes:
-    """The quoted stretches of some text. One that is never closed ends with the text."""
+    """Locates the quoted parts of some text. One that is never closed ends with the text."""
 
     opens: np.ndarray
     closes: np.ndarray
@@ -50,7 +50,7 @@ class Quotes:
     edits: list[tuple[int, int, bytes]] = field(default_factory=list)  # What pyarrow needs replaced.
 
     def before(self, end: int) -> "Quotes":
-        """Those of the rows up to `end`."""
+        """Return the quotes of the rows up to `end`."""
         count = int(np.searchsorted(self.opens, end))
         stray = self.stray if self.stray is not None and self.stray < end else None
         return Quotes(self.opens[:count], self.closes[:count], stray, [e for e in self.edits if e[0] < end])
@@ -62,7 +62,7 @@ class Quotes:
 
 
 class Rows:
-    """The rows in text that starts with one. Empty rows are left out."""
+    """Finds the rows in text that starts with one. Empty rows are left out."""
 
     def __init__(self, data: Bytes, dialect: Dialect, quotes: Quotes | None = None) -> None:
         self.data = data
@@ -98,14 +98,14 @@ class Rows:
 
     @property
     def is_tidy(self) -> bool:
-        """Whether pyarrow can take the text as it is."""
+        """Tell whether pyarrow can take the text as it is."""
         return not self._edits and self.dialect.separator != " "
 
     def lines_before(self, position: int) -> int:
         return int(np.searchsorted(self.line_ends, position))
 
     def text(self, start: int, stop: int) -> Bytes | memoryview:
-        """At least one row, in the form that pyarrow takes."""
+        """Return one or more rows in the form that pyarrow takes."""
         position, end = int(self.starts[start]), int(self.ends[stop - 1]) + 1
         if self.is_tidy:
             return memoryview(self.data)[position:end]
@@ -118,7 +118,7 @@ class Rows:
         return _squeeze(text) if self.dialect.separator == " " else text
 
     def cells(self, row: int) -> list[str]:
-        """One row's trimmed cells, for sniffing and messages. It stops just past the limit on columns."""
+        """Return one row's trimmed cells, for sniffing and messages, up to just past the limit on columns."""
         data = self.data[self.starts[row] : self.ends[row]]
         separator, quote = self.dialect.separator, self.dialect.quote
         text = (_squeeze(data) if separator == " " else data).decode(errors="replace")
@@ -136,7 +136,7 @@ def parse(
     types: Mapping[int, Any],
     missing: Sequence[str] = (),
 ) -> list[Any]:
-    """The columns at the given positions. Raises pyarrow.ArrowInvalid for a row of another width."""
+    """Parse the columns at the given positions. Raises pyarrow.ArrowInvalid for a row of another width."""
     if text[-1] not in (_LF, _CR) or text[:3] == codecs.BOM_UTF8:  # pyarrow would drop the mark, and its row.
         text = b"\n" + text + b"\n"
     table = csv.read_csv(
@@ -174,7 +174,7 @@ def find_quotes(data: Bytes, dialect: Dialect) -> Quotes:
 
 
 def whole_rows(data: Bytes, quotes: Quotes) -> int:
-    """The length of the part of `data` that surely ends with a row; 0 if there is none."""
+    """Return the length of the part of `data` that surely ends with a row; 0 if there is none."""
     end = len(data) - data.endswith(b"\r")  # Its line feed may follow.
     while (position := _last_break(data, end)) >= 0:
         stretch = int(np.searchsorted(quotes.opens, position)) - 1
@@ -186,7 +186,7 @@ def whole_rows(data: Bytes, quotes: Quotes) -> int:
 
 @functools.cache
 def byte_set(members: bytes) -> np.ndarray:
-    """A table that says of each byte value whether it is among `members`."""
+    """Return a table that says of each byte value whether it is among `members`."""
     table = np.zeros(256, bool)
     table[list(members)] = True
     return table
@@ -205,7 +205,7 @@ def _last_break(data: Bytes, end: int) -> int:
 
 
 def _walk_quotes(data: Bytes, dialect: Dialect) -> Quotes:
-    """The slow way, for quotes inside plain cells, spaces around quoted ones, and backslashes."""
+    """Find quotes slowly, which copes with backslashes, spaces around them, and quotes in plain cells."""
     quote, borders = dialect.quote.encode(), b"\r\n" + dialect.separator.encode()
     padding = b" \t".replace(dialect.separator.encode(), b"")
     body = re.compile(_quoted_body(dialect).encode(), re.DOTALL)
@@ -256,7 +256,7 @@ def _cell_pattern(dialect: Dialect) -> re.Pattern[str]:
 
 
 def _squeeze(text: Bytes) -> Bytes:
-    """Text with one space between cells and none around rows."""
+    """Leave one space between cells and none around rows."""
     spare = (b"  ", b"\n ", b"\r ", b" \n", b" \r")
     if text.startswith(b" ") or text.endswith(b" ") or any(pair in text for pair in spare):
         return _SPARE_SPACES.sub(rb"\1", text)

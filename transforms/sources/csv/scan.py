@@ -1,4 +1,4 @@
-"""One pass over a table's rows: where they are, and what each column holds."""
+"""Passes once over a table's rows, to find where they are and what each column holds."""
 
 import dataclasses
 import re
@@ -18,7 +18,7 @@ from transforms.sources.csv.layout import Layout, row_too_long
 from transforms.sources.csv.numerals import Notation
 from transforms.sources.csv.parsed import pack
 from transforms.sources.csv.rows import Bytes, Quotes, Rows, find_quotes, parse, whole_rows
-from transforms.sources.csv.text import looks_western, not_encoded
+from transforms.sources.csv.text import detect_encoding, not_encoded
 
 BLOCK_BYTES = 2 << 20
 
@@ -30,7 +30,7 @@ _TOTALS = re.compile(
 
 
 class RowError(Exception):
-    """A fault in a block, `lines` below its start. The scan adds the lines of the blocks before."""
+    """Reports a bad row, `lines` below its block's start. The scan adds the lines of the blocks before."""
 
     def __init__(self, lines: int, cause: str = "", remedy: dict[str, str] | None = None) -> None:
         self.lines = lines
@@ -38,7 +38,7 @@ class RowError(Exception):
         self.remedy = remedy or {}  # A setting that would explain it, if the recipe leaves that open.
 
 
-class Block(NamedTuple):
+class BlockStart(NamedTuple):
     offset: int
     line: int
     row: int
@@ -48,7 +48,7 @@ class Block(NamedTuple):
 @dataclass
 class Scan:
     tallies: dict[Notation, list[Tally]]
-    blocks: list[Block]  # Where each block starts, and where the last one ends.
+    blocks: list[BlockStart]  # Where each block starts, and where the last one ends.
     tokens: set[str] = field(default_factory=set)
     empty_rows: int = 0
     tidy: bool = True
@@ -85,19 +85,20 @@ def scan(
                     tally = cells.tally(notation)
                 found.tallies[notation].append(tally)
             if keep:
-                values.append(cells.read_narrowest(found.tallies[notations[0]][-1].fits, notations[0]))
+                dtypes = found.tallies[notations[0]][-1].candidate_dtypes
+                values.append(cells.read_narrowest(dtypes, notations[0]))
         packed = pack(values)
-        found.blocks.append(Block(len(rows.data), len(rows.line_ends), len(rows), len(packed)))
+        found.blocks.append(BlockStart(len(rows.data), len(rows.line_ends), len(rows), len(packed)))
         return found, packed
 
     total = Scan(
-        {notation: [Tally()] * width for notation in notations}, [Block(layout.start, layout.line, 0)]
+        {notation: [Tally()] * width for notation in notations}, [BlockStart(layout.start, layout.line, 0)]
     )
     try:
         for found, packed in map_in_order(scan_block, _pieces(file, layout, end), cores):
             if keep:
                 keep.write(packed)
-            total.blocks.append(Block(*np.add(total.blocks[-1], found.blocks[0]).tolist()))
+            total.blocks.append(BlockStart(*np.add(total.blocks[-1], found.blocks[0]).tolist()))
             total.tokens |= found.tokens
             total.empty_rows += found.empty_rows
             total.tidy &= found.tidy
@@ -111,7 +112,7 @@ def scan(
 
 
 def end_of_data(file: RangedFile, layout: Layout, footer_lines: int) -> int:
-    """The offset of the footer."""
+    """Return the offset of the footer."""
     size = _TAIL_BYTES
     while footer_lines:
         start = max(layout.start, file.size - size)
@@ -126,7 +127,7 @@ def end_of_data(file: RangedFile, layout: Layout, footer_lines: int) -> int:
 
 
 def is_totals_row(cells: list[str], above: list[list[str]]) -> bool:
-    """Whether a last row is labelled as totals, with a word that the rows above do not use."""
+    """Tell whether a last row is labelled as totals, with a word that the rows above do not use."""
     position, label = next(((position, cell) for position, cell in enumerate(cells) if cell), (0, ""))
     if len(cells) < 2 or not _TOTALS.fullmatch(label):
         return False
@@ -138,12 +139,12 @@ def check_utf8(data: Bytes, first_line: int = 0) -> None:
         if not data.isascii():
             data.decode()
     except UnicodeDecodeError as error:
-        remedy = {"encoding": "cp1252"} if looks_western(data) else {}
+        remedy = {"encoding": detect_encoding(data + b"\n")}  # A last accent would pass for cut-off UTF-8.
         raise RowError(first_line + data.count(b"\n", 0, error.start), not_encoded("UTF-8"), remedy) from None
 
 
 def _pieces(file: RangedFile, layout: Layout, end: int) -> Iterator[tuple[bytearray, Quotes] | RowError]:
-    """Blocks of whole rows. A fault is yielded, so that those of earlier blocks come first."""
+    """Yield blocks of whole rows. An error is yielded too, so that those of earlier blocks come first."""
     usual = max(BLOCK_BYTES, min(_WIDEST_BLOCK, BLOCK_BYTES * len(layout.titles) // 64))
     offset, size = layout.start, usual
     while offset < end:

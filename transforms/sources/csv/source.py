@@ -1,4 +1,4 @@
-"""Opening a CSV file: scan it, settle what it leaves open, and describe its columns."""
+"""Opens a CSV file: scans it, settles what it leaves open, and makes a field of each column."""
 
 import contextlib
 import dataclasses
@@ -13,13 +13,13 @@ from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile
 from transforms.recipe.csv import DEFAULT_MISSING, CsvOptions
 from transforms.sources.base import PARSED_DTYPES, Box, Field, ReadOptions, Source
-from transforms.sources.csv import notation as notations
+from transforms.sources.csv import notation
 from transforms.sources.csv.cells import DATE_DTYPE, Cells, Tally
 from transforms.sources.csv.layout import Layout, find_layout
 from transforms.sources.csv.rows import PADDING
 from transforms.sources.csv.scan import RowError, Scan, check_utf8, end_of_data, is_totals_row, scan
 from transforms.sources.csv.table import Table
-from transforms.sources.csv.text import UTF8, Text, find_text
+from transforms.sources.csv.text import UTF8, WESTERN, Text, find_text, western_warning
 
 # Keeping parsed values beats parsing again for as long as the page cache is likely to hold them.
 KEPT_SIZES = range(1 << 20, 4 << 30)
@@ -41,7 +41,7 @@ class CsvSource(Source):
         parsed: str | None,
         file: RangedFile | None = None,
     ) -> None:
-        """`parsed` is the path at which the scan kept its values."""
+        """Open a scanned file. `parsed` is the path at which the scan kept its values."""
         self.fields = fields
         self._opener = functools.partial(CsvSource, text, table, fields, parsed)
         self._table = table
@@ -94,7 +94,7 @@ def _scan_file(
     tokens = DEFAULT_MISSING if settings.missing is None else settings.missing
     missing = tuple(token.strip(PADDING) for token in tokens)
     end = end_of_data(file, layout, settings.skip_footer or 0)
-    candidates = notations.candidates(layout, settings, earlier, missing)
+    candidates = notation.candidates(layout, settings, earlier, missing)
     dates, trim = _date_columns(settings, layout), settings.trim is not False
     parsed = _path_for_values(options.scratch, file.size)
     with storage.create(parsed, durable=False) if parsed else contextlib.nullcontext() as keep:
@@ -105,25 +105,27 @@ def _scan_file(
     table = Table(layout.dialect, candidates[0], missing, trim, positions, dates, found.blocks, found.tidy)
     if settings.skip_footer is None:
         _refuse_totals(table, file)
-    notation = notations.choose(
+    chosen = notation.choose(
         found.tallies, layout, earlier, lambda position: table.first_with_mark(file, layout.names[position])
     )
-    tallies = dict(zip(layout.names, found.tallies[notation], strict=True))
+    tallies = dict(zip(layout.names, found.tallies[chosen], strict=True))
     # A column with neither a title nor a value is only a separator at the end of each row.
     fields = {
         name: _field(name, tally, layout, table, file)
         for (name, tally), title in zip(tallies.items(), layout.titles, strict=True)
         if title or tally.filled or not any(layout.titles)
     }
-    fits = {name: field.candidate_dtypes for name, field in fields.items()}
+    dtypes = {name: field.candidate_dtypes for name, field in fields.items()}
     plain = frozenset(name for name in fields if tallies[name].plain)
-    table = dataclasses.replace(table, notation=notation, fits=fits, plain=plain)
-    source = CsvSource(text, table, fields, parsed if notation == candidates[0] else None, file)
+    table = dataclasses.replace(table, notation=chosen, candidate_dtypes=dtypes, plain=plain)
+    source = CsvSource(text, table, fields, parsed if chosen == candidates[0] else None, file)
     guesses = _guesses(text, layout, table, found)
     source.guesses = {
         _KEY + key: value for key, value in guesses.items() if getattr(options.csv, key) is None
     }
     source.counters = {"empty rows": found.empty_rows} if found.empty_rows else {}
+    if text.encoding == WESTERN and options.csv.encoding is None:
+        source.warnings = [western_warning(file)]
     return source
 
 
@@ -159,20 +161,20 @@ def _field(name: str, tally: Tally, layout: Layout, table: Table, file: RangedFi
     common: dict[str, Any] = {"optional": tally.filled < tally.rows, "hidden": layout.is_index(position)}
     if name in table.dates:
         return Field(DATE_DTYPE, (tally.rows,), 8 * tally.rows, **common)
-    fits = tuple(dtype for dtype in PARSED_DTYPES if dtype in tally.fits or dtype == "string")
-    warning = _why_text(name, tally, layout, table, file) if fits == ("string",) else None
+    dtypes = tuple(dtype for dtype in PARSED_DTYPES if dtype in tally.candidate_dtypes or dtype == "string")
+    warning = _why_text(name, tally, layout, table, file) if dtypes == ("string",) else None
     title = layout.titles[position]
     if title and title != name:
         warning = warning or f"more than one column is named '{title}', so column {position + 1} is '{name}'."
-    nbytes = 8 * tally.rows + (tally.size if fits == ("string",) else 0)
-    return Field(fits[0], (tally.rows,), nbytes, fits, warning=warning, **common)
+    nbytes = 8 * tally.rows + (tally.size if dtypes == ("string",) else 0)
+    return Field(dtypes[0], (tally.rows,), nbytes, dtypes, warning=warning, **common)
 
 
 def _why_text(name: str, tally: Tally, layout: Layout, table: Table, file: RangedFile) -> str | None:
-    """A warning for a column that its user probably takes for numbers."""
+    """Return a warning for a column that its user probably takes for numbers."""
     if tally.stray is None:
         return tally.inexact and (
-            f"{table.describe(file, name, *tally.inexact)} fits no number type together with the rest, so "
+            f"{table.cell_at(file, name, *tally.inexact)} fits no number type together with the rest, so "
             "the column is read as text. Give the feature `dtype: float64` to round it."
         )
     strays = tally.filled - tally.numbers
@@ -183,14 +185,14 @@ def _why_text(name: str, tally: Tally, layout: Layout, table: Table, file: Range
     if not decorated and not (tally.numbers and strays <= max(1, tally.filled // 5)):
         return None
     return (
-        f"{table.describe(file, name, *tally.stray)} is not a number, so the column is read as text "
+        f"{table.cell_at(file, name, *tally.stray)} is not a number, so the column is read as text "
         f"({tally.numbers:,} of its {tally.filled:,} cells are numbers). Correct such cells, list them in "
         "`source.csv.missing`, or check `source.csv.decimal` and `source.csv.thousands`."
     )
 
 
 def _guesses(text: Text, layout: Layout, table: Table, found: Scan) -> dict[str, Any]:
-    """Only what the file gives evidence for, since an append relies on it."""
+    """Return the settings that the file gives evidence for, and no others, since an append relies on them."""
     guesses: dict[str, Any] = {
         "encoding": text.encoding,
         "separator": layout.dialect.separator,
@@ -202,12 +204,12 @@ def _guesses(text: Text, layout: Layout, table: Table, found: Scan) -> dict[str,
         guesses["escape"] = layout.dialect.escape
     if layout.skip_lines:
         guesses["skip_lines"] = layout.skip_lines
-    numeric = [tally for tally in found.tallies[table.notation] if tally.fits]
+    numeric = [tally for tally in found.tallies[table.notation] if tally.candidate_dtypes]
     if any(tally.marks & {".", ","} for tally in numeric):
         guesses["decimal"] = table.notation.decimal
-    if thousands := notations.thousands_mark(table.notation, numeric):
+    if thousands := notation.thousands_mark(table.notation, numeric):
         guesses["thousands"] = thousands
-    if any(tally.trimmed and not tally.fits for tally in found.tallies[table.notation]):
+    if any(tally.trimmed and not tally.candidate_dtypes for tally in found.tallies[table.notation]):
         guesses["trim"] = True
     if found.tokens - {""}:
         guesses["missing"] = sorted(found.tokens | {""})

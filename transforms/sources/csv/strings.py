@@ -1,4 +1,4 @@
-"""A pyarrow array of strings, seen as bytes. Most questions about a column need no look at each cell."""
+"""Views a pyarrow array of strings as bytes. Most questions about a column need no look at each cell."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import pyarrow as pa
 
 
 class Strings:
-    """`array` is a large_string array without nulls."""
+    """Views a large_string array without nulls as bytes."""
 
     def __init__(self, array: Any) -> None:
         self.array = array

@@ -1,4 +1,4 @@
-"""Reading any range of rows of a scanned file."""
+"""Reads any range of rows of a scanned file."""
 
 import bisect
 from collections.abc import Iterator, Mapping
@@ -15,14 +15,14 @@ from transforms.sources.csv.cells import CellError, Cells
 from transforms.sources.csv.numerals import Notation
 from transforms.sources.csv.parsed import ParsedBlock
 from transforms.sources.csv.rows import Dialect, Rows, parse
-from transforms.sources.csv.scan import Block
+from transforms.sources.csv.scan import BlockStart
 
 _CHANGED = "the file changed while it was being read. Run again once it is complete."
 
 
 @dataclass(frozen=True)
 class Table:
-    """All that a worker needs to know of a file in order to parse a part of it."""
+    """Holds all that a worker needs to know of a file in order to parse a part of it."""
 
     dialect: Dialect
     notation: Notation
@@ -30,9 +30,9 @@ class Table:
     trim: bool
     positions: Mapping[str, int]  # Of every column.
     dates: Mapping[str, str]
-    blocks: list[Block]
+    blocks: list[BlockStart]
     tidy: bool
-    fits: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    candidate_dtypes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     plain: frozenset[str] = frozenset()  # The columns whose numbers pyarrow reads as they stand.
 
     def read(
@@ -43,7 +43,7 @@ class Table:
         stop: int,
         parsed: RangedFile | None = None,
     ) -> dict[str, Column]:
-        """`parsed` is the file in which the scan kept its values."""
+        """Read rows of some columns. `parsed` is the file in which the scan kept its values."""
         if start == stop:
             nothing = pa.array([], pa.large_string())
             return {name: self._convert(file, name, dtype, nothing, 0) for name, dtype in dtypes.items()}
@@ -55,7 +55,7 @@ class Table:
             rest = {}
             for name, dtype in dtypes.items():
                 column = None
-                if kept and dtype in self.fits.get(name, ()):
+                if kept and dtype in self.candidate_dtypes.get(name, ()):
                     column = kept.read(self.positions[name], dtype, start - block.row, end - block.row)
                 if column is None:
                     rest[name] = dtype
@@ -71,7 +71,7 @@ class Table:
         block, rows = self.blocks[number], self.rows(file, number)
         return block.line + rows.lines_before(int(rows.starts[row - block.row]))
 
-    def describe(self, file: RangedFile, name: str, row: int, text: str) -> str:
+    def cell_at(self, file: RangedFile, name: str, row: int, text: str) -> str:
         shown = text if len(text) <= 40 else text[:40] + "..."
         return f"line {self.line_of(file, row)}, column '{name}': {shown!r}"
 
@@ -82,7 +82,7 @@ class Table:
         return rows
 
     def last_rows(self, file: RangedFile, count: int) -> list[list[str]]:
-        """The cells of up to `count` rows at the end."""
+        """Return the cells of up to `count` rows at the end."""
         total = self.blocks[-1].row
         if not total:
             return []
@@ -90,13 +90,13 @@ class Table:
         return [rows.cells(row) for row in range(max(0, len(rows) - count), len(rows))]
 
     def first_with_mark(self, file: RangedFile, name: str) -> str:
-        """Describe the first cell of a column that has a point or a comma."""
+        """Show the first cell of a column that has a point or a comma."""
         for block, after in zip(self.blocks, self.blocks[1:], strict=False):
             column = self.read(file, {name: "string"}, block.row, after.row)[name]
             data, offsets = column.text_buffers()
             for position in np.flatnonzero((data == ord(".")) | (data == ord(",")))[:1]:
                 row = int(np.searchsorted(offsets, position, "right")) - 1
-                return self.describe(file, name, block.row + row, column.sample(row, "string"))
+                return self.cell_at(file, name, block.row + row, column.sample(row, "string"))
         raise SourceError(_CHANGED)
 
     def _block_of(self, row: int) -> int:
@@ -120,7 +120,7 @@ class Table:
         )
         types = {}
         for name, dtype in dtypes.items():
-            unaided = name in self.plain and dtype in self.fits[name] and dtype in ("int64", "float64")
+            unaided = name in self.plain and dtype in {"int64", "float64"} & {*self.candidate_dtypes[name]}
             types[self.positions[name]] = pa.type_for_alias(dtype) if unaided else pa.large_string()
         try:
             arrays = parse(text, self.dialect, len(self.positions), types, self.missing)
@@ -139,7 +139,7 @@ class Table:
         try:
             return cells.read_dates(format) if format else cells.read(dtype, self.notation)
         except CellError as error:
-            cell = self.describe(file, name, first_row + error.row, error.text)
+            cell = self.cell_at(file, name, first_row + error.row, error.text)
             wanted = (
                 f"a date in the format {format}, to the microsecond" if format else f"a value of type {dtype}"
             )

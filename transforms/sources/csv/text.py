@@ -1,29 +1,24 @@
-"""A CSV file as UTF-8 that can be read at any offset, whatever its encoding and compression."""
+"""Presents a CSV file as UTF-8 that can be read at any offset, whatever its encoding and compression."""
 
 import codecs
 import contextlib
-import os
+import json
 import re
 import tempfile
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import IO
 
 from shardwright.errors import SourceError
 from shardwright.io import storage
 from shardwright.io.ranged_file import LocalFile, RangedFile
 from transforms.sources.common.streams import is_compressed, open_decompressed
 
-UTF8 = "utf-8"
+UTF8, WESTERN = "utf-8", "cp1252"
 
 _CHUNK = 1 << 20
 _HEAD = 4096
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: UTF8,
-}
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")  # The names for text with a byte order mark.
+_WIDE = ("utf-16-le", "utf-16-be")
 _NOT_TEXT = {
     b"PK\x03\x04": "a ZIP archive or an Excel workbook. Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
@@ -32,16 +27,11 @@ _NOT_TEXT = {
     b"<!DOCTYPE html": "a web page, not the data. Fetch the raw file",
     b"<!doctype html": "a web page, not the data. Fetch the raw file",
 }
-# What other encodings look like in Windows-1252: runs of accents, or signs and capitals inside words.
-_NOT_WESTERN = re.compile(
-    rb"[\x80-\xff]{3}|[\xc2-\xdf][\x80-\x90\x95-\x9f\xa1-\xaa\xac-\xba\xbc-\xbf]|[a-z][\x8a\x8c\x8e\x9f\xc0-\xd6]"
-    rb"|[\x81-\x83\x86-\x88\x8d\x8f\x90\x9d\xa4\xa6\xa8\xac\xaf\xb8]|[A-Za-z][\x84\x94\xb3\xb9\xbe\xbf][a-z]"
-)
 
 
 @dataclass(frozen=True)
 class Text:
-    """Where to find a file's text. Without a `copy`, one that needs decoding is decoded at each `open`."""
+    """Opens a file's text as UTF-8. Without a `copy`, one that needs decoding is decoded at each `open`."""
 
     path: str
     encoding: str
@@ -56,16 +46,16 @@ class Text:
                 with storage.create(self.copy, durable=False) as file:
                     self._decode(file)
             return storage.open_ranged(self.copy)
-        with tempfile.TemporaryDirectory(prefix="shardwright-", ignore_cleanup_errors=True) as folder:
-            with open(os.path.join(folder, "text"), "wb") as file:
-                self._decode(file)
-            return LocalFile(file.name)
+        with tempfile.NamedTemporaryFile(prefix="shardwright-") as nameless:
+            self._decode(nameless)
+            nameless.flush()
+            return LocalFile(nameless.name)
 
     def discard_copy(self) -> None:
         if self.copy is not None:
             storage.remove(self.copy)
 
-    def _decode(self, target: BinaryIO) -> None:
+    def _decode(self, target: IO[bytes]) -> None:
         is_utf8 = codecs.lookup(self.encoding).name == UTF8
         decoder = codecs.getincrementaldecoder(self.encoding)()
         line = 1
@@ -85,7 +75,7 @@ class Text:
 
 
 def find_text(path: str, encoding: str | None, copy: str | None) -> Text:
-    """A byte order mark decides the encoding, then `encoding`. Else UTF-8 is tried first."""
+    """Judge a file by its start. A byte order mark overrules `encoding`; only the scan can rule out UTF-8."""
     with storage.open_ranged(path) as file:
         head = bytes(file.read_at(0, _HEAD))
     if compressed := is_compressed(head):
@@ -96,14 +86,29 @@ def find_text(path: str, encoding: str | None, copy: str | None) -> Text:
             raise SourceError(f"it is {what}.")
     if head.startswith(b"ustar", 257):
         raise SourceError("it is a tar archive. Unpack it.")
-    marked = next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
-    return Text(path, marked or encoding or _unmarked_utf16(head) or UTF8, compressed, copy)
+    found: str = json.detect_encoding(head)  # Unlike chardet, it trusts a mark on damaged text.
+    if found not in _MARKED and b"\0" in head and (wide := detect_encoding(head)) in _WIDE:
+        found = wide
+    return Text(path, found.removesuffix("-sig") if found in _MARKED else encoding or found, compressed, copy)
 
 
-def looks_western(data: bytes | bytearray) -> bool:
-    """Whether bytes that are not UTF-8 make plausible Windows-1252."""
-    accented = re.findall(rb"[\x80-\xff]+", data)
-    return len(_NOT_WESTERN.findall(data)) * 5 <= len(accented)
+def detect_encoding(data: bytes | bytearray) -> str:
+    import chardet  # With its models it takes 0.1 s to load, which UTF-8 files need not pay.
+
+    among = [UTF8, *_MARKED, *_WIDE, WESTERN]
+    found = chardet.detect(data, max_bytes=len(data), include_encodings=among, compat_names=False)
+    return found["encoding"] or WESTERN
+
+
+def western_warning(file: RangedFile) -> str:
+    """Show the first accented word of a decoded file, since no detector can tell cp1252 from its kin."""
+    chunks = (file.read_at(offset, _CHUNK) for offset in range(0, file.size, _CHUNK))
+    text = next((chunk for chunk in chunks if not chunk.isascii()), b"").decode(errors="ignore")
+    word = re.search(r"\w{0,20}[^\0-\x7f](?:\w|[^\0-\x7f]){0,20}", text)
+    return (
+        f"the text is not UTF-8, so it is read as cp1252, which gives {word[0] if word else ''!r}. "
+        "Set `source.csv.encoding` to cp1252 if that is right, or else to the file's encoding."
+    )
 
 
 def not_encoded(encoding: str) -> str:
@@ -111,10 +116,3 @@ def not_encoded(encoding: str) -> str:
         f"the text is not {encoding}. Save the file as UTF-8, or name its encoding in "
         "`source.csv.encoding`, such as cp1252, cp1251, gb18030, shift_jis or mac_roman."
     )
-
-
-def _unmarked_utf16(head: bytes) -> str | None:
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) * 8 > len(head) and min(even, odd) * 8 < max(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None

@@ -1,5 +1,1 @@
-"""HDF5 files, and what is built on them: netCDF-4, MATLAB 7.3 and pandas' stores."""
-
-from transforms.sources.hdf5.source import open_source
-
-__all__ = ["open_source"]
+"""Reads HDF5 files, and what is built on them: netCDF-4, MATLAB 7.3 and pandas' stores."""

@@ -1,4 +1,4 @@
-"""What is known of an HDF5 file once it has been walked. It is picklable, and needs no h5py."""
+"""Records what is known of an HDF5 file after the walk. It is picklable, and needs no h5py."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from transforms.sources.hdf5.chunks import Chunked
 
 @dataclass(frozen=True)
 class Stored:
-    """A dataset, or an attribute of the object at `path`."""
+    """Locates a dataset, or an attribute of the object at `path`."""
 
     file: str
     path: bytes
@@ -27,7 +27,7 @@ class Stored:
 
 @dataclass(frozen=True)
 class Entry:
-    """A field, and how its values come from what is stored."""
+    """Pairs a field with how its values come from what is stored."""
 
     field: Field
     stored: Stored | None = None  # None: the field has a problem, or its values are in `loaded`.

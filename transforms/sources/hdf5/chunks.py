@@ -1,4 +1,4 @@
-"""Chunked datasets, read and inflated here, because h5py does all its work under one lock."""
+"""Reads and inflates chunked datasets, because h5py does all its work under one lock."""
 
 import functools
 import itertools
@@ -36,8 +36,8 @@ class Chunked:
         return math.prod(self.chunks) * self.dtype.itemsize
 
 
-class _Cut(NamedTuple):
-    """What a box takes from one chunk."""
+class _ChunkPart(NamedTuple):
+    """Says what a box takes from one chunk."""
 
     corner: Corner
     source: Box
@@ -46,7 +46,7 @@ class _Cut(NamedTuple):
 
 
 class ChunkReader:
-    """Boxes of one dataset. `identity` is the same only for readers of the same version of the same one.
+    """Reads boxes of one dataset. Only readers of the same version of it have the same `identity`.
 
     `library_read` gets every chunk that is missing or does not decode, so HDF5 has the last word on those.
     """
@@ -72,7 +72,7 @@ class ChunkReader:
         if not result.size:
             return result
         axes = [_axis_cuts(*axis) for axis in zip(box, layout.chunks, layout.shape, strict=True)]
-        cuts = list(map(_Cut, *(itertools.product(*part) for part in zip(*axes, strict=True))))
+        cuts = list(map(_ChunkPart, *(itertools.product(*part) for part in zip(*axes, strict=True))))
         places = self._locate([cut.corner for cut in cuts])
         wholes, parts = {}, []
         for cut in cuts:
@@ -93,14 +93,14 @@ class ChunkReader:
         return result
 
     def _read_parts(
-        self, cuts: list[_Cut], places: Mapping[Corner, Place], band: int, result: np.ndarray
+        self, cuts: list[_ChunkPart], places: Mapping[Corner, Place], band: int, result: np.ndarray
     ) -> None:
-        """`band` is the size of the chunks that one row touches. h5py's own choice can make it gigabytes."""
+        """Read parts of chunks. `band`, the size of the chunks that one row touches, can be gigabytes."""
         room = max(shared_chunks.MEMORY_BYTES, shared_chunks.BANDS * band)
         spooled = room > shared_chunks.MEMORY_BYTES
         cache = shared_chunks.on_disk if spooled else shared_chunks.in_memory
         spool = functools.cache(Spool)
-        waiting: deque[tuple[_Cut, SharedChunk, bool]] = deque()
+        waiting: deque[tuple[_ChunkPart, SharedChunk, bool]] = deque()
         for cut in cuts:
             new = SharedChunk(math.prod(box_shape(self._extent(cut.corner))), self._layout.chunk_bytes)
             taken = math.prod(box_shape(cut.source))
@@ -122,7 +122,7 @@ class ChunkReader:
             result[cut.target] = part
 
     def _fetch(self, places: dict[Corner, Place]) -> Iterator[tuple[Corner, memoryview]]:
-        """Neighbours in the file are fetched as one range, and ranges a batch at a time."""
+        """Fetch chunks a batch at a time, with neighbours in the file as one range."""
         ordered = sorted(places, key=places.__getitem__)
         while ordered:
             runs: list[list[Corner]] = []
@@ -157,7 +157,7 @@ class ChunkReader:
 
 
 def _axis_cuts(axis: slice, step: int, length: int) -> tuple[list[Any], ...]:
-    """Along one axis, a list for each member of _Cut."""
+    """Return a list for each member of _ChunkPart, along one axis."""
     corners = list(range(axis.start - axis.start % step, axis.stop, step))
     spans = [(corner, max(corner, axis.start), min(corner + step, axis.stop)) for corner in corners]
     return (

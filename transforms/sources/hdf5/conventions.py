@@ -1,4 +1,4 @@
-"""Attributes by which netCDF and MATLAB give stored values another meaning. The values are kept as stored."""
+"""Notices attributes by which netCDF and MATLAB give values another meaning. Values stay as stored."""
 
 from collections.abc import Collection
 from dataclasses import replace

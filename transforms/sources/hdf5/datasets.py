@@ -1,4 +1,4 @@
-"""The fields of one dataset or attribute, and the fastest safe way to read it."""
+"""Finds the fields of one dataset or attribute, and the fastest safe way to read it."""
 
 import functools
 import math
@@ -29,7 +29,7 @@ _REFERENCES = (
 
 
 def dataset_entries(node: Node, links: Links) -> dict[MemberPath, Entry]:
-    """An entry for each member of a compound dataset; one with the path () for any other."""
+    """Make an entry for each member of a compound dataset, or one with the path () for any other."""
     dataset = node.id
     shape, dtype, properties = dataset.shape, dataset.dtype, dataset.get_create_plist()
     if shape is None:
@@ -174,7 +174,7 @@ def _ragged_column(element: np.dtype, path: MemberPath, rows: np.ndarray) -> Col
 
 
 def _variable_bytes(dataset: Any, path: MemberPath) -> int:
-    """An estimate from the first rows, since only reading tells how long variable-length values are."""
+    """Estimate the size of variable-length values from the first rows."""
     count = min(dataset.shape[0], _SAMPLED_ROWS)
     if math.prod(dataset.shape[1:]) * count > limits.FEATURES:
         return 0

@@ -1,4 +1,4 @@
-"""The usual HDF5 filters, undone with native code that lets other threads run."""
+"""Undoes the usual HDF5 filters, with native code that lets other threads run."""
 
 import numpy as np
 from isal import igzip_lib
@@ -14,7 +14,7 @@ PIPELINES = {
 
 
 def unfilter(data: memoryview, filters: tuple[int, ...], itemsize: int, size: int) -> memoryview | None:
-    """A chunk's `size` bytes; None if it fails a checksum or is not what the filters make."""
+    """Decode a chunk to `size` bytes; None if it fails a checksum or is not what the filters make."""
     for step in reversed(filters):
         if step == DEFLATE:
             inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)

@@ -1,4 +1,4 @@
-"""Opening files with h5py, and what is asked of it after the walk."""
+"""Opens files with h5py, and makes the calls to it that come after the walk."""
 
 import contextlib
 import functools
@@ -28,7 +28,7 @@ _CACHE_SLOTS = 100_003
 
 
 class Library:
-    """The h5py files of one source. Each is opened when it is first needed."""
+    """Holds the h5py files of one source. Each is opened when it is first needed."""
 
     def __init__(self) -> None:
         self._files: dict[str, h5py.File] = {}
@@ -85,7 +85,7 @@ class Library:
 
 
 class ChunkIndex:
-    """Where each written chunk of a dataset lies."""
+    """Says where each written chunk of a dataset lies."""
 
     def __init__(self, dataset: h5py.Dataset, layout: Chunked, file_size: int) -> None:
         self.identity = object()  # Names its chunks in the caches, without keeping the index alive.
@@ -147,7 +147,7 @@ def filters_of(properties: Any) -> Iterator[tuple[int, tuple[int, ...], str]]:
 
 
 def missing_filter(properties: Any) -> str | None:
-    """The name of a dataset's filter that is not to be had. Plugins are loaded if it needs one."""
+    """Name a dataset's filter that is not available. Plugins are loaded if it needs one."""
     for number, _, name in filters_of(properties):
         if not h5py.h5z.filter_avail(number):
             load_plugins()

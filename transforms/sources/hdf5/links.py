@@ -1,4 +1,4 @@
-"""Following links, virtual datasets and external storage, never beyond the allowed folders.
+"""Follows links, virtual datasets and external storage, never beyond the allowed folders.
 
 Left to itself, HDF5 opens any file that a source names, and returns zeros for one that is missing.
 """
@@ -18,7 +18,7 @@ from transforms.sources.hdf5.library import Library, missing_filter
 
 @dataclass(frozen=True)
 class Node:
-    """An open group or dataset, with a path to it that has hard links only."""
+    """Holds an open group or dataset, with a path to it that has hard links only."""
 
     id: Any
     file: str
@@ -48,7 +48,7 @@ class Links:
         return self._step(group, name)
 
     def pieces(self, dataset: Node, properties: Any, nbytes: int) -> tuple[tuple[str, int, int], ...]:
-        """The file, offset and size of each piece of a dataset's external storage."""
+        """Return the file, offset and size of each piece of a dataset's external storage."""
         pieces = []
         for position in range(properties.get_external_count()):
             name, offset, size = properties.get_external(position)
@@ -61,7 +61,7 @@ class Links:
         return tuple(pieces)
 
     def virtual_files(self, dataset: Node, depth: int = 0) -> tuple[str, ...]:
-        """The files behind a virtual dataset, once each of its sources is known to be whole."""
+        """Return the files behind a virtual dataset, once each of its sources is known to be whole."""
         if storage.is_remote(dataset.file):
             raise SourceError(
                 "it is a virtual dataset, which HDF5 reads only from a local disk. Copy it there."
@@ -131,7 +131,7 @@ class Links:
         return node
 
     def _find(self, name: str, holder: str, relation: str, variable: str) -> str:
-        """The file that HDF5 would take for a name in `holder`: it searches these places in this order."""
+        """Find the file that HDF5 would take for a name in `holder`, by searching in HDF5's own order."""
         folder = storage.parent(holder)
         relative = posixpath.basename(name) if posixpath.isabs(name) else name
         if storage.is_remote(holder):
@@ -158,7 +158,7 @@ class Links:
 
 
 def _covers(source: Any, properties: Any, position: int) -> bool:
-    """Whether a source dataset holds all that one mapping of a virtual dataset selects."""
+    """Tell whether a source dataset holds all that one mapping of a virtual dataset selects."""
     try:
         selected = properties.get_virtual_srcspace(position)
         if selected.get_select_type() == h5py.h5s.SEL_ALL:

@@ -1,4 +1,4 @@
-"""How pandas stores text, times, categories and missing values in HDF5."""
+"""Decodes text, times, categories and missing values as pandas stores them in HDF5."""
 
 import re
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ _SCAN_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class Coding:
-    """What pandas stored a column's values as."""
+    """Decodes a column's values from what pandas stored them as."""
 
     kind: str = ""  # The dtype that it recorded.
     encoding: str = "utf-8"
@@ -35,7 +35,7 @@ class Coding:
         return self.categories is not None or self.missing is not None or bool(TIME.match(self.kind))
 
     def values(self, stored: np.ndarray) -> np.ndarray:
-        """Masked where one is missing."""
+        """Decode stored values, and mask those that are missing."""
         if self.categories is not None:
             return categorical(self.categories, stored)
         if stored.dtype.kind == "S":
@@ -53,7 +53,7 @@ class Coding:
 
 
 def with_optional(columns: list[tuple[str, Entry]], table: h5py.Dataset) -> list[tuple[str, Entry]]:
-    """Marks the columns of a table that have missing values, which only reading tells."""
+    """Mark the columns of a table that have missing values, which only reading tells."""
     marked = list(columns)
     undecided = {
         position: entry.decode

@@ -1,4 +1,4 @@
-"""The columns of what `DataFrame.to_hdf` wrote, in its fixed or its table format, without PyTables."""
+"""Reads what `DataFrame.to_hdf` wrote, in its fixed or its table format, without PyTables."""
 
 import contextlib
 import functools
@@ -19,13 +19,7 @@ from transforms.sources.hdf5.datasets import dataset_entries
 from transforms.sources.hdf5.library import read_attribute
 from transforms.sources.hdf5.links import Links, Node
 from transforms.sources.hdf5.pandas_coding import TIME, Coding, with_optional
-from transforms.sources.pickle.pandas_objects import (
-    categorical,
-    column_name,
-    index_name,
-    unique_columns,
-    without_missing,
-)
+from transforms.sources.pickle.pandas_objects import categorical, column_name, name_columns, without_missing
 from transforms.sources.pickle.placeholders import as_text, attributes_of
 from transforms.sources.pickle.screen import Budget
 from transforms.sources.pickle.size import check_size
@@ -44,10 +38,9 @@ def frame_entries(group: Node, links: Links, trusted: bool) -> dict[str, Entry]:
         columns, index = store.table() if kind.endswith("table") else store.fixed(kind == "series")
     except (AttributeError, IndexError) as error:
         raise ValueError(f"the frame's description is damaged ({error})") from error
-    entries = unique_columns(columns)
-    for level, (name, entry) in enumerate(index):
-        entry = replace(entry, field=replace(entry.field, hidden=name is None))
-        entries.setdefault(index_name(name, level, len(index)), entry)
+    entries, unnamed = name_columns(columns, index)
+    for name in unnamed:
+        entries[name] = replace(entries[name], field=replace(entries[name].field, hidden=True))
     return entries
 
 
@@ -138,7 +131,7 @@ class _Store:
         return [_loaded(values[:, position] if values.ndim == 2 else values) for position in range(width)]
 
     def _array(self, node: Node, coding: Coding) -> np.ndarray:
-        """All of an array of the fixed format, with the rows on axis 0."""
+        """Read a whole array of the fixed format, with the rows on axis 0."""
         if (shape := _attribute(node, "shape")) is not None:  # An empty array is stored as one dummy value.
             if all(shape):
                 raise ValueError("an empty array has a size")
@@ -233,7 +226,7 @@ def _index_missing(node: Node, prefix: str) -> str | None:
 
 
 def _attribute(node: Node, name: str) -> Any:
-    """As PyTables gives it, which pickles whatever is not a number or text. None if there is none."""
+    """Read an attribute as PyTables does, which pickles all but numbers and text. None if there is none."""
     if not h5py.h5a.exists(node.id, name.encode()) or h5py.h5a.open(node.id, name.encode()).shape is None:
         return None
     stored = read_attribute(node.id, name.encode())

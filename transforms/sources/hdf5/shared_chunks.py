@@ -1,4 +1,4 @@
-"""Inflated chunks that a read needed only part of, kept for whichever read in this process needs the rest."""
+"""Keeps inflated chunks that a read needed only part of, for the reads that need the rest."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ BANDS = 4  # How many rows of chunks may be in use at once.
 
 
 class Spool:
-    """A nameless temporary file, which lasts for as long as a chunk in it is kept."""
+    """Keeps chunks in a nameless temporary file, which lasts for as long as one of them is needed."""
 
     def __init__(self) -> None:
         with tempfile.NamedTemporaryFile(prefix="shardwright-") as named:
@@ -39,7 +39,7 @@ class Spool:
 
 
 class SharedChunk:
-    """Hold `lock` to fill it."""
+    """Keeps one inflated chunk. Hold `lock` to fill it."""
 
     def __init__(self, elements: int, nbytes: int) -> None:
         self.unread = elements
@@ -62,7 +62,7 @@ class SharedChunk:
 
 
 class SharedChunks:
-    """A chunk is dropped once all of it has been read, or when it has been idle longest and room is short."""
+    """Caches each chunk until all of it is read, or it has been idle longest and room is short."""
 
     def __init__(self) -> None:
         self._chunks: OrderedDict[Hashable, SharedChunk] = OrderedDict()
@@ -70,7 +70,7 @@ class SharedChunks:
         self._lock = threading.Lock()
 
     def claim(self, key: Hashable, new: SharedChunk, elements: int, room: int) -> SharedChunk:
-        """The chunk with this key, or else `new`, of which `elements` now count as read."""
+        """Return the chunk with this key, or else `new`, of which `elements` now count as read."""
         with self._lock:
             if chunk := self._chunks.pop(key, None):
                 self._nbytes -= chunk.nbytes

@@ -1,4 +1,4 @@
-"""An open HDF5 file. h5py is imported only when the catalog does not say where the bytes are."""
+"""Opens an HDF5 file. h5py is imported only when the catalog does not say where the bytes are."""
 
 import contextlib
 import functools
@@ -45,7 +45,7 @@ def open_source(path: str, options: ReadOptions) -> Source:
 
 
 class Hdf5Source(Source):
-    """`carried` is what an earlier walk found. The file is walked again only if that does not suffice.
+    """Reads an HDF5 file. It is walked again only if `carried`, from an earlier walk, does not suffice.
 
     `open_spill` gives the columns that had to be unpickled, so that they are unpickled only once.
     """
@@ -182,7 +182,7 @@ class Hdf5Source(Source):
 
 
 class _Joined(RangedFile):
-    """Pieces of files, as one file."""
+    """Presents pieces of files as one file."""
 
     def __init__(self, pieces: list[tuple[RangedFile, int, int]]) -> None:
         super().__init__(pieces[0][0].path, sum(size for _, _, size in pieces))

@@ -1,4 +1,4 @@
-"""Finding every field of an HDF5 file."""
+"""Finds every field of an HDF5 file."""
 
 from dataclasses import replace
 
@@ -39,7 +39,7 @@ class _Walker:
         self._visits = 0
 
     def named_entries(self) -> dict[str, Entry]:
-        """If one table is all there is, its columns go by their own names, and by their full names too."""
+        """Name each entry. The columns of a file's only table go by their own names and their full names."""
         if len(self._tables) != 1:
             return self._entries
         prefix = self._tables[0]

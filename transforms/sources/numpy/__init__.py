@@ -1,1 +1,1 @@
-"""NumPy's NPY and NPZ files."""
+"""Reads NumPy's NPY and NPZ files."""

@@ -1,4 +1,4 @@
-"""The header of an NPY file. NumPy's own parser refuses wide tables, and lets many kinds of error through."""
+"""Parses an NPY header. NumPy's own parser refuses wide tables, and lets many kinds of error through."""
 
 import ast
 import math
@@ -19,7 +19,7 @@ _PYTHON2_LONG = re.compile(r"(?<=\d)L(?=\s*[,)])")
 
 
 def read_header(stream: BinaryIO) -> Contiguous:
-    """Where and how the array lies. The stream is left at its first byte."""
+    """Read where and how the array lies, and leave the stream at its first byte."""
     start = _read(stream, len(MAGIC) + 2)
     if not start.startswith(MAGIC):
         raise SourceError("it does not start as an NPY file does. Fetch it again, or check `source.format`.")

@@ -1,4 +1,4 @@
-"""NPY files, and the source that serves them alone or as the members of an NPZ."""
+"""Reads NPY files, alone or as the members of an NPZ."""
 
 import contextlib
 import functools
@@ -27,7 +27,7 @@ _COPY_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Npy:
-    """One array in the NPY format."""
+    """Locates one array in the NPY format."""
 
     layout: Contiguous
     # Its bytes from the first on. A stream that has a checksum compares it when it is read to its end.
@@ -75,7 +75,7 @@ def check_size(layout: Contiguous, size: int, following: bytes = b"") -> str | N
 
 
 class NpySource(Source):
-    """`others` serves what is not a plain array: object arrays, and members that cannot be read."""
+    """Reads NPY arrays. `others` serves object arrays, and members that cannot be read."""
 
     def __init__(self, path: str, arrays: Mapping[str, Npy], others: Source | None = None) -> None:
         self._path = path
@@ -167,7 +167,7 @@ class NpySource(Source):
 
 
 class _Sequential(RangedFile):
-    """A stream as a file. Reading backwards starts it again."""
+    """Presents a stream as a file. Reading backwards starts it again."""
 
     def __init__(self, path: str, array: Npy) -> None:
         super().__init__(path, array.layout.offset + array.layout.nbytes)

@@ -1,4 +1,4 @@
-"""NPZ files: zip archives of NPY files."""
+"""Reads NPZ files, which are zip archives of NPY files."""
 
 import contextlib
 import errno
@@ -58,9 +58,7 @@ def _members(file: RangedFile) -> dict[str, zipfile.ZipInfo]:
         with zipfile.ZipFile(file) as archive:
             infos = archive.infolist()
     except (*_ZIP_ERRORS, OSError) as error:
-        if (
-            isinstance(error, OSError) and error.errno != errno.EINVAL
-        ):  # Anything but a seek to before the start.
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # Not a seek to before the start.
             raise
         if is_compressed(bytes(file.read_at(0, 16))):
             raise SourceError(
@@ -138,7 +136,7 @@ def _member_stream(file: RangedFile, info: zipfile.ZipInfo) -> Iterator[BinaryIO
 
 
 class _Member(io.RawIOBase):
-    """A stored or deflated member. ISA-L inflates and checks it several times as fast as `zipfile`."""
+    """Reads a stored or deflated member with ISA-L, which is several times as fast as `zipfile`."""
 
     def __init__(self, file: RangedFile, info: zipfile.ZipInfo, start: int) -> None:
         self._file = file

@@ -1,1 +1,1 @@
-"""Parquet files."""
+"""Reads Parquet files."""

@@ -1,4 +1,4 @@
-"""Any range of a Parquet file's rows, in batches of bounded size however large its row groups are."""
+"""Reads any range of a Parquet file's rows, in bounded batches however large its row groups are."""
 
 import bisect
 import contextlib
@@ -21,7 +21,7 @@ _IDLE_CURSORS = 8
 
 
 class BatchReader:
-    """Safe across threads."""
+    """Reads ranges of rows, from any number of threads."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -35,7 +35,7 @@ class BatchReader:
         self._lock = threading.Lock()
 
     def batches(self, columns: tuple[str, ...], start: int, stop: int) -> Iterator[tuple[int, Any]]:
-        """At least one batch of top-level columns, each with the number of its first row."""
+        """Yield one or more batches of top-level columns, each with the number of its first row."""
         if start == stop or not columns:
             yield start, {column: pa.nulls(0, self.schema.field(column).type) for column in columns}
             return
@@ -56,7 +56,7 @@ class BatchReader:
             self._idle.pop().close()
 
     def _take_cursor(self, columns: tuple[str, ...], row: int) -> "_Cursor":
-        """The nearest one that has not passed the row, so that reading in order decodes nothing twice."""
+        """Take the nearest cursor that has not passed the row, so that no row is decoded twice."""
         group = bisect.bisect_right(self._starts, row) - 1
         first = self._starts[group]
         with self._lock:

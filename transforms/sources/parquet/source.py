@@ -1,4 +1,4 @@
-"""Parquet files. Lists are arrays, and the members of a struct are fields named `outer/inner`."""
+"""Opens a Parquet file. Lists are arrays, and a struct's members are fields named `outer/inner`."""
 
 import contextlib
 import functools
@@ -35,7 +35,7 @@ class ParquetSource(Source):
         origins: Mapping[str, str],
         reader: BatchReader | None = None,
     ) -> None:
-        """`origins` gives the top-level column that each field is part of."""
+        """Open a Parquet file. `origins` gives the top-level column that each field is part of."""
         self.fields = fields
         self._path = path
         self._origins = origins
@@ -120,7 +120,7 @@ def _declared(name: str, kind: Any, reader: BatchReader, optional: bool, stored_
 def _with_sampled_sizes(
     fields: Mapping[str, Field], origins: Mapping[str, str], reader: BatchReader
 ) -> dict[str, Field]:
-    """Repetitive text is much larger in memory than in the file."""
+    """Correct the fields' sizes from a sample: repetitive text is much larger in memory than in the file."""
     rows = min(reader.rows, _SAMPLED_ROWS)
     sizes: Counter[str] = Counter()
     for _, arrays in _leaf_batches(reader, [origins[name] for name in fields], 0, rows):
@@ -167,7 +167,7 @@ def _leaf_batches(
 
 
 def _statistics(reader: BatchReader) -> tuple[dict[str, int | None], Counter[str]]:
-    """The number of nulls in each stored column, if its writer counted them, and its size."""
+    """Return the number of nulls in each stored column, if its writer counted them, and its size."""
     nulls: dict[str, int | None] = {}
     sizes: Counter[str] = Counter()
     for group in reader.groups:

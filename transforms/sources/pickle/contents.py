@@ -1,4 +1,4 @@
-"""Finding the arrays in what a pickle holds."""
+"""Finds the arrays in what a pickle holds."""
 
 import sys
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ def object_source(stream: BinaryIO, stored_bytes: int, options: ReadOptions) -> 
 
 
 def object_arrays(name: str, stream: BinaryIO, stored_bytes: int, options: ReadOptions) -> dict[str, Any]:
-    """What MemorySource takes, for the pickles in a stream. Names start with `name`, which may be empty."""
+    """Load a stream's pickles as entries for MemorySource. Names start with `name`, which may be empty."""
     budget = Budget(sys.maxsize if options.trusted else stored_bytes)
     value, note = joined(load_all(stream, budget, options.trusted))
     check_size(value, budget)
@@ -105,7 +105,7 @@ def _frame_in_sample(frame: Any, budget: Budget) -> dict[Any, Any]:
 
 
 def _is_record(items: list[Any] | tuple[Any, ...]) -> bool:
-    """Whether these are the parts of one thing, as in (image, label), and not things of one kind."""
+    """Tell whether these are the parts of one thing, as in (image, label), and not things of one kind."""
     if not 1 < len(items) <= _SHORT_LIST:
         return False
     # An empty row has whatever dtype NumPy gave it.
@@ -124,7 +124,7 @@ def _kind(value: Any) -> Any:
 
 
 def _foreign(value: Any, name: str, budget: Budget) -> Iterator[tuple[str, Any]]:
-    """The arrays of an object from another library, whether a placeholder or, if trusted, the real one."""
+    """Yield the arrays of another library's object, be it a placeholder or, if trusted, the real one."""
     package, kind = origin_of(value)
     if not package:
         package, kind = type(value).__module__.partition(".")[0], type(value).__name__

@@ -1,4 +1,4 @@
-"""NumPy's objects, rebuilt from checked parts.
+"""Rebuilds NumPy's objects from checked parts.
 
 NumPy's own reconstructors believe what a pickle says of a dtype, so they can be made to take bytes for
 pointers. Here a pickle never holds a real dtype: it describes one, and NumPy's constructor makes that.
@@ -75,7 +75,7 @@ class PickledDtype:
 
 
 class PickledArray(np.ndarray):
-    """An ordinary array, except that it checks the state that a pickle gives it."""
+    """Acts as an ordinary array, but checks the state that a pickle gives it."""
 
     __slots__ = ()
 

@@ -1,5 +1,6 @@
-"""The columns of a pickled DataFrame or Series, from its placeholders, as pandas 0.15 to 3 lay them out."""
+"""Reads a pickled DataFrame or Series from its placeholders, as pandas 0.15 to 3 lay them out."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ _MALFORMED = (
     pa.ArrowException,
     np.ma.MaskError,
 )
+_Frame = tuple[dict[str, Any], list[str]]
 _UNITS: dict[int, Any] = {7: "s", 8: "ms", 9: "us", 10: "ns"}
 
 
@@ -30,8 +32,8 @@ def is_frame(value: Any) -> bool:
     return origin in (("pandas", "DataFrame"), ("pandas", "Series"))
 
 
-def frame_arrays(frame: Placeholder) -> tuple[dict[str, Any], list[str]]:
-    """Each column and index level as an array, masked where values are missing; and the unnamed levels."""
+def frame_arrays(frame: Placeholder) -> _Frame:
+    """Return each column and index level, masked where values are missing, and the unnamed levels."""
     try:
         state = attributes_of(frame.state)
         axes, blocks = _manager(state.get("_mgr") or state["_data"])
@@ -49,23 +51,16 @@ def frame_arrays(frame: Placeholder) -> tuple[dict[str, Any], list[str]]:
                 )
             }
             columns = [(name, found[position]) for position, name in enumerate(names)]
-        arrays = unique_columns(columns)
-        index = _index(axes[-1])
-        unnamed = []
-        for level, (name, values) in enumerate(index):
-            if (text := index_name(name, level, len(index))) not in arrays:
-                arrays[text] = values
-                unnamed += [text] * (name is None)
+        return name_columns(columns, _index(axes[-1]))
     except _MALFORMED as error:
         raise SourceError(
             f"it is a pandas object in an unknown layout ({type(error).__name__}: {error}). "
             "Save it as Parquet, or set `source.trusted` if you made it yourself."
         ) from error
-    return arrays, unnamed
 
 
 def column_name(label: Any) -> str:
-    """The levels of a label make a path."""
+    """Join the levels of a label into a path."""
     parts = [as_text(part) for part in (label if isinstance(label, tuple) else (label,))]
     if any(isinstance(part, list | dict | np.ndarray | Placeholder) for part in parts):
         raise ValueError("a column's name is not text or a number")
@@ -74,13 +69,16 @@ def column_name(label: Any) -> str:
     )
 
 
-def index_name(name: Any, level: int, levels: int) -> str:
-    return column_name(name) if name is not None else "index" if levels == 1 else f"level_{level}"
-
-
-def unique_columns(columns: list[tuple[str, Any]]) -> dict[str, Any]:
+def name_columns(columns: list[tuple[str, Any]], index: Sequence[tuple[Any, Any]]) -> _Frame:
+    """Give a frame's columns and index levels a name each, and list the levels that had none."""
     names = unique_names([name for name, _ in columns])
-    return {name: values for name, (_, values) in zip(names, columns, strict=True)}
+    named, unnamed = {name: values for name, (_, values) in zip(names, columns, strict=True)}, []
+    for level, (label, values) in enumerate(index):
+        name = column_name(label) if label is not None else "index" if len(index) == 1 else f"level_{level}"
+        if name not in named:
+            named[name] = values
+            unnamed += [name] * (label is None)
+    return named, unnamed
 
 
 def categorical(categories: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -94,7 +92,7 @@ def categorical(categories: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 def without_missing(values: np.ndarray) -> np.ndarray:
-    """With None or a mask for each of the things, but a float's NaN, that pandas takes for no value."""
+    """Put None or a mask for all that pandas takes for no value, except a float's NaN."""
     if values.dtype.kind in "mM" and not np.ma.isMaskedArray(values):
         return np.ma.masked_array(values, np.isnat(values))
     if values.dtype.kind != "O" or set(map(type, values.flat)) <= {str, type(None)}:

@@ -1,4 +1,4 @@
-"""What stands in for the classes and functions that a pickle names but may not use."""
+"""Stands in for the classes and functions that a pickle names but may not use."""
 
 from typing import Any, ClassVar, Self
 
@@ -39,14 +39,14 @@ def placeholder_class(origin: str) -> type[Placeholder]:
 
 
 def origin_of(value: Any) -> tuple[str, str]:
-    """The top-level package and the name of a placeholder or its class; empty for anything else."""
+    """Return the top-level package and the name of a placeholder or its class; empty for anything else."""
     if isinstance(value, Placeholder) or (isinstance(value, type) and issubclass(value, Placeholder)):
         return value.origin.partition(".")[0], value.origin.rpartition(".")[2]
     return "", ""
 
 
 def as_text(value: Any) -> Any:
-    """A name that Python 2 may have written as bytes."""
+    """Decode a name that Python 2 may have written as bytes."""
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
 

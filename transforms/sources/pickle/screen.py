@@ -1,4 +1,4 @@
-"""A look at each opcode before the unpickler gets it, since a few bytes can make that fill all memory.
+"""Checks each opcode before the unpickler gets it, since a few bytes can make that fill all memory.
 
 One regular expression skips over whole runs of harmless opcodes, so this costs little beside unpickling.
 """
@@ -51,7 +51,7 @@ _HARMLESS = re.compile(
 
 
 class Budget:
-    """How much memory a pickle may ask for, given the bytes that it takes in its file."""
+    """Limits the memory that a pickle may ask for, given the bytes that it takes in its file."""
 
     def __init__(self, stored_bytes: int) -> None:
         self._stored_bytes = stored_bytes
@@ -116,7 +116,7 @@ class Screened(io.RawIOBase):
         return count
 
     def _scan(self, data: bytearray) -> int:
-        """How many of the bytes can be passed on."""
+        """Count the bytes that can be passed on."""
         at = 0
         while True:
             end = _HARMLESS.match(data, at).end()  # type: ignore[union-attr]
@@ -133,7 +133,7 @@ class Screened(io.RawIOBase):
             at = end
 
     def _skip_special(self, data: bytearray, at: int) -> int:
-        """The end of the opcode at `at`; `at` itself if it is refused, or not whole yet."""
+        """Return the end of the opcode at `at`; `at` itself if it is refused, or not whole yet."""
         opcode = data[at]
         if opcode in _OTHERS_WITH_ARGUMENT:
             return at

@@ -1,4 +1,4 @@
-"""A pickle can name one object many times, so what it holds may be far larger than the file."""
+"""Limits the size of what a pickle holds, since it can name one object many times."""
 
 import itertools
 from collections import defaultdict
@@ -38,7 +38,7 @@ def check_size(value: Any, budget: Budget) -> None:
 
 
 def _measure(items: list[Any]) -> tuple[int, list[Any]]:
-    """The bytes of the items themselves, and those of them that hold others."""
+    """Return the bytes of the items themselves, and those of them that hold others."""
     kinds = set(map(type, items))
 
     def those(*wanted: type) -> list[Any]:

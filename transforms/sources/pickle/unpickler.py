@@ -1,4 +1,4 @@
-"""The unpickler. A pickle gets a few checked constructors, and an inert placeholder for any other name."""
+"""Unpickles with a few checked constructors, and an inert placeholder for any other name."""
 
 import datetime
 import functools
@@ -32,7 +32,7 @@ _DICT_CLASSES = ("collections.OrderedDict", "sklearn.utils.Bunch", "sklearn.util
 
 
 def load_pickle(path: str | os.PathLike[str], *, trusted: bool = False) -> Any:
-    """What a pickle holds, inflated if need be. Unless it is `trusted`, no code that it names is run.
+    """Load a pickle, inflated if need be. Unless it is `trusted`, no code that it names is run.
 
     Objects of other classes than Python's and NumPy's own come back as placeholders, record arrays as plain
     arrays of records, and Python 2's `str` as bytes. Pickles in a row are joined as `joined` describes.
@@ -50,7 +50,7 @@ def load_bytes(data: bytes, trusted: bool = False) -> Any:
 
 
 def load_all(stream: BinaryIO, budget: Budget, trusted: bool) -> list[Any]:
-    """Each of the pickles that follow one another in a stream: at least one."""
+    """Load each of the pickles that follow one another in a stream: at least one."""
     file: Any = io.BufferedReader(stream if trusted else Screened(stream, budget), _BUFFER_BYTES)
     names = _Names(budget)
     values: list[Any] = []
@@ -82,7 +82,7 @@ def load_all(stream: BinaryIO, budget: Budget, trusted: bool) -> list[Any]:
 
 
 def joined(values: list[Any]) -> tuple[Any, str | None]:
-    """Several pickles as one value, with a note that says how."""
+    """Join several pickles into one value, with a note that says how."""
     if len(values) == 1:
         return values[0], None
     start = f"the file holds {len(values)} pickles in a row"
@@ -92,7 +92,7 @@ def joined(values: list[Any]) -> tuple[Any, str | None]:
 
 
 def _skip_padding(file: io.BufferedReader) -> bool:
-    """Whether anything else follows."""
+    """Skip padding, and tell whether anything else follows."""
     while ahead := file.peek(1)[:1]:
         if ahead not in PADDING:
             return True
@@ -112,7 +112,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 class _Sealed:
-    """A function that a pickle can call, but whose attributes it cannot set."""
+    """Wraps a function so that a pickle can call it, but cannot set its attributes."""
 
     __slots__ = ("__call__",)
 
@@ -124,7 +124,7 @@ class _Sealed:
 
 
 class _Dict(dict[Any, Any]):
-    """A dict of another class: its items without its attributes."""
+    """Stands in for a dict of another class, with its items but not its attributes."""
 
     __slots__ = ()
 
@@ -136,7 +136,7 @@ class _Dict(dict[Any, Any]):
 
 
 class _Names:
-    """All that a pickle can get by name."""
+    """Provides all that a pickle can get by name."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget

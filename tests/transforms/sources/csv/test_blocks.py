@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 
 from shardwright import limits
 from shardwright.errors import SourceError
-from tests.transforms.sources.csv_reading import Reader, values
+from tests.transforms.sources.csv.reading import Reader, values
 from transforms.sources.base import ReadOptions
-from transforms.sources.csv import open_source, scan
+from transforms.sources.csv import scan
 from transforms.sources.csv import source as csv_source
+from transforms.sources.csv.source import open_source
 
 
 @pytest.fixture(scope="module")

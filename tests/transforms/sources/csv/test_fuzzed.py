@@ -4,7 +4,7 @@ import pytest
 
 from shardwright.errors import SourceError
 from transforms.sources.base import ReadOptions
-from transforms.sources.csv import open_source
+from transforms.sources.csv.source import open_source
 
 
 def test_a_row_below_a_gap_that_is_wider_than_the_table(tmp_path):

@@ -5,7 +5,7 @@ import lzma
 import pytest
 
 from shardwright.errors import SourceError
-from tests.transforms.sources.csv_reading import Reader
+from tests.transforms.sources.csv.reading import Reader
 
 CLEAN = "id,name,x\n1,Zoé,0.5\n2,Bob,-1.25\n3,Cy,4\n"
 TABLE = {"id": [1, 2, 3], "name": ["Zoé", "Bob", "Cy"], "x": [0.5, -1.25, 4.0]}
@@ -142,7 +142,6 @@ def test_headers_and_separators_are_found_or_asked_for(read, text, expected):
         ),
         ("id,name,x\n-,,kg\n" + BODY, "lines 1 and 2 could both be column names", {"skip_after_header": 1}),
         ("key,who,size\n" + CLEAN, "`source.csv.skip_lines: 1`", {"skip_lines": 1}),
-        (CLEAN.encode("mac_roman"), "line 2: the text is not UTF-8", {"encoding": "mac_roman"}),
     ],
 )
 def test_a_message_names_the_setting_that_decides(read, text, message, setting):
@@ -150,17 +149,6 @@ def test_a_message_names_the_setting_that_decides(read, text, message, setting):
         read(text)
     assert next(iter(setting)) in str(caught.value)
     assert read(text, **setting) == TABLE
-
-
-@pytest.mark.parametrize(
-    ("word", "encoding"),
-    [("Москва", "cp1251"), ("東京", "shift_jis"), ("北京", "gb18030"), ("Białystok", "cp1250")],
-)
-def test_other_encodings_are_not_taken_for_western(read, word, encoding):
-    for text, expected in ((f"a,n\n{word},1\n", {"a": [word], "n": [1]}), (f"{word}\n1\n", {word: [1]})):
-        with pytest.raises(SourceError, match=r"source\.csv\.encoding"):
-            read(text.encode(encoding))
-        assert read(text.encode(encoding), encoding=encoding) == expected
 
 
 @pytest.mark.parametrize(
@@ -180,7 +168,8 @@ def test_other_encodings_are_not_taken_for_western(read, word, encoding):
         ('a,b\n1,"open\n2,x\n', "line 2: a quote is never closed"),
         ('a,b\n1,"open\n2,"again\n', "line 2: a cell starts with a quote"),
         ("a,b\n1,2\n3,4\na,b\n5,6\n", "line 4: it repeats the header"),
-        ("a,b\né,1\n".encode() + b"\xe9,2\n", "line 3: the text is not UTF-8"),
+        ("a,b\né,1\n".encode("utf-8-sig") + b"\xe9,2\n", "line 3: the text is not UTF-8"),
+        (b"a,b\n\xe9,1\n\x81,2\n", "line 3: the text is not cp1252"),
         (CLEAN.encode("utf-16")[:-1], "line 4: the text is not utf-16"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged or cut short"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),

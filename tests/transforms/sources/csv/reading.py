@@ -4,7 +4,7 @@ import pickle
 
 from transforms.recipe.csv import CsvOptions
 from transforms.sources.base import ReadOptions
-from transforms.sources.csv import open_source
+from transforms.sources.csv.source import open_source
 
 
 class Reader:

@@ -1,0 +1,58 @@
+import pytest
+
+from tests.transforms.sources.csv.reading import Reader
+
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+
+
+@pytest.fixture
+def read(tmp_path):
+    return Reader(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
+@pytest.mark.parametrize("word", ["€41", "12°C", "xÄÖÜäöü", "café"])
+def test_the_encoding_is_found_and_only_cp1252_warns(read, word, encoding):
+    data = f"n,a\n1,b\n2,{word}".encode(encoding)
+    assert read(data) == {"n": [1, 2], "a": ["b", word]}
+    with read.open(data) as source:
+        assert source.guesses["source.csv.encoding"] == encoding.removesuffix("-sig")
+        assert [f"'{word}'" in warning for warning in source.warnings] == [True] * (encoding == "cp1252")
+    with read.open(data, encoding=encoding) as source:
+        assert not source.warnings
+
+
+@pytest.mark.parametrize("encoding", UNICODE)
+@pytest.mark.parametrize("name", ["x", "город", "一月"])
+def test_tiny_tables_in_any_script(read, name, encoding):
+    rows = 1 if name == "x" else 3
+    assert read((name + "\n1" * rows).encode(encoding)) == {name: [1] * rows}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_mark_overrules_the_recipe(read, encoding):
+    assert read("a,n\né,1\n".encode(encoding), encoding="cp1251") == {"a": ["é"], "n": [1]}
+
+
+def test_the_only_accent_is_the_last_byte_of_a_long_file(read):
+    with read.open(b"n,a\n" + (b"1," + b"b" * 1000 + b"\n") * 2500 + b"2,caf\xe9") as source:
+        assert "'café'" in source.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        ("Москва", "cp1251"),
+        ("東京", "shift_jis"),
+        ("北京", "gb18030"),
+        ("Białystok", "cp1250"),
+        ("Zoé", "mac_roman"),
+    ],
+)
+def test_other_encodings_are_never_taken_for_cp1252_in_silence(read, word, encoding):
+    for text, expected in ((f"a,n\n{word},1\n", {"a": [word], "n": [1]}), (f"{word}\n1\n", {word: [1]})):
+        with read.open(text.encode(encoding)) as source:
+            (warning,) = source.warnings
+        assert "source.csv.encoding" in warning
+        assert repr(word.encode(encoding).decode("cp1252")) in warning
+        assert read(text.encode(encoding), encoding=encoding) == expected
