@@ -22,7 +22,8 @@ NUMBERS = st.one_of(
 _CAPPED = """
 import resource, sys
 from shardwright.errors import SourceError
-from transforms.sources import formats, npy, npz, pickle
+from transforms.sources import formats, pickle
+from transforms.sources.numpy import npy, npz
 from transforms.sources.base import ReadOptions
 with open("/proc/self/statm") as status:
     cap = int(status.read().split()[0]) * resource.getpagesize() + (2 << 30)
