@@ -1,4 +1,4 @@
-"""The job: `convert(...)` from Python, or `python -m beam_jobs.convert` with the usual flags."""
+"""Runs the job: `convert(...)` from Python, or `python -m beam_jobs.convert` with the usual flags."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Progress of a running job. It is read off the staging folder, so it works the same on every runner."""
+"""Shows a job's progress. It is read off the staging folder, so it works the same on every runner."""
 
 import contextlib
 import logging
@@ -28,7 +28,7 @@ _Show = Callable[[str, float | None], None]
 
 @contextlib.contextmanager
 def watching(job: Job, files: int) -> Iterator[None]:
-    """A live bar on a terminal, and otherwise a plain line in the log now and then."""
+    """Show a live bar on a terminal, and otherwise log a plain line now and then."""
     if job.staging is None or not _log.isEnabledFor(logging.INFO):
         yield
         return
@@ -95,7 +95,7 @@ class _Progress:
         return line, min(1, samples / max(1, total))
 
     def _written(self) -> tuple[int, int, int]:
-        """Samples and bytes in staging, and the bytes that this run wrote. Open shards are estimated."""
+        """Count samples and bytes in staging, and the bytes of this run. Open shards are estimated."""
         assert self._plan is not None
         open_bytes = fresh = 0
         for file in storage.list_files(self._staging, depth=1):

@@ -1,1 +1,1 @@
-"""One module for each subcommand: its flags, and how its result is printed."""
+"""Parses each subcommand's flags and prints its result, in a module of the subcommand's name."""

@@ -1,4 +1,4 @@
-"""`shardwright cluster`: a real Flink or Spark cluster on this machine's loopback interface."""
+"""`shardwright cluster` starts or stops a real Flink or Spark cluster on this machine's loopback."""
 
 import argparse
 import logging

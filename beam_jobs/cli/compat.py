@@ -119,7 +119,7 @@ def _add_converter_flags(parser: argparse.ArgumentParser) -> Any:
 
 
 def _pattern(text: str) -> str:
-    """The template of a recipe, which calls {idx} {index}."""
+    """Turn a --record-pattern into a recipe's template, which has {index} for {idx}."""
     try:
         fields = {name for _, name, _, _ in string.Formatter().parse(text) if name is not None}
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""`shardwright convert`."""
+"""`shardwright convert` runs the job."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""shardwright dump"""
+"""`shardwright dump` prints one field of every record."""
 
 import argparse
 import sys

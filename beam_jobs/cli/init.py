@@ -1,4 +1,4 @@
-"""`shardwright init`."""
+"""`shardwright init` prints a recipe that fits the given files."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""shardwright inspect"""
+"""`shardwright inspect` describes a dataset, or any TFRecord files."""
 
 import argparse
 import json

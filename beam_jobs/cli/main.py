@@ -1,4 +1,4 @@
-"""The `shardwright` command: picks a subcommand, and turns errors into messages and exit codes."""
+"""Runs the `shardwright` command: picks a subcommand, and turns errors into messages and exit codes."""
 
 import argparse
 import importlib
@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run(argv: Sequence[str] | None = None) -> NoReturn:
-    """The entry point of a process that exists for one command."""
+    """Run one command in a process that exists only for it, and exit."""
     signal.signal(signal.SIGTERM, _terminate)
     own_process.claim()
     _log_to_stderr()
@@ -67,7 +67,7 @@ def run(argv: Sequence[str] | None = None) -> NoReturn:
 
 
 class _Terminated(KeyboardInterrupt):
-    """SIGTERM, which takes the same way out as Ctrl-C."""
+    """Stands for SIGTERM, which takes the same way out as Ctrl-C."""
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:

@@ -1,4 +1,4 @@
-"""Flags that stand for keys of a recipe, and override them."""
+"""Declares the flags that stand for keys of a recipe, and override them."""
 
 import argparse
 from typing import TYPE_CHECKING, Any
@@ -95,7 +95,7 @@ def recipe_from(recipe_file: str | None, arguments: argparse.Namespace) -> "Reci
 
 
 def _check_needs(recipe_file: str | None, overrides: dict[str, Any]) -> None:
-    """Where a flag alone is at fault, say so in terms of flags."""
+    """Refuse a flag that needs another, in terms of flags and not of recipe keys."""
     from shardwright.errors import UsageError
     from transforms.recipe.load import load_recipe
 

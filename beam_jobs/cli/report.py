@@ -1,4 +1,4 @@
-"""`shardwright report`: one HTML page about a dataset."""
+"""`shardwright report` writes one HTML page about a dataset."""
 
 import argparse
 import posixpath

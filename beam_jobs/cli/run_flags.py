@@ -1,4 +1,4 @@
-"""Flags of every command that runs the job. The job is imported late, so that --help is quick."""
+"""Declares the flags of every command that runs the job. The job is imported late, for a quick --help."""
 
 import argparse
 import json
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def add_run_flags(parser: argparse.ArgumentParser) -> Any:
-    """Returns the group that holds them."""
+    """Add the flags that say how to run, and return the group that holds them."""
     group = parser.add_argument_group("running")
     group.add_argument("--workers", type=int, metavar="N", help="by default, every core")
     group.add_argument(

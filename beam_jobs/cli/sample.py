@@ -1,4 +1,4 @@
-"""shardwright sample"""
+"""`shardwright sample` copies a random sample of records."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""The arguments that the tools share."""
+"""Declares the arguments that the tools share."""
 
 import argparse
 

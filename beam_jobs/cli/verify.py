@@ -1,4 +1,4 @@
-"""shardwright verify"""
+"""`shardwright verify` checks a dataset, or any TFRecord files, for damage."""
 
 import argparse
 import sys

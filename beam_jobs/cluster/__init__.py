@@ -1,1 +1,1 @@
-"""Flink and Spark on this machine, and the downloads that they and Beam's job servers need."""
+"""Runs Flink and Spark on this machine, and fetches what they and Beam's job servers need."""

@@ -1,4 +1,4 @@
-"""Downloads, made through pip and Maven so that the user's mirrors and credentials apply."""
+"""Downloads into a cache, through pip and Maven so that the user's mirrors and credentials apply."""
 
 import fcntl
 import importlib.util
@@ -25,7 +25,7 @@ def cache_folder() -> Path:
 
 
 def cached(name: str, fill: Callable[[Path, Path], None]) -> Path:
-    """The cache's folder `name`. The first call makes it, whole or not at all, by `fill(folder, scratch)`."""
+    """Return the cache's folder `name`, first made, whole or not at all, by `fill(folder, scratch)`."""
     folder = cache_folder() / name
     if folder.is_dir():
         return folder

@@ -1,4 +1,4 @@
-"""The processes of a local cluster. They outlive the command that starts them, so a folder records them."""
+"""Keeps a local cluster's processes. They outlive the command that starts them, so a folder records them."""
 
 import json
 import os
@@ -19,7 +19,7 @@ _SECONDS_TO_STOP = 15
 
 
 def free_port(wanted: int = 0) -> int:
-    """`wanted` if it is free, or any free port for 0."""
+    """Return `wanted` if it is free, or any free port for 0."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -32,7 +32,7 @@ def free_port(wanted: int = 0) -> int:
 
 
 class Daemons:
-    """Named processes, each leading a process group that holds whatever it starts."""
+    """Starts and stops named processes, each leading a process group that holds whatever it starts."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -41,7 +41,7 @@ class Daemons:
         self._children: dict[str, subprocess.Popen[bytes]] = {}
 
     def running(self) -> dict[str, int]:
-        """Process ids by name. The start time tells a recorded process from a later one with its id."""
+        """Return live process ids by name. The start time tells a process from a later one with its id."""
         recorded = self._recorded().items()
         return {name: pid for name, (pid, started) in recorded if started and _start_time(pid) == started}
 
@@ -91,7 +91,7 @@ class Daemons:
 
 
 def _start_time(pid: int) -> str:
-    """When a live process started, or nothing."""
+    """Return when a live process started, or an empty text."""
     with suppress(FileNotFoundError, ProcessLookupError):
         # Ticks since boot, so that setting the clock changes nothing.
         state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()

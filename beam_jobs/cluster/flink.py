@@ -1,4 +1,4 @@
-"""A Flink session cluster on this machine: one JobManager and some TaskManagers."""
+"""Starts a Flink session cluster on this machine: one JobManager and some TaskManagers."""
 
 import shutil
 from pathlib import Path
@@ -73,7 +73,7 @@ def start(daemons: Daemons, port: int, workers: int, slots: int) -> tuple[list[s
 
 
 def _library(folder: Path, home: Path) -> Path:
-    """Flink's jars and Beam's. Only from here may Beam keep a Python worker from one stage to the next."""
+    """Link Flink's jars and Beam's into `folder`. Only from there may Beam keep a worker between stages."""
     folder.mkdir()
     for jar in [*home.glob("lib/*.jar"), flink_runner_jars(FLINK_VERSION) / BEAM_FOR_FLINK]:
         (folder / jar.name).symlink_to(jar)

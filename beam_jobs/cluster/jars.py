@@ -1,4 +1,4 @@
-"""Joining jars into one. Flink takes a tenth of a second to receive each jar of a job, however small."""
+"""Joins jars into one. Flink takes a tenth of a second to receive each jar of a job, however small."""
 
 import re
 import zipfile

@@ -62,7 +62,7 @@ def _bind_to_address(class_file: bytes) -> bytes:
 
 
 def _split_constants(class_file: bytes) -> tuple[list[bytes], bytes]:
-    """The constants by number, with unused numbers left empty, and all that follows them."""
+    """Split a class file into its constants by number (unused numbers are empty) and all that follows."""
     pool, at = [b""], 10
     while len(pool) < int.from_bytes(class_file[8:10]):
         tag = class_file[at]

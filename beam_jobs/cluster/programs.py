@@ -1,4 +1,4 @@
-"""Java, Flink, Spark and Beam's runners for them: where each is, fetched if need be."""
+"""Finds Java, Flink, Spark and Beam's runners for them, and fetches them if need be."""
 
 import functools
 import os
@@ -36,7 +36,7 @@ _UNUSED_JARS = ["com.google.cloud:*", "com.google.api.grpc:*", "io.grpc:*", "org
 
 
 def find_java(chosen: str | None = None) -> str:
-    """The `java` program: `chosen`, or that of JAVA_HOME, or that on the PATH."""
+    """Find the `java` program: `chosen`, or that of JAVA_HOME, or that on the PATH."""
     home = os.environ.get("JAVA_HOME")
     wanted = chosen or (os.path.join(home, "bin", "java") if home else "java")
     java = shutil.which(wanted)
@@ -57,7 +57,7 @@ def find_java(chosen: str | None = None) -> str:
 
 
 def flink_home() -> Path:
-    """Flink, from Apache's own Python packages. They cannot be installed: they require an old Beam."""
+    """Fetch Flink from Apache's Python packages, which cannot be installed: they require an old Beam."""
 
     def fill(home: Path, scratch: Path) -> None:
         # Every wheel holds the same scripts, and this one exists whatever Python and system we run on.
@@ -80,12 +80,12 @@ def spark_home() -> Path:
 
 
 def flink_line(flink_version: str) -> str:
-    """1.20 for 1.20.3."""
+    """Return 1.20 for 1.20.3."""
     return ".".join(re.findall(r"\d+", flink_version)[:2])
 
 
 def flink_runner_jars(flink_version: str) -> Path:
-    """The folder of BEAM_FOR_FLINK, and of the jars that a cluster has itself."""
+    """Return the folder of BEAM_FOR_FLINK, and of the jars that a cluster has itself."""
     runner = f"flink-{flink_line(flink_version)}"
 
     def fill(folder: Path, scratch: Path) -> None:
@@ -102,7 +102,7 @@ def spark_runner_jars() -> Path:
 
 
 def _fetch_runner(runner: str, extras: list[str], folder: Path, scratch: Path) -> None:
-    """One of Beam's Java runners, at the version of the Python SDK."""
+    """Fetch one of Beam's Java runners, at the version of the Python SDK."""
     beam = version("apache-beam")
     copy_from_maven([f"org.apache.beam:beam-runners-{runner}:{beam}", *extras], _UNUSED_JARS, folder, scratch)
     keep_servers_on_loopback(folder / f"beam-sdks-java-core-{beam}.jar")

@@ -1,4 +1,4 @@
-"""The little of Flink's and Spark's REST interfaces that we use."""
+"""Calls the little of Flink's and Spark's REST interfaces that we use."""
 
 import json
 import time
@@ -11,7 +11,7 @@ _SECONDS_TO_CANCEL = 30
 
 
 def request_json(url: str, method: str = "GET") -> Any:
-    """Raises OSError for every kind of failure."""
+    """Send a request, and return the JSON that answers it. Every kind of failure raises OSError."""
     # No proxy, since the Java clients that talk to the same address use none.
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
@@ -22,21 +22,21 @@ def request_json(url: str, method: str = "GET") -> Any:
 
 
 def flink_job(master: str, name: str) -> str | None:
-    """The URL of the job called `name`, if it has yet to end."""
+    """Return the URL of the job called `name`, if it has yet to end."""
     jobs = request_json(f"{master}/jobs/overview")["jobs"]
     ids = [job["jid"] for job in jobs if job["name"] == name and job["state"] not in _ENDED]
     return f"{master}/jobs/{ids[0]}" if ids else None
 
 
 def flink_failures(master: str, name: str) -> list[str]:
-    """The stack traces for which Flink has restarted a running job, newest first."""
+    """List the stack traces for which Flink has restarted a running job, newest first."""
     job = flink_job(master, name)
     entries = request_json(f"{job}/exceptions")["exceptionHistory"]["entries"] if job else []
     return [entry["stacktrace"] for entry in entries]
 
 
 def cancel_flink_job(master: str, name: str) -> None:
-    """Beam's own cancel request only stops the job server from waiting, and the job runs on."""
+    """Cancel the job, and wait for its end. Beam's own cancel only stops the job server from waiting."""
     if job := flink_job(master, name):
         request_json(f"{job}?mode=cancel", "PATCH")
         deadline = time.monotonic() + _SECONDS_TO_CANCEL

@@ -1,4 +1,4 @@
-"""A Spark standalone cluster on this machine: one master and some workers."""
+"""Starts a Spark standalone cluster on this machine: one master and some workers."""
 
 from pathlib import Path
 

@@ -1,1 +1,1 @@
-"""Stand-ins for the scripts that Shardwright replaces."""
+"""Stands in for the scripts that Shardwright replaces. Their flags are in cli/compat.py."""

@@ -1,4 +1,4 @@
-"""What the stand-ins of the three converters share: like the scripts, they overwrite without being asked."""
+"""Runs the job for the three converters, which overwrite without being asked, as the scripts do."""
 
 import logging
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""The CosmoFlow converter: each tile of each universe becomes a file of one record."""
+"""Stands in for the CosmoFlow converter: each tile of each universe becomes a file of one record."""
 
 import argparse
 import posixpath

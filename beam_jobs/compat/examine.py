@@ -1,4 +1,4 @@
-"""The MINERvA examiner: one field of every event, by split, to find lost and doubled events."""
+"""Stands in for the MINERvA examiner: lists one field of every event, to find lost and doubled events."""
 
 import argparse
 import contextlib
@@ -70,7 +70,7 @@ def _dtype_of(field: str) -> str:
 
 
 def _find_files(arguments: argparse.Namespace) -> dict[str, list[str]]:
-    """The sorted files of each split that has any."""
+    """List the sorted files of each split that has any."""
     suffix = f".tfrecord.{arguments.compression}".rstrip(".")
     starts = [
         posixpath.join(storage.absolute(folder), root)
@@ -93,7 +93,7 @@ def _find_files(arguments: argparse.Namespace) -> dict[str, list[str]]:
 
 @contextlib.contextmanager
 def _log_to(path: str) -> Iterator[Callable[[str], None]]:
-    """A function that prints a line and adds it to the log, which also gets the error that ends a run."""
+    """Yield a function that prints a line and logs it. The log also gets the error that ends a run."""
     with open(path, "a", encoding="utf-8") as file:
 
         def add(level: str, text: str) -> None:

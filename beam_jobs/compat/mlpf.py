@@ -1,4 +1,4 @@
-"""The MLPF converter: pickled particle-flow events to chunks with `X`, `y` and class counts `w`."""
+"""Stands in for the MLPF converter: pickled events become chunks with `X`, `y` and class counts `w`."""
 
 import argparse
 import logging

@@ -1,4 +1,4 @@
-"""The table and NPZ serializer: splits of given sizes, in shards of N records."""
+"""Stands in for the table and NPZ serializer: writes splits of given sizes, in shards of N records."""
 
 import argparse
 import re

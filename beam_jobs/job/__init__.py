@@ -1,1 +1,1 @@
-"""One run around the pipeline: lock, compare with the dataset, convert, commit."""
+"""Does all of a run that is not the pipeline: lock, compare with the dataset, retry, commit."""

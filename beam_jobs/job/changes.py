@@ -1,4 +1,4 @@
-"""How the files on offer differ from those that a dataset was made of."""
+"""Finds how the input files differ from those that a dataset was made of."""
 
 import os
 import posixpath
@@ -20,7 +20,7 @@ class Change(NamedTuple):
 
 
 class Links(NamedTuple):
-    """The files that a source names, as they are now."""
+    """Holds the present state of the files that a source names."""
 
     changed: dict[str, Stamp]
     gone: list[str]
@@ -29,7 +29,7 @@ class Links(NamedTuple):
 
 @dataclass
 class Changes:
-    """Recorded sources are named by their keys."""
+    """Sorts the files into new, changed, gone and moved. Recorded sources are named by their keys."""
 
     new: list[InputFile] = field(default_factory=list)
     found: dict[str, InputFile] = field(default_factory=dict)  # Where each recorded source is now.
@@ -39,7 +39,7 @@ class Changes:
     restamped: list[SourceFile] = field(default_factory=list)  # Moved or touched, with the same content.
 
     def note_same(self, source: SourceFile, file: InputFile) -> None:
-        """The file has the source's content. Those that it names may still differ."""
+        """Record that the file has the source's content, and compare the files that it names."""
         self.found[source.key] = file
         links = compare_links(source, storage.parent(file.path))
         if links.gone:
@@ -60,7 +60,7 @@ class Changes:
 
 
 def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
-    """A file is opened only if its size and time do not tell, to compare its content."""
+    """Match the input files to the recorded sources. A file is opened only if size and time do not tell."""
     changes = Changes()
     unfound = {source.path: source for source in recorded}
     at_new_paths = []
@@ -111,14 +111,14 @@ def _is_same(recorded: Stamp, path: str, now: Stamp) -> bool:
 
 
 def _has_left_its_split(source: SourceFile, file: InputFile, splits: set[str]) -> bool:
-    """Where paths name the splits: the move took another split's name out of its path, and put its own in."""
+    """Tell whether a move took another split's name out of the file's path, and put its own in."""
     if file.split is None or file.path.count(file.split) <= source.path.count(file.split):
         return False
     return any(source.path.count(other) > file.path.count(other) for other in splits - {file.split})
 
 
 class _MissingSources:
-    """Recorded sources that are not at their recorded place among the inputs."""
+    """Matches input files to the recorded sources that are no longer at their recorded paths."""
 
     def __init__(self, sources: Iterable[SourceFile], listing: Listing) -> None:
         self.by_key = {source.key: source for source in sources}
@@ -135,7 +135,7 @@ class _MissingSources:
                 self._fingerprinted_sizes.add(source.stamp.size)
 
     def take_by_content(self, file: InputFile) -> SourceFile | None:
-        """The source that this file is a copy of, under the same name, or that was renamed to it."""
+        """Take the source that this file is a copy of, under the same name, or that was renamed to it."""
         size = file.stamp.size
         alike = self._by_content.get((size, file.stamp.etag), [])
         if not alike and size in self._fingerprinted_sizes:
@@ -147,7 +147,7 @@ class _MissingSources:
         return None
 
     def take_by_name(self, file: InputFile) -> SourceFile | None:
-        """The source that this file is an edited copy of. To add it as new would double its samples."""
+        """Take the source that this file is an edited copy of. Added as new, it would double samples."""
         for source in self._by_name.get(posixpath.basename(file.key), ()):
             if source.key in self.by_key and self._has_moved(source, file):
                 return self.by_key.pop(source.key)
@@ -169,14 +169,14 @@ def _root(path: str, key: str) -> str | None:
 
 
 def _is_one_file(before: str, now: str) -> bool:
-    """Of two paths with the same content."""
+    """Tell whether two paths with the same content are one source, and not a source and its duplicate."""
     if posixpath.basename(before) == posixpath.basename(now) or not storage.exists(before):
         return True
     return not storage.is_remote(before) and os.path.realpath(before) == os.path.realpath(now)
 
 
 def _cannot_be_told_apart(recorded: Stamp, now: Stamp) -> bool:
-    """An etag is comparable only with another, and not if the object was uploaded in parts."""
+    """Tell whether the stamps show no difference. Etags compare only if uploaded in as many parts."""
     if recorded.fingerprint or recorded.size != now.size:
         return False
     return now.etag is None or now.etag.partition("-")[2] != (recorded.etag or "").partition("-")[2]

@@ -1,4 +1,4 @@
-"""Committing a version, and moving its shards from staging into place.
+"""Commits a version, and moves its shards from staging into place.
 
 The manifest is the commit. It is written once every shard is whole and synced in staging, where readers
 find them until they are moved. All that follows the manifest can be repeated by whichever run comes next.
@@ -54,7 +54,7 @@ def publish(
 
 
 def recover(folder: Folder) -> Snapshot | None:
-    """The newest version, if any, with what a stopped run left undone after its commit now done."""
+    """Finish what a stopped run left undone after its commit, and return the newest version, if any."""
     if not folder.versions():
         return None
     with locks.hold(folder, "commit", wait=True):
@@ -160,7 +160,7 @@ def _staging_of(folder: Folder, commit: Commit) -> Staging:
 
 
 def _unplaced_mark(staging: Staging, commit: Commit) -> str:
-    """Exists from just before a commit until its files are in place."""
+    """Name the file that exists from just before a commit until its shards are in place."""
     return storage.join(staging.path, f"{commit.run}.unplaced")
 
 

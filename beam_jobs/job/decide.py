@@ -1,4 +1,4 @@
-"""From the files on offer and the dataset as it is: add, rebuild, do nothing, or refuse."""
+"""Compares the input files with the dataset, and decides to append, rebuild, do nothing, or refuse."""
 
 import time
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _MOST_LINES = 20
 
 
 class RunPlanner:
-    """One look at the inputs and the dataset. A numbered task answers for its own part only."""
+    """Plans a run from one listing of the inputs. A numbered task plans its own part only."""
 
     def __init__(self, request: Request, snapshot: Snapshot | None) -> None:
         self._request, self._options = request, request.options
@@ -52,7 +52,7 @@ class RunPlanner:
         return self.rebuild(reasons)
 
     def rebuild(self, reasons: list[str]) -> RunPlan:
-        """Refuses or waits, where to rebuild now would lose samples."""
+        """Plan a rebuild. If it would lose samples now, refuse it or postpone it."""
         changes, append = self._changes, self._append()
         gone = [path for key, path in changes.gone.items() if key in self._own_keys]
         gone += [path for key, paths in changes.gone_links.items() if key in self._own_keys for path in paths]
@@ -107,7 +107,7 @@ class RunPlanner:
         return run_plan
 
     def _changing(self) -> list[str]:
-        """Converted files that have changed, and may be changing still."""
+        """List the converted files that have changed, and may be changing still."""
         changed = self._changes.changed.items()
         return [
             change.path
@@ -138,7 +138,7 @@ class RunPlanner:
 
     @cached_property
     def _shard_sizes(self) -> dict[Shard, int | None]:
-        """Of the shards that a rebuild would replace, as they are now."""
+        """Look up the present size of each shard that a rebuild would replace, or None if it is missing."""
         own = [StoredShard(shard, commit) for commit in self._own for shard in commit.shards]
         sizes = self._request.folder.sizes({stored.shard.name for stored in own})
         # A dry run can find shards that a stopped run has yet to move into place.

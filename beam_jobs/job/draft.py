@@ -1,4 +1,4 @@
-"""What a run commits, and on top of what."""
+"""Drafts a run's commit, and checks that the dataset can still take it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from shardwright.format.snapshot import Snapshot
 def draft_commit(
     request: Request, run_plan: RunPlan, outcome: Outcome | None, skipped: list[SourceFile], run: str
 ) -> Commit | None:
-    """None if the run has nothing to record."""
+    """Build the commit from the pipeline's outcome. Return None if the run has nothing to record."""
     recipe, part = request.recipe, request.options.part
     if outcome is None and not _commits_anyway(request, run_plan, skipped):
         return None
@@ -68,7 +68,7 @@ def draft_commit(
 
 
 def commits_to_keep(request: Request, run_plan: RunPlan, draft: Commit) -> Keep:
-    """The commit's fence: since this run looked, only other tasks of the same job may have committed."""
+    """Make the function that picks the commits to build on, and refuses if a rival run has committed."""
     seen = {commit.version for commit in (*run_plan.kept, *run_plan.replaced)}
     replaced = {commit.version for commit in run_plan.replaced}
 
@@ -97,7 +97,7 @@ def commits_to_keep(request: Request, run_plan: RunPlan, draft: Commit) -> Keep:
 
 
 def _commits_anyway(request: Request, run_plan: RunPlan, skipped: list[SourceFile]) -> bool:
-    """Whether a run that converted no file commits all the same."""
+    """Tell whether a run that converted no file still has something to commit."""
     if run_plan.replaced or run_plan.postponed:
         return not run_plan.postponed
     if own := [commit for commit in run_plan.kept if commit.part == request.options.part]:
@@ -108,7 +108,7 @@ def _commits_anyway(request: Request, run_plan: RunPlan, skipped: list[SourceFil
 
 
 def _refuse_foreign_files(current: Snapshot, draft: Commit) -> None:
-    """The plan looked for files in the shards' way, but that may be hours ago."""
+    """Refuse to replace files that are not the dataset's. The plan checked too, but maybe hours ago."""
 
     def names(commit: Commit) -> set[str]:
         return {shard.name for shard in commit.shards}.union(sidecar_names(commit))
@@ -125,7 +125,7 @@ def _schema(commit: Commit) -> object:
 
 
 def _check_complete(outcome: Outcome) -> None:
-    """Whatever the runner did, what is committed is what was planned: no shard lost, none twice."""
+    """Check that the workers wrote what was planned, whatever the runner did: no shard lost, none twice."""
     samples: Counter[str] = Counter()
     for shard in outcome.written.shards:
         samples[shard.split] += shard.records

@@ -1,4 +1,4 @@
-"""One run at a time: an OS lock locally, and an expiring lease on object stores.
+"""Lets one run write at a time, by an OS lock locally and an expiring lease on object stores.
 
 Neither needs removing by hand after a crash. They save wasted work; what keeps a dataset whole even
 when a lock is lost is that a version's manifest can be created only once.
@@ -50,7 +50,7 @@ def hold(folder: Folder, name: str, *, wait: bool = False) -> Iterator[Check]:
 
 
 def run_lock(task: int | None) -> str:
-    """The name of the lock that guards `Folder.staging(task)`."""
+    """Name the lock that guards `Folder.staging(task)`."""
     return "run" if task is None else f"run-{task}"
 
 
@@ -121,7 +121,7 @@ def _lease(folder: Folder, path: str) -> Iterator[Check]:
 
 
 class _Lease:
-    """Leases are numbered files, each created by a conditional write. The highest number holds."""
+    """Holds a lock as a numbered file, created by a conditional write. The highest number wins."""
 
     def __init__(self, folder: Folder, path: str) -> None:
         self._folder, self._path = folder, path
@@ -193,7 +193,7 @@ def _is_alive(process_id: int) -> bool:
 
 
 def _machine() -> str:
-    """Equal for two processes only if each can see whether the other is alive."""
+    """Identify this machine. Two processes get the same text only if each can see whether the other lives."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot} {os.readlink('/proc/self/ns/pid')}"

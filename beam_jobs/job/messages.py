@@ -1,4 +1,4 @@
-"""What a user should hear of a run: all that was guessed, left out or doubtful."""
+"""Logs what a user should hear of a run: all that was guessed, left out or doubtful."""
 
 import json
 import logging
@@ -20,7 +20,7 @@ _log = logging.getLogger("shardwright")
 
 
 def log_plan(request: Request, run_plan: RunPlan) -> None:
-    """Before the pipeline."""
+    """Log the files that the run leaves out, misses or finds moved, and why it rebuilds."""
     if left_out := request.listing.left_out:
         _log.info(
             "left out %s, not data by name or inside the output: %s",
@@ -50,7 +50,7 @@ def log_plan(request: Request, run_plan: RunPlan) -> None:
 
 
 def log_outcome(after: Snapshot, run_plan: RunPlan, outcome: Outcome | None) -> None:
-    """After it. `after` has the new commit."""
+    """Log the pipeline's guesses and warnings. `after` is the dataset with the new commit."""
     if outcome is None:
         return
     found, plan = outcome.source_summary, outcome.plan

@@ -1,4 +1,4 @@
-"""A recipe as a manifest records it: only what decides the records, with the defaults left out."""
+"""Turns a recipe into a manifest's record of it: only what decides the records, with no defaults."""
 
 import hashlib
 import json
@@ -47,7 +47,7 @@ def digest_of(record: Mapping[str, Any]) -> str:
 
 
 def differences(commit: Commit, record: Mapping[str, Any], part: Part | None) -> list[str]:
-    """Each key in which a run differs from an earlier commit, with both values."""
+    """List each recipe key in which a run differs from a commit, with both values."""
     before = dict(_flatten(commit.recipe | ({"--n-tasks": commit.part.of} if commit.part else {})))
     now = dict(_flatten({**record, **({"--n-tasks": part.of} if part else {})}))
     return [
@@ -58,14 +58,14 @@ def differences(commit: Commit, record: Mapping[str, Any], part: Part | None) ->
 
 
 def _plain(value: Any) -> Any:
-    """The `repr` of a set differs between processes, and that of an array leaves values out."""
+    """Make a value fit for JSON. A set's `repr` differs between processes, and an array's omits values."""
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)
     return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
 def _without_secrets(options: dict[str, Any]) -> dict[str, Any]:
-    """A digest still shows that the value has changed."""
+    """Replace each secret by its digest, which still shows when the value has changed."""
     return {
         name: f"sha256:{hashlib.sha256(repr(value).encode()).hexdigest()}"
         if _SECRET_NAME.search(name) or _SECRET_IN_URL.search(repr(value))
@@ -80,7 +80,7 @@ def _function_record(function: Any) -> dict[str, str]:
 
 
 def _flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Values are compared as text, since 1, 1.0 and true are equal in Python and not in a recipe."""
+    """Yield dotted keys with values as text: 1, 1.0 and true are equal in Python and not in a recipe."""
     for key, value in section.items():
         if isinstance(value, dict) and value:
             yield from _flatten(value, f"{prefix}{key}.")

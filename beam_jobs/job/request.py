@@ -1,4 +1,4 @@
-"""What a run is asked to do, and what it intends to do about that."""
+"""Holds what a run is asked to do (`Request`), and what it plans to do (`RunPlan`)."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -16,7 +16,7 @@ from transforms.recipe.model import Recipe
 
 @dataclass(frozen=True)
 class RunOptions:
-    """How to run a recipe. None of this changes a record."""
+    """Says how to run a recipe. None of this changes a record."""
 
     workers: int | None = None
     beam_args: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""Running the pipeline, and running it again without the files that turn out to be bad or unfinished."""
+"""Runs the pipeline, and runs it again without the files that turn out to be bad or unfinished."""
 
 import itertools
 from dataclasses import replace
@@ -30,7 +30,7 @@ class Staged(NamedTuple):
 def stage_shards(
     request: Request, before: Snapshot | None, runner: Runner, staging: Staging | None, scratch: str
 ) -> Staged:
-    """Without `staging`, the shards are only planned."""
+    """Plan the run, and write its shards to `staging`. Without `staging`, the shards are only planned."""
     planner = RunPlanner(request, before)
     run_plan = planner.decide()
     log_plan(request, run_plan)
@@ -83,7 +83,7 @@ def _job(request: Request, run_plan: RunPlan, runner: Runner, staging: Staging |
 
 
 def _without_unsettled_links(run_plan: RunPlan, outcome: Outcome, planner: RunPlanner) -> RunPlan:
-    """Which files a source names is known only once it has been read."""
+    """Leave out the sources that name a file that is still changing, which shows only once they are read."""
     busy = {
         s.path for s in outcome.source_summary.sources if any(map(planner.is_unsettled, s.linked.values()))
     }

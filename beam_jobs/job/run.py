@@ -1,4 +1,4 @@
-"""One run of the job, from taking the lock to the commit."""
+"""Runs the job once, from taking the lock to the commit."""
 
 import contextlib
 import tempfile
@@ -119,7 +119,7 @@ def _folder(root: str, recipe: Recipe) -> Folder:
 
 @contextlib.contextmanager
 def _cleaning_up(staging: Staging) -> Iterator[None]:
-    """Of a run that stops early, only finished shards stay, for the next run to keep."""
+    """Clear staging before the block, and if it fails. Finished shards stay, for the next run to keep."""
 
     def sweep() -> None:
         for name in storage.list_names(staging.path):
@@ -139,7 +139,7 @@ def _cleaning_up(staging: Staging) -> Iterator[None]:
 
 
 def _check_links(sources: Sequence[SourceFile], staging: Staging) -> None:
-    """Workers check a source at each block. The files that it names are checked here, once."""
+    """Refuse to commit if a file that a source names has changed. Workers check only the source itself."""
     for source in sources:
         links = compare_links(source, storage.parent(source.path))
         if paths := [*links.changed, *links.gone]:
@@ -148,7 +148,7 @@ def _check_links(sources: Sequence[SourceFile], staging: Staging) -> None:
 
 
 def _remove_abandoned_work(folder: Folder, part: Part | None) -> None:
-    """What a run with another --n-tasks left in staging, unless that run is still going."""
+    """Remove what a run with another --n-tasks left in staging, unless that run is still going."""
     in_use = range(part.of) if part else [None]
     for task in folder.staged_tasks():
         if task not in in_use:

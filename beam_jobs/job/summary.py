@@ -1,4 +1,4 @@
-"""The result of a conversion, for programs and for people."""
+"""Sums up a conversion, for programs and for people."""
 
 import logging
 from collections import Counter
@@ -19,7 +19,7 @@ _MOST_CLASSES = 20
 
 @dataclass(frozen=True)
 class SplitSummary:
-    """The whole split as it is after the run. In a dry run, `bytes` of new shards is an upper bound."""
+    """Describes a whole split after the run. In a dry run, `bytes` of new shards is an upper bound."""
 
     samples: int
     shards: int
@@ -31,7 +31,7 @@ class SplitSummary:
 
 @dataclass(frozen=True)
 class Summary:
-    """`files_added`, `samples`, `shards` and `bytes` count what this run wrote, or would write."""
+    """Describes a run. `files_added`, `samples`, `shards` and `bytes` count what it wrote, or would write."""
 
     output: str
     action: Literal["created", "appended", "rebuilt", "nothing"]

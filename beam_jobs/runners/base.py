@@ -1,4 +1,4 @@
-"""What every runner does: keep Beam quiet, and turn a failed job into a short error."""
+"""Defines what every runner does: run a pipeline, and turn its failure into a short error."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -13,14 +13,14 @@ Build = Callable[["beam.Pipeline"], None]
 
 
 class Runner(ABC):
-    """A place to run pipelines. Choosing one starts nothing."""
+    """Runs pipelines here or on a cluster. Choosing one starts nothing."""
 
     is_local = False
 
     @property
     @abstractmethod
     def parallelism(self) -> int:
-        """How many workers the job should be cut for."""
+        """Say how many workers the job should be cut for."""
 
     def run(self, build: Build, *, gil_bound: bool = False, shared_paths: Sequence[str] = ()) -> None:
         """Build one pipeline and run it to its end.

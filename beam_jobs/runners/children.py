@@ -1,4 +1,4 @@
-"""Starting processes of our own, and reaching them."""
+"""Starts processes of our own, and keeps them reachable."""
 
 import os
 import subprocess
@@ -16,7 +16,7 @@ _open_blocks: list[str | None] = []  # For each, the variable as the first of th
 def start_module(
     module: str, arguments: Sequence[str], environment: Mapping[str, str], **popen: Any
 ) -> subprocess.Popen[bytes]:
-    """The child imports from where we do. Its stdin closes when we end, and Ctrl-C does not reach it."""
+    """Run a module on our import path. Its stdin closes when we end, and Ctrl-C does not reach it."""
     path = os.pathsep.join(map(os.path.abspath, sys.path))
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],

@@ -1,4 +1,4 @@
-"""From Beam's flags to a runner."""
+"""Chooses a runner from Beam's flags."""
 
 import argparse
 from collections.abc import Collection, Sequence
@@ -12,7 +12,7 @@ from shardwright.errors import UsageError, did_you_mean
 def choose_runner(
     beam_args: Sequence[str], *, workers: int | None, own_flags: Collection[str] = ()
 ) -> Runner:
-    """The runner that `beam_args` ask for. `own_flags` are the command's, to offer for a typing error."""
+    """Make the runner that `beam_args` ask for. `own_flags` are suggested for a mistyped flag."""
     name = _runner_name(beam_args)
     if name == "direct":
         return LocalRunner(beam_args, parse_flags(beam_args, own_flags=own_flags), workers)
@@ -40,7 +40,7 @@ def _check_exists(name: str) -> None:
 
 
 def _runner_name(beam_args: Sequence[str]) -> str:
-    """`flink` for --runner=FlinkRunner, in any of the spellings that Beam takes."""
+    """Return `flink` for --runner=FlinkRunner, in any of the spellings that Beam takes."""
     parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False)
     parser.add_argument("--runner", nargs="?")
     name = parser.parse_known_args(beam_args)[0].runner or "direct"

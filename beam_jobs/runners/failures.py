@@ -52,11 +52,11 @@ LOST_WORKER_ADVICE = (
 
 
 class JobError(Exception):
-    """A job's failure as a cluster reported it, usually a Java trace."""
+    """Carries a job's failure as its runner reported it, usually a Java trace."""
 
 
 def to_user_error(failure: Exception) -> Exception:
-    """The error to show for `failure`, which is `failure` itself if that is already fit to show."""
+    """Turn a runner's failure into a short error. One that is already fit to show is returned as it is."""
     chain = chain_of(failure)
     text = "\n".join(str(link) for link in reversed(chain))
     # A cluster reports only the innermost cause. The notes hold the job server's log, with the rest.
@@ -75,12 +75,12 @@ def to_user_error(failure: Exception) -> Exception:
 
 
 def mark(message: str) -> str:
-    """`message`, made so that `to_user_error` finds it in any trace."""
+    """Wrap `message` so that `to_user_error` finds it in any trace."""
     return f"[[shardwright]]{message}[[/shardwright]]"
 
 
 def permanent_failure(trace: str) -> str | None:
-    """The message for a failure that trying again would not cure, if `trace` shows one."""
+    """Return the message for a failure that a retry would not cure, if `trace` shows one."""
     for marked in _MARKED.finditer(trace):
         if not _in_quoted_source(trace, marked.start()):
             return marked[1]
@@ -91,7 +91,7 @@ def permanent_failure(trace: str) -> str | None:
 
 
 def reason_in(trace: str) -> str:
-    """The one line of a Python or Java trace that says most."""
+    """Pick the one line of a Python or Java trace that says most."""
     if in_step := _PYTHON_ERROR.findall(trace):
         return str(in_step[-1][:500])
     if _LOST_WORKER.search(trace):
@@ -101,7 +101,7 @@ def reason_in(trace: str) -> str:
 
 
 def _in_quoted_source(text: str, position: int) -> bool:
-    """A traceback indents the source lines that it quotes, and nothing else that we look for."""
+    """Tell whether `position` is in a source line that a traceback quotes, which is indented."""
     return text.startswith("    ", text.rfind("\n", 0, position) + 1)
 
 

@@ -21,7 +21,7 @@ class _Parser(argparse.ArgumentParser):
 def parse_flags(
     beam_args: Sequence[str], java_flags: Collection[str] = (), own_flags: Collection[str] = ()
 ) -> dict[str, Any]:
-    """The options that `beam_args` set, by name.
+    """Check `beam_args`, and return the options that they set, by name.
 
     `java_flags` are those that only a job server knows. `own_flags` are offered for a typing error.
     """

@@ -1,4 +1,4 @@
-"""Every use of a name that is private to Beam. A test fails when one of them moves."""
+"""Holds every use of a name that is private to Beam. A test fails when one of them moves."""
 
 import argparse
 import os
@@ -37,7 +37,7 @@ def declare_beam_flags(parser: argparse.ArgumentParser) -> set[str]:
 
 
 class Options(PipelineOptions):
-    """Options that remember their views. Beam builds an argument parser for each, hundreds per job."""
+    """Remembers its views of the options. Beam builds an argument parser for each, hundreds per job."""
 
     def view_as(self, cls: type) -> Any:
         views = self.__dict__.setdefault("_views", {})
@@ -84,7 +84,7 @@ def _unprofiled_processor(processors: Any, *ids: str) -> Any:
 
 
 class PackedBundle(NamedTuple):
-    """A bundle as bytes, for another process."""
+    """Holds a bundle as bytes, for another process."""
 
     stage: bytes
     request: bytes
@@ -92,7 +92,7 @@ class PackedBundle(NamedTuple):
 
 
 class Bundle:
-    """One worker's share of one stage of the in-process engine."""
+    """Holds one worker's share of one stage of the in-process engine."""
 
     def __init__(self, handler: Any, stages: Any, request: Any) -> None:
         self._handler, self._stages, self._request = handler, stages, request
@@ -121,7 +121,7 @@ class WorkerPool(Protocol):
 
 
 class LocalEngine(FnApiRunner):
-    """The engine behind DirectRunner, with its bundles run by a crew of ours.
+    """Runs a pipeline as the engine behind DirectRunner does, but gives its bundles to a pool of ours.
 
     Left alone, it reports a failed bundle only once the bundles before it have ended, and leaves the
     others running.
@@ -177,7 +177,7 @@ class BundleRunner:
         self._handler = worker_handlers.EmbeddedWorkerHandler(None, state, None, manager)
 
     def run(self, bundle: PackedBundle) -> tuple[bytes, bytes]:
-        """The response and the output elements."""
+        """Run the bundle, and return its response and its output elements."""
         stage = fn_api.ProcessBundleDescriptor.FromString(bundle.stage)
         self._stages[stage.id] = stage
         _give(self._handler.data_conn.inverse(), bundle.elements)
@@ -212,7 +212,7 @@ class JobServerClient(PortableRunner):
 
 
 def _until_server_stops(messages: Iterator[Any]) -> Iterator[Any]:
-    """Beam reads these in a thread of its own, which would print a traceback when we stop the server."""
+    """Yield the messages, and end quietly when we stop the server. Beam's thread would print a traceback."""
     with suppress(grpc.RpcError):
         yield from messages
 
@@ -234,7 +234,7 @@ def serve_cluster(worker_id: str, provision_endpoint: str) -> None:
 
 
 def worker_experiments() -> list[str]:
-    """The job's --experiments, while a cluster's worker is starting."""
+    """Return the job's --experiments, while a cluster's worker is starting."""
     return list((RuntimeValueProvider.runtime_options or {}).get("experiments") or [])
 
 

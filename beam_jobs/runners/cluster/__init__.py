@@ -1,1 +1,1 @@
-"""Submitting the job to Flink, Spark or another portable runner."""
+"""Submits the job to Flink, Spark or another portable runner."""

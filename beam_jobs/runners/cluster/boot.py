@@ -32,7 +32,7 @@ def main() -> NoReturn:
 
 
 def _exit_with_parent(parent: int) -> None:
-    """The cluster gives a dead JVM's work to another, so this process must not go on writing."""
+    """Exit when the JVM dies. The cluster gives its work to another, so this one must not go on writing."""
     while os.getppid() == parent:
         time.sleep(0.2)
     os._exit(1)

@@ -1,4 +1,4 @@
-"""What the launcher expects of a cluster's workers. Each worker checks it before it takes any work."""
+"""Tells a cluster's workers what the launcher expects of them, which each checks before it takes work."""
 
 import base64
 import json
@@ -13,7 +13,7 @@ _EXPERIMENT = "shardwright_expects="
 
 
 def expectation_flags(shared_paths: Sequence[str]) -> list[str]:
-    """Beam flags that carry the expectations to every worker, in a container or not."""
+    """Make the Beam flags that carry the expectations to every worker, in a container or not."""
     expected = json.dumps({"versions": _versions(), "paths": list(shared_paths)})
     # Beam splits an experiment at commas and equals signs.
     packed = base64.b16encode(expected.encode()).decode()
@@ -21,7 +21,7 @@ def expectation_flags(shared_paths: Sequence[str]) -> list[str]:
 
 
 def unmet_expectation(experiments: Iterable[str]) -> str | None:
-    """What is wrong with this worker, if anything."""
+    """Say what is wrong with this worker, if anything."""
     packed = next(
         (item.removeprefix(_EXPERIMENT) for item in experiments if item.startswith(_EXPERIMENT)), ""
     )

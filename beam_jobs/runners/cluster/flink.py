@@ -1,4 +1,4 @@
-"""FlinkRunner: sized by what the master reports, with the Java runner for its version."""
+"""Runs a job on Flink, sized by what the master reports, with the Java runner for its version."""
 
 import logging
 import os
@@ -34,7 +34,7 @@ class FlinkRunner(PortableRunner):
 
     @cached_property
     def _master(self) -> str | None:
-        """Its URL, or None where Beam runs a small Flink inside the job server."""
+        """Return the master's URL, or None where Beam runs a small Flink inside the job server."""
         master = self._given.get("flink_master", "[auto]").strip().rstrip("/")
         if master in ("[auto]", "[local]"):
             return None
@@ -73,7 +73,7 @@ class FlinkRunner(PortableRunner):
         return [f"--job_name={self._job_name}", *address]
 
     def _checked_line(self) -> str:
-        """Flink's major and minor version."""
+        """Return Flink's major and minor version, if Beam and the flags agree with it."""
         from apache_beam.options.pipeline_options import FlinkRunnerOptions
 
         found = self._overview["flink-version"]

@@ -1,4 +1,4 @@
-"""Beam flags that only the Java half of a runner knows. A cluster test compares them with a job server's."""
+"""Lists the flags that only a runner's Java half knows. A cluster test compares them with a job server's."""
 
 _PORTABLE = "enable_heap_dumps environment_expiration_millis load_balance_bundles retain_docker_containers"
 _FLINK = """

@@ -1,4 +1,4 @@
-"""Beam's job server: the Java program that turns a pipeline into a Flink or Spark job.
+"""Starts Beam's job server, the Java program that turns a pipeline into a Flink or Spark job.
 
 It runs under a guard, which is this module as a program. The guard cleans up when its stdin closes, and
 that happens however the launcher ends, even by kill -9.
@@ -29,7 +29,7 @@ _SECONDS_TO_START = 240
 
 @dataclass
 class Launch:
-    """How to start an engine's job server."""
+    """Says how to start an engine's job server."""
 
     program: list[str]
     """The class path or jar, and its arguments."""
@@ -62,7 +62,7 @@ class JobServer:
         raise JobError(f"Beam's job server did not start.\n{self.log()}")
 
     def log(self) -> str:
-        """The end of what it has printed."""
+        """Return the end of what the server has printed."""
         size = os.fstat(self._log.fileno()).st_size
         return os.pread(self._log.fileno(), _LOG_BYTES, max(0, size - _LOG_BYTES)).decode(errors="replace")
 

@@ -1,4 +1,4 @@
-"""What Flink and Spark share: a job server, and Python workers that the cluster starts beside its JVMs."""
+"""Sets up what Flink and Spark share: a job server, and Python workers beside the cluster's JVMs."""
 
 import json
 import logging
@@ -28,7 +28,7 @@ _INSTALLED_BY_DOCKER_ONLY = ("setup_file", "requirements_file", "extra_packages"
 
 
 class PortableRunner(RemoteRunner):
-    """Our defaults go before the user's flags, so that theirs win."""
+    """Submits a job through a job server. Our default flags go before the user's, so that theirs win."""
 
     @abstractmethod
     def _prepare(self) -> list[str]:
@@ -69,7 +69,7 @@ class PortableRunner(RemoteRunner):
                 raise
 
     def _final_flags(self) -> list[str]:
-        """Flags that go after the user's."""
+        """Return the flags that go after the user's."""
         return []
 
     def _worker_flags(self) -> list[str]:
@@ -110,7 +110,7 @@ class PortableRunner(RemoteRunner):
         return JobServer(command, port, scratch, launch)
 
     def _own_jar(self, flag: str) -> list[str] | None:
-        """How to run the job server that the user named, if they did."""
+        """Return Java's arguments for the job server that the user named, if they did."""
         jar = self._given.get(flag)
         if jar and not os.path.isfile(jar):
             raise UsageError(f"--{flag}: there is no file {jar}. Download the jar first.")
@@ -118,7 +118,7 @@ class PortableRunner(RemoteRunner):
 
 
 def _boot_program() -> str:
-    """Ours, since workers most often share this environment or have a copy at the same path."""
+    """Find our own worker program. Workers most often share this environment, or have a copy at its path."""
     folders = [sysconfig.get_path("scripts"), os.path.dirname(sys.argv[0]), os.environ.get("PATH", "")]
     if program := shutil.which(_BOOT_PROGRAM, path=os.pathsep.join(filter(None, folders))):
         return os.path.abspath(program)

@@ -1,4 +1,4 @@
-"""Any runner but DirectRunner: submit the pipeline, wait for it, and cancel it if we are stopped."""
+"""Submits a pipeline to any runner but DirectRunner, waits for it, and cancels it if we are stopped."""
 
 import re
 import shutil
@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_POLLS = 1
 
 
 class RemoteRunner(Runner):
-    """Beam's own handling of a runner, such as Dataflow, with our checks on the workers."""
+    """Leaves a runner such as Dataflow to Beam, and adds our checks on the workers."""
 
     def __init__(self, beam_args: Sequence[str], given: Mapping[str, Any], workers: int | None) -> None:
         self._beam_args, self._given = list(beam_args), given

@@ -1,4 +1,4 @@
-"""SparkRunner: the job server is the application's driver, so stopping it ends the application."""
+"""Runs a job on Spark. The job server is the application's driver, so stopping it ends the application."""
 
 import ipaddress
 import logging
@@ -37,7 +37,7 @@ class SparkRunner(PortableRunner):
         return ["--sdk_worker_parallelism=0", "--job_name=shardwright"]
 
     def _reach_master(self) -> bool:
-        """Whether the master is on loopback. Raises if a standalone master is not there."""
+        """Tell whether the master is on loopback. Raise if a standalone master is not there."""
         if self._master == "yarn" or self._master.startswith("k8s://"):
             return False
         if not re.fullmatch(r"spark://[^,/]+:\d{1,5}(,[^,/]+:\d{1,5})*", self._master):
@@ -83,12 +83,12 @@ class SparkRunner(PortableRunner):
 
 
 def _library(jar: Path) -> str:
-    """The jar's name without its version."""
+    """Return the jar's name without its version."""
     return re.split(r"-\d", jar.name)[0]
 
 
 def _spark_jars() -> Path:
-    """Those of SPARK_HOME, which on a cluster's own machines is the cluster's version, or else ours."""
+    """Find the jars of SPARK_HOME, which on a cluster's own machines is its version, or else ours."""
     home = os.environ.get("SPARK_HOME")
     if not home:
         return spark_home() / "jars"

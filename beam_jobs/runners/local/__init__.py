@@ -1,1 +1,1 @@
-"""DirectRunner on every core of this machine."""
+"""Runs a pipeline with DirectRunner, on every core of this machine."""

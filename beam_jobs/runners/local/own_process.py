@@ -1,4 +1,4 @@
-"""Savings that affect a whole process, and so are only for one that exists for a single command."""
+"""Speeds up a whole process, and so acts only in one that exists for a single command."""
 
 import gc
 import importlib
@@ -19,7 +19,7 @@ def claim() -> None:
 
 
 def prepare_for_local_job() -> None:
-    """Import Beam without its optional parts. They can be imported as usual afterwards."""
+    """In a claimed process, import Beam without its optional parts (they can come later), and patch it."""
     if not _is_ours:
         return
     from transforms.core.parallel import reuse_freed_memory

@@ -1,4 +1,4 @@
-"""The threads or processes that do the work on this machine. Closing a crew stops it in mid-work."""
+"""Runs bundles on threads or processes of this machine. Closing a pool stops it in mid-work."""
 
 import ctypes
 import queue
@@ -21,11 +21,11 @@ _raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
 
 
 class _Stopped(BaseException):
-    """Raised inside a worker thread, so that it stops writing before the launcher lets go of the output."""
+    """Stops a worker thread, so that it writes no more once the launcher lets go of the output."""
 
 
 class Threads:
-    """Each bundle runs on the thread that the engine brings it on."""
+    """Runs each bundle on the thread that the engine brings it on."""
 
     def __init__(self) -> None:
         self._busy: set[int] = set()
@@ -56,7 +56,7 @@ class Threads:
 
 
 class Processes:
-    """Worker processes behind pipes. They open no port, and end when the launcher does."""
+    """Runs bundles in worker processes behind pipes. They open no port, and end when the launcher does."""
 
     def __init__(self, count: int, beam_args: Sequence[str]) -> None:
         self._workers = [_Worker(beam_args) for _ in range(count)]

@@ -1,4 +1,4 @@
-"""DirectRunner: Beam's in-process engine on every core, with no download and no network."""
+"""Runs Beam's in-process engine on every core, with no download and no network."""
 
 import shutil
 from collections.abc import Mapping, Sequence

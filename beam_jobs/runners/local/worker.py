@@ -1,4 +1,4 @@
-"""A worker process of DirectRunner: takes bundles from a pipe until the launcher goes away."""
+"""Runs as a worker process of DirectRunner: it takes bundles from a pipe until the launcher goes away."""
 
 import os
 import sys
@@ -30,7 +30,7 @@ def serve(pipe: Connection, beam_args: list[str]) -> None:
 
 
 def _exit_with_launcher() -> None:
-    """The launcher holds the other end of stdin, which closes however it ends."""
+    """Exit when stdin closes. The launcher holds its other end, so that happens however the launcher ends."""
     os.read(0, 1)
     os._exit(1)
 
