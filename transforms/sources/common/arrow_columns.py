@@ -83,14 +83,14 @@ def dtype_of(kind: Any) -> str:
 def column_from_arrow(array: Any, shape: Shape | None = None, first_row: int = 0) -> Column:
     """Make a sample of each row of a leaf. `shape` is a sample's, if more is known than the type says."""
     element, prescribed = element_type(array.type)
-    present = _as_numpy(array.is_valid()) if array.null_count else None
+    present = as_numpy(array.is_valid()) if array.null_count else None
     if not prescribed:
         return Column.uniform(_values(array), len(array), (), present)
     rows = np.arange(len(array)) if present is None else np.flatnonzero(present)
     given = array if present is None else array.drop_null()
     elements, shapes = _unnest(given, shape or prescribed, rows + first_row)
     if elements.null_count and not types.is_floating(element):
-        position = int(_as_numpy(elements.is_null()).argmax())
+        position = int(as_numpy(elements.is_null()).argmax())
         row = first_row + rows[np.searchsorted(offsets_of(shapes.prod(axis=1)), position, "right") - 1]
         raise SourceError(f"row {row} has a null inside its list. Fill it, or store the list as floats.")
     column = Column(_values(elements, np.nan), shapes)
@@ -109,7 +109,7 @@ def _unnest(array: Any, shape: Shape, rows: np.ndarray) -> tuple[Any, np.ndarray
     owners = np.arange(len(array))
     for axis, size in enumerate(shape):
         if array.null_count:
-            row = rows[owners[_as_numpy(array.is_null()).argmax()]]
+            row = rows[owners[as_numpy(array.is_null()).argmax()]]
             raise SourceError(f"row {row} has a null among its lists. Fill it.")
         if isinstance(array.type, pa.FixedShapeTensorType):
             shapes[:, axis:] = array.type.shape
@@ -140,11 +140,11 @@ def _values(array: Any, null_float: float = 0.0) -> Any:
         counts = array.view(pa.int32() if kind.bit_width == 32 else pa.int64())
         return _values(counts).astype(np.int64, copy=False).view(dtype)
     if not array.null_count:
-        return _as_numpy(array)
+        return as_numpy(array)
     if types.is_floating(array.type):
-        values = _as_numpy(array)
-        return np.where(_as_numpy(array.is_valid()), values, values.dtype.type(null_float))
-    return _as_numpy(array.fill_null(False if dtype == "bool" else 0))
+        values = as_numpy(array)
+        return np.where(as_numpy(array.is_valid()), values, values.dtype.type(null_float))
+    return as_numpy(array.fill_null(False if dtype == "bool" else 0))
 
 
 def _is_list(kind: Any) -> bool:
@@ -154,8 +154,8 @@ def _is_list(kind: Any) -> bool:
 
 
 def _lengths(array: Any) -> np.ndarray:
-    return _as_numpy(pc.list_value_length(array).fill_null(0))
+    return as_numpy(pc.list_value_length(array).fill_null(0))
 
 
-def _as_numpy(array: Any) -> np.ndarray:
+def as_numpy(array: Any) -> np.ndarray:
     return np.asarray(array.to_numpy(zero_copy_only=False))

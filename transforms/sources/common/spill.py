@@ -14,7 +14,7 @@ from shardwright.example.columns import Column, binary_array
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
 from transforms.sources.base import Box, Field, Source
-from transforms.sources.common.boxes import read_box
+from transforms.sources.common.boxes import bytes_of, read_box
 from transforms.sources.common.memory import cut
 from transforms.sources.common.whole import absent_rows
 
@@ -52,7 +52,7 @@ class SpillWriter:
             arrays.append(column.shapes)
         arrays += reversed(column.text_buffers()) if column.is_text else [column.values]
         for array in arrays:
-            data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+            data = bytes_of(np.ascontiguousarray(array)).data
             self._digest.update(data)
             self._size += self._file.write(data)
 

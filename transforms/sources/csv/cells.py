@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 from shardwright.example.columns import Column
 from transforms.recipe.csv import ISO_DATES
 from transforms.sources.base import PARSED_DTYPES
+from transforms.sources.common.arrow_columns import as_numpy
 from transforms.sources.csv.numerals import Notation, Numerals
 from transforms.sources.csv.rows import PADDING, PADDING_FINALS, PADDING_INITIALS, QUOTED, byte_set
-from transforms.sources.csv.strings import Strings, as_mask, has_any
+from transforms.sources.csv.strings import Strings, has_any
 
 DATE_DTYPE = "datetime64[us]"
 
@@ -115,7 +116,7 @@ class Cells:
             return self._column(np.empty(0, dtype))
         if dtype == "bool" or self._are_booleans():
             words = pc.index_in(pc.ascii_lower(self._filled.array), _as_strings(_TRUE + _FALSE))
-            self._refuse(as_mask(words.is_null()))
+            self._refuse(as_numpy(words.is_null()))
             return self._column((words.to_numpy() < len(_TRUE)).astype(dtype))
         numerals = self._numerals(notation)
         self._refuse(numerals.strays)
@@ -143,7 +144,7 @@ class Cells:
         times = pd.to_datetime(self._filled.array.to_pandas(), format=spelling, errors="coerce", utc=True)
         found = times.dt.tz_localize(None).to_numpy()
         values = found.astype(DATE_DTYPE)
-        relative = as_mask(
+        relative = as_numpy(
             pc.match_substring_regex(self._filled.array, "^(now|today)$")
         )  # pandas reads the clock.
         self._refuse((values != found) | relative)
@@ -185,7 +186,7 @@ class Cells:
         if has_any(cells.initials, initials):
             rows = np.flatnonzero(byte_set(initials).take(np.frombuffer(cells.initials, np.uint8)))
             found = pc.index_in(cells.array.take(rows), _as_strings(missing))
-            absent[rows[as_mask(found.is_valid())]] = True
+            absent[rows[as_numpy(found.is_valid())]] = True
             self.tokens.update(missing[index] for index in pc.unique(found).drop_null().to_pylist())
         return ~absent if self.tokens else None
 

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transforms.sources.csv.strings import Strings, as_mask, has_any
+from transforms.sources.common.arrow_columns import as_numpy
+from transforms.sources.csv.strings import Strings, has_any
 
 _EXACT_IN_FLOAT = 2.0**53
 _WIDE_SPACES = "\xa0\u2009\u202f"
@@ -102,7 +103,9 @@ class Numerals:
     def overflows(self) -> np.ndarray:
         infinite = np.isinf(self.values)
         return (
-            infinite & ~as_mask(pc.match_substring_regex(self._texts, "[nN]")) if infinite.any() else infinite
+            infinite & ~as_numpy(pc.match_substring_regex(self._texts, "[nN]"))
+            if infinite.any()
+            else infinite
         )
 
     def has_negative_zero(self) -> bool:
@@ -138,7 +141,7 @@ class Numerals:
     def _take_any(self, cells: Strings) -> None:
         matched = pc.match_substring_regex(cells.array, self._notation.pattern)
         if matched.true_count < len(cells):
-            self.strays = ~as_mask(matched)
+            self.strays = ~as_numpy(matched)
             self._written = Strings(cells.array.filter(matched))
         respellings = dict.fromkeys(self._notation.group_marks, "")
         respellings |= {self._notation.decimal: ".", _MINUS: "-", "d": "e", "D": "e"}
@@ -161,7 +164,7 @@ class Numerals:
         """Find the first integer that a float would round. A decimal may be rounded."""
         doubtful, overflows = np.abs(self.values) >= _EXACT_IN_FLOAT, self.overflows()
         if not whole:
-            doubtful &= as_mask(pc.match_substring_regex(self._texts, "^[-+]?[0-9]+$")) | overflows
+            doubtful &= as_numpy(pc.match_substring_regex(self._texts, "^[-+]?[0-9]+$")) | overflows
         for index in np.flatnonzero(doubtful):
             if overflows[index] or int(self._texts[index].as_py()) != int(self.values[index]):
                 return int(index)

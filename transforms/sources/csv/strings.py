@@ -33,7 +33,3 @@ class Strings:
 
 def has_any(data: bytes, members: bytes) -> bool:
     return any(member in data for member in members)
-
-
-def as_mask(flags: Any) -> np.ndarray:
-    return np.asarray(flags.to_numpy(zero_copy_only=False))

@@ -94,10 +94,8 @@ class Hdf5Source(Source):
         carried = {
             name: entry for name, entry in self._entries.items() if entry.stored and not entry.field.hidden
         }
-        if (
-            len(carried) > _CARRIED_ENTRIES
-            or len({entry.stored for entry in carried.values()}) > _CARRIED_DATASETS
-        ):
+        datasets = {entry.stored for entry in carried.values()}
+        if len(carried) > _CARRIED_ENTRIES or len(datasets) > _CARRIED_DATASETS:
             carried = {}
         options = ReadOptions(trusted=self._options.trusted, allowed_folders=self._options.allowed_folders)
         return functools.partial(Hdf5Source, self._path, options, carried, self._open_spill)
@@ -164,9 +162,7 @@ class Hdf5Source(Source):
         from transforms.sources.hdf5.library import ChunkIndex
 
         file = storage.stat(stored.file)
-        changed = (
-            0 if storage.is_remote(file.path) else os.stat(file.path).st_ctime_ns
-        )  # No copy preserves it.
+        changed = 0 if storage.is_remote(file.path) else os.stat(file.path).st_ctime_ns  # No copy keeps it.
         key = file, changed, stored.path, layout
         with _indexes_lock:
             index = _indexes.pop(key, None) or ChunkIndex(self._library.dataset(stored), layout, file.size)
