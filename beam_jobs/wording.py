@@ -9,12 +9,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def size_text(size: float) -> str:
+def size_text(size: float, thousands: str = "") -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if size < 1024:
-            return f"{size:.{0 if unit == 'B' else 1}f} {unit}"
+            return f"{size:{thousands}.{0 if unit == 'B' else 1}f} {unit}"
         size /= 1024
-    return f"{size:.1f} TiB"
+    return f"{size:{thousands}.1f} TiB"
 
 
 def escape(value: bytes | str) -> str:

@@ -8,7 +8,7 @@ import functools
 import logging
 import os
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -16,13 +16,14 @@ import numpy as np
 from shardwright.errors import DamageError, listed
 from shardwright.example.columns import Column, dtype_name
 from shardwright.example.encode import encode_examples
-from shardwright.example.protos import TENSOR_DTYPES, DecodeError, Example, TensorProto
-from shardwright.example.schema import TEXT_DTYPES, Feature
+from shardwright.example.protos import TENSOR_DTYPES, TENSOR_NAMES, DecodeError, Example, TensorProto
+from shardwright.example.schema import Feature
 from shardwright.format.numpytf_meta import SUFFIX, Meta, read_meta, write_meta
 from shardwright.io import storage
 from shardwright.tfrecord.framing import frame_block
 from shardwright.tfrecord.reader import count_records, read_records
-from shardwright.tfrecord.writer import Selection, frame, record_writer
+from shardwright.tfrecord.sampling import sample_mask
+from shardwright.tfrecord.writer import write_records
 
 __all__ = ["NumpyTFWriter", "decode_fn", "make_decode_fn", "numpytf_count", "numpytf_read", "sample_tfrec"]
 
@@ -49,7 +50,7 @@ class NumpyTFWriter:
         self._held: list[dict[str, np.ndarray]] = []
         self._held_bytes = 0
         stack = contextlib.ExitStack()
-        self._write = stack.enter_context(record_writer(self._path, "none"))
+        self._file = stack.enter_context(storage.create(self._path))
         self._open = stack
 
     def __enter__(self) -> Self:
@@ -126,7 +127,7 @@ class NumpyTFWriter:
         ]
         try:
             columns = {name: Column.stack([arrays[name] for arrays in held]) for name in self.type_map}
-            self._write(frame_block(encode_examples(features, columns), len(held)))
+            self._file.writelines(frame_block(encode_examples(features, columns), len(held)).buffers)
         except BaseException as error:
             self._discard(error)
             raise
@@ -152,16 +153,18 @@ def sample_tfrec(input_file: FileName, k: int, output_file: FileName, seed: int 
     total, type_map = numpytf_count(source), _type_map_of(source)
     if not 0 <= k <= total:
         raise ValueError(f"{source}: cannot take {k} of its {total} records.")
-    selection, found = Selection(k, total, random.Random(seed)), 0
-    with record_writer(target, "none") as write:
+
+    def chosen() -> Iterator[bytes]:
+        takes, found = sample_mask(k, total, random.Random(seed)), 0
         for record in read_records(source):
             found += 1
-            if selection.takes_next():
-                write(frame([record]))
+            if next(takes):
+                yield record
         if found != total:
             raise DamageError(f"{source}: it has {found} records, and its sidecar says {total}.")
         storage.remove(target + SUFFIX)
-    write_meta(target, Meta(type_map, int(k)))
+
+    write_meta(target, Meta(type_map, write_records(target, chosen())))
 
 
 def decode_fn(record_bytes: Any, type_map: Mapping[str, str]) -> dict[str, Any]:
@@ -202,7 +205,7 @@ def _type_map_of(path: str) -> dict[str, str]:
     """The sidecar's, or else that of the first record."""
     if meta := read_meta(path):
         return meta.type_map
-    names = {number: _TEXT if name in TEXT_DTYPES else name for name, number in TENSOR_DTYPES.items()}
+    names = {number: _TEXT if name == "bytes" else name for number, name in TENSOR_NAMES.items()}
     try:
         features = Example.FromString(next(read_records(path), b"")).features.feature
         return {

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import xxhash
 
-from beam_jobs.tools.inputs.find import Selected, holds_records, missing_tasks
+from beam_jobs.tools.inputs.find import Selected, missing_tasks
 from beam_jobs.tools.inputs.names import gaps_around, is_hidden, is_record_name
 from beam_jobs.tools.inputs.record_file import Owner, RecordFile
 from shardwright.errors import DamageError, listed
@@ -17,7 +17,7 @@ from shardwright.format.index import RecordIndex, read_index
 from shardwright.format.sidecars import export_names
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
-from shardwright.tfrecord.reader import Block, RecordError, read_blocks
+from shardwright.tfrecord.reader import RecordBuffer, RecordError, holds_records, read_blocks
 from transforms.core.parallel import usable_cores
 
 _MOST_PER_FILE = 100
@@ -27,12 +27,12 @@ _log = logging.getLogger("shardwright")
 
 
 @dataclass
-class Findings:
+class Result:
     problems: list[str] = field(default_factory=list)
     records: int = 0
 
 
-def verify(selected: Selected) -> Iterator[Findings]:
+def verify(selected: Selected) -> Iterator[Result]:
     """What was found in each file, in order, and then what is wrong with the files as a whole."""
     pool = ThreadPoolExecutor(usable_cores())
     try:
@@ -45,27 +45,27 @@ def verify(selected: Selected) -> Iterator[Findings]:
         problems += _dataset_problems(snapshot)
     if selected.ignored:
         _log.info("Left out, as not TFRecord files: %s.", listed(selected.ignored, 5))
-    yield Findings(problems)
+    yield Result(problems)
 
 
-def _verify_file(file: RecordFile) -> Findings:
-    findings = Findings()
+def _verify_file(file: RecordFile) -> Result:
+    result = Result()
     try:
         if file.owner:
-            _verify_shard(file, file.owner, findings)
+            _verify_shard(file, file.owner, result)
         else:
-            for _ in _checked_blocks(file, file.path, findings):
+            for _ in _checked_blocks(file, file.path, result):
                 pass
     except _TooMuchDamageError:
-        findings.problems.append(f"{file.path}: given up after {_MOST_PER_FILE} damaged places.")
+        result.problems.append(f"{file.path}: given up after {_MOST_PER_FILE} damaged places.")
     except FileNotFoundError:
         named = f", and {file.witness} names it" if file.witness else ""
-        findings.problems.append(f"{file.path}: this file is missing{named}.")
+        result.problems.append(f"{file.path}: this file is missing{named}.")
     except OSError as error:
-        findings.problems.append(f"{file.path}: it cannot be read: {error.strerror or error}.")
-    if findings.problems and file.owner:
+        result.problems.append(f"{file.path}: it cannot be read: {error.strerror or error}.")
+    if result.problems and file.owner:
         file.owner.reader.check_version([file.owner.stored])  # An overwrite in the meantime is no damage.
-    return findings
+    return result
 
 
 class _TooMuchDamageError(Exception):
@@ -73,42 +73,42 @@ class _TooMuchDamageError(Exception):
 
 
 def _checked_blocks(
-    file: RecordFile, path: str, findings: Findings, checksum: xxhash.xxh3_64 | None = None
-) -> Iterator[Block]:
+    file: RecordFile, path: str, result: Result, checksum: xxhash.xxh3_64 | None = None
+) -> Iterator[RecordBuffer]:
     def report(damage: RecordError) -> None:
-        if len(findings.problems) >= _MOST_PER_FILE:
+        if len(result.problems) >= _MOST_PER_FILE:
             raise _TooMuchDamageError
-        findings.problems.append(str(damage))
+        result.problems.append(str(damage))
 
-    end, earlier = 0, len(findings.problems)
+    end, earlier = 0, len(result.problems)
     for block in read_blocks(path, on_damage=report, observe=checksum.update if checksum else None):
-        findings.records += block.records
+        result.records += block.records
         end = block.offset + len(block.data)
         yield block
-    if len(findings.problems) == earlier and (problem := file.count_problem(findings.records, end)):
-        findings.problems.append(problem)
+    if len(result.problems) == earlier and (problem := file.count_problem(result.records, end)):
+        result.problems.append(problem)
 
 
-def _verify_shard(file: RecordFile, owner: Owner, findings: Findings) -> None:
+def _verify_shard(file: RecordFile, owner: Owner, result: Result) -> None:
     shard, index = owner.stored.shard, None
     try:
         index = read_index(owner.snapshot, owner.stored)
     except DamageError as error:
-        findings.problems.append(str(error))
+        result.problems.append(str(error))
     path = next(filter(storage.exists, owner.snapshot.shard_paths(owner.stored)[:-1]), file.path)
     size, checksum = storage.stat(path).size, xxhash.xxh3_64()
     misplaced = [
         block.first
-        for block in _checked_blocks(file, path, findings, checksum)
+        for block in _checked_blocks(file, path, result, checksum)
         if index
         and not np.array_equal(block.bounds + block.offset, index.offsets[block.first :][: len(block.bounds)])
     ]
     if size != shard.bytes:
-        findings.problems.append(f"{path}: it has {size} bytes, and the manifest gives {shard.bytes}.")
+        result.problems.append(f"{path}: it has {size} bytes, and the manifest gives {shard.bytes}.")
     elif checksum.hexdigest() != shard.checksum:
-        findings.problems.append(f"{path}: its checksum is not the manifest's: it has been changed.")
+        result.problems.append(f"{path}: its checksum is not the manifest's: it has been changed.")
     elif index and (misplaced or not _names_its_sources(index, owner)):
-        findings.problems.append(f"{path}: its record index does not fit it. Restore the index from a copy.")
+        result.problems.append(f"{path}: its record index does not fit it. Restore the index from a copy.")
 
 
 def _names_its_sources(index: RecordIndex, owner: Owner) -> bool:

@@ -1,13 +1,15 @@
 """A block of samples of one feature, as flat arrays: the form in which data is read and encoded."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,21 @@ class Column:
             items = values.to_pylist()
             values = np.array([item.decode() for item in items] if dtype == "string" else items, object)
         return values.reshape(self.shapes[row])[()]
+
+
+def batches(
+    items: Iterable[_Item], size_of: Callable[[_Item], int], full_size: int, most: int = 4096
+) -> Iterator[list[_Item]]:
+    """Group items into lists, each ending once it has `most` items or their sizes reach `full_size`."""
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if size >= full_size or len(batch) >= most:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from shardwright.errors import DamageError
-from shardwright.example.protos import TENSOR_DTYPES, DecodeError, Example, TensorProto
+from shardwright.example.protos import TENSOR_NAMES, DecodeError, Example, TensorProto
 from shardwright.example.schema import Feature
 
-_DTYPE_NAMES = {number: name for name, number in TENSOR_DTYPES.items()}
 # Where tf.make_tensor_proto puts values in place of `tensor_content`, and their type there.
 _VALUE_FIELDS = {
     "bool": ("bool_val", "bool"),
@@ -23,13 +22,8 @@ _VALUE_FIELDS = {
 }
 
 
-def decode_example(record: bytes, features: Sequence[Feature]) -> dict[str, Any]:
-    """One record's values, in their source dtype and shape. An absent feature is left out."""
-    return example_decoder(features)(record)
-
-
 def example_decoder(features: Sequence[Feature]) -> Callable[[bytes], dict[str, Any]]:
-    """`decode_example` for many records: what depends only on the schema is worked out once."""
+    """Make a function that gives a record's values in their source dtype and shape, omitting absent ones."""
     steps = [(feature, feature.value_key, _feature_decoder(feature)) for feature in features]
 
     def decode(record: bytes) -> dict[str, Any]:
@@ -57,7 +51,7 @@ def decode_tensor(data: bytes) -> np.ndarray:
         tensor = TensorProto.FromString(data)
     except DecodeError:
         raise DamageError("the value is not a serialized tensor") from None
-    dtype = _DTYPE_NAMES.get(tensor.dtype)
+    dtype = TENSOR_NAMES.get(tensor.dtype)
     if dtype is None:
         raise DamageError(f"the tensor has TensorFlow's type number {tensor.dtype}, which NumPy lacks")
     shape = [dimension.size for dimension in tensor.tensor_shape.dim]
@@ -74,6 +68,11 @@ def decode_tensor(data: bytes) -> np.ndarray:
         return values.reshape(shape)
     except (ValueError, OverflowError) as error:
         raise DamageError(f"the tensor's values do not fit its type and shape ({error})") from None
+
+
+def as_array(value: Any) -> np.ndarray:
+    """Wrap a decoded value in an array. Text becomes an object, so that it keeps any trailing NUL."""
+    return np.array(value, object) if isinstance(value, bytes | str) else np.asarray(value)
 
 
 def _feature_decoder(feature: Feature) -> Callable[[Any], Any]:

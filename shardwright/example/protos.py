@@ -8,10 +8,30 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-__all__ = ["DecodeError", "Example", "SequenceExample", "TensorProto"]
+__all__ = ["TENSOR_DTYPES", "TENSOR_NAMES", "DecodeError", "Example", "SequenceExample", "TensorProto"]
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _PACKAGE = "shardwright"
+
+# The values of `TensorProto.dtype`, by number and by a schema's name. TensorFlow's one text type is bytes.
+TENSOR_NAMES = {
+    1: "float32",
+    2: "float64",
+    3: "int32",
+    4: "uint8",
+    5: "int16",
+    6: "int8",
+    7: "bytes",
+    8: "complex64",
+    9: "int64",
+    10: "bool",
+    17: "uint16",
+    18: "complex128",
+    19: "float16",
+    22: "uint32",
+    23: "uint64",
+}
+TENSOR_DTYPES = {name: number for number, name in TENSOR_NAMES.items()} | {"string": 7}
 
 # Each field is "[repeated|oneof|map] type name number". The keys of a map are strings.
 _MESSAGES = {
@@ -70,44 +90,16 @@ def _add_field(message: descriptor_pb2.DescriptorProto, declaration: str) -> Non
         field.oneof_index = 0
 
 
-def _build_pool() -> descriptor_pool.DescriptorPool:
+def _message_classes() -> dict[str, Any]:
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", package=_PACKAGE, syntax="proto3")
     for name, declarations in _MESSAGES.items():
         message = file.message_type.add(name=name)
         for declaration in declarations:
             _add_field(message, declaration)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
 
 
-_POOL = _build_pool()
-
-
-def _message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"{_PACKAGE}.{name}"))
-
-
-Example = _message_class("Example")
-SequenceExample = _message_class("SequenceExample")
-TensorProto = _message_class("TensorProto")
-
-
-TENSOR_DTYPES = {
-    "float32": 1,
-    "float64": 2,
-    "int32": 3,
-    "uint8": 4,
-    "int16": 5,
-    "int8": 6,
-    "string": 7,
-    "bytes": 7,
-    "complex64": 8,
-    "int64": 9,
-    "bool": 10,
-    "uint16": 17,
-    "complex128": 18,
-    "float16": 19,
-    "uint32": 22,
-    "uint64": 23,
-}
+_CLASSES = _message_classes()
+Example = _CLASSES[f"{_PACKAGE}.Example"]
+SequenceExample = _CLASSES[f"{_PACKAGE}.SequenceExample"]
+TensorProto = _CLASSES[f"{_PACKAGE}.TensorProto"]

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.example.columns import binary_array
+from shardwright.example.columns import binary_array, offsets_of
 
 
 class Varying(NamedTuple):
@@ -61,9 +61,7 @@ def varints(values: Lengths) -> Part:
     groups[:, -1] = values
     if lengths.min(initial=width) == width:
         return groups
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return Varying(groups[np.arange(width, dtype=np.uint8) < lengths[:, None]], offsets)
+    return Varying(groups[np.arange(width, dtype=np.uint8) < lengths[:, None]], offsets_of(lengths))
 
 
 def delimited(field: int, parts: Sequence[Part]) -> list[Part]:

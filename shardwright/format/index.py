@@ -5,6 +5,7 @@ source number and in position since the record before. Regular shards compress t
 """
 
 import base64
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from isal import isal_zlib
 from shardwright.errors import DamageError
 from shardwright.format.snapshot import Snapshot, StoredShard
 from shardwright.io import storage
+from shardwright.tfrecord.compression import inflate
 
 INLINE_BYTES = 192  # An index up to this size goes in the manifest.
 _ROW_BYTES = 24
@@ -47,12 +49,9 @@ def read_index(snapshot: Snapshot, stored: StoredShard) -> RecordIndex:
     shard = stored.shard
     try:
         data = base64.b64decode(shard.index) if shard.index else _read_first(snapshot.index_paths(stored))
-        inflater = isal_zlib.decompressobj()
-        rows = np.frombuffer(inflater.decompress(data, shard.records * _ROW_BYTES + 1), "<i8")
-        if not inflater.eof:
-            raise ValueError("it is cut short or too long")
+        rows = np.frombuffer(inflate(data, shard.records * _ROW_BYTES), "<i8")
         ends, sources, positions = rows.reshape(shard.records, 3).cumsum(axis=0).T
-    except (FileNotFoundError, ValueError, isal_zlib.error) as error:  # type: ignore[misc]
+    except (FileNotFoundError, ValueError) as error:
         raise DamageError(
             f"{snapshot.folder.shard(shard)}: its record index is missing or damaged ({error}). "
             "Restore it from a copy."
@@ -62,8 +61,6 @@ def read_index(snapshot: Snapshot, stored: StoredShard) -> RecordIndex:
 
 def _read_first(paths: list[str]) -> bytes:
     for path in paths[:-1]:
-        try:
+        with contextlib.suppress(FileNotFoundError):
             return storage.read_bytes(path)
-        except FileNotFoundError:
-            continue
     return storage.read_bytes(paths[-1])

@@ -10,6 +10,7 @@ from shardwright.errors import DamageError, ShardwrightError, listed
 from shardwright.example.schema import ClassLabel, Feature, Label
 from shardwright.format.folder import Folder
 from shardwright.format.manifest import Commit, Shard, SourceFile, parse_commit
+from shardwright.format.weights import class_weights, training_split, weight_of
 from shardwright.io import storage
 
 
@@ -97,11 +98,23 @@ class Snapshot:
         done = {commit.part.task for commit in self.commits if commit.part and commit.part.of == total}
         return [task for task in range(total) if task not in done]
 
+    def count(self, split: str) -> int:
+        return sum(stored.shard.records for stored in self.shards[split])
+
     def class_counts(self, split: str) -> dict[ClassLabel, int]:
         counts: Counter[ClassLabel] = Counter()
         for commit in self.commits:
             counts.update(dict(commit.class_counts.get(split, ())))
         return dict(sorted(counts.items()))
+
+    def class_weights(self) -> dict[ClassLabel, float]:
+        """Return the weight of each class of any split, in sorted order."""
+        if (label := self.label) is None:
+            return {}
+        split = training_split(label, self.splits)
+        trained = class_weights(self.class_counts(split), label) if split else {}
+        classes = {name for split in self.splits for name in self.class_counts(split)}
+        return {name: weight_of(name, trained) for name in sorted(classes)}
 
     def shard_paths(self, stored: StoredShard) -> list[str]:
         """Where to look for a shard, in order: it is staged from its commit until it is moved into place."""

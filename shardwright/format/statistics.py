@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.example.columns import Column
+from shardwright.example.columns import Column, batches
 from shardwright.example.schema import Feature
 from shardwright.format.manifest import FeatureStatistics, Moments
 from shardwright.format.snapshot import Snapshot
 
 MOST_CHANNELS = 32
 _CHUNK_VALUES = 1 << 17  # As float64, a chunk stays in the processor's cache for all passes.
-_BLOCK_SAMPLES, _BLOCK_VALUES = 4096, 1 << 22
+_BLOCK_VALUES = 1 << 22
 _LARGEST = sys.float_info.max  # JSON has no infinity, so an `m2` that overflows is kept as this.
 _NOTHING = Moments(count=0, nan=0, infinite=0, min=None, max=None, mean=0.0, m2=0.0)
 
@@ -71,28 +71,22 @@ def measure_samples(
     features: Sequence[Feature], samples: Iterable[Mapping[str, Any]]
 ) -> dict[str, FeatureStatistics]:
     total = {feature.name: _unmeasured(feature) for feature in features}
-    for block in _blocks(samples):
+    for block in batches(samples, _count_values, _BLOCK_VALUES):
         for feature in features:
             values = [sample[feature.name] for sample in block if feature.name in sample]
             measured = _unmeasured(feature)
             if values and measured.channels:
-                stacked = (
-                    Column.stack(values) if feature.shape else Column.of(np.array(values, feature.dtype))
-                )
-                measured = measure(feature, stacked)
-            total[feature.name] = merge(
-                total[feature.name], replace(measured, missing=len(block) - len(values))
-            )
+                column = Column.stack(values) if feature.shape else Column.of(np.array(values, feature.dtype))
+                measured = measure(feature, column)
+            measured = replace(measured, missing=len(block) - len(values))
+            total[feature.name] = merge(total[feature.name], measured)
     return total
 
 
 def summarise(measured: FeatureStatistics) -> Statistics:
     whole = _summary(functools.reduce(_merge_moments, measured.channels, _NOTHING), measured.missing)
-    if len(measured.channels) < 2:
-        return whole
-    return replace(
-        whole, channels=tuple(_summary(channel, measured.missing) for channel in measured.channels)
-    )
+    channels = tuple(_summary(channel, measured.missing) for channel in measured.channels)
+    return replace(whole, channels=channels) if len(channels) > 1 else whole
 
 
 def _summary(moments: Moments, missing: int) -> Statistics:
@@ -108,15 +102,8 @@ def _unmeasured(feature: Feature) -> FeatureStatistics:
     return measure(feature, Column.uniform(np.empty(0), 0))
 
 
-def _blocks(samples: Iterable[Mapping[str, Any]]) -> Iterable[list[Mapping[str, Any]]]:
-    block, size = [], 0
-    for sample in samples:
-        block.append(sample)
-        size += sum(len(value) if isinstance(value, str | bytes) else value.size for value in sample.values())
-        if len(block) == _BLOCK_SAMPLES or size >= _BLOCK_VALUES:
-            yield block
-            block, size = [], 0
-    yield block
+def _count_values(sample: Mapping[str, Any]) -> int:
+    return sum(len(value) if isinstance(value, str | bytes) else value.size for value in sample.values())
 
 
 def _measure_chunk(rows: np.ndarray) -> list[Moments]:

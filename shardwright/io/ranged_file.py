@@ -5,16 +5,16 @@ import functools
 import io
 import os
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 _PAGE = 8 << 10
 _CACHED_PAGES = 2048
-_CONCURRENT_REQUESTS = 16
+
+Ranges = list[tuple[int, int]]
 
 
 class RangedFile(io.RawIOBase):
-    """`read_at` and `gather` are safe across threads; the usual `seek` and `read` are not."""
+    """Reads a file at any offset. `read_at` and `gather` are safe across threads; `seek` is not."""
 
     def __init__(self, path: str, size: int) -> None:
         self.path = path
@@ -26,7 +26,7 @@ class RangedFile(io.RawIOBase):
         raise NotImplementedError
 
     def read_at(self, offset: int, size: int) -> bytearray:
-        """Up to `size` bytes: fewer only at the end of the file."""
+        """Read `size` bytes, or fewer only at the end of the file."""
         data = bytearray(max(0, min(size, self.size - offset)))
         self.gather([(offset, data)])
         return data
@@ -53,8 +53,9 @@ class RangedFile(io.RawIOBase):
     def seekable(self) -> bool:
         return True
 
-    def _ended_early(self, offset: int) -> OSError:
-        return OSError(errno.EIO, f"the file ends before byte {offset}", self.path)
+
+def ended_early(path: str, offset: int) -> OSError:
+    return OSError(errno.EIO, f"the file ends before byte {offset}", path)
 
 
 class LocalFile(RangedFile):
@@ -69,7 +70,7 @@ class LocalFile(RangedFile):
             while len(view):
                 count = os.preadv(descriptor, [view], offset)
                 if not count:
-                    raise self._ended_early(offset + len(view))
+                    raise ended_early(self.path, offset + len(view))
                 offset, view = offset + count, view[count:]
 
     def close(self) -> None:
@@ -79,19 +80,17 @@ class LocalFile(RangedFile):
 
 
 class RemoteFile(RangedFile):
-    """Large reads fetch exactly their range; small ones, which are mostly metadata, share cached pages."""
+    """Fetches exactly the range of a large read. Small ones, mostly metadata, share cached pages."""
 
-    def __init__(
-        self, path: str, size: int, connect: Callable[[str], AbstractContextManager[tuple[Any, str]]]
-    ) -> None:
+    def __init__(self, path: str, size: int, fetch: Callable[[Ranges], list[bytes]]) -> None:
         super().__init__(path, size)
-        self._connect = connect
+        self._fetch = fetch
         self._page = functools.lru_cache(_CACHED_PAGES)(self._fetch_page)
 
     def gather(self, pieces: Sequence[tuple[int, Any]]) -> None:
         views = [(offset, view) for offset, buffer in pieces if len(view := _bytes_of(buffer))]
         if any(offset + len(view) > self.size for offset, view in views):
-            raise self._ended_early(self.size + 1)
+            raise ended_early(self.path, self.size + 1)
         if len(views) == 1 and len(views[0][1]) < _PAGE:
             offset, view = views[0]
             first, last = offset // _PAGE, (offset + len(view) - 1) // _PAGE
@@ -104,18 +103,6 @@ class RemoteFile(RangedFile):
 
     def _fetch_page(self, number: int) -> bytes:
         return self._fetch([(number * _PAGE, min(self.size, (number + 1) * _PAGE))])[0]
-
-    def _fetch(self, ranges: list[tuple[int, int]]) -> list[bytes]:
-        starts, ends = zip(*ranges, strict=True)
-        with self._connect(self.path) as (store, key):
-            batching = {"batch_size": _CONCURRENT_REQUESTS} if store.async_impl else {}
-            fetched = store.cat_ranges([key] * len(ranges), list(starts), list(ends), **batching)
-            for (start, end), data in zip(ranges, fetched, strict=True):
-                if isinstance(data, BaseException):
-                    raise data
-                if len(data) != end - start:
-                    raise self._ended_early(end)
-        return list(fetched)
 
 
 def _bytes_of(buffer: Any) -> memoryview:

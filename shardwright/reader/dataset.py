@@ -10,7 +10,7 @@ from shardwright.example.schema import ClassLabel, Feature
 from shardwright.format.folder import Folder
 from shardwright.format.snapshot import Snapshot, StoredShard
 from shardwright.io import storage
-from shardwright.reader.projection import Selection, weights_of
+from shardwright.reader.projection import Projection
 from shardwright.reader.random_access import RandomAccess
 from shardwright.reader.shards import ShardReader
 
@@ -88,7 +88,7 @@ class Dataset:
 
     def class_weights(self) -> dict[ClassLabel, float]:
         """From the training split's counts. A class that only other splits have weighs 1.0."""
-        return weights_of(self._snapshot)
+        return self._snapshot.class_weights()
 
     def statistics(self, split: str) -> dict[str, "Statistics"]:
         """By feature. Unless the recipe had `statistics: true`, this reads the whole split."""
@@ -104,7 +104,7 @@ class Dataset:
         self, split: str, *, features: Sequence[str] | None = None, weights: bool | str = False
     ) -> Iterator[dict[str, Any]]:
         """Dicts of NumPy values, in stored order. A feature that a sample lacks is left out of its dict."""
-        return self._samples(self._shards(split), Selection.of(self._snapshot, features, weights))
+        return self._samples(self._shards(split), Projection.of(self._snapshot, features, weights))
 
     def random_access(
         self, split: str, *, features: Sequence[str] | None = None, weights: bool | str = False
@@ -145,8 +145,8 @@ class Dataset:
         shards = self._shards(split)
         reading = Reading(batch_size, drop_remainder, shuffle, seed, parallel_reads, worker)
         if supervised:
-            return build(self._reader, shards, Selection.supervised(self._snapshot, features), reading)
-        return build(self._reader, shards, Selection.of(self._snapshot, features, weights), reading)
+            return build(self._reader, shards, Projection.supervised(self._snapshot, features), reading)
+        return build(self._reader, shards, Projection.of(self._snapshot, features, weights), reading)
 
     def _shards(self, split: str) -> list[StoredShard]:
         if split not in self._snapshot.shards:
@@ -156,8 +156,8 @@ class Dataset:
             )
         return self._snapshot.shards[split]
 
-    def _samples(self, shards: list[StoredShard], selection: Selection) -> Iterator[dict[str, Any]]:
-        decode = selection.decoder()
+    def _samples(self, shards: list[StoredShard], projection: Projection) -> Iterator[dict[str, Any]]:
+        decode = projection.decoder()
         for stored in shards:
             for payloads in self._reader.blocks(stored):
                 try:

@@ -12,7 +12,7 @@ from shardwright.format.index import RecordIndex, read_index
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
 from shardwright.io.storage import FileInfo
-from shardwright.reader.projection import Selection
+from shardwright.reader.projection import Projection
 from shardwright.reader.shards import ShardReader, replaced_error
 from shardwright.tfrecord.reader import unframe
 
@@ -39,7 +39,7 @@ class RandomAccess:
             )
         self._folder, self._version, self._run = reader.snapshot.folder, head.version, head.run
         self._split, self._features, self._weights = split, features, weights
-        self._opened = _OpenSplit(reader, split, Selection.of(reader.snapshot, features, weights))
+        self._opened = _OpenSplit(reader, split, Projection.of(reader.snapshot, features, weights))
 
     def __len__(self) -> int:
         return self._opened.starts[-1]
@@ -66,15 +66,15 @@ class RandomAccess:
         snapshot = Snapshot.load(self._folder, self._version) if self._folder.versions() else None
         if snapshot is None or snapshot.head.run != self._run:
             raise replaced_error(self._folder.root, self._version)
-        selection = Selection.of(snapshot, self._features, self._weights)
-        return _OpenSplit(ShardReader(snapshot), self._split, selection)
+        projection = Projection.of(snapshot, self._features, self._weights)
+        return _OpenSplit(ShardReader(snapshot), self._split, projection)
 
 
 class _OpenSplit:
-    def __init__(self, reader: ShardReader, split: str, selection: Selection) -> None:
+    def __init__(self, reader: ShardReader, split: str, projection: Projection) -> None:
         self._reader = reader
         self._shards = reader.snapshot.shards[split]
-        self._decode: Callable[[bytes], dict[str, Any]] = selection.decoder()
+        self._decode: Callable[[bytes], dict[str, Any]] = projection.decoder()
         self._indexes: dict[int, RecordIndex] = {}
         self._files: dict[int, FileInfo] = {}
         self.starts = list(accumulate((stored.shard.records for stored in self._shards), initial=0))

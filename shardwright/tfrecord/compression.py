@@ -1,6 +1,6 @@
 """Writing gzip and zlib streams.
 
-A stream is one deflate stream made of pieces that are compressed on their own, as pigz does it.
+A stream that we write is one deflate stream of pieces compressed on their own, as pigz does it.
 So several cores can work on one shard, and the bytes depend on nothing but the data and the level.
 """
 
@@ -22,9 +22,15 @@ _PIECE = 1 << 20
 _NO_HEADER = -15
 _HEADERS = {"gzip": b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff", "zlib": b"\x78\x9c"}
 _LAST_BLOCK = b"\x03\x00"
+_GZIP_MAGIC = _HEADERS["gzip"][:2]
+_INPUT_BYTES, _OUTPUT_BYTES = 128 << 10, 256 << 10
 
 Write = Callable[[Any], object]
 Map = Callable[[Callable[[Any], bytes], list[Any]], Iterable[bytes]]
+
+
+class StreamError(ValueError):
+    """A compressed stream is damaged. The text is a clause that says how."""
 
 
 @contextlib.contextmanager
@@ -65,13 +71,16 @@ def _deflate(level: int, data: Any) -> bytes:
     return bytes(compressor.compress(data) + compressor.flush(library.Z_SYNC_FLUSH))
 
 
-_GZIP_MAGIC = b"\x1f\x8b"
-_INPUT_BYTES = 128 << 10
-_OUTPUT_BYTES = 256 << 10
-
-
-class StreamError(Exception):
-    """A compressed stream is damaged. The text is a clause that says how."""
+def inflate(data: Any, most: int) -> bytes:
+    """Decompress a whole zlib stream of at most `most` bytes, and check it. Raises StreamError."""
+    inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+    try:
+        inflated = inflater.decompress(data, most + 1)
+    except igzip_lib.IsalError as error:  # type: ignore[misc]
+        raise StreamError(str(error)) from None
+    if not inflater.eof or len(inflated) > most:
+        raise StreamError("it is cut short or too long")
+    return inflated
 
 
 def compression_of(head: bytes) -> Compression:

@@ -8,13 +8,15 @@ import numpy as np
 
 from shardwright.errors import SourceError
 from shardwright.example import wire
+from shardwright.example.columns import offsets_of
 from shardwright.example.wire import Part, Varying
 from shardwright.limits import RECORD_BYTES
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
 FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
-
+_LENGTH_BYTES = 8
+_ONES = 0xFFFFFFFF
 # From this size on, writing a record's parts one by one is cheaper than copying them together.
 _LARGE_RECORD = 512 << 10
 
@@ -28,12 +30,10 @@ class Records(NamedTuple):
     lengths: np.ndarray
 
 
-def mask_crc(crc: _Crc) -> _Crc:
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-
-
-def masked_crc(data: bytes | np.ndarray) -> int:
-    return mask_crc(int(google_crc32c.value(data)))
+def frame(payloads: Sequence[bytes]) -> Records:
+    """Frame at least one payload that is already serialized."""
+    offsets = offsets_of(np.fromiter(map(len, payloads), np.int64))
+    return frame_block([Varying(np.frombuffer(b"".join(payloads), np.uint8), offsets)], len(payloads))
 
 
 def frame_block(parts: Sequence[Part], count: int) -> Records:
@@ -58,42 +58,13 @@ def frame_block(parts: Sequence[Part], count: int) -> Records:
     return Records([data], lengths + FRAME_BYTES)
 
 
-def _headers(lengths: np.ndarray) -> np.ndarray:
-    distinct, which = np.unique(lengths[:1] if lengths.strides == (0,) else lengths, return_inverse=True)
-    encoded = distinct.astype("<u8").view(np.uint8).reshape(-1, 8)
-    headers = np.hstack([encoded, _crcs(encoded, len(encoded))])
-    return np.broadcast_to(headers.take(which, axis=0), (len(lengths), HEADER_BYTES))
-
-
-def _crcs(payloads: Any, count: int) -> np.ndarray:
-    crcs = np.fromiter(map(google_crc32c.value, payloads), np.uint32, count)
-    return mask_crc(crcs).astype("<u4").view(np.uint8).reshape(count, 4)
-
-
-def _frame_one_by_one(headers: np.ndarray, parts: Sequence[Part]) -> list[Any]:
-    buffers: list[Any] = []
-    for record, header in enumerate(headers):
-        pieces = [wire.bytes_in_record(part, record) for part in parts]
-        crc = 0
-        for piece in pieces:
-            crc = google_crc32c.extend(crc, piece)
-        buffers += [header, *pieces, mask_crc(crc).to_bytes(FOOTER_BYTES, "little")]
-    return buffers
-
-
-_ONES = 0xFFFFFFFF
-_LENGTH_BYTES = 8
-
-
 def is_header(data: bytes | np.ndarray) -> bool:
     """Whether the data starts with a length and that length's checksum."""
-    stored = data[_LENGTH_BYTES:HEADER_BYTES]
-    return len(stored) == 4 and masked_crc(data[:_LENGTH_BYTES]) == int.from_bytes(bytes(stored), "little")
+    return len(data) >= HEADER_BYTES and _ends_in_its_crc(data[:HEADER_BYTES])
 
 
 def has_sound_payload(record: bytes | np.ndarray) -> bool:
-    stored = int.from_bytes(bytes(record[-FOOTER_BYTES:]), "little")
-    return masked_crc(np.frombuffer(record, np.uint8)[HEADER_BYTES:-FOOTER_BYTES]) == stored
+    return _ends_in_its_crc(np.frombuffer(record, np.uint8)[HEADER_BYTES:])
 
 
 def all_sound(data: np.ndarray, bounds: np.ndarray) -> bool:
@@ -106,7 +77,7 @@ def all_sound(data: np.ndarray, bounds: np.ndarray) -> bool:
     starts = np.concatenate([bounds[:-1], bounds[:-1] + HEADER_BYTES])
     checksums = np.concatenate([bounds[:-1] + _LENGTH_BYTES, bounds[1:] - FOOTER_BYTES])
     stored = words[checksums]
-    rotated = stored - np.uint32(mask_crc(0))
+    rotated = stored - np.uint32(_mask_crc(0))
     words[checksums] = ~(rotated << 15 | rotated >> 17)
     words[starts] ^= _ONES
     sound = google_crc32c.extend(_ONES, data[bounds[0] : bounds[-1]]) == _ONES
@@ -127,8 +98,39 @@ def find_header(data: np.ndarray) -> int | None:
         lengths = ((value << 8 * byte).to_bytes(_LENGTH_BYTES, "little") for value in range(256))
         table = np.fromiter(map(google_crc32c.value, lengths), np.uint32)
         crcs ^= (table ^ table[0])[data[places + byte]]
-    found = places[mask_crc(crcs) == words[places + _LENGTH_BYTES]]
+    found = places[_mask_crc(crcs) == words[places + _LENGTH_BYTES]]
     return int(found[0]) if len(found) else None
+
+
+def _mask_crc(crc: _Crc) -> _Crc:
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & _ONES
+
+
+def _ends_in_its_crc(data: bytes | np.ndarray) -> bool:
+    return _mask_crc(int(google_crc32c.value(data[:-4]))) == int.from_bytes(bytes(data[-4:]), "little")
+
+
+def _headers(lengths: np.ndarray) -> np.ndarray:
+    distinct, which = np.unique(lengths[:1] if lengths.strides == (0,) else lengths, return_inverse=True)
+    encoded = distinct.astype("<u8").view(np.uint8).reshape(-1, 8)
+    headers = np.hstack([encoded, _crcs(encoded, len(encoded))])
+    return np.broadcast_to(headers.take(which, axis=0), (len(lengths), HEADER_BYTES))
+
+
+def _crcs(payloads: Any, count: int) -> np.ndarray:
+    crcs = np.fromiter(map(google_crc32c.value, payloads), np.uint32, count)
+    return _mask_crc(crcs).astype("<u4").view(np.uint8).reshape(count, 4)
+
+
+def _frame_one_by_one(headers: np.ndarray, parts: Sequence[Part]) -> list[Any]:
+    buffers: list[Any] = []
+    for record, header in enumerate(headers):
+        pieces = [wire.bytes_in_record(part, record) for part in parts]
+        crc = 0
+        for piece in pieces:
+            crc = google_crc32c.extend(crc, piece)
+        buffers += [header, *pieces, _mask_crc(crc).to_bytes(FOOTER_BYTES, "little")]
+    return buffers
 
 
 def _words(data: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Reading framed records, a block at a time, with both checksums checked."""
 
+import contextlib
 import os
 import struct
 from collections.abc import Callable, Iterator
@@ -12,16 +13,9 @@ from shardwright.errors import DamageError
 from shardwright.example.schema import Compression
 from shardwright.io import storage
 from shardwright.limits import RECORD_BYTES
+from shardwright.tfrecord import framing
 from shardwright.tfrecord.compression import Inflater, StreamError, compression_of
-from shardwright.tfrecord.framing import (
-    FOOTER_BYTES,
-    FRAME_BYTES,
-    HEADER_BYTES,
-    all_sound,
-    find_header,
-    has_sound_payload,
-    is_header,
-)
+from shardwright.tfrecord.framing import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES, is_header
 
 _BLOCK_BYTES = 1 << 20
 _BAD_HEADER = "the checksum of its length is wrong"
@@ -39,7 +33,7 @@ class RecordError(DamageError):
         return "{}: record {} at offset {}: {}.".format(*self.args)
 
 
-class Block(NamedTuple):
+class RecordBuffer(NamedTuple):
     """Consecutive records. `data` is overwritten when the next block is read."""
 
     data: np.ndarray
@@ -72,13 +66,24 @@ def find_compression(path: str) -> Compression:
         return compression_of(bytes(file.read_at(0, HEADER_BYTES)))
 
 
+def holds_records(path: str) -> bool:
+    """Whether a file starts with a record's header, compressed or not."""
+    header, filled = memoryview(bytearray(HEADER_BYTES)), 0
+    with storage.open_stream(path) as file, contextlib.suppress(StreamError):
+        stream = Inflater(file, compression_of(file.read(HEADER_BYTES)), None)
+        file.seek(0)
+        while filled < HEADER_BYTES and (count := stream.read_into(header[filled:])):
+            filled += count
+    return is_header(bytes(header[:filled]))
+
+
 def read_blocks(
     path: str,
     compression: Compression | None = None,
     *,
     on_damage: Callable[[RecordError], None] | None = None,
     observe: Callable[[bytes | memoryview], None] | None = None,
-) -> Iterator[Block]:
+) -> Iterator[RecordBuffer]:
     """With `on_damage`, damage is reported to it and reading goes on, past records that may be damaged.
 
     `observe` sees the file's bytes as they are stored, in order.
@@ -97,7 +102,7 @@ def unframe(data: bytes, path: str, record: int, offset: int) -> bytes:
         raise RecordError(path, record, offset, _BAD_HEADER)
     if len(data) < FRAME_BYTES or _length_at(data)[0] != len(data) - FRAME_BYTES:
         raise RecordError(path, record, offset, "it is cut short, or is not the record that the index names")
-    if not has_sound_payload(data):
+    if not framing.has_sound_payload(data):
         raise RecordError(path, record, offset, _BAD_PAYLOAD)
     return bytes(memoryview(data)[HEADER_BYTES:-FOOTER_BYTES])
 
@@ -148,7 +153,7 @@ class _Scan:
         self._on_damage = on_damage
         self._record = 0
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[RecordBuffer]:
         window = self._window
         while window.extend_to(HEADER_BYTES):
             if not is_header(window.data):
@@ -166,7 +171,7 @@ class _Scan:
                 self._report(window.failure or f"the file ends inside this record of {length} bytes")
                 return
             bounds = _whole_records(window.data)
-            if all_sound(window.data, bounds):
+            if framing.all_sound(window.data, bounds):
                 yield self._take(bounds)
             else:
                 yield from self._one_by_one(np.diff(bounds).tolist())
@@ -174,16 +179,16 @@ class _Scan:
             cut = f"the file ends {len(window.data)} bytes into a header: it was cut, or has leftover bytes"
             self._report(window.failure or cut)
 
-    def _one_by_one(self, lengths: list[int]) -> Iterator[Block]:
+    def _one_by_one(self, lengths: list[int]) -> Iterator[RecordBuffer]:
         for length in lengths:
             if not is_header(self._window.data):
                 return
-            if not has_sound_payload(self._window.data[:length]):
+            if not framing.has_sound_payload(self._window.data[:length]):
                 self._report(_BAD_PAYLOAD)
             yield self._take(np.array([0, length]))
 
-    def _take(self, bounds: np.ndarray) -> Block:
-        block = Block(self._window.data[: bounds[-1]], bounds, self._record, self._window.offset)
+    def _take(self, bounds: np.ndarray) -> RecordBuffer:
+        block = RecordBuffer(self._window.data[: bounds[-1]], bounds, self._record, self._window.offset)
         self._window.skip(len(block.data))
         self._record += block.records
         return block
@@ -193,7 +198,7 @@ class _Scan:
         window = self._window
         self._record += 1
         window.skip(1)
-        while (place := find_header(window.data)) is None:
+        while (place := framing.find_header(window.data)) is None:
             window.skip(max(0, len(window.data) - HEADER_BYTES + 1))
             if not window.extend_to(HEADER_BYTES):
                 place = len(window.data)

@@ -19,7 +19,7 @@ with atheris.instrument_imports(include=["shardwright", "beam_jobs"]):
     from beam_jobs.tools.inspect.render import as_json, as_text
     from beam_jobs.tools.text import line_of
     from shardwright.errors import ShardwrightError
-    from shardwright.example.decode import decode_example
+    from shardwright.example.decode import example_decoder
     from shardwright.example.protos import SequenceExample, TensorProto
     from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Feature
 
@@ -97,7 +97,7 @@ def check(seed):
         for _, classes in decode_each(file, class_decoder(field, file)):
             add_classes(Counter(), classes)
     with contextlib.suppress(ShardwrightError):
-        decode_example(file.payloads[0], [Feature("x", dtype, shape, encoding.replace("zlib", "raw"))])
+        example_decoder([Feature("x", dtype, shape, encoding.replace("zlib", "raw"))])(file.payloads[0])
 
 
 if __name__ == "__main__":

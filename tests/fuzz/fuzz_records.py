@@ -10,8 +10,7 @@ import atheris
 import google_crc32c
 
 with atheris.instrument_imports(include=["shardwright"]):
-    from shardwright.tfrecord import compression as inflating
-    from shardwright.tfrecord import reader as records
+    from shardwright.tfrecord import compression, reader
 
 
 def checksum(data):
@@ -83,12 +82,12 @@ def build_file(source):
 def check(seed):
     source = atheris.FuzzedDataProvider(seed)
     # Small buffers put the seams between blocks inside small inputs.
-    records._BLOCK_BYTES = source.PickValueInList([32, 100, 1 << 20])
-    inflating._INPUT_BYTES = source.PickValueInList([32, 1 << 17])
+    reader._BLOCK_BYTES = source.PickValueInList([32, 100, 1 << 20])
+    compression._INPUT_BYTES = source.PickValueInList([32, 1 << 17])
     data = build_file(source)
     damage = []
-    with mock.patch.object(records.storage, "open_stream", lambda _: io.BytesIO(data)):
-        blocks = records.read_blocks("fuzz", on_damage=damage.append)
+    with mock.patch.object(reader.storage, "open_stream", lambda _: io.BytesIO(data)):
+        blocks = reader.read_blocks("fuzz", on_damage=damage.append)
         found = [payload for block in blocks for payload in block.payloads()]
     assert (None if damage else found) == plain_read(data), data
 

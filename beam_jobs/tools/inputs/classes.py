@@ -4,16 +4,16 @@ from collections import Counter
 
 import numpy as np
 
-from beam_jobs.tools.inputs.fields import Decoder, Field, as_array
+from beam_jobs.tools.inputs.fields import Decoder, Field
 from beam_jobs.tools.inputs.record_file import RecordFile
 from shardwright import limits
 from shardwright.errors import ShardwrightError
-from shardwright.example.decode import example_decoder
-from shardwright.example.schema import ClassLabel, Feature
+from shardwright.example.decode import as_array, example_decoder
+from shardwright.example.schema import ClassLabel
 from shardwright.format.snapshot import Snapshot
-from shardwright.format.weights import class_values, inside_extent
+from shardwright.format.weights import counted_classes, label_features
 
-_NONE = np.empty(0, np.int64)
+_NONE: np.ndarray = np.empty(0, np.int64)
 _WORTH_SORTING = 32
 
 
@@ -29,24 +29,14 @@ def label_decoder(snapshot: Snapshot) -> Decoder:
     """The same for a dataset's own label, which may be one-hot, one column of an array, or padded."""
     label = snapshot.label
     assert label is not None
-    features = [feature for feature in snapshot.features if feature.name in (label.feature, label.stored_as)]
-    if label.extent_key:
-        features.append(Feature(label.extent_key, "int64", (None,), "list"))
+    features = label_features(snapshot.features, label)
     decode = example_decoder(features)
     is_bytes = any(feature.name == label.feature and feature.dtype == "bytes" for feature in features)
 
     def classes_in(record: bytes) -> np.ndarray:
         values = decode(record)
-        if label.feature not in values:
-            return _NONE
-        classes = np.asarray(class_values(as_array(values[label.feature]), label))
-        if is_bytes:
-            return np.array([name.decode(errors="replace") for name in classes.flat], object)
-        if label.extent_key:
-            return classes[inside_extent(classes.shape, values[label.extent_key])]
-        if label.stored_as:
-            return classes.reshape(-1)[np.ravel(values[label.stored_as]) != 0]  # Only padding weighs 0.
-        return classes.reshape(-1)
+        classes = counted_classes(values, label) if label.feature in values else _NONE
+        return np.array([name.decode(errors="replace") for name in classes], object) if is_bytes else classes
 
     return classes_in
 
@@ -69,9 +59,7 @@ def class_names(classes: np.ndarray) -> list[ClassLabel]:
     if classes.dtype.kind in "biumM":
         return list((classes if classes.dtype.kind in "iu" else classes.astype(np.int64)).tolist())
     if classes.dtype.kind == "O":
-        return [
-            name.decode(errors="backslashreplace") if isinstance(name, bytes) else name for name in classes
-        ]
+        return [c.decode(errors="backslashreplace") if isinstance(c, bytes) else c for c in classes]
     return [int(name) if np.isrealobj(name) and name.is_integer() else str(name) for name in classes]
 
 

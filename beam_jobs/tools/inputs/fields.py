@@ -1,6 +1,5 @@
 """One feature's values, record by record."""
 
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,10 +9,11 @@ from beam_jobs.tools.inputs.messages import tensor_type, values_of
 from beam_jobs.tools.inputs.record_file import RecordFile
 from beam_jobs.tools.inputs.tfds import Declared
 from shardwright.errors import DamageError, UsageError, did_you_mean, listed
-from shardwright.example.decode import decode_tensor, example_decoder
+from shardwright.example.decode import as_array, decode_tensor, example_decoder
 from shardwright.example.protos import DecodeError, SequenceExample
 from shardwright.example.schema import NUMBER_DTYPES
 from shardwright.limits import RECORD_BYTES
+from shardwright.tfrecord.compression import StreamError, inflate
 
 _MOST_NAMES = 1000  # Kept for the message about a name that no record has.
 
@@ -95,10 +95,6 @@ class Field:
         return cast
 
 
-def as_array(value: Any) -> np.ndarray:
-    return np.array(value, object) if isinstance(value, bytes | str) else np.asarray(value)
-
-
 class _ListDecoder:
     """Values from the lists in one file. Without a sidecar, the first shows whether they are tensors."""
 
@@ -131,9 +127,8 @@ class _ListDecoder:
                 raise ValueError(f"the tensors of '{self._name}' have different dtypes")
             return np.concatenate([tensor.reshape(-1) for tensor in tensors])
         if self._encoding in ("raw", "zlib") and self._dtype:
-            return _numbers_in(
-                self._name, map(_inflate, values) if self._encoding == "zlib" else values, self._dtype
-            )
+            pieces = map(_inflate, values) if self._encoding == "zlib" else values
+            return _numbers_in(self._name, pieces, self._dtype)
         return np.array(values, object)
 
 
@@ -147,11 +142,7 @@ def _numbers_in(name: str, values: Any, dtype: str) -> np.ndarray:
 
 
 def _inflate(data: bytes) -> bytes:
-    inflater = zlib.decompressobj()
     try:
-        inflated = inflater.decompress(data, RECORD_BYTES)
-    except zlib.error as error:
-        raise ValueError(f"a compressed tensor is damaged ({error})") from None
-    if not inflater.eof:
-        raise ValueError("a compressed tensor is cut short, or takes over 2 GB")
-    return inflated
+        return inflate(data, RECORD_BYTES)
+    except StreamError as error:
+        raise ValueError(f"a compressed tensor is damaged, or takes over 2 GB ({error})") from None

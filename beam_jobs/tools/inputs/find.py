@@ -1,6 +1,5 @@
 """From the paths that a user gives to record files, and the manifests and sidecars that describe them."""
 
-import contextlib
 import functools
 import logging
 import posixpath
@@ -19,8 +18,7 @@ from shardwright.format.numpytf_meta import SUFFIX, read_meta
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
 from shardwright.reader.shards import ShardReader
-from shardwright.tfrecord.compression import Inflater, StreamError, compression_of
-from shardwright.tfrecord.framing import HEADER_BYTES, is_header
+from shardwright.tfrecord.reader import holds_records
 from transforms.read import globbing
 
 _MANIFEST = re.compile(rf"(.*)/(?:{BOOKKEEPING}|\.([^/]+)\.shardwright)/manifest-\d+\.json")
@@ -95,17 +93,6 @@ def missing_tasks(snapshot: Snapshot) -> str | None:
         f"{snapshot.folder.root}: the part of {which} is missing, of {snapshot.head.part.of} tasks. "
         "Run what is left."
     )
-
-
-def holds_records(path: str) -> bool:
-    """Whether a file starts with a record's header, compressed or not."""
-    header, filled = memoryview(bytearray(HEADER_BYTES)), 0
-    with storage.open_stream(path) as file, contextlib.suppress(StreamError):
-        stream = Inflater(file, compression_of(file.read(HEADER_BYTES)), None)
-        file.seek(0)
-        while filled < HEADER_BYTES and (count := stream.read_into(header[filled:])):
-            filled += count
-    return is_header(bytes(header[:filled]))
 
 
 class _Finder:

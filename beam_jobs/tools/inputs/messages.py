@@ -3,9 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from shardwright.example.protos import TENSOR_DTYPES, DecodeError, SequenceExample, TensorProto
+from shardwright.example.protos import TENSOR_NAMES, DecodeError, SequenceExample, TensorProto
 
-_TENSOR_NAMES = {number: name for name, number in TENSOR_DTYPES.items()}
 _MOST_AXES = 64  # NumPy's limit.
 _IMAGE_MAGIC = {b"\xff\xd8\xff": "jpeg", b"\x89PNG\r\n\x1a\n": "png"}
 
@@ -28,12 +27,12 @@ def values_of(feature: Any) -> tuple[str | None, Any]:
 
 def tensor_type(data: bytes) -> TensorType | None:
     """The dtype and shape, if these bytes are what tf.io.serialize_tensor writes."""
-    if data[:1] != b"\x08" or data[2:3] != b"\x12" or data[1] not in _TENSOR_NAMES:
+    if data[:1] != b"\x08" or data[2:3] != b"\x12" or data[1] not in TENSOR_NAMES:
         return None
     tensor = _parse_strictly(TensorProto, data)
     if tensor is None or tensor.dtype != data[1] or len(tensor.tensor_shape.dim) > _MOST_AXES:
         return None
-    dtype, shape = _TENSOR_NAMES[tensor.dtype], tuple(dim.size for dim in tensor.tensor_shape.dim)
+    dtype, shape = TENSOR_NAMES[tensor.dtype], tuple(dim.size for dim in tensor.tensor_shape.dim)
     if dtype == "bytes":
         whole = len(tensor.string_val) == math.prod(shape)
     else:

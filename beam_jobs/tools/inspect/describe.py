@@ -8,7 +8,7 @@ from beam_jobs.tools.inputs.fields import Field, decode_each
 from beam_jobs.tools.inputs.find import Selected
 from beam_jobs.tools.inputs.record_file import RecordFile
 from beam_jobs.tools.inputs.tfds import Declared
-from beam_jobs.tools.inspect.scan import FeatureSurvey, Survey
+from beam_jobs.tools.inspect.scan import FeatureScan, RecordScan
 from shardwright.example.schema import ClassLabel, Compression, Feature, Shape
 from shardwright.io import storage
 
@@ -62,34 +62,34 @@ class Description:
 
 def describe(selected: Selected, *, quick: bool, label: str | None) -> Description:
     """With `quick`, only the first records are parsed, and a stated count is believed."""
-    survey = Survey()
-    files = _survey_files(selected.files, survey, quick)
+    scan = RecordScan()
+    files = _scan_files(selected.files, scan, quick)
     splits: Counter[str] = Counter()
     for file in files:
         splits[file.split or NO_SPLIT] += file.records
     for snapshot in selected.datasets:
         splits.update({split: 0 for split, shards in snapshot.shards.items() if not shards})
     schema, declared = _shared_schema(selected), _shared_declarations(selected.files)
-    found = dict(survey.features)
+    found = dict(scan.features)
     for feature in schema.values():
         found.pop(feature.shape_key or "", None)
-        found[feature.name] = found.pop(feature.value_key, FeatureSurvey())
+        found[feature.name] = found.pop(feature.value_key, FeatureScan())
         declared[feature.name] = Declared(feature.dtype, feature.shape, feature.encoding)
-    known = survey.message != "unknown" or bool(schema)
+    known = scan.message != "unknown" or bool(schema)
     description = Description(
         records=sum(file.records for file in files),
-        message="Example" if schema else survey.message,
-        examined=survey.records,
+        message="Example" if schema else scan.message,
+        examined=scan.records,
         files=files,
         splits=splits,
         features={
-            name: _describe_feature(found[name], declared.get(name), survey.records)
+            name: _describe_feature(found[name], declared.get(name), scan.records)
             for name in [*schema, *sorted(found.keys() - schema.keys())]
             if known
         },
         feature_lists={
-            name: _describe_feature(steps, None, survey.records)
-            for name, steps in sorted(survey.feature_lists.items())
+            name: _describe_feature(steps, None, scan.records)
+            for name, steps in sorted(scan.feature_lists.items())
             if known
         },
         schema=schema,
@@ -98,14 +98,14 @@ def describe(selected: Selected, *, quick: bool, label: str | None) -> Descripti
     return description
 
 
-def _survey_files(files: list[RecordFile], survey: Survey, quick: bool) -> list[FileDescription]:
+def _scan_files(files: list[RecordFile], scan: RecordScan, quick: bool) -> list[FileDescription]:
     parsed = parsed_bytes = 0
     described = []
     for file in files:
         before, finished = parsed, False
         if not quick or (parsed < QUICK_RECORDS and parsed_bytes < QUICK_BYTES):
             for record in file.records():
-                survey.add(record)
+                scan.add(record)
                 parsed, parsed_bytes = parsed + 1, parsed_bytes + len(record)
                 if quick and (parsed >= QUICK_RECORDS or parsed_bytes >= QUICK_BYTES):
                     break
@@ -130,10 +130,10 @@ def _shared_declarations(files: list[RecordFile]) -> dict[str, Declared]:
     return {name: what for name, what in first.items() if all(other.get(name) == what for other in others)}
 
 
-def _describe_feature(survey: FeatureSurvey, declared: Declared | None, records: int) -> FeatureDescription:
-    kinds = [kind for kind in survey.kinds if kind]
+def _describe_feature(scan: FeatureScan, declared: Declared | None, records: int) -> FeatureDescription:
+    kinds = [kind for kind in scan.kinds if kind]
     kind = "mixed" if len(kinds) > 1 else next(iter(kinds), None)
-    guessed = _guess(survey, kind)
+    guessed = _guess(scan, kind)
     if declared and guessed and declared.encoding == guessed.encoding == "tensor" and declared.shape is None:
         declared = guessed  # The tensors tell their shape as well.
     dtype, shape, encoding = declared or guessed or (None, None, None)
@@ -142,27 +142,27 @@ def _describe_feature(survey: FeatureSurvey, declared: Declared | None, records:
         dtype,
         shape,
         encoding,
-        survey.present,
-        records - survey.present,
-        survey.empty,
-        *_ends(survey.lengths),
-        *_ends(survey.sizes),
-        *_ends(survey.steps),
+        scan.present,
+        records - scan.present,
+        scan.empty,
+        *_ends(scan.lengths),
+        *_ends(scan.sizes),
+        *_ends(scan.steps),
     )
 
 
-def _guess(survey: FeatureSurvey, kind: str | None) -> Declared | None:
-    most = survey.lengths[-1] if survey.lengths else 0
-    shape: Shape = () if most == 1 else (most if len(survey.lengths) == 1 else None,)
+def _guess(scan: FeatureScan, kind: str | None) -> Declared | None:
+    most = scan.lengths[-1] if scan.lengths else 0
+    shape: Shape = () if most == 1 else (most if len(scan.lengths) == 1 else None,)
     if kind in _LIST_DTYPES:
         return Declared(_LIST_DTYPES[kind], shape, "list")
     if kind != "bytes_list":
         return None
-    if survey.content == "tensor" and survey.tensor_dtype and most == 1:
-        return Declared(survey.tensor_dtype, survey.tensor_shape, "tensor")
-    if survey.content in ("jpeg", "png"):
-        return Declared("bytes", shape, survey.content)
-    return Declared("string" if survey.content == "text" else "bytes", shape, "list")
+    if scan.content == "tensor" and scan.tensor_dtype and most == 1:
+        return Declared(scan.tensor_dtype, scan.tensor_shape, "tensor")
+    if scan.content in ("jpeg", "png"):
+        return Declared("bytes", shape, scan.content)
+    return Declared("string" if scan.content == "text" else "bytes", shape, "list")
 
 
 def _ends(span: range) -> tuple[int | None, int | None]:

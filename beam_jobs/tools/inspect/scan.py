@@ -11,7 +11,7 @@ from shardwright.example.schema import Shape
 
 
 @dataclass
-class FeatureSurvey:
+class FeatureScan:
     """One feature. In a feature list, all but `present` and `steps` is about single steps."""
 
     present: int = 0
@@ -61,10 +61,10 @@ class FeatureSurvey:
 
 
 @dataclass
-class Survey:
+class RecordScan:
     messages: Counter[str] = field(default_factory=Counter)
-    features: dict[str, FeatureSurvey] = field(default_factory=dict)
-    feature_lists: dict[str, FeatureSurvey] = field(default_factory=dict)
+    features: dict[str, FeatureScan] = field(default_factory=dict)
+    feature_lists: dict[str, FeatureScan] = field(default_factory=dict)
 
     @property
     def records(self) -> int:
@@ -90,22 +90,20 @@ class Survey:
             return
         self.messages["SequenceExample"] += 1
         for name, steps in message.feature_lists.feature_list.items():
-            survey = _met(self.feature_lists, name)
-            survey.steps = _widened(survey.steps, len(steps.feature))
+            scan = _met(self.feature_lists, name)
+            scan.steps = _widened(scan.steps, len(steps.feature))
             for step in steps.feature:
-                survey.add(step)
+                scan.add(step)
 
 
-def _met(surveys: dict[str, FeatureSurvey], name: str) -> FeatureSurvey:
-    if name not in surveys:
-        if len(surveys) >= 2 * limits.FEATURES:  # One feature can take two keys.
-            raise ShardwrightError(
-                f"the records have over {len(surveys)} feature names, too many to describe."
-            )
-        surveys[name] = FeatureSurvey()
-    survey = surveys[name]
-    survey.present += 1
-    return survey
+def _met(scans: dict[str, FeatureScan], name: str) -> FeatureScan:
+    if name not in scans:
+        if len(scans) >= 2 * limits.FEATURES:  # One feature can take two keys.
+            raise ShardwrightError(f"the records have over {len(scans)} feature names, too many to describe.")
+        scans[name] = FeatureScan()
+    scan = scans[name]
+    scan.present += 1
+    return scan
 
 
 def _widened(span: range, number: int) -> range:

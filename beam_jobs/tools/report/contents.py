@@ -46,14 +46,8 @@ def pictures(snapshot: Snapshot) -> Markup | None:
 
 def features(snapshot: Snapshot) -> Markup | None:
     rows = [
-        [
-            tag("b", feature.name),
-            feature.dtype,
-            _shape(feature),
-            feature.encoding,
-            _role(feature, snapshot.label),
-        ]
-        for feature in snapshot.features[:_FEATURES]
+        [tag("b", f.name), f.dtype, _shape(f), f.encoding, _role(f, snapshot.label)]
+        for f in snapshot.features[:_FEATURES]
     ]
     head = ["Feature", "Type", "Shape", "Encoding", ""]
     return join(table(head, rows), more(len(rows), len(snapshot.features), "features")) if rows else None
@@ -78,10 +72,7 @@ def _measures_of(snapshot: Snapshot, split: str, *, is_open: bool) -> Markup:
             for sample in dataset.samples(split, features=[feature.name for feature in shown]):
                 yield sample
                 count += 1
-                size += sum(
-                    len(value) if isinstance(value, str | bytes) else value.nbytes
-                    for value in sample.values()
-                )
+                size += sum(len(v) if isinstance(v, str | bytes) else v.nbytes for v in sample.values())
                 if size >= _READ_BYTES or count * len(shown) >= _READ_VALUES:
                     return
 
@@ -130,14 +121,9 @@ def _some_samples(snapshot: Snapshot, split: str, names: list[str]) -> Iterator[
 
 
 def _class_of(sample: dict[str, Any], label: Label | None) -> Markup | None:
-    if label is None:
+    if label is None or (classes := class_values(sample[label.feature], label)).size != 1:
         return None
-    value = sample[label.feature]
-    if not isinstance(value, str | bytes):
-        classes = np.asarray(class_values(value, label))
-        if classes.size != 1:
-            return None
-        value = classes.item()
+    value = classes.item()
     return tag("b", value.decode(errors="replace") if isinstance(value, bytes) else value)
 
 

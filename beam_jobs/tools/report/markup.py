@@ -26,10 +26,8 @@ def table(
     """The columns numbered in `numeric` are aligned to the right."""
 
     def row(kind: str, cells: Sequence[object]) -> Markup:
-        return tag(
-            "tr",
-            *(tag(kind, cell, class_="number" if n in numeric else None) for n, cell in enumerate(cells)),
-        )
+        tags = (tag(kind, cell, class_="number" if n in numeric else None) for n, cell in enumerate(cells))
+        return tag("tr", *tags)
 
     body = tag("tbody", *(row("td", cells) for cells in rows))
     return tag("div", tag("table", tag("thead", row("th", head)), body), class_="scroll")
@@ -57,25 +55,13 @@ def palette(number: int) -> str:
 def figure(value: int | float | None) -> str:
     if value is None:
         return ""
-    return (
-        f"{value:,}"
-        if isinstance(value, int)
-        else f"{value:,.0f}"
-        if 1e4 <= abs(value) < 1e9
-        else f"{value:.5g}"
-    )
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.5g}"
 
 
 def percent(share: float) -> str:
     return f"{share:.1%}" if share >= 0.001 or not share else f"{100 * share:.2g}%"
-
-
-def size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if count < 1024:
-            return f"{count:,.0f} B" if unit == "B" else f"{count:,.1f} {unit}"
-        count /= 1024
-    return f"{count:,.1f} TiB"
 
 
 def _escaped(child: object) -> str:

@@ -1,5 +1,6 @@
 """The page, and those parts of it that the manifest alone fills."""
 
+import functools
 import posixpath
 import statistics
 from collections import Counter
@@ -8,27 +9,16 @@ from importlib import resources
 import yaml
 
 from beam_jobs.tools.report import contents
-from beam_jobs.tools.report.markup import (
-    Markup,
-    bar,
-    figure,
-    join,
-    more,
-    note,
-    palette,
-    percent,
-    size,
-    table,
-    tag,
-)
+from beam_jobs.tools.report.markup import Markup, bar, figure, join, more, note, palette, percent, table, tag
+from beam_jobs.wording import size_text
 from shardwright.errors import listed
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import training_split
-from shardwright.reader.projection import weights_of
 
 _ROWS = 100
 _CLASS_SPLITS = 6
 _COLUMNS = 240
+_size = functools.partial(size_text, thousands=",")
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     '<meta http-equiv="Content-Security-Policy" '
@@ -58,11 +48,10 @@ def render(snapshot: Snapshot) -> str:
 def _header(snapshot: Snapshot, name: str) -> Markup:
     shards = [stored.shard for split in snapshot.shards.values() for stored in split]
     compression = snapshot.head.compression
+    stored_as = "stored" if compression == "none" else f"stored, {compression}"
     facts = {
         "samples": figure(sum(shard.records for shard in shards)),
-        "stored" if compression == "none" else f"stored, {compression}": size(
-            sum(shard.bytes for shard in shards)
-        ),
+        stored_as: _size(sum(shard.bytes for shard in shards)),
         "shards": figure(len(shards)),
         "source files": figure(len(snapshot.sources)),
         "skipped files": figure(len(snapshot.skipped)),
@@ -81,9 +70,7 @@ def _header(snapshot: Snapshot, name: str) -> Markup:
 
 
 def _splits(snapshot: Snapshot) -> Markup:
-    counts = {
-        split: sum(stored.shard.records for stored in shards) for split, shards in snapshot.shards.items()
-    }
+    counts = {split: snapshot.count(split) for split in snapshot.shards}
     total = sum(counts.values()) or 1
     rows = [
         [
@@ -91,7 +78,7 @@ def _splits(snapshot: Snapshot) -> Markup:
             bar(counts[split] / total, colour, percent(counts[split] / total)),
             figure(counts[split]),
             figure(len(shards)),
-            size(sum(stored.shard.bytes for stored in shards)),
+            _size(sum(stored.shard.bytes for stored in shards)),
         ]
         for colour, (split, shards) in enumerate(snapshot.shards.items())
     ]
@@ -108,14 +95,13 @@ def _splits(snapshot: Snapshot) -> Markup:
 
 
 def _classes(snapshot: Snapshot) -> Markup | None:
-    label, weights = snapshot.label, weights_of(snapshot)
+    label, weights = snapshot.label, snapshot.class_weights()
     if label is None or not weights:
         return None
     counts = {split: snapshot.class_counts(split) for split in snapshot.splits[:_CLASS_SPLITS]}
     totals = {split: sum(found.values()) or 1 for split, found in counts.items()}
-    longest = (
-        max((count / totals[split] for split in counts for count in counts[split].values()), default=0) or 1
-    )
+    shares = (count / totals[split] for split in counts for count in counts[split].values())
+    longest = max(shares, default=0) or 1
     commonest = sorted(weights, key=lambda name: -sum(found.get(name, 0) for found in counts.values()))
     rows = []
     for name in sorted(commonest[:_ROWS]):
@@ -146,12 +132,12 @@ def _shards(snapshot: Snapshot) -> Markup | None:
                 tag(
                     "i",
                     style=f"height:{100 * shard.bytes / largest:.1f}%",
-                    title=f"{shard.name}: {size(shard.bytes)}, {shard.records:,} samples",
+                    title=f"{shard.name}: {_size(shard.bytes)}, {shard.records:,} samples",
                     class_=palette(colour),
                 )
                 for shard, _ in stored[:: -(-len(stored) // _COLUMNS)]
             ]
-            figures = map(size, (min(sizes), statistics.median(sizes), max(sizes)))
+            figures = map(_size, (min(sizes), statistics.median(sizes), max(sizes)))
             rows.append([tag("b", split), tag("div", *columns, class_="columns"), *figures])
     head = ["Split", "Shards, in order", "Smallest", "Median", "Largest"]
     return table(head, rows[:_ROWS], numeric=(2, 3, 4)) if rows else None
@@ -159,9 +145,8 @@ def _shards(snapshot: Snapshot) -> Markup | None:
 
 def _skipped(snapshot: Snapshot) -> Markup | None:
     rows = [[file.path, file.reason] for file in snapshot.skipped[:_ROWS]]
-    return (
-        join(table(["File", "Reason"], rows), more(_ROWS, len(snapshot.skipped), "files")) if rows else None
-    )
+    rest = more(_ROWS, len(snapshot.skipped), "files")
+    return join(table(["File", "Reason"], rows), rest) if rows else None
 
 
 def _versions(snapshot: Snapshot) -> Markup:
@@ -172,7 +157,7 @@ def _versions(snapshot: Snapshot) -> Markup:
             commit.writer,
             figure(len(commit.sources)),
             figure(sum(shard.records for shard in commit.shards)),
-            size(sum(shard.bytes for shard in commit.shards)),
+            _size(sum(shard.bytes for shard in commit.shards)),
         ]
         for commit in reversed(snapshot.commits[-_ROWS:])
     ]

@@ -12,7 +12,7 @@ from beam_jobs.tools.inputs.fields import Field, decode_each
 from beam_jobs.tools.inputs.record_file import RecordFile
 from shardwright.errors import UsageError
 from shardwright.example.schema import ClassLabel
-from shardwright.tfrecord.writer import Selection
+from shardwright.tfrecord.sampling import sample_mask
 
 
 class Chosen(NamedTuple):
@@ -25,14 +25,14 @@ def choose_uniformly(files: Sequence[RecordFile], wanted: int, seed: int) -> Ite
     """Counts at once, and reads as the result is used. Files that give no record are not read for it."""
     counts = [file.count() for file in files]
     _check_enough(wanted, sum(counts), "records")
-    selection = Selection(wanted, sum(counts), random.Random(seed))
+    takes = sample_mask(wanted, sum(counts), random.Random(seed))
 
     def read() -> Iterator[Chosen]:
         for file, count in zip(files, counts, strict=True):
-            first = next((number for number in range(count) if selection.takes_next()), None)
+            first = next((number for number in range(count) if next(takes)), None)
             if first is not None:
                 for number, record in enumerate(file.records()):
-                    if number == first or (first < number < count and selection.takes_next()):
+                    if number == first or (first < number < count and next(takes)):
                         yield Chosen(file, number, record)
 
     return read()
@@ -62,8 +62,8 @@ def choose_by_class(
     _check_enough(wanted, counts.total(), f"records with a value of '{name}'")
     shares = (_equal_shares if equal else _proportional_shares)(dict(in_class_order(counts)), wanted)
     generator = random.Random(seed)
-    selections = {label: Selection(shares[label], counts[label], generator) for label in counts}
-    return (chosen for chosen, classes in classified() if selections[class_names(classes)[0]].takes_next())
+    takes = {label: sample_mask(shares[label], counts[label], generator) for label in counts}
+    return (chosen for chosen, classes in classified() if next(takes[class_names(classes)[0]]))
 
 
 def _proportional_shares(counts: Mapping[ClassLabel, int], wanted: int) -> dict[ClassLabel, int]:

@@ -15,22 +15,20 @@ from beam_jobs.job.commit import publish
 from beam_jobs.tools.inputs.classes import add_classes, in_class_order, label_decoder
 from beam_jobs.tools.sample.choose import Chosen
 from shardwright.errors import OutputBusyError
+from shardwright.example.columns import batches
 from shardwright.example.schema import ClassLabel
 from shardwright.format.folder import Folder, Staging
 from shardwright.format.index import read_index
 from shardwright.format.manifest import FORMAT_VERSION, Commit, Shard, SourceFile
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
-from shardwright.tfrecord.writer import frame
+from shardwright.tfrecord.framing import frame
 from transforms.recipe.names import default_template, shard_name
 from transforms.write.shard_writer import ShardWriter
 
 _SHARD_BYTES = 256 << 20
 _BLOCK_BYTES = 1 << 20
 _BLOCK_RECORDS = 4096
-
-# Records, and for each the number of its source and its position there.
-_Block = list[tuple[bytes, int, int]]
 
 
 def write_dataset(source: Snapshot, chosen: Iterator[Chosen], output: str) -> None:
@@ -67,7 +65,7 @@ class _Copy:
     def add_split(self, split: str, chosen: Iterator[Chosen]) -> None:
         compression = self._source.head.compression
         template = default_template(compression, numbered_task=False)
-        blocks = self._blocks(split, chosen)
+        blocks = batches(self._rows(split, chosen), lambda row: len(row[0]), _BLOCK_BYTES, _BLOCK_RECORDS)
         for index, first in enumerate(blocks):
             with ShardWriter(self._staging, uuid.uuid4().hex, compression) as writer:
                 size = 0
@@ -103,9 +101,8 @@ class _Copy:
             skipped=[],
         )
 
-    def _blocks(self, split: str, chosen: Iterator[Chosen]) -> Iterator[_Block]:
-        block: _Block = []
-        size = 0
+    def _rows(self, split: str, chosen: Iterator[Chosen]) -> Iterator[tuple[bytes, int, int]]:
+        """Yield each record with the number of its source and its position there, and count its classes."""
         for file, items in groupby(chosen, lambda item: item.file):
             assert file.owner is not None
             stored = file.owner.stored
@@ -115,10 +112,4 @@ class _Copy:
                 source, _ = self._sources.setdefault(key, (len(self._sources), self._source.sources[key]))
                 if self._classes_in:
                     add_classes(self._counts[split], self._classes_in(record))
-                block.append((record, source, index.positions[number]))
-                size += len(record)
-                if size >= _BLOCK_BYTES or len(block) >= _BLOCK_RECORDS:
-                    yield block
-                    block, size = [], 0
-        if block:
-            yield block
+                yield record, source, index.positions[number]

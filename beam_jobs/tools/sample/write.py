@@ -13,11 +13,10 @@ from beam_jobs.tools.inputs.tfds import TfdsFolder
 from beam_jobs.tools.sample.choose import Chosen
 from beam_jobs.tools.sample.dataset import write_dataset
 from shardwright.errors import UsageError
-from shardwright.example.schema import Compression
 from shardwright.format.folder import Folder
 from shardwright.format.numpytf_meta import SUFFIX, Meta, write_meta
 from shardwright.io import storage
-from shardwright.tfrecord.writer import frame, record_writer
+from shardwright.tfrecord.writer import write_records
 
 Writer = Callable[[Iterator[Chosen]], None]
 
@@ -50,11 +49,8 @@ def _check_outside_sources(selected: Selected, output: str) -> None:
 
 
 def _check_free_folder(output: str) -> None:
-    if (
-        storage.list_names(output)
-        or Folder.find(output)
-        or (storage.exists(output) and not storage.is_folder(output))
-    ):
+    is_file = storage.exists(output) and not storage.is_folder(output)
+    if is_file or storage.list_names(output) or Folder.find(output):
         raise _taken(output)
 
 
@@ -66,19 +62,10 @@ def _taken(path: str) -> UsageError:
 
 def _write_file(selected: Selected, chosen: Iterator[Chosen], output: str) -> None:
     files = selected.files
-    count = _write_records(chosen, output, files[0].compression() if files else "none")
+    count = write_records(output, (c.record for c in chosen), files[0].compression() if files else "none")
     type_maps = [file.meta.type_map if file.meta else None for file in files]
     if type_maps and type_maps[0] is not None and all(other == type_maps[0] for other in type_maps):
         write_meta(output, Meta(type_maps[0], count))
-
-
-def _write_records(chosen: Iterator[Chosen], path: str, compression: Compression) -> int:
-    count = 0
-    with record_writer(path, compression) as write:
-        for item in chosen:
-            write(frame([item.record]))
-            count += 1
-    return count
 
 
 def _write_tfds(folder: TfdsFolder, chosen: Iterator[Chosen], output: str) -> None:
@@ -91,7 +78,7 @@ def _write_tfds(folder: TfdsFolder, chosen: Iterator[Chosen], output: str) -> No
             split = {key: stated[name][key] for key in ("name", "filepathTemplate") if key in stated[name]}
             path = storage.join(output, tfds.shard_name(folder.info, split | {"shardLengths": [0]}, 0))
             undo.callback(storage.remove, path)
-            count = _write_records(records, path, "none")
+            count = write_records(path, (item.record for item in records))
             splits.append(split | {"shardLengths": [str(count)], "numBytes": str(storage.stat(path).size)})
         for file in storage.list_files(folder.root, 1):
             name = posixpath.basename(file.path)

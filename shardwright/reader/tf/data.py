@@ -14,7 +14,7 @@ from shardwright.format.index import read_index
 from shardwright.format.snapshot import StoredShard
 from shardwright.io import storage
 from shardwright.io.storage import FileInfo
-from shardwright.reader.projection import Selection
+from shardwright.reader.projection import Projection
 from shardwright.reader.shards import ShardReader
 from shardwright.reader.tf.samples import BatchParser
 
@@ -61,9 +61,9 @@ class _Piece(NamedTuple):
 
 
 def build(
-    reader: ShardReader, shards: Sequence[StoredShard], selection: Selection, reading: Reading
+    reader: ShardReader, shards: Sequence[StoredShard], projection: Projection, reading: Reading
 ) -> tf.data.Dataset:
-    if not selection.parsed:
+    if not projection.parsed:
         raise UsageError(f"{reader.snapshot.folder.root}: the dataset has no samples yet, so no features.")
     pieces = _share(shards, *(reading.worker or (0, 1)))
     total = sum(piece.records for piece in pieces)
@@ -75,12 +75,12 @@ def build(
         buffer = fitting if reading.shuffle is True else reading.shuffle
         records = records.shuffle(max(1, min(buffer, total)), seed=reading.seed)
 
-    parse = _as_graph(BatchParser(selection, batched=bool(reading.batch_size)))
+    parse = _as_graph(BatchParser(projection, batched=bool(reading.batch_size)))
     if reading.batch_size:
         batches = records.batch(reading.batch_size, drop_remainder=reading.drop_remainder)
         samples = batches.map(parse, num_parallel_calls=tf.data.AUTOTUNE)
         total = total // reading.batch_size if reading.drop_remainder else -(-total // reading.batch_size)
-    elif block > 1 and not any(None in feature.shape for feature in selection.parsed):
+    elif block > 1 and not any(None in feature.shape for feature in projection.parsed):
         samples = records.batch(block).map(parse, num_parallel_calls=tf.data.AUTOTUNE).unbatch()
     else:
         # In a batch of one, nothing is padded.

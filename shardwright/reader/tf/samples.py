@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from shardwright.errors import UsageError
 from shardwright.example.schema import Label
-from shardwright.reader.projection import Selection
+from shardwright.reader.projection import Projection
 from shardwright.reader.tf.decode import Decoded, decode_batch
 
 _UNKNOWN_CLASS = -1
@@ -16,14 +16,14 @@ _UNKNOWN_CLASS = -1
 class BatchParser:
     """A function from a batch of records to a batch of samples. Unless `batched`, it will be taken apart."""
 
-    def __init__(self, selection: Selection, *, batched: bool) -> None:
-        self._selection = selection
+    def __init__(self, projection: Projection, *, batched: bool) -> None:
+        self._projection = projection
         self._batched = batched
-        self._weigher = _Weigher(selection, selection.label) if selection.label else None
+        self._weigher = _Weigher(projection, projection.label) if projection.label else None
 
     def __call__(self, records: tf.Tensor) -> Any:
-        decoded = decode_batch(records, self._selection.parsed)
-        weigher, key = self._weigher, self._selection.weight_key
+        decoded = decode_batch(records, self._projection.parsed)
+        weigher, key = self._weigher, self._projection.weight_key
         if weigher is None:
             return self._as_dict(decoded, with_shapes=self._batched)
         if key is not None:
@@ -33,14 +33,14 @@ class BatchParser:
         return x, weigher.target(decoded), weigher.weights(decoded)
 
     def _as_dict(self, decoded: dict[str, Decoded], *, with_shapes: bool) -> dict[str, tf.Tensor]:
-        samples = {name: decoded[name].values for name in self._selection.names}
-        for name in self._selection.names:
+        samples = {name: decoded[name].values for name in self._projection.names}
+        for name in self._projection.names:
             _, shapes, present = decoded[name]
             extras = {f"{name}/present": present, f"{name}/shape": shapes if with_shapes else None}
             for key, extra in extras.items():
                 if extra is None:
                     continue
-                if key in samples or key == self._selection.weight_key:
+                if key in samples or key == self._projection.weight_key:
                     raise UsageError(
                         f"to_tf needs the key '{key}' for '{name}'. Leave one out with `features`."
                     )
@@ -49,11 +49,15 @@ class BatchParser:
 
 
 class _Weigher:
-    def __init__(self, selection: Selection, label: Label) -> None:
+    """Does in graph operations what `class_values` and `sample_weights` in `format.weights` do."""
+
+    def __init__(self, projection: Projection, label: Label) -> None:
         self._label = label
-        self._is_text = next(feature.is_text for feature in selection.parsed if feature.name == label.feature)
-        self._classes = _class_table(list(selection.class_weights), text=self._is_text)
-        self._weights = np.array([1.0, *(selection.class_weights.values() or [1.0])], np.float32)
+        self._is_text = next(
+            feature.is_text for feature in projection.parsed if feature.name == label.feature
+        )
+        self._classes = _class_table(list(projection.class_weights), text=self._is_text)
+        self._weights = np.array([1.0, *(projection.class_weights.values() or [1.0])], np.float32)
 
     def target(self, decoded: dict[str, Decoded]) -> tf.Tensor:
         values = decoded[self._label.feature].values

@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as arrays_of
 
 from beam_jobs.tools import repeats
 from shardwright.errors import DamageError
-from shardwright.example.decode import decode_example
+from shardwright.example.decode import example_decoder
 from shardwright.example.schema import NUMBER_DTYPES, Feature
 from tests.beam_jobs.tools.files import example, numbered, sequence_example, write
 
@@ -89,7 +89,7 @@ def test_refusals(cli, tmp_path, arguments, code, text):
 
 def test_a_value_beyond_the_schemas_dtype_is_damage():
     with pytest.raises(DamageError, match="does not fit the schema"):
-        decode_example(example({"x": [2**40]}), [Feature("x", "int16", (), "list")])
+        example_decoder([Feature("x", "int16", (), "list")])(example({"x": [2**40]}))
 
 
 def test_a_message_without_fields(cli, tmp_path):

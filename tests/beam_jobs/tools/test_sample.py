@@ -7,7 +7,7 @@ import pytest
 
 import shardwright
 from beam_jobs.tools.sample import dataset as sample_dataset
-from shardwright.tfrecord.writer import Selection
+from shardwright.tfrecord.sampling import sample_mask
 from tests.beam_jobs.tools.files import example, flip, numbered, read, write
 
 
@@ -18,8 +18,8 @@ def snapshot_of(folder):
 def test_every_choice_is_equally_likely():
     generator, choices = random.Random(0), Counter()
     for _ in range(10_000):
-        selection = Selection(2, 5, generator)
-        choices[tuple(number for number in range(5) if selection.takes_next())] += 1
+        takes = sample_mask(2, 5, generator)
+        choices[tuple(number for number in range(5) if next(takes))] += 1
     assert len(choices) == 10
     assert all(len(choice) == 2 and 880 < count < 1120 for choice, count in choices.items())
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from shardwright.errors import DamageError, SourceError
 from shardwright.example.columns import Column
-from shardwright.example.decode import decode_example, decode_tensor
+from shardwright.example.decode import decode_tensor, example_decoder
 from shardwright.example.encode import encode_examples
 from shardwright.example.schema import Feature
 from shardwright.reader.tf.decode import decode_batch
@@ -71,7 +71,7 @@ def check_with_tensorflow(features, samples):
 
 def check_both_decoders(features, samples):
     records = payloads(features, samples)
-    assert all_bits(decode_example(record, features) for record in records) == all_bits(samples)
+    assert all_bits(example_decoder(features)(record) for record in records) == all_bits(samples)
     for name, (values, shapes, present) in decode_batch(tf.constant(records), features).items():
         values = values.numpy()
         mask = [True] * len(samples) if present is None else present.numpy().tolist()
@@ -161,7 +161,7 @@ def test_large_records(tmp_path, encoding):
     samples[0]["hits"], samples[2]["hits"] = rng.random(2**19 + 1, np.float32), np.empty(0, np.float32)
     check_with_tensorflow(features, samples)
     records = payloads(features, samples)
-    assert all_bits(decode_example(record, features) for record in records) == all_bits(samples)
+    assert all_bits(example_decoder(features)(record) for record in records) == all_bits(samples)
     assert file_bytes(frame(features, samples)) == written_by_tensorflow(tmp_path / "theirs", records)
 
 
@@ -214,4 +214,4 @@ def test_bytes_that_are_no_tensor_are_damage():
 def test_a_record_that_does_not_fit_the_schema_is_damage(other):
     [record] = payloads([Feature("x", "int32", (2,), "raw")], [{"x": [1, 2]}])
     with pytest.raises(DamageError, match=f"'{other.name}'"):
-        decode_example(record, [other])
+        example_decoder([other])(record)

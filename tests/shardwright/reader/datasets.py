@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 
-from beam_jobs.job import commit as committing
+from beam_jobs.job.commit import publish, recover
 from shardwright.example.schema import Feature, Label
 from shardwright.format import statistics
 from shardwright.format.folder import Folder
@@ -87,17 +87,17 @@ def write(
         "restamped": [],
         "skipped": [],
     }
-    return committing.publish(folder, Commit(**defaults | fields), lambda now: now.commits if append else ())
+    return publish(folder, Commit(**defaults | fields), lambda now: now.commits if append else ())
 
 
 def write_unplaced(root, start, stop, **options):
     """A run that dies after its commit, with its shards still in staging. Returns what finishes it."""
     with (
-        mock.patch.object(committing, "_place", side_effect=InterruptedError),
+        mock.patch("beam_jobs.job.commit._place", side_effect=InterruptedError),
         contextlib.suppress(InterruptedError),
     ):
         write_numbered(root, start, stop, **options)
-    return lambda: committing.recover(Folder.at(storage.absolute(root)))
+    return lambda: recover(Folder.at(storage.absolute(root)))
 
 
 def numbers(samples):

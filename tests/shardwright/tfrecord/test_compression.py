@@ -1,10 +1,11 @@
 import zlib
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.tfrecord.compression import compressing
+from shardwright.tfrecord.compression import StreamError, compressing, inflate
 
 DATA = np.random.default_rng(0).poisson(0.02, 5 << 19).astype("u1").tobytes()
 
@@ -36,3 +37,13 @@ def test_one_stream_that_zlib_reads_however_the_data_was_cut(size, cuts, compres
 
 def test_a_higher_level_is_smaller():
     assert len(compressed([DATA], "gzip", 6)) < len(compressed([DATA], "gzip", 1))
+
+
+@pytest.mark.parametrize("size", [0, 1, 100_000])
+def test_a_whole_stream_is_inflated_only_if_it_is_sound_and_within_its_limit(size):
+    data = bytes(size)
+    stream = zlib.compress(data)
+    assert inflate(stream, size) == data
+    for bad in (stream[:-1], stream[:-1] + bytes([stream[-1] ^ 1]), zlib.compress(data + b"x")):
+        with pytest.raises(StreamError):
+            inflate(bad, size)

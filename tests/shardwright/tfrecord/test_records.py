@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from shardwright.errors import DamageError
 from shardwright.example.protos import Example, SequenceExample, TensorProto
-from shardwright.tfrecord import reader as records
+from shardwright.tfrecord import reader
 from shardwright.tfrecord.reader import RecordError, find_compression, read_blocks, read_records, unframe
 from tests.beam_jobs.tools.files import cut, example, flip, header, sequence_example, write
 
@@ -37,7 +37,7 @@ def damage_in(path):
     block_bytes=st.sampled_from([16, 100, 1 << 20]),
 )
 def test_reads_what_tensorflow_writes(tmp_path, monkeypatch, payloads, repeats, compression, block_bytes):
-    monkeypatch.setattr(records, "_BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(reader, "_BLOCK_BYTES", block_bytes)
     payloads = [payload for payload in payloads for _ in range(repeats)]
     path = write(tmp_path / "data", payloads, COMPRESSIONS[compression])
     assert read(path) == payloads
