@@ -1,6 +1,10 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from beam_jobs.convert import convert
+from shardwright import open_dataset
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -13,3 +17,16 @@ settings.register_profile(
     suppress_health_check=HealthCheck,
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Convert with a recipe given as keywords, and open the result."""
+    outputs = (tmp_path / f"out{number}" for number in range(1000))
+
+    def run(inputs, workers=None, **recipe):
+        output = next(outputs)
+        convert(inputs, output, recipe={"version": 1, **recipe}, workers=workers)
+        return open_dataset(output)
+
+    return run

@@ -6,7 +6,6 @@ import apache_beam as beam
 import numpy as np
 import pytest
 
-from beam_jobs.runners import choose_runner
 from tests.helpers import save_npz, save_text, shard_bytes, tf_records
 from transforms import (
     AssignSplits,
@@ -19,6 +18,8 @@ from transforms import (
     WriteShards,
 )
 
+# What DirectRunner falls back to. Its first choice, Prism, is a download.
+STOCK_RUNNER = "FnApiRunner"
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -50,7 +51,8 @@ def test_every_route_gives_the_same_records(tmp_path, run, write_source):
         records = samples | LoadSamples(recipe, "test", counts) | EncodeExamples(recipe)
         _ = records | beam.io.WriteToTFRecord(str(tmp_path / "stock/test"))
 
-    choose_runner([], workers=2).run(build)
+    with beam.Pipeline(STOCK_RUNNER) as pipeline:
+        build(pipeline)
     assert issubclass(WriteShards, beam.io.WriteToTFRecord)
     assert shard_bytes(tmp_path / "planned") == shard_bytes(tmp_path / "out0")
     assert len(list((tmp_path / "planned").iterdir())) == 2
@@ -71,9 +73,37 @@ def test_no_sample_bytes_travel_in_the_main_job(tmp_path):
         for number, collection in enumerate([sources, samples, plans]):
             _ = collection | f"Size{number}" >> beam.Map(note_size)
 
-    choose_runner([], workers=1).run(build)
+    with beam.Pipeline(STOCK_RUNNER) as pipeline:
+        build(pipeline)
     sizes = [int(path.stem) for path in tmp_path.glob("*.size")]
     assert len(sizes) >= 3 and max(sizes) < 8000  # The size of one sample.
+
+
+def test_shards_go_through_the_stock_expand_with_a_shuffle_too(tmp_path, run, monkeypatch):
+    recipe = {"source": {"path": str(write_table(tmp_path))}, "output": {"shuffle": True, "num_shards": 2}}
+    run(None, **recipe)
+    recipe["version"] = 1
+    expanded, expand = [], beam.io.WriteToTFRecord.expand
+    monkeypatch.setattr(
+        beam.io.WriteToTFRecord, "expand", lambda *given: expanded.append(1) or expand(*given)
+    )
+    with beam.Pipeline(STOCK_RUNNER) as pipeline:
+        samples = pipeline | ReadSources(recipe) | ExplodeSamples(recipe) | AssignSplits(recipe)
+        _ = (
+            samples
+            | PlanShards(recipe, samples | CountClasses(recipe))
+            | WriteShards(recipe, tmp_path / "own")
+        )
+    assert expanded == [1]
+    assert shard_bytes(tmp_path / "own") == shard_bytes(tmp_path / "out0")
+
+
+def test_a_bad_file_fails_a_users_own_pipeline_by_name(tmp_path):
+    write_table(tmp_path)
+    (tmp_path / "b.npz").write_bytes(b"PK\x03\x04 cut short")
+    recipe = {"version": 1, "source": {"path": str(tmp_path)}}
+    with pytest.raises(Exception, match=r"b\.npz: "), beam.Pipeline(STOCK_RUNNER) as pipeline:
+        _ = pipeline | ReadSources(recipe)
 
 
 def test_the_example_adds_its_own_feature(tmp_path, monkeypatch):

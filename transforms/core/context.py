@@ -8,7 +8,7 @@ from typing import Any, Self
 from shardwright.example.schema import Feature, Label
 from shardwright.format.folder import Staging
 from shardwright.format.manifest import AllowedWidening
-from transforms.read.list_files import InputFile
+from transforms.core.files import InputFile
 from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe
 
@@ -17,7 +17,7 @@ RecipeLike = Recipe | Mapping[str, Any] | str | PathLike[str]
 
 @dataclass(frozen=True)
 class ExistingDataset:
-    """What an append has to agree with."""
+    """The dataset that an append has to agree with."""
 
     features: list[Feature]
     label: Label | None
@@ -29,17 +29,21 @@ class ExistingDataset:
 
 @dataclass(frozen=True)
 class Job:
-    """The PTransforms take a recipe or a Job. From a recipe alone, they fail at the first bad file."""
+    """A recipe, and the circumstances of one run of it.
+
+    The PTransforms take a recipe or a Job. From a recipe alone, they fail at the first bad file.
+    """
 
     recipe: Recipe
     files: Sequence[InputFile] = ()  # Where the launcher has picked them; else the recipe's.
+    file_count: int = 0  # How many the launcher picked.
     workers: int = 8  # How many shares to cut the work into. No stored byte depends on it.
     cores: int = 1  # How many a worker may use for one large file.
     staging: Staging | None = None
     scratch: str | None = None  # For spilled sources, and for what the launcher reads afterwards.
     existing: ExistingDataset | None = None
     task: int | None = None
-    collects_bad_files: bool = False  # Bad files travel on as BadFile elements, so that all can be named.
+    collects_bad_files: bool = False  # Bad files are reported through scratch, so that all can be named.
     input_folders: tuple[str, ...] = ()
     recipe_digest: str = ""  # Part of each shard's id, so that only the same recipe resumes it.
     output: str | None = None  # Checked for files in the way, before anything is written.
@@ -50,7 +54,7 @@ class Job:
         return recipe if isinstance(recipe, cls) else cls(load_recipe(recipe))  # type: ignore[arg-type]
 
     def for_workers(self, *, user_code: bool = False) -> Self:
-        """Without what most stages have no use for, and would pay to have pickled."""
+        """Leave out what most stages have no use for, and would pay to have pickled."""
         source = self.recipe.source.model_copy(
             update={"path": []} | ({} if user_code else {"loader": None, "handlers": {}})
         )

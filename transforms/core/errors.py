@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from shardwright.errors import USAGE_MARK, ShardwrightError, SourceError, UsageError
 from shardwright.io import storage
 from transforms.core.context import Job
-from transforms.core.files import current_stamp, is_untouched
-from transforms.read.list_files import InputFile
+from transforms.core.files import InputFile, current_stamp, is_untouched
 
 WIDENING_HINT = "A wider schema takes --overwrite."
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -24,9 +23,18 @@ class BadFile:
     reason: str
     transient: bool = False  # It may go away without the file changing: a permission, a network error.
     needs_rebuild: bool = False  # The file does not fit the dataset's schema, but would fit a new one.
+    sample: int = 0  # Where the reading began, so that a file's first fault can be told.
 
     def __str__(self) -> str:
         return f"{self.path}: {self.reason}"
+
+
+class BadFileError(SourceError):
+    """Carries a BadFile up to the stage, which reports it or fails the pipeline."""
+
+    def __init__(self, bad_file: BadFile) -> None:
+        super().__init__(bad_file)
+        self.bad_file = bad_file
 
 
 class SchemaMismatch(SourceError):
@@ -38,27 +46,26 @@ class SourceChanged(ShardwrightError):
 
 
 @contextlib.contextmanager
-def catch_file_errors(file: InputFile, job: Job, bad_files: list[BadFile]) -> Iterator[None]:
-    """Turn a failure to read `file` into a BadFile. A failure of the run's own storage is not one."""
+def catch_file_errors(file: InputFile, job: Job, sample: int = 0) -> Iterator[None]:
+    """Turn a failure to read `file` into a BadFileError. A failure of the run's own storage is not one."""
     try:
         yield
     except Exception as error:
-        if _is_the_runs_own(error, job):
+        if isinstance(error, BadFileError) or _is_the_runs_own(error, job):
             raise
-        check_unchanged(file)
-        bad_file = BadFile(
-            file.number,
-            file.path,
-            _reason(error, file),
-            transient=isinstance(error, MemoryError) or bool(getattr(error, "errno", None)),
-            needs_rebuild=isinstance(error, SchemaMismatch),
-        )
-        if not job.collects_bad_files:
-            raise SourceError(str(bad_file)) from error
-        bad_files.append(bad_file)
+        raise BadFileError(as_bad_file(file, error, sample)) from error
+
+
+def as_bad_file(file: InputFile, error: Exception, sample: int = 0) -> BadFile:
+    check_unchanged(file)
+    transient = isinstance(error, MemoryError) or bool(getattr(error, "errno", None))
+    return BadFile(
+        file.number, file.path, _reason(error, file), transient, isinstance(error, SchemaMismatch), sample
+    )
 
 
 def check_unchanged(file: InputFile) -> None:
+    """Raise SourceChanged if the file is not as it was listed."""
     try:
         now = current_stamp(file.path)
     except FileNotFoundError:

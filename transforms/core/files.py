@@ -1,6 +1,8 @@
-"""Telling whether a file's content is what it was."""
+"""Source files, and telling whether their content is what it was."""
 
-from dataclasses import replace
+import posixpath
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import xxhash
@@ -14,13 +16,38 @@ _BUFFER = 1 << 20
 _REMOTE_BUFFER = 16 << 20
 
 
+@dataclass(frozen=True)
+class InputFile:
+    """A source file of this run. Its `key` is its path below `root`, and names it in the dataset."""
+
+    root: str
+    key: str
+    stamp: Stamp
+    split: str | None = None  # From {split} in its path.
+    number: int = 0  # Its place among the files of this run.
+
+    @property
+    def path(self) -> str:
+        return storage.join(self.root, self.key)
+
+    def with_longer_key(self) -> Self:
+        if storage.parent(self.root) == self.root:  # Told apart by the bucket's name.
+            scheme, _, bucket = self.root.partition("://")
+            if not bucket:
+                return self
+            return replace(self, root=f"{scheme}://", key=f"{bucket}/{self.key}")
+        return replace(
+            self, root=storage.parent(self.root), key=f"{posixpath.basename(self.root)}/{self.key}"
+        )
+
+
 def current_stamp(path: str) -> Stamp:
     info = storage.stat(path)
     return Stamp(info.size, info.mtime_ns, info.etag)
 
 
 def with_fingerprint(path: str, stamp: Stamp, cores: int = 1) -> Stamp:
-    """An object store's etag follows the content already, and saves downloading the file once more."""
+    """Add the file's fingerprint, unless it has an etag, which saves downloading it once more."""
     return stamp if stamp.etag else replace(stamp, fingerprint=fingerprint(path, cores))
 
 
@@ -37,7 +64,7 @@ def has_same_content(recorded: Stamp, path: str, now: Stamp) -> bool:
 
 
 def fingerprint(path: str, cores: int = 1) -> str:
-    """XXH3-128 of the XXH3-128 digests of the file's 64 MiB pieces. Every byte counts."""
+    """Hash every byte: XXH3-128 of the XXH3-128 digests of the file's 64 MiB pieces."""
     with storage.open_ranged(path) as file:
 
         def digest(start: int) -> bytes:

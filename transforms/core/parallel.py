@@ -24,7 +24,7 @@ _mapping_threads: set[int] = set()
 
 @functools.cache
 def usable_cores() -> int:
-    """The cores that this process may use, by its affinity and its container's quota."""
+    """Count the cores that this process may use, by its affinity and its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, min([cores, *_cgroup_quotas()]))
 
@@ -32,7 +32,7 @@ def usable_cores() -> int:
 def map_in_order(
     function: Callable[[_Item], _Result], items: Iterable[_Item], cores: int
 ) -> Iterator[_Result]:
-    """Like `map`, but works ahead on those of `cores` that no other caller in this process is using.
+    """Map `function` over `items`, working ahead on those of `cores` that no other caller is using.
 
     So one large file keeps every core busy, and many files at once need no extra threads or memory.
     """
@@ -74,7 +74,7 @@ def reuse_freed_memory() -> None:
 
 @functools.cache
 def _pool(process_id: int) -> ThreadPoolExecutor:
-    """Keyed by process, since a forked child inherits the pool without its threads."""
+    """Return this process's threads. A forked child inherits the pool without them, hence the id."""
     return ThreadPoolExecutor(usable_cores(), _THREAD_NAME)
 
 

@@ -10,7 +10,7 @@ _PICKLED = "_pickled"
 
 
 class Shared:
-    """For a value that never changes, and that many elements hold. Equal ones arrive as one object."""
+    """A base for frozen values that many elements hold. Equal ones are unpickled as one object."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = vars(self)

@@ -1,5 +1,6 @@
 """What the pipeline tells its launcher. It goes through small files, the one way that all runners share."""
 
+import uuid
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -16,9 +17,13 @@ from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
 
+_BAD_FILES = "bad-files"
+
 
 @dataclass(frozen=True)
 class SourceSummary:
+    """What the source files hold, and what was guessed or left out."""
+
     features: list[Feature]
     label: Label | None
     sources: list[SourceFile]
@@ -41,7 +46,8 @@ class SplitPlan:
 
 @dataclass(frozen=True)
 class Plan:
-    bad_files: list[BadFile] = field(default_factory=list)
+    """The shards that the run is going to write."""
+
     splits: dict[str, SplitPlan] = field(default_factory=dict)
     class_counts: dict[str, list[tuple[ClassLabel, int]]] = field(default_factory=dict)
     counters: dict[str, int] = field(default_factory=dict)
@@ -50,24 +56,39 @@ class Plan:
 
 @dataclass(frozen=True)
 class Written:
+    """The shards that the run has staged."""
+
     shards: list[Shard] = field(default_factory=list)
-    bad_files: list[BadFile] = field(default_factory=list)
     statistics: dict[str, dict[str, FeatureStatistics]] = field(default_factory=dict)
     resumed: int = 0  # Shards that an earlier run had finished.
     largest_count: int = 0  # Of a class within a shard, where weights are counted that way.
 
 
-_Finding = TypeVar("_Finding", SourceSummary, Plan, Written)
+_Result = TypeVar("_Result", SourceSummary, Plan, Written)
 
 
-def leave_for_launcher(job: Job, finding: _Finding) -> None:
+def leave_for_launcher(job: Job, result: _Result) -> None:
     if job.scratch:
-        storage.write_bytes(_path(job.scratch, type(finding)), to_json(finding, type(finding)), durable=False)
+        storage.write_bytes(_path(job.scratch, type(result)), to_json(result, type(result)), durable=False)
 
 
-def collect(scratch: str, kind: type[_Finding]) -> _Finding:
-    finding: _Finding = from_json(storage.read_bytes(_path(scratch, kind)), kind)
-    return finding
+def collect(scratch: str, kind: type[_Result]) -> _Result:
+    result: _Result = from_json(storage.read_bytes(_path(scratch, kind)), kind)
+    return result
+
+
+def report_bad_file(bad_file: BadFile, job: Job) -> None:
+    assert job.scratch is not None
+    path = storage.join(job.scratch, _BAD_FILES, f"{bad_file.number}-{uuid.uuid4().hex}.json")
+    storage.write_bytes(path, to_json(bad_file, BadFile), durable=False)
+
+
+def collect_bad_files(scratch: str) -> list[BadFile]:
+    """Return what the workers reported, by the files' numbers. A file may be reported more than once."""
+    folder = storage.join(scratch, _BAD_FILES)
+    names = [name for name in storage.list_names(folder) if name.endswith(".json")]
+    found = [from_json(storage.read_bytes(storage.join(folder, name)), BadFile) for name in names]
+    return sorted(found, key=lambda bad_file: (bad_file.number, bad_file.sample))
 
 
 def _path(scratch: str, kind: type) -> str:

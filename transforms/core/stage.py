@@ -1,14 +1,53 @@
-"""Dealing a few large pieces of work out to all workers."""
+"""The Beam plumbing that the four steps share."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import apache_beam as beam
 
+from transforms.core.context import Job, RecipeLike
+from transforms.core.errors import BadFile, BadFileError, mark_user_errors
+from transforms.core.results import report_bad_file
 
-class Spread(beam.PTransform):
-    """Ends the stage, and deals its elements to the next one's workers in turn.
+_BAD_FILES = "bad_files"
 
-    Flink and Spark rebalance for a Reshuffle, and DirectRunner deals its keys in order, so elements that
-    come from one bundle are shared out exactly. Keys of our own would be hashed, and would collide.
+
+class Step(beam.PTransform):
+    """A PTransform that is configured by a recipe."""
+
+    def __init__(self, recipe: RecipeLike | Job) -> None:
+        super().__init__()
+        self._job = Job.of(recipe).for_workers()
+
+
+class Apply(beam.PTransform):
+    """Applies `function(element, job, *side_inputs)`, which yields elements of one type.
+
+    Bad files that it yields or raises leave by a tagged output, to the launcher, so no later stage sees them.
     """
 
+    def __init__(self, function: Callable[..., Iterable[Any]], gives: type, job: Job, *sides: Any) -> None:
+        super().__init__()
+        self._apply = beam.FlatMap(_tag_bad_files, function, job, *sides).with_output_types(gives)
+        self._job = job
+
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        return elements | beam.Reshuffle()
+        outputs = elements | "Apply" >> self._apply.with_outputs(_BAD_FILES, main="good")
+        if self._job.collects_bad_files:
+            _ = outputs[_BAD_FILES] | "Report" >> beam.Map(report_bad_file, self._job)
+        return outputs.good
+
+
+def _tag_bad_files(element: Any, function: Callable[..., Any], job: Job, *sides: Any) -> Iterator[Any]:
+    with mark_user_errors(job):
+        try:
+            for result in function(element, job, *sides):
+                yield _tagged(result, job) if isinstance(result, BadFile) else result
+        except BadFileError as error:
+            yield _tagged(error.bad_file, job)
+
+
+def _tagged(bad_file: BadFile, job: Job) -> beam.pvalue.TaggedOutput:
+    if not job.collects_bad_files:
+        raise BadFileError(bad_file)
+    return beam.pvalue.TaggedOutput(_BAD_FILES, bad_file)

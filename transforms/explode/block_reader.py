@@ -1,57 +1,46 @@
-"""Reading a block of a range's samples: their features, their classes and their splits."""
+"""Reading a range's samples, a block at a time."""
 
 import functools
 import math
 import threading
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
-from shardwright.example.schema import TEXT_DTYPES, ClassLabel, Feature
+from shardwright.example.schema import TEXT_DTYPES, Feature
 from shardwright.format.weights import inside_extent
 from shardwright.io import storage
-from transforms.explode.cast import conform
-from transforms.explode.feature_type import EXTENT_KEY, Schema
+from transforms.explode.cast import Locate, conform
+from transforms.explode.feature_type import EXTENT_KEY
 from transforms.explode.ranges import SampleRange
 from transforms.read.features import FeatureSource
-from transforms.recipe.model import Recipe
 from transforms.sources.base import PARSED_DTYPES, Box, Field, Source
 from transforms.sources.common.whole import as_one_sample
-from transforms.weights.labels import Classes
-from transforms.weights.splits import Assignment, split_by_key, split_by_position
 
 
 @dataclass(frozen=True)
 class Block:
+    """Consecutive samples of a range, in memory."""
+
     start: int
+    stop: int
     columns: dict[str, Column]
-    classes: Classes | None
-    rows: dict[str, np.ndarray]  # For each split, its samples. Dropped ones are in none.
-
-    def take(
-        self, rows: np.ndarray, schema: Schema, weights: Mapping[ClassLabel, float]
-    ) -> dict[str, Column]:
-        """Some of the samples, in order, with their weights if the schema stores them."""
-        columns = {name: column.pick(rows) for name, column in self.columns.items()}
-        if schema.weight and self.classes:
-            columns[schema.weight.name] = replace(self.classes, codes=self.classes.codes.pick(rows)).weigh(
-                weights
-            )
-        return columns
+    keys: Column | None  # What decides each sample's split, if a column does.
+    padding: np.ndarray | None  # Marks the label's elements that lie past the edge of the array.
+    locate: Locate
 
 
-class SampleReader:
-    """A context manager that several threads may read from. The file is opened only if need be."""
+class BlockReader:
+    """Reads blocks of one range, from any number of threads. The file is opened only if need be."""
 
-    def __init__(self, samples: SampleRange, recipe: Recipe) -> None:
+    def __init__(self, samples: SampleRange) -> None:
         self._samples = samples
-        self._recipe = recipe
-        self._grid = samples.arrays.grid
-        self._selection = samples.arrays.selection
+        self._grid = samples.layout.grid
+        self._selection = samples.layout.selection
         self._opened: Source | None = None
         self._opening = threading.Lock()
         self._whole = functools.cache(self._read_whole)
@@ -65,18 +54,10 @@ class SampleReader:
             self._opened.close()
             self._opened = None
 
-    def read(
-        self, start: int, stop: int, names: Collection[str] | None = None, *, classes: bool = True
-    ) -> Block:
-        """Samples within one block of the grid: all features, or the named ones and what splits them.
-
-        Without `classes`, the label is looked at only if its gaps decide which samples are dropped.
-        """
+    def read(self, start: int, stop: int, names: Collection[str] | None = None) -> Block:
+        """Read samples within one block of the grid: all features, or the named ones and the split's key."""
         schema, key = self._samples.schema, self._selection.key
-        drops = self._recipe.weights is not None and self._recipe.weights.missing == "drop"
-        label = schema.label if classes or drops else None
-        wanted = {*(names or ()), key, label and label.feature}
-        features = [f for f in schema.features if names is None or f.name in wanted]
+        features = [f for f in schema.features if names is None or f.name in names or f.name == key]
         requests = {f.name: self._request(self._selection.features[f.name], f) for f in features}
         key_request = [self._request(key, None)] if isinstance(key, FeatureSource) else []
         found = self._fetch([*requests.values(), *key_request], start, stop)
@@ -88,37 +69,8 @@ class SampleReader:
         if names is None and schema.label and schema.label.extent_key:
             columns[EXTENT_KEY] = Column.of(self._grid.extents(start, stop))
         keys = found[key_request[0]] if key_request else columns[key] if isinstance(key, str) else None
-        found_classes = (
-            Classes.of(columns[label.feature], label, self._padding(start, stop), locate) if label else None
-        )
-        kept = np.arange(stop - start)
-        if label and found_classes and found_classes.missing.any():
-            if not drops:
-                place = locate(int(found_classes.missing.argmax()))
-                raise SourceError(
-                    f"{place}: the label '{label.feature}' is missing. "
-                    "Fill it in, or drop such samples with --drop-unlabelled (`weights: {missing: drop}`)."
-                )
-            kept = np.flatnonzero(~found_classes.missing)
-        return Block(start, columns, found_classes, self._rows_by_split(keys, kept, start, stop))
-
-    def _rows_by_split(
-        self, keys: Column | None, kept: np.ndarray, start: int, stop: int
-    ) -> dict[str, np.ndarray]:
-        if not len(kept):
-            return {}
-        if self._samples.split is not None:
-            return {self._samples.split: kept}
-        assignment: Assignment
-        if keys is None:
-            names, codes = split_by_position(self._samples.file.key, start, stop, self._recipe)
-            assignment = names, codes[kept]
-        else:
-            assignment = split_by_key(
-                keys.pick(kept), self._recipe, lambda row: self._locate(start + int(kept[row]))
-            )
-        names, codes = assignment
-        return {name: rows for code, name in enumerate(names) if len(rows := kept[codes == code])}
+        padding = self._padding(start, stop) if schema.label and schema.label.feature in columns else None
+        return Block(start, stop, columns, keys, padding, locate)
 
     @property
     def _source(self) -> Source:
@@ -126,9 +78,9 @@ class SampleReader:
             self._opened = self._opened or self._samples.open()
             return self._opened
 
-    def _request(self, choice: FeatureSource, feature: Feature | None) -> tuple[FeatureSource, str]:
-        return choice, _read_as(
-            self._samples.arrays.fields[choice.field], feature.dtype if feature else "string"
+    def _request(self, source: FeatureSource, feature: Feature | None) -> tuple[FeatureSource, str]:
+        return source, _read_as(
+            self._samples.layout.fields[source.field], feature.dtype if feature else "string"
         )
 
     def _fetch(
@@ -136,16 +88,16 @@ class SampleReader:
     ) -> dict[tuple[FeatureSource, str], Column]:
         found = {}
         pending = []
-        for choice, dtype in dict.fromkeys(requests):
-            if choice.per_file:
-                found[choice, dtype] = self._whole(choice.field, dtype).take(np.zeros(stop - start, np.intp))
-            elif self._is_read_in_slabs(choice.field, start, stop):
-                read = functools.partial(self._read_box, choice.field, dtype)
-                found[choice, dtype] = Column.of(self._grid.cut_in_slabs(read, start, stop))
+        for source, dtype in dict.fromkeys(requests):
+            if source.per_file:
+                found[source, dtype] = self._whole(source.field, dtype).take(np.zeros(stop - start, np.intp))
+            elif self._is_read_in_slabs(source.field, start, stop):
+                read = functools.partial(self._read_box, source.field, dtype)
+                found[source, dtype] = Column.of(self._grid.cut_in_slabs(read, start, stop))
             else:
-                pending.append((choice, dtype))
+                pending.append((source, dtype))
         while pending:  # One pass, unless a column is wanted in two types.
-            dtypes = {choice.field: dtype for choice, dtype in pending}
+            dtypes = {source.field: dtype for source, dtype in pending}
             for name, column in self._source.read(dtypes, self._grid.box(start, stop)).items():
                 if self._grid.tile:
                     column = Column.of(self._grid.cut(column.dense(), start, stop))
@@ -158,20 +110,20 @@ class SampleReader:
         return found
 
     def _is_read_in_slabs(self, name: str, start: int, stop: int) -> bool:
-        """Not where many small reads would inflate chunks again, or wait for a network one by one."""
-        arrays = self._samples.arrays
-        is_cheap = not arrays.fields[name].chunks and not storage.is_remote(self._samples.file.path)
+        """Tell whether to read in slabs: not where that inflates chunks again, or waits for a network."""
+        layout = self._samples.layout
+        is_cheap = not layout.fields[name].chunks and not storage.is_remote(self._samples.file.path)
         return (
             is_cheap
             and bool(self._grid.tile)
-            and self._grid.is_one_large_row(start, stop, arrays.sample_bytes)
+            and self._grid.is_one_large_row(start, stop, layout.sample_bytes)
         )
 
     def _read_box(self, name: str, dtype: str, box: Box) -> np.ndarray:
         return self._source.read({name: dtype}, box)[name].dense()
 
     def _read_whole(self, name: str, dtype: str) -> Column:
-        return as_one_sample(self._source, name, self._samples.arrays.fields[name], dtype)
+        return as_one_sample(self._source, name, self._samples.layout.fields[name], dtype)
 
     def _padding(self, start: int, stop: int) -> np.ndarray | None:
         tile = self._grid.tile
@@ -190,7 +142,7 @@ class SampleReader:
 
 
 def _read_as(field: Field, target: str) -> str:
-    """The type to parse a column of text as, on the way to `target`. Any other field has just one."""
+    """Choose the type to parse a column of text as, on the way to `target`. Other fields have one."""
     if not field.candidate_dtypes:
         return field.dtype
     if target in TEXT_DTYPES:

@@ -20,7 +20,7 @@ def can_cast(source: str, target: str) -> bool:
 
 
 def conform(column: Column, feature: Feature, locate: Locate) -> Column:
-    """`locate` says where a sample of the column is in its file."""
+    """Give a column the feature's dtype and shape. `locate` says where a sample is in its file."""
     if column.shapes.shape[1] != len(feature.shape):
         column = replace(column, shapes=_reshaped(column.shapes, feature.shape))
 
@@ -46,7 +46,7 @@ def conform(column: Column, feature: Feature, locate: Locate) -> Column:
 
 
 def as_names(texts: list[bytes], holder: str) -> list[str]:
-    """Strictly, since any repair could give two classes or splits the same name."""
+    """Decode class or split names strictly, since any repair could give two of them the same name."""
     try:
         return [text.decode() for text in texts]
     except UnicodeDecodeError as error:
@@ -63,7 +63,7 @@ _NOT_IN_LIST = {
 
 
 def _cast(values: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """The cast values, and which of them it changed by more than a float's rounding."""
+    """Cast the values, and mark those that changed by more than a float's rounding."""
     wrong = np.zeros(len(values), bool)
     if values.dtype.kind == "c" and dtype.kind != "c":
         wrong, values = values.imag != 0, values.real
@@ -107,7 +107,7 @@ def _as_text(column: Column, feature: Feature, refuse: Callable[[np.ndarray, str
 
 
 def _reshaped(shapes: np.ndarray, shape: Shape) -> np.ndarray:
-    """Each sample's shape under a declared one with other axes, of which at most one varies."""
+    """Return each sample's shape under a declared one with other axes, of which at most one varies."""
     fixed = np.array([1 if length is None else length for length in shape], np.int64)
     if None not in shape:
         return np.broadcast_to(fixed, (len(shapes), len(shape)))

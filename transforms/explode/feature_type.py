@@ -6,9 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-import numpy as np
-
-from shardwright import limits
 from shardwright.errors import SourceError, UsageError, listed
 from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Encoding, Feature, Label, Shape
 from shardwright.format.weights import weight_shape
@@ -25,15 +22,17 @@ _EXACT_IN_A_LIST = {"bool", "float32", *(name for name in NUMBER_DTYPES if "int"
 
 @dataclass(frozen=True)
 class FeatureType:
+    """The dtypes and the shape that one or more files give a feature."""
+
     dtypes: tuple[str, ...]  # Those that hold it exactly, the best first.
     shape: Shape
     optional: bool = False
-    elastic: bool = False
+    variable_shape: bool = False
     counted: str | None = None  # The date or duration dtype that was cast to its int64 counts.
 
     @classmethod
     def of(cls, name: str, field: Field, shape: Shape, recipe: Recipe) -> Self:
-        """`shape` is that of one sample as it is read. The recipe's dtype and shape are applied."""
+        """Apply the recipe's dtype and shape to a field whose samples are read with this `shape`."""
         spec = (recipe.features or {}).get(name) or FeatureSpec()
         if spec.dtype and not field.candidate_dtypes and not can_cast(field.dtype, spec.dtype):
             raise SourceError(f"'{name}' is {field.dtype}, which cannot be cast to {spec.dtype}.")
@@ -45,11 +44,6 @@ class FeatureType:
         if dtypes[0] not in (*NUMBER_DTYPES, *TEXT_DTYPES) and not dtypes[0].startswith(TIME_DTYPES):
             raise SourceError(
                 f"'{name}' is {dtypes[0]}, which TensorFlow lacks. Give it a `dtype`, or leave it out."
-            )
-        if (size := math.prod(length or 1 for length in shape) * item_bytes(dtypes[0])) > limits.RECORD_BYTES:
-            raise SourceError(
-                f"one sample of '{name}' has the shape {shape} and takes {size / 1e9:.1f} GB, and a "
-                "record is limited to 2 GB. Cut it up with `explode: {tiles: [...]}`."
             )
         counted = field.dtype if spec.dtype == "int64" and field.dtype.startswith(TIME_DTYPES) else None
         if spec.shape is None:
@@ -68,19 +62,26 @@ class FeatureType:
         return self.counted or self.dtypes[0]
 
     def merged(self, other: "FeatureType") -> "FeatureType | None":
-        """A form that holds both exactly, if there is one that needs no word from the user."""
+        """Return a type that holds both exactly, if there is one that needs no word from the user."""
         narrower = max(self.dtypes, other.dtypes, key=lambda dtypes: -len(dtypes))
         dtypes = tuple(dtype for dtype in narrower if dtype in self.dtypes and dtype in other.dtypes)
         if not dtypes or len(self.shape) != len(other.shape) or self.counted != other.counted:
             return None
         shape = common_shape(self.shape, other.shape)
-        if not all(form.elastic or form.shape == shape for form in (self, other)):
+        if not all(
+            feature_type.variable_shape or feature_type.shape == shape for feature_type in (self, other)
+        ):
             return None
         return FeatureType(
-            dtypes, shape, self.optional or other.optional, self.elastic and other.elastic, self.counted
+            dtypes,
+            shape,
+            self.optional or other.optional,
+            self.variable_shape and other.variable_shape,
+            self.counted,
         )
 
     def fits(self, fixed: "FeatureType") -> bool:
+        """Tell whether a dataset's `fixed` type holds this one exactly."""
         return (
             fixed.dtypes[0] in self.dtypes
             and self.counted == fixed.counted
@@ -91,13 +92,15 @@ class FeatureType:
 
 @dataclass(frozen=True)
 class Schema(Shared):
+    """The features of every record of a run."""
+
     features: tuple[Feature, ...]  # Those that are read from the sources.
     label: Label | None
     weight: Feature | None
 
     @classmethod
-    def of(cls, forms: Mapping[str, FeatureType], recipe: Recipe, label: Label | None) -> Self:
-        features = {name: _feature(name, form, recipe) for name, form in forms.items()}
+    def of(cls, types: Mapping[str, FeatureType], recipe: Recipe, label: Label | None) -> Self:
+        features = {name: _feature(name, feature_type, recipe) for name, feature_type in types.items()}
         weight = None
         if label:
             features[label.feature] = replace(features[label.feature], optional=False)
@@ -136,14 +139,10 @@ def chosen_encoding(name: str, dtype: str, shape: Shape, recipe: Recipe) -> Enco
     return encoding
 
 
-def item_bytes(dtype: str) -> int:
-    return 1 if dtype in TEXT_DTYPES else np.dtype(dtype).itemsize
-
-
 def difference(
     ours: Mapping[str, FeatureType], theirs: Mapping[str, FeatureType], names: Sequence[str], other: str
 ) -> str:
-    """Why a file's features do not go with those of `other`, and what to do. `names` are those that clash."""
+    """Say why a file's features do not go with those of `other`. `names` are those that clash."""
     if extra := [name for name in ours if name not in theirs]:
         if twin := next((name for name in theirs if name.casefold() == extra[0].casefold()), None):
             return f"it has {extra[0]!r} where {other} has {twin!r}. Under `features`, a name takes any case."
@@ -152,14 +151,22 @@ def difference(
         return f"it lacks {listed(map(repr, lacking))}, which {other} has. {_NAME_THEM}"
     here, there = ours[names[0]], theirs[names[0]]
     fix = "Give the feature a `dtype` to cast to, or a `shape` with null where files differ."
-    if here.origin != there.origin and any(form.origin.startswith(TIME_DTYPES) for form in (here, there)):
+    if here.origin != there.origin and any(
+        feature_type.origin.startswith(TIME_DTYPES) for feature_type in (here, there)
+    ):
         fix = "A cast would mix their counts, so give them one unit of time, in the files or in a loader."
     return f"'{names[0]}' is {here} here, and {there} in {other}. {fix}"
 
 
-def _feature(name: str, form: FeatureType, recipe: Recipe) -> Feature:
-    dtype = form.dtypes[0]
-    return Feature(name, dtype, form.shape, chosen_encoding(name, dtype, form.shape, recipe), form.optional)
+def _feature(name: str, feature_type: FeatureType, recipe: Recipe) -> Feature:
+    dtype = feature_type.dtypes[0]
+    return Feature(
+        name,
+        dtype,
+        feature_type.shape,
+        chosen_encoding(name, dtype, feature_type.shape, recipe),
+        feature_type.optional,
+    )
 
 
 def _check_label(feature: Feature, label: Label) -> None:

@@ -22,7 +22,7 @@ _LARGEST_BLOCK = 65 << 20
 
 @dataclass(frozen=True)
 class Grid:
-    """Samples are numbered in C order. Rows are a grid of one axis, and a whole file is one of none."""
+    """The samples of one layout, numbered in C order. Rows have one axis, and a whole file has none."""
 
     lengths: tuple[int, ...]
     counts: tuple[int, ...]
@@ -48,7 +48,7 @@ class Grid:
 
     @property
     def dropped(self) -> int:
-        """How many positions on the tiled axes lie past the last tile."""
+        """Count the positions on the tiled axes that lie past the last tile."""
         if self.tile is None or self.stride is None:
             return 0
         axes = zip(self.lengths, self.counts, self.tile, self.stride, strict=True)
@@ -56,7 +56,7 @@ class Grid:
         return math.prod(self.lengths) - (math.prod(reached) if self.count else 0)
 
     def in_blocks(self, sample_bytes: int, chunks: tuple[int, ...]) -> Self:
-        """With blocks that suit samples of this size and the chunks of the largest array."""
+        """Choose blocks that suit samples of this size and the chunks of the largest array."""
         strides = self.stride or (1,) * len(self.counts)
         gaps = math.prod(
             max(1, stride / tile) for stride, tile in zip(strides, self.tile or strides, strict=True)
@@ -87,7 +87,7 @@ class Grid:
         return base + min(self.period, within - within % self.step + self.step)
 
     def box(self, start: int, stop: int) -> Box:
-        """The smallest box of the arrays that holds these samples."""
+        """Return the smallest box of the arrays that holds these samples."""
         if self.tile is None:
             return (slice(start, stop),)
         corners = self._corners(start, stop)
@@ -95,7 +95,7 @@ class Grid:
         return tuple(map(slice, corners.min(axis=0).tolist(), ends.tolist()))
 
     def cut(self, box: np.ndarray, start: int, stop: int) -> np.ndarray:
-        """The tiles out of their box, padded with zeros past the edge."""
+        """Cut the tiles out of their box, padded with zeros past the edge."""
         assert self.tile is not None
         corners = self._corners(start, stop)
         corners -= corners.min(axis=0)
@@ -109,12 +109,12 @@ class Grid:
         return np.asarray(windows[(*corners.T, *(0,) * (box.ndim - axes))])
 
     def is_one_large_row(self, start: int, stop: int, sample_bytes: int) -> bool:
-        """Whether these are several large tiles that span the same rows of axis 0."""
+        """Tell whether these are several large tiles that span the same rows of axis 0."""
         row = math.prod(self.counts[1:])
         return stop - start > 1 and sample_bytes >= _SLAB_BYTES and start // row == (stop - 1) // row
 
     def cut_in_slabs(self, read: Callable[[Box], np.ndarray], start: int, stop: int) -> np.ndarray:
-        """`cut` for one large row, read in slabs that stay in the cache: half the memory and its traffic."""
+        """Cut one large row of tiles from slabs that stay in the cache, which halves the memory used."""
         assert self.tile is not None
         rows, *others = self.box(start, stop)
         corners = self._corners(start, stop)
@@ -135,7 +135,7 @@ class Grid:
         return tiles
 
     def extents(self, start: int, stop: int) -> np.ndarray:
-        """For each tile, its length on each axis without padding."""
+        """Return each tile's length on each axis, without its padding."""
         assert self.tile is not None
         return np.asarray(np.minimum(self.tile, self.lengths - self._corners(start, stop)))
 

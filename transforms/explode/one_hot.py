@@ -8,10 +8,9 @@ import numpy as np
 from shardwright.example.schema import NUMBER_DTYPES, Shape
 from transforms.explode.grid import Grid
 from transforms.read.features import FeatureSource
+from transforms.read.open_file import SourceRef
 from transforms.recipe.model import Recipe
-from transforms.sources.base import Source
 from transforms.sources.common.whole import as_one_sample
-from transforms.weights.labels import not_one_hot
 
 _SAMPLES_TO_JUDGE = 4096
 
@@ -27,12 +26,12 @@ class Evidence:
 
 
 def evidence_of(
-    source: Source, choice: FeatureSource, shape: Shape, grid: Grid, recipe: Recipe
+    source: SourceRef, label: FeatureSource, shape: Shape, grid: Grid, recipe: Recipe
 ) -> Evidence | None:
-    """`shape` is that of one label. None where there is nothing to guess, or nothing to guess from."""
-    weights, field = recipe.weights, source.fields[choice.field]
+    """Count the one-hot vectors among a file's first labels, each of this `shape`, if they could be."""
+    weights, field = recipe.weights, source.fields[label.field]
     width = (shape and shape[-1]) or 0
-    is_tiled_axis = not choice.per_file and grid.tile is not None and len(field.shape) == len(grid.tile)
+    is_tiled_axis = not label.per_file and grid.tile is not None and len(field.shape) == len(grid.tile)
     if weights is None or weights.one_hot is not None or weights.column is not None:
         return None
     if (
@@ -43,11 +42,12 @@ def evidence_of(
         or field.dtype not in NUMBER_DTYPES
     ):
         return None
-    if choice.per_file:
-        column = as_one_sample(source, choice.field, field, field.dtype)
-    else:
-        box = grid.box(0, 1 if grid.tile else min(_SAMPLES_TO_JUDGE, grid.block_end(0)))
-        column = source.read({choice.field: field.dtype}, box)[choice.field]
+    with source.open() as opened:
+        if label.per_file:
+            column = as_one_sample(opened, label.field, field, field.dtype)
+        else:
+            box = grid.box(0, 1 if grid.tile else min(_SAMPLES_TO_JUDGE, grid.block_end(0)))
+            column = opened.read({label.field: field.dtype}, box)[label.field]
     values = column.pick(np.flatnonzero(column.presence)).values
     if len(values) % width:
         return None
@@ -60,9 +60,14 @@ def evidence_of(
 
 
 def is_one_hot(files: Sequence[Evidence]) -> bool:
-    """Nearly all is enough, so that the odd row is reported. A mask could pass for that, so it needs all."""
+    """Judge the evidence. Nearly all is enough, so that the odd row is reported; a mask needs all."""
     one_hot, odd = sum(file.one_hot for file in files), sum(file.odd for file in files)
     if any(file.more_axes for file in files):
         return not odd
     few_rows = one_hot > 3 * odd and odd <= max(1, (one_hot + odd) // 10)
     return few_rows or 2 * sum(not file.odd for file in files) > len(files)
+
+
+def not_one_hot(rows: np.ndarray) -> np.ndarray:
+    """Mark the vectors along the last axis that are not one 1 among zeros."""
+    return np.asarray(((rows == 1).sum(axis=-1) != 1) | ((rows != 0).sum(axis=-1) != 1))

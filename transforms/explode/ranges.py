@@ -4,7 +4,6 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import xxhash
 
@@ -12,22 +11,19 @@ from shardwright.errors import ShardwrightError
 from shardwright.format.manifest import SourceFile
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
+from transforms.core.files import InputFile
 from transforms.core.results import SourceSummary, leave_for_launcher
 from transforms.explode.feature_type import Schema
-from transforms.explode.schema import leeway_of, merge_schemas, schema_warnings
-from transforms.read.list_files import InputFile
-from transforms.read.open_file import SampleLayout, SourceRef
+from transforms.explode.layout import LaidOutFile, SampleLayout
+from transforms.explode.schema import allowed_widening, merge_schemas, schema_warnings
 from transforms.recipe.model import SplitsSpec
 from transforms.sources.base import Source
-
-if TYPE_CHECKING:
-    from transforms.weights.count import Tally
 
 _RANGE_BYTES = 256 << 20
 _LEFT_OVER = "samples left over after the splits"
 
-# A stretch of one file's samples: its split, if that is known by now, its start and its stop.
-_Stretch = tuple[str | None, int, int]
+# Some of one file's samples: its split, if that is known by now, its start and its stop.
+_Span = tuple[str | None, int, int]
 
 
 @dataclass(frozen=True)
@@ -36,49 +32,49 @@ class SampleRange:
 
     file: InputFile
     open: Callable[[], Source]
-    arrays: SampleLayout
+    layout: SampleLayout
     schema: Schema
     content: str  # A digest of all that its samples are made from.
     start: int
     stop: int
     split: str | None  # None where each sample has its own, or until splits are assigned.
     order: int  # Its place among all ranges of the run.
-    tally: "Tally | None" = None
+    total: int | None  # How many ranges the run has; None if a bad file is missing from them.
 
 
-def explode(described: Iterable[SourceRef | BadFile], job: Job) -> Iterator[SampleRange | BadFile]:
-    """Takes all files of the run, since the schema and ordered splits depend on them all."""
+def explode(_: bytes, job: Job, files: Iterable[LaidOutFile]) -> Iterator[SampleRange | BadFile]:
+    """Cut all files of the run into ranges. The schema and ordered splits depend on them all."""
+    sources = sorted(files, key=lambda source: source.file.number)
     bad_files: list[BadFile] = []
-    sources: list[SourceRef] = []
-    for item in described:
-        bad_files.append(item) if isinstance(item, BadFile) else sources.append(item)
-    sources.sort(key=lambda source: source.file.number)
-    if sources:
-        schema = merge_schemas(sources, job, bad_files)
-        bad = {bad_file.number for bad_file in bad_files}
-        sources = [source for source in sources if source.file.number not in bad]
-        parts = [(source, arrays) for source in sources for arrays in source.arrays]
-        # With a file missing, the sizes of the splits mean nothing, and only more faults are of interest.
-        stretches = _stretches([arrays for _, arrays in parts], None if bad_files else job.recipe.splits)
-        order = itertools.count()
-        taken = 0
-        for (source, arrays), found in zip(parts, stretches, strict=True):
-            content = _content(source)
-            for split, start, stop in _in_ranges(found, arrays):
-                taken += stop - start
-                yield SampleRange(
-                    source.file, source.open, arrays, schema, content, start, stop, split, next(order)
-                )
-        left_over = sum(arrays.grid.count for _, arrays in parts) - taken
-        leave_for_launcher(job, _survey(sources, schema, left_over, job))
+    schema = merge_schemas(sources, job, bad_files)
     yield from bad_files
+    bad = {bad_file.number for bad_file in bad_files}
+    sources = [source for source in sources if source.file.number not in bad]
+    parts = [(source, layout) for source in sources for layout in source.layouts]
+    # With a file missing, the sizes of the splits mean nothing, and only more bad files are of interest.
+    is_whole = len(sources) >= job.file_count
+    taken = _spans_taken([layout for _, layout in parts], job.recipe.splits if is_whole else None)
+    ranges = [
+        (source, layout, span)
+        for (source, layout), spans in zip(parts, taken, strict=True)
+        for span in _in_ranges(spans, layout)
+    ]
+    left_over = sum(layout.grid.count for _, layout in parts) - sum(
+        stop - start for *_, (_, start, stop) in ranges
+    )
+    leave_for_launcher(job, _summary(sources, schema, left_over, job))
+    total = len(ranges) if is_whole else None
+    for order, (source, layout, (split, start, stop)) in enumerate(ranges):
+        yield SampleRange(
+            source.file, source.open, layout, schema, _content(source), start, stop, split, order, total
+        )
 
 
-def _stretches(parts: Sequence[SampleLayout], splits: SplitsSpec | None) -> Iterator[list[_Stretch]]:
-    """For each of the parts, what is taken of it."""
+def _spans_taken(parts: Sequence[SampleLayout], splits: SplitsSpec | None) -> Iterator[list[_Span]]:
+    """Say which samples of each layout are taken, under ordered splits and limits."""
     totals: Counter[str | None] = Counter()
-    for arrays in parts:
-        totals[arrays.selection.split] += arrays.grid.count
+    for layout in parts:
+        totals[layout.selection.split] += layout.grid.count
     # For each split that the sources have, or None: the splits that its samples go to in turn, and how many.
     shares: dict[str | None, dict[str | None, int]] = {
         split: {split: total} for split, total in totals.items()
@@ -91,11 +87,11 @@ def _stretches(parts: Sequence[SampleLayout], splits: SplitsSpec | None) -> Iter
                 f"{limit} samples are asked of the split {split}, and it has {totals[split]}."
             )
         shares[split] = {split: limit}
-    for arrays in parts:
+    for layout in parts:
         start, found = 0, []
-        remaining = shares[arrays.selection.split]
+        remaining = shares[layout.selection.split]
         for name, wanted in remaining.items():
-            if count := min(wanted, arrays.grid.count - start):
+            if count := min(wanted, layout.grid.count - start):
                 found.append((name, start, start + count))
                 remaining[name] -= count
                 start += count
@@ -115,41 +111,47 @@ def _ordered_sizes(splits: SplitsSpec, total: int) -> dict[str, int]:
     }
 
 
-def _in_ranges(stretches: list[_Stretch], arrays: SampleLayout) -> Iterator[_Stretch]:
-    samples = max(1, _RANGE_BYTES // arrays.sample_bytes)
-    for split, start, stop in stretches:
+def _in_ranges(spans: list[_Span], layout: SampleLayout) -> Iterator[_Span]:
+    samples = max(1, _RANGE_BYTES // layout.sample_bytes)
+    for split, start, stop in spans:
         while start < stop:
-            end = min(stop, arrays.grid.block_end(start + samples - 1))
+            end = min(stop, layout.grid.block_end(start + samples - 1))
             yield split, start, end
             start = end
 
 
-def _content(source: SourceRef) -> str:
-    stamps = [source.file.stamp, *source.linked.values()]
-    facts = [source.file.key, source.decoded_digest, *((s.size, s.fingerprint or s.etag) for s in stamps)]
+def _content(source: LaidOutFile) -> str:
+    stamps = [source.file.stamp, *source.notes.linked.values()]
+    facts = [
+        source.file.key,
+        source.notes.decoded_digest,
+        *((s.size, s.fingerprint or s.etag) for s in stamps),
+    ]
     return xxhash.xxh3_128_hexdigest(repr(facts).encode())
 
 
-def _survey(sources: list[SourceRef], schema: Schema, left_over: int, job: Job) -> SourceSummary:
+def _summary(sources: list[LaidOutFile], schema: Schema, left_over: int, job: Job) -> SourceSummary:
     counters: Counter[str] = Counter({_LEFT_OVER: left_over} if left_over else {})
     guesses: dict[str, list[object]] = {}
     warnings: dict[str, list[str]] = {}
     for source in sources:
-        counters.update(source.counters)
-        for key, value in source.guesses.items():
+        counters.update(source.notes.counters)
+        for key, value in source.notes.guesses.items():
             if value not in guesses.setdefault(key, []):
                 guesses[key].append(value)
-        for warning in source.warnings:
+        for warning in source.notes.warnings:
             warnings.setdefault(warning, []).append(source.file.path)
     return SourceSummary(
         features=schema.stored,
         label=schema.label,
-        sources=[SourceFile(s.file.root, s.file.key, s.file.stamp, s.linked) for s in sources],
-        splits=list(dict.fromkeys(a.selection.split for s in sources for a in s.arrays if a.selection.split)),
+        sources=[SourceFile(s.file.root, s.file.key, s.file.stamp, s.notes.linked) for s in sources],
+        splits=list(
+            dict.fromkeys(a.selection.split for s in sources for a in s.layouts if a.selection.split)
+        ),
         guesses=guesses,
-        leeway=leeway_of(sources, job.existing),
+        leeway=allowed_widening(sources, job.existing),
         counters=dict(counters),
-        left_out={name: why for source in sources for name, why in source.left_out.items()},
+        left_out={name: why for source in sources for name, why in source.notes.left_out.items()},
         warnings=schema_warnings(sources, schema)
         + [
             f"{paths[0]}{f' and {len(paths) - 1} more files' if paths[1:] else ''}: {warning}"

@@ -1,11 +1,15 @@
 """Which arrays of a file become which features, and how many samples they make."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from shardwright import limits
 from shardwright.errors import SourceError, listed
+from shardwright.example.schema import TEXT_DTYPES, Shape
 from transforms.read.split_names import without_split
 from transforms.read.views import View, views_of
 from transforms.recipe.model import FeatureSpec, Recipe
@@ -16,6 +20,8 @@ LACKS_SAMPLE_AXIS = "it lacks the sample axis"
 
 @dataclass(frozen=True)
 class FeatureSource:
+    """The field that a feature is read from. With `per_file`, every sample gets all of it."""
+
     field: str
     per_file: bool
 
@@ -31,9 +37,14 @@ class Selection:
     key: str | FeatureSource | None
     lengths: tuple[int, ...]  # Of the sample axes: one for rows, several for tiles, none for whole files.
 
+    @property
+    def field_names(self) -> list[str]:
+        sources = [*self.features.values(), self.key]
+        return [source.field for source in sources if isinstance(source, FeatureSource)]
+
 
 def select(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> list[Selection]:
-    """`split` is the one that the file's path gives it, if any."""
+    """Choose a file's features, for each of its splits. `split` is the one that its path gives it."""
     views = views_of(fields, recipe, split)
     label = recipe.weights.label if recipe.weights else None
     if label and views[0].own and not recipe.features and label not in views[0].own:
@@ -48,8 +59,8 @@ def select(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> li
 
 
 def left_out(fields: Mapping[str, Field], selections: list[Selection], recipe: Recipe) -> dict[str, str]:
-    """Each array that is not taken, and why."""
-    taken = {choice.field for selection in selections for choice in selection.features.values()}
+    """Say why each array that is not taken is left out."""
+    taken = {source.field for selection in selections for source in selection.features.values()}
     views = views_of(fields, recipe, None) if selections[1:] else []
     reasons = {}
     for view in views:
@@ -61,6 +72,32 @@ def left_out(fields: Mapping[str, Field], selections: list[Selection], recipe: R
         for name, field in fields.items()
         if name not in taken and (field.problem or not field.hidden)
     }
+
+
+def sample_shape(source: FeatureSource, field: Field, recipe: Recipe) -> Shape:
+    """Return the shape of one sample of a field, as it is read."""
+    if source.per_file:
+        return field.shape
+    tile = recipe.tiles.tiles if recipe.tiles else ()
+    return (*tile, *field.shape[max(1, len(tile)) :])
+
+
+def check_sample_sizes(selections: list[Selection], fields: Mapping[str, Field], recipe: Recipe) -> None:
+    """Refuse, from its shape alone, a sample that is too large for a record."""
+    for name, source in (item for selection in selections for item in selection.features.items()):
+        field, spec = fields[source.field], (recipe.features or {}).get(name)
+        shape = sample_shape(source, field, recipe)
+        dtype = "float32" if recipe.output.float32 and field.dtype.startswith("float") else field.dtype
+        size = math.prod(length or 1 for length in shape) * item_bytes((spec and spec.dtype) or dtype)
+        if size > limits.RECORD_BYTES:
+            raise SourceError(
+                f"one sample of '{name}' has the shape {shape} and takes {size / 1e9:.1f} GB, and a "
+                "record is limited to 2 GB. Cut it up with `explode: {tiles: [...]}`."
+            )
+
+
+def item_bytes(dtype: str) -> int:
+    return 1 if dtype in TEXT_DTYPES else np.dtype(dtype).itemsize
 
 
 def _in_common(selections: list[Selection]) -> list[Selection]:
@@ -75,10 +112,10 @@ def _in_common(selections: list[Selection]) -> list[Selection]:
 
 
 def _check_apart(first: Selection, second: Selection) -> None:
-    """Splits may share what belongs to the whole file, but no samples."""
-    same = [choice for name, choice in first.features.items() if second.features[name] == choice]
+    """Refuse two splits that share samples. They may share what belongs to the whole file."""
+    same = [source for name, source in first.features.items() if second.features[name] == source]
     if len(same) < len(first.features):
-        same = [choice for choice in same if not choice.per_file]
+        same = [source for source in same if not source.per_file]
     if same:
         raise SourceError(
             f"the splits {first.split} and {second.split} would both take the samples of '{same[0].field}'. "
@@ -87,12 +124,13 @@ def _check_apart(first: Selection, second: Selection) -> None:
 
 
 def _as_named(view: View, recipe: Recipe, specs: Mapping[str, FeatureSpec], label: str | None) -> Selection:
+    """Select the features that the recipe names."""
     axes = _sample_axes(recipe)
     features = {}
     for name, spec in specs.items():
         found = view.require(spec.source or name)
         features[name] = FeatureSource(found, spec.per == "file" or not axes or not view.fields[found].shape)
-    cut = [choice.field for choice in features.values() if not choice.per_file]
+    cut = [source.field for source in features.values() if not source.per_file]
     if axes and not cut:
         raise SourceError("every feature is one value for the whole file. Use `explode: file`.")
     lengths = _lengths(view, cut[0], axes) if cut else ()
@@ -103,6 +141,7 @@ def _as_named(view: View, recipe: Recipe, specs: Mapping[str, FeatureSpec], labe
 
 
 def _as_found(view: View, recipe: Recipe, label: str | None) -> Selection:
+    """Select every array that has the sample axes of the label, or else of the largest array."""
     axes = _sample_axes(recipe)
     names = view.own or {name: name for name in view.fields}
     usable = {name: found for name, found in names.items() if not view.fields[found].hidden}
@@ -137,6 +176,7 @@ def _as_found(view: View, recipe: Recipe, label: str | None) -> Selection:
 def _key(
     view: View, recipe: Recipe, features: dict[str, FeatureSource], lengths: tuple[int, ...]
 ) -> str | FeatureSource | None:
+    """Find what decides a sample's split, if a column does."""
     splits = recipe.splits
     if splits and splits.by in ("sample", "file") and (splits.by in features or view.find(splits.by)):
         column = features[splits.by].field if splits.by in features else view.find(splits.by)
@@ -150,11 +190,11 @@ def _key(
     if name in features:
         return name
     found = view.require(name)
-    if stored := next((feature for feature, choice in features.items() if choice.field == found), None):
+    if stored := next((feature for feature, source in features.items() if source.field == found), None):
         return stored
     shape = view.fields[found].shape
     if recipe.explode == "rows" and shape and shape[:1] != lengths:
-        other = next(choice.field for choice in features.values() if not choice.per_file)
+        other = next(source.field for source in features.values() if not source.per_file)
         raise SourceError(_unequal(view, other, found, 1))
     return FeatureSource(found, recipe.explode != "rows" or not shape)
 

@@ -7,13 +7,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 from shardwright.errors import ShardwrightError, listed
 from shardwright.format.folder import BOOKKEEPING
 from shardwright.format.manifest import Stamp
 from shardwright.format.tfds import NAMES as TFDS_NAMES
 from shardwright.io import storage
+from transforms.core.files import InputFile
 from transforms.read.globbing import Matches, expand
 from transforms.recipe.model import Recipe
 from transforms.sources.formats import format_by_name
@@ -28,29 +28,6 @@ _RECIPE_OR_CODE = (".py", ".yaml", ".yml")
 
 
 @dataclass(frozen=True)
-class InputFile:
-    root: str
-    key: str
-    stamp: Stamp
-    split: str | None = None  # From {split} in its path.
-    number: int = 0  # Its place among the files of this run.
-
-    @property
-    def path(self) -> str:
-        return storage.join(self.root, self.key)
-
-    def with_longer_key(self) -> Self:
-        if storage.parent(self.root) == self.root:  # Told apart by the bucket's name.
-            scheme, _, bucket = self.root.partition("://")
-            if not bucket:
-                return self
-            return replace(self, root=f"{scheme}://", key=f"{bucket}/{self.key}")
-        return replace(
-            self, root=storage.parent(self.root), key=f"{posixpath.basename(self.root)}/{self.key}"
-        )
-
-
-@dataclass(frozen=True)
 class Listing:
     files: list[InputFile]
     left_out: list[str]  # In a folder or glob, but not data, or inside the output.
@@ -58,14 +35,14 @@ class Listing:
     unmatched: dict[str, str]  # Why, by the file or the root of the folder or glob.
 
     def require_matches(self, emptied: Sequence[str] = ()) -> None:
-        """An input may match nothing only if files that were converted from it, `emptied`, have gone."""
+        """Refuse an input that matches nothing, unless files converted from it, `emptied`, have gone."""
         unexplained = [why for place, why in self.unmatched.items() if not _was_emptied(place, emptied)]
         if unexplained:
             raise ShardwrightError("\n".join(unexplained))
 
 
 def list_sources(recipe: Recipe, output: str | None = None) -> Listing:
-    """The keys are paths below each input's root, and may still clash: see `with_distinct_keys`."""
+    """List the recipe's files. Their keys may still clash: see `with_distinct_keys`."""
     found: dict[str, InputFile] = {}
     left_out: set[str] = set()
     folders: set[str] = set()
@@ -111,7 +88,7 @@ def _first_of_each_split(files: list[InputFile], most: int | None) -> list[Input
 
 
 def _was_emptied(place: str, gone: Sequence[str]) -> bool:
-    """A folder that has gone itself is more likely a disk that is not mounted."""
+    """Tell whether converted files left this place. A missing folder is more likely not mounted."""
     still_there = storage.is_remote(place) or storage.is_folder(place)
     return any(path == place or (still_there and storage.is_within(path, place)) for path in gone)
 

@@ -3,24 +3,19 @@
 import contextlib
 import functools
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from shardwright.errors import SourceError
-from shardwright.example.schema import TEXT_DTYPES, Shape
 from shardwright.format.manifest import Stamp
 from shardwright.io import storage
 from transforms.core.context import Job
-from transforms.core.errors import BadFile, catch_file_errors, check_unchanged
-from transforms.core.files import current_stamp, with_fingerprint
-from transforms.core.pickling import Packed, Shared
-from transforms.explode.feature_type import FeatureType, item_bytes
-from transforms.explode.grid import Grid
-from transforms.explode.one_hot import Evidence, evidence_of
-from transforms.read.features import FeatureSource, Selection, left_out, select
-from transforms.read.list_files import InputFile
-from transforms.read.views import layout_warnings, without
+from transforms.core.errors import catch_file_errors, check_unchanged
+from transforms.core.files import InputFile, current_stamp, with_fingerprint
+from transforms.core.pickling import Packed
+from transforms.read.features import Selection, check_sample_sizes, left_out, select
+from transforms.read.views import split_warnings, without
 from transforms.recipe.model import Recipe
 from transforms.recipe.user_functions import as_user_function
 from transforms.sources.base import Field, ReadOptions, Source
@@ -29,30 +24,12 @@ from transforms.sources.formats import open_source
 from transforms.sources.path_columns import PathColumn, WithPathColumns, relative_name
 from transforms.sources.user_code import run_handlers, run_loader
 
-_DROPPED = "elements dropped at the edge of the tiles"
-_BYTES_AROUND_A_FEATURE = 16
-
 
 @dataclass(frozen=True)
-class SampleLayout(Shared):
-    """A Selection, with all that is needed to read its samples without describing the file again."""
+class FileNotes:
+    """What reading a file showed, for the manifest and the user."""
 
-    selection: Selection
-    fields: dict[str, Field]  # Those that it uses.
-    grid: Grid
-    sample_bytes: int  # On average.
-
-
-@dataclass(frozen=True)
-class SourceRef:
-    """One source file, described. It holds no sample."""
-
-    file: InputFile
-    open: Callable[[], Source]
-    arrays: list[SampleLayout]
-    forms: list[dict[str, FeatureType]]  # For each of `arrays`.
-    one_hot: list[Evidence]
-    linked: dict[str, Stamp]
+    linked: dict[str, Stamp]  # The files that it names, by their paths from its folder.
     decoded_digest: str | None  # Of what a user's code made of it.
     guesses: dict[str, Any]
     counters: dict[str, int]
@@ -60,16 +37,26 @@ class SourceRef:
     left_out: dict[str, str]  # Why, by the array's name.
 
 
-def describe(file: InputFile, job: Job) -> SourceRef | BadFile:
-    bad_files: list[BadFile] = []
-    with catch_file_errors(file, job, bad_files):
-        described = _describe(file, job)
+@dataclass(frozen=True)
+class SourceRef:
+    """A source file by reference: which of its arrays are features, and how to open it again."""
+
+    file: InputFile
+    open: Callable[[], Source]
+    selections: list[Selection]
+    fields: dict[str, Field]  # Those that the selections use.
+    notes: FileNotes
+
+
+def read_file(file: InputFile, job: Job) -> Iterator[SourceRef]:
+    """Open a file, choose its features, and spill them if it cannot be read in part."""
+    with catch_file_errors(file, job):
+        source = _read_file(file, job)
         check_unchanged(file)
-        return described
-    return bad_files[0]
+    yield source
 
 
-def _describe(file: InputFile, job: Job) -> SourceRef:
+def _read_file(file: InputFile, job: Job) -> SourceRef:
     recipe = job.recipe
     with contextlib.ExitStack() as stack:
         source = first = stack.enter_context(_open(file, job))
@@ -77,16 +64,15 @@ def _describe(file: InputFile, job: Job) -> SourceRef:
         # A user's code that yields nothing leaves no fields to select from.
         is_empty = not offered and bool(recipe.source.loader or recipe.source.handlers)
         selections = [] if is_empty else select(offered, recipe, file.split)
-        used = {choice.field for selection in selections for choice in _choices(selection)}
+        used = {name for selection in selections for name in selection.field_names}
         unused = {} if recipe.features else left_out(offered, selections, recipe)
         warnings = [
             *source.warnings_about([name for name in source.fields if name in used]),
-            *layout_warnings(offered, recipe),
+            *split_warnings(offered, recipe),
             *(f"'{name}' is left out: {why}" for name, why in unused.items() if offered[name].problem),
         ]
         linked = source.linked_files(sorted(used))
-        # Forms come before the spill, so that a sample too large for a record is refused from its shape.
-        forms = [_forms(selection, source.fields, recipe) for selection in selections]
+        check_sample_sizes(selections, source.fields, recipe)  # Before the spill, which may take hours.
         source.verify(sorted(used))
         if source.opener() is None:
             source = stack.enter_context(_spilled(source, used, file, job))
@@ -94,29 +80,21 @@ def _describe(file: InputFile, job: Job) -> SourceRef:
         if columns := _path_columns(selections, recipe):
             source = WithPathColumns(source, storage.parent(file.path), _options(file, job), {})
             linked += [path for column in columns for path in source.add(column)]
-            selections = [_loading(selection, recipe) for selection in selections]
-            forms = [_forms(selection, source.fields, recipe, loaded=True) for selection in selections]
+            selections = [_with_loaded_fields(selection, recipe) for selection in selections]
+            check_sample_sizes(selections, source.fields, recipe)
             reopen = reopen and source.opener()
             warnings += source.warnings
-        arrays = [_arrays(selection, source.fields, recipe) for selection in selections]
-        dropped = sum(part.grid.dropped for part in arrays)
-        if any(part.grid.dropped and not part.grid.count for part in arrays):
-            warnings.append("it is smaller than a tile, so it gives no sample. `edge: pad` would keep it.")
+        stamps = {
+            relative_name(path, storage.parent(file.path)): with_fingerprint(path, current_stamp(path))
+            for path in dict.fromkeys(linked)
+        }
+        digest = getattr(source, "digest", None)
         return SourceRef(
-            file=replace(file, stamp=with_fingerprint(file.path, file.stamp, job.cores)),
-            open=Packed(reopen or functools.partial(_decode_again, file, job, used, columns)),
-            arrays=arrays,
-            forms=forms,
-            one_hot=_one_hot_evidence(source, arrays, forms, recipe),
-            linked={
-                relative_name(path, storage.parent(file.path)): with_fingerprint(path, current_stamp(path))
-                for path in dict.fromkeys(linked)
-            },
-            decoded_digest=getattr(source, "digest", None),
-            guesses=dict(first.guesses),
-            counters={**first.counters, **({_DROPPED: dropped} if dropped else {})},
-            warnings=warnings,
-            left_out=unused,
+            replace(file, stamp=with_fingerprint(file.path, file.stamp, job.cores)),
+            Packed(reopen or functools.partial(_decode_again, file, job, used, columns)),
+            selections,
+            {name: source.fields[name] for selection in selections for name in selection.field_names},
+            FileNotes(stamps, digest, dict(first.guesses), dict(first.counters), warnings, unused),
         )
 
 
@@ -154,7 +132,7 @@ def _needs_scratch(source: Source, recipe: Recipe) -> bool:
 
 @contextlib.contextmanager
 def _spill_path(file: InputFile, job: Job, kind: str) -> Iterator[str]:
-    """Without a shared scratch folder, a spill lasts only for as long as it is open."""
+    """Give the path of a spill. Without a shared scratch folder it lasts only while it is open."""
     if job.scratch:
         yield storage.join(job.scratch, f"{file.number}.{kind}")
         return
@@ -179,13 +157,6 @@ def _decode_again(file: InputFile, job: Job, used: set[str], columns: list[PathC
     return source
 
 
-def _choices(selection: Selection) -> list[FeatureSource]:
-    return [
-        *selection.features.values(),
-        *([selection.key] if isinstance(selection.key, FeatureSource) else []),
-    ]
-
-
 def _path_columns(selections: list[Selection], recipe: Recipe) -> list[PathColumn]:
     loads = {name: spec.load for name, spec in (recipe.features or {}).items() if spec.load}
     if loads and recipe.explode != "rows":
@@ -197,8 +168,8 @@ def _path_columns(selections: list[Selection], recipe: Recipe) -> list[PathColum
     )
 
 
-def _loading(selection: Selection, recipe: Recipe) -> Selection:
-    """The selection with each path column replaced by the field that holds what is in its files."""
+def _with_loaded_fields(selection: Selection, recipe: Recipe) -> Selection:
+    """Replace each path column by the field that holds what is in its files."""
     features = dict(selection.features)
     for name, spec in (recipe.features or {}).items():
         if spec.load:
@@ -206,56 +177,3 @@ def _loading(selection: Selection, recipe: Recipe) -> Selection:
                 features[name], field=PathColumn(features[name].field, spec.load).field_name
             )
     return replace(selection, features=features)
-
-
-def _forms(
-    selection: Selection, fields: Mapping[str, Field], recipe: Recipe, loaded: bool = False
-) -> dict[str, FeatureType]:
-    return {
-        name: FeatureType.of(
-            name, fields[choice.field], _sample_shape(choice, fields[choice.field], recipe), recipe
-        )
-        for name, choice in selection.features.items()
-        if loaded or not (recipe.features and recipe.features[name].load)
-    }
-
-
-def _sample_shape(choice: FeatureSource, field: Field, recipe: Recipe) -> Shape:
-    if choice.per_file:
-        return field.shape
-    if recipe.tiles is None:
-        return field.shape[1:]
-    if field.dtype in TEXT_DTYPES or field.optional or None in field.shape:
-        raise SourceError(
-            f"'{choice.field}' holds text, gaps or ragged rows, so it cannot be cut into tiles."
-        )
-    return (*recipe.tiles.tiles, *field.shape[len(recipe.tiles.tiles) :])
-
-
-def _arrays(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> SampleLayout:
-    grid = Grid.of(selection.lengths, recipe.tiles)
-    sizes = {}
-    for choice in selection.features.values():
-        field = fields[choice.field]
-        shape = _sample_shape(choice, field, recipe)
-        if None in shape or field.dtype in TEXT_DTYPES:
-            sizes[choice] = field.nbytes // (1 if choice.per_file else max(1, grid.count))
-        else:
-            sizes[choice] = functools.reduce(lambda size, n: size * (n or 0), shape, item_bytes(field.dtype))
-    sample_bytes = sum(sizes.values()) + _BYTES_AROUND_A_FEATURE * len(sizes)
-    largest = max(sizes, key=lambda choice: (not choice.per_file, sizes[choice]))
-    grid = grid.in_blocks(sample_bytes, fields[largest.field].chunks)
-    return SampleLayout(
-        selection, {choice.field: fields[choice.field] for choice in _choices(selection)}, grid, sample_bytes
-    )
-
-
-def _one_hot_evidence(
-    source: Source, arrays: list[SampleLayout], forms: list[dict[str, FeatureType]], recipe: Recipe
-) -> list[Evidence]:
-    found = (
-        evidence_of(source, part.selection.features[label], form[label].shape, part.grid, recipe)
-        for part, form in zip(arrays, forms, strict=True)
-        if (label := part.selection.label)
-    )
-    return [evidence for evidence in found if evidence]

@@ -5,16 +5,16 @@ from collections.abc import Collection, Mapping, Sequence
 
 from transforms.sources.base import UNNAMED, Field
 
-_USUAL_SPLITS = ("training", "train", "validation", "valid", "val", "dev", "eval", "testing", "test")
+USUAL_SPLITS = ("training", "train", "validation", "valid", "val", "dev", "eval", "testing", "test")
 _SEPARATORS = "_-/. "
 
 
-def find_layout(
+def fields_by_split(
     fields: Mapping[str, Field], names: Sequence[str] | None, needed: Collection[str] = ()
 ) -> dict[str, dict[str, str]]:
-    """For each split, its fields by their names without the split. Empty if the file has no such layout.
+    """Group fields by the split in their names, and name them without it. Empty if they show no splits.
 
-    `needed` are names that the recipe asks for and no field has. If a layout gives one, it is meant.
+    `needed` are names that the recipe asks for and no field has. If a split gives one, it is meant.
     """
     layout: dict[str, dict[str, str]] = {}
     for name in fields:
@@ -28,12 +28,12 @@ def find_layout(
     shared = set.intersection(*map(set, layout.values())) if layout else set()
     if len(layout) < 2 or not shared or (shared.isdisjoint(needed) and _is_one_table(fields, layout, shared)):
         return {}
-    return dict(sorted(layout.items(), key=lambda item: _USUAL_SPLITS.index(item[0])))
+    return dict(sorted(layout.items(), key=lambda item: USUAL_SPLITS.index(item[0])))
 
 
 def without_split(name: str, names: Sequence[str] | None) -> tuple[str, str] | None:
-    """The split in a name, and the rest of the name."""
-    for split in sorted(names, key=len, reverse=True) if names else _USUAL_SPLITS:
+    """Separate a name into the split that it holds and the rest."""
+    for split in sorted(names, key=len, reverse=True) if names else USUAL_SPLITS:
         # A word of its own, or joined to a lone x or y as in Xtrain and trainY.
         word = rf"(?:(?<![^\W_])|(?<=^[xy])){re.escape(split)}(?:(?![^\W_])|(?=[xy]$))"
         if match := re.search(word, name, re.IGNORECASE):
@@ -44,7 +44,7 @@ def without_split(name: str, names: Sequence[str] | None) -> tuple[str, str] | N
 
 
 def _is_one_table(fields: Mapping[str, Field], layout: dict[str, dict[str, str]], shared: set[str]) -> bool:
-    """Columns such as train_score and test_score are of one length, as are the others beside them."""
+    """Tell columns such as train_score and test_score from splits: all are of one length."""
     in_splits = {name for view in layout.values() for name in view.values() if not fields[name].hidden}
     lengths = {fields[name].shape[:1] for name in in_splits}
     if len(lengths) > 1:

@@ -4,19 +4,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from shardwright.errors import SourceError, did_you_mean, listed
-from transforms.read.split_names import find_layout
+from transforms.read.split_names import fields_by_split
 from transforms.recipe.model import Recipe
 from transforms.sources.base import Field
 
 
 @dataclass(frozen=True)
 class View:
+    """A file's fields as one split sees them."""
+
     fields: Mapping[str, Field]
     split: str | None
     own: dict[str, str] = field(default_factory=dict)  # Its own fields, by their names without the split.
     foreign: dict[str, str] = field(default_factory=dict)  # The fields of other splits, and whose they are.
 
     def find(self, name: str) -> str | None:
+        """Return the field that a user's name means, allowing for letter case and spaces."""
         name = name.replace("{split}", self.split or "")
         if name in self.own or (name in self.fields and name not in self.foreign):
             return self.own.get(name, name)
@@ -50,6 +53,7 @@ class View:
 
 
 def views_of(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> list[View]:
+    """Return a view for each split in the file, or a single one if it has none."""
     names = recipe.splits.names if recipe.splits else None
     plain = View(fields, split)
     if split is not None:
@@ -63,7 +67,7 @@ def views_of(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> 
     unfound = [name for name in asked if plain.find(name) is None]
     if not names and wanted and not unfound:
         return [plain]
-    layout = find_layout(fields, names, unfound)
+    layout = fields_by_split(fields, names, unfound)
     if recipe.splits and not names:
         if any(name in own for name in unfound for own in layout.values()):
             raise SourceError(_own_splits(layout))
@@ -80,19 +84,19 @@ def views_of(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> 
     ] or [plain]
 
 
-def layout_warnings(fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
-    """Where the recipe's splits override the file's own, and the recipe does not say which arrays to take."""
+def split_warnings(fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
+    """Warn where the recipe's splits override the file's own, and it does not name the arrays."""
     overridden = recipe.splits and not recipe.splits.names and not recipe.features
-    layout = find_layout(fields, None) if overridden else None
+    layout = fields_by_split(fields, None) if overridden else None
     return [_own_splits(layout)] if layout else []
 
 
 def without(fields: Mapping[str, Field], recipe: Recipe) -> Mapping[str, Field]:
-    """The fields, with those of `leave_out` hidden. A split can still go by one of them."""
+    """Hide the fields of `leave_out`. A split can still go by one of them."""
     if not recipe.leave_out:
         return fields
     names = list(fields)
-    layout = find_layout(fields, recipe.splits.names if recipe.splits else None)
+    layout = fields_by_split(fields, recipe.splits.names if recipe.splits else None)
     views = [View(fields, split, own) for split, own in layout.items()] or [View(fields, None)]
     hidden: dict[str, Field] = {}
     for item in recipe.leave_out:

@@ -13,6 +13,9 @@ from shardwright.example.columns import Column
 from shardwright.example.schema import ClassLabel, Label
 from shardwright.format.weights import class_values
 from transforms.explode.cast import Locate, as_names
+from transforms.explode.one_hot import not_one_hot
+
+ClassCounters = dict[str, Counter[ClassLabel]]  # By split.
 
 _COUNTED_AT_ONCE = 1 << 20
 _SMALL_RANGE = 1 << 12
@@ -21,13 +24,15 @@ _NOT_CLASSES = "These are not classes: bin them in a loader, or convert without 
 
 @dataclass(frozen=True)
 class Classes:
+    """The class of each sample or element of a block."""
+
     names: Sequence[ClassLabel]
     codes: Column  # Into `names`, in the shape of the weights. Padding has the code len(names).
     missing: np.ndarray  # For each sample: whether its label is empty, or NaN anywhere.
 
     @classmethod
     def of(cls, column: Column, label: Label, padding: np.ndarray | None, locate: Locate) -> Self:
-        """`padding` has the shape of a block of tiles, without any further axes of the label."""
+        """Find a label's classes. `padding` has the shape of a block of tiles, without further axes."""
         missing = ~column.presence
         if column.is_text:
             encoded = column.values.dictionary_encode()
@@ -65,15 +70,13 @@ class Classes:
         return replace(self.codes, values=table[self.codes.values])
 
 
-def check_class_count(counts: Mapping[ClassLabel, int], label: str) -> None:
-    if len(counts) > limits.CLASSES:
-        raise SourceError(
-            f"the label '{label}' has more than {limits.CLASSES} distinct values. {_NOT_CLASSES}"
-        )
-
-
-def not_one_hot(rows: np.ndarray) -> np.ndarray:
-    return np.asarray(((rows == 1).sum(axis=-1) != 1) | ((rows != 0).sum(axis=-1) != 1))
+def add_class_counts(total: ClassCounters, more: ClassCounters, label: str) -> None:
+    for split, counts in more.items():
+        total.setdefault(split, Counter()).update(counts)
+        if len(total[split]) > limits.CLASSES:
+            raise SourceError(
+                f"the label '{label}' has more than {limits.CLASSES} distinct values. {_NOT_CLASSES}"
+            )
 
 
 def _check_one_hot(column: Column, missing: np.ndarray, padding: np.ndarray | None, locate: Locate) -> None:

@@ -23,7 +23,7 @@ Assignment = tuple[Sequence[str], np.ndarray]
 
 
 def split_of_file(key: str, recipe: Recipe) -> str | None:
-    """The one split of all samples in a file, or None if they differ."""
+    """Return the one split of all samples in a file, or None if they differ."""
     splits = recipe.splits
     if splits is None or splits.ordered or splits.names:
         return DEFAULT_SPLIT
@@ -36,6 +36,7 @@ def split_of_file(key: str, recipe: Recipe) -> str | None:
 
 
 def split_by_position(key: str, start: int, stop: int, recipe: Recipe) -> Assignment:
+    """Assign samples by the hash of their file's key and their position in it."""
     splits = recipe.splits
     assert splits is not None and splits.fractions is not None
     positions = np.arange(start, stop, dtype=np.uint64)
@@ -43,7 +44,7 @@ def split_by_position(key: str, start: int, stop: int, recipe: Recipe) -> Assign
 
 
 def split_by_key(keys: Column, recipe: Recipe, locate: Locate) -> Assignment:
-    """By the name in a split column, or by the hash of a group's value."""
+    """Assign samples by the name in a split column, or by the hash of a group's value."""
     splits = recipe.splits
     assert splits is not None
     name = splits.column or splits.by
@@ -71,7 +72,7 @@ def check_split_count(count: int) -> None:
 
 
 def mix(values: np.ndarray) -> np.ndarray:
-    """The output function of SplitMix64."""
+    """Scramble bits with the output function of SplitMix64."""
     values = (values ^ values >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ values >> 27) * np.uint64(0x94D049BB133111EB)
     return np.asarray(values ^ values >> 31)
@@ -83,14 +84,14 @@ def _hashes(keys: Sequence[bytes], seed: int, positions: np.ndarray) -> np.ndarr
 
 
 def _by_hash(hashes: np.ndarray, fractions: Mapping[str, float]) -> Assignment:
-    """Splits take their intervals in order of name, so the order in the recipe does not matter."""
+    """Map hashes to splits, which take their intervals in order of name, not of the recipe."""
     names = sorted(name for name, fraction in fractions.items() if fraction)
     ends = np.cumsum([fractions[name] for name in names])[:-1]
     return names, np.searchsorted(ends, (hashes >> 11) / 2.0**53, "right")
 
 
 def _distinct_texts(keys: Column, name: str, locate: Locate) -> tuple[list[bytes], np.ndarray]:
-    """Equal numbers give equal text whatever their type, so that 7 and 7.0 are one group."""
+    """Return the distinct keys as text, and each sample's index into them. 7 and 7.0 are one key."""
     if len(keys.values) != len(keys) or keys.shape is None:
         raise SourceError(f"{name} decides the split, so it must be one value for each sample.")
     missing = ~keys.presence if keys.is_text else ~keys.presence | (keys.values != keys.values)
@@ -112,7 +113,7 @@ def _number_text(number: complex) -> bytes:
 
 
 def _as_group(text: bytes) -> bytes:
-    """A number is one group however a file spells it."""
+    """Spell a number one way, so that it is one group however a file spells it."""
     if whole := _WHOLE.fullmatch(text):  # Not through a float, which would round a long id.
         digits = whole[2].lstrip(b"0")
         return whole[1].strip(b"+") + digits if digits else b"0"

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from transforms.explode.ranges import SampleRange
 from transforms.recipe.model import OutputSpec
+from transforms.weights.count import CountedRange
 
 
 @dataclass(frozen=True)
@@ -22,20 +22,20 @@ class Segments:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, ranges: Sequence[SampleRange], splits: Sequence[str]) -> tuple[Self, np.ndarray]:
-        """The segments, and their sizes in bytes by split."""
-        tallies = [samples.tally for samples in ranges if samples.tally]
-        lengths = [len(tally.bounds) - 1 for tally in tallies]
+    def of(cls, ranges: Sequence[CountedRange], splits: Sequence[str]) -> tuple[Self, np.ndarray]:
+        """Join the segments of the ranges, and return them with their sizes in bytes by split."""
+        counted = [each.counts for each in ranges]
+        lengths = [len(one.bounds) - 1 for one in counted]
         counts, sizes = np.zeros((2, sum(lengths), len(splits)), np.int64)
         column = {split: index for index, split in enumerate(splits)}
-        for tally, end, length in zip(tallies, itertools.accumulate(lengths), lengths, strict=True):
-            for split in tally.counts:
-                counts[end - length : end, column[split]] = tally.counts[split]
-                sizes[end - length : end, column[split]] = tally.sizes[split]
-        starts = np.concatenate([tally.bounds[:-1] for tally in tallies])
-        stops = np.concatenate([tally.bounds[1:] for tally in tallies])
+        for one, end, length in zip(counted, itertools.accumulate(lengths), lengths, strict=True):
+            for split in one.samples:
+                counts[end - length : end, column[split]] = one.samples[split]
+                sizes[end - length : end, column[split]] = one.sizes[split]
+        starts = np.concatenate([one.bounds[:-1] for one in counted])
+        stops = np.concatenate([one.bounds[1:] for one in counted])
         return cls(
-            np.repeat(np.arange(len(tallies)), lengths), starts, stops, counts.cumsum(0) - counts, counts
+            np.repeat(np.arange(len(counted)), lengths), starts, stops, counts.cumsum(0) - counts, counts
         ), sizes
 
     def __len__(self) -> int:
@@ -47,30 +47,32 @@ class Segments:
         )
 
 
-class Cut(NamedTuple):
-    """Consecutive samples of one split, counted within it."""
+class ShardBounds(NamedTuple):
+    """The samples of one shard, counted within its split."""
 
-    window: int  # The segment where its stretch of the sources begins. Cuts that share it are read together.
+    first_segment: int  # Where its reading begins. Shards that share it are read together.
     split: int
     start: int
     stop: int
 
 
-def cut_shards(segments: Segments, sizes: np.ndarray, files: np.ndarray, output: OutputSpec) -> list[Cut]:
-    """`files` has each segment's file number. No cut is empty, and those of a split come in order."""
+def cut_shards(
+    segments: Segments, sizes: np.ndarray, files: np.ndarray, output: OutputSpec
+) -> list[ShardBounds]:
+    """Cut each split into shards, in order and none empty. `files` has each segment's file number."""
     ends = np.vstack([segments.firsts, segments.firsts[-1] + segments.counts[-1]])
     whole = [(0, len(segments))]
-    stretches = _equal_runs(files) if output.names_files else whole
+    spans = _equal_spans(files) if output.names_files else whole
     if output.size_limit and not output.shuffle:
-        return cut_by_size(segments, sizes, output.size_limit, stretches)
-    cuts: list[Cut] = []
+        return cut_by_size(segments, sizes, output.size_limit, spans)
+    shards: list[ShardBounds] = []
     for split, column in enumerate(np.ascontiguousarray(ends.T)):
         if output.files_per_shard:
             bounds = _by_files(column, files, output.files_per_shard, only_split=ends.shape[1] == 1)
         else:
             bounds = [
                 bound
-                for first, last in stretches
+                for first, last in spans
                 for bound in _by_count(
                     int(column[first]),
                     int(column[last]),
@@ -80,21 +82,23 @@ def cut_shards(segments: Segments, sizes: np.ndarray, files: np.ndarray, output:
             ]
         edges = np.unique([*bounds, column[-1]])
         windows = np.searchsorted(column, edges[:-1], "right") - 1
-        cuts += map(Cut, windows.tolist(), itertools.repeat(split), edges[:-1].tolist(), edges[1:].tolist())
-    return sorted(cuts)
+        shards += map(
+            ShardBounds, windows.tolist(), itertools.repeat(split), edges[:-1].tolist(), edges[1:].tolist()
+        )
+    return sorted(shards)
 
 
 def cut_by_size(
-    segments: Segments, sizes: np.ndarray, limit: int, stretches: Sequence[tuple[int, int]]
-) -> list[Cut]:
-    """Where splits are interleaved, all end their shard when one is full, so each segment is read once."""
+    segments: Segments, sizes: np.ndarray, limit: int, spans: Sequence[tuple[int, int]]
+) -> list[ShardBounds]:
+    """Cut shards by size. Interleaved splits all end theirs when one is full, so a segment is read once."""
     splits = range(sizes.shape[1])
     interleaved = bool((np.count_nonzero(segments.counts, axis=1) > 1).any())
     ends = np.vstack([segments.firsts, segments.firsts[-1] + segments.counts[-1]]).T.copy()
     totals = np.vstack([np.zeros_like(sizes[:1]), sizes.cumsum(0)]).T.copy()
-    cuts = []
+    shards = []
     for together in [splits] if interleaved else [[split] for split in splits]:
-        for first, last in stretches:
+        for first, last in spans:
             while (
                 first := min(int(ends[s].searchsorted(ends[s, first], "right")) - 1 for s in together)
             ) < last:
@@ -102,9 +106,9 @@ def cut_by_size(
                     int(totals[s].searchsorted(totals[s, first] + limit, "right")) - 1 for s in together
                 )
                 stop = min(last, max(first + 1, full))
-                cuts += [Cut(first, s, int(ends[s, first]), int(ends[s, stop])) for s in together]
+                shards += [ShardBounds(first, s, int(ends[s, first]), int(ends[s, stop])) for s in together]
                 first = stop
-    return sorted(cut for cut in cuts if cut.start < cut.stop)
+    return sorted(shard for shard in shards if shard.start < shard.stop)
 
 
 def _by_count(start: int, stop: int, total_bytes: int, output: OutputSpec) -> Sequence[int]:
@@ -118,11 +122,11 @@ def _by_count(start: int, stop: int, total_bytes: int, output: OutputSpec) -> Se
 
 
 def _by_files(ends: np.ndarray, files: np.ndarray, per_shard: int, *, only_split: bool) -> list[int]:
-    """A file with no sample of the split does not count, unless there is just one split."""
+    """Start a shard every so many files. With several splits, files without this one do not count."""
     used = np.flatnonzero(np.diff(ends))
     ranks = files[used] if only_split else np.unique(files[used], return_inverse=True)[1]
-    return [int(ends[used[first]]) for first, _ in _equal_runs(ranks // per_shard)]
+    return [int(ends[used[first]]) for first, _ in _equal_spans(ranks // per_shard)]
 
 
-def _equal_runs(values: np.ndarray) -> list[tuple[int, int]]:
+def _equal_spans(values: np.ndarray) -> list[tuple[int, int]]:
     return list(itertools.pairwise([0, *(np.flatnonzero(np.diff(values)) + 1).tolist(), len(values)]))

@@ -15,18 +15,18 @@ from shardwright.example import wire
 from shardwright.example.encode import encode_examples
 from shardwright.example.schema import Feature
 from transforms.core.context import Job, RecipeLike
-from transforms.core.errors import BadFile, catch_file_errors
-from transforms.explode.block_reader import SampleReader
+from transforms.core.errors import catch_file_errors
 from transforms.explode.cast import conform
 from transforms.explode.feature_type import chosen_encoding
-from transforms.explode.ranges import SampleRange
 from transforms.recipe.model import Recipe
 from transforms.sources.common.memory import column_of
-from transforms.write.plan import ClassCounts, stored_weights
+from transforms.weights.assign import AssigningReader
+from transforms.weights.count import ClassCounts, CountedRange
+from transforms.write.plan import stored_weights
 
 
 class LoadSamples(beam.PTransform):
-    """From the output of AssignSplits to a dict of NumPy values for each sample of one split, or of all.
+    """Turns the output of AssignSplits into a dict of NumPy values for each sample of one split, or of all.
 
     A recipe that stores weights needs `counts`, from CountClasses.
     """
@@ -49,7 +49,7 @@ class LoadSamples(beam.PTransform):
 
 
 class EncodeExamples(beam.PTransform):
-    """From dicts of NumPy or Python values to serialized tf.train.Example messages.
+    """Turns dicts of NumPy or Python values into serialized tf.train.Example messages.
 
     Values keep the dtype that they have. Encodings are the recipe's, or the defaults.
     """
@@ -63,17 +63,17 @@ class EncodeExamples(beam.PTransform):
 
 
 def load_samples(
-    samples: SampleRange | BadFile, job: Job, split: str | None, counts: ClassCounts
+    counted: CountedRange, job: Job, split: str | None, counts: ClassCounts
 ) -> Iterator[dict[str, Any]]:
-    if isinstance(samples, BadFile) or samples.tally is None:
+    if not isinstance(counted, CountedRange):
         raise UsageError("LoadSamples takes the output of AssignSplits.")
-    if split is not None and split not in samples.tally.counts:
+    if split is not None and split not in counted.counts.samples:
         return
-    schema = samples.schema
+    samples, schema = counted.samples, counted.samples.schema
     weights = stored_weights(counts, schema.label)
-    with catch_file_errors(samples.file, job, []), SampleReader(samples, job.recipe) as reader:
-        for start, stop in samples.arrays.grid.blocks(samples.start, samples.stop):
-            block = reader.read(start, stop)
+    with catch_file_errors(samples.file, job), AssigningReader(samples, job.recipe) as reader:
+        for start, stop in samples.layout.grid.blocks(samples.start, samples.stop):
+            block = reader.assign(start, stop)
             if wanted := [rows for name, rows in block.rows.items() if split in (None, name)]:
                 rows = np.sort(np.concatenate(wanted))
                 columns = block.take(rows, schema, weights)
@@ -105,5 +105,5 @@ def encode_example(sample: Mapping[str, Any], recipe: Recipe) -> bytes:
 
 
 def _own(value: Any) -> Any:
-    """A copy, which the user's steps may change and which does not keep its whole block alive."""
+    """Copy a value, so that the user's steps may change it and it does not keep its whole block alive."""
     return value.copy() if isinstance(value, np.ndarray) else value

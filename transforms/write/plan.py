@@ -1,8 +1,8 @@
-"""From tallied ranges and class counts to named shards, and the tasks that write them."""
+"""From counted ranges and class counts to named shards, and the tasks that write them."""
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,54 +11,50 @@ from shardwright.example.schema import ClassLabel, Label
 from shardwright.format.weights import class_weights, training_split
 from shardwright.io import storage
 from transforms.core.context import Job
-from transforms.core.errors import BadFile
 from transforms.core.results import Plan, SplitPlan, leave_for_launcher
 from transforms.explode.ranges import SampleRange
 from transforms.recipe.names import default_template, shard_name
 from transforms.sources.formats import stem_of
+from transforms.weights.count import ClassCounts, CountedRange
 from transforms.weights.splits import check_split_count
-from transforms.write.boundaries import Cut, Segments, cut_shards
-from transforms.write.shuffle import Gather, Scatter, plan_shuffle
-from transforms.write.tasks import Task, make_tasks
-
-ClassCounts = Mapping[str, Mapping[ClassLabel, int]]
+from transforms.write.boundaries import Segments, ShardBounds, cut_shards
+from transforms.write.shuffle import plan_shuffle
+from transforms.write.tasks import SourceTask, Task, make_tasks
 
 _UNLABELLED = "samples dropped for a missing label"
 _ENOUGH_TO_JUDGE_MIXING = 30
 _BADLY_MIXED = 0.1
 
 
-def plan(
-    counts: ClassCounts, tallied: Iterable[SampleRange | BadFile], job: Job
-) -> Iterator[Task | Scatter | Gather]:
-    """With any fault among the files there are no tasks, so nothing is written."""
-    items = list(tallied)
-    ranges = sorted((item for item in items if isinstance(item, SampleRange)), key=lambda item: item.order)
-    if bad_files := [item for item in items if isinstance(item, BadFile)]:
-        leave_for_launcher(job, Plan(bad_files=bad_files))
-        return
-    if any(samples.tally is None for samples in ranges):
+def plan_shards(
+    _: bytes, job: Job, counts: ClassCounts, all_ranges: Iterable[CountedRange]
+) -> Iterator[Task]:
+    """Plan the shards of all ranges. Where a bad file has left some out, nothing is planned or written."""
+    counted = list(all_ranges)
+    if not all(isinstance(each, CountedRange) for each in counted):
         raise UsageError("PlanShards takes the output of AssignSplits.")
-    splits = list(
-        dict.fromkeys(split for samples in ranges if samples.tally for split in samples.tally.counts)
-    )
+    counted.sort(key=lambda each: each.samples.order)
+    ranges = [each.samples for each in counted]
+    if job.collects_bad_files and ranges and len(ranges) != ranges[0].total:
+        return
+    splits = list(dict.fromkeys(split for each in counted for split in each.counts.samples))
     check_split_count(len(splits))
     if not splits:
         leave_for_launcher(job, Plan(counters=_counters(ranges, 0)))
         return
-    segments, sizes = Segments.of(ranges, splits)
+    segments, sizes = Segments.of(counted, splits)
     files = np.array([samples.file.number for samples in ranges])[segments.ranges]
-    cuts = cut_shards(segments, sizes, files, job.recipe.output)
-    shards = list(zip(cuts, _names(cuts, ranges, segments, splits, job), strict=True))
+    bounds = cut_shards(segments, sizes, files, job.recipe.output)
+    shards = list(zip(bounds, _names(bounds, ranges, segments, splits, job), strict=True))
     _check_names([name for _, name in shards], job)
-    template = Task(0, splits, [], {}, segments, stored_weights(counts, ranges[0].schema.label))
+    template = SourceTask(0, splits, [], {}, segments, stored_weights(counts, ranges[0].schema.label))
     leave_for_launcher(
         job,
         Plan(
             splits=_summary(shards, splits, sizes),
             class_counts={split: sorted(classes.items()) for split, classes in counts.items()},
             counters=_counters(ranges, int(segments.counts.sum())),
-            warnings=[] if job.recipe.output.shuffle else _mixing_warnings(ranges, counts),
+            warnings=[] if job.recipe.output.shuffle else _mixing_warnings(counted, counts),
         ),
     )
     if job.recipe.output.shuffle:
@@ -68,7 +64,7 @@ def plan(
 
 
 def stored_weights(counts: ClassCounts, label: Label | None) -> dict[ClassLabel, float]:
-    """The weights that every record shares, if the records hold any."""
+    """Compute the weights that every record shares, if the records hold any."""
     if label is None or label.stored_as is None or label.scope == "shard":
         return {}
     split = training_split(label, counts)
@@ -81,7 +77,11 @@ def stored_weights(counts: ClassCounts, label: Label | None) -> dict[ClassLabel,
 
 
 def _names(
-    cuts: Sequence[Cut], ranges: Sequence[SampleRange], segments: Segments, splits: Sequence[str], job: Job
+    bounds: Sequence[ShardBounds],
+    ranges: Sequence[SampleRange],
+    segments: Segments,
+    splits: Sequence[str],
+    job: Job,
 ) -> Iterator[str]:
     output = job.recipe.output
     template = output.names or default_template(output.compression, numbered_task=job.task is not None)
@@ -89,8 +89,8 @@ def _names(
     # Numbers count within a split, or, where the name holds the file's, within the file.
     numbers: Counter[object] = Counter(job.existing.shard_counts if job.existing and not by_file else {})
     sources = [(stem_of(s.file.path), posixpath.basename(storage.parent(s.file.path))) for s in ranges]
-    for cut in cuts:
-        index, split = int(segments.ranges[cut.window]), splits[cut.split]
+    for shard in bounds:
+        index, split = int(segments.ranges[shard.first_segment]), splits[shard.split]
         series = (split, ranges[index].file.number) if by_file else split
         stem, folder = sources[index]
         yield shard_name(
@@ -122,9 +122,9 @@ def _check_names(names: list[str], job: Job) -> None:
 
 
 def _summary(
-    shards: Sequence[tuple[Cut, str]], splits: Sequence[str], sizes: np.ndarray
+    shards: Sequence[tuple[ShardBounds, str]], splits: Sequence[str], sizes: np.ndarray
 ) -> dict[str, SplitPlan]:
-    by_split: list[list[tuple[Cut, str]]] = [[] for _ in splits]
+    by_split: list[list[tuple[ShardBounds, str]]] = [[] for _ in splits]
     for shard in shards:
         by_split[shard[0].split].append(shard)
     return {
@@ -138,11 +138,11 @@ def _counters(ranges: Sequence[SampleRange], kept: int) -> dict[str, int]:
     return {_UNLABELLED: dropped} if dropped else {}
 
 
-def _mixing_warnings(ranges: Sequence[SampleRange], counts: ClassCounts) -> list[str]:
-    """Compares how often the class changes from one sample to the next with how often it would by chance."""
+def _mixing_warnings(ranges: Sequence[CountedRange], counts: ClassCounts) -> list[str]:
+    """Warn if the class changes from one sample to the next far less often than it would by chance."""
     classes = sum(map(Counter, counts.values()), Counter[ClassLabel]())
-    neighbours = sum(samples.tally.neighbours for samples in ranges if samples.tally)
-    changes = sum(samples.tally.class_changes for samples in ranges if samples.tally)
+    neighbours = sum(each.counts.neighbours for each in ranges)
+    changes = sum(each.counts.class_changes for each in ranges)
     by_chance = neighbours * (1 - sum((count / classes.total()) ** 2 for count in classes.values()))
     if by_chance < _ENOUGH_TO_JUDGE_MIXING or changes >= by_chance * _BADLY_MIXED:
         return []

@@ -18,16 +18,19 @@ from shardwright.io import storage
 from shardwright.tfrecord.framing import Records, frame_block
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
-from transforms.explode.block_reader import Block
+from transforms.core.results import report_bad_file
 from transforms.explode.feature_type import Schema
+from transforms.weights.assign import AssignedBlock
 from transforms.write.shard_writer import ShardWriter
-from transforms.write.tasks import Piece, ShardPlan, Task
+from transforms.write.tasks import ShardPlan, ShardRows, SourceTask
 
 Measured = dict[str, FeatureStatistics]
 
 
 @dataclass(frozen=True)
 class Receipt:
+    """The proof in staging that a shard is finished."""
+
     shard: Shard
     statistics: Measured
 
@@ -36,7 +39,6 @@ class Receipt:
 class TaskResult:
     number: int
     shards: list[Shard] = field(default_factory=list)
-    bad_files: list[BadFile] = field(default_factory=list)
     statistics: dict[str, Measured] = field(default_factory=dict)  # By split.
     resumed: int = 0
     largest_count: int = 0
@@ -89,7 +91,8 @@ class ShardFiles:
         return result
 
 
-def write_task(task: Task, job: Job) -> TaskResult:
+def write_task(task: SourceTask, job: Job) -> TaskResult:
+    """Write those of a task's shards that no earlier run has finished."""
     bad_files: list[BadFile] = []
     with ShardFiles({plan: task.shard_id(plan, job) for plan in task.shards}, task.splits, job) as files:
         label = task.schema.label
@@ -100,29 +103,33 @@ def write_task(task: Task, job: Job) -> TaskResult:
         )
         weights = {plan: class_weights(classes, label) for plan, classes in counts.items() if label}
 
-        def encode(block: Block, piece: Piece) -> Encoded:
-            return encode_piece(block, piece, task.schema, weights.get(piece.shard, task.weights), job)
+        def encode(block: AssignedBlock, shard_rows: ShardRows) -> Encoded:
+            return encode_piece(
+                block, shard_rows, task.schema, weights.get(shard_rows.shard, task.weights), job
+            )
 
         if files.unfinished and not bad_files:
-            with contextlib.closing(task.read(files.unfinished, job, bad_files, encode)) as pieces:
-                for samples, piece, encoded in pieces:
-                    files.write(piece.shard, encoded, samples.file.number)
+            with contextlib.closing(task.read(files.unfinished, job, bad_files, encode)) as blocks:
+                for samples, shard_rows, encoded in blocks:
+                    files.write(shard_rows.shard, encoded, samples.file.number)
                     del encoded  # Freed before the next block is read.
+        for bad_file in bad_files:  # A sink has no tagged output.
+            report_bad_file(bad_file, job)
         if bad_files:
-            return TaskResult(task.number, bad_files=bad_files)
+            return TaskResult(task.number)
         result = files.result(task.number)
     result.largest_count = max((max(classes.values(), default=0) for classes in counts.values()), default=0)
     return result
 
 
 def encode_piece(
-    block: Block, piece: Piece, schema: Schema, weights: Mapping[ClassLabel, float], job: Job
+    block: AssignedBlock, shard_rows: ShardRows, schema: Schema, weights: Mapping[ClassLabel, float], job: Job
 ) -> Encoded:
-    columns = block.take(piece.rows, schema, weights)
+    columns = block.take(shard_rows.rows, schema, weights)
     measured = schema.features if job.recipe.output.statistics else ()
     return Encoded(
-        frame_block(encode_examples(schema.encoded, columns), len(piece.rows)),
-        block.start + piece.rows,
+        frame_block(encode_examples(schema.encoded, columns), len(shard_rows.rows)),
+        block.start + shard_rows.rows,
         {feature.name: measure(feature, columns[feature.name]) for feature in measured},
     )
 
@@ -141,15 +148,15 @@ def merged_statistics(parts: Iterable[Mapping[str, Measured]]) -> dict[str, Meas
 
 
 def _count_by_shard(
-    task: Task, shards: Sequence[ShardPlan], job: Job, bad_files: list[BadFile]
+    task: SourceTask, shards: Sequence[ShardPlan], job: Job, bad_files: list[BadFile]
 ) -> dict[ShardPlan, Counter[ClassLabel]]:
-    def count(block: Block, piece: Piece) -> Counter[ClassLabel]:
+    def count(block: AssignedBlock, shard_rows: ShardRows) -> Counter[ClassLabel]:
         assert block.classes is not None
-        return block.classes.count(piece.rows)
+        return block.classes.count(shard_rows.rows)
 
     counts: dict[ShardPlan, Counter[ClassLabel]] = {plan: Counter() for plan in shards}
-    for _, piece, classes in task.read(shards, job, bad_files, count, names=()) if shards else ():
-        counts[piece.shard].update(classes)
+    for _, shard_rows, classes in task.read(shards, job, bad_files, count, names=()) if shards else ():
+        counts[shard_rows.shard].update(classes)
     return counts
 
 

@@ -19,7 +19,7 @@ from transforms.core.parallel import map_in_order
 
 
 class ShardWriter:
-    """A context manager. The shard appears in staging at `finish`; leaving before that leaves nothing."""
+    """Writes one shard. It appears in staging at `finish`; leaving the context before leaves nothing."""
 
     def __init__(
         self,

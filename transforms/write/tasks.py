@@ -1,4 +1,4 @@
-"""A task: some shards, and the stretches of the sources that feed them. It is what a worker is handed."""
+"""The tasks that workers are handed, and reading the samples of one."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,13 +11,13 @@ import xxhash
 from shardwright.example.schema import ClassLabel
 from shardwright.io import storage
 from transforms.core.context import Job
-from transforms.core.errors import BadFile, SourceChanged, catch_file_errors, check_unchanged
+from transforms.core.errors import BadFile, BadFileError, SourceChanged, catch_file_errors, check_unchanged
 from transforms.core.parallel import map_in_order
-from transforms.explode.block_reader import Block, SampleReader
 from transforms.explode.feature_type import Schema
 from transforms.explode.ranges import SampleRange
+from transforms.weights.assign import AssignedBlock, AssigningReader
 from transforms.weights.count import cores_for
-from transforms.write.boundaries import Cut, Segments
+from transforms.write.boundaries import Segments, ShardBounds
 
 _Result = TypeVar("_Result")
 _TASKS_PER_WORKER = 4
@@ -35,7 +35,7 @@ class ShardPlan(NamedTuple):
     stop: int
 
 
-class Piece(NamedTuple):
+class ShardRows(NamedTuple):
     """The samples of one block that go to one shard."""
 
     shard: ShardPlan
@@ -45,8 +45,16 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
+    """What one worker is handed to write."""
+
     number: int
     splits: Sequence[str]
+
+
+@dataclass(frozen=True)
+class SourceTask(Task):
+    """Some shards, and the segments of the sources that feed them."""
+
     shards: list[ShardPlan]
     ranges: dict[int, SampleRange]
     segments: Segments
@@ -57,7 +65,7 @@ class Task:
         return next(iter(self.ranges.values())).schema
 
     def shard_id(self, shard: ShardPlan, job: Job) -> str:
-        """A digest of all that decides the shard's bytes, so that any later run can tell it is done."""
+        """Digest all that decides the shard's bytes, so that any later run can tell that it is done."""
         feeding = self._feeding(shard)
         first = feeding[0]
         ranges = [self.ranges[index] for index in dict.fromkeys(self.segments.ranges[feeding].tolist())]
@@ -78,21 +86,26 @@ class Task:
         shards: Sequence[ShardPlan],
         job: Job,
         bad_files: list[BadFile],
-        work: Callable[[Block, Piece], _Result],
+        work: Callable[[AssignedBlock, ShardRows], _Result],
         names: Sequence[str] | None = None,
-    ) -> Generator[tuple[SampleRange, Piece, _Result], None, None]:
-        """Do `work`, maybe in other threads, on each piece of these shards. Each block is read once.
+    ) -> Generator[tuple[SampleRange, ShardRows, _Result], None, None]:
+        """Do `work`, maybe in other threads, on these shards' rows of each block. A block is read once.
 
-        After a fault nothing more is yielded, but the other files are still read, to name all bad ones.
+        After a bad file nothing more is yielded, but the other files are still read, to name all bad ones.
         """
         by_split = [[shard for shard in shards if shard.split == split] for split in range(len(self.splits))]
         needed = np.unique(np.concatenate([self._feeding(shard) for shard in shards]))
         for group in np.split(needed, np.flatnonzero(np.diff(self.segments.ranges[needed])) + 1):
             samples = self.ranges[int(self.segments.ranges[group[0]])]
-            for piece, result in self._read_range(samples, group, by_split, job, bad_files, work, names):
-                if not bad_files:
-                    yield samples, piece, result
-                del result  # Freed before the next block is read.
+            try:
+                for shard_rows, result in self._read_range(samples, group, by_split, job, work, names):
+                    if not bad_files:
+                        yield samples, shard_rows, result
+                    del result  # Freed before the next block is read.
+            except BadFileError as error:
+                if not job.collects_bad_files:
+                    raise
+                bad_files.append(error.bad_file)
 
     def _read_range(
         self,
@@ -100,41 +113,51 @@ class Task:
         group: np.ndarray,
         by_split: list[list[ShardPlan]],
         job: Job,
-        bad_files: list[BadFile],
-        work: Callable[[Block, Piece], _Result],
+        work: Callable[[AssignedBlock, ShardRows], _Result],
         names: Sequence[str] | None,
-    ) -> Iterator[tuple[Piece, _Result]]:
+    ) -> Iterator[tuple[ShardRows, _Result]]:
         classes = samples.schema.weight is not None
 
-        def read_block(run: tuple[int, int]) -> list[tuple[Piece, _Result]]:
-            start, stop = int(self.segments.starts[run[0]]), int(self.segments.stops[run[1]])
-            block = reader.read(start, stop, names, classes=classes)
-            results = [(piece, work(block, piece)) for piece in self._pieces(samples, block, *run, by_split)]
+        def read_block(span: tuple[int, int]) -> list[tuple[ShardRows, _Result]]:
+            start, stop = int(self.segments.starts[span[0]]), int(self.segments.stops[span[1]])
+            block = reader.assign(start, stop, names, classes=classes)
+            results = [
+                (shard_rows, work(block, shard_rows))
+                for shard_rows in self._rows_by_shard(samples, block, *span, by_split)
+            ]
             check_unchanged(samples.file)
             return results
 
-        with catch_file_errors(samples.file, job, bad_files), SampleReader(samples, job.recipe) as reader:
-            for results in map_in_order(read_block, self._runs(samples, group), cores_for(samples, job)):
+        with (
+            catch_file_errors(samples.file, job, samples.start),
+            AssigningReader(samples, job.recipe) as reader,
+        ):
+            for results in map_in_order(read_block, self._adjacent(samples, group), cores_for(samples, job)):
                 while results:  # Popped, so that a block is freed before the next is read.
                     yield results.pop(0)
 
-    def _runs(self, samples: SampleRange, group: np.ndarray) -> list[tuple[int, int]]:
-        """The first and last of each run of adjacent segments within one block."""
-        runs: list[tuple[int, int]] = []
+    def _adjacent(self, samples: SampleRange, group: np.ndarray) -> list[tuple[int, int]]:
+        """Return the first and last of each span of adjacent segments within one block."""
+        spans: list[tuple[int, int]] = []
         end = block_end = -1
         starts, stops = self.segments.starts[group].tolist(), self.segments.stops[group].tolist()
         for segment, start, stop in zip(group.tolist(), starts, stops, strict=True):
             if start == end and start < block_end:
-                runs[-1] = (runs[-1][0], segment)
+                spans[-1] = (spans[-1][0], segment)
             else:
-                runs.append((segment, segment))
-                block_end = samples.arrays.grid.block_end(start)
+                spans.append((segment, segment))
+                block_end = samples.layout.grid.block_end(start)
             end = stop
-        return runs
+        return spans
 
-    def _pieces(
-        self, samples: SampleRange, block: Block, first: int, last: int, by_split: list[list[ShardPlan]]
-    ) -> Iterator[Piece]:
+    def _rows_by_shard(
+        self,
+        samples: SampleRange,
+        block: AssignedBlock,
+        first: int,
+        last: int,
+        by_split: list[list[ShardPlan]],
+    ) -> Iterator[ShardRows]:
         planned = self.segments.counts[first : last + 1].sum(axis=0).tolist()
         if {name: len(rows) for name, rows in block.rows.items()} != {
             name: count for name, count in zip(self.splits, planned, strict=True) if count
@@ -145,7 +168,7 @@ class Task:
             for shard in shards:
                 start, stop = max(shard.start, base), min(shard.stop, base + planned[split])
                 if start < stop:
-                    yield Piece(shard, start, block.rows[self.splits[split]][start - base : stop - base])
+                    yield ShardRows(shard, start, block.rows[self.splits[split]][start - base : stop - base])
 
     def _feeding(self, shard: ShardPlan) -> np.ndarray:
         return self._finder.feeding(shard.split, shard.start, shard.stop)
@@ -166,7 +189,7 @@ class SegmentFinder:
         self._firsts = [segments.firsts[used, split] for split, used in enumerate(self._used)]
 
     def feeding(self, split: int, start: int, stop: int) -> np.ndarray:
-        """The segments that hold these samples of a split."""
+        """Return the segments that hold these samples of a split."""
         firsts = self._firsts[split]
         return self._used[split][firsts.searchsorted(start, "right") - 1 : firsts.searchsorted(stop)]
 
@@ -176,43 +199,46 @@ def task_bytes(total: int, workers: int) -> int:
 
 
 def make_tasks(
-    shards: Sequence[tuple[Cut, str]],
+    shards: Sequence[tuple[ShardBounds, str]],
     ranges: Sequence[SampleRange],
     segments: Segments,
     sizes: np.ndarray,
-    template: Task,
+    template: SourceTask,
     workers: int,
-) -> Iterator[Task]:
-    """Group named cuts, in the order of their windows, into tasks of about equal size."""
+) -> Iterator[SourceTask]:
+    """Group named shards, in the order in which they are read, into tasks of about equal size."""
     finder = SegmentFinder(segments)
-    bare = [replace(samples, tally=None) for samples in ranges]
     sample_bytes = (sizes.sum(axis=0) / np.maximum(1, segments.counts.sum(axis=0))).tolist()
     target = task_bytes(int(sizes.sum()), workers)
     plans: list[ShardPlan] = []
     size, number = 0.0, 0
-    for index, (cut, name) in enumerate(shards):
-        plans.append(ShardPlan(name, cut.split, cut.start, cut.stop))
-        size += (cut.stop - cut.start) * sample_bytes[cut.split]
+    for index, (bounds, name) in enumerate(shards):
+        plans.append(ShardPlan(name, bounds.split, bounds.start, bounds.stop))
+        size += (bounds.stop - bounds.start) * sample_bytes[bounds.split]
         if index + 1 < len(shards) and len(plans) < _MOST_SHARDS_IN_A_TASK:
             following = shards[index + 1][0]
-            if size < target or not _is_good_end(cut, following, size, ranges, segments):
+            if size < target or not _is_good_end(bounds, following, size, ranges, segments):
                 continue
         own = segments.subset(np.unique(np.concatenate([finder.feeding(*plan[1:]) for plan in plans])))
-        used = {index: bare[index] for index in np.unique(own.ranges).tolist()}
+        used = {index: ranges[index] for index in np.unique(own.ranges).tolist()}
         yield replace(template, number=number, shards=plans, ranges=used, segments=own)
         plans, size, number = [], 0.0, number + 1
 
 
 def _is_good_end(
-    cut: Cut, following: Cut, size: float, ranges: Sequence[SampleRange], segments: Segments
+    bounds: ShardBounds,
+    following: ShardBounds,
+    size: float,
+    ranges: Sequence[SampleRange],
+    segments: Segments,
 ) -> bool:
-    if following.window == cut.window and following.split != cut.split:
+    if following.first_segment == bounds.first_segment and following.split != bounds.split:
         return False
-    samples = ranges[segments.ranges[following.window]]
-    grid, start = samples.arrays.grid, int(segments.starts[following.window])
-    block_bytes = min(grid.step, samples.stop - samples.start) * samples.arrays.sample_bytes
+    samples = ranges[segments.ranges[following.first_segment]]
+    grid, start = samples.layout.grid, int(segments.starts[following.first_segment])
+    block_bytes = min(grid.step, samples.stop - samples.start) * samples.layout.sample_bytes
     if block_bytes <= _CHEAP_TO_READ_AGAIN and not storage.is_remote(samples.file.path):
         return True
-    starts_segment = following.start == segments.firsts[following.window, following.split]
+    starts_segment = following.start == segments.firsts[following.first_segment, following.split]
     starts_block = start == samples.start or grid.block_end(start - 1) == start
     return bool(starts_segment and starts_block) or size >= _BLOCKS_WORTH_A_SECOND_READ * block_bytes

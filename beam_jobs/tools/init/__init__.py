@@ -1,1 +1,1 @@
-"""A first recipe for a set of files: `looking` finds what fits them, and `text` writes it down."""
+"""`shardwright init`: `propose` finds the recipe that fits some files, and `render` writes it down."""

@@ -1,5 +1,6 @@
 """What a few of the files show about the recipe that would fit them all."""
 
+import functools
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -14,9 +15,11 @@ from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Shape
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import catch_file_errors
-from transforms.explode.feature_type import TIME_DTYPES
+from transforms.core.files import InputFile
+from transforms.explode.feature_type import TIME_DTYPES, FeatureType
+from transforms.explode.layout import feature_types
 from transforms.read.features import LACKS_SAMPLE_AXIS, Selection, left_out, select
-from transforms.read.list_files import InputFile, list_sources
+from transforms.read.list_files import list_sources
 from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe
 from transforms.sources.base import Field, ReadOptions, Source, common_shape
@@ -29,22 +32,42 @@ _LONGEST_TILE = 128
 
 
 @dataclass
-class Found:
+class ProposedFeature:
     """A feature, as all the files that were looked at have it."""
 
     source: str
-    dtypes: list[str]
-    shape: Shape
-    fits: set[str]  # The dtypes that the job can give all files without a cast.
-    varies: bool = False  # Between files, which the recipe has to allow.
-    optional: bool = False
-    per_file: bool = False
-    holds_paths: bool = False
+    types: list[FeatureType]  # Each distinct one, all of one rank.
+    per_file: bool
+    holds_paths: bool
+
+    @property
+    def dtypes(self) -> list[str]:
+        return list(dict.fromkeys(each.dtypes[0] for each in self.types))
+
+    @property
+    def shape(self) -> Shape:
+        return functools.reduce(common_shape, (each.shape for each in self.types))
+
+    @property
+    def varies(self) -> bool:
+        return len({each.shape for each in self.types}) > 1
+
+    @property
+    def optional(self) -> bool:
+        return any(each.optional for each in self.types)
+
+    @property
+    def needs_cast(self) -> bool:
+        """Tell whether the job's own merging would refuse these types, once the recipe gives their shape."""
+        merged: FeatureType | None = replace(self.types[0], shape=())
+        for each in self.types:
+            merged = merged and merged.merged(replace(each, shape=()))
+        return merged is None
 
     @property
     def cast(self) -> str | None:
-        """The dtype that makes the files alike, if they need one and it changes no value."""
-        if self.fits or any(dtype.startswith(TIME_DTYPES) for dtype in self.dtypes):
+        """Return the dtype that makes the files alike, if they need one and it changes no value."""
+        if not self.needs_cast or any(dtype.startswith(TIME_DTYPES) for dtype in self.dtypes):
             return None
         if any(dtype in TEXT_DTYPES for dtype in self.dtypes):
             return "bytes" if set(self.dtypes) <= set(TEXT_DTYPES) else None
@@ -54,12 +77,12 @@ class Found:
 
 
 @dataclass
-class Look:
+class Proposal:
     paths: list[str]
     files: int
     looked_at: int
     label: str | None = None
-    features: dict[str, Found] = field(default_factory=dict)
+    features: dict[str, ProposedFeature] = field(default_factory=dict)
     others: dict[str, Field] = field(default_factory=dict)  # With a problem, or without the sample axis.
     guesses: dict[str, set[Any]] = field(default_factory=dict)
     splits: list[str] = field(default_factory=list)
@@ -83,89 +106,71 @@ class Look:
         )
 
 
-def look_at(inputs: Sequence[str], label: str | None) -> Look:
+def look_at(inputs: Sequence[str], label: str | None) -> Proposal:
     recipe = load_recipe(None, {"source.path": list(inputs), "weights": label and {"label": label}})
     listing = list_sources(recipe)
     listing.require_matches()
     some = listing.files[:: math.ceil(len(listing.files) / _FILES_LOOKED_AT)]
-    look = Look(recipe.source.path, len(listing.files), len(some))
+    proposal = Proposal(recipe.source.path, len(listing.files), len(some))
     for file in some:
         options = ReadOptions(allowed_folders=(storage.parent(file.path), *listing.folders))
-        with catch_file_errors(file, Job(recipe), []), open_source(file.path, None, options) as source:
+        with catch_file_errors(file, Job(recipe)), open_source(file.path, None, options) as source:
             if file is some[0] and (tiles := _needed_tiles(source.fields)):
-                look.tiles = tiles
+                proposal.tiles = tiles
                 recipe = load_recipe(recipe, {"explode": {"tiles": tiles, "edge": "pad"}})
-            _add(look, file, source, recipe)
-    _leave_out_inexact(look)
-    return look
+            _add(proposal, file, source, recipe)
+    _leave_out_inexact(proposal)
+    return proposal
 
 
-def _leave_out_inexact(look: Look) -> None:
-    for name, found in list(look.features.items()):
-        if found.fits or found.cast:
+def _leave_out_inexact(proposal: Proposal) -> None:
+    for name, found in list(proposal.features.items()):
+        if not found.needs_cast or found.cast:
             continue
         has_time = any(dtype.startswith(TIME_DTYPES) for dtype in found.dtypes)
         choice = (
             "give them one type and unit in a loader" if has_time else "list it with a `dtype` of your choice"
         )
         why = f"it is {' or '.join(found.dtypes)}, and no cast is sure to be exact. To take it, {choice}."
-        del look.features[name]
-        if name == look.label or not look.features:
+        del proposal.features[name]
+        if name == proposal.label or not proposal.features:
             raise ShardwrightError(f"the files differ in '{name}': {why}")
-        look.others[name] = Field(found.dtypes[0], found.shape, 0, problem=why)
+        proposal.others[name] = Field(found.dtypes[0], found.shape, 0, problem=why)
 
 
-def _add(look: Look, file: InputFile, source: Source, recipe: Recipe) -> None:
+def _add(proposal: Proposal, file: InputFile, source: Source, recipe: Recipe) -> None:
     selections = select(source.fields, recipe, None)
-    is_first = not look.features
     for key, value in source.guesses.items():
-        look.guesses.setdefault(key, set()).add(tuple(value) if isinstance(value, list) else value)
+        proposal.guesses.setdefault(key, set()).add(tuple(value) if isinstance(value, list) else value)
     for name, why in left_out(source.fields, selections, recipe).items():
-        look.others[name] = replace(source.fields[name], problem=None if why == LACKS_SAMPLE_AXIS else why)
-    look.splits = [selection.split for selection in selections if selection.split]
-    look.label = selections[0].label
-    if is_first:
-        look.features = {
-            name: _found(name, selections[0], file, source, look) for name in selections[0].features
-        }
+        proposal.others[name] = replace(
+            source.fields[name], problem=None if why == LACKS_SAMPLE_AXIS else why
+        )
+    proposal.splits = [selection.split for selection in selections if selection.split]
+    proposal.label = selections[0].label
+    proposal.features = proposal.features or {
+        name: _proposed(name, selections[0], file, source) for name in selections[0].features
+    }
     for selection in selections:
-        for name, known in list(look.features.items()):
-            if name not in selection.features or not _merge(
-                known, _found(name, selection, file, source, look)
-            ):
-                del look.features[name]
-                look.others[name] = Field(known.dtypes[0], known.shape, 0, problem="not alike in all files")
-    if not look.features or (look.label and look.label not in look.features):
+        types = feature_types(selection, source.fields, recipe)
+        for name, known in list(proposal.features.items()):
+            if name not in types or (known.types and len(types[name].shape) != len(known.shape)):
+                del proposal.features[name]
+                proposal.others[name] = Field(
+                    known.dtypes[0], known.shape, 0, problem="not alike in all files"
+                )
+            elif types[name] not in known.types:
+                known.types.append(types[name])
+    if not proposal.features or (proposal.label and proposal.label not in proposal.features):
         raise SourceError("its arrays are unlike those of the files before it. Convert them apart.")
 
 
-def _found(name: str, selection: Selection, file: InputFile, source: Source, look: Look) -> Found:
-    choice = selection.features[name]
-    array = source.fields[choice.field]
-    lead = look.tiles or []
-    shape = array.shape if choice.per_file else (*lead, *array.shape[max(1, len(lead)) :])
+def _proposed(name: str, selection: Selection, file: InputFile, source: Source) -> ProposedFeature:
+    origin = selection.features[name]
+    array = source.fields[origin.field]
     is_text = array.dtype in TEXT_DTYPES and len(array.shape) == 1 and bool(array.shape[0])
-    return Found(
-        source=name if selection.split else choice.field,
-        dtypes=[array.dtype],
-        fits=set(array.candidate_dtypes or [array.dtype]),
-        shape=shape,
-        optional=array.optional,
-        per_file=choice.per_file,
-        holds_paths=is_text and not look.features and _names_a_file(source, choice.field, file),
-    )
-
-
-def _merge(known: Found, other: Found) -> bool:
-    """False if no recipe makes the two alike."""
-    if len(known.shape) != len(other.shape):
-        return False
-    known.varies |= known.shape != other.shape
-    known.shape = common_shape(known.shape, other.shape)
-    known.fits &= other.fits
-    known.optional |= other.optional
-    known.dtypes = list(dict.fromkeys([*known.dtypes, *other.dtypes]))
-    return True
+    holds_paths = is_text and _names_a_file(source, origin.field, file)
+    return ProposedFeature(name if selection.split else origin.field, [], origin.per_file, holds_paths)
 
 
 def _names_a_file(source: Source, name: str, file: InputFile) -> bool:
@@ -175,7 +180,7 @@ def _names_a_file(source: Source, name: str, file: InputFile) -> bool:
 
 
 def _needed_tiles(fields: Mapping[str, Field]) -> list[int] | None:
-    """Tiles for an array whose rows are too large for a record."""
+    """Choose tiles for an array whose rows are too large for a record."""
     for array in fields.values():
         if (
             not array.hidden

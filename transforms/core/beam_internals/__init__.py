@@ -1,0 +1,1 @@
+"""Every use of a name that is private to Beam. A test fails when one of them moves."""

@@ -1,0 +1,16 @@
+"""The PTransform of the explode step."""
+
+import apache_beam as beam
+
+from transforms.core.stage import Apply, Step
+from transforms.explode.layout import LaidOutFile, lay_out
+from transforms.explode.ranges import SampleRange, explode
+
+
+class ExplodeSamples(Step):
+    """Settles one schema for all files, and gives ranges of their rows, tiles or whole arrays."""
+
+    def expand(self, sources: beam.PCollection) -> beam.PCollection:
+        files = beam.pvalue.AsIter(sources | "LayOut" >> Apply(lay_out, LaidOutFile, self._job))
+        once = sources.pipeline | beam.Impulse()
+        return once | "Explode" >> Apply(explode, SampleRange, self._job, files) | beam.Reshuffle()
