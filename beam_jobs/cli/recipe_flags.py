@@ -3,10 +3,13 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
+from shardwright.errors import UsageError
+
 if TYPE_CHECKING:
     from transforms.recipe.model import Recipe
 
 _SHARDING = ("shard_size", "samples_per_shard", "files_per_shard", "num_shards")
+_OUTPUT = (*_SHARDING, "compression", "compression_level", "encoding", "float32", "shuffle", "statistics")
 _KEYS = {
     "label": "weights.label",
     "weights": "weights.scheme",
@@ -16,18 +19,7 @@ _KEYS = {
     "tiles": "explode.tiles",
     "edge": "explode.edge",
     "trust_pickles": "source.trusted",
-    **{
-        name: f"output.{name}"
-        for name in (
-            *_SHARDING,
-            "compression",
-            "compression_level",
-            "encoding",
-            "float32",
-            "shuffle",
-            "statistics",
-        )
-    },
+    **{name: f"output.{name}" for name in _OUTPUT},
 }
 # Flags that mean nothing without another flag, or its key in the recipe.
 _NEEDS = {
@@ -70,7 +62,6 @@ def add_recipe_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def recipe_from(recipe_file: str | None, arguments: argparse.Namespace) -> "Recipe":
-    from shardwright.errors import UsageError
     from transforms.recipe.load import hashed_splits, load_recipe
 
     overrides: dict[str, Any] = {}
@@ -96,7 +87,6 @@ def recipe_from(recipe_file: str | None, arguments: argparse.Namespace) -> "Reci
 
 def _check_needs(recipe_file: str | None, overrides: dict[str, Any]) -> None:
     """Refuse a flag that needs another, in terms of flags and not of recipe keys."""
-    from shardwright.errors import UsageError
     from transforms.recipe.load import load_recipe
 
     given = {_KEYS[name]: name for name in _NEEDS if _KEYS[name] in overrides}

@@ -34,13 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
     selected = select_for_reading(arguments.paths, arguments.split)
     output = storage.absolute(arguments.output)
     write = writer_for(selected, output)
-    if arguments.by is None:
-        write(choose_uniformly(selected.files, arguments.count, arguments.seed))
-    else:
-        write(
-            choose_by_class(
-                selected.files, arguments.count, arguments.seed, arguments.by, equal=arguments.equal
-            )
-        )
+    draw = selected.files, arguments.count, arguments.seed
+    by, equal = arguments.by, arguments.equal
+    write(choose_uniformly(*draw) if by is None else choose_by_class(*draw, by, equal=equal))
     print(f"{counted(arguments.count, 'record')} in {output}")
     return 0

@@ -124,13 +124,7 @@ def as_text(summary: Summary) -> str:
         head = f"Wrote {amount} ({size}) in {summary.seconds:.1f} s."
         head += f" {summary.output} is at version {summary.version}."
     counters = [f"{name}: {count:,}" for name, count in summary.counters.items()]
-    parts = [
-        [head, *counters],
-        _features(summary),
-        _splits(summary),
-        _classes(summary),
-        _how_to_load(summary),
-    ]
+    parts = [[head, *counters], *(part(summary) for part in (_features, _splits, _classes, _how_to_load))]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 

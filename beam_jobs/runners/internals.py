@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -9,6 +10,7 @@ from types import MethodType, SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
 import grpc
+from apache_beam import Pipeline
 from apache_beam.internal import pickler
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
@@ -47,6 +49,16 @@ class Options(PipelineOptions):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_views"}
+
+
+def start_pipeline(build: Callable[[Pipeline], None], runner: Any, flags: Sequence[str]) -> Any:
+    """Build a pipeline and hand it to Beam's `runner`."""
+    pipeline = Pipeline(runner, Options(list(flags)))
+    try:
+        build(pipeline)
+        return pipeline.run()
+    finally:
+        shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)
 
 
 def patch_beam() -> None:

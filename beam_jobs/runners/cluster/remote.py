@@ -1,7 +1,6 @@
 """Submits a pipeline to any runner but DirectRunner, waits for it, and cancels it if we are stopped."""
 
 import re
-import shutil
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -36,23 +35,12 @@ class RemoteRunner(Runner):
 
     @bypass_proxy_for_loopback()
     def _submit(
-        self,
-        build: Build,
-        flags: Sequence[str],
-        client: Any = None,
-        poll: Callable[[], None] = lambda: None,
+        self, build: Build, flags: Sequence[str], client: Any = None, poll: Callable[[], None] = lambda: None
     ) -> None:
         """Run the job, with `client` as Beam's runner. `poll` is called now and then, and may raise."""
-        import apache_beam as beam
+        from beam_jobs.runners.internals import start_pipeline
 
-        from beam_jobs.runners.internals import Options
-
-        pipeline = beam.Pipeline(client, Options(list(flags)))
-        try:
-            build(pipeline)
-            result = pipeline.run()
-        finally:
-            shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)
+        result = start_pipeline(build, client, flags)
         try:
             _wait(result, poll)
         except BaseException:

@@ -1,6 +1,5 @@
 """Runs Beam's in-process engine on every core, with no download and no network."""
 
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -36,26 +35,13 @@ class LocalRunner(Runner):
         return int(self._workers)
 
     def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None:
-        in_processes = self._mode == "multi_processing" or (
-            not self._mode and gil_bound and self._workers > 1
-        )
+        workers = self._workers
+        in_processes = self._mode == "multi_processing" or (not self._mode and gil_bound and workers > 1)
         # Processes are started first, so that they import Beam while this one does.
-        with closing(Processes(self._workers, self._beam_args) if in_processes else Threads()) as pool:
+        with closing(Processes(workers, self._beam_args) if in_processes else Threads()) as pool:
             prepare_for_local_job()
-            self._run_on(pool, build)
+            from beam_jobs.runners.internals import LocalEngine, start_pipeline
 
-    def _run_on(self, pool: Processes | Threads, build: Build) -> None:
-        import apache_beam as beam
-
-        from beam_jobs.runners.internals import LocalEngine, Options
-
-        # The engine's own modes for threads and processes listen on every network interface.
-        options = Options(
-            self._beam_args, runner="DirectRunner", direct_num_workers=1, direct_running_mode="in_memory"
-        )
-        pipeline = beam.Pipeline(LocalEngine(pool, self._workers), options)
-        try:
-            build(pipeline)
-            pipeline.run()
-        finally:
-            shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)
+            # The engine's own modes for threads and processes listen on every network interface.
+            fixed = ["--runner=DirectRunner", "--direct_num_workers=1", "--direct_running_mode=in_memory"]
+            start_pipeline(build, LocalEngine(pool, workers), [*self._beam_args, *fixed])
