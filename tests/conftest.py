@@ -1,10 +1,12 @@
 import os
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from beam_jobs.convert import convert
 from shardwright import open_dataset
+from tests.without_beam import without_beam
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -21,12 +23,13 @@ settings.load_profile("quick")
 
 @pytest.fixture
 def run(tmp_path):
-    """Convert with a recipe given as keywords, and open the result."""
+    """Convert with a recipe given as keywords, and open the result. With `workers`, Beam runs it."""
     outputs = (tmp_path / f"out{number}" for number in range(1000))
 
     def run(inputs, workers=None, **recipe):
         output = next(outputs)
-        convert(inputs, output, recipe={"version": 1, **recipe}, workers=workers)
+        with nullcontext() if workers else without_beam():
+            convert(inputs, output, recipe={"version": 1, **recipe}, workers=workers)
         return open_dataset(output)
 
     return run

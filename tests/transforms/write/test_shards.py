@@ -12,6 +12,7 @@ from scipy.stats import chisquare
 from beam_jobs.convert import convert
 from shardwright import ShardwrightError, open_dataset
 from tests.helpers import save_h5, save_npz, save_text, shard_bytes, shard_lengths, tf_records, values
+from tests.without_beam import without_beam
 from transforms.write.shuffle import permute
 
 
@@ -73,7 +74,7 @@ def test_every_plan_holds_every_sample_once(rows, by, cut, size, shuffle, worker
         "splits": {"fractions": {"a": 0.5, "b": 0.3, "c": 0.2}, "by": by},
         "output": output,
     }
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch, without_beam():
         patch.setattr("transforms.explode.grid._BLOCK_SAMPLES", 7)
         patch.setattr("transforms.explode.ranges._RANGE_BYTES", 1000)
         for number, count in enumerate(rows):
