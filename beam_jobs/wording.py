@@ -1,4 +1,4 @@
-"""Numbers and tables as people read them. Nothing that a file holds can break a line or steer a terminal."""
+"""Formats numbers and tables for people. Nothing that a file holds can break a line or steer a terminal."""
 
 from collections.abc import Sequence
 
@@ -18,13 +18,13 @@ def size_text(size: float, thousands: str = "") -> str:
 
 
 def escape(value: bytes | str) -> str:
-    """With Python's escapes for the backslash, what cannot be printed, and bytes that are not UTF-8."""
+    """Use Python's escapes for the backslash, what cannot be printed, and bytes that are not UTF-8."""
     text = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
     return text if text.isprintable() and "\\" not in text else "".join(map(_escape_character, text))
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
-    """Aligned columns under a header row. Columns of integers are set to the right."""
+    """Align columns under a header row. Columns of integers are set to the right."""
     cells = [["" if cell is None else escape(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     aligners = [str.rjust if isinstance(cell, int) else str.ljust for cell in rows[-1]]

@@ -1,4 +1,4 @@
-"""Errors whose text is meant for the user: the file, the place, the cause and the fix."""
+"""Defines the errors whose text is meant for the user: the file, the place, the cause and the fix."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -8,13 +8,13 @@ USAGE_MARK = "[[usage]]"
 
 
 class ShardwrightError(Exception):
-    """Bad data or a failed run. The command line prints the text and exits with `exit_code`."""
+    """Reports bad data or a failed run. The command line prints the text and exits with `exit_code`."""
 
     exit_code = 1
 
 
 class UsageError(ShardwrightError):
-    """A bad flag, argument or recipe."""
+    """Reports a bad flag, argument or recipe."""
 
     exit_code = 2
 
@@ -41,6 +41,6 @@ def listed(items: Iterable[object], most: int = 20) -> str:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence, with a leading space, that offers the nearest known name; empty if none is near."""
+    """Offer the nearest known name in a sentence with a leading space, or return "" if none is near."""
     nearest = get_close_matches(name, list(known), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""

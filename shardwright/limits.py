@@ -1,4 +1,4 @@
-"""Limits well above real use, so that input past them is refused at once. docs/limits.md lists them."""
+"""Sets limits well above real use, so that input past them is refused at once. See docs/limits.md."""
 
 RECORD_BYTES = 2**31 - 1  # Protobuf's own limit for a message.
 FEATURES = 100_000

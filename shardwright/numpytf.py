@@ -1,4 +1,4 @@
-"""Dicts of NumPy arrays in one TFRecord file with a `.meta` sidecar, as Arm MLIA keeps them.
+"""Keeps dicts of NumPy arrays in one TFRecord file with a `.meta` sidecar, as Arm MLIA does.
 
 Only the functions that return TensorFlow objects import TensorFlow.
 """
@@ -90,7 +90,7 @@ class NumpyTFWriter:
         write_meta(self._path, Meta(self.type_map, self.count))
 
     def _copy(self, name: str, value: Any) -> np.ndarray:
-        """A copy, since the caller may fill the same array again before the block is written."""
+        """Copy a value, since the caller may fill the same array again before the block is written."""
         value = value.numpy() if hasattr(value, "numpy") else value
         array = np.array(value, object if isinstance(value, bytes | str) else None)
         if array.dtype.kind in "OSUT":
@@ -139,7 +139,7 @@ class NumpyTFWriter:
 
 
 def numpytf_count(filename: FileName) -> int:
-    """The number of records: the sidecar's, or else found by reading the file."""
+    """Return the number of records: the sidecar's, or else found by reading the file."""
     path = storage.absolute(filename)
     meta = read_meta(path)
     return count_records(path) if meta is None or meta.count is None else meta.count
@@ -168,26 +168,22 @@ def sample_tfrec(input_file: FileName, k: int, output_file: FileName, seed: int 
 
 
 def decode_fn(record_bytes: Any, type_map: Mapping[str, str]) -> dict[str, Any]:
-    """One record as a dict of tensors. Works eagerly and in `Dataset.map`."""
+    """Decode one record to a dict of tensors. Works eagerly and in `Dataset.map`."""
     import tensorflow as tf
 
     spec = {name: tf.io.FixedLenFeature([], tf.string) for name in type_map}
     parsed = tf.io.parse_single_example(record_bytes, spec)
-    return {
-        name: tf.io.parse_tensor(
-            parsed[name], tf.string if dtype.startswith(_NUMPY_TEXTS) else tf.as_dtype(dtype)
-        )
-        for name, dtype in type_map.items()
-    }
+    dtypes = {name: _TEXT if dtype.startswith(_NUMPY_TEXTS) else dtype for name, dtype in type_map.items()}
+    return {name: tf.io.parse_tensor(parsed[name], tf.as_dtype(dtype)) for name, dtype in dtypes.items()}
 
 
 def make_decode_fn(filename: FileName) -> Callable[[Any], dict[str, Any]]:
-    """`decode_fn` for the records of one file."""
+    """Make a `decode_fn` for the records of one file."""
     return functools.partial(decode_fn, type_map=_type_map_of(storage.absolute(filename)))
 
 
 def numpytf_read(filename: FileName) -> Any:
-    """A tf.data.Dataset of dicts. Reading it fails if the number of records is not the sidecar's."""
+    """Open a tf.data.Dataset of dicts. Reading it fails if the number of records is not the sidecar's."""
     import tensorflow as tf
 
     path = storage.absolute(filename)
@@ -202,7 +198,7 @@ def numpytf_read(filename: FileName) -> Any:
 
 
 def _type_map_of(path: str) -> dict[str, str]:
-    """The sidecar's, or else that of the first record."""
+    """Return the sidecar's dtypes, or else those of the first record."""
     if meta := read_meta(path):
         return meta.type_map
     names = {number: _TEXT if name == "bytes" else name for number, name in TENSOR_NAMES.items()}

@@ -1,1 +1,1 @@
-"""What inspect, verify, dump and sample do. Nothing here imports TensorFlow or Beam."""
+"""Implements inspect, verify, dump, sample, report and init, without TensorFlow or Beam."""

@@ -1,4 +1,4 @@
-"""One field of every record as lines, or the values of it that repeat."""
+"""Prints one field of every record as lines, or finds the values of it that repeat."""
 
 import logging
 from collections import Counter
@@ -15,7 +15,7 @@ _log = logging.getLogger("shardwright")
 
 
 def lines(files: Sequence[RecordFile], field: Field) -> Iterator[str]:
-    """One line for each record, empty where it lacks the field."""
+    """Yield one line for each record, empty where it lacks the field."""
     absent = held = 0
     for file in files:
         for value in field.values(file):
@@ -34,7 +34,7 @@ def lines(files: Sequence[RecordFile], field: Field) -> Iterator[str]:
 
 
 def repeated(files: Sequence[RecordFile], field: Field) -> dict[str, Counter[str]]:
-    """Each value that more than one record has, with its count in each split."""
+    """Yield each value that more than one record has, with its count in each split."""
 
     def read() -> Iterator[tuple[str, str]]:
         for file in files:

@@ -1,4 +1,4 @@
-"""Values that occur more than once, found in eight bytes of memory for each value."""
+"""Finds values that occur more than once, in eight bytes of memory for each value."""
 
 from array import array
 from collections import Counter, defaultdict
@@ -18,7 +18,7 @@ class Repeats:
         self._hashes.append(xxh3_64_intdigest(value.encode()))
 
     def confirm(self, read_again: Callable[[], Iterable[tuple[str, str]]]) -> dict[str, Counter[str]]:
-        """Each repeated value, with its count in each split.
+        """Return each repeated value, with its count in each split.
 
         Only if two hashes are equal are the values, each after its split, read again and compared.
         """

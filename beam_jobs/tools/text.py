@@ -1,4 +1,4 @@
-"""A value as one line of text."""
+"""Formats a value as one line of text."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from beam_jobs.wording import escape
 
 
 def line_of(value: Any) -> str:
-    """Exactly: a float has the fewest digits that give it back. Spaces part numbers, and tabs part texts."""
+    """Format a value exactly, floats in their fewest digits. Spaces part numbers, and tabs part texts."""
     if isinstance(value, bytes | str):
         return escape(value)
     values = np.ravel(value)

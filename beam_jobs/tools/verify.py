@@ -1,4 +1,4 @@
-"""Finding all damage in record files, and in the datasets that they make up."""
+"""Finds all damage in record files, and in the datasets that they make up."""
 
 import contextlib
 import logging
@@ -33,7 +33,7 @@ class Result:
 
 
 def verify(selected: Selected) -> Iterator[Result]:
-    """What was found in each file, in order, and then what is wrong with the files as a whole."""
+    """Yield what was found in each file, in order, and then what is wrong with the files as a whole."""
     pool = ThreadPoolExecutor(usable_cores())
     try:
         for start in range(0, len(selected.files), _FILES_AT_ONCE):
@@ -118,9 +118,8 @@ def _names_its_sources(index: RecordIndex, owner: Owner) -> bool:
 
 def _gaps(selected: Selected) -> Iterator[str]:
     named_by_tfds = {path for folder in selected.tfds_folders for path in folder.shards}
-    for gap in gaps_around(
-        file.path for file in selected.files if not file.owner and file.path not in named_by_tfds
-    ):
+    loose = [file.path for file in selected.files if not file.owner and file.path not in named_by_tfds]
+    for gap in gaps_around(loose):
         # One file that is given by name may have been copied out of its series on purpose.
         if gap.certain and not (len(gap.members) == 1 and gap.members[0] in selected.named):
             yield gap.text

@@ -1,1 +1,1 @@
-"""tf.train.Example messages to and from NumPy columns, without TensorFlow."""
+"""Converts between tf.train.Example messages and NumPy columns, without TensorFlow."""

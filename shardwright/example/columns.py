@@ -1,4 +1,4 @@
-"""A block of samples of one feature, as flat arrays: the form in which data is read and encoded."""
+"""Holds many samples of one feature as flat arrays, the form in which data is read and encoded."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ _Item = TypeVar("_Item")
 
 @dataclass(frozen=True)
 class Column:
-    """`values` holds every element of every sample, in C order and native byte order.
+    """Holds samples of one feature. `values` has all their elements, in C order and native byte order.
 
     It is a 1-D NumPy array, or for text and bytes a pyarrow large_binary array without nulls.
     `shapes` has one row for each sample. A sample for which `present` is False has a placeholder.
@@ -26,19 +26,19 @@ class Column:
 
     @classmethod
     def of(cls, array: np.ndarray, present: np.ndarray | None = None) -> Self:
-        """The rows of an array of numbers, str or bytes."""
+        """Make a column from the rows of an array of numbers, str or bytes."""
         return cls.uniform(_flatten(array), len(array), array.shape[1:], present)
 
     @classmethod
     def uniform(
         cls, values: Any, count: int, shape: tuple[int, ...] = (), present: np.ndarray | None = None
     ) -> Self:
-        """`count` samples of one shape."""
+        """Make a column of `count` samples of one shape."""
         return cls(values, np.broadcast_to(np.array(shape, np.int64), (count, len(shape))), present)
 
     @classmethod
     def stack(cls, arrays: Sequence[np.ndarray], present: np.ndarray | None = None) -> Self:
-        """One sample from each of at least one array. They share dtype and rank, and may differ in shape."""
+        """Make a sample of each of at least one array. They share dtype and rank, and may differ in shape."""
         shapes = np.array([array.shape for array in arrays], np.int64).reshape(len(arrays), arrays[0].ndim)
         return cls(_flatten(np.concatenate([array.reshape(-1) for array in arrays])), shapes, present)
 
@@ -66,7 +66,7 @@ class Column:
 
     @cached_property
     def shape(self) -> tuple[int, ...] | None:
-        """The shape that all samples share, if they do."""
+        """Return the shape that all samples share, if they do."""
         if not len(self):
             return (0,) * self.shapes.shape[1]
         same = self.shapes.strides[0] == 0 or bool((self.shapes == self.shapes[0]).all())
@@ -74,18 +74,18 @@ class Column:
 
     @cached_property
     def offsets(self) -> np.ndarray:
-        """Where each sample starts in `values`, and where the last one ends."""
+        """Return where each sample starts in `values`, and where the last one ends."""
         if self.shape is not None:
             return np.arange(len(self) + 1) * math.prod(self.shape)
         return offsets_of(self.shapes.prod(axis=1))
 
     def dense(self) -> np.ndarray:
-        """Numbers of one shape, as an array with the samples on axis 0."""
+        """Return numbers of one shape as an array with the samples on axis 0."""
         assert self.shape is not None
         return np.asarray(self.values).reshape(len(self), *self.shape)
 
     def text_buffers(self) -> tuple[np.ndarray, np.ndarray]:
-        """The bytes of all text elements, and the offset of each element in them."""
+        """Return the bytes of all text elements, and the offset of each element in them."""
         if not len(self.values):
             return np.empty(0, np.uint8), np.zeros(1, np.int64)
         _, offsets, data = self.values.buffers()
@@ -100,7 +100,7 @@ class Column:
         return replace(self, values=values, shapes=self.shapes[start:stop], present=present)
 
     def pick(self, rows: np.ndarray) -> Self:
-        """`take` for at least one row, in ascending order. A run of them is a view, not a copy."""
+        """Take at least one row, in ascending order. Consecutive rows give a view, not a copy."""
         first, last = int(rows[0]), int(rows[-1])
         return self.slice(first, last + 1) if last - first + 1 == len(rows) else self.take(rows)
 
@@ -117,7 +117,7 @@ class Column:
         return replace(self, values=values, shapes=self.shapes[rows], present=present)
 
     def sample(self, row: int, dtype: str) -> Any:
-        """One sample as a NumPy value. Text of dtype "string" is decoded to str."""
+        """Return one sample as a NumPy value. Text of dtype "string" is decoded to str."""
         values = self.values[int(self.offsets[row]) : int(self.offsets[row + 1])]
         if self.is_text:
             items = values.to_pylist()
@@ -147,13 +147,13 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
 
 
 def binary_array(data: np.ndarray, offsets: np.ndarray) -> Any:
-    """A pyarrow view of bytes, cut at the given offsets."""
+    """Return a pyarrow view of bytes, cut at the given offsets."""
     buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
 def dtype_name(dtype: np.dtype) -> str:
-    """The name that a schema gives to a NumPy dtype."""
+    """Return the name that a schema gives to a NumPy dtype."""
     return {"U": "string", "T": "string", "S": "bytes"}.get(dtype.kind, dtype.name)
 
 

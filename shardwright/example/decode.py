@@ -1,4 +1,4 @@
-"""tf.train.Example messages to NumPy values, without TensorFlow. `encode` is the way there."""
+"""Decodes tf.train.Example messages to NumPy values, without TensorFlow."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -46,7 +46,7 @@ def example_decoder(features: Sequence[Feature]) -> Callable[[bytes], dict[str, 
 
 
 def decode_tensor(data: bytes) -> np.ndarray:
-    """The array that tf.io.serialize_tensor was given. Text comes as an object array of bytes."""
+    """Return the array that tf.io.serialize_tensor was given. Text comes as an object array of bytes."""
     try:
         tensor = TensorProto.FromString(data)
     except DecodeError:
@@ -89,7 +89,7 @@ def _feature_decoder(feature: Feature) -> Callable[[Any], Any]:
 
 
 def _scalar_decoder(feature: Feature) -> Callable[[Any], Any] | None:
-    """A way round the array for the usual cells of a table, several times as fast."""
+    """Make a decoder for the usual cells of a table. It builds no array, so is several times as fast."""
     key = feature.value_key
     if feature.is_text:
         convert = bytes.decode if feature.dtype == "string" else bytes

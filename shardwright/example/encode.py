@@ -1,4 +1,4 @@
-"""Columns to tf.train.Example messages, a block at a time. `decode` is the way back.
+"""Encodes columns as tf.train.Example messages, a block at a time.
 
 The bytes are those that protobuf writes for the same message with its keys in the schema's order,
 so they do not depend on how samples were cut into blocks.
@@ -20,7 +20,7 @@ _TENSOR_SHAPE, _TENSOR_CONTENT, _TENSOR_STRINGS = 2, 4, 8
 
 
 def encode_examples(features: Sequence[Feature], columns: Mapping[str, Column]) -> list[Part]:
-    """One Example for each sample. Columns have their feature's dtype, and values that its encoding holds."""
+    """Encode each sample. Columns must have their feature's dtype, and values that its encoding holds."""
     entries: list[Part] = []
     for feature in features:
         column = columns[feature.name]
@@ -75,7 +75,7 @@ def _by_sample(column: Column, elements: Part) -> Part:
 
 
 def _tensor(feature: Feature, column: Column) -> list[Part]:
-    """A TensorProto, as tf.io.serialize_tensor writes it."""
+    """Return a TensorProto, as tf.io.serialize_tensor writes it."""
     dimensions: list[Part] = []
     for axis, sizes in enumerate(column.shapes.T):
         size = wire.varints(sizes if column.shape is None else column.shape[axis])

@@ -1,4 +1,4 @@
-"""TensorFlow's Example, SequenceExample and TensorProto messages, without TensorFlow.
+"""Defines TensorFlow's Example, SequenceExample and TensorProto messages, without TensorFlow.
 
 They live in a descriptor pool of their own, so they clash with no other copy in the process.
 """

@@ -1,5 +1,6 @@
-"""What a dataset's records hold: its features, and the label that classes are counted by."""
+"""Defines what a dataset's records hold: its features, and the label that classes are counted by."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +10,7 @@ Scheme = Literal["balanced", "count", "inverse", "inverse_sqrt", "effective"]
 Shape = tuple[int | None, ...]
 ClassLabel = int | str
 
+TF_COMPRESSION_TYPES = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
 TEXT_DTYPES = ("string", "bytes")
 NUMBER_DTYPES = (
     "bool",
@@ -17,9 +19,14 @@ NUMBER_DTYPES = (
 )
 
 
+def fixed_size(shape: Shape) -> int | None:
+    """Return the number of elements in a shape, or None if a dimension varies."""
+    return None if None in shape else math.prod(length or 0 for length in shape)
+
+
 @dataclass(frozen=True, slots=True)
 class Feature:
-    """One value of every sample.
+    """Describes one value of every sample.
 
     `dtype` is a NumPy name, "string" (UTF-8) or "bytes". Dates and durations, such as "datetime64[ns]",
     are stored as their int64 counts. A None in `shape` is a dimension that differs between samples.
@@ -37,32 +44,37 @@ class Feature:
         return self.dtype in TEXT_DTYPES
 
     @property
+    def is_packed(self) -> bool:
+        """Tell whether a sample is stored as one bytes value."""
+        return self.encoding == "tensor" or (self.encoding == "raw" and not self.is_text)
+
+    @property
     def stored_dtype(self) -> str:
         return "int64" if self.dtype.startswith(("datetime64", "timedelta64")) else self.dtype
 
     @property
     def list_kind(self) -> Literal["bytes_list", "float_list", "int64_list"]:
-        """The list of tf.train.Feature that holds it. A complex number is two floats, the real part first."""
+        """Name the tf.train.Feature list that holds it. A complex number is two floats, real first."""
         if self.encoding != "list" or self.is_text:
             return "bytes_list"
         return "float_list" if self.dtype.startswith(("float", "complex")) else "int64_list"
 
     @property
     def shape_key(self) -> str | None:
-        """The key of an int64 list with the whole shape, where the number of values does not reveal it."""
+        """Return the key of an int64 list with the shape, if the number of values does not reveal it."""
         unknown = self.shape.count(None)
         needed = self.encoding != "tensor" and (unknown > 1 or (unknown == 1 and 0 in self.shape))
         return f"{self.name}/shape" if needed else None
 
     @property
     def value_key(self) -> str:
-        """The key of its values in the Example."""
+        """Return the key of its values in the Example."""
         return f"{self.name}/value" if self.shape_key else self.name
 
 
 @dataclass(frozen=True, slots=True)
 class Label:
-    """How classes are read from a feature, and how they are weighted."""
+    """Says how classes are read from a feature, and how they are weighted."""
 
     feature: str
     scheme: Scheme = "balanced"

@@ -1,4 +1,4 @@
-"""Protobuf's wire format, built for a whole block of messages at once.
+"""Builds protobuf's wire format for a whole block of messages at once.
 
 A block of byte strings, one for each record, is a list of parts to be joined record by record.
 Records of one shape share their constant bytes, so a block costs a few array copies.
@@ -15,7 +15,7 @@ from shardwright.example.columns import binary_array, offsets_of
 
 
 class Varying(NamedTuple):
-    """Bytes of a different length in each record."""
+    """Holds bytes of a different length in each record."""
 
     data: np.ndarray
     offsets: np.ndarray
@@ -27,7 +27,7 @@ Lengths = int | np.ndarray
 
 
 def lengths_of(parts: Sequence[Part]) -> Lengths:
-    """The length of each record's bytes, as one int if all are sure to be equal."""
+    """Return the length of each record's bytes, as one int if all are sure to be equal."""
     total: Lengths = sum(_width(part) for part in parts if not isinstance(part, Varying))
     for part in parts:
         if isinstance(part, Varying):
@@ -44,7 +44,7 @@ def varint(value: int) -> bytes:
 
 
 def varints(values: Lengths) -> Part:
-    """One varint for each value. A negative one takes ten bytes, as protobuf's int64 does."""
+    """Return one varint for each value. A negative one takes ten bytes, as protobuf's int64 does."""
     if not isinstance(values, np.ndarray):
         return varint(values)
     if values.dtype.kind == "i" and values.min(initial=0) < 0:
@@ -65,17 +65,17 @@ def varints(values: Lengths) -> Part:
 
 
 def delimited(field: int, parts: Sequence[Part]) -> list[Part]:
-    """A length-delimited field: bytes, a packed list or a nested message."""
+    """Make a length-delimited field: bytes, a packed list or a nested message."""
     return [varint(field << 3 | 2), varints(lengths_of(parts)), *parts]
 
 
 def delimited_unless_empty(field: int, parts: Sequence[Part], count: int) -> list[Part]:
-    """The same, left out of the records where it is empty, as protobuf does."""
+    """Make a length-delimited field, left out of the records where it is empty, as protobuf does."""
     return only_where(np.broadcast_to(lengths_of(parts) != 0, count), delimited(field, parts))
 
 
 def only_where(mask: np.ndarray, parts: Sequence[Part]) -> list[Part]:
-    """The parts in the records that `mask` picks, and nothing in the others."""
+    """Return the parts in the records that `mask` picks, and nothing in the others."""
     if mask.all():
         return list(parts)
     if not mask.any():
@@ -85,7 +85,7 @@ def only_where(mask: np.ndarray, parts: Sequence[Part]) -> list[Part]:
 
 
 def regroup(part: Part, offsets: np.ndarray, per_record: int | None) -> Part:
-    """From bytes for each element to bytes for each record, given where each record's elements start."""
+    """Turn bytes for each element into bytes for each record, given where each record's elements start."""
     assert not isinstance(part, bytes)
     if isinstance(part, Varying):
         return Varying(part.data, part.offsets[offsets])
@@ -95,7 +95,7 @@ def regroup(part: Part, offsets: np.ndarray, per_record: int | None) -> Part:
 
 
 def join(parts: Sequence[Part], count: int) -> np.ndarray | Varying:
-    """All parts as one, in memory of its own."""
+    """Join all parts into one, in memory of its own."""
     runs: list[Any] = []
     fixed: list[bytes | np.ndarray] = []
     for part in merge_constants(parts):
@@ -149,7 +149,7 @@ def _fixed_run(parts: list[bytes | np.ndarray], count: int) -> list[Any]:
 
 
 def _binary(data: bytes) -> Any:
-    """Not pa.scalar, which spends a third of a second on importing pandas."""
+    """Make an Arrow scalar without pa.scalar, which spends a third of a second on importing pandas."""
     return binary_array(np.frombuffer(data, np.uint8), np.array([0, len(data)]))[0]
 
 

@@ -1,1 +1,1 @@
-"""A dataset on disk: its folder, manifests, indexes, weights and sidecars."""
+"""Defines a dataset on disk: its folder, manifests, indexes, weights and sidecars."""

@@ -1,4 +1,4 @@
-"""Where things are in a dataset's folder."""
+"""Says where things are in a dataset's folder."""
 
 import posixpath
 import re
@@ -21,14 +21,14 @@ class Folder:
 
     @classmethod
     def at(cls, root: str, *, beside: bool = False) -> Self:
-        """With `beside`, the bookkeeping is a hidden sibling, so that `root` lists nothing but shards."""
+        """Name a dataset's folder. With `beside`, its bookkeeping is a hidden sibling of `root`."""
         if beside:
             return cls(root, storage.join(storage.parent(root), f".{posixpath.basename(root)}.shardwright"))
         return cls(root, storage.join(root, BOOKKEEPING))
 
     @classmethod
     def find(cls, root: str) -> Self | None:
-        """The dataset at an absolute path, if a version has been committed there."""
+        """Return the dataset at an absolute path, if a version has been committed there."""
         inside = cls.at(root)
         if inside.versions():
             return inside
@@ -53,7 +53,7 @@ class Folder:
         return storage.join(self.bookkeeping, "index", f"{shard.id}.index")
 
     def sizes(self, names: Set[str]) -> dict[str, int]:
-        """Of those of these paths below the root that exist. Takes one listing for each subfolder."""
+        """Return the sizes of those of these paths below the root that exist, listing each subfolder once."""
         return {
             name: file.size
             for subfolder in {posixpath.dirname(name) for name in names}
@@ -62,7 +62,7 @@ class Folder:
         }
 
     def staged_tasks(self) -> list[int | None]:
-        """Each `task` for which `staging` exists."""
+        """List each `task` for which `staging` exists."""
         matches = map(_STAGING.fullmatch, storage.list_names(self.bookkeeping))
         return [int(match[1]) if match[1] else None for match in matches if match]
 
@@ -72,7 +72,7 @@ class Folder:
 
 @dataclass(frozen=True)
 class Staging:
-    """Where a run keeps its work. Shards wait here, under their ids, until their commit is written."""
+    """Names a run's work folder. Shards wait here, under their ids, until their commit is written."""
 
     path: str
 
@@ -83,9 +83,9 @@ class Staging:
         return storage.join(self.path, f"{shard_id}.index")
 
     def receipt(self, shard_id: str) -> str:
-        """Written once the shard is whole, so that a later run can keep it."""
+        """Name the file that is written once the shard is whole, so that a later run can keep it."""
         return storage.join(self.path, f"{shard_id}.receipt")
 
     def scratch(self, run: str) -> str:
-        """For what is of use to one run only."""
+        """Name the folder for what is of use to one run only."""
         return storage.join(self.path, f"run-{run}")

@@ -1,4 +1,4 @@
-"""A shard's index: where each record starts, and which source and position it came from.
+"""Reads and writes a shard's index: where each record starts, and its source and position there.
 
 It is a zlib stream of three little-endian int64 for each record: its framed length, and the change in
 source number and in position since the record before. Regular shards compress to almost nothing.

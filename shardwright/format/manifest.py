@@ -1,4 +1,4 @@
-"""The manifest: one immutable, numbered JSON file for each commit, holding what that commit added."""
+"""Defines the manifest: an immutable, numbered JSON file for each commit, holding what it added."""
 
 import functools
 import json
@@ -32,7 +32,7 @@ class Shard:
 
 @dataclass(frozen=True, slots=True)
 class Stamp:
-    """What tells whether a file has changed: size and time first, then the content."""
+    """Tells whether a file has changed: by size and time first, then by content."""
 
     size: int
     mtime_ns: int
@@ -56,7 +56,7 @@ class SourceFile:
 
 @dataclass(frozen=True, slots=True)
 class Moments:
-    """Of the finite values of one channel. `m2` is the sum of squared distances from the mean."""
+    """Summarises one channel's finite values. `m2` is the sum of squared distances from the mean."""
 
     count: int
     nan: int
@@ -75,7 +75,7 @@ class FeatureStatistics:
 
 @dataclass(frozen=True, slots=True)
 class AllowedWidening:
-    """How far a rebuild could widen a feature, going by all files so far."""
+    """Says how far a rebuild could widen a feature, going by all files so far."""
 
     dtypes: list[str]  # Each holds all of its values.
     elastic: bool  # Its shape may vary without a word in the recipe.
@@ -84,7 +84,7 @@ class AllowedWidening:
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """One of several numbered tasks that fill a dataset together."""
+    """Names one of several numbered tasks that fill a dataset together."""
 
     task: int
     of: int
@@ -120,7 +120,7 @@ class Commit:
 
 
 def is_safe_name(name: str) -> bool:
-    """Whether a relative path stays below its folder."""
+    """Tell whether a relative path stays below its folder."""
     return "\0" not in name and all(step not in ("", ".", "..") for step in name.split("/"))
 
 

@@ -1,4 +1,4 @@
-"""The `<file>.meta` sidecar of the NumPy TFRecord form: each feature's dtype, and the number of records."""
+"""Reads and writes numpytf's `<file>.meta` sidecar: each feature's dtype, and the number of records."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -16,7 +16,7 @@ class Meta:
 
 
 def read_meta(records_path: str) -> Meta | None:
-    """The sidecar of a record file, if it has one."""
+    """Return the sidecar of a record file, if it has one."""
     path = records_path + SUFFIX
     try:
         content = json.loads(storage.read_bytes(path))

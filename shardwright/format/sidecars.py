@@ -1,4 +1,4 @@
-"""Files for other readers: TFDS metadata for the dataset, and DALI and numpytf sidecars for each shard."""
+"""Writes files for other readers: TFDS metadata, and DALI and numpytf sidecars for each shard."""
 
 import contextlib
 import json
@@ -11,6 +11,7 @@ import numpy as np
 from shardwright.format import tfds
 from shardwright.format.index import read_index
 from shardwright.format.manifest import Commit, Shard
+from shardwright.format.numpytf_meta import SUFFIX
 from shardwright.format.snapshot import Snapshot, StoredShard
 from shardwright.io import storage
 
@@ -31,12 +32,12 @@ def write_exports(snapshot: Snapshot, *, temporary_folder: str | None) -> None:
 
 
 def sidecar_names(commit: Commit) -> list[str]:
-    """The paths, below the dataset's folder, of the sidecars of a commit's shards."""
+    """Return the paths, below the dataset's folder, of the sidecars of a commit's shards."""
     return [_sidecar_name(kind, shard) for kind in _sidecar_kinds(commit) for shard in commit.shards]
 
 
 def export_names(snapshot: Snapshot) -> list[str]:
-    """The paths, below the dataset's folder, of every file that `write_exports` has made for it."""
+    """List the paths, below the dataset's folder, of every file that `write_exports` has made for it."""
     names = [name for commit in snapshot.commits for name in sidecar_names(commit)]
     return names if tfds.obstacle(snapshot) else [*names, *tfds.NAMES]
 
@@ -47,7 +48,7 @@ def _sidecar_kinds(commit: Commit) -> list[str]:
 
 def _sidecar_name(kind: str, shard: Shard) -> str:
     if kind == "numpytf":
-        return f"{shard.name}.meta"
+        return shard.name + SUFFIX
     # In a folder of its own and without the shard's suffix, so that no glob for shards matches it.
     return f"dali/{re.sub(r'[.]tfrec(ords?)?$', '', shard.name)}.idx"
 
@@ -60,9 +61,7 @@ def _dali_index(snapshot: Snapshot, shard: Shard) -> Iterator[str]:
 
 
 def _numpytf_meta(snapshot: Snapshot, shard: Shard) -> Iterator[str]:
-    types = {
-        feature.name: "string" if feature.is_text else feature.stored_dtype for feature in snapshot.features
-    }
+    types = {f.name: "string" if f.is_text else f.stored_dtype for f in snapshot.features}
     yield json.dumps({"type_map": types, "count": shard.records})
 
 

@@ -1,4 +1,4 @@
-"""One version of a dataset: the sum of the commits that it keeps."""
+"""Loads one version of a dataset, which is the sum of the commits that it keeps."""
 
 import posixpath
 from collections import Counter
@@ -26,7 +26,7 @@ class Snapshot:
 
     @classmethod
     def load(cls, folder: Folder, version: int | None = None) -> Self:
-        """The given version, or the newest. The folder has at least one."""
+        """Load the given version, or the newest. The folder has at least one."""
         head = read_commit(folder, folder.versions()[-1])
         if version is not None and version != head.version:
             wanted = read_commit(folder, version) if version in head.kept_versions else None
@@ -50,14 +50,14 @@ class Snapshot:
 
     @cached_property
     def features(self) -> list[Feature]:
-        """The schema. A feature is optional once any commit has a sample without it."""
+        """Return the schema. A feature is optional once any commit has a sample without it."""
         optional = {f.name for commit in self.commits for f in commit.features if f.optional}
         features = next((commit.features for commit in self.commits if commit.features), [])
         return [replace(feature, optional=feature.name in optional) for feature in features]
 
     @property
     def label(self) -> Label | None:
-        """From the first commit with a schema: a numbered task with no files commits none."""
+        """Return the label of the first commit with a schema: a numbered task with no files has none."""
         return next((commit.label for commit in self.commits if commit.features), None)
 
     @cached_property
@@ -66,7 +66,7 @@ class Snapshot:
 
     @cached_property
     def shards(self) -> dict[str, list[StoredShard]]:
-        """The shards of each split, in stored order: by task, then by commit."""
+        """Return the shards of each split, in stored order: by task, then by commit."""
         shards: dict[str, list[StoredShard]] = {split: [] for split in self.splits}
         for commit in sorted(self.commits, key=lambda commit: commit.part.task if commit.part else 0):
             for shard in commit.shards:
@@ -75,7 +75,7 @@ class Snapshot:
 
     @cached_property
     def sources(self) -> dict[str, SourceFile]:
-        """Each converted file, by key, as it was last seen."""
+        """Return each converted file, by key, as it was last seen."""
         sources: dict[str, SourceFile] = {}
         for commit in self.commits:
             sources.update((source.key, source) for source in commit.sources)
@@ -91,15 +91,12 @@ class Snapshot:
 
     @property
     def missing_tasks(self) -> list[int]:
-        """The numbered tasks that have yet to commit their part."""
+        """Return the numbered tasks that have yet to commit their part."""
         if self.head.part is None:
             return []
         total = self.head.part.of
         done = {commit.part.task for commit in self.commits if commit.part and commit.part.of == total}
         return [task for task in range(total) if task not in done]
-
-    def count(self, split: str) -> int:
-        return sum(stored.shard.records for stored in self.shards[split])
 
     def class_counts(self, split: str) -> dict[ClassLabel, int]:
         counts: Counter[ClassLabel] = Counter()
@@ -117,7 +114,7 @@ class Snapshot:
         return {name: weight_of(name, trained) for name in sorted(classes)}
 
     def shard_paths(self, stored: StoredShard) -> list[str]:
-        """Where to look for a shard, in order: it is staged from its commit until it is moved into place."""
+        """List where to look for a shard, in order: after its commit it is staged until it is moved."""
         return [*self._staged(stored, "shard"), self.folder.shard(stored.shard)]
 
     def index_paths(self, stored: StoredShard) -> list[str]:

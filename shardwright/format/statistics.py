@@ -1,4 +1,4 @@
-"""Per-feature statistics that can be measured a block at a time and merged in any grouping."""
+"""Measures per-feature statistics a block at a time, and merges them in any grouping."""
 
 import functools
 import math
@@ -23,7 +23,7 @@ _NOTHING = Moments(count=0, nan=0, infinite=0, min=None, max=None, mean=0.0, m2=
 
 @dataclass(frozen=True)
 class Statistics:
-    """Of a feature's finite values. Where there are none, as for text, the four measures are None."""
+    """Summarises a feature's finite values. If there are none, as for text, the four measures are None."""
 
     count: int
     missing: int  # Samples without the feature.
@@ -37,7 +37,7 @@ class Statistics:
 
 
 def measure(feature: Feature, column: Column) -> FeatureStatistics:
-    """Text and complex numbers have no order, so only their missing samples are counted."""
+    """Measure a column. Text and complex numbers have no order, so only missing samples are counted."""
     missing = 0 if column.present is None else len(column) - int(np.count_nonzero(column.present))
     if feature.is_text or feature.dtype.startswith("complex"):
         return FeatureStatistics(missing, [])
@@ -56,7 +56,7 @@ def merge(a: FeatureStatistics, b: FeatureStatistics) -> FeatureStatistics:
 
 
 def recorded(snapshot: Snapshot, split: str) -> dict[str, FeatureStatistics] | None:
-    """A split's statistics over all commits, or None unless each commit that added to it has them."""
+    """Return a split's statistics over all commits, or None unless each commit that added to it has them."""
     total = {feature.name: _unmeasured(feature) for feature in snapshot.features}
     for commit in snapshot.commits:
         if any(shard.split == split for shard in commit.shards):
@@ -113,9 +113,7 @@ def _measure_chunk(rows: np.ndarray) -> list[Moments]:
         if channels.dtype.kind in "mM":
             known = [channel[~np.isnat(channel)].view(np.int64) for channel in channels]
             return [replace(_finite_moments(values), nan=len(rows) - len(values)) for values in known]
-        return [
-            _moments(channel) for channel in channels.view(np.uint8 if rows.dtype == bool else channels.dtype)
-        ]
+        return list(map(_moments, channels.view(np.uint8 if rows.dtype == bool else channels.dtype)))
 
 
 def _moments(values: np.ndarray) -> Moments:
@@ -128,7 +126,7 @@ def _moments(values: np.ndarray) -> Moments:
 
 
 def _finite_moments(values: np.ndarray) -> Moments:
-    """_NOTHING if there are no values, or if one is not finite."""
+    """Measure the values, or return _NOTHING if there are none or one is not finite."""
     if not len(values):
         return _NOTHING
     low, high = values.min().item(), values.max().item()

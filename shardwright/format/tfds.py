@@ -1,4 +1,4 @@
-"""The two JSON files with which `tfds.builder_from_directory` loads a dataset."""
+"""Makes the two JSON files with which `tfds.builder_from_directory` loads a dataset."""
 
 import json
 import re
@@ -14,7 +14,7 @@ _INDEX = "{SHARD_INDEX}"
 
 
 def obstacle(snapshot: Snapshot) -> str | None:
-    """Why TFDS cannot read the dataset correctly, if it cannot."""
+    """Say why TFDS cannot read the dataset correctly, if it cannot."""
     if snapshot.folder.is_beside:
         return "the folder is to hold nothing but shards"
     if snapshot.head.compression != "none":
@@ -33,7 +33,7 @@ def obstacle(snapshot: Snapshot) -> str | None:
 
 
 def files(snapshot: Snapshot) -> dict[str, bytes]:
-    """The content of each file, for a dataset without an obstacle."""
+    """Return the content of each file, for a dataset without an obstacle."""
     features = {
         "pythonClassName": f"{_CLASSES}.features_dict.FeaturesDict",
         "description": _MARK,
@@ -73,7 +73,7 @@ def _feature_obstacle(feature: Feature) -> str | None:
         return "has the encoding `tensor`"
     if 0 in feature.shape:
         return "has an axis of length 0"
-    if _is_raw(feature):
+    if feature.is_packed:
         return "is uint32 with the encoding `raw`" if feature.dtype == "uint32" else None
     if feature.shape_key:
         return "is a list with several ragged axes"
@@ -83,10 +83,6 @@ def _feature_obstacle(feature: Feature) -> str | None:
     return None
 
 
-def _is_raw(feature: Feature) -> bool:
-    return feature.encoding == "raw" and not feature.is_text
-
-
 def _tensor(feature: Feature) -> dict[str, Any]:
     dimensions = [str(-1 if length is None else length) for length in feature.shape]
     return {
@@ -94,13 +90,13 @@ def _tensor(feature: Feature) -> dict[str, Any]:
         "tensor": {
             "shape": {"dimensions": dimensions},
             "dtype": "string" if feature.is_text else feature.stored_dtype,
-            "encoding": "bytes" if _is_raw(feature) else "none",
+            "encoding": "bytes" if feature.is_packed else "none",
         },
     }
 
 
 def _template(shards: list[StoredShard]) -> str | None:
-    """The TFDS template that gives exactly these names, in this order."""
+    """Return the TFDS template that gives exactly these names, in this order."""
     names = [stored.shard.name for stored in shards]
     if not re.fullmatch(r"[\w./-]+", names[0]):  # TFDS reads the rest as a regular expression and a glob.
         return None

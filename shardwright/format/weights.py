@@ -14,7 +14,7 @@ from shardwright.example.schema import ClassLabel, Feature, Label, Shape
 
 
 def class_weights(counts: Mapping[ClassLabel, int], label: Label) -> dict[ClassLabel, float]:
-    """The weight of each class that was counted."""
+    """Return the weight of each class that was counted."""
     seen = {name: count for name, count in counts.items() if count}
     total = sum(seen.values())
     formula = {
@@ -28,7 +28,7 @@ def class_weights(counts: Mapping[ClassLabel, int], label: Label) -> dict[ClassL
 
 
 def training_split(label: Label | None, splits: Iterable[str]) -> str | None:
-    """The split that weights come from: the one named, or else `train` or `training` in any letter case."""
+    """Find the split that weights come from: the one named, or else `train` or `training` in any case."""
     names = sorted(splits, reverse=True)  # "train" before "TRAIN"
     if label and label.split is not None:
         return label.split if label.split in names else None
@@ -89,7 +89,7 @@ def weight_shape(label_shape: Shape, label: Label) -> Shape:
 
 
 def inside_extent(shape: tuple[int, ...], extent: Iterable[int]) -> np.ndarray:
-    """A mask of a padded tile that is False on the padding."""
+    """Return a mask of a padded tile that is False on the padding."""
     mask = np.zeros(shape, bool)
     mask[tuple(slice(length) for length in extent)] = True
     return mask

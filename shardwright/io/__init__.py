@@ -1,1 +1,1 @@
-"""Files on local disks and in object stores."""
+"""Reads and writes files on local disks and in object stores."""

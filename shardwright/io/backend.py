@@ -1,4 +1,4 @@
-"""The interface that each kind of storage implements. The functions in `storage` document its methods."""
+"""Defines what each kind of storage implements. The functions in `storage` document the methods."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The backend for local and mounted file systems, which calls the OS directly."""
+"""Implements storage on local and mounted file systems, by calling the OS directly."""
 
 import contextlib
 import errno

@@ -1,4 +1,4 @@
-"""Files read at given offsets, from any number of threads."""
+"""Reads files at given offsets, from any number of threads."""
 
 import errno
 import functools

@@ -1,4 +1,4 @@
-"""The backend for s3://, gs:// and hdfs://. It uses fsspec, and turns the clients' errors into OSError."""
+"""Implements s3://, gs:// and hdfs:// through fsspec, and turns the clients' errors into OSError."""
 
 import contextlib
 import errno

@@ -1,4 +1,4 @@
-"""Files by path or URL. Each function hands its work to the local or the remote backend.
+"""Reads and writes files by path or URL, handing each call to the local or the remote backend.
 
 Every change to storage is one of `create`, `move`, `remove`, `remove_tree` and `sync_folder`.
 Failures are OSError on every backend. Credentials come from the environment, never from a URL.

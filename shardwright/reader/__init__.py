@@ -1,1 +1,1 @@
-"""Reading a dataset as NumPy samples, by index, or through tf.data."""
+"""Reads a dataset as NumPy samples, by index, or through tf.data."""

@@ -1,4 +1,4 @@
-"""One version of a converted dataset, and the ways to read it."""
+"""Opens one version of a converted dataset, and offers the ways to read it."""
 
 import logging
 import os
@@ -42,7 +42,7 @@ def open_snapshot(path: str | os.PathLike[str], version: int | None = None) -> S
 
 
 class Dataset:
-    """One version of a dataset, made by `open_dataset`. Later appends do not change it.
+    """Reads one version of a dataset. `open_dataset` makes it, and later appends do not change it.
 
     The ways to read share two arguments. `features` names the features to read; by default all.
     `weights=True` adds each sample's float32 class weights as "sample_weight", and a str names another key.
@@ -66,19 +66,19 @@ class Dataset:
 
     @property
     def features(self) -> dict[str, Feature]:
-        """By name. Each has `dtype`, `shape` (None where samples differ), `encoding` and `optional`."""
+        """Map names to features: `dtype`, `shape` (None where samples differ), `encoding`, `optional`."""
         return {feature.name: feature for feature in self._snapshot.features}
 
     @property
     def classes(self) -> list[ClassLabel]:
-        """The classes of all splits, sorted. A text label's class number is its place here."""
+        """Return the classes of all splits, sorted. A text label's class number is its place here."""
         return list(self.class_weights())
 
     def count(self, split: str) -> int:
         return sum(stored.shard.records for stored in self._shards(split))
 
     def files(self, split: str) -> list[str]:
-        """The paths or URLs of a split's shards, in stored order."""
+        """Return the paths or URLs of a split's shards, in stored order."""
         paths = map(self._snapshot.shard_paths, self._shards(split))
         return [next((path for path in staged if storage.exists(path)), final) for *staged, final in paths]
 
@@ -87,11 +87,11 @@ class Dataset:
         return self._snapshot.class_counts(split)
 
     def class_weights(self) -> dict[ClassLabel, float]:
-        """From the training split's counts. A class that only other splits have weighs 1.0."""
+        """Weigh each class by the training split's counts. One that only other splits have weighs 1.0."""
         return self._snapshot.class_weights()
 
     def statistics(self, split: str) -> dict[str, "Statistics"]:
-        """By feature. Unless the recipe had `statistics: true`, this reads the whole split."""
+        """Measure each feature. Unless the recipe had `statistics: true`, this reads the whole split."""
         from shardwright.format import statistics
 
         self._shards(split)
@@ -103,13 +103,13 @@ class Dataset:
     def samples(
         self, split: str, *, features: Sequence[str] | None = None, weights: bool | str = False
     ) -> Iterator[dict[str, Any]]:
-        """Dicts of NumPy values, in stored order. A feature that a sample lacks is left out of its dict."""
+        """Yield dicts of NumPy values, in stored order. A feature that a sample lacks is left out."""
         return self._samples(self._shards(split), Projection.of(self._snapshot, features, weights))
 
     def random_access(
         self, split: str, *, features: Sequence[str] | None = None, weights: bool | str = False
     ) -> RandomAccess:
-        """The same dicts as a sequence, for PyTorch's DataLoader or Grain. Needs uncompressed shards."""
+        """Return the samples as a sequence, for PyTorch's DataLoader or Grain. Needs uncompressed shards."""
         self._shards(split)
         return RandomAccess(self._reader, split, features, weights)
 
@@ -127,7 +127,7 @@ class Dataset:
         parallel_reads: int | None = None,
         worker: tuple[int, int] | None = None,
     ) -> "tf.data.Dataset":
-        """One epoch as a tf.data.Dataset of known cardinality; by default the same dicts in stored order.
+        """Return one epoch as a tf.data.Dataset of known cardinality; by default dicts in stored order.
 
         An optional feature comes with the mask "<name>/present".
 

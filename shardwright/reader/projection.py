@@ -1,4 +1,4 @@
-"""What a reader asked for: some features of each record, and perhaps weights worked out from its label."""
+"""Works out what to decode for a reader: some features of each record, and perhaps its weights."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Any sample of a split by its number, without TensorFlow."""
+"""Reads any sample of a split by its number, without TensorFlow."""
 
 import bisect
 import operator
@@ -23,7 +23,7 @@ class Origin(NamedTuple):
 
 
 class RandomAccess:
-    """A sequence of samples. It holds no open file, so it is safe across threads and forks.
+    """Gives samples by number. It holds no open file, so it is safe across threads and forks.
 
     A pickle holds only the folder, the version and the arguments; the manifest is read again on first use.
     """
@@ -51,7 +51,7 @@ class RandomAccess:
         return map(self.__getitem__, range(len(self)))
 
     def origin(self, index: SupportsIndex) -> Origin:
-        """The source file and the row that a sample came from."""
+        """Return the source file and the row that a sample came from."""
         return self._opened.origin(*self._opened.place(index))
 
     def __repr__(self) -> str:
@@ -80,7 +80,7 @@ class _OpenSplit:
         self.starts = list(accumulate((stored.shard.records for stored in self._shards), initial=0))
 
     def place(self, index: SupportsIndex) -> tuple[int, int]:
-        """The number of a sample's shard, and of its record in that shard."""
+        """Return the number of a sample's shard, and of its record in that shard."""
         number, total = operator.index(index), self.starts[-1]
         if not -total <= number < total:
             raise IndexError(f"there is no sample {number}: the split has {total}")

@@ -1,4 +1,4 @@
-"""Reading the shards of one version while other runs append, move shards into place or overwrite.
+"""Reads the shards of one version while other runs append, move shards into place or overwrite.
 
 An overwrite is committed before it replaces any shard. So bytes belong to our version if, after they
 were read, the newest manifest still keeps it. Every way of reading rests on that check.
@@ -29,7 +29,7 @@ class ShardReader:
         self._manifests: dict[FileInfo, tuple[str, frozenset[int]]] = {}
 
     def locate(self, stored: StoredShard) -> FileInfo:
-        """The file that holds a shard now."""
+        """Return the file that holds a shard now."""
         return self.locate_all([stored])[0]
 
     def locate_all(self, shards: Sequence[StoredShard]) -> list[FileInfo]:
@@ -61,7 +61,7 @@ class ShardReader:
             raise replaced_error(self.snapshot.folder.root, self.snapshot.head.version)
 
     def blocks(self, stored: StoredShard, start: int = 0) -> Iterator[list[bytes]]:
-        """A shard's payloads from record `start` on, a block at a time."""
+        """Yield a shard's payloads from record `start` on, a block at a time."""
         file = self.locate(stored)
         while True:
             try:
@@ -88,7 +88,7 @@ class ShardReader:
             )
 
     def _manifest(self, version: int) -> tuple[str, frozenset[int]]:
-        """The run that wrote a manifest, and the versions that it consists of."""
+        """Return the run that wrote a manifest, and the versions that it consists of."""
         file = storage.stat(self.snapshot.folder.manifest(version))
         if file not in self._manifests:
             commit = read_commit(self.snapshot.folder, version)

@@ -1,1 +1,1 @@
-"""TFRecord files: framing, compression, reading and writing."""
+"""Frames, compresses, reads and writes TFRecord files."""

@@ -1,4 +1,4 @@
-"""Writing gzip and zlib streams.
+"""Compresses and decompresses gzip and zlib streams.
 
 A stream that we write is one deflate stream of pieces compressed on their own, as pigz does it.
 So several cores can work on one shard, and the bytes depend on nothing but the data and the level.
@@ -37,7 +37,7 @@ class StreamError(ValueError):
 def compressing(
     write: Write, compression: Compression, level: int = DEFAULT_LEVEL, map_pieces: Map = map
 ) -> Iterator[Write]:
-    """A function that takes bytes and passes them to `write` compressed."""
+    """Yield a function that takes bytes and passes them to `write` compressed."""
     if compression == "none":
         yield write
         return
@@ -65,7 +65,7 @@ def compressing(
 
 
 def _deflate(level: int, data: Any) -> bytes:
-    """Level 1 is ISA-L, which is twice as fast as zlib-ng at the sizes that it reaches."""
+    """Compress one piece. Level 1 is ISA-L, which is twice as fast as zlib-ng at the sizes it reaches."""
     library: Any = isal_zlib if level == 1 else zlib_ng
     compressor = library.compressobj(level, wbits=_NO_HEADER)
     return bytes(compressor.compress(data) + compressor.flush(library.Z_SYNC_FLUSH))
@@ -84,7 +84,7 @@ def inflate(data: Any, most: int) -> bytes:
 
 
 def compression_of(head: bytes) -> Compression:
-    """By the first 12 bytes. The checksum goes first, since a record's length can look like either magic."""
+    """Tell the compression by the first 12 bytes. A length can look like a magic, so its CRC goes first."""
     if len(head) < 2 or is_header(head):
         return "none"
     if head.startswith(_GZIP_MAGIC):

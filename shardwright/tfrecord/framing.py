@@ -1,4 +1,4 @@
-"""TFRecord framing: a length, its checksum, the payload, and the payload's checksum."""
+"""Frames records and checks their frames: a length, its checksum, the payload, and its checksum."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -24,7 +24,7 @@ _Crc = TypeVar("_Crc", int, np.ndarray)
 
 
 class Records(NamedTuple):
-    """Framed records: the buffers to write in turn, and each record's length with its frame."""
+    """Holds framed records: the buffers to write in turn, and each record's length with its frame."""
 
     buffers: list[Any]
     lengths: np.ndarray
@@ -59,7 +59,7 @@ def frame_block(parts: Sequence[Part], count: int) -> Records:
 
 
 def is_header(data: bytes | np.ndarray) -> bool:
-    """Whether the data starts with a length and that length's checksum."""
+    """Tell whether the data starts with a length and that length's checksum."""
     return len(data) >= HEADER_BYTES and _ends_in_its_crc(data[:HEADER_BYTES])
 
 
@@ -87,7 +87,7 @@ def all_sound(data: np.ndarray, bounds: np.ndarray) -> bool:
 
 
 def find_header(data: np.ndarray) -> int | None:
-    """Where the first sound header of a record below 4 GiB starts."""
+    """Return where the first sound header of a record below 4 GiB starts."""
     if len(data) < HEADER_BYTES:
         return None
     words = _words(data)
@@ -134,5 +134,5 @@ def _frame_one_by_one(headers: np.ndarray, parts: Sequence[Part]) -> list[Any]:
 
 
 def _words(data: np.ndarray) -> np.ndarray:
-    """The 32-bit number that starts at each byte."""
+    """Return the 32-bit number that starts at each byte."""
     return np.ndarray(len(data) - 3, "<u4", data, strides=(1,))

@@ -1,4 +1,4 @@
-"""Reading framed records, a block at a time, with both checksums checked."""
+"""Reads framed records, a buffer at a time, and checks both checksums."""
 
 import contextlib
 import os
@@ -24,7 +24,7 @@ _length_at = struct.Struct("<Q").unpack_from
 
 
 class RecordError(DamageError):
-    """Damage at one place in a file. Records count from 0, and offsets are in uncompressed bytes."""
+    """Reports damage at one place. Records count from 0, and offsets are in uncompressed bytes."""
 
     def __init__(self, path: str, record: int, offset: int, cause: str) -> None:
         super().__init__(path, record, offset, cause)
@@ -34,7 +34,7 @@ class RecordError(DamageError):
 
 
 class RecordBuffer(NamedTuple):
-    """Consecutive records. `data` is overwritten when the next block is read."""
+    """Holds consecutive records. `data` is overwritten when the next ones are read."""
 
     data: np.ndarray
     bounds: np.ndarray  # Where each framed record starts in `data`, and where the last one ends.
@@ -52,7 +52,7 @@ class RecordBuffer(NamedTuple):
 
 
 def read_records(path: str, compression: Compression | None = None) -> Iterator[bytes]:
-    """Each record's payload. Without `compression`, the content decides. Damage raises DamageError."""
+    """Yield each record's payload. Without `compression`, the content decides. Damage raises DamageError."""
     for block in read_blocks(path, compression):
         yield from block.payloads()
 
@@ -67,7 +67,7 @@ def find_compression(path: str) -> Compression:
 
 
 def holds_records(path: str) -> bool:
-    """Whether a file starts with a record's header, compressed or not."""
+    """Tell whether a file starts with a record's header, compressed or not."""
     header, filled = memoryview(bytearray(HEADER_BYTES)), 0
     with storage.open_stream(path) as file, contextlib.suppress(StreamError):
         stream = Inflater(file, compression_of(file.read(HEADER_BYTES)), None)
@@ -84,7 +84,7 @@ def read_blocks(
     on_damage: Callable[[RecordError], None] | None = None,
     observe: Callable[[bytes | memoryview], None] | None = None,
 ) -> Iterator[RecordBuffer]:
-    """With `on_damage`, damage is reported to it and reading goes on, past records that may be damaged.
+    """Yield a file's records. With `on_damage`, damage goes to it and reading goes on, past bad records.
 
     `observe` sees the file's bytes as they are stored, in order.
     """
@@ -97,7 +97,7 @@ def read_blocks(
 
 
 def unframe(data: bytes, path: str, record: int, offset: int) -> bytes:
-    """The payload of one framed record, which was read from `offset`."""
+    """Return the payload of one framed record, which was read from `offset`."""
     if len(data) >= HEADER_BYTES and not is_header(data):
         raise RecordError(path, record, offset, _BAD_HEADER)
     if len(data) < FRAME_BYTES or _length_at(data)[0] != len(data) - FRAME_BYTES:
@@ -108,7 +108,7 @@ def unframe(data: bytes, path: str, record: int, offset: int) -> bytes:
 
 
 class _Window:
-    """The next unread bytes of a stream, in one buffer that is used again and again."""
+    """Holds the next unread bytes of a stream, in one buffer that is used again and again."""
 
     def __init__(self, stream: Inflater, size: int | None) -> None:
         self.size = size  # Of the whole stream, if that is known.
@@ -194,7 +194,7 @@ class _Scan:
         return block
 
     def _skip_to_next_header(self) -> None:
-        """What is skipped counts as one record."""
+        """Skip to the next sound header. What is skipped counts as one record."""
         window = self._window
         self._record += 1
         window.skip(1)
@@ -213,7 +213,7 @@ class _Scan:
 
 
 def _whole_records(data: np.ndarray) -> np.ndarray:
-    """The bounds of the records that lie wholly in `data`, going by lengths that are yet to be checked."""
+    """Find the bounds of the records wholly in `data`, going by lengths that are yet to be checked."""
     view = data.data
     length = _length_at(view)[0]
     step = length + FRAME_BYTES

@@ -153,10 +153,3 @@ def test_close_may_be_repeated_and_ends_writing(tmp_path):
     with pytest.raises(ValueError, match="closed"):
         writer.write(counting(1)[0])
     assert list(numpytf_read(tmp_path / "a")) == []
-
-
-def test_the_job_writes_this_form(convert):
-    images = np.arange(10, dtype=np.int8).repeat(2).reshape(10, 1, 2)
-    dataset = convert({NAME: images}, output={"encoding": "tensor", "sidecars": ["numpytf"]})
-    path = dataset / "train-00000.tfrecord"
-    assert (numpytf_count(path), numbers_in(path)) == (10, list(range(10)))

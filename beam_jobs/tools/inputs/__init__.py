@@ -1,1 +1,1 @@
-"""Finding and reading the TFRecord files that the tools are given."""
+"""Finds and reads the TFRecord files that the tools are given."""

@@ -1,4 +1,4 @@
-"""The classes in records, counted as the job counts them."""
+"""Counts the classes in records as the job counts them."""
 
 from collections import Counter
 
@@ -18,7 +18,7 @@ _WORTH_SORTING = 32
 
 
 def class_decoder(field: Field, file: RecordFile) -> Decoder:
-    """A function from a record to a flat array of its classes."""
+    """Make a function from a record to a flat array of its classes."""
     decode = field.decoder(file)
     if file.owner and (label := file.owner.snapshot.label) and label.feature == field.name:
         return label_decoder(file.owner.snapshot)
@@ -26,7 +26,7 @@ def class_decoder(field: Field, file: RecordFile) -> Decoder:
 
 
 def label_decoder(snapshot: Snapshot) -> Decoder:
-    """The same for a dataset's own label, which may be one-hot, one column of an array, or padded."""
+    """Make a `class_decoder` for a dataset's own label, which may be one-hot, one column, or padded."""
     label = snapshot.label
     assert label is not None
     features = label_features(snapshot.features, label)
@@ -55,7 +55,7 @@ def add_classes(counts: Counter[ClassLabel], classes: np.ndarray) -> None:
 
 
 def class_names(classes: np.ndarray) -> list[ClassLabel]:
-    """An int for each whole number, and text for anything else."""
+    """Return an int for each whole number, and text for anything else."""
     if classes.dtype.kind in "biumM":
         return list((classes if classes.dtype.kind in "iu" else classes.astype(np.int64)).tolist())
     if classes.dtype.kind == "O":

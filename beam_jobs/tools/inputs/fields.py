@@ -1,4 +1,4 @@
-"""One feature's values, record by record."""
+"""Decodes one feature's values, record by record."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -21,7 +21,7 @@ Decoder = Callable[[bytes], Any]
 
 
 def decode_each(file: RecordFile, decode: Decoder) -> Iterator[tuple[bytes, Any]]:
-    """Each record with what `decode` makes of it. An error names the file and the record."""
+    """Yield each record with what `decode` makes of it. An error names the file and the record."""
     for number, record in enumerate(file.records()):
         try:
             value = decode(record)
@@ -31,7 +31,7 @@ def decode_each(file: RecordFile, decode: Decoder) -> Iterator[tuple[bytes, Any]
 
 
 class Field:
-    """Its value in a record is an array, a NumPy scalar, str or bytes; or None where it is absent.
+    """Decodes one feature to an array, a NumPy scalar, str or bytes; or None where it is absent.
 
     With `dtype`, bytes are read as little-endian numbers, and numbers are cast if that changes none.
     """
@@ -63,7 +63,7 @@ class Field:
         return lambda record: self._in_dtype(decode_lists(self._lists_in(record)))
 
     def _lists_in(self, record: bytes) -> Sequence[Any] | None:
-        """The field's tf.train.Feature, or one for each step of a SequenceExample."""
+        """Return the field's tf.train.Feature, or one for each step of a SequenceExample."""
         try:
             message = SequenceExample.FromString(record)
         except DecodeError:
@@ -96,7 +96,7 @@ class Field:
 
 
 class _ListDecoder:
-    """Values from the lists in one file. Without a sidecar, the first shows whether they are tensors."""
+    """Decodes the lists in one file. Without a sidecar, the first shows whether they are tensors."""
 
     def __init__(self, name: str, declared: Declared | None, wanted: str | None) -> None:
         self._name = name

@@ -1,4 +1,4 @@
-"""From the paths that a user gives to record files, and the manifests and sidecars that describe them."""
+"""Finds the record files at a user's paths, and the manifests and sidecars that describe them."""
 
 import functools
 import logging
@@ -37,11 +37,10 @@ class Selected:
 
     @property
     def only_dataset(self) -> Snapshot | None:
-        """The dataset, if one was given whole and nothing else."""
+        """Return the dataset, if one was given whole and nothing else."""
         snapshot = self.datasets[0] if len(self.datasets) == 1 else None
-        return (
-            snapshot if all(file.owner and file.owner.snapshot is snapshot for file in self.files) else None
-        )
+        alone = all(file.owner and file.owner.snapshot is snapshot for file in self.files)
+        return snapshot if alone else None
 
     @property
     def only_tfds_folder(self) -> TfdsFolder | None:
@@ -50,7 +49,7 @@ class Selected:
 
 
 def select(paths: Sequence[str]) -> Selected:
-    """Files in the order of `paths`, each once. A dataset's are split by split, and others by name."""
+    """Find the files in the order of `paths`, each once. A dataset's go by split, and others by name."""
     finder = _Finder()
     for path in paths:
         finder.add(storage.absolute(path), alone=len(paths) == 1)
@@ -66,7 +65,7 @@ def select(paths: Sequence[str]) -> Selected:
 
 
 def select_for_reading(paths: Sequence[str], split: str | None) -> Selected:
-    """The same, of one split or all. Damaged bookkeeping is an error, and a missing part a warning."""
+    """Find the files of one split or all. Damaged bookkeeping is an error, and a missing part a warning."""
     selected = select(paths)
     if selected.damaged:
         raise DamageError(selected.damaged[0])
@@ -136,9 +135,7 @@ class _Finder:
     def _add_whole_folders(self, paths: list[str]) -> list[str]:
         """Add the datasets among these files, and return the files outside them."""
         manifests = filter(None, map(_MANIFEST.fullmatch, paths))
-        roots = dict.fromkeys(
-            storage.join(match[1], match[2]) if match[2] else match[1] for match in manifests
-        )
+        roots = dict.fromkeys(storage.join(m[1], m[2]) if m[2] else m[1] for m in manifests)
         datasets = [root for root in roots if self._add_dataset(root)]
         paths = [path for path in paths if not any(storage.is_within(path, root) for root in datasets)]
         present = set(paths)
@@ -190,10 +187,8 @@ class _Finder:
         for split, shards in snapshot.shards.items():
             for stored in shards:
                 path = snapshot.folder.shard(stored.shard)
-                owner = Owner(reader, stored)
-                files[path] = RecordFile(
-                    path, split, stored.shard.records, "the manifest", declared, owner=owner
-                )
+                owner, count = Owner(reader, stored), stored.shard.records
+                files[path] = RecordFile(path, split, count, "the manifest", declared, owner=owner)
         return files
 
     def _load_snapshot(self, root: str) -> Snapshot | None:

@@ -1,4 +1,4 @@
-"""What a record or a bytes value is. Protobuf parses much that is something else, so these are strict."""
+"""Identifies a record or a bytes value, strictly, since protobuf parses much that is something else."""
 
 import math
 from typing import Any, NamedTuple
@@ -15,18 +15,18 @@ class TensorType(NamedTuple):
 
 
 def parse_record(record: bytes) -> Any | None:
-    """An Example or a SequenceExample, both as the latter, whose context is an Example's features."""
+    """Parse an Example or a SequenceExample as the latter, whose context is an Example's features."""
     return _parse_strictly(SequenceExample, record)
 
 
 def values_of(feature: Any) -> tuple[str | None, Any]:
-    """The kind of list in a tf.train.Feature, if it has one, and its values."""
+    """Return the kind of list in a tf.train.Feature, if it has one, and its values."""
     kind = feature.WhichOneof("kind")
     return kind, getattr(feature, kind).value if kind else ()
 
 
 def tensor_type(data: bytes) -> TensorType | None:
-    """The dtype and shape, if these bytes are what tf.io.serialize_tensor writes."""
+    """Return the dtype and shape, if these bytes are what tf.io.serialize_tensor writes."""
     if data[:1] != b"\x08" or data[2:3] != b"\x12" or data[1] not in TENSOR_NAMES:
         return None
     tensor = _parse_strictly(TensorProto, data)
@@ -42,7 +42,7 @@ def tensor_type(data: bytes) -> TensorType | None:
 
 
 def content_of(data: bytes) -> str:
-    """One of jpeg, png, text and bytes."""
+    """Classify bytes as jpeg, png, text or bytes."""
     for magic, name in _IMAGE_MAGIC.items():
         if data.startswith(magic):
             return name

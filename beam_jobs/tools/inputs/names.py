@@ -1,4 +1,4 @@
-"""What the names of other people's files suggest."""
+"""Guesses kinds, splits and missing files from the names of other programs' files."""
 
 import posixpath
 import re
@@ -39,12 +39,12 @@ def is_hidden(relative_path: str) -> bool:
 
 
 def natural_order(path: str) -> list[str | int]:
-    """A sort key that puts chunk_2 before chunk_10."""
+    """Return a sort key that puts chunk_2 before chunk_10."""
     return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"(\d+)", path))]
 
 
 def split_in(path: str) -> str | None:
-    """A usual name of a split in the file's name, or as the name of its folder."""
+    """Return a usual name of a split in the file's name, or as the name of its folder."""
     folder, name = posixpath.split(path)
     if words := _SPLIT.findall(name):
         return str(words[-1])
@@ -53,7 +53,7 @@ def split_in(path: str) -> str | None:
 
 
 def gaps_around(paths: Iterable[str]) -> Iterator[Gap]:
-    """What is absent from the numbered series that these files belong to, going by all files beside them."""
+    """Yield what is absent from these files' numbered series, going by all files beside them."""
     by_folder = defaultdict(list)
     for path in paths:
         by_folder[storage.parent(path)].append(posixpath.basename(path))
@@ -67,19 +67,17 @@ def gaps_around(paths: Iterable[str]) -> Iterator[Gap]:
                 continue  # Run numbers or dates, more likely than shard numbers.
             end = numbers[-1] + 1 if total is None else first + total
             width = min(map(len, members))
+            edges = [first - 1, *(number for number in numbers if number < end), end]
             absent = [
                 f"{prefix}{before + 1:0{width}d}{suffix}"
                 + (f" to {prefix}{after - 1:0{width}d}{suffix}" if after - before > 2 else "")
-                for before, after in pairwise(
-                    [first - 1, *(number for number in numbers if number < end), end]
-                )
+                for before, after in pairwise(edges)
                 if after - before > 1
             ]
             if absent:
                 given = [storage.join(folder, f"{prefix}{number}{suffix}") for number in members]
-                yield Gap(
-                    f"{folder}: missing from a series: {listed(absent, 100)}.", total is not None, given
-                )
+                text = f"{folder}: missing from a series: {listed(absent, 100)}."
+                yield Gap(text, total is not None, given)
 
 
 def _by_series(names: Iterable[str]) -> defaultdict[tuple[str, str, int | None], list[str]]:

@@ -1,4 +1,4 @@
-"""One TFRecord file, with what a manifest or a sidecar says about it."""
+"""Reads one TFRecord file, and holds what a manifest or a sidecar says about it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from shardwright.tfrecord.reader import count_records, find_compression, read_bl
 
 
 class Owner(NamedTuple):
-    """The dataset that a file is a shard of."""
+    """Names the dataset that a file is a shard of."""
 
     reader: ShardReader
     stored: StoredShard
@@ -39,11 +39,11 @@ class RecordFile:
         return self.owner.stored.commit.compression if self.owner else find_compression(self.path)
 
     def count(self) -> int:
-        """The stated number of records, or else the number found."""
+        """Return the stated number of records, or else the number found."""
         return count_records(self.path) if self.expected is None else self.expected
 
     def records(self) -> Iterator[bytes]:
-        """Raises DamageError at the end if there were more or fewer than stated."""
+        """Yield each payload, and raise DamageError at the end if there were more or fewer than stated."""
         if self.owner:
             yield from chain.from_iterable(self.owner.reader.blocks(self.owner.stored))
             return

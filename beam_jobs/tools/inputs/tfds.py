@@ -1,4 +1,4 @@
-"""What TensorFlow Datasets' dataset_info.json and features.json say about the files beside them."""
+"""Reads what TFDS's dataset_info.json and features.json say about the files beside them."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
 
 class Declared(NamedTuple):
-    """What a manifest or a sidecar says about a feature."""
+    """Holds what a manifest or a sidecar says about a feature."""
 
     dtype: str
     shape: Shape | None
@@ -40,7 +40,7 @@ class TfdsFolder:
 
 
 def read_tfds(root: str) -> TfdsFolder | None:
-    """None unless the folder has TFDS's metadata for TFRecord files. Other tools use the same file name."""
+    """Read a folder's TFDS metadata for TFRecord files, if any. Other tools use the same file name."""
     path = storage.join(root, INFO)
     try:
         info = json.loads(storage.read_bytes(path))
@@ -84,7 +84,7 @@ def shard_name(info: dict[str, Any], split: dict[str, Any], index: int) -> str:
 
 
 def _leaves(node: dict[str, Any], name: str, outer: Shape) -> Iterator[tuple[str, Declared]]:
-    """The features whose stored form is plain. Nested sequences, audio and the like are left out."""
+    """Yield the features whose stored form is plain. Nested sequences, audio and the like are left out."""
     if "featuresDict" in node:
         for key, child in node["featuresDict"].get("features", {}).items():
             yield from _leaves(child, f"{name}/{key}" if name else key, outer)

@@ -1,1 +1,1 @@
-"""`shardwright inspect`: what a dataset or TFRecord files hold."""
+"""Implements `shardwright inspect`, which shows what a dataset or TFRecord files hold."""

@@ -1,4 +1,4 @@
-"""What inspect knows about some record files."""
+"""Gathers what inspect shows about some record files."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ class FileDescription:
 
 @dataclass(frozen=True)
 class FeatureDescription:
-    """Counts are of the records examined. Lengths are numbers of values in the stored list."""
+    """Describes a feature in the records examined. A length is the number of values in a stored list."""
 
     kind: str | None  # bytes_list, float_list or int64_list; or "mixed"; None if no record sets one.
     dtype: str | None
@@ -61,7 +61,7 @@ class Description:
 
 
 def describe(selected: Selected, *, quick: bool, label: str | None) -> Description:
-    """With `quick`, only the first records are parsed, and a stated count is believed."""
+    """Describe the files. With `quick`, parse only the first records, and believe a stated count."""
     scan = RecordScan()
     files = _scan_files(selected.files, scan, quick)
     splits: Counter[str] = Counter()
@@ -137,18 +137,9 @@ def _describe_feature(scan: FeatureScan, declared: Declared | None, records: int
     if declared and guessed and declared.encoding == guessed.encoding == "tensor" and declared.shape is None:
         declared = guessed  # The tensors tell their shape as well.
     dtype, shape, encoding = declared or guessed or (None, None, None)
-    return FeatureDescription(
-        kind,
-        dtype,
-        shape,
-        encoding,
-        scan.present,
-        records - scan.present,
-        scan.empty,
-        *_ends(scan.lengths),
-        *_ends(scan.sizes),
-        *_ends(scan.steps),
-    )
+    counts = scan.present, records - scan.present, scan.empty
+    ends = *_ends(scan.lengths), *_ends(scan.sizes), *_ends(scan.steps)
+    return FeatureDescription(kind, dtype, shape, encoding, *counts, *ends)
 
 
 def _guess(scan: FeatureScan, kind: str | None) -> Declared | None:

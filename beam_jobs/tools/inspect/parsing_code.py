@@ -1,21 +1,19 @@
-"""Python code that parses described records with tf.io. Every name and path in it is a literal."""
+"""Writes Python code that parses described records with tf.io. Every name and path in it is a literal."""
 
-import math
 import posixpath
 import re
 from itertools import groupby
 
 from beam_jobs.tools.inspect.describe import NO_SPLIT, Description, FeatureDescription
-from shardwright.example.schema import NUMBER_DTYPES, Feature, Shape
+from shardwright.example.schema import NUMBER_DTYPES, TF_COMPRESSION_TYPES, Feature, fixed_size
 from transforms.read import globbing
 
 _TF_TYPES = {"bytes_list": "tf.string", "float_list": "tf.float32", "int64_list": "tf.int64"}
-_COMPRESSION_TYPES = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
 _MOST_LISTED = 8
 
 
 def parsing_code(description: Description) -> str:
-    """It defines `parse(record)`, and `datasets` with one tf.data.Dataset for each split."""
+    """Write code that defines `parse(record)`, and `datasets` with one tf.data.Dataset for each split."""
     return "\n".join(["import tensorflow as tf", "", *_parser(description), "", "", *_datasets(description)])
 
 
@@ -34,9 +32,8 @@ def _parser(description: Description) -> list[str]:
         if length is None:
             specs.append(f"{key!r}: tf.io.VarLenFeature({_TF_TYPES[kind]}),")
         else:
-            specs.append(
-                f"{key!r}: tf.io.FixedLenFeature({[] if length == 1 else [length]}, {_TF_TYPES[kind]}),"
-            )
+            shape = [] if length == 1 else [length]
+            specs.append(f"{key!r}: tf.io.FixedLenFeature({shape}, {_TF_TYPES[kind]}),")
         if stored and stored.shape_key:
             specs.append(f"{stored.shape_key!r}: tf.io.VarLenFeature(tf.int64),")
         values.append(f"{name!r}: {_value(key, kind, length, feature, stored)},")
@@ -53,13 +50,8 @@ def _parser(description: Description) -> list[str]:
             values.append(f"{key!r}: tf.RaggedTensor.from_sparse(steps[{name!r}]),")
             call = "example, steps = tf.io.parse_single_sequence_example(record, features, feature_lists)"
         lines += _dict("feature_lists = ", specs)
-    return [
-        *lines,
-        "",
-        "",
-        "def parse(record):",
-        *(f"    {line}" for line in [call, *_dict("return ", values)]),
-    ]
+    body = [f"    {line}" for line in [call, *_dict("return ", values)]]
+    return [*lines, "", "", "def parse(record):", *body]
 
 
 def _left_out(name: str, feature: FeatureDescription) -> str:
@@ -67,15 +59,15 @@ def _left_out(name: str, feature: FeatureDescription) -> str:
 
 
 def _fixed_length(feature: FeatureDescription, stored: Feature | None, all_examined: bool) -> int | None:
-    """The number of values in the list, if every record is known to have it."""
+    """Return the number of values in the list, if every record is known to have it."""
     if stored is None:
         fixed = all_examined and not feature.absent and feature.min_length == feature.max_length
         return (feature.max_length or None) if fixed else None
     if stored.optional:
         return None
-    if stored.encoding == "tensor" or (stored.encoding == "raw" and not stored.is_text):
+    if stored.is_packed:
         return 1
-    return (_size(stored.shape) or 0) * (2 if stored.dtype.startswith("complex") else 1) or None
+    return (fixed_size(stored.shape) or 0) * (2 if stored.dtype.startswith("complex") else 1) or None
 
 
 def _value(
@@ -98,15 +90,13 @@ def _value(
     elif dtype in NUMBER_DTYPES and feature.encoding in ("raw", "zlib"):
         if feature.encoding == "zlib":
             value = f"tf.io.decode_compressed({value}, 'ZLIB')"
-        value, is_flat = (
-            _decode_raw(value if length == 1 else f"tf.strings.reduce_join({value})", dtype),
-            True,
-        )
+        value = _decode_raw(value if length == 1 else f"tf.strings.reduce_join({value})", dtype)
+        is_flat = True
     if stored and stored.shape_key:
         return value if optional else f"tf.reshape({value}, example[{stored.shape_key!r}].values)"
     if shape is None or (length is None and stored is None and shape == ()):
         return value
-    if optional and _size(shape) is not None:
+    if optional and fixed_size(shape) is not None:
         shape = (None, *shape)  # One row, or none.
     if shape.count(None) > 1 or (None in shape and 0 in shape) or len(shape) == is_flat:
         return value
@@ -127,17 +117,13 @@ def _decode_raw(value: str, dtype: str) -> str:
     return f"tf.io.decode_raw({value}, tf.{dtype})"
 
 
-def _size(shape: Shape) -> int | None:
-    return None if None in shape else math.prod(size or 0 for size in shape)
-
-
 def _datasets(description: Description) -> list[str]:
     entries = []
     for split in description.splits:
         files = [file for file in description.files if (file.split or NO_SPLIT) == split]
         parts = [
             f"tf.data.TFRecordDataset({_paths([file.path for file in run])}, {name!r})"
-            for name, run in groupby(files, lambda file: _COMPRESSION_TYPES[file.compression])
+            for name, run in groupby(files, lambda file: TF_COMPRESSION_TYPES[file.compression])
         ]
         if parts:
             joined = parts[0] + "".join(f".concatenate({part})" for part in parts[1:])
@@ -146,7 +132,7 @@ def _datasets(description: Description) -> list[str]:
 
 
 def _paths(paths: list[str]) -> str:
-    """A glob where it gives just these files in this order, and otherwise a list."""
+    """Return a glob where it gives just these files in this order, and otherwise a list."""
     if len(paths) > _MOST_LISTED and not re.search(r"[*?\[\\]", paths[0]):
         folder, name = posixpath.split(paths[0])
         pattern = posixpath.join(folder, re.sub(r"\d+", "*", name))

@@ -1,4 +1,4 @@
-"""A description for people, and as JSON."""
+"""Renders a description as text or as JSON."""
 
 from collections import Counter
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""What records hold, found by parsing them."""
+"""Parses records to find what they hold."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from shardwright.example.schema import Shape
 
 @dataclass
 class FeatureScan:
-    """One feature. In a feature list, all but `present` and `steps` is about single steps."""
+    """Tallies one feature. In a feature list, all but `present` and `steps` is about single steps."""
 
     present: int = 0
     kinds: Counter[str | None] = field(default_factory=Counter)
@@ -72,10 +72,8 @@ class RecordScan:
 
     @property
     def message(self) -> str:
-        """The most general of the types met: a SequenceExample without lists is also an Example."""
-        return next(
-            (name for name in ("unknown", "SequenceExample", "Example") if self.messages[name]), "unknown"
-        )
+        """Name the most general of the types met: a SequenceExample without lists is also an Example."""
+        return next(filter(self.messages.get, ("unknown", "SequenceExample", "Example")), "unknown")
 
     def add(self, record: bytes) -> None:
         message = parse_record(record)

@@ -1,1 +1,1 @@
-"""One self-contained HTML page about a dataset: no scripts, and nothing fetched from elsewhere."""
+"""Implements `shardwright report`: one HTML page with no scripts, and nothing fetched from elsewhere."""

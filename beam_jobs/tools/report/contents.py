@@ -1,4 +1,4 @@
-"""The parts of the page that look at what the samples hold: pictures and statistics."""
+"""Renders the parts of the page that look at the samples: pictures and statistics."""
 
 import posixpath
 from collections.abc import Iterator
@@ -98,7 +98,7 @@ def _measures_of(snapshot: Snapshot, split: str, *, is_open: bool) -> Markup:
 
 
 def _is_square_image(feature: Feature) -> bool:
-    """Then the last axis holds columns of pixels, which nobody normalises one by one."""
+    """Tell whether the last axis holds columns of pixels, which nobody normalises one by one."""
     return len(feature.shape) > 1 and feature.shape[-1] == feature.shape[-2] and (feature.shape[-1] or 0) > 4
 
 
@@ -108,7 +108,7 @@ def _figures(found: Statistics) -> list[str]:
 
 
 def _some_samples(snapshot: Snapshot, split: str, names: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Spread over the split where its shards allow that, each with words for where it is from."""
+    """Yield a few samples, spread over the split if its shards allow that, each after its origin."""
     dataset = Dataset(snapshot)
     if snapshot.head.compression != "none":
         for number, sample in enumerate(islice(dataset.samples(split, features=names), _PICTURES)):

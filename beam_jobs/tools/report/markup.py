@@ -1,20 +1,20 @@
-"""HTML in which every piece of text is escaped unless `tag` made it."""
+"""Builds HTML in which every piece of text is escaped unless `tag` made it."""
 
 import html
 from collections.abc import Collection, Iterable, Sequence
 
 
 class Markup(str):
-    """Finished HTML. Any other value is text."""
+    """Marks a string as finished HTML. Any other value is text."""
 
 
 def join(*children: object) -> Markup:
-    """None is left out."""
+    """Join the children, escaping text and leaving out None."""
     return Markup("".join(_escaped(child) for child in children if child is not None))
 
 
 def tag(name: str, *children: object, **attributes: object) -> Markup:
-    """An element. Write `class_` for the attribute `class`."""
+    """Make an element. Write `class_` for the attribute `class`."""
     given = {key.rstrip("_"): value for key, value in attributes.items() if value is not None}
     opening = name + "".join(f' {key}="{html.escape(str(value))}"' for key, value in given.items())
     return Markup(f"<{opening}>" if name == "img" else f"<{opening}>{join(*children)}</{name}>")
@@ -23,7 +23,7 @@ def tag(name: str, *children: object, **attributes: object) -> Markup:
 def table(
     head: Sequence[object], rows: Iterable[Sequence[object]], *, numeric: Collection[int] = ()
 ) -> Markup:
-    """The columns numbered in `numeric` are aligned to the right."""
+    """Make a table. The columns numbered in `numeric` are aligned to the right."""
 
     def row(kind: str, cells: Sequence[object]) -> Markup:
         tags = (tag(kind, cell, class_="number" if n in numeric else None) for n, cell in enumerate(cells))

@@ -1,4 +1,4 @@
-"""The page, and those parts of it that the manifest alone fills."""
+"""Renders the page, and those parts of it that the manifest alone fills."""
 
 import functools
 import posixpath
@@ -70,7 +70,7 @@ def _header(snapshot: Snapshot, name: str) -> Markup:
 
 
 def _splits(snapshot: Snapshot) -> Markup:
-    counts = {split: snapshot.count(split) for split in snapshot.shards}
+    counts = {split: sum(shard.records for shard, _ in stored) for split, stored in snapshot.shards.items()}
     total = sum(counts.values()) or 1
     rows = [
         [

@@ -1,4 +1,4 @@
-"""Pictures of the values that are images or volumes."""
+"""Draws the values that are images or volumes."""
 
 import base64
 import re
@@ -15,7 +15,7 @@ _SHORTEST_SIDE = 4
 _LONGEST_SIDE = 256
 _LARGEST_FILE = 1 << 20
 # Only formats that hold nothing but pixels: an SVG file could hold a script.
-_FILE_SIGNATURES = {
+_SIGNATURES = {
     "png": rb"\x89PNG\r\n",
     "jpeg": rb"\xff\xd8\xff",
     "gif": rb"GIF8[79]a",
@@ -35,11 +35,9 @@ def may_be_pictured(feature: Feature) -> bool:
 
 
 def picture_url(value: Any, *, of_classes: bool) -> str | None:
-    """A data: URL for an image file's bytes, an image, or the middle slice of a volume."""
+    """Return a data: URL for an image file's bytes, an image, or the middle slice of a volume."""
     if isinstance(value, bytes):
-        kind = next(
-            (kind for kind, start in _FILE_SIGNATURES.items() if re.match(start, value, re.DOTALL)), None
-        )
+        kind = next((kind for kind, start in _SIGNATURES.items() if re.match(start, value, re.DOTALL)), None)
         return _data_url(kind, value) if kind and len(value) <= _LARGEST_FILE else None
     plane = _plane(value)
     if plane is None:
@@ -52,7 +50,7 @@ def picture_url(value: Any, *, of_classes: bool) -> str | None:
 
 
 def _plane(array: np.ndarray) -> np.ndarray | None:
-    """(height, width), or (height, width, 3) for colour."""
+    """Return the plane to draw, of shape (height, width), or (height, width, 3) for colour."""
     array = array.squeeze()
     if not array.size or not 2 <= array.ndim <= 4:
         return None

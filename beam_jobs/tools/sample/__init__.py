@@ -1,1 +1,1 @@
-"""`shardwright sample`: a random sample of records."""
+"""Implements `shardwright sample`, which copies a random sample of records."""

@@ -1,4 +1,4 @@
-"""Which records a sample takes: exactly k, uniformly or class by class."""
+"""Chooses exactly k records, uniformly or class by class."""
 
 import random
 from collections import Counter
@@ -22,7 +22,7 @@ class Chosen(NamedTuple):
 
 
 def choose_uniformly(files: Sequence[RecordFile], wanted: int, seed: int) -> Iterator[Chosen]:
-    """Counts at once, and reads as the result is used. Files that give no record are not read for it."""
+    """Choose among all records. They are counted at once, and read lazily from the files that give any."""
     counts = [file.count() for file in files]
     _check_enough(wanted, sum(counts), "records")
     takes = sample_mask(wanted, sum(counts), random.Random(seed))
@@ -41,7 +41,7 @@ def choose_uniformly(files: Sequence[RecordFile], wanted: int, seed: int) -> Ite
 def choose_by_class(
     files: Sequence[RecordFile], wanted: int, seed: int, name: str, *, equal: bool
 ) -> Iterator[Chosen]:
-    """Each class gets its share of `wanted`, or an equal part. Records without a class are never taken."""
+    """Choose each class's share of `wanted`, or an equal part. Records without a class are never taken."""
     field = Field(name)
 
     def classified() -> Iterator[tuple[Chosen, np.ndarray]]:
@@ -67,7 +67,7 @@ def choose_by_class(
 
 
 def _proportional_shares(counts: Mapping[ClassLabel, int], wanted: int) -> dict[ClassLabel, int]:
-    """By largest remainder."""
+    """Divide `wanted` among the classes by largest remainder."""
     total = sum(counts.values())
     shares = {label: wanted * count // total for label, count in counts.items()}
     by_remainder = sorted(counts, key=lambda label: -(wanted * counts[label] % total))
@@ -77,7 +77,7 @@ def _proportional_shares(counts: Mapping[ClassLabel, int], wanted: int) -> dict[
 
 
 def _equal_shares(counts: Mapping[ClassLabel, int], wanted: int) -> dict[ClassLabel, int]:
-    """A class that is too small gives all it has, and the others make up for it."""
+    """Divide `wanted` equally. A class that is too small gives all it has, and the others make up for it."""
     shares: dict[ClassLabel, int] = {}
     for label in sorted(counts, key=counts.__getitem__):
         shares[label] = min(counts[label], wanted // (len(counts) - len(shares)))

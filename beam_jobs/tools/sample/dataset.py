@@ -1,4 +1,4 @@
-"""Chosen records of a dataset as a new dataset, with its own manifest, index and class counts."""
+"""Writes chosen records of a dataset as a new dataset, with its own manifest, index and class counts."""
 
 import contextlib
 import logging

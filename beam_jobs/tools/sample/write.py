@@ -1,4 +1,4 @@
-"""Writing chosen records so that they open like their source. Nothing that exists is replaced."""
+"""Writes chosen records so that they open like their source. Nothing that exists is replaced."""
 
 import contextlib
 import json
@@ -22,7 +22,7 @@ Writer = Callable[[Iterator[Chosen]], None]
 
 
 def writer_for(selected: Selected, output: str) -> Writer:
-    """Checks the output at once, before any record is read."""
+    """Check the output, before any record is read, and return the function that writes it."""
     _check_outside_sources(selected, output)
     if not is_record_name(output):
         if snapshot := selected.only_dataset:
@@ -69,7 +69,7 @@ def _write_file(selected: Selected, chosen: Iterator[Chosen], output: str) -> No
 
 
 def _write_tfds(folder: TfdsFolder, chosen: Iterator[Chosen], output: str) -> None:
-    """One shard for each split. dataset_info.json comes last, and an error takes back what was written."""
+    """Write one shard for each split, and dataset_info.json last. An error takes back what was written."""
     stated = {str(split["name"]): split for split in folder.info["splits"]}
     splits = []
     with contextlib.ExitStack() as undo:

@@ -1,1 +1,1 @@
-"""The tf.data reader. Only this folder imports TensorFlow."""
+"""Reads a dataset through tf.data. Only this folder and `numpytf` import TensorFlow."""

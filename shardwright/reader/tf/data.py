@@ -1,4 +1,4 @@
-"""The tf.data pipeline: which records a worker reads, in what order, and in what batches."""
+"""Builds the tf.data pipeline: which records a worker reads, in what order, and in what batches."""
 
 import numbers
 import os
@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.errors import UsageError
+from shardwright.example.schema import TF_COMPRESSION_TYPES
 from shardwright.format.index import read_index
 from shardwright.format.snapshot import StoredShard
 from shardwright.io import storage
@@ -22,12 +23,11 @@ from shardwright.reader.tf.samples import BatchParser
 _BLOCK_RECORDS, _BLOCK_BYTES = 256, 256 << 10
 _SHUFFLE_RECORDS, _SHUFFLE_BYTES = 1 << 18, 256 << 20
 _SHUFFLED_READS = 16
-_COMPRESSION_TYPES = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
 
 
 @dataclass(frozen=True)
 class Reading:
-    """The arguments of `Dataset.to_tf` that decide order and batches."""
+    """Holds the arguments of `Dataset.to_tf` that decide order and batches."""
 
     batch_size: int | None
     drop_remainder: bool
@@ -53,7 +53,7 @@ def _is_worker(worker: Any) -> bool:
 
 
 class _Piece(NamedTuple):
-    """Consecutive records of one shard."""
+    """Names consecutive records of one shard."""
 
     stored: StoredShard
     start: int
@@ -94,7 +94,7 @@ def build(
 
 
 def _as_graph(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Our Python control flow depends only on the schema, so AutoGraph would only add time and warnings."""
+    """Turn AutoGraph off. Our control flow depends only on the schema, so it would only add warnings."""
     return tf.autograph.experimental.do_not_convert(lambda *arguments: function(*arguments))
 
 
@@ -103,7 +103,7 @@ def _unwrap(batch_of_one: tf.Tensor) -> tf.Tensor:
 
 
 def _share(shards: Sequence[StoredShard], index: int, count: int) -> list[_Piece]:
-    """One of `count` runs of consecutive samples, of equal length wherever the shards end."""
+    """Return one of `count` runs of consecutive samples, of equal length wherever the shards end."""
     total = sum(stored.shard.records for stored in shards)
     start, stop = total * index // count, total * (index + 1) // count
     pieces = []
@@ -116,7 +116,7 @@ def _share(shards: Sequence[StoredShard], index: int, count: int) -> list[_Piece
 
 
 def _record_bytes(reader: ShardReader, pieces: Sequence[_Piece]) -> int:
-    """The mean size of a record before compression, going by the first shard."""
+    """Return the mean size of a record before compression, going by the first shard."""
     if not pieces:
         return 1
     stored = pieces[0].stored
@@ -151,7 +151,7 @@ def _read(reader: ShardReader, pieces: list[_Piece], block: int, reading: Readin
 def _opened_by_tensorflow(
     reader: ShardReader, pieces: list[_Piece], files: list[FileInfo], *, buffered: bool
 ) -> Callable[[tf.Tensor], tf.data.Dataset]:
-    compression = _COMPRESSION_TYPES[reader.snapshot.head.compression]
+    compression = TF_COMPRESSION_TYPES[reader.snapshot.head.compression]
     buffer_size = None if buffered or compression else 0
     starts, counts = np.array([(piece.start, piece.records) for piece in pieces], np.int64).T
 
@@ -177,7 +177,7 @@ def _opened_by_tensorflow(
 
 
 def _opened_by_us(reader: ShardReader, pieces: list[_Piece]) -> Callable[[tf.Tensor], tf.data.Dataset]:
-    """For URLs, which TensorFlow is never shown, and for shards that may yet move out of staging."""
+    """Read in Python: for URLs, which TensorFlow is never shown, and shards that may yet leave staging."""
 
     def blocks(number: np.ndarray) -> Iterator[np.ndarray]:
         stored, start, wanted = pieces[int(number)]

@@ -1,4 +1,4 @@
-"""A batch of records to tensors, with TensorFlow's own operations: the twin of `decode`."""
+"""Decodes a batch of records to tensors with TensorFlow's operations, as `example.decode` does in NumPy."""
 
 import math
 from collections.abc import Sequence
@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from shardwright.example.schema import Feature
+from shardwright.example.schema import Feature, fixed_size
 
 _LIST_DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
 
 
 class Decoded(NamedTuple):
-    """One feature of a batch."""
+    """Holds one feature of a batch."""
 
     values: tf.Tensor  # Padded with zeros to the largest shape.
     shapes: tf.Tensor | None  # (samples, rank), if the feature is ragged.
@@ -47,24 +47,15 @@ def _dtype(feature: Feature) -> tf.DType:
     return tf.string if feature.is_text else tf.as_dtype(feature.stored_dtype)
 
 
-def _is_one_value(feature: Feature) -> bool:
-    return feature.encoding == "tensor" or (feature.encoding == "raw" and not feature.is_text)
-
-
-def _size(feature: Feature) -> int | None:
-    """The number of elements in a sample, if all have one shape."""
-    return None if None in feature.shape else math.prod(length or 0 for length in feature.shape)
-
-
 def _may_be_empty(feature: Feature) -> bool:
-    return not _is_one_value(feature) and not _size(feature)
+    return not feature.is_packed and not fixed_size(feature.shape)
 
 
 def _spec(feature: Feature) -> Any:
     dtype = _LIST_DTYPES[feature.list_kind]
     if feature.optional or _may_be_empty(feature):
         return tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
-    if _is_one_value(feature):
+    if feature.is_packed:
         return tf.io.FixedLenFeature([], dtype)
     return tf.io.FixedLenFeature([*feature.shape, 2] if _dtype(feature).is_complex else feature.shape, dtype)
 
@@ -79,9 +70,9 @@ def _keys(records: tf.Tensor) -> tf.RaggedTensor:
 def _decode_present(
     feature: Feature, stored: Any, stored_shapes: tf.RaggedTensor | None, present: tf.Tensor | None
 ) -> tuple[tf.Tensor, tf.Tensor | None]:
-    """The values, and the shapes if they vary, of the samples that have the feature."""
-    dtype, size = _dtype(feature), _size(feature)
-    if _is_one_value(feature):
+    """Return the values, and the shapes if they vary, of the samples that have the feature."""
+    dtype, size = _dtype(feature), fixed_size(feature.shape)
+    if feature.is_packed:
         strings = stored.values if feature.optional else stored
         if size is not None and not feature.is_text:
             return _from_fixed_bytes(strings, feature, size), None
@@ -106,9 +97,8 @@ def _decode_present(
         shapes = tf.reshape(stored_shapes.values, [-1, len(feature.shape)])
     else:
         known = np.array([length or 0 for length in feature.shape], np.int64)
-        shapes = (
-            sizes[:, None] // math.prod(filter(None, feature.shape)) * (known == 0).astype(np.int64) + known
-        )
+        lengths = sizes[:, None] // math.prod(filter(None, feature.shape))
+        shapes = lengths * (known == 0).astype(np.int64) + known
     return _pad(flat, shapes, feature), shapes
 
 
@@ -123,7 +113,7 @@ def _from_fixed_bytes(strings: tf.Tensor, feature: Feature, size: int) -> tf.Ten
 
 
 def _from_rows_of_bytes(strings: tf.Tensor, feature: Feature) -> tuple[tf.Tensor, tf.Tensor]:
-    """Where only the first axis varies, padding the bytes pads the values, in one copy."""
+    """Decode values whose first axis alone varies. Padding the bytes pads the values, in one copy."""
     dtype, row_shape = _dtype(feature), [length or 0 for length in feature.shape[1:]]
     row_bytes = dtype.size * math.prod(row_shape)
     lengths = tf.strings.length(strings)
@@ -136,7 +126,7 @@ def _from_rows_of_bytes(strings: tf.Tensor, feature: Feature) -> tuple[tf.Tensor
 
 
 def _from_bytes(data: tf.Tensor, shape: list[Any], dtype: tf.DType) -> tf.Tensor:
-    """By way of uint8, since decode_raw lacks some types. A bitcast copies nothing."""
+    """Decode by way of uint8, since decode_raw lacks some types. A bitcast copies nothing."""
     if dtype == tf.bool:
         return tf.cast(tf.reshape(data, shape), tf.bool)
     items = tf.reshape(data, [-1, dtype.size]) if dtype.size > 1 else data
@@ -150,7 +140,7 @@ def _from_list(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 
 
 def _widen(values: tf.Tensor) -> tf.Tensor:
-    """float32 to float64. TensorFlow's threads flush subnormal numbers to zero in a plain cast."""
+    """Convert float32 to float64. TensorFlow's threads flush subnormal numbers to zero in a plain cast."""
     bits = tf.bitcast(values, tf.int32)
     magnitude = tf.bitwise.bitwise_and(bits, 0x7FFFFFFF)
     step = tf.where(bits < 0, tf.constant(-(2.0**-149), tf.float64), tf.constant(2.0**-149, tf.float64))
@@ -158,7 +148,7 @@ def _widen(values: tf.Tensor) -> tf.Tensor:
 
 
 def _parse_tensors(strings: tf.Tensor, feature: Feature) -> tuple[tf.Tensor, tf.Tensor]:
-    """All elements in one vector, and each tensor's shape."""
+    """Return all elements in one vector, and each tensor's shape."""
     dtype, count = _dtype(feature), tf.size(strings)
 
     def parse(number: tf.Tensor, flat: tf.TensorArray, shapes: tf.TensorArray) -> tuple[Any, ...]:
@@ -184,24 +174,23 @@ def _pad(flat: tf.Tensor, shapes: tf.Tensor, feature: Feature) -> tf.Tensor:
     lengths = [shapes[:, 0]]
     lengths += [tf.repeat(shapes[:, axis], tf.reduce_prod(shapes[:, :axis], 1)) for axis in range(1, depth)]
     rows = tf.reshape(flat, [-1, *feature.shape[depth:]])
-    return tf.RaggedTensor.from_nested_row_lengths(rows, lengths, validate=False).to_tensor(
-        shape=padded_shape
-    )
+    ragged = tf.RaggedTensor.from_nested_row_lengths(rows, lengths, validate=False)
+    return ragged.to_tensor(shape=padded_shape)
 
 
 def _filler(feature: Feature) -> Any:
-    """What stands in for an absent value: NaN or NaT, where the type has one."""
+    """Return what stands in for an absent value: NaN or NaT, where the type has one."""
     if feature.is_text:
         return b""
     if feature.dtype != feature.stored_dtype:
         return np.iinfo(np.int64).min
-    return np.array(np.nan if np.dtype(feature.dtype).kind in "fc" and _size(feature) else 0, feature.dtype)
+    has_nan = np.dtype(feature.dtype).kind in "fc" and fixed_size(feature.shape)
+    return np.array(np.nan if has_nan else 0, feature.dtype)
 
 
 def _spread(values: tf.Tensor, present: tf.Tensor, filler: Any) -> tf.Tensor:
-    """From a row for each sample that is present to a row for every sample."""
-    absent = tf.broadcast_to(
-        tf.constant(filler, values.dtype), tf.concat([[1], tf.shape(values)[1:]], axis=0)
-    )
+    """Turn a row for each sample that is present into a row for every sample."""
+    one_row = tf.concat([[1], tf.shape(values)[1:]], axis=0)
+    absent = tf.broadcast_to(tf.constant(filler, values.dtype), one_row)
     ones = tf.cast(present, tf.int32)
     return tf.gather(tf.concat([absent, values], axis=0), tf.cumsum(ones) * ones)

@@ -1,4 +1,4 @@
-"""From decoded features to what a model is fed: dicts with masks and weights, or (x, y, weight)."""
+"""Turns decoded features into what a model is fed: dicts with masks and weights, or (x, y, weight)."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ _UNKNOWN_CLASS = -1
 
 
 class BatchParser:
-    """A function from a batch of records to a batch of samples. Unless `batched`, it will be taken apart."""
+    """Turns a batch of records into a batch of samples. Unless `batched`, it will be taken apart."""
 
     def __init__(self, projection: Projection, *, batched: bool) -> None:
         self._projection = projection
