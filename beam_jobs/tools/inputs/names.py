@@ -10,12 +10,13 @@ from typing import NamedTuple
 from shardwright.errors import listed
 from shardwright.format.folder import BOOKKEEPING
 from shardwright.io import storage
+from transforms.read.split_names import USUAL_SPLITS
 
 _RECORD_NAME = re.compile(
     r"\.(tfrec|tfrecords?|tfr|records?)([-_]\d+(-of-\d+)?)?(\.(gz|gzip|zz|zlib))?$", re.I
 )
 _SIDECAR_NAME = re.compile(r"\.(meta|json|idx|index|crc|labels\.txt)$|/(_SUCCESS|LICENSE)$")
-_SPLIT = re.compile(r"(?<![a-z])(train|training|validation|valid|val|eval|dev|test|testing)(?![a-z])", re.I)
+_SPLIT = re.compile(f"(?<![a-z])({'|'.join(USUAL_SPLITS)})(?![a-z])", re.I)
 _ONE_OF = re.compile(r"(.*?)(\d+)(-of-(\d+)\D*)")
 _NUMBERED = re.compile(r"(.*[-_.])(\d+)(\D*)")
 
