@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from beam_jobs.convert import convert
 from shardwright import open_dataset
 from tests.without_beam import without_beam
+from transforms.core.beam_internals import cached_dofn_specs
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -19,6 +20,13 @@ settings.register_profile(
     suppress_health_check=HealthCheck,
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def quick_beam(request, monkeypatch):
+    """Patch Beam as the command line does, which saves each pipeline a third of its time."""
+    if not request.node.get_closest_marker("stock_beam"):
+        monkeypatch.setattr("apache_beam.transforms.userstate.get_dofn_specs", cached_dofn_specs)
 
 
 @pytest.fixture

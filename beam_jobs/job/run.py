@@ -23,7 +23,7 @@ from shardwright.format.folder import Folder, Staging
 from shardwright.format.manifest import Part, SourceFile
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
-from transforms.core.errors import SourceChanged, explain
+from transforms.core.errors import SourceChanged, error_text
 from transforms.read.list_files import list_sources
 from transforms.recipe.model import Recipe
 from transforms.recipe.user_functions import with_user_functions
@@ -43,7 +43,7 @@ def run_conversion(recipe: Recipe, output: str | PathLike[str], options: RunOpti
             with locks.hold(folder, locks.run_lock(options.task)) as check_lock:
                 summary = _convert(_request(recipe, folder, options), runner, check_lock)
     except OSError as error:
-        raise ShardwrightError(explain(error)) from error
+        raise ShardwrightError(error_text(error)) from error
     return replace(summary, seconds=round(time.monotonic() - began, 3))
 
 

@@ -27,7 +27,7 @@ def parse_flags(
     """
     if not beam_args:
         return {}
-    from beam_jobs.runners.internals import declare_beam_flags
+    from transforms.core.beam_internals import declare_beam_flags
 
     parser = _Parser(allow_abbrev=False, add_help=False)
     known = declare_beam_flags(parser)

@@ -20,6 +20,7 @@ from transforms import (
 
 # What DirectRunner falls back to. Its first choice, Prism, is a download.
 STOCK_RUNNER = "FnApiRunner"
+pytestmark = pytest.mark.stock_beam
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

@@ -10,7 +10,6 @@ from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.files import InputFile, current_stamp, is_untouched
 
-WIDENING_HINT = "A wider schema takes --overwrite."
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -88,10 +87,10 @@ def mark_user_errors(job: Job) -> Iterator[None]:
         if not job.collects_bad_files:
             raise
         kind = USAGE_MARK if isinstance(error, UsageError) else ""
-        raise RuntimeError(f"[[shardwright]]{kind}{explain(error)}[[/shardwright]]") from error
+        raise RuntimeError(f"[[shardwright]]{kind}{error_text(error)}[[/shardwright]]") from error
 
 
-def explain(error: ShardwrightError | OSError) -> str:
+def error_text(error: ShardwrightError | OSError) -> str:
     if isinstance(error, ShardwrightError):
         return str(error)
     text = f"{error.filename}: {error.strerror}" if error.filename and error.strerror else str(error)

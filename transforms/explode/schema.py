@@ -7,7 +7,7 @@ from shardwright.errors import SourceError
 from shardwright.example.schema import Label
 from shardwright.format.manifest import AllowedWidening
 from transforms.core.context import ExistingDataset, Job
-from transforms.core.errors import WIDENING_HINT, BadFile, SchemaMismatch, as_bad_file
+from transforms.core.errors import BadFile, SchemaMismatch, as_bad_file
 from transforms.explode.feature_type import EXTENT_KEY, FeatureType, Schema, difference
 from transforms.explode.layout import LaidOutFile
 from transforms.explode.one_hot import is_one_hot
@@ -136,7 +136,9 @@ def _fit_to_existing(
     for types, files, reason in mismatches:
         # A numbered task rebuilds only its own part, which leaves the schema as it is.
         wider = _merged(widest, types) if job.task is None else None
-        error = SchemaMismatch(f"{reason} {WIDENING_HINT}") if wider else SourceError(reason)
+        error = (
+            SchemaMismatch(f"{reason} A wider schema takes --overwrite.") if wider else SourceError(reason)
+        )
         bad_files += (as_bad_file(source.file, error) for source in files)
         widest = wider or widest
     return Schema.of(fixed, job.recipe, existing.label)

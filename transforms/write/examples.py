@@ -19,7 +19,7 @@ from transforms.core.errors import catch_file_errors
 from transforms.explode.cast import conform
 from transforms.explode.feature_type import chosen_encoding
 from transforms.recipe.model import Recipe
-from transforms.sources.common.memory import column_of
+from transforms.sources.common.values import column_of
 from transforms.weights.assign import AssigningReader
 from transforms.weights.count import ClassCounts, CountedRange
 from transforms.write.plan import stored_weights

@@ -8,7 +8,7 @@ import apache_beam as beam
 
 from shardwright.format.folder import Staging
 from shardwright.io import storage
-from transforms.core.beam_internals.sink import replace_sink
+from transforms.core.beam_internals import replace_sink
 from transforms.core.context import Job, RecipeLike
 from transforms.core.stage import Apply, Step
 from transforms.write.plan import plan_shards

@@ -16,7 +16,7 @@ def main() -> NoReturn:
     threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
     # Before --help is answered, so that asking for it tests the installation.
     with quiet_beam():
-        from beam_jobs.runners.internals import serve_cluster
+        from transforms.core.beam_internals import serve_cluster
 
     parser = argparse.ArgumentParser(prog="shardwright-worker", description=__doc__)
     parser.add_argument("--id", required=True)

@@ -58,7 +58,7 @@ class PortableRunner(RemoteRunner):
             self._submit(build, flags, poll=lambda: self._poll(None))
             return
         with closing(self._start_server(java)) as server:
-            from beam_jobs.runners.internals import JobServerClient
+            from transforms.core.beam_internals import JobServerClient
 
             try:
                 client = JobServerClient(server.wait_until_ready, server.launch.jars_to_send)

@@ -2,7 +2,7 @@
 
 from beam_jobs.runners.cluster.expectations import unmet_expectation
 from beam_jobs.runners.failures import mark
-from beam_jobs.runners.internals import report_early_failures, worker_experiments
+from transforms.core.beam_internals import report_early_failures, worker_experiments
 from transforms.core.parallel import reuse_freed_memory
 
 reuse_freed_memory()

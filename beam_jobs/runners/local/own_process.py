@@ -35,6 +35,6 @@ def prepare_for_local_job() -> None:
         gc.enable()
         for name in hidden:
             del sys.modules[name]
-    from beam_jobs.runners.internals import patch_beam
+    from transforms.core.beam_internals import patch_beam
 
     patch_beam()

@@ -14,7 +14,7 @@ from beam_jobs.runners.failures import LOST_WORKER_ADVICE, JobError
 from shardwright.errors import ShardwrightError
 
 if TYPE_CHECKING:
-    from beam_jobs.runners.internals import Bundle
+    from transforms.core.beam_internals import Bundle
 
 _SECONDS_TO_STOP = 2
 _raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc

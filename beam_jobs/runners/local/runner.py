@@ -40,7 +40,7 @@ class LocalRunner(Runner):
         # Processes are started first, so that they import Beam while this one does.
         with closing(Processes(workers, self._beam_args) if in_processes else Threads()) as pool:
             prepare_for_local_job()
-            from beam_jobs.runners.internals import LocalEngine, start_pipeline
+            from transforms.core.beam_internals import LocalEngine, start_pipeline
 
             # The engine's own modes for threads and processes listen on every network interface.
             fixed = ["--runner=DirectRunner", "--direct_num_workers=1", "--direct_running_mode=in_memory"]

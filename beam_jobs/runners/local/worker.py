@@ -13,7 +13,7 @@ from beam_jobs.runners.noise import quiet_beam
 
 def serve(pipe: Connection, beam_args: list[str]) -> None:
     own_process.prepare_for_local_job()
-    from beam_jobs.runners.internals import BundleRunner
+    from transforms.core.beam_internals import BundleRunner
 
     def read_state(key: bytes, token: bytes | None) -> tuple[bytes, bytes | None]:
         pipe.send(("state", key, token))

@@ -10,7 +10,7 @@ from beam_jobs.runners.failures import JobError, mark, permanent_failure, to_use
 PYTHON_TRACE = """java.util.concurrent.ExecutionException: java.lang.RuntimeException: Error received from SDK
 Traceback (most recent call last):
   File "errors.py", line 81, in mark_user_errors
-    raise RuntimeError(f"[[shardwright]]{{explain(error)}}[[/shardwright]]") from error
+    raise RuntimeError(f"[[shardwright]]{{error_text(error)}}[[/shardwright]]") from error
 {} [while running 'Describe']
 
 \tat java.base/java.util.concurrent.CompletableFuture.reportGet(CompletableFuture.java:396)

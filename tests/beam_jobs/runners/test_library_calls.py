@@ -14,8 +14,8 @@ from apache_beam.runners.worker import statesampler
 from apache_beam.transforms import userstate
 
 from beam_jobs.convert import convert, launch
-from beam_jobs.runners import internals
 from beam_jobs.runners.children import bypass_proxy_for_loopback
+from transforms.core import beam_internals
 
 
 def process_state():
@@ -29,7 +29,7 @@ def process_state():
 
 
 def test_overlapping_calls_change_nothing_while_they_run_or_after(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(userstate, "get_dofn_specs", internals.get_dofn_specs)
+    monkeypatch.setattr(userstate, "get_dofn_specs", beam_internals.get_dofn_specs)
     (tmp_path / "a.csv").write_text("x\n1\n2\n")
     convert(tmp_path / "a.csv", tmp_path / "imports", dry_run=True)  # Libraries add filters as they load.
     caplog.clear()

@@ -17,7 +17,6 @@ from beam_jobs.runners import choose_runner
 from beam_jobs.runners.failures import mark
 from shardwright.errors import ShardwrightError
 from tests.cluster.support import family, is_alive, listening, wait_for
-from transforms.core.stage import Spread
 
 ENDLESS_JOB = """
 import pathlib, signal, sys, time
@@ -51,7 +50,7 @@ def run_on_two(work, **how):
     """Calls `work(number, total)` for 0 to 3, with their total as a side input."""
 
     def build(pipeline):
-        numbers = pipeline | beam.Create(range(4), reshuffle=False) | Spread()
+        numbers = pipeline | beam.Create(range(4), reshuffle=False) | beam.Reshuffle()
         numbers | beam.Map(work, beam.pvalue.AsSingleton(numbers | beam.CombineGlobally(sum)))
 
     choose_runner([], workers=2).run(build, **how)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import grpc
 from apache_beam import Pipeline
 from apache_beam.internal import pickler
+from apache_beam.io import WriteToTFRecord, iobase
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from apache_beam.options.value_provider import RuntimeValueProvider
@@ -28,6 +29,11 @@ from google.protobuf import json_format, text_format
 _stateless_dofns: set[tuple[Any, ...]] = set()
 
 ReadState = Callable[[bytes, bytes | None], tuple[bytes, bytes | None]]
+
+
+def replace_sink(write: WriteToTFRecord, sink: iobase.Sink) -> None:
+    """Put a sink under WriteToTFRecord, which takes no argument for one."""
+    write._sink = sink
 
 
 def declare_beam_flags(parser: argparse.ArgumentParser) -> set[str]:

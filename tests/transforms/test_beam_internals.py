@@ -1,4 +1,4 @@
-"""The private names that internals.py overrides. Were one to move, nothing else would fail."""
+"""The private names that beam_internals.py overrides. Were one to move, nothing else would fail."""
 
 import copy
 import inspect
@@ -13,7 +13,7 @@ from apache_beam.runners.worker.bundle_processor import BundleProcessor
 from apache_beam.runners.worker.statecache import StateCache
 from apache_beam.transforms import core
 
-from beam_jobs.runners.internals import Options
+from transforms.core.beam_internals import Options
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,0 @@
-"""Every use of a name that is private to Beam. A test fails when one of them moves."""
