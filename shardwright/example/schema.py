@@ -11,6 +11,7 @@ Shape = tuple[int | None, ...]
 ClassLabel = int | str
 
 TF_COMPRESSION_TYPES = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
+USUAL_SPLITS = ("training", "train", "validation", "valid", "val", "dev", "eval", "testing", "test")
 TEXT_DTYPES = ("string", "bytes")
 NUMBER_DTYPES = (
     "bool",

@@ -8,9 +8,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from shardwright.errors import listed
+from shardwright.example.schema import USUAL_SPLITS
 from shardwright.format.folder import BOOKKEEPING
 from shardwright.io import storage
-from transforms.read.split_names import USUAL_SPLITS
 
 _RECORD_NAME = re.compile(
     r"\.(tfrec|tfrecords?|tfr|records?)([-_]\d+(-of-\d+)?)?(\.(gz|gzip|zz|zlib))?$", re.I
