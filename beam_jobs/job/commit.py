@@ -14,7 +14,7 @@ from beam_jobs.job import locks
 from shardwright.errors import ShardwrightError, listed
 from shardwright.format.folder import Folder, Staging
 from shardwright.format.manifest import Commit, to_json
-from shardwright.format.sidecars import sidecar_names, write_exports
+from shardwright.format.sidecars import sidecar_names, write_sidecars
 from shardwright.format.snapshot import Snapshot, read_commit
 from shardwright.io import storage
 
@@ -97,7 +97,7 @@ def _place(snapshot: Snapshot, before: Snapshot | None) -> None:
     waiting = set(storage.list_names(staging.path))
     unmoved = [source for source in moves if posixpath.basename(source) in waiting]
     storage.map_requests(folder.root, lambda source: storage.move(source, moves[source]), unmoved)
-    write_exports(snapshot, temporary_folder=staging.path)
+    write_sidecars(snapshot, temporary_folder=staging.path)
     _sync_names(folder, _files_of(folder, [head]))
     storage.remove(_unplaced_mark(staging, head))
 

@@ -9,7 +9,8 @@ from typing import Any
 import xxhash
 
 from shardwright.format.manifest import Commit, Part
-from transforms.recipe.model import DEFAULT_SHARD_SIZE, Recipe
+from transforms.recipe.model import Recipe
+from transforms.recipe.output import DEFAULT_SHARD_SIZE
 from transforms.recipe.user_functions import as_user_function
 
 _UNSET = "not set"

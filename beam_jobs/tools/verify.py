@@ -14,7 +14,7 @@ from beam_jobs.tools.inputs.names import gaps_around, is_hidden, is_record_name
 from beam_jobs.tools.inputs.record_file import Owner, RecordFile
 from shardwright.errors import DamageError, listed
 from shardwright.format.index import RecordIndex, read_index
-from shardwright.format.sidecars import export_names
+from shardwright.format.sidecars import all_sidecar_names
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
 from shardwright.tfrecord.reader import RecordBuffer, RecordError, holds_records, read_blocks
@@ -133,7 +133,7 @@ def _dataset_problems(snapshot: Snapshot) -> Iterator[str]:
     root = snapshot.folder.root
     present = {file.path[len(root) :].lstrip("/") for file in storage.list_files(root)}
     shards = {shard.name for commit in snapshot.commits for shard in commit.shards}
-    exports = set(export_names(snapshot))
+    exports = set(all_sidecar_names(snapshot))
     others = []
     for name in sorted(present - shards - exports):
         if not is_hidden(name):

@@ -19,7 +19,7 @@ _LINES_AT_ONCE = 1 << 16
 _logger = logging.getLogger("shardwright")
 
 
-def write_exports(snapshot: Snapshot, *, temporary_folder: str | None) -> None:
+def write_sidecars(snapshot: Snapshot, *, temporary_folder: str | None) -> None:
     """Bring the exports up to the head commit, whose shards are in place. Safe to repeat."""
     head = snapshot.head
     for kind in _sidecar_kinds(head):
@@ -36,8 +36,8 @@ def sidecar_names(commit: Commit) -> list[str]:
     return [_sidecar_name(kind, shard) for kind in _sidecar_kinds(commit) for shard in commit.shards]
 
 
-def export_names(snapshot: Snapshot) -> list[str]:
-    """List the paths, below the dataset's folder, of every file that `write_exports` has made for it."""
+def all_sidecar_names(snapshot: Snapshot) -> list[str]:
+    """List the paths, below the dataset's folder, of every file that `write_sidecars` has made for it."""
     names = [name for commit in snapshot.commits for name in sidecar_names(commit)]
     return names if tfds.obstacle(snapshot) else [*names, *tfds.NAMES]
 

@@ -11,7 +11,8 @@ from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Encoding, Fea
 from shardwright.format.weights import weight_shape
 from transforms.core.pickling import Shared
 from transforms.explode.cast import can_cast
-from transforms.recipe.model import FeatureSpec, Recipe
+from transforms.recipe.features import FeatureSpec
+from transforms.recipe.model import Recipe
 from transforms.sources.base import PARSED_DTYPES, Field, common_shape
 
 EXTENT_KEY = "shardwright/extent"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from shardwright.errors import SourceError
-from transforms.recipe.model import Tiles
+from transforms.recipe.features import Tiles
 from transforms.sources.base import Box
 
 _BLOCK_BYTES = 4 << 20

@@ -16,7 +16,7 @@ from transforms.core.results import SourceSummary, leave_for_launcher
 from transforms.explode.feature_type import Schema
 from transforms.explode.layout import LaidOutFile, SampleLayout
 from transforms.explode.schema import allowed_widening, merge_schemas, schema_warnings
-from transforms.recipe.model import SplitsSpec
+from transforms.recipe.splits import SplitsSpec
 from transforms.sources.base import Source
 
 _RANGE_BYTES = 256 << 20

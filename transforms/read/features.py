@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from shardwright import limits
 from shardwright.errors import SourceError, listed
 from shardwright.example.schema import TEXT_DTYPES, Shape
 from transforms.read.split_names import without_split
-from transforms.read.views import View, views_of
-from transforms.recipe.model import FeatureSpec, Recipe
+from transforms.read.views import View, split_warnings, views_of, without
+from transforms.recipe.features import FeatureSpec
+from transforms.recipe.model import Recipe
 from transforms.sources.base import Field
 
 LACKS_SAMPLE_AXIS = "it lacks the sample axis"
@@ -41,6 +43,23 @@ class Selection:
     def field_names(self) -> list[str]:
         sources = [*self.features.values(), self.key]
         return [source.field for source in sources if isinstance(source, FeatureSource)]
+
+
+class ChosenFeatures(NamedTuple):
+    selections: list[Selection]
+    left_out: dict[str, str]  # Why, by the array's name.
+    warnings: list[str]
+
+
+def choose_features(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> ChosenFeatures:
+    """Choose a file's features from its fields alone, so files with equal fields can share them."""
+    offered = without(fields, recipe)
+    # A user's code that yields nothing leaves no fields to select from.
+    is_empty = not offered and bool(recipe.source.loader or recipe.source.handlers)
+    selections = [] if is_empty else select(offered, recipe, split)
+    unused = {} if recipe.features else left_out(offered, selections, recipe)
+    unreadable = [f"'{name}' is left out: {why}" for name, why in unused.items() if offered[name].problem]
+    return ChosenFeatures(selections, unused, [*split_warnings(offered, recipe), *unreadable])
 
 
 def select(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> list[Selection]:

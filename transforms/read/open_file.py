@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,15 +13,12 @@ from transforms.core.context import Job
 from transforms.core.errors import catch_file_errors, check_unchanged
 from transforms.core.files import InputFile, current_stamp, with_fingerprint
 from transforms.core.pickling import Packed
-from transforms.read.features import Selection, check_sample_sizes, left_out, select
-from transforms.read.views import split_warnings, without
+from transforms.read.features import Selection, check_sample_sizes, choose_features
+from transforms.read.open_input import open_input, read_options, spill_path
 from transforms.recipe.model import Recipe
-from transforms.recipe.user_functions import as_user_function
-from transforms.sources.base import Field, ReadOptions, Source
+from transforms.sources.base import Field, Source
 from transforms.sources.common.spill import spill_fields
-from transforms.sources.formats import open_source
 from transforms.sources.path_columns import PathColumn, WithPathColumns, relative_name
-from transforms.sources.user_code import run_handlers, run_loader
 
 
 @dataclass(frozen=True)
@@ -59,18 +55,10 @@ def read_file(file: InputFile, job: Job) -> Iterator[SourceRef]:
 def _read_file(file: InputFile, job: Job) -> SourceRef:
     recipe = job.recipe
     with contextlib.ExitStack() as stack:
-        source = first = stack.enter_context(_open(file, job))
-        offered = without(source.fields, recipe)
-        # A user's code that yields nothing leaves no fields to select from.
-        is_empty = not offered and bool(recipe.source.loader or recipe.source.handlers)
-        selections = [] if is_empty else select(offered, recipe, file.split)
+        source = first = stack.enter_context(open_input(file, job))
+        selections, unused, warnings = choose_features(source.fields, recipe, file.split)
         used = {name for selection in selections for name in selection.field_names}
-        unused = {} if recipe.features else left_out(offered, selections, recipe)
-        warnings = [
-            *source.warnings_about([name for name in source.fields if name in used]),
-            *split_warnings(offered, recipe),
-            *(f"'{name}' is left out: {why}" for name, why in unused.items() if offered[name].problem),
-        ]
+        warnings = [*source.warnings_about([name for name in source.fields if name in used]), *warnings]
         linked = source.linked_files(sorted(used))
         check_sample_sizes(selections, source.fields, recipe)  # Before the spill, which may take hours.
         source.verify(sorted(used))
@@ -78,7 +66,7 @@ def _read_file(file: InputFile, job: Job) -> SourceRef:
             source = stack.enter_context(_spilled(source, used, file, job))
         reopen = source.opener() if job.scratch or not _needs_scratch(first, recipe) else None
         if columns := _path_columns(selections, recipe):
-            source = WithPathColumns(source, storage.parent(file.path), _options(file, job), {})
+            source = WithPathColumns(source, storage.parent(file.path), read_options(file, job), {})
             linked += [path for column in columns for path in source.add(column)]
             selections = [_with_loaded_fields(selection, recipe) for selection in selections]
             check_sample_sizes(selections, source.fields, recipe)
@@ -98,60 +86,22 @@ def _read_file(file: InputFile, job: Job) -> SourceRef:
         )
 
 
-def _options(file: InputFile, job: Job) -> ReadOptions:
-    spec = job.recipe.source
-    return ReadOptions(
-        csv=spec.csv,
-        trusted=spec.trusted,
-        allowed_folders=(storage.parent(file.path), *job.input_folders, *spec.allow),
-        earlier_guesses=job.existing.guesses if job.existing else {},
-        scratch=job.scratch and storage.join(job.scratch, f"{file.number}.decoded"),
-        cores=job.cores,
-    )
-
-
-def _open(file: InputFile, job: Job) -> Source:
-    spec = job.recipe.source
-    if spec.loader is None:
-        source = open_source(file.path, spec.format, _options(file, job))
-    else:
-        by_rows = job.recipe.explode == "rows"
-        with _spill_path(file, job, "loaded") as path:
-            source = run_loader(
-                as_user_function(spec.loader), file.path, spec.loader_options, path, by_rows=by_rows
-            )
-    if not spec.handlers:
-        return source
-    with source, _spill_path(file, job, "handled") as path:
-        return run_handlers({name: as_user_function(h) for name, h in spec.handlers.items()}, source, path)
-
-
 def _needs_scratch(source: Source, recipe: Recipe) -> bool:
     return bool(recipe.source.loader or recipe.source.handlers) or source.opener() is None
 
 
-@contextlib.contextmanager
-def _spill_path(file: InputFile, job: Job, kind: str) -> Iterator[str]:
-    """Give the path of a spill. Without a shared scratch folder it lasts only while it is open."""
-    if job.scratch:
-        yield storage.join(job.scratch, f"{file.number}.{kind}")
-        return
-    with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
-        yield storage.join(folder, kind)
-
-
 def _spilled(source: Source, used: set[str], file: InputFile, job: Job) -> Source:
-    with _spill_path(file, job, "spill") as path:
+    with spill_path(file, job, "spill") as path:
         return spill_fields(source, used, path)
 
 
 def _decode_again(file: InputFile, job: Job, used: set[str], columns: list[PathColumn]) -> Source:
-    source = _open(file, job)
+    source = open_input(file, job)
     if source.opener() is None:
         with source as sequential:
             source = _spilled(sequential, used, file, job)
     if columns:
-        source = WithPathColumns(source, storage.parent(file.path), _options(file, job), {})
+        source = WithPathColumns(source, storage.parent(file.path), read_options(file, job), {})
         for column in columns:
             source.add(column)
     return source

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+from shardwright.example.schema import USUAL_SPLITS
 from transforms.sources.base import UNNAMED, Field
 
-USUAL_SPLITS = ("training", "train", "validation", "valid", "val", "dev", "eval", "testing", "test")
 _SEPARATORS = "_-/. "
 
 

@@ -16,7 +16,7 @@ from yaml import MappingNode, Node, ScalarNode
 from shardwright import limits
 from transforms.recipe import introspect
 from transforms.recipe.introspect import Kinds, Place
-from transforms.recipe.model import Shuffle
+from transforms.recipe.output import Shuffle
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _BOOLEANS = {"true": True, "false": False}

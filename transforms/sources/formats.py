@@ -1,7 +1,7 @@
 """Lists the source formats, and finds which of them a file has.
 
 To add a format, write a module with `open_source(path, options) -> Source`, give it a row in FORMATS,
-and add its name to `Format` in recipe/model.py.
+and add its name to `Format` in recipe/source.py.
 """
 
 import importlib
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from shardwright.errors import SourceError
 from shardwright.io import storage
-from transforms.recipe.model import Format
+from transforms.recipe.source import Format
 from transforms.sources.base import ReadOptions, Source
 
 

@@ -11,8 +11,9 @@ from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from transforms.explode.cast import Locate, as_names
-from transforms.recipe.model import DEFAULT_SPLIT, Recipe
+from transforms.recipe.model import Recipe
 from transforms.recipe.names import check_split_name
+from transforms.recipe.splits import DEFAULT_SPLIT
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _WHOLE = re.compile(rb"([+-]?)(\d+)(\.0*)?")

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from transforms.recipe.model import OutputSpec
+from transforms.recipe.output import OutputSpec
 from transforms.weights.count import CountedRange
 
 

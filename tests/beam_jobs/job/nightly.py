@@ -12,7 +12,7 @@ import numpy as np
 import shardwright
 from beam_jobs.cli.main import main
 from shardwright.format.folder import Folder
-from shardwright.format.sidecars import export_names
+from shardwright.format.sidecars import all_sidecar_names
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
 
@@ -74,7 +74,7 @@ def litter(output):
         *map(folder.manifest, folder.versions()),
         *map(folder.shard, shards),
         *(folder.index(shard) for shard in shards if shard.index is None),
-        *(storage.join(folder.root, name) for name in export_names(snapshot)),
+        *(storage.join(folder.root, name) for name in all_sidecar_names(snapshot)),
     }
     empty = [str(path) for path in Path(output).rglob("*") if path.is_dir() and not any(path.iterdir())]
     return [file.path for file in storage.list_files(folder.root) if file.path not in known] + empty

@@ -9,7 +9,7 @@ import pytest
 import shardwright
 from shardwright.io import storage
 from tests.beam_jobs.job.nightly import ROWS, ids_of, litter, snapshot_of, write_source
-from transforms.read import open_file
+from transforms.read import open_input
 from transforms.write import run_task
 
 
@@ -99,7 +99,7 @@ def test_only_bad_files_make_no_dataset(job):
 
 def test_a_transient_error_is_tried_again_though_the_file_is_unchanged(job, monkeypatch):
     _, locked = job.add(1, 2)
-    open_source = open_file.open_source
+    open_source = open_input.open_source
 
     def refusing(path, *arguments):
         if path == str(locked):
@@ -107,7 +107,7 @@ def test_a_transient_error_is_tried_again_though_the_file_is_unchanged(job, monk
         return open_source(path, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(open_file, "open_source", refusing)
+        patch.setattr(open_input, "open_source", refusing)
         assert job.run("--skip-bad=1")["files_skipped"] == 1
         assert job.run("--skip-bad=1")["version"] == 1
     assert job.run("--skip-bad=1")["files_skipped"] == 0

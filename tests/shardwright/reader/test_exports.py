@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from shardwright.example.schema import Feature
-from shardwright.format.sidecars import export_names, sidecar_names, write_exports
+from shardwright.format.sidecars import all_sidecar_names, sidecar_names, write_sidecars
 from tests.shardwright.example.samples import DTYPES, all_bits, for_tensorflow, random_samples
 from tests.shardwright.reader.datasets import NUMBERED, numbered, numbers, write, write_numbered
 
@@ -82,7 +82,7 @@ def test_metadata_that_no_longer_holds_is_removed_with_a_reason(tmp_path, caplog
     with caplog.at_level(logging.INFO, "shardwright"):
         snapshot = write(tmp_path, [feature], splits, **options)
     assert len(caplog.messages) == 1 and reason in caplog.messages[0]
-    assert list(tmp_path.glob("*.json")) == export_names(snapshot) == []
+    assert list(tmp_path.glob("*.json")) == all_sidecar_names(snapshot) == []
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
@@ -131,7 +131,7 @@ def test_exports_are_all_named_and_can_be_written_again(tmp_path):
     snapshot = write_numbered(tmp_path, 9, 10, recipe=DALI, append=True)
     assert sidecar_names(snapshot.head) == ["dali/train-00002.idx"]
     before = files_in(tmp_path)
-    assert {name for name in before if not name.endswith(".tfrecord")} == set(export_names(snapshot))
+    assert {name for name in before if not name.endswith(".tfrecord")} == set(all_sidecar_names(snapshot))
     (tmp_path / "features.json").unlink()
-    write_exports(snapshot, temporary_folder=None)
+    write_sidecars(snapshot, temporary_folder=None)
     assert files_in(tmp_path) == before

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from shardwright import ShardwrightError
 from tests.helpers import save_h5, save_npz, save_text, values
 from transforms.explode.grid import Grid
-from transforms.recipe.model import Tiles
+from transforms.recipe.features import Tiles
 
 
 def tiles_by_hand(array, tile, stride, edge):

@@ -11,7 +11,9 @@ from shardwright import limits
 from shardwright.errors import UsageError
 from transforms.read import globbing
 from transforms.recipe.load import load_recipe
-from transforms.recipe.model import OutputSpec, Recipe, SourceSpec
+from transforms.recipe.model import Recipe
+from transforms.recipe.output import OutputSpec
+from transforms.recipe.source import SourceSpec
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from typing import get_args
 
 import pytest
 
-from transforms.recipe.model import Format
+from transforms.recipe.source import Format
 from transforms.sources.formats import FORMATS, detect_format, format_by_name
 
 

@@ -1,0 +1,82 @@
+"""The `source` section of a recipe."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+
+from transforms.recipe.csv import CsvOptions
+from transforms.recipe.section import Section, as_list, at_most_one
+
+
+def _check_function(function: Any) -> Any:
+    if not callable(function) and not re.fullmatch(r".+:[\w.]+", str(function)):
+        raise ValueError("name a function as module:function or file.py:function")
+    return function
+
+
+Format = Literal["hdf5", "npy", "npz", "pickle", "csv", "parquet"]
+_TEXT = {"type": "string"}
+Paths = Annotated[
+    list[str],
+    BeforeValidator(as_list),
+    WithJsonSchema({"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]}),
+]
+Function = Annotated[str | Callable[..., Any], BeforeValidator(_check_function), WithJsonSchema(_TEXT)]
+
+
+class SourceSpec(Section):
+    """Which files to read, and how."""
+
+    path: Paths = Field(default_factory=list)
+    """A file, folder, glob or URL, or a list of them, relative to the recipe."""
+    max_files: PositiveInt | None = Field(default=None, exclude=True)  # Not recorded, like `path`.
+    """Take only the first so many files, in order of path; with {split} in the path, of each split."""
+    format: Format | None = None
+    """Found from each file's content when left out."""
+    csv: CsvOptions = Field(default_factory=CsvOptions)
+    loader: Function | None = None
+    """Your own reader, as module:function. It takes a path and yields a dict of arrays for each sample."""
+    loader_options: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the loader."""
+    handlers: dict[str, Function] = Field(default_factory=dict)
+    """For each column, a module:function that takes the row and returns a value or a dict of features."""
+    trusted: bool = False
+    """Let pickles run any code. Only for files that you made yourself."""
+    allow: Paths = Field(default_factory=list)
+    """Further folders that links and paths inside the sources may lead to."""
+
+    @field_validator(
+        "handlers", mode="before", json_schema_input_type=dict[str, str | dict[Literal["delegate_to"], str]]
+    )
+    @classmethod
+    def _without_delegates(cls, handlers: Any) -> Any:
+        """Drop each handler with `delegate_to`: the one that it names sees the whole row anyway."""
+        if not isinstance(handlers, dict):
+            return handlers
+        delegates = {
+            name: handler.get("delegate_to")
+            if isinstance(handler, dict)
+            else getattr(handler, "delegate_to", None)
+            for name, handler in handlers.items()
+        }
+        own = {name: handler for name, handler in handlers.items() if delegates[name] is None}
+        for name, other in delegates.items():
+            if other is not None and str(other) not in own:
+                raise ValueError(f"'{name}' delegates to '{other}', which has no handler of its own")
+        return own
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        at_most_one(self, "format", "loader")
+        if self.loader_options and self.loader is None:
+            raise ValueError("loader_options needs a loader")
+        return self
