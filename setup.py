@@ -26,6 +26,7 @@ setup(
         "google-crc32c>=1.9,<2",
         "hdf5plugin>=7.1,<8",
         "isal>=1.9,<2",
+        "pillow>=10",
         "protobuf>=6.33,<8",
         "pyarrow>=25,<26",
         "pydantic>=2.14,<3",
@@ -37,14 +38,19 @@ setup(
     extras_require={
         "s3": ["s3fs>=2026.9"],
         "gcs": ["gcsfs"],
+        "tiff": ["tifffile"],
+        "nifti": ["nibabel"],
+        "mat": ["scipy"],
         "test": [
+            "anndata",
             "hypothesis",
             "importlib_resources",  # TFDS needs it, and does not say so.
             "jsonschema",
             "flask",  # With flask-cors, for moto's S3 server.
             "flask-cors",
             "moto[s3]",
-            "pillow",
+            "netCDF4",
+            "nibabel",
             "psutil",
             "pytest",
             "pytest-xdist",
@@ -54,6 +60,8 @@ setup(
             "tables",
             "tensorflow-datasets",
             "tfrecord",
+            "tifffile",
+            "xarray",
         ],
         "fuzz": ["atheris"],
         "lint": ["import-linter", "mypy", "ruff", "types-PyYAML", "types-protobuf"],

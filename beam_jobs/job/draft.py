@@ -34,6 +34,7 @@ def draft_commit(
         part=part,
         recipe=request.record,
         guesses={},
+        reading_rules=run_plan.reading_rules,
         leeway={},
         features=kept.features,
         label=kept.label,

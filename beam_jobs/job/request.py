@@ -7,7 +7,7 @@ from typing import Any
 
 from shardwright.errors import UsageError
 from shardwright.format.folder import Folder
-from shardwright.format.manifest import Commit, Part, SourceFile
+from shardwright.format.manifest import READING_RULES, Commit, Part, SourceFile
 from shardwright.format.snapshot import Snapshot
 from transforms.core.context import ExistingDataset
 from transforms.read.list_files import InputFile, Listing
@@ -65,6 +65,10 @@ class RunPlan:
     gone: list[str] = field(default_factory=list)
     postponed: bool = False  # A rebuild is due, and has to wait for a file.
 
+    @property
+    def reading_rules(self) -> int:
+        return min((commit.reading_rules for commit in self.kept if commit.features), default=READING_RULES)
+
     def existing_dataset(self, request: Request) -> ExistingDataset | None:
         kept = Snapshot(request.folder, self.kept)
         if not kept.features:
@@ -73,6 +77,7 @@ class RunPlan:
         return ExistingDataset(
             features=kept.features,
             label=kept.label,
+            reading_rules=self.reading_rules,
             guesses={key: value for commit in reversed(self.kept) for key, value in commit.guesses.items()},
             shard_counts=Counter(shard.split for commit in own for shard in commit.shards),
             first_source=next((source.path for source in kept.sources.values()), "no file"),

@@ -12,6 +12,8 @@ from shardwright.errors import DamageError, ShardwrightError
 from shardwright.example.schema import ClassLabel, Compression, Feature, Label
 
 FORMAT_VERSION = 1
+# Goes up when a correction changes what some source file gives. An append reads as its dataset began.
+READING_RULES = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +115,7 @@ class Commit:
     sources: list[SourceFile]
     restamped: list[SourceFile]  # Earlier sources that were moved or touched.
     skipped: list[SourceFile]  # All of this part's files that are set aside now.
+    reading_rules: int = 1
 
     @property
     def kept_versions(self) -> list[int]:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from shardwright.example.schema import Feature, Label
 from shardwright.format.folder import Staging
-from shardwright.format.manifest import AllowedWidening
+from shardwright.format.manifest import READING_RULES, AllowedWidening
 from transforms.core.files import InputFile
 from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe
@@ -25,6 +25,7 @@ class ExistingDataset:
     shard_counts: Mapping[str, int]  # By split: where numbering goes on.
     first_source: str
     leeway: Mapping[str, AllowedWidening]
+    reading_rules: int
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ class Job:
     @classmethod
     def of(cls, recipe: "RecipeLike | Self") -> Self:
         return recipe if isinstance(recipe, cls) else cls(load_recipe(recipe))  # type: ignore[arg-type]
+
+    @property
+    def reading_rules(self) -> int:
+        return self.existing.reading_rules if self.existing else READING_RULES
 
     def for_workers(self, *, user_code: bool = False) -> Self:
         """Leave out what most stages have no use for, and would pay to have pickled."""

@@ -32,6 +32,7 @@ class SourceSummary:
     counters: dict[str, int]
     left_out: dict[str, str]  # Why, by the array's name.
     warnings: list[str]
+    notices: list[str]
     leeway: dict[str, AllowedWidening]
 
 

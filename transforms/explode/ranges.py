@@ -149,6 +149,7 @@ def _summary(sources: list[LaidOutFile], schema: Schema, left_over: int, job: Jo
             dict.fromkeys(a.selection.split for s in sources for a in s.layouts if a.selection.split)
         ),
         guesses=guesses,
+        notices=list(dict.fromkeys(notice for source in sources for notice in source.notes.notices)),
         leeway=allowed_widening(sources, job.existing),
         counters=dict(counters),
         left_out={name: why for source in sources for name, why in source.notes.left_out.items()},

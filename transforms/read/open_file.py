@@ -30,6 +30,7 @@ class FileNotes:
     guesses: dict[str, Any]
     counters: dict[str, int]
     warnings: list[str]
+    notices: list[str]
     left_out: dict[str, str]  # Why, by the array's name.
 
 
@@ -82,7 +83,15 @@ def _read_file(file: InputFile, job: Job) -> SourceRef:
             Packed(reopen or functools.partial(_decode_again, file, job, used, columns)),
             selections,
             {name: source.fields[name] for selection in selections for name in selection.field_names},
-            FileNotes(stamps, digest, dict(first.guesses), dict(first.counters), warnings, unused),
+            FileNotes(
+                stamps,
+                digest,
+                dict(first.guesses),
+                dict(first.counters),
+                warnings,
+                list(first.notices),
+                unused,
+            ),
         )
 
 

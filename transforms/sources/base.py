@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from shardwright.example.columns import Column
 from shardwright.example.schema import Shape
+from shardwright.format.manifest import READING_RULES
 from transforms.recipe.csv import CsvOptions
 
 # Slices with start and stop, inside the array, for one or more leading axes. A 0-d array takes ().
@@ -50,6 +51,10 @@ class ReadOptions:
     # A path that is this file's alone, for a decoded copy. Every worker sees it until the run ends.
     scratch: str | None = None
     cores: int = 1  # For `map_in_order`.
+    reading_rules: int = READING_RULES  # Lower for an append to a dataset that began under older ones.
+    group: str | None = None  # The HDF5 group that stands for the whole file.
+    pixels: bool = False  # An image gives its array, not the bytes of its file.
+    decode: bool = False  # netCDF's scale, offset and fill value are applied.
 
 
 class Source(ABC):
@@ -58,8 +63,10 @@ class Source(ABC):
     fields: Mapping[str, Field]  # In the file's order.
     guesses: Mapping[str, Any] = MappingProxyType({})  # Settings found from the content, by recipe key.
     counters: Mapping[str, int] = MappingProxyType({})  # Summed over all files, and reported.
+    one_sample: bool = False  # With `explode` left out, the whole file is one sample.
     # A source that is made from others passes on their warnings, and the files that they link to.
     warnings: Sequence[str] = ()
+    notices: Sequence[str] = ()  # Shown like warnings, but no sign of a problem with the data.
     linked: Sequence[str] = ()
 
     @abstractmethod
