@@ -39,6 +39,7 @@ def read_options(file: InputFile, job: Job) -> ReadOptions:
         scratch=job.scratch and storage.join(job.scratch, f"{file.number}.decoded"),
         cores=job.cores,
         reading_rules=job.reading_rules,
+        decode=spec.decode,
     )
 
 

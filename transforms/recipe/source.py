@@ -23,7 +23,9 @@ def _check_function(function: Any) -> Any:
     return function
 
 
-Format = Literal["hdf5", "npy", "npz", "pickle", "csv", "parquet"]
+Format = Literal[
+    "hdf5", "npy", "npz", "pickle", "csv", "parquet", "image", "tiff", "nifti", "mat", "tfrecord"
+]
 _TEXT = {"type": "string"}
 Paths = Annotated[
     list[str],
@@ -43,6 +45,8 @@ class SourceSpec(Section):
     format: Format | None = None
     """Found from each file's content when left out."""
     csv: CsvOptions = Field(default_factory=CsvOptions)
+    decode: bool = False
+    """Apply netCDF's scale, offset and fill value, as xarray does."""
     loader: Function | None = None
     """Your own reader, as module:function. It takes a path and yields a dict of arrays for each sample."""
     loader_options: dict[str, Any] = Field(default_factory=dict)
