@@ -22,14 +22,22 @@ class Runner(ABC):
     def parallelism(self) -> int:
         """Say how many workers the job should be cut for."""
 
-    def run(self, build: Build, *, gil_bound: bool = False, shared_paths: Sequence[str] = ()) -> None:
+    def run(
+        self,
+        build: Build,
+        *,
+        gil_bound: bool = False,
+        shared_paths: Sequence[str] = (),
+        most_workers: int | None = None,
+    ) -> None:
         """Build one pipeline and run it to its end.
 
         `gil_bound` says that threads would not speed the work up. `shared_paths` are files or URLs
-        that exist, and that every worker of a cluster must be able to see.
+        that exist, and that every worker of a cluster must be able to see. `most_workers` is how many
+        workers the job can keep busy.
         """
         try:
-            self._run(build, gil_bound, shared_paths)
+            self._limited_to(most_workers)._run(build, gil_bound, shared_paths)
         except Exception as failure:
             # A lone worker runs on the main thread, where Beam wraps Ctrl-C like any error of a step.
             for link in chain_of(failure):
@@ -39,6 +47,10 @@ class Runner(ABC):
             if error is failure:
                 raise
             raise error from failure
+
+    def _limited_to(self, most_workers: int | None) -> "Runner":
+        """Return a runner that starts no more workers than that. A cluster's are there already."""
+        return self
 
     @abstractmethod
     def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None: ...

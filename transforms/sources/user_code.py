@@ -24,7 +24,12 @@ _SCALARS = (str, bytes, int, float, complex, np.number, np.bool_, type(None))
 
 
 def run_loader(
-    loader: UserFunction, path: str, options: Mapping[str, Any], scratch: str, *, by_rows: bool
+    loader: UserFunction,
+    path: str | dict[str, str],
+    options: Mapping[str, Any],
+    scratch: str,
+    *,
+    by_rows: bool,
 ) -> Source:
     """Run a loader. With `by_rows`, each dict that it yields is a sample; else its one dict holds arrays."""
     with loader.catch_errors():

@@ -1,5 +1,6 @@
 """Runs Beam's in-process engine on every core, with no download and no network."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -29,13 +30,20 @@ class LocalRunner(Runner):
         self._beam_args = list(beam_args)
         self._mode = given.get("direct_running_mode")
         self._workers = given.get("direct_num_workers", workers) or usable_cores()
+        self._busy_workers = self._workers
 
     @property
     def parallelism(self) -> int:
         return int(self._workers)
 
+    def _limited_to(self, most_workers: int | None) -> "LocalRunner":
+        limited = copy.copy(self)
+        if most_workers is not None:
+            limited._busy_workers = max(1, min(self._workers, most_workers))
+        return limited
+
     def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None:
-        workers = self._workers
+        workers = self._busy_workers
         in_processes = self._mode == "multi_processing" or (not self._mode and gil_bound and workers > 1)
         # Processes are started first, so that they import Beam while this one does.
         with closing(Processes(workers, self._beam_args) if in_processes else Threads()) as pool:
