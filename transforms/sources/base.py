@@ -55,6 +55,7 @@ class ReadOptions:
     group: str | None = None  # The HDF5 group that stands for the whole file.
     pixels: bool = False  # An image gives its array, not the bytes of its file.
     decode: bool = False  # netCDF's scale, offset and fill value are applied.
+    wanted_names: tuple[str, ...] = ()  # The field names that the recipe asks for.
 
 
 class Source(ABC):

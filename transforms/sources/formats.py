@@ -6,6 +6,7 @@ and add its name to `Format` in recipe/source.py.
 
 import importlib
 import posixpath
+import re
 from typing import NamedTuple
 
 from shardwright.errors import SourceError
@@ -19,6 +20,7 @@ class FormatSpec(NamedTuple):
     suffixes: str  # With spaces between them.
     signatures: tuple[bytes, ...] = ()
     offsets: tuple[int, ...] = (0,)  # Where in a file a signature may stand.
+    secondary: bool = False  # A folder or `*` takes it only where it holds no file of a primary format.
 
 
 _PICKLE_PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
@@ -35,7 +37,20 @@ FORMATS: dict[Format, FormatSpec] = {
     "pickle": FormatSpec("pickle", ".pkl .pickle .pck .p .pklz", _PICKLE_PROTOCOLS),
     "csv": FormatSpec("csv.source", ".csv .tsv .tab"),
     "parquet": FormatSpec("parquet.source", ".parquet .pq", (b"PAR1\x15",)),
+    "image": FormatSpec(
+        "image",
+        ".jpg .jpeg .jpe .jfif .png .gif .bmp .webp .ppm .pgm .pbm .jp2",
+        (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"GIF87a", b"GIF89a"),
+        secondary=True,
+    ),
+    "tiff": FormatSpec("tiff", ".tif .tiff .btf", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), secondary=True),
+    "nifti": FormatSpec("nifti", ".nii", (b"n+1\0", b"n+2\0"), (4, 344), secondary=True),
+    # By its name, a `.mat` file is HDF5, as those of version 7.3 are.
+    "mat": FormatSpec("matlab", "", (b"MATLAB 5.0 MAT-file",), secondary=True),
+    "tfrecord": FormatSpec("tfrecord.source", ".tfrecord .tfrecords .tfrec", secondary=True),
 }
+_BY_SUFFIX = {suffix: format for format, spec in FORMATS.items() for suffix in spec.suffixes.split()}
+_SHARD_NAME = re.compile(r"\.tfrec(ords?)?(-\d+(-of-\d+)?)?(\.(gz|gzip|zlib|zz|z))?$", re.IGNORECASE)
 _COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
 _SNIFFED_BYTES = max(max(spec.offsets) + len(mark) for spec in FORMATS.values() for mark in spec.signatures)
 
@@ -46,9 +61,11 @@ def open_source(path: str, format: Format | None, options: ReadOptions) -> Sourc
     return source
 
 
-def format_by_name(path: str) -> Format | None:
+def format_by_name(path: str, *, secondary: bool = False) -> Format | None:
+    """Return the format that a file's suffix stands for. Secondary formats count only if asked for."""
     suffix = posixpath.splitext(_without_compression(path))[1].lower()
-    return next((format for format, spec in FORMATS.items() if suffix in spec.suffixes.split()), None)
+    found = _BY_SUFFIX.get(suffix) or ("tfrecord" if _SHARD_NAME.search(path) else None)
+    return found if found and (secondary or not FORMATS[found].secondary) else None
 
 
 def stem_of(path: str) -> str:
@@ -64,7 +81,7 @@ def detect_format(path: str) -> Format:
         head = bytes(file.read_at(0, _SNIFFED_BYTES))
     if not head:
         raise SourceError("the file is empty. Fetch it again, or remove it.")
-    if found := _format_by_content(head) or format_by_name(path):
+    if found := _format_by_content(head) or format_by_name(path, secondary=True):
         return found
     with open_decompressed(path) as stream:
         head = stream.read(_SNIFFED_BYTES)

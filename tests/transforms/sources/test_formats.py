@@ -15,7 +15,9 @@ def test_the_table_and_the_recipe_name_the_same_formats():
 def test_each_row_has_a_reader_and_no_other_row_shadows_it(tmp_path, name):
     spec = FORMATS[name]
     assert callable(importlib.import_module(f"transforms.sources.{spec.module}").open_source)
-    assert {format_by_name(f"a{suffix}.gz") for suffix in spec.suffixes.split()} == {name}
+    for suffix in spec.suffixes.split():
+        assert format_by_name(f"a{suffix}.gz", secondary=True) == name
+        assert format_by_name(f"a{suffix}") == (None if spec.secondary else name)
     for head in (bytes(offset) + signature for offset in spec.offsets for signature in spec.signatures):
         (tmp_path / "a.csv").write_bytes(head)
         assert detect_format(str(tmp_path / "a.csv")) == name

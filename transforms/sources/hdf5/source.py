@@ -13,7 +13,7 @@ import pyarrow as pa
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.io import storage
-from shardwright.io.ranged_file import RangedFile
+from shardwright.io.ranged_file import RangedFile, ended_early
 from transforms.sources.base import Box, Field, ReadOptions, Source
 from transforms.sources.common.boxes import Contiguous, box_shape
 from transforms.sources.common.members import column_of_box
@@ -187,7 +187,7 @@ class _Joined(RangedFile):
     def gather(self, pieces: Sequence[tuple[int, Any]]) -> None:
         for position, buffer in pieces:
             if position + len(buffer) > self.size:
-                raise self._ended_early(position + len(buffer))
+                raise ended_early(self.path, position + len(buffer))
             for file, offset, size in self._pieces:
                 start, stop = max(position, 0), min(position + len(buffer), size)
                 if start < stop:
