@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
 
 from shardwright.io.ranged_file import RangedFile
 
@@ -13,6 +13,11 @@ class FileInfo:
     size: int
     mtime_ns: int
     etag: str | None = None
+
+
+class FreeSpace(NamedTuple):
+    bytes: int
+    device: int  # The same for any two paths that draw on the same space.
 
 
 NewFile = AbstractContextManager[BinaryIO]
@@ -34,3 +39,4 @@ class Backend(Protocol):
     def remove_tree(self, folder: str) -> None: ...
     def remove_if_empty(self, folder: str) -> bool: ...
     def sync_folder(self, folder: str) -> None: ...
+    def free_space(self, path: str) -> FreeSpace | None: ...

@@ -91,6 +91,9 @@ class RemoteBackend(Backend):
     def sync_folder(self, folder: str) -> None:
         """Do nothing, since a store keeps what it has acknowledged."""
 
+    def free_space(self, path: str) -> None:
+        return None
+
 
 @contextlib.contextmanager
 def _connect(url: str) -> Iterator[tuple[Any, str]]:

@@ -17,6 +17,7 @@ from urllib.parse import unquote
 from shardwright.errors import UsageError
 from shardwright.io.backend import Backend, NewFile
 from shardwright.io.backend import FileInfo as FileInfo
+from shardwright.io.backend import FreeSpace as FreeSpace
 from shardwright.io.local import LocalBackend
 from shardwright.io.ranged_file import RangedFile
 from shardwright.io.remote import REQUESTS_AT_ONCE, RemoteBackend
@@ -150,6 +151,17 @@ def remove_empty_folders(folder: str, up_to: str) -> None:
 def sync_folder(folder: str) -> None:
     """Make the names in a folder survive a power cut."""
     _backend(folder).sync_folder(folder)
+
+
+def free_space(path: str) -> FreeSpace | None:
+    """Return the room on the device that holds `path`, or would hold it. None if it is remote or unknown."""
+    return _backend(path).free_space(path)
+
+
+def free_bytes(path: str) -> int | None:
+    """Return the size alone of `free_space`."""
+    space = free_space(path)
+    return space.bytes if space else None
 
 
 def map_requests(place: str, request: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
