@@ -43,6 +43,13 @@ class Links:
             raise SourceError(f"it leads to {file}, but {error}") from error
         return Node(root, file, b"", linked if file in (self._path, *linked) else (*linked, file))
 
+    def group(self, name: str) -> Node:
+        self._hops = 0
+        node = self._descend(self.root(self._path), name.encode())
+        if not isinstance(node.id, h5py.h5g.GroupID):
+            raise SourceError(f"'{name}' is not a group. Correct `source.groups`.")
+        return node
+
     def child(self, group: Node, name: bytes) -> Node:
         self._hops = 0
         return self._step(group, name)

@@ -97,7 +97,13 @@ class Hdf5Source(Source):
         datasets = {entry.stored for entry in carried.values()}
         if len(carried) > _CARRIED_ENTRIES or len(datasets) > _CARRIED_DATASETS:
             carried = {}
-        options = ReadOptions(trusted=self._options.trusted, allowed_folders=self._options.allowed_folders)
+        given = self._options
+        options = ReadOptions(
+            trusted=given.trusted,
+            allowed_folders=given.allowed_folders,
+            group=given.group,
+            decode=given.decode,
+        )
         return functools.partial(Hdf5Source, self._path, options, carried, self._open_spill)
 
     def linked_files(self, names: list[str]) -> list[str]:

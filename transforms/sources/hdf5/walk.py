@@ -1,5 +1,7 @@
 """Finds every field of an HDF5 file."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 
 import h5py
@@ -20,19 +22,52 @@ _MATLAB_INTERNALS = (b"#refs#", b"#subsystem#")
 
 def walk(library: Library, path: str, options: ReadOptions) -> dict[str, Entry]:
     links = Links(library, path, options.allowed_folders)
-    walker = _Walker(links, options.trusted)
+    walker = _Walker(links, options)
+    with _listing():
+        walker.visit_group(links.group(options.group or ""), "", ())
+    return walker.named_entries()
+
+
+def groups_at(library: Library, path: str, depth: int, allowed_folders: tuple[str, ...]) -> list[str]:
+    links = Links(library, path, allowed_folders)
+
+    def below(group: Node, prefix: str, ancestors: tuple[object, ...]) -> Iterator[str]:
+        is_last = len(ancestors) == depth
+        for link in _link_names(group):
+            name = prefix + _text(link)
+            try:
+                child = links.child(group, link)
+            except SourceError as error:
+                if not is_last:
+                    raise SourceError(f"'{name}': {error}") from error
+                yield name  # A broken link may have been a group. Opening it says what is wrong.
+                continue
+            if isinstance(child.id, h5py.h5g.GroupID) and child.id not in ancestors:
+                yield from [name] if is_last else below(child, f"{name}/", (*ancestors, child.id))
+
+    with _listing():
+        root = links.root(path)
+        return list(below(root, "", (root.id,)))
+
+
+def _link_names(group: Node) -> list[bytes]:
+    names = (link if isinstance(link, bytes) else link.encode() for link in h5py.Group(group.id))
+    return [name for name in names if name not in _MATLAB_INTERNALS]
+
+
+@contextlib.contextmanager
+def _listing() -> Iterator[None]:
     try:
-        walker.visit_group(links.root(path), "", ())
+        yield
     except LIBRARY_ERRORS as error:
         if getattr(error, "errno", None):
             raise
         raise SourceError(f"its list of contents is damaged: {error}. Fetch it again.") from error
-    return walker.named_entries()
 
 
 class _Walker:
-    def __init__(self, links: Links, trusted: bool) -> None:
-        self._trusted = trusted
+    def __init__(self, links: Links, options: ReadOptions) -> None:
+        self._options = options
         self._links = links
         self._entries: dict[str, Entry] = {}
         self._tables: list[str] = []
@@ -66,10 +101,7 @@ class _Walker:
         if b"MATLAB_sparse" in attributes:
             self._add(name, Entry(unreadable("it is a sparse MATLAB matrix. Save it with `full`.")))
             return
-        for link in h5py.Group(group.id):
-            link = link if isinstance(link, bytes) else link.encode()
-            if link in _MATLAB_INTERNALS:
-                continue
+        for link in _link_names(group):
             self._count()
             child_name = prefix + _text(link)
             try:
@@ -86,7 +118,7 @@ class _Walker:
         from transforms.sources.hdf5.pandas_store import frame_entries
 
         try:
-            columns = frame_entries(group, self._links, self._trusted)
+            columns = frame_entries(group, self._links, self._options.trusted)
         except (SourceError, *LIBRARY_ERRORS) as error:
             self._add(name, _failed(error))
             return
@@ -101,7 +133,8 @@ class _Walker:
             self._tables.append(f"{name}/")
         for path, entry in entries.items():
             if attributes:
-                entry = replace(entry, field=with_conventions(entry.field, dataset, attributes))
+                field = with_conventions(entry.field, dataset, attributes, self._options.decode)
+                entry = replace(entry, field=field)
             self._add("/".join((name, *path)), entry)
 
     def _visit_attributes(self, node: Node, owner: str) -> list[bytes]:
@@ -130,8 +163,8 @@ class _Walker:
         self._visits += 1
         if self._visits > limits.FEATURES:
             raise SourceError(
-                f"it has more than {limits.FEATURES:,} groups and datasets. If each is a sample, read them "
-                "with a function in `source.loader`."
+                f"it has more than {limits.FEATURES:,} groups and datasets. If each group is a sample, name "
+                "them in `source.groups`."
             )
 
 
