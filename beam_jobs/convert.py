@@ -38,6 +38,8 @@ def convert(
     task: int | None = None,
     n_tasks: int | None = None,
     beam_args: Sequence[str] = (),
+    rebuild: bool = False,
+    strict: bool = False,
 ) -> Summary:
     """Convert source files to a dataset in `output`, or add the new ones to it.
 
@@ -46,7 +48,16 @@ def convert(
     Raises `shardwright.ShardwrightError`. Progress and warnings go to the logger "shardwright".
     """
     options = RunOptions(
-        workers, beam_args, overwrite, drop_gone, dry_run, skip_bad, settle, part_of(task, n_tasks)
+        workers,
+        beam_args,
+        overwrite,
+        drop_gone,
+        dry_run,
+        skip_bad,
+        settle,
+        part_of(task, n_tasks),
+        rebuild,
+        strict,
     )
     given = {"source.path": inputs or None, "weights.label": label}
     overrides = {key: value for key, value in given.items() if value is not None}

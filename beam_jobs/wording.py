@@ -1,6 +1,8 @@
 """Formats numbers and tables for people. Nothing that a file holds can break a line or steer a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+from shardwright.errors import printable
 
 _RAW_BYTES = range(0xDC80, 0xDD00)  # Where "surrogateescape" puts the bytes that are not UTF-8.
 
@@ -21,6 +23,17 @@ def escape(value: bytes | str) -> str:
     """Use Python's escapes for the backslash, what cannot be printed, and bytes that are not UTF-8."""
     text = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
     return text if text.isprintable() and "\\" not in text else "".join(map(_escape_character, text))
+
+
+def itemised(lines: Iterable[str]) -> str:
+    """Put each item of a message on an indented line of its own."""
+    return "".join(f"\n  {printable(line)}" for line in lines)
+
+
+def error_lines(message: str) -> str:
+    """Format an error. Only its first line starts at the margin, so no name in it can pose as a message."""
+    first, *others = map(printable, message.split("\n"))
+    return "\n".join([f"error: {first}", *(line if line.startswith(" ") else f"  {line}" for line in others)])
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:

@@ -33,11 +33,16 @@ class DamageError(ShardwrightError):
     """Stored records or bookkeeping are not what was written."""
 
 
+def printable(text: str) -> str:
+    """Escape whatever could break a line or steer a terminal, as Python would write it."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def listed(items: Iterable[object], most: int = 20) -> str:
     """Join items for a message, cutting a long list short."""
     texts = [str(item) for item in items]
     more = f" and {len(texts) - most} more" if len(texts) > most else ""
-    return (", ".join(texts[:most]) or "none") + more
+    return (printable(", ".join(texts[:most])) or "none") + more
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -16,8 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recipe_flags(parser)
     running = add_run_flags(parser)
     running.add_argument("--overwrite", action="store_true", help="rebuild if the run is not an append")
+    running.add_argument("--rebuild", action="store_true", help="convert everything again, changed or not")
     running.add_argument(
-        "--drop-gone", action="store_true", help="with --overwrite: rebuild without sources that have gone"
+        "--drop-gone", action="store_true", help="let a rebuild go without the sources that have gone"
     )
     running.add_argument("--task", type=int, metavar="I", help="convert share I, from 0, of the files")
     running.add_argument("--n-tasks", type=int, metavar="N", help="the number of tasks that share the files")
@@ -28,6 +29,12 @@ def run(arguments: argparse.Namespace) -> int:
     from beam_jobs.job.run import run_conversion
 
     recipe, part = recipe_from(arguments.recipe, arguments), part_of(arguments.task, arguments.n_tasks)
-    options = run_options(arguments, overwrite=arguments.overwrite, drop_gone=arguments.drop_gone, part=part)
+    options = run_options(
+        arguments,
+        overwrite=arguments.overwrite,
+        rebuild=arguments.rebuild,
+        drop_gone=arguments.drop_gone,
+        part=part,
+    )
     print_summary(run_conversion(recipe, arguments.output, options), arguments)
     return 0

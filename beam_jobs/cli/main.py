@@ -8,11 +8,12 @@ import signal
 import sys
 from collections.abc import Sequence
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from beam_jobs.runners.local import own_process
 from beam_jobs.runners.noise import quiet_beam
-from shardwright.errors import ShardwrightError
+from beam_jobs.wording import error_lines
+from shardwright.errors import ShardwrightError, printable
 
 # Each is a module of beam_jobs.cli with `add_arguments(parser)` and `run(arguments) -> int`.
 # Only the chosen one is imported, so `--help` and the tools start without Beam.
@@ -35,16 +36,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _parse(sys.argv[1:] if argv is None else list(argv))
         if getattr(arguments, "verbose", False):
             logging.getLogger("shardwright").setLevel(logging.DEBUG)
+        for warning in arguments.flag_warnings:
+            logging.getLogger("shardwright").warning("%s", warning)
         with quiet_beam():
             return int(arguments.run(arguments))
     except ShardwrightError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(error_lines(str(error)), file=sys.stderr)
         return error.exit_code
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        print(f"error: {place}{error.strerror or error}", file=sys.stderr)
+        print(error_lines(printable(f"{place}{error.strerror or error}")), file=sys.stderr)
         return 1
     except KeyboardInterrupt as stop:
         print("stopped", file=sys.stderr)
@@ -76,7 +79,19 @@ def _terminate(number: int, frame: FrameType | None) -> None:
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        return ("warning: " if record.levelno >= logging.WARNING else "") + printable(record.getMessage())
+
+
+class _KeepLast(argparse.Action):
+    """Stores a flag's value, and notes a warning if that replaces another which was given."""
+
+    _was_given = False
+
+    def __call__(self, parser: Any, arguments: Any, value: Any, flag: str | None = None) -> None:
+        if self._was_given and getattr(arguments, self.dest) != value:
+            arguments.flag_warnings.append(f"{flag} is given more than once. Only the last counts: {value}.")
+        self._was_given = True
+        setattr(arguments, self.dest, value)
 
 
 def _log_to_stderr() -> None:
@@ -89,7 +104,15 @@ def _log_to_stderr() -> None:
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
+    flag_warnings: list[str] = []
+
+    class Parser(argparse.ArgumentParser):  # Subcommands get parsers of the same class.
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**options)
+            self.register("action", None, _KeepLast)
+            self.set_defaults(flag_warnings=flag_warnings)
+
+    parser = Parser(
         prog="shardwright",
         description="Turn scientific source files into sharded TFRecords with class weights.",
         allow_abbrev=False,
@@ -107,7 +130,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     if hasattr(arguments, "beam_args"):
         arguments.beam_args = unknown
     elif unknown:
-        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+        parser.error(f"unrecognized arguments: {printable(' '.join(unknown))}")
     return arguments
 
 

@@ -25,6 +25,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> Any:
         metavar="TIME",
         help="leave files modified within TIME (90, 10m, 2h) for the next run",
     )
+    group.add_argument("--strict", action="store_true", help="fail on a warning about this run's data")
     group.add_argument("--json", action="store_true", help="print the summary as JSON")
     group.add_argument("-v", "--verbose", action="store_true", help="show Beam's own log")
     # A view, so that it also holds the flags that are added later.
@@ -35,7 +36,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> Any:
 def run_options(arguments: argparse.Namespace, **more: Any) -> "RunOptions":
     from beam_jobs.job.request import RunOptions
 
-    names = ("workers", "beam_args", "own_flags", "dry_run", "skip_bad", "settle")
+    names = ("workers", "beam_args", "own_flags", "dry_run", "skip_bad", "settle", "strict", "flag_warnings")
     return RunOptions(**{name: getattr(arguments, name) for name in names}, **more)
 
 

@@ -4,6 +4,8 @@ The manifest is the commit. It is written once every shard is whole and synced i
 find them until they are moved. All that follows the manifest can be repeated by whichever run comes next.
 """
 
+import contextlib
+import errno
 import posixpath
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -11,15 +13,30 @@ from datetime import UTC, datetime
 from importlib.metadata import version as installed_version
 
 from beam_jobs.job import locks
-from shardwright.errors import ShardwrightError, listed
+from shardwright.errors import DamageError, ShardwrightError, listed
 from shardwright.format.folder import Folder, Staging
-from shardwright.format.manifest import Commit, to_json
+from shardwright.format.manifest import Commit, dump_commit
 from shardwright.format.sidecars import sidecar_names, write_sidecars
 from shardwright.format.snapshot import Snapshot, read_commit
 from shardwright.io import storage
 
 # From the dataset as it is at the moment of the commit, the commits that the new version keeps.
 Keep = Callable[[Snapshot], Sequence[Commit]]
+
+# A name that the file system refuses, or that something else has taken. Trying again does not help.
+_BAD_NAME = (errno.ENAMETOOLONG, errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.EINVAL, errno.EILSEQ)
+
+
+class UnfinishedCommitError(ShardwrightError):
+    """The newest version can be read, but its files cannot be given their names."""
+
+    def __init__(self, snapshot: Snapshot, cause: OSError) -> None:
+        super().__init__(
+            f"{snapshot.folder.root}: version {snapshot.head.version} is committed, but "
+            f"{cause.filename2 or cause.filename} cannot be put in place: {cause.strerror}. "
+            "Clear the way and run again, or convert with --rebuild and other output.names."
+        )
+        self.snapshot = snapshot
 
 
 def publish(
@@ -29,10 +46,15 @@ def publish(
 
     `last_seen` saves reading every manifest again, if it is still the newest version.
     """
-    staging = _staging_of(folder, draft)
+    staging = folder.staging_of(draft)
     # Numbered tasks commit one after the other, each on top of what the last one left.
     with locks.hold(folder, "commit", wait=True) as check_lock:
-        current = _finish_last_commit(folder, last_seen)
+        try:
+            current = _finish_last_commit(folder, last_seen)
+        except UnfinishedCommitError as error:
+            current = error.snapshot
+            if current.head in keep(current):
+                raise
         kept = list(keep(current or Snapshot(folder, [])))
         _refuse_clashes(draft, kept)
         _check_staged(staging, draft)
@@ -43,8 +65,8 @@ def publish(
             time=datetime.now(UTC).isoformat(timespec="seconds"),
             writer=f"shardwright {installed_version('shardwright')}",
         )
-        storage.write_bytes(_unplaced_mark(staging, commit), b"")
-        _sync_names(folder, [_unplaced_mark(staging, commit)])
+        storage.write_bytes(staging.unplaced_mark(commit.run), b"")
+        _sync_names(folder, [staging.unplaced_mark(commit.run)])
         check_lock()
         _write_manifest(folder, commit)
         snapshot = Snapshot(folder, [*kept, commit])
@@ -65,11 +87,16 @@ def _write_manifest(folder: Folder, commit: Commit) -> None:
     try:
         storage.write_bytes(
             folder.manifest(commit.version),
-            to_json(commit, Commit),
+            dump_commit(commit),
             exclusive=True,
-            temporary_folder=_staging_of(folder, commit).path,
+            temporary_folder=folder.staging_of(commit).path,
         )
-    except FileExistsError:
+    except OSError as error:
+        with contextlib.suppress(DamageError, OSError):
+            if read_commit(folder, commit.version).run == commit.run:
+                return  # The write went through, and only its reply was lost.
+        if not isinstance(error, FileExistsError):
+            raise
         raise ShardwrightError(
             f"{folder.root}: another run committed version {commit.version} first. Run again."
         ) from None
@@ -80,15 +107,24 @@ def _finish_last_commit(folder: Folder, last_seen: Snapshot | None = None) -> Sn
         return None
     head = read_commit(folder, versions[-1])
     snapshot = last_seen if last_seen and last_seen.head.run == head.run else Snapshot.ending_in(folder, head)
-    if storage.exists(_unplaced_mark(_staging_of(folder, head), head)):
+    if snapshot.is_unfinished():
         previous = read_commit(folder, head.version - 1) if head.version > 1 else None
         _place(snapshot, Snapshot.ending_in(folder, previous) if previous else None)
     return snapshot
 
 
 def _place(snapshot: Snapshot, before: Snapshot | None) -> None:
+    try:
+        _move_files(snapshot, before)
+    except OSError as error:
+        if error.errno in _BAD_NAME:
+            raise UnfinishedCommitError(snapshot, error) from error
+        raise
+
+
+def _move_files(snapshot: Snapshot, before: Snapshot | None) -> None:
     folder, head = snapshot.folder, snapshot.head
-    staging = _staging_of(folder, head)
+    staging = folder.staging_of(head)
     storage.sync_folder(folder.bookkeeping)  # No old shard may go before the manifest is safe.
     if before:
         _remove_replaced(snapshot, before)
@@ -99,16 +135,24 @@ def _place(snapshot: Snapshot, before: Snapshot | None) -> None:
     storage.map_requests(folder.root, lambda source: storage.move(source, moves[source]), unmoved)
     write_sidecars(snapshot, temporary_folder=staging.path)
     _sync_names(folder, _files_of(folder, [head]))
-    storage.remove(_unplaced_mark(staging, head))
+    storage.remove(staging.unplaced_mark(head.run))
 
 
 def _remove_replaced(snapshot: Snapshot, before: Snapshot) -> None:
     folder, kept = snapshot.folder, set(snapshot.head.kept_versions)
     if replaced := [commit for commit in before.commits if commit.version not in kept]:
         obsolete = sorted(_files_of(folder, replaced) - _files_of(folder, snapshot.commits))
-        storage.map_requests(folder.root, storage.remove, obsolete)
+        storage.map_requests(folder.root, _remove_if_placed, obsolete)
         for directory in {storage.parent(path) for path in obsolete}:
             storage.remove_empty_folders(directory, up_to=folder.root)
+
+
+def _remove_if_placed(path: str) -> None:
+    try:
+        storage.remove(path)
+    except OSError as error:
+        if error.errno not in _BAD_NAME:
+            raise
 
 
 def _sync_names(folder: Folder, files: Iterable[str]) -> None:
@@ -153,15 +197,6 @@ def _refuse_clashes(draft: Commit, kept: Sequence[Commit]) -> None:
     paths = {source.path for commit in kept for source in commit.sources if draft.part != commit.part}
     if clashes := [source.path for source in draft.sources if source.key in keys or source.path in paths]:
         raise ShardwrightError(f"another run has added {listed(clashes, 5)} in the meantime. Run again.")
-
-
-def _staging_of(folder: Folder, commit: Commit) -> Staging:
-    return folder.staging(commit.part.task if commit.part else None)
-
-
-def _unplaced_mark(staging: Staging, commit: Commit) -> str:
-    """Name the file that exists from just before a commit until its shards are in place."""
-    return storage.join(staging.path, f"{commit.run}.unplaced")
 
 
 def _as_ranges(versions: Iterable[int]) -> list[tuple[int, int]]:

@@ -11,6 +11,7 @@ from beam_jobs.job.changes import compare
 from beam_jobs.job.recipe_record import differences
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.job.skipped import stays_skipped
+from beam_jobs.wording import itemised
 from shardwright.errors import ShardwrightError
 from shardwright.format.manifest import Part, Shard, Stamp
 from shardwright.format.snapshot import Snapshot, StoredShard
@@ -46,7 +47,7 @@ class RunPlanner:
         reasons = self._why_rebuild(append.files)
         if not reasons:
             return append
-        if not self._options.overwrite:
+        if not self._options.may_rebuild:
             fix = "Rebuild it with --overwrite, or choose another output."
             raise self._refusal("this run is not an append", reasons, fix)
         return self.rebuild(reasons)
@@ -98,7 +99,7 @@ class RunPlanner:
             if file.path not in self._share:
                 continue
             record = skipped.get(file.path)
-            if record and stays_skipped(record, file, may_rebuild=self._options.overwrite):
+            if record and stays_skipped(record, file, may_rebuild=self._options.may_rebuild):
                 run_plan.skipped.append(record)
             elif self.is_unsettled(file.stamp):
                 run_plan.waiting.append(file.path)
@@ -118,6 +119,8 @@ class RunPlanner:
     def _why_rebuild(self, new: list[InputFile]) -> list[str]:
         changes = self._changes
         reasons = [f"the recipe differs in {difference}" for difference in self._recipe_changes]
+        if self._options.rebuild and self._own:
+            reasons.append("it was asked for")
         reasons += [
             f"{change.path} {change.what}"
             for key, change in changes.changed.items()
@@ -148,7 +151,7 @@ class RunPlanner:
 
     def _refusal(self, cause: str, lines: list[str], fix: str) -> ShardwrightError:
         more = [f"and {len(lines) - _MOST_LINES} more"] if len(lines) > _MOST_LINES else []
-        items = "".join(f"\n  {line}" for line in [*lines[:_MOST_LINES], *more])
+        items = itemised([*lines[:_MOST_LINES], *more])
         return ShardwrightError(f"{self._request.folder.root}: {cause}:{items}\n{fix}")
 
 

@@ -8,6 +8,7 @@ from beam_jobs.job.commit import Keep
 from beam_jobs.job.recipe_record import differences
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.pipeline import Outcome
+from beam_jobs.wording import itemised
 from shardwright.errors import ShardwrightError, listed
 from shardwright.format.manifest import FORMAT_VERSION, Commit, SourceFile
 from shardwright.format.sidecars import sidecar_names
@@ -139,7 +140,7 @@ def _check_complete(outcome: Outcome) -> None:
 
 def _why_empty(outcome: Outcome | None, skipped: list[SourceFile]) -> str:
     if outcome is None:
-        reasons = "".join(f"\n  {file.path}: {file.reason}" for file in skipped)
+        reasons = itemised(f"{file.path}: {file.reason}" for file in skipped)
         return f"no file is left to convert{':' if skipped else '.'}{reasons}"
     dropped = "".join(f", with {count} {name}" for name, count in outcome.plan.counters.items())
     path = outcome.source_summary.sources[0].path

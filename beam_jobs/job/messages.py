@@ -3,18 +3,21 @@
 import json
 import logging
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from beam_jobs.job.request import Request, RunPlan
+from beam_jobs.job.warning_log import strict_error
 from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import counted
 from shardwright.errors import listed
+from shardwright.example.schema import ClassLabel
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import training_split
 from transforms.read.split_names import without_split
 
 _EXACT_IN_FLOAT32 = 2**24
 _FEW = 5
+_ENOUGH_TO_MISS_A_CLASS = 10  # Samples. Nobody expects every class in a smaller split.
 
 _log = logging.getLogger("shardwright")
 
@@ -35,11 +38,9 @@ def log_plan(request: Request, run_plan: RunPlan) -> None:
         )
     if run_plan.gone:
         fate = "dropped" if run_plan.replaced else "kept"
-        _log.warning(
-            "%s gone from the inputs, with the samples %s: %s",
-            counted(len(run_plan.gone), "source file"),
-            fate,
-            listed(run_plan.gone),
+        request.warnings.warn(
+            f"{counted(len(run_plan.gone), 'source file')} gone from the inputs, "
+            f"with the samples {fate}: {listed(run_plan.gone)}"
         )
     if moved := [s for s in run_plan.restamped if s.moved_to and not s.moved_to.endswith(s.key)]:
         _log.info(
@@ -49,11 +50,24 @@ def log_plan(request: Request, run_plan: RunPlan) -> None:
         _log.info("rebuilding, since %s", "; ".join(run_plan.why_rebuild[:_FEW]))
 
 
-def log_outcome(after: Snapshot, run_plan: RunPlan, outcome: Outcome | None) -> None:
-    """Log the pipeline's guesses and warnings. `after` is the dataset with the new commit."""
-    if outcome is None:
-        return
-    found, plan = outcome.source_summary, outcome.plan
+def judge_outcome(request: Request, run_plan: RunPlan, outcome: Outcome, after: Snapshot) -> None:
+    """Log the pipeline's guesses and warnings, or under --strict refuse them. `after` has the draft."""
+    _log_findings(after, outcome)
+    before = Snapshot(after.folder, run_plan.kept)
+    about_dataset = _about_dataset(after, outcome)
+    about_run = _about_run(before, after, outcome)
+    if request.options.strict:
+        # What was true of the dataset before is not this run's doing, and would stop every night.
+        standing = _about_dataset(before, outcome) if before.features else []
+        if warnings := [*about_run, *(text for text in about_dataset if text not in standing)]:
+            raise strict_error(warnings)
+    request.warnings.warn(*about_run, *about_dataset)
+
+
+def _log_findings(after: Snapshot, outcome: Outcome) -> None:
+    found = outcome.source_summary
+    for notice in found.notices[: 4 * _FEW]:
+        _log.info("%s", notice)
     by_reason = defaultdict(list)
     for name, why in found.left_out.items():
         by_reason[why].append(name)
@@ -69,25 +83,73 @@ def log_outcome(after: Snapshot, run_plan: RunPlan, outcome: Outcome | None) -> 
         _log.info("found from the files (a recipe can set them): %s", "; ".join(guesses))
     if outcome.written.resumed:
         _log.info("kept %s of an earlier, unfinished run", counted(outcome.written.resumed, "shard"))
+
+
+def _about_run(before: Snapshot, after: Snapshot, outcome: Outcome) -> list[str]:
+    found = outcome.source_summary
     warnings = [
         *found.warnings[: 4 * _FEW],
-        *plan.warnings,
-        *_about_classes(after, outcome),
+        *outcome.plan.warnings,
+        *_about_renumbering(before, after),
         *_about_copies(after),
-        *_about_file_names(after, outcome),
     ]
     if len(found.warnings) > 4 * _FEW:
         warnings.append(f"{len(found.warnings) - 4 * _FEW} more warnings about the sources are not shown.")
-    if not after.missing_tasks:
-        empty = [split for split in after.splits if not after.shards[split] and split not in plan.splits]
-        warnings += [f"the split {split} has no samples.{_why_empty(after)}" for split in empty]
-    always_there = {f.name for f in Snapshot(after.folder, run_plan.kept).features if not f.optional}
-    if gaps := [
-        feature.name for feature in found.features if feature.optional and feature.name in always_there
-    ]:
+    always_there = {feature.name for feature in before.features if not feature.optional}
+    if gaps := [f.name for f in found.features if f.optional and f.name in always_there]:
         warnings.append(f"the new files have empty cells in {listed(gaps)}, so some records now lack them.")
-    for warning in warnings:
-        _log.warning("%s", warning)
+    return warnings
+
+
+def _about_dataset(dataset: Snapshot, outcome: Outcome) -> list[str]:
+    warnings = _about_file_names(dataset, outcome)
+    if dataset.missing_tasks:
+        return warnings
+    # A dry run's draft has no shards.
+    planned = outcome.plan.splits if dataset.head.sources and not dataset.head.shards else {}
+    sizes = {
+        split: sum(shard.records for shard, _ in shards) + (planned[split].samples if split in planned else 0)
+        for split, shards in dataset.shards.items()
+    }
+    return [
+        *warnings,
+        *_about_classes(dataset, outcome),
+        *_about_rare_classes(dataset, sizes),
+        *(f"the split {split} has no samples.{_why_empty(dataset)}" for split in sizes if not sizes[split]),
+    ]
+
+
+def _about_renumbering(before: Snapshot, after: Snapshot) -> list[str]:
+    """Warn if the numbers of text classes, which are their places in `Dataset.classes`, have shifted."""
+    old, new = list(before.class_weights()), list(after.class_weights())
+    if not old or not isinstance(old[0], str) or new[: len(old)] == old or before.missing_tasks:
+        return []
+    return [
+        f"new classes change the numbers of old ones: the order was {listed(old)}, and is {listed(new)}. "
+        "A model that was trained before no longer fits. Fix the order with weights.classes."
+    ]
+
+
+def _about_rare_classes(dataset: Snapshot, sizes: dict[str, int]) -> list[str]:
+    """Warn of the classes that chance has kept out of a split, and that stratifying would put there."""
+    splits = dataset.head.recipe.get("splits", {})
+    if splits.get("stratify") or dataset.head.part or not (splits.get("fractions") or splits.get("folds")):
+        return []
+    counts = {split: dataset.class_counts(split) for split in sizes}
+    totals = sum(map(Counter, counts.values()), Counter[ClassLabel]())
+    samples = sum(sizes.values())
+    if totals.total() != samples:  # Labels by element cannot be stratified.
+        return []
+    warnings = []
+    for split, size in sizes.items():
+        share = splits.get("fractions", {}).get(split, size / max(samples, 1))
+        due = [name for name, total in totals.items() if total >= len(sizes) and total * share >= 0.5]
+        if size >= _ENOUGH_TO_MISS_A_CLASS and (absent := sorted(set(due) - counts[split].keys())):
+            warnings.append(
+                f"the split {split} has no sample of the classes {listed(absent)}. "
+                "Give each split its share with --stratify (`splits: {stratify: true}`)."
+            )
+    return warnings
 
 
 def _why_empty(after: Snapshot) -> str:
@@ -111,7 +173,7 @@ def _about_file_names(after: Snapshot, outcome: Outcome) -> list[str]:
 
 def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:
     label = after.label
-    if label is None or after.missing_tasks:
+    if label is None:
         return []
     split = training_split(label, after.splits)
     if split is None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from beam_jobs.job.warning_log import WarningLog
 from shardwright.errors import UsageError
 from shardwright.format.folder import Folder
 from shardwright.format.manifest import READING_RULES, Commit, Part, SourceFile
@@ -12,6 +13,8 @@ from shardwright.format.snapshot import Snapshot
 from transforms.core.context import ExistingDataset
 from transforms.read.list_files import InputFile, Listing
 from transforms.recipe.model import Recipe
+
+MOST_TASKS = 100_000
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,17 @@ class RunOptions:
     skip_bad: int = 0
     settle: float = 0
     part: Part | None = None
+    rebuild: bool = False
+    strict: bool = False
     # For the stand-ins of scripts, which start afresh each time and overwrite whatever has their names.
     never_append: bool = False
     replaces_any_file: bool = False
     own_flags: Collection[str] = ()  # The command's, to suggest for a mistyped one among `beam_args`.
+    flag_warnings: Sequence[str] = ()  # About the command line, for the summary.
+
+    @property
+    def may_rebuild(self) -> bool:
+        return self.overwrite or self.rebuild
 
     @property
     def task(self) -> int | None:
@@ -41,6 +51,8 @@ def part_of(task: int | None, n_tasks: int | None) -> Part | None:
         return None
     if task is None or n_tasks is None or not 0 <= task < n_tasks:
         raise UsageError("--task and --n-tasks go together, and --task counts from 0 to below --n-tasks.")
+    if n_tasks > MOST_TASKS:
+        raise UsageError(f"--n-tasks is limited to {MOST_TASKS:,}. Give each task more files.")
     return Part(task, n_tasks) if n_tasks > 1 else None
 
 
@@ -51,6 +63,7 @@ class Request:
     folder: Folder
     listing: Listing
     options: RunOptions
+    warnings: WarningLog
 
 
 @dataclass(frozen=True)

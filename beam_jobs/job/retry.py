@@ -11,8 +11,8 @@ from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.job.skipped import skip_record
 from beam_jobs.pipeline import Outcome, run_pipeline
 from beam_jobs.runners import Runner
-from beam_jobs.wording import counted
-from shardwright.errors import SourceError
+from beam_jobs.wording import counted, itemised
+from shardwright.errors import SourceError, printable
 from shardwright.format.folder import Staging
 from shardwright.format.manifest import SourceFile
 from shardwright.format.snapshot import Snapshot
@@ -47,7 +47,9 @@ def stage_shards(
             log_plan(request, run_plan)
             continue
         bad_files = {bad_file.number: bad_file for bad_file in reversed(result)}  # The first of each file.
-        widening = [n for n in sorted(bad_files) if bad_files[n].needs_rebuild and request.options.overwrite]
+        widening = [
+            n for n in sorted(bad_files) if bad_files[n].needs_rebuild and request.options.may_rebuild
+        ]
         for number in sorted(bad_files.keys() - widening):
             bad[files[number].path] = skip_record(files[number], bad_files[number], request.recipe)
         if bad and len(run_plan.skipped) + len(bad) > request.options.skip_bad:
@@ -101,14 +103,14 @@ def _without_unsettled_links(run_plan: RunPlan, outcome: Outcome, planner: RunPl
 def _too_many(bad: dict[str, SourceFile], skipped: int, allowed: int) -> SourceError:
     lines = [f"{path}: {bad[path].reason}" for path in sorted(bad)]
     if len(lines) == 1 and not allowed:
-        return SourceError(lines[0])
+        return SourceError(printable(lines[0]))
     beside = f", beside {skipped} already set aside" if skipped else ""
     fix = (
         f"That is more than --skip-bad {allowed} allows"
         if allowed
         else "--skip-bad N sets up to N of them aside"
     )
-    items = "".join(f"\n  {line}" for line in lines)
+    items = itemised(lines)
     return SourceError(
         f"{counted(len(lines), 'file')} cannot be converted{beside}:{items}\nNothing was committed. {fix}."
     )

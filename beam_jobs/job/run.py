@@ -10,17 +10,19 @@ from os import PathLike
 
 from beam_jobs.job import locks
 from beam_jobs.job.changes import compare_links
-from beam_jobs.job.commit import publish, recover
+from beam_jobs.job.commit import UnfinishedCommitError, publish, recover
 from beam_jobs.job.draft import commits_to_keep, draft_commit
-from beam_jobs.job.messages import log_outcome
+from beam_jobs.job.messages import judge_outcome
 from beam_jobs.job.recipe_record import record_of
-from beam_jobs.job.request import Request, RunOptions
+from beam_jobs.job.request import Request, RunOptions, RunPlan
 from beam_jobs.job.retry import stage_shards
 from beam_jobs.job.summary import Summary, summarise
+from beam_jobs.job.warning_log import WarningLog
+from beam_jobs.pipeline import Outcome
 from beam_jobs.runners import Runner, choose_runner
 from shardwright.errors import OutputBusyError, ShardwrightError, UsageError
 from shardwright.format.folder import Folder, Staging
-from shardwright.format.manifest import Part, SourceFile
+from shardwright.format.manifest import Commit, Part, SourceFile
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
 from transforms.core.errors import SourceChanged, error_text
@@ -32,35 +34,43 @@ from transforms.recipe.user_functions import with_user_functions
 def run_conversion(recipe: Recipe, output: str | PathLike[str], options: RunOptions) -> Summary:
     began = time.monotonic()
     _check(recipe, options)
-    runner = choose_runner(options.beam_args, workers=options.workers, own_flags=options.own_flags)
-    recipe = with_user_functions(recipe)
-    try:
-        folder = _folder(storage.absolute(output), recipe)
-        if options.dry_run:
-            request = _request(recipe, folder, options)
-            summary = _dry_run(request, runner if runner.is_local else choose_runner((), workers=None))
-        else:
-            with locks.hold(folder, locks.run_lock(options.task)) as check_lock:
-                summary = _convert(_request(recipe, folder, options), runner, check_lock)
-    except OSError as error:
-        raise ShardwrightError(error_text(error)) from error
+    warnings = WarningLog(options.flag_warnings)
+    with warnings.listening():
+        runner = choose_runner(options.beam_args, workers=options.workers, own_flags=options.own_flags)
+        recipe = with_user_functions(recipe)
+        try:
+            folder = _folder(storage.absolute(output), recipe)
+            if options.dry_run:
+                request = _request(recipe, folder, options, warnings)
+                summary = _dry_run(request, runner if runner.is_local else choose_runner((), workers=None))
+            else:
+                with locks.hold(folder, locks.run_lock(options.task)) as check_lock:
+                    summary = _convert(_request(recipe, folder, options, warnings), runner, check_lock)
+        except OSError as error:
+            raise ShardwrightError(error_text(error)) from error
     return replace(summary, seconds=round(time.monotonic() - began, 3))
 
 
 def _convert(request: Request, runner: Runner, check_lock: locks.Check) -> Summary:
     folder, run = request.folder, uuid.uuid4().hex
     staging = folder.staging(request.options.task)
-    snapshot = recover(folder)
-    with _cleaning_up(staging):
+    try:
+        snapshot = recover(folder)
+    except UnfinishedCommitError as error:
+        snapshot = error.snapshot
+        if not request.options.may_rebuild or snapshot.head.part != request.options.part:
+            raise
+        request = replace(request, options=replace(request.options, rebuild=True))
+    with cleaning_up(staging):
         run_plan, outcome, skipped = stage_shards(request, snapshot, runner, staging, staging.scratch(run))
         draft = draft_commit(request, run_plan, outcome, skipped, run)
         check_lock()
         if draft:
-            _check_links(draft.sources, staging)
+            _check_links(draft.sources, staging, snapshot)
+            _judge(request, run_plan, outcome, draft)
             snapshot = publish(folder, draft, commits_to_keep(request, run_plan, draft), snapshot)
-            log_outcome(snapshot, run_plan, outcome)
         elif not run_plan.waiting:  # Else finished shards may be of use once the files have settled.
-            storage.remove_tree(staging.path)
+            _discard(staging, snapshot)
     _remove_abandoned_work(folder, request.options.part)
     return summarise(request, run_plan, outcome, snapshot, skipped, committed=draft is not None)
 
@@ -70,22 +80,28 @@ def _dry_run(request: Request, runner: Runner) -> Summary:
     with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
         run_plan, outcome, skipped = stage_shards(request, before, runner, None, scratch)
     draft = draft_commit(request, run_plan, outcome, skipped, "dry")
-    after = Snapshot(request.folder, [*run_plan.kept, replace(draft, version=0)]) if draft else before
-    if draft and after:
-        log_outcome(after, run_plan, outcome)
+    after = _judge(request, run_plan, outcome, draft) if draft else before
     summary = summarise(request, run_plan, outcome, after, skipped)
     return replace(summary, version=before.head.version if before else None)
 
 
-def _request(recipe: Recipe, folder: Folder, options: RunOptions) -> Request:
-    return Request(recipe, record_of(recipe), folder, list_sources(recipe, folder.root), options)
+def _judge(request: Request, run_plan: RunPlan, outcome: Outcome | None, draft: Commit) -> Snapshot:
+    """Return the dataset as the draft would leave it, having warned of whatever is doubtful in it."""
+    after = Snapshot(request.folder, [*run_plan.kept, draft])
+    if outcome:
+        judge_outcome(request, run_plan, outcome, after)
+    return after
+
+
+def _request(recipe: Recipe, folder: Folder, options: RunOptions, warnings: WarningLog) -> Request:
+    return Request(recipe, record_of(recipe), folder, list_sources(recipe, folder.root), options, warnings)
 
 
 def _check(recipe: Recipe, options: RunOptions) -> None:
     if not recipe.source.path:
         raise UsageError("there is nothing to convert. Name input files here or in source.path.")
-    if options.drop_gone and not options.overwrite:
-        raise UsageError("--drop-gone rebuilds the dataset, so it needs --overwrite.")
+    if options.drop_gone and not options.may_rebuild:
+        raise UsageError("--drop-gone rebuilds the dataset, so it needs --overwrite or --rebuild.")
     if (
         (options.workers is not None and options.workers < 1)
         or options.skip_bad < 0
@@ -118,7 +134,7 @@ def _folder(root: str, recipe: Recipe) -> Folder:
 
 
 @contextlib.contextmanager
-def _cleaning_up(staging: Staging) -> Iterator[None]:
+def cleaning_up(staging: Staging) -> Iterator[None]:
     """Clear staging before the block, and if it fails. Finished shards stay, for the next run to keep."""
 
     def sweep() -> None:
@@ -138,12 +154,18 @@ def _cleaning_up(staging: Staging) -> Iterator[None]:
         raise
 
 
-def _check_links(sources: Sequence[SourceFile], staging: Staging) -> None:
+def _discard(staging: Staging, snapshot: Snapshot | None) -> None:
+    """Remove staging, unless it holds the shards of a commit that could not be finished."""
+    if not (snapshot and snapshot.is_unfinished()):
+        storage.remove_tree(staging.path)
+
+
+def _check_links(sources: Sequence[SourceFile], staging: Staging, snapshot: Snapshot | None) -> None:
     """Refuse to commit if a file that a source names has changed. Workers check only the source itself."""
-    for source in sources:
+    for source in (source for source in sources if source.linked):
         links = compare_links(source, storage.parent(source.path))
         if paths := [*links.changed, *links.gone]:
-            storage.remove_tree(staging.path)  # There is no telling which content the shards hold.
+            _discard(staging, snapshot)  # There is no telling which content the shards hold.
             raise SourceChanged(f"{paths[0]}: it changed during the run. Run again.")
 
 

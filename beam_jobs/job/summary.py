@@ -1,13 +1,13 @@
 """Sums up a conversion, for programs and for people."""
 
-import logging
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import counted, size_text, table
+from shardwright.errors import printable
 from shardwright.example.schema import ClassLabel, Feature
 from shardwright.format.manifest import SourceFile
 from shardwright.format.snapshot import Snapshot
@@ -51,6 +51,7 @@ class Summary:
     left_out: dict[str, str]  # Why, by the name of the array or column.
     waiting: list[str]
     gone: list[str]
+    warnings: list[str] = field(default_factory=list)
 
 
 def summarise(
@@ -62,7 +63,7 @@ def summarise(
     committed: bool = False,
 ) -> Summary:
     for file in skipped:
-        logging.getLogger("shardwright").warning("set aside %s: %s", file.path, file.reason)
+        request.warnings.warn(f"set aside {file.path}: {file.reason}")
     dry_run = request.options.dry_run
     planned = outcome.plan.splits if outcome else {}
     splits = {}
@@ -104,6 +105,7 @@ def summarise(
         left_out=outcome.source_summary.left_out if outcome else {},
         waiting=run_plan.waiting,
         gone=run_plan.gone,
+        warnings=list(request.warnings.texts),
     )
 
 
@@ -113,7 +115,7 @@ def _action(run_plan: RunPlan) -> Literal["created", "appended", "rebuilt"]:
 
 def as_text(summary: Summary) -> str:
     if summary.action == "nothing":
-        return f"Nothing new: {summary.output} " + (
+        return f"Nothing new: {printable(summary.output)} " + (
             f"stays at version {summary.version}." if summary.version else "was not created."
         )
     samples, files = counted(summary.samples, "sample"), counted(summary.files_added, "file")
@@ -124,7 +126,10 @@ def as_text(summary: Summary) -> str:
         head = f"Wrote {amount} ({size}) in {summary.seconds:.1f} s."
         head += f" {summary.output} is at version {summary.version}."
     counters = [f"{name}: {count:,}" for name, count in summary.counters.items()]
-    parts = [[head, *counters], *(part(summary) for part in (_features, _splits, _classes, _how_to_load))]
+    parts = [
+        list(map(printable, [head, *counters])),
+        *(part(summary) for part in (_features, _splits, _classes, _how_to_load)),
+    ]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 

@@ -131,6 +131,11 @@ def _dataset_problems(snapshot: Snapshot) -> Iterator[str]:
     if problem := missing_tasks(snapshot):
         yield problem
     root = snapshot.folder.root
+    if snapshot.is_unfinished():
+        yield (
+            f"{root}: version {snapshot.head.version} is unfinished: it is committed, but a glob may not "
+            "find its shards. If no run is under way, run the last command again."
+        )
     present = {file.path[len(root) :].lstrip("/") for file in storage.list_files(root)}
     shards = {shard.name for commit in snapshot.commits for shard in commit.shards}
     exports = set(all_sidecar_names(snapshot))

@@ -6,7 +6,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from typing import Self
 
-from shardwright.format.manifest import Shard
+from shardwright.format.manifest import Commit, Shard
 from shardwright.io import storage
 
 BOOKKEEPING = "_shardwright"
@@ -33,7 +33,10 @@ class Folder:
         if inside.versions():
             return inside
         beside = cls.at(root, beside=True)
-        return beside if storage.parent(root) != root and beside.versions() else None
+        try:
+            return beside if storage.parent(root) != root and beside.versions() else None
+        except PermissionError:  # Credentials may be limited to the output's prefix.
+            return None
 
     @property
     def is_beside(self) -> bool:
@@ -66,6 +69,9 @@ class Folder:
         matches = map(_STAGING.fullmatch, storage.list_names(self.bookkeeping))
         return [int(match[1]) if match[1] else None for match in matches if match]
 
+    def staging_of(self, commit: Commit) -> "Staging":
+        return self.staging(commit.part.task if commit.part else None)
+
     def staging(self, task: int | None) -> "Staging":
         return Staging(storage.join(self.bookkeeping, "staging" if task is None else f"staging-{task}"))
 
@@ -85,6 +91,10 @@ class Staging:
     def receipt(self, shard_id: str) -> str:
         """Name the file that is written once the shard is whole, so that a later run can keep it."""
         return storage.join(self.path, f"{shard_id}.receipt")
+
+    def unplaced_mark(self, run: str) -> str:
+        """Name the file that exists from just before a commit until its shards are in place."""
+        return storage.join(self.path, f"{run}.unplaced")
 
     def scratch(self, run: str) -> str:
         """Name the folder for what is of use to one run only."""

@@ -6,6 +6,7 @@ import posixpath
 from dataclasses import dataclass, field
 from typing import Any
 
+import xxhash
 from pydantic import TypeAdapter, ValidationError
 
 from shardwright.errors import DamageError, ShardwrightError
@@ -116,6 +117,7 @@ class Commit:
     restamped: list[SourceFile]  # Earlier sources that were moved or touched.
     skipped: list[SourceFile]  # All of this part's files that are set aside now.
     reading_rules: int = 1
+    checksum: str | None = None  # Of the manifest's bytes before this key. The first release wrote none.
 
     @property
     def kept_versions(self) -> list[int]:
@@ -135,6 +137,16 @@ def from_json(data: bytes, kind: Any) -> Any:
     return _adapter(kind).validate_json(data)
 
 
+def dump_commit(commit: Commit) -> bytes:
+    body = _adapter(Commit).dump_json(commit, exclude={"checksum"})[:-1]
+    return body + _seal(body)
+
+
+def _seal(body: bytes | memoryview) -> bytes:
+    """Make a manifest's last key. It covers bytes, so also the keys that only a later release knows."""
+    return b',"checksum":"%b"}' % xxhash.xxh3_64_hexdigest(body).encode()
+
+
 def parse_commit(data: bytes, path: str) -> Commit:
     try:
         commit: Commit = from_json(data, Commit)
@@ -146,6 +158,9 @@ def parse_commit(data: bytes, path: str) -> Commit:
             f"{path}: the manifest is damaged ({place}: {problem['msg']}). Restore it from a copy."
         ) from None
     _check_format(commit.format, path)
+    data, end = data.rstrip(), -len(_seal(b""))
+    if commit.checksum is not None and data[end:] != _seal(memoryview(data)[:end]):
+        raise DamageError(f"{path}: the manifest is damaged (its checksum is wrong). Restore it from a copy.")
     if not all(1 <= first <= last < commit.version for first, last in commit.builds_on):
         raise DamageError(f"{path}: the manifest builds on impossible versions. Restore it from a copy.")
     return commit

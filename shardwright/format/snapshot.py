@@ -1,7 +1,7 @@
 """Loads one version of a dataset, which is the sum of the commits that it keeps."""
 
 import posixpath
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple, Self
@@ -98,11 +98,21 @@ class Snapshot:
         done = {commit.part.task for commit in self.commits if commit.part and commit.part.of == total}
         return [task for task in range(total) if task not in done]
 
-    def class_counts(self, split: str) -> dict[ClassLabel, int]:
+    def class_counts(self, *splits: str) -> dict[ClassLabel, int]:
         counts: Counter[ClassLabel] = Counter()
-        for commit in self.commits:
-            counts.update(dict(commit.class_counts.get(split, ())))
+        for split in splits:
+            for name, count in self._class_counts.get(split, {}).items():
+                counts[name] += count
         return dict(sorted(counts.items()))
+
+    @cached_property
+    def _class_counts(self) -> dict[str, Counter[ClassLabel]]:
+        counts: dict[str, Counter[ClassLabel]] = defaultdict(Counter)
+        for commit in self.commits:
+            for split, pairs in commit.class_counts.items():
+                for name, count in pairs:
+                    counts[split][name] += count
+        return counts
 
     def class_weights(self) -> dict[ClassLabel, float]:
         """Return the weight of each class of any split, in sorted order."""
@@ -120,19 +130,22 @@ class Snapshot:
     def index_paths(self, stored: StoredShard) -> list[str]:
         return [*self._staged(stored, "index"), self.folder.index(stored.shard)]
 
+    def is_unfinished(self) -> bool:
+        """Tell whether the run that committed this version has yet to put its files in place."""
+        return storage.exists(self.folder.staging_of(self.head).unplaced_mark(self.head.run))
+
     def is_staged(self, stored: StoredShard) -> bool:
         return bool(self._staged(stored, "shard"))
 
     def _staged(self, stored: StoredShard, kind: str) -> list[str]:
-        staging = self.folder.staging(stored.commit.part.task if stored.commit.part else None)
+        staging = self.folder.staging_of(stored.commit)
         path = staging.shard(stored.shard.id) if kind == "shard" else staging.index(stored.shard.id)
         return [path] if stored.commit is self.head and posixpath.basename(path) in self._waiting else []
 
     @cached_property
     def _waiting(self) -> frozenset[str]:
         # Only the newest commit can have files in staging: a run places those before it commits.
-        part = self.head.part
-        return frozenset(storage.list_names(self.folder.staging(part.task if part else None).path))
+        return frozenset(storage.list_names(self.folder.staging_of(self.head).path))
 
 
 def read_commit(folder: Folder, version: int) -> Commit:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardwright.errors import DamageError, ShardwrightError, UsageError, did_you_mean, listed
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from shardwright.format.statistics import Statistics
 
 _logger = logging.getLogger("shardwright")
+_Splits = str | Sequence[str]
 
 
 def open_dataset(path: str | os.PathLike[str], version: int | None = None) -> "Dataset":
@@ -44,7 +45,8 @@ def open_snapshot(path: str | os.PathLike[str], version: int | None = None) -> S
 class Dataset:
     """Reads one version of a dataset. `open_dataset` makes it, and later appends do not change it.
 
-    The ways to read share two arguments. `features` names the features to read; by default all.
+    The ways to read take a split, or a list of splits to read one after the other. They share two
+    more arguments. `features` names the features to read; by default all.
     `weights=True` adds each sample's float32 class weights as "sample_weight", and a str names another key.
     """
 
@@ -74,48 +76,46 @@ class Dataset:
         """Return the classes of all splits, sorted. A text label's class number is its place here."""
         return list(self.class_weights())
 
-    def count(self, split: str) -> int:
+    def count(self, split: _Splits) -> int:
         return sum(stored.shard.records for stored in self._shards(split))
 
-    def files(self, split: str) -> list[str]:
+    def files(self, split: _Splits) -> list[str]:
         """Return the paths or URLs of a split's shards, in stored order."""
         paths = map(self._snapshot.shard_paths, self._shards(split))
         return [next((path for path in staged if storage.exists(path)), final) for *staged, final in paths]
 
-    def class_counts(self, split: str) -> dict[ClassLabel, int]:
-        self._shards(split)
-        return self._snapshot.class_counts(split)
+    def class_counts(self, split: _Splits) -> dict[ClassLabel, int]:
+        return self._snapshot.class_counts(*self._names(split))
 
     def class_weights(self) -> dict[ClassLabel, float]:
         """Weigh each class by the training split's counts. One that only other splits have weighs 1.0."""
         return self._snapshot.class_weights()
 
-    def statistics(self, split: str) -> dict[str, "Statistics"]:
+    def statistics(self, split: _Splits) -> dict[str, "Statistics"]:
         """Measure each feature. Unless the recipe had `statistics: true`, this reads the whole split."""
         from shardwright.format import statistics
 
-        self._shards(split)
-        measured = statistics.recorded(self._snapshot, split)
+        names = self._names(split)
+        measured = statistics.recorded(self._snapshot, names[0]) if len(names) == 1 else None
         if measured is None:
             measured = statistics.measure_samples(self._snapshot.features, self.samples(split))
         return {name: statistics.summarise(feature) for name, feature in measured.items()}
 
     def samples(
-        self, split: str, *, features: Sequence[str] | None = None, weights: bool | str = False
+        self, split: _Splits, *, features: Sequence[str] | None = None, weights: bool | str = False
     ) -> Iterator[dict[str, Any]]:
         """Yield dicts of NumPy values, in stored order. A feature that a sample lacks is left out."""
         return self._samples(self._shards(split), Projection.of(self._snapshot, features, weights))
 
     def random_access(
-        self, split: str, *, features: Sequence[str] | None = None, weights: bool | str = False
+        self, split: _Splits, *, features: Sequence[str] | None = None, weights: bool | str = False
     ) -> RandomAccess:
         """Return the samples as a sequence, for PyTorch's DataLoader or Grain. Needs uncompressed shards."""
-        self._shards(split)
-        return RandomAccess(self._reader, split, features, weights)
+        return RandomAccess(self._reader, self._names(split), features, weights)
 
     def to_tf(
         self,
-        split: str,
+        split: _Splits,
         *,
         features: Sequence[str] | None = None,
         weights: bool | str = False,
@@ -148,13 +148,20 @@ class Dataset:
             return build(self._reader, shards, Projection.supervised(self._snapshot, features), reading)
         return build(self._reader, shards, Projection.of(self._snapshot, features, weights), reading)
 
-    def _shards(self, split: str) -> list[StoredShard]:
-        if split not in self._snapshot.shards:
-            raise UsageError(
-                f"{self._snapshot.folder.root}: there is no split '{split}'."
-                f"{did_you_mean(str(split), self.splits)} The splits are {listed(self.splits)}."
-            )
-        return self._snapshot.shards[split]
+    def _names(self, split: _Splits) -> list[str]:
+        names = list(split) if isinstance(split, Iterable) and not isinstance(split, str) else [split]
+        for name in names:
+            if name not in self.splits:
+                raise UsageError(
+                    f"{self._snapshot.folder.root}: there is no split '{name}'."
+                    f"{did_you_mean(str(name), self.splits)} The splits are {listed(self.splits)}."
+                )
+        if not names or len(set(names)) < len(names):
+            raise UsageError(f"name at least one split, and each only once, not {names}.")
+        return names
+
+    def _shards(self, split: _Splits) -> list[StoredShard]:
+        return [stored for name in self._names(split) for stored in self._snapshot.shards[name]]
 
     def _samples(self, shards: list[StoredShard], projection: Projection) -> Iterator[dict[str, Any]]:
         decode = projection.decoder()

@@ -29,7 +29,7 @@ class RandomAccess:
     """
 
     def __init__(
-        self, reader: ShardReader, split: str, features: Sequence[str] | None, weights: bool | str
+        self, reader: ShardReader, splits: list[str], features: Sequence[str] | None, weights: bool | str
     ) -> None:
         head = reader.snapshot.head
         if head.compression != "none":
@@ -38,8 +38,8 @@ class RandomAccess:
                 "start. Use `samples`, or convert with `compression: none`."
             )
         self._folder, self._version, self._run = reader.snapshot.folder, head.version, head.run
-        self._split, self._features, self._weights = split, features, weights
-        self._opened = _OpenSplit(reader, split, Projection.of(reader.snapshot, features, weights))
+        self._splits, self._features, self._weights = splits, features, weights
+        self._opened = _OpenSplit(reader, splits, Projection.of(reader.snapshot, features, weights))
 
     def __len__(self) -> int:
         return self._opened.starts[-1]
@@ -56,7 +56,8 @@ class RandomAccess:
 
     def __repr__(self) -> str:
         # Grain compares this text when it restores a checkpoint.
-        return f"RandomAccess({self._folder.root!r}, version={self._version}, split={self._split!r})"
+        split = self._splits if self._splits[1:] else self._splits[0]
+        return f"RandomAccess({self._folder.root!r}, version={self._version}, split={split!r})"
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_opened"}
@@ -67,13 +68,13 @@ class RandomAccess:
         if snapshot is None or snapshot.head.run != self._run:
             raise replaced_error(self._folder.root, self._version)
         projection = Projection.of(snapshot, self._features, self._weights)
-        return _OpenSplit(ShardReader(snapshot), self._split, projection)
+        return _OpenSplit(ShardReader(snapshot), self._splits, projection)
 
 
 class _OpenSplit:
-    def __init__(self, reader: ShardReader, split: str, projection: Projection) -> None:
+    def __init__(self, reader: ShardReader, splits: list[str], projection: Projection) -> None:
         self._reader = reader
-        self._shards = reader.snapshot.shards[split]
+        self._shards = [stored for split in splits for stored in reader.snapshot.shards[split]]
         self._decode: Callable[[bytes], dict[str, Any]] = projection.decoder()
         self._indexes: dict[int, RecordIndex] = {}
         self._files: dict[int, FileInfo] = {}

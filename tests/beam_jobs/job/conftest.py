@@ -1,9 +1,23 @@
 import logging
+from contextlib import nullcontext
 
 import pytest
 
 from beam_jobs.job import retry
 from tests.beam_jobs.job.nightly import Nightly
+from tests.without_beam import without_beam
+
+
+@pytest.fixture(autouse=True)
+def no_pipeline(request):
+    """Run no pipeline, unless the test asks for the fixture `with_beam`."""
+    with nullcontext() if "with_beam" in request.fixturenames else without_beam():
+        yield
+
+
+@pytest.fixture
+def with_beam():
+    """Lets the test run real pipelines."""
 
 
 @pytest.fixture

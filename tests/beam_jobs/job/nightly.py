@@ -54,9 +54,11 @@ def contents(output):
 
 
 def comparable(output):
-    """The same for two runs of one command: manifests are left without their run's id and time."""
+    """The same for two runs of one command: manifests are left without their run's id, time and checksum."""
     return {
-        name: json.loads(data) | {"run": None, "time": None} if "manifest-" in name else data
+        name: json.loads(data) | {"run": None, "time": None, "checksum": None}
+        if "manifest-" in name
+        else data
         for name, data in contents(output).items()
     }
 

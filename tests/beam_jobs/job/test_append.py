@@ -14,7 +14,7 @@ from tests.beam_jobs.job.nightly import ROWS, aged, contents, ids_of, litter, st
 SPLIT = ["--label=y", "--split=train=0.6,test=0.4", "--samples-per-shard=4"]
 
 
-def test_appends_equal_one_run_and_leave_old_shards_alone(job):
+def test_appends_equal_one_run_and_leave_old_shards_alone(with_beam, job):
     job.flags = SPLIT
     job.add(2, 4)
     job.run()

@@ -46,7 +46,7 @@ def _with_damaged_chunk(path, name):
 BEFORE_WRITING = [bad_when_opened, bad_when_compared, bad_when_counted]
 
 
-def test_every_bad_file_is_named_and_nothing_is_left(job):
+def test_every_bad_file_is_named_and_nothing_is_left(with_beam, job):
     job.add(1, 2)
     bad = [make(job.raw) for make in BEFORE_WRITING]
     error = job.refused("--label=y")

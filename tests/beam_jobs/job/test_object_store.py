@@ -52,7 +52,7 @@ def leases(folder):
     return storage.list_names(f"{folder.bookkeeping}/run.lock")
 
 
-def test_append_and_an_overwrite_that_fails_while_placing(job, folder):
+def test_append_and_an_overwrite_that_fails_while_placing(with_beam, job, folder):
     job.flags, out = ["--files-per-shard=1", "--overwrite"], folder.root
     job.add(1)
     job.run(out=out)

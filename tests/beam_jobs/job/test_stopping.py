@@ -29,6 +29,8 @@ run_task.encode_piece = encode_piece
 run(sys.argv[1:])
 """
 
+pytestmark = pytest.mark.usefixtures("with_beam")
+
 
 @pytest.fixture
 def three_shards(job):

@@ -14,6 +14,7 @@ FRAMED = len(numbered(1, 1)[0]) + 16
 def edit_manifest(dataset, change):
     path = dataset / "_shardwright/manifest-000001.json"
     manifest = json.loads(path.read_text())
+    del manifest["checksum"]  # As the first release wrote it.
     change(manifest)
     path.write_text(json.dumps(manifest))
     return manifest
