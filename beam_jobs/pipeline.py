@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from beam_jobs.progress import watching
 from beam_jobs.runners import Runner
+from shardwright.errors import ShardwrightError
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
 from transforms.core.files import InputFile
-from transforms.core.results import Plan, SourceSummary, Written, collect, collect_bad_files
+from transforms.core.results import Plan, SourceSummary, Written, collect, collect_bad_files, collect_sources
 from transforms.recipe.user_functions import as_user_function
 from transforms.sources.formats import format_by_name
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 # Below these, starting worker processes costs more than the GIL does.
 _BYTES_WORTH_PROCESSES, _FILES_WORTH_PROCESSES = 256 << 20, 500
+_BYTES_FOR_A_WORKER = 64 << 10  # Few, since a small file may expand a thousandfold.
 _PROBED_SOURCES = 3
 
 
@@ -52,23 +54,27 @@ def run_pipeline(
     storage.write_bytes(probe, b"", durable=False)
     sources = [file.path for file in files[:: len(files) // _PROBED_SOURCES + 1] if file.stamp.size]
     with watching(job, len(files)):
-        runner.run(build, gil_bound=_gains_by_processes(job, files), shared_paths=[probe, *sources])
+        runner.run(
+            build,
+            gil_bound=_gains_by_processes(job, files),
+            shared_paths=[probe, *sources],
+            most_workers=max(2, len(files) + sum(file.stamp.size for file in files) // _BYTES_FOR_A_WORKER),
+        )
     if bad_files := collect_bad_files(job.scratch):
         return bad_files
     written = collect(job.scratch, Written) if job.staging else Written()
-    return Outcome(collect(job.scratch, SourceSummary), collect(job.scratch, Plan), written)
+    summary = replace(collect(job.scratch, SourceSummary), sources=collect_sources(job.scratch))
+    if len(summary.sources) != len(files):
+        raise ShardwrightError(f"the workers read {len(summary.sources)} of {len(files)} files. Run again.")
+    return Outcome(summary, collect(job.scratch, Plan), written)
 
 
 def _gains_by_processes(job: Job, files: Sequence[InputFile]) -> bool:
     """Tell whether the work holds the GIL, as opening files, unpickling and a user's Python do."""
     source = job.recipe.source
-    if not all(as_user_function(f).can_travel for f in (source.loader, *source.handlers.values()) if f):
-        return False
+    if user_code := [function for function in (source.loader, *source.handlers.values()) if function]:
+        return all(as_user_function(function).can_travel for function in user_code)
     if len(files) > _FILES_WORTH_PROCESSES:
         return True
-    in_python = [
-        f
-        for f in files
-        if source.loader or source.handlers or (source.format or format_by_name(f.key)) == "pickle"
-    ]
-    return len(in_python) > 1 and sum(file.stamp.size for file in in_python) > _BYTES_WORTH_PROCESSES
+    pickles = [file.stamp.size for file in files if (source.format or format_by_name(file.key)) == "pickle"]
+    return len(pickles) > 1 and sum(pickles) > _BYTES_WORTH_PROCESSES

@@ -7,9 +7,9 @@ import pytest
 from beam_jobs.runners.base import Runner
 from transforms.core.errors import BadFile, BadFileError
 from transforms.core.results import report_bad_file
-from transforms.explode.layout import lay_out
+from transforms.explode.batch import lay_out
 from transforms.explode.ranges import explode
-from transforms.read.open_file import read_file
+from transforms.read.batch import in_batches, read_batch
 from transforms.weights.count import assign_splits
 from transforms.write.plan import plan_shards
 from transforms.write.shuffle import Scatter, scatter, with_spills
@@ -44,7 +44,7 @@ def _run_steps(job, output):
                 report_bad_file(error.bad_file, job)
         return results
 
-    files = apply(lay_out, apply(read_file, job.files))
+    files = apply(lay_out, apply(read_batch, in_batches(job.files, job)))
     ranges = apply(assign_splits, apply(explode, [b""], files))
     tasks = apply(plan_shards, [b""], _CountClassesFn(job).apply(ranges), ranges)
     if job.staging:

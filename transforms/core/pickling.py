@@ -1,10 +1,14 @@
-"""Keeping elements small and quick to pickle. There is one for every file, and some stages hold them all."""
+"""Keeping elements small and quick to pickle. Some stages hold them all."""
 
 import functools
 import pickle
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
 
+from shardwright.io import storage
+
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _PICKLED = "_pickled"
 
@@ -43,3 +47,22 @@ class Packed(Generic[_Result]):
     def __reduce__(self) -> tuple[Any, ...]:
         function = self._function
         return Packed, (function if isinstance(function, bytes) else pickle.dumps(function),)
+
+
+@dataclass(frozen=True)
+class Stored(Generic[_Result]):
+    """A list that waits in scratch, so that stages which hold every element need not hold its items."""
+
+    path: str | None
+    value: _Result | None = None  # A list of one, or any where there is no scratch, travels along.
+
+    @staticmethod
+    def of(items: list[_Item], scratch: str | None, name: str) -> "Stored[list[_Item]]":
+        if scratch is None or len(items) == 1:
+            return Stored(None, items)
+        path = storage.join(scratch, "batches", name)
+        storage.write_bytes(path, pickle.dumps(items, pickle.HIGHEST_PROTOCOL), durable=False)
+        return Stored(path)
+
+    def load(self) -> _Result:
+        return cast(_Result, pickle.loads(storage.read_bytes(self.path)) if self.path else self.value)

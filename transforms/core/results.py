@@ -17,7 +17,7 @@ from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
 
-_BAD_FILES = "bad-files"
+_BAD_FILES, _SOURCES = "bad-files", "sources"
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,6 @@ class SourceSummary:
 
     features: list[Feature]
     label: Label | None
-    sources: list[SourceFile]
     splits: list[str]  # Those that the files' names or layouts show.
     guesses: dict[str, list[Any]]  # Each distinct value, in the order of the files.
     counters: dict[str, int]
@@ -34,6 +33,7 @@ class SourceSummary:
     warnings: list[str]
     notices: list[str]
     leeway: dict[str, AllowedWidening]
+    sources: list[SourceFile] = field(default_factory=list)  # Added by the launcher.
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,17 @@ def collect(scratch: str, kind: type[_Result]) -> _Result:
     return result
 
 
+def report_sources(job: Job, first: int, sources: list[SourceFile]) -> None:
+    """Leave the manifest's entries for a batch of files, of which `first` is the first number."""
+    if job.scratch:
+        path = storage.join(job.scratch, _SOURCES, f"{first:012d}.json")
+        storage.write_bytes(path, to_json(sources, list[SourceFile]), durable=False)
+
+
+def collect_sources(scratch: str) -> list[SourceFile]:
+    return [source for batch in _collect_all(scratch, _SOURCES, list[SourceFile]) for source in batch]
+
+
 def report_bad_file(bad_file: BadFile, job: Job) -> None:
     assert job.scratch is not None
     path = storage.join(job.scratch, _BAD_FILES, f"{bad_file.number}-{uuid.uuid4().hex}.json")
@@ -86,10 +97,16 @@ def report_bad_file(bad_file: BadFile, job: Job) -> None:
 
 def collect_bad_files(scratch: str) -> list[BadFile]:
     """Return what the workers reported, by the files' numbers. A file may be reported more than once."""
-    folder = storage.join(scratch, _BAD_FILES)
-    names = [name for name in storage.list_names(folder) if name.endswith(".json")]
-    found = [from_json(storage.read_bytes(storage.join(folder, name)), BadFile) for name in names]
+    found: list[BadFile] = _collect_all(scratch, _BAD_FILES, BadFile)
     return sorted(found, key=lambda bad_file: (bad_file.number, bad_file.sample))
+
+
+def _collect_all(scratch: str, name: str, kind: Any) -> list[Any]:
+    folder = storage.join(scratch, name)
+    paths = sorted(
+        storage.join(folder, name) for name in storage.list_names(folder) if name.endswith(".json")
+    )
+    return storage.map_requests(scratch, lambda path: from_json(storage.read_bytes(path), kind), paths)
 
 
 def _path(scratch: str, kind: type) -> str:

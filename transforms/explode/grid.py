@@ -144,6 +144,10 @@ class Grid:
         return np.stack(np.unravel_index(np.arange(start, stop), self.counts), axis=1) * np.array(self.stride)
 
 
+def fits_a_block(samples: int, size: int) -> bool:
+    return samples <= _BLOCK_SAMPLES and size <= _BLOCK_BYTES
+
+
 def _tile_count(axis: int, length: int, tile: int, stride: int, edge: str) -> int:
     whole = max(0, (length - tile) // stride + 1)
     leftover = length > max(whole * stride, (whole - 1) * stride + tile if whole else 0)

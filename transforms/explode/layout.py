@@ -1,22 +1,21 @@
 """Laying samples over one file's arrays: their types, their grid and their size."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from shardwright.errors import SourceError
 from shardwright.example.schema import TEXT_DTYPES
-from transforms.core.context import Job
-from transforms.core.errors import catch_file_errors
 from transforms.core.files import InputFile
 from transforms.core.pickling import Shared
 from transforms.explode.feature_type import FeatureType
 from transforms.explode.grid import Grid
 from transforms.explode.one_hot import Evidence, evidence_of
 from transforms.read.features import Selection, item_bytes, sample_shape
-from transforms.read.open_file import FileNotes, SourceRef
+from transforms.read.notes import Notes
+from transforms.read.open_file import SourceRef
 from transforms.recipe.model import Recipe
-from transforms.sources.base import Field, Source
+from transforms.sources.base import Field
 
 _DROPPED = "elements dropped at the edge of the tiles"
 _BYTES_AROUND_A_FEATURE = 16
@@ -31,25 +30,6 @@ class SampleLayout(Shared):
     types: dict[str, FeatureType]
     grid: Grid
     sample_bytes: int  # On average.
-
-
-@dataclass(frozen=True)
-class LaidOutFile:
-    """A source file with a layout for each of its splits, or just one."""
-
-    file: InputFile
-    open: Callable[[], Source]
-    layouts: list[SampleLayout]
-    one_hot: list[Evidence]
-    notes: FileNotes
-
-
-def lay_out(source: SourceRef, job: Job) -> Iterator[LaidOutFile]:
-    with catch_file_errors(source.file, job):
-        layouts = [_layout(selection, source.fields, job.recipe) for selection in source.selections]
-        evidence = [_one_hot_evidence(source, layout, job.recipe) for layout in layouts]
-    notes = _with_dropped_edges(source.notes, [layout.grid for layout in layouts])
-    yield LaidOutFile(source.file, source.open, layouts, list(filter(None, evidence)), notes)
 
 
 def feature_types(
@@ -70,7 +50,7 @@ def feature_types(
     return types
 
 
-def _layout(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> SampleLayout:
+def layout_of(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> SampleLayout:
     types = feature_types(selection, fields, recipe)
     grid = Grid.of(selection.lengths, recipe.tiles)
     sizes = {}
@@ -89,17 +69,17 @@ def _layout(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -
     )
 
 
-def _one_hot_evidence(source: SourceRef, layout: SampleLayout, recipe: Recipe) -> Evidence | None:
+def one_hot_evidence(source: SourceRef, layout: SampleLayout, recipe: Recipe) -> Evidence | None:
     name = layout.selection.label
     if name is None:
         return None
     return evidence_of(source, layout.selection.features[name], layout.types[name].shape, layout.grid, recipe)
 
 
-def _with_dropped_edges(notes: FileNotes, grids: list[Grid]) -> FileNotes:
-    if dropped := sum(grid.dropped for grid in grids):
-        notes = replace(notes, counters={**notes.counters, _DROPPED: dropped})
-    if any(grid.dropped and not grid.count for grid in grids):
-        warning = "it is smaller than a tile, so it gives no sample. `edge: pad` would keep it."
-        notes = replace(notes, warnings=[*notes.warnings, warning])
-    return notes
+def note_dropped_edges(notes: Notes, grid: Grid, file: InputFile) -> None:
+    if grid.tile and grid.dropped:
+        notes.counters[_DROPPED] += grid.dropped
+        if not grid.count:
+            notes.warn(
+                "it is smaller than a tile, so it gives no sample. `edge: pad` would keep it.", file.path
+            )

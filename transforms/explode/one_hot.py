@@ -29,7 +29,7 @@ def evidence_of(
     source: SourceRef, label: FeatureSource, shape: Shape, grid: Grid, recipe: Recipe
 ) -> Evidence | None:
     """Count the one-hot vectors among a file's first labels, each of this `shape`, if they could be."""
-    weights, field = recipe.weights, source.fields[label.field]
+    weights, field = recipe.weights, source.chosen.fields[label.field]
     width = (shape and shape[-1]) or 0
     is_tiled_axis = not label.per_file and grid.tile is not None and len(field.shape) == len(grid.tile)
     if weights is None or weights.one_hot is not None or weights.column is not None:

@@ -2,72 +2,88 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import xxhash
-
 from shardwright.errors import ShardwrightError
-from shardwright.format.manifest import SourceFile
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
-from transforms.core.files import InputFile
 from transforms.core.results import SourceSummary, leave_for_launcher
+from transforms.explode.batch import LaidOutFiles, SampleBatch
+from transforms.explode.estimate import check_size
 from transforms.explode.feature_type import Schema
-from transforms.explode.layout import LaidOutFile, SampleLayout
-from transforms.explode.schema import allowed_widening, merge_schemas, schema_warnings
+from transforms.explode.layout import SampleLayout
+from transforms.explode.schema import allowed_widening, group_by_types, merge_schemas, schema_warnings
+from transforms.read.notes import Notes
 from transforms.recipe.splits import SplitsSpec
-from transforms.sources.base import Source
 
 _RANGE_BYTES = 256 << 20
 _LEFT_OVER = "samples left over after the splits"
 
-# Some of one file's samples: its split, if that is known by now, its start and its stop.
+# Some of a batch's samples: its split, if that is known by now, its start and its stop.
 _Span = tuple[str | None, int, int]
 
 
 @dataclass(frozen=True)
 class SampleRange:
-    """Consecutive samples of one file, by reference."""
+    """Consecutive samples of a batch, by reference."""
 
-    file: InputFile
-    open: Callable[[], Source]
-    layout: SampleLayout
+    batch: SampleBatch
     schema: Schema
-    content: str  # A digest of all that its samples are made from.
     start: int
     stop: int
-    split: str | None  # None where each sample has its own, or until splits are assigned.
+    split: str | None  # None until splits are assigned, and where each sample has its own.
     order: int  # Its place among all ranges of the run.
     total: int | None  # How many ranges the run has; None if a bad file is missing from them.
 
+    @property
+    def layout(self) -> SampleLayout:
+        return self.batch.layout
 
-def explode(_: bytes, job: Job, files: Iterable[LaidOutFile]) -> Iterator[SampleRange | BadFile]:
+
+def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[SampleRange | BadFile]:
     """Cut all files of the run into ranges. The schema and ordered splits depend on them all."""
-    sources = sorted(files, key=lambda source: source.file.number)
+    files = sorted(laid_out, key=lambda each: each.first)
+    batches = [batch for each in files for batch in each.batches]
+    groups, one_hot = group_by_types(batches), [found for each in files for found in each.one_hot.elements()]
     bad_files: list[BadFile] = []
-    schema = merge_schemas(sources, job, bad_files)
+    schema = merge_schemas(groups, one_hot, job, bad_files)
     yield from bad_files
     bad = {bad_file.number for bad_file in bad_files}
-    sources = [source for source in sources if source.file.number not in bad]
-    parts = [(source, layout) for source in sources for layout in source.layouts]
+    batches = [batch for batch in batches if batch.numbers[0] not in bad]
     # With a file missing, the sizes of the splits mean nothing, and only more bad files are of interest.
-    is_whole = len(sources) >= job.file_count
-    taken = _spans_taken([layout for _, layout in parts], job.recipe.splits if is_whole else None)
-    ranges = [
-        (source, layout, span)
-        for (source, layout), spans in zip(parts, taken, strict=True)
-        for span in _in_ranges(spans, layout)
+    is_whole = not bad and sum(each.count for each in files) >= job.file_count
+    spans = list(_spans_taken([batch.layout for batch in batches], job.recipe.splits if is_whole else None))
+    taken = [
+        (batch, sum(stop - start for _, start, stop in own))
+        for batch, own in zip(batches, spans, strict=True)
     ]
-    left_over = sum(layout.grid.count for _, layout in parts) - sum(
-        stop - start for *_, (_, start, stop) in ranges
-    )
-    leave_for_launcher(job, _summary(sources, schema, left_over, job))
-    total = len(ranges) if is_whole else None
-    for order, (source, layout, (split, start, stop)) in enumerate(ranges):
-        yield SampleRange(
-            source.file, source.open, layout, schema, _content(source), start, stop, split, order, total
+    warnings = check_size(taken, schema, job)
+    if is_whole:
+        notes = Notes()
+        if left_over := sum(batch.layout.grid.count - count for batch, count in taken):
+            notes.counters[_LEFT_OVER] = left_over
+        for each in files:
+            notes.add(each.notes)
+        summary = SourceSummary(
+            features=schema.stored,
+            label=schema.label,
+            splits=list(dict.fromkeys(filter(None, (batch.layout.selection.split for batch in batches)))),
+            guesses=notes.guesses,
+            counters=dict(notes.counters),
+            left_out=notes.left_out,
+            warnings=[*warnings, *schema_warnings(groups, one_hot, schema), *notes.warning_lines()],
+            notices=list(notes.notices),
+            leeway=allowed_widening(groups, job.existing),
         )
+        leave_for_launcher(job, summary)
+    ranges = [
+        (batch, span)
+        for batch, own in zip(batches, spans, strict=True)
+        for span in _in_ranges(own, batch.layout)
+    ]
+    for order, (batch, (split, start, stop)) in enumerate(ranges):
+        yield SampleRange(batch, schema, start, stop, split, order, len(ranges) if is_whole else None)
 
 
 def _spans_taken(parts: Sequence[SampleLayout], splits: SplitsSpec | None) -> Iterator[list[_Span]]:
@@ -118,44 +134,3 @@ def _in_ranges(spans: list[_Span], layout: SampleLayout) -> Iterator[_Span]:
             end = min(stop, layout.grid.block_end(start + samples - 1))
             yield split, start, end
             start = end
-
-
-def _content(source: LaidOutFile) -> str:
-    stamps = [source.file.stamp, *source.notes.linked.values()]
-    facts = [
-        source.file.key,
-        source.notes.decoded_digest,
-        *((s.size, s.fingerprint or s.etag) for s in stamps),
-    ]
-    return xxhash.xxh3_128_hexdigest(repr(facts).encode())
-
-
-def _summary(sources: list[LaidOutFile], schema: Schema, left_over: int, job: Job) -> SourceSummary:
-    counters: Counter[str] = Counter({_LEFT_OVER: left_over} if left_over else {})
-    guesses: dict[str, list[object]] = {}
-    warnings: dict[str, list[str]] = {}
-    for source in sources:
-        counters.update(source.notes.counters)
-        for key, value in source.notes.guesses.items():
-            if value not in guesses.setdefault(key, []):
-                guesses[key].append(value)
-        for warning in source.notes.warnings:
-            warnings.setdefault(warning, []).append(source.file.path)
-    return SourceSummary(
-        features=schema.stored,
-        label=schema.label,
-        sources=[SourceFile(s.file.root, s.file.key, s.file.stamp, s.notes.linked) for s in sources],
-        splits=list(
-            dict.fromkeys(a.selection.split for s in sources for a in s.layouts if a.selection.split)
-        ),
-        guesses=guesses,
-        notices=list(dict.fromkeys(notice for source in sources for notice in source.notes.notices)),
-        leeway=allowed_widening(sources, job.existing),
-        counters=dict(counters),
-        left_out={name: why for source in sources for name, why in source.notes.left_out.items()},
-        warnings=schema_warnings(sources, schema)
-        + [
-            f"{paths[0]}{f' and {len(paths) - 1} more files' if paths[1:] else ''}: {warning}"
-            for warning, paths in warnings.items()
-        ],
-    )

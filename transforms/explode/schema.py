@@ -8,19 +8,32 @@ from shardwright.example.schema import Label
 from shardwright.format.manifest import AllowedWidening
 from transforms.core.context import ExistingDataset, Job
 from transforms.core.errors import BadFile, SchemaMismatch, as_bad_file
+from transforms.explode.batch import SampleBatch
 from transforms.explode.feature_type import EXTENT_KEY, FeatureType, Schema, difference
-from transforms.explode.layout import LaidOutFile
-from transforms.explode.one_hot import is_one_hot
+from transforms.explode.one_hot import Evidence, is_one_hot
 from transforms.recipe.model import Recipe
 from transforms.sources.base import PARSED_DTYPES
 
 # Each distinct set of types, and the files that have it.
-_Groups = list[tuple[dict[str, FeatureType], list[LaidOutFile]]]
+TypeGroups = list[tuple[dict[str, FeatureType], list[SampleBatch]]]
 
 
-def merge_schemas(sources: Sequence[LaidOutFile], job: Job, bad_files: list[BadFile]) -> Schema:
+def group_by_types(batches: Sequence[SampleBatch]) -> TypeGroups:
+    """Group the batches, with the types that most files have first."""
+    groups: dict[frozenset[tuple[str, FeatureType]], tuple[dict[str, FeatureType], list[SampleBatch]]] = {}
+    has_samples = any(batch.layout.grid.count for batch in batches)
+    for batch in batches:
+        if batch.layout.grid.count or not has_samples:  # An empty array says little about its type.
+            groups.setdefault(frozenset(batch.layout.types.items()), (batch.layout.types, []))[1].append(
+                batch
+            )
+    return sorted(groups.values(), key=lambda group: -sum(len(batch.numbers) for batch in group[1]))
+
+
+def merge_schemas(
+    groups: TypeGroups, one_hot: Sequence[Evidence], job: Job, bad_files: list[BadFile]
+) -> Schema:
     """Merge the files' types into one schema. Where they disagree, what most files have counts as right."""
-    groups = _group(sources)
     if job.existing and job.existing.features:
         return _fit_to_existing(groups, job.existing, job, bad_files)
     if not groups:
@@ -31,17 +44,16 @@ def merge_schemas(sources: Sequence[LaidOutFile], job: Job, bad_files: list[BadF
             merged = both
         else:
             clashes = [name for name in merged if name in types and not merged[name].merged(types[name])]
-            error = SourceError(difference(types, merged, clashes, model.file.path))
-            bad_files += (as_bad_file(source.file, error) for source in files)
-    return Schema.of(merged, job.recipe, _label(sources, model, job.recipe))
+            error = SourceError(difference(types, merged, clashes, model.path))
+            bad_files += (as_bad_file(each.file, error) for batch in files for each in batch.files.load())
+    return Schema.of(merged, job.recipe, _label(one_hot, model, job.recipe))
 
 
-def schema_warnings(sources: Sequence[LaidOutFile], schema: Schema) -> list[str]:
+def schema_warnings(groups: TypeGroups, evidence: Sequence[Evidence], schema: Schema) -> list[str]:
     """Warn where the one schema takes values for something else than their owner may expect."""
     warnings = []
-    groups = _group(sources)
     for name in (feature.name for feature in schema.features if feature.dtype == "string"):
-        types = [(types[name].dtypes, files[0].file.path) for types, files in groups]
+        types = [(types[name].dtypes, files[0].path) for types, files in groups]
         text = [path for dtypes, path in types if dtypes == ("string",)]
         # A column that fits every type has no values.
         numbers = [path for dtypes, path in types if 1 < len(dtypes) < len(PARSED_DTYPES)]
@@ -50,7 +62,6 @@ def schema_warnings(sources: Sequence[LaidOutFile], schema: Schema) -> list[str]
                 f"{text[0]}: '{name}' has text here, so it is stored as text for all files, though "
                 f"{numbers[0]} has numbers. Give the feature a `dtype` to have the first such cell reported."
             )
-    evidence = [found for source in sources for found in source.one_hot]
     if schema.label and not schema.label.one_hot and evidence and all(found.binary for found in evidence):
         warnings.append(
             f"the label '{schema.label.feature}' holds only 0 and 1 but is not one-hot throughout, so each "
@@ -59,14 +70,12 @@ def schema_warnings(sources: Sequence[LaidOutFile], schema: Schema) -> list[str]
     return warnings
 
 
-def allowed_widening(
-    sources: Sequence[LaidOutFile], existing: ExistingDataset | None
-) -> dict[str, AllowedWidening]:
+def allowed_widening(groups: TypeGroups, existing: ExistingDataset | None) -> dict[str, AllowedWidening]:
     """Find the other dtypes that hold all files so far, and whether their shapes may vary.
 
     A commit records it, so that a later run knows whether a rebuild would help without opening old files.
     """
-    every = [types for types, _ in _group(sources)] + ([_existing_types(existing)] if existing else [])
+    every = [types for types, _ in groups] + ([_existing_types(existing)] if existing else [])
     leeway = {}
     for name, first in every[0].items() if every else ():
         types = [other[name] for other in every if name in other]
@@ -99,18 +108,8 @@ def _merged(ours: dict[str, FeatureType], theirs: dict[str, FeatureType]) -> dic
     return both if len(both) == len(ours) else None
 
 
-def _group(sources: Sequence[LaidOutFile]) -> _Groups:
-    groups: dict[frozenset[tuple[str, FeatureType]], tuple[dict[str, FeatureType], list[LaidOutFile]]] = {}
-    has_samples = any(layout.grid.count for source in sources for layout in source.layouts)
-    for source in sources:
-        for layout in source.layouts:
-            if layout.grid.count or not has_samples:  # An empty array says little about its type.
-                groups.setdefault(frozenset(layout.types.items()), (layout.types, []))[1].append(source)
-    return sorted(groups.values(), key=lambda group: -len(group[1]))
-
-
 def _fit_to_existing(
-    groups: _Groups, existing: ExistingDataset, job: Job, bad_files: list[BadFile]
+    groups: TypeGroups, existing: ExistingDataset, job: Job, bad_files: list[BadFile]
 ) -> Schema:
     widest = _existing_types(existing)  # What a rebuild would come to.
     features = {feature.name: feature for feature in existing.features if feature.name in widest}
@@ -139,16 +138,15 @@ def _fit_to_existing(
         error = (
             SchemaMismatch(f"{reason} A wider schema takes --overwrite.") if wider else SourceError(reason)
         )
-        bad_files += (as_bad_file(source.file, error) for source in files)
+        bad_files += (as_bad_file(each.file, error) for batch in files for each in batch.files.load())
         widest = wider or widest
     return Schema.of(fixed, job.recipe, existing.label)
 
 
-def _label(sources: Sequence[LaidOutFile], model: LaidOutFile, recipe: Recipe) -> Label | None:
-    weights, selection = recipe.weights, model.layouts[0].selection
+def _label(evidence: Sequence[Evidence], model: SampleBatch, recipe: Recipe) -> Label | None:
+    weights, selection = recipe.weights, model.layout.selection
     if weights is None or selection.label is None:
         return None
-    evidence = [found for source in sources for found in source.one_hot]
     is_padded = (
         recipe.tiles and recipe.tiles.edge == "pad" and not selection.features[selection.label].per_file
     )

@@ -3,7 +3,7 @@
 import apache_beam as beam
 
 from transforms.core.stage import Apply, Step
-from transforms.explode.layout import LaidOutFile, lay_out
+from transforms.explode.batch import LaidOutFiles, lay_out
 from transforms.explode.ranges import SampleRange, explode
 
 
@@ -11,6 +11,6 @@ class ExplodeSamples(Step):
     """Settles one schema for all files, and gives ranges of their rows, tiles or whole arrays."""
 
     def expand(self, sources: beam.PCollection) -> beam.PCollection:
-        files = beam.pvalue.AsIter(sources | "LayOut" >> Apply(lay_out, LaidOutFile, self._job))
+        files = beam.pvalue.AsIter(sources | "LayOut" >> Apply(lay_out, LaidOutFiles, self._job))
         once = sources.pipeline | beam.Impulse()
         return once | "Explode" >> Apply(explode, SampleRange, self._job, files) | beam.Reshuffle()

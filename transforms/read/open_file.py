@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+
+import xxhash
 
 from shardwright.errors import SourceError
 from shardwright.format.manifest import Stamp
@@ -13,7 +15,9 @@ from transforms.core.context import Job
 from transforms.core.errors import catch_file_errors, check_unchanged
 from transforms.core.files import InputFile, current_stamp, with_fingerprint
 from transforms.core.pickling import Packed
-from transforms.read.features import Selection, check_sample_sizes, choose_features
+from transforms.core.space import check_space
+from transforms.read.features import ChosenFeatures, Selection, check_sample_sizes, choose_features
+from transforms.read.notes import Notes
 from transforms.read.open_input import open_input, read_options, spill_path
 from transforms.recipe.model import Recipe
 from transforms.sources.base import Field, Source
@@ -22,89 +26,121 @@ from transforms.sources.path_columns import PathColumn, WithPathColumns, relativ
 
 
 @dataclass(frozen=True)
-class FileNotes:
-    """What reading a file showed, for the manifest and the user."""
+class ChosenFields:
+    """The features of a file, and the fields that they use. Files with equal fields share one."""
 
-    linked: dict[str, Stamp]  # The files that it names, by their paths from its folder.
-    decoded_digest: str | None  # Of what a user's code made of it.
-    guesses: dict[str, Any]
-    counters: dict[str, int]
-    warnings: list[str]
-    notices: list[str]
-    left_out: dict[str, str]  # Why, by the array's name.
+    selections: list[Selection]
+    fields: dict[str, Field]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class SourceRef:
     """A source file by reference: which of its arrays are features, and how to open it again."""
 
     file: InputFile
     open: Callable[[], Source]
-    selections: list[Selection]
-    fields: dict[str, Field]  # Those that the selections use.
-    notes: FileNotes
+    chosen: ChosenFields
+    nbytes: int  # Of the chosen fields.
+    linked: dict[str, Stamp]  # The files that it names, by their paths from its folder.
+    content: str  # A digest of all that its samples are made from.
+    notes: Notes | None
 
 
-def read_file(file: InputFile, job: Job) -> Iterator[SourceRef]:
-    """Open a file, choose its features, and spill them if it cannot be read in part."""
-    with catch_file_errors(file, job):
-        source = _read_file(file, job)
-        check_unchanged(file)
-    yield source
+class FileOpener:
+    """Opens files, and chooses features only once for all that have equal fields."""
 
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._choices: dict[Hashable, tuple[ChosenFeatures, ChosenFields]] = {}
 
-def _read_file(file: InputFile, job: Job) -> SourceRef:
-    recipe = job.recipe
-    with contextlib.ExitStack() as stack:
+    def read(self, file: InputFile) -> SourceRef:
+        """Open a file, choose its features, and spill them if it cannot be read in part."""
+        with catch_file_errors(file, self._job), contextlib.ExitStack() as stack:
+            source = self._read(file, stack)
+            check_unchanged(file)
+            return source
+
+    def _read(self, file: InputFile, stack: contextlib.ExitStack) -> SourceRef:
+        job, recipe = self._job, self._job.recipe
         source = first = stack.enter_context(open_input(file, job))
-        selections, unused, warnings = choose_features(source.fields, recipe, file.split)
-        used = {name for selection in selections for name in selection.field_names}
-        warnings = [*source.warnings_about([name for name in source.fields if name in used]), *warnings]
+        choice, chosen = self._choose(source.fields, file.split)
+        used = list(chosen.fields)
+        warnings = [*source.warnings_about(used), *choice.warnings]
         linked = source.linked_files(sorted(used))
-        check_sample_sizes(selections, source.fields, recipe)  # Before the spill, which may take hours.
         source.verify(sorted(used))
-        if source.opener() is None:
+        reopen = source.opener()
+        if reopen is None:
             source = stack.enter_context(_spilled(source, used, file, job))
-        reopen = source.opener() if job.scratch or not _needs_scratch(first, recipe) else None
-        if columns := _path_columns(selections, recipe):
+            reopen = source.opener() if job.scratch else None
+        elif not job.scratch and (recipe.source.loader or recipe.source.handlers):
+            reopen = None
+        if columns := _path_columns(chosen.selections, recipe):
             source = WithPathColumns(source, storage.parent(file.path), read_options(file, job), {})
             linked += [path for column in columns for path in source.add(column)]
-            selections = [_with_loaded_fields(selection, recipe) for selection in selections]
-            check_sample_sizes(selections, source.fields, recipe)
+            chosen = _chosen(
+                [_with_loaded_fields(each, recipe) for each in chosen.selections], source.fields, recipe
+            )
             reopen = reopen and source.opener()
             warnings += source.warnings
         stamps = {
             relative_name(path, storage.parent(file.path)): with_fingerprint(path, current_stamp(path))
             for path in dict.fromkeys(linked)
         }
-        digest = getattr(source, "digest", None)
+        stamp = with_fingerprint(file.path, file.stamp, job.cores)
+        facts = [file.key, getattr(source, "digest", None)]
+        facts += ((each.size, each.fingerprint or each.etag) for each in (stamp, *stamps.values()))
         return SourceRef(
-            replace(file, stamp=with_fingerprint(file.path, file.stamp, job.cores)),
+            replace(file, stamp=stamp),
             Packed(reopen or functools.partial(_decode_again, file, job, used, columns)),
-            selections,
-            {name: source.fields[name] for selection in selections for name in selection.field_names},
-            FileNotes(
-                stamps,
-                digest,
-                dict(first.guesses),
-                dict(first.counters),
-                warnings,
-                list(first.notices),
-                unused,
-            ),
+            chosen,
+            sum(source.fields[name].nbytes for name in chosen.fields),
+            stamps,
+            xxhash.xxh3_128_hexdigest(repr(facts).encode()),
+            _notes(file, first, warnings, choice.left_out),
         )
 
+    def _choose(self, fields: Mapping[str, Field], split: str | None) -> tuple[ChosenFeatures, ChosenFields]:
+        signature: Hashable = tuple(fields.items())
+        if not any(field.shape for field in fields.values()):  # Such as images, whose sizes decide nothing.
+            signature = tuple(
+                (name, *(vars(field) | {"nbytes": 0}).values()) for name, field in fields.items()
+            )
+        if (known := self._choices.get((split, signature))) is None:
+            choice = choose_features(fields, self._job.recipe, split)
+            known = self._choices[split, signature] = (
+                choice,
+                _chosen(choice.selections, fields, self._job.recipe),
+            )
+        return known
 
-def _needs_scratch(source: Source, recipe: Recipe) -> bool:
-    return bool(recipe.source.loader or recipe.source.handlers) or source.opener() is None
+
+def _chosen(selections: list[Selection], fields: Mapping[str, Field], recipe: Recipe) -> ChosenFields:
+    check_sample_sizes(selections, fields, recipe)  # Before any spill, which may take hours.
+    used = {name for selection in selections for name in selection.field_names}
+    return ChosenFields(selections, {name: field for name, field in fields.items() if name in used})
 
 
-def _spilled(source: Source, used: set[str], file: InputFile, job: Job) -> Source:
+def _notes(file: InputFile, source: Source, warnings: list[str], left_out: dict[str, str]) -> Notes | None:
+    if not (source.guesses or source.counters or warnings or source.notices or left_out):
+        return None
+    return Notes(
+        {key: [value] for key, value in source.guesses.items()},
+        Counter(source.counters),
+        dict.fromkeys(warnings, (file.path, 1)),
+        dict.fromkeys(source.notices),
+        left_out,
+    )
+
+
+def _spilled(source: Source, used: list[str], file: InputFile, job: Job) -> Source:
     with spill_path(file, job, "spill") as path:
-        return spill_fields(source, used, path)
+        size = sum(source.fields[name].nbytes for name in used)
+        fix = "Make room, or save it in a form that can be read in part, such as HDF5."
+        check_space(storage.parent(path), size, f"the decoded copy of {file.path}", fix)
+        return spill_fields(source, set(used), path)
 
 
-def _decode_again(file: InputFile, job: Job, used: set[str], columns: list[PathColumn]) -> Source:
+def _decode_again(file: InputFile, job: Job, used: list[str], columns: list[PathColumn]) -> Source:
     source = open_input(file, job)
     if source.opener() is None:
         with source as sequential:

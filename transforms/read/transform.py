@@ -6,13 +6,13 @@ import apache_beam as beam
 
 from transforms.core.context import Job, RecipeLike
 from transforms.core.stage import Apply
+from transforms.read.batch import SourceBatch, in_batches, read_batch
 from transforms.read.list_files import list_sources, numbered, with_distinct_keys
-from transforms.read.open_file import SourceRef, read_file
 from transforms.recipe.user_functions import with_user_functions
 
 
 class ReadSources(beam.PTransform):
-    """Lists the recipe's files and opens each. Gives one reference for each file."""
+    """Lists the recipe's files and opens each. Gives a reference for each file, or batch of small ones."""
 
     def __init__(self, recipe: RecipeLike | Job) -> None:
         super().__init__()
@@ -22,10 +22,12 @@ class ReadSources(beam.PTransform):
             listing.require_matches()
             files = numbered(with_distinct_keys(listing.files))
             job = replace(job, files=files, input_folders=listing.folders)
-        self._files = job.files
+        self._batches = in_batches(job.files, job)
         self._job = replace(job, recipe=with_user_functions(job.recipe)).for_workers(user_code=True)
 
     def expand(self, pipeline: beam.pvalue.PBegin) -> beam.PCollection:
-        files = pipeline | beam.Impulse() | "List" >> beam.FlatMap(lambda _, files: files, self._files)
+        batches = (
+            pipeline | beam.Impulse() | "List" >> beam.FlatMap(lambda _, batches: batches, self._batches)
+        )
         # Runners deal a Reshuffle's elements out in turn. Keys of our own would be hashed, and collide.
-        return files | beam.Reshuffle() | "Open" >> Apply(read_file, SourceRef, self._job)
+        return batches | beam.Reshuffle() | "Open" >> Apply(read_batch, SourceBatch, self._job)

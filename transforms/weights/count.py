@@ -9,16 +9,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from shardwright.example.columns import offsets_of
 from shardwright.example.schema import ClassLabel
 from transforms.core.context import Job
 from transforms.core.errors import catch_file_errors
 from transforms.core.parallel import map_in_order
 from transforms.explode.ranges import SampleRange
 from transforms.recipe.model import Recipe
+from transforms.recipe.splits import DEFAULT_SPLIT
 from transforms.weights.assign import AssignedBlock, AssigningReader
 from transforms.weights.labels import ClassCounters, add_class_counts
 from transforms.weights.record_size import record_bytes
-from transforms.weights.splits import check_split_count, split_of_file
+from transforms.weights.splits import check_split_count, is_unsplit
 
 ClassCounts = Mapping[str, Mapping[ClassLabel, int]]
 
@@ -46,15 +48,13 @@ class CountedRange:
 
 
 def assign_splits(samples: SampleRange, job: Job) -> Iterator[CountedRange]:
-    recipe = job.recipe
-    samples = replace(samples, split=samples.split or split_of_file(samples.file.key, recipe))
-    with (
-        catch_file_errors(samples.file, job, samples.start),
-        AssigningReader(samples, recipe) as reader,
-    ):
+    """Assign a range's samples to splits, and count what each split gets."""
+    if samples.split is None and is_unsplit(job.recipe):
+        samples = replace(samples, split=DEFAULT_SPLIT)
+    with AssigningReader(samples, job) as reader, catch_file_errors(reader.first_file, job, samples.start):
 
         def count_block(bounds: tuple[int, int]) -> RangeCounts:
-            return _count_block(reader, *bounds, samples, recipe)
+            return _count_block(reader, *bounds, samples, job.recipe)
 
         blocks = samples.layout.grid.blocks(samples.start, samples.stop)
         counted: list[RangeCounts] = []
@@ -82,25 +82,28 @@ def _count_block(
     schema, limit = samples.schema, recipe.output.size_limit
     varying = [f.name for f in schema.features if f.is_text or None in f.shape]
     block = reader.assign(start, stop, varying if limit else ())
-    size = record_bytes(schema, block.columns) if limit or not varying else samples.layout.sample_bytes
-    sizes = np.broadcast_to(size, stop - start)
-    bounds = (
-        _segment_bounds(sizes, max(1, limit // _SEGMENTS_PER_SHARD)) if limit else np.array([0, stop - start])
+    files = block.block.file_bounds
+    size = (
+        record_bytes(schema, block.block.columns, files)
+        if limit or not varying
+        else samples.layout.sample_bytes
     )
+    sizes = np.broadcast_to(size, stop - start)
+    bounds = _segment_bounds(sizes, files, max(1, limit // _SEGMENTS_PER_SHARD)) if limit else files
     counts, totals = {}, {}
     for split, rows in block.rows.items():
         ends = np.searchsorted(rows, bounds)
         counts[split] = np.diff(ends)
-        totals[split] = np.diff(np.concatenate([[0], sizes[rows].cumsum()])[ends])
+        totals[split] = np.diff(offsets_of(sizes[rows])[ends])
     classes = {split: block.classes.count(rows) for split, rows in block.rows.items() if block.classes}
     return RangeCounts(start + bounds, counts, totals, classes, *_mixing(block))
 
 
-def _segment_bounds(sizes: np.ndarray, segment_bytes: int) -> np.ndarray:
-    """Cut samples of these sizes into segments. A sample larger than a segment stands alone."""
-    buckets = sizes.cumsum() // segment_bytes
-    inner = np.flatnonzero((np.diff(buckets) > 0) | (sizes[:-1] > segment_bytes)) + 1
-    return np.concatenate([[0], inner, [len(sizes)]])
+def _segment_bounds(sizes: np.ndarray, files: np.ndarray, segment_bytes: int) -> np.ndarray:
+    """Cut samples of these sizes into segments, anew at each file. A larger sample stands alone."""
+    ends = offsets_of(sizes)
+    buckets = (ends[1:] - np.repeat(ends[files[:-1]], np.diff(files))) // segment_bytes
+    return np.union1d(files, np.flatnonzero((np.diff(buckets) > 0) | (sizes[:-1] > segment_bytes)) + 1)
 
 
 def _mixing(block: AssignedBlock) -> tuple[int, int]:

@@ -10,10 +10,10 @@ import xxhash
 from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
+from transforms.explode.block_reader import Block
 from transforms.explode.cast import Locate, as_names
 from transforms.recipe.model import Recipe
 from transforms.recipe.names import check_split_name
-from transforms.recipe.splits import DEFAULT_SPLIT
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _WHOLE = re.compile(rb"([+-]?)(\d+)(\.0*)?")
@@ -23,25 +23,18 @@ _DECIMAL = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 Assignment = tuple[Sequence[str], np.ndarray]
 
 
-def split_of_file(key: str, recipe: Recipe) -> str | None:
-    """Return the one split of all samples in a file, or None if they differ."""
-    splits = recipe.splits
-    if splits is None or splits.ordered or splits.names:
-        return DEFAULT_SPLIT
-    if splits.fractions and (splits.by_unit == "file" if splits.by else recipe.tiles):
-        names, (code,) = _by_hash(
-            _hashes([key.encode()], splits.seed, np.zeros(1, np.uint64)), splits.fractions
-        )
-        return names[code]
-    return None
+def is_unsplit(recipe: Recipe) -> bool:
+    """Tell whether samples that have no split by now all go to the default one."""
+    return recipe.splits is None or bool(recipe.splits.ordered or recipe.splits.names)
 
 
-def split_by_position(key: str, start: int, stop: int, recipe: Recipe) -> Assignment:
-    """Assign samples by the hash of their file's key and their position in it."""
+def split_by_position(block: Block, recipe: Recipe) -> Assignment:
+    """Assign samples by the hash of their file's key and, unless files stay whole, their position in it."""
     splits = recipe.splits
     assert splits is not None and splits.fractions is not None
-    positions = np.arange(start, stop, dtype=np.uint64)
-    return _by_hash(_hashes([key.encode()], splits.seed, positions), splits.fractions)
+    by_file = splits.by_unit == "file" if splits.by else recipe.tiles
+    bases = block.for_each_sample(_bases([file.key.encode() for file in block.files], splits.seed))
+    return _by_hash(_hashes(bases, 0 if by_file else block.positions), splits.fractions)
 
 
 def split_by_key(keys: Column, recipe: Recipe, locate: Locate) -> Assignment:
@@ -52,7 +45,7 @@ def split_by_key(keys: Column, recipe: Recipe, locate: Locate) -> Assignment:
     texts, codes = _distinct_texts(keys, f"'{name}'", locate)
     if splits.fractions:
         texts = list(map(_as_group, texts)) if keys.is_text else texts
-        names, by_group = _by_hash(_hashes(texts, splits.seed, np.zeros(1, np.uint64)), splits.fractions)
+        names, by_group = _by_hash(_hashes(_bases(texts, splits.seed), 0), splits.fractions)
         return names, by_group[codes]
     names = as_names(texts, f"'{name}'")
     for code, split in enumerate(names):
@@ -79,9 +72,12 @@ def mix(values: np.ndarray) -> np.ndarray:
     return np.asarray(values ^ values >> 31)
 
 
-def _hashes(keys: Sequence[bytes], seed: int, positions: np.ndarray) -> np.ndarray:
-    bases = np.array([xxhash.xxh64_intdigest(key, seed) for key in keys], np.uint64)
-    return mix(bases + (positions + np.uint64(1)) * _GOLDEN_GAMMA)
+def _bases(keys: Sequence[bytes], seed: int) -> np.ndarray:
+    return np.array([xxhash.xxh64_intdigest(key, seed) for key in keys], np.uint64)
+
+
+def _hashes(bases: np.ndarray, positions: np.ndarray | int) -> np.ndarray:
+    return mix(bases + (np.array(positions, np.uint64, ndmin=1) + np.uint64(1)) * _GOLDEN_GAMMA)
 
 
 def _by_hash(hashes: np.ndarray, fractions: Mapping[str, float]) -> Assignment:

@@ -16,6 +16,7 @@ class Segments:
     """Segments of many ranges, in source order. The last axis of the 2-D arrays is the split."""
 
     ranges: np.ndarray  # Which range each is in.
+    files: np.ndarray  # Which file of its range's batch.
     starts: np.ndarray
     stops: np.ndarray
     firsts: np.ndarray  # How many of the split's samples come before it.
@@ -34,8 +35,14 @@ class Segments:
                 sizes[end - length : end, column[split]] = one.sizes[split]
         starts = np.concatenate([one.bounds[:-1] for one in counted])
         stops = np.concatenate([one.bounds[1:] for one in counted])
+        files = np.concatenate([each.samples.batch.file_indices(each.counts.bounds[:-1]) for each in ranges])
         return cls(
-            np.repeat(np.arange(len(counted)), lengths), starts, stops, counts.cumsum(0) - counts, counts
+            np.repeat(np.arange(len(counted)), lengths),
+            files,
+            starts,
+            stops,
+            counts.cumsum(0) - counts,
+            counts,
         ), sizes
 
     def __len__(self) -> int:
@@ -43,7 +50,10 @@ class Segments:
 
     def subset(self, which: np.ndarray) -> "Segments":
         return Segments(
-            *(array[which] for array in (self.ranges, self.starts, self.stops, self.firsts, self.counts))
+            *(
+                array[which]
+                for array in (self.ranges, self.files, self.starts, self.stops, self.firsts, self.counts)
+            )
         )
 
 

@@ -15,7 +15,6 @@ from shardwright.example import wire
 from shardwright.example.encode import encode_examples
 from shardwright.example.schema import Feature
 from transforms.core.context import Job, RecipeLike
-from transforms.core.errors import catch_file_errors
 from transforms.explode.cast import conform
 from transforms.explode.feature_type import chosen_encoding
 from transforms.recipe.model import Recipe
@@ -71,7 +70,7 @@ def load_samples(
         return
     samples, schema = counted.samples, counted.samples.schema
     weights = stored_weights(counts, schema.label)
-    with catch_file_errors(samples.file, job), AssigningReader(samples, job.recipe) as reader:
+    with AssigningReader(samples, job) as reader:
         for start, stop in samples.layout.grid.blocks(samples.start, samples.stop):
             block = reader.assign(start, stop)
             if wanted := [rows for name, rows in block.rows.items() if split in (None, name)]:

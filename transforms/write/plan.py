@@ -1,5 +1,6 @@
 """From counted ranges and class counts to named shards, and the tasks that write them."""
 
+import functools
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from shardwright.errors import ShardwrightError, UsageError, listed
+from shardwright.example.columns import offsets_of
 from shardwright.example.schema import ClassLabel, Label
 from shardwright.format.weights import class_weights, training_split
 from shardwright.io import storage
@@ -21,6 +23,7 @@ from transforms.write.boundaries import Segments, ShardBounds, cut_shards
 from transforms.write.shuffle import plan_shuffle
 from transforms.write.tasks import SourceTask, Task, make_tasks
 
+_LONGEST_NAME = 255
 _UNLABELLED = "samples dropped for a missing label"
 _ENOUGH_TO_JUDGE_MIXING = 30
 _BADLY_MIXED = 0.1
@@ -43,7 +46,10 @@ def plan_shards(
         leave_for_launcher(job, Plan(counters=_counters(ranges, 0)))
         return
     segments, sizes = Segments.of(counted, splits)
-    files = np.array([samples.file.number for samples in ranges])[segments.ranges]
+    firsts = offsets_of(np.array([len(samples.batch.numbers) for samples in ranges]))
+    files = np.concatenate([samples.batch.numbers for samples in ranges])[
+        firsts[segments.ranges] + segments.files
+    ]
     bounds = cut_shards(segments, sizes, files, job.recipe.output)
     shards = list(zip(bounds, _names(bounds, ranges, segments, splits, job), strict=True))
     _check_names([name for _, name in shards], job)
@@ -88,11 +94,18 @@ def _names(
     by_file = output.names_files
     # Numbers count within a split, or, where the name holds the file's, within the file.
     numbers: Counter[object] = Counter(job.existing.shard_counts if job.existing and not by_file else {})
-    sources = [(stem_of(s.file.path), posixpath.basename(storage.parent(s.file.path))) for s in ranges]
+    files_of = functools.lru_cache(1)(lambda index: ranges[index].batch.files.load())
     for shard in bounds:
         index, split = int(segments.ranges[shard.first_segment]), splits[shard.split]
-        series = (split, ranges[index].file.number) if by_file else split
-        stem, folder = sources[index]
+        series: object = split
+        stem = folder = ""
+        if by_file:
+            file = files_of(index)[segments.files[shard.first_segment]].file
+            series, stem, folder = (
+                (split, file.number),
+                stem_of(file.path),
+                posixpath.basename(storage.parent(file.path)),
+            )
         yield shard_name(
             template, split=split, index=numbers[series], stem=stem, folder=folder, task=job.task or 0
         )
@@ -100,6 +113,12 @@ def _names(
 
 
 def _check_names(names: list[str], job: Job) -> None:
+    longest = _LONGEST_NAME - (len(".meta") if job.recipe.output.sidecars else 0)
+    if long := next((name for name in names if max(map(len, name.encode().split(b"/"))) > longest), None):
+        raise UsageError(
+            f"a shard would be named {long}, and a file's name is limited to {longest} bytes. "
+            "Shorten output.names, the split's name or the source file's."
+        )
     # Letter case does not count, since many file systems ignore it.
     uses = Counter(name.casefold() for name in names)
     if twice := next((name for name in names if uses[name.casefold()] > 1), None):
@@ -143,7 +162,8 @@ def _mixing_warnings(ranges: Sequence[CountedRange], counts: ClassCounts) -> lis
     classes = sum(map(Counter, counts.values()), Counter[ClassLabel]())
     neighbours = sum(each.counts.neighbours for each in ranges)
     changes = sum(each.counts.class_changes for each in ranges)
-    by_chance = neighbours * (1 - sum((count / classes.total()) ** 2 for count in classes.values()))
+    total = classes.total()
+    by_chance = neighbours * (1 - sum((count / total) ** 2 for count in classes.values()))
     if by_chance < _ENOUGH_TO_JUDGE_MIXING or changes >= by_chance * _BADLY_MIXED:
         return []
     return [

@@ -46,7 +46,8 @@ class TaskResult:
 
 class Encoded(NamedTuple):
     records: Records
-    positions: np.ndarray
+    sources: np.ndarray  # For each record, its file's number,
+    positions: np.ndarray  # and its place in that file.
     statistics: Measured
 
 
@@ -69,11 +70,11 @@ class ShardFiles:
         for writer, _ in self._open.values():
             writer.__exit__(None, None, None)
 
-    def write(self, plan: ShardPlan, encoded: Encoded, sources: np.ndarray | int) -> None:
+    def write(self, plan: ShardPlan, encoded: Encoded) -> None:
         if plan not in self._open:
             self._open[plan] = ShardWriter(self._staging, self._ids[plan], *self._compressing), {}
         writer, statistics = self._open[plan]
-        writer.write(encoded.records, sources, encoded.positions)
+        writer.write(encoded.records, encoded.sources, encoded.positions)
         add_statistics(statistics, encoded.statistics)
         if writer.records == plan.stop - plan.start:
             receipt = Receipt(writer.finish(plan.name, self._splits[plan.split]), statistics)
@@ -110,8 +111,8 @@ def write_task(task: SourceTask, job: Job) -> TaskResult:
 
         if files.unfinished and not bad_files:
             with contextlib.closing(task.read(files.unfinished, job, bad_files, encode)) as blocks:
-                for samples, shard_rows, encoded in blocks:
-                    files.write(shard_rows.shard, encoded, samples.file.number)
+                for shard_rows, encoded in blocks:
+                    files.write(shard_rows.shard, encoded)
                     del encoded  # Freed before the next block is read.
         for bad_file in bad_files:  # A sink has no tagged output.
             report_bad_file(bad_file, job)
@@ -129,7 +130,8 @@ def encode_piece(
     measured = schema.features if job.recipe.output.statistics else ()
     return Encoded(
         frame_block(encode_examples(schema.encoded, columns), len(shard_rows.rows)),
-        block.start + shard_rows.rows,
+        block.block.for_each_sample([file.number for file in block.block.files])[shard_rows.rows],
+        block.block.positions[shard_rows.rows],
         {feature.name: measure(feature, columns[feature.name]) for feature in measured},
     )
 
@@ -155,7 +157,7 @@ def _count_by_shard(
         return block.classes.count(shard_rows.rows)
 
     counts: dict[ShardPlan, Counter[ClassLabel]] = {plan: Counter() for plan in shards}
-    for _, shard_rows, classes in task.read(shards, job, bad_files, count, names=()) if shards else ():
+    for shard_rows, classes in task.read(shards, job, bad_files, count, names=()) if shards else ():
         counts[shard_rows.shard].update(classes)
     return counts
 

@@ -6,6 +6,8 @@ spill them in files, each sorted into buckets of places. Gather tasks join one b
 
 import contextlib
 import itertools
+import math
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -13,7 +15,6 @@ import numpy as np
 import xxhash
 
 from shardwright.errors import ShardwrightError
-from shardwright.example.columns import Column, binary_array, offsets_of
 from shardwright.io import storage
 from shardwright.tfrecord.framing import Records
 from transforms.core.context import Job
@@ -21,6 +22,7 @@ from transforms.core.errors import BadFile
 from transforms.explode.ranges import SampleRange
 from transforms.weights.assign import AssignedBlock
 from transforms.weights.splits import mix
+from transforms.write import spills
 from transforms.write.boundaries import Segments, ShardBounds, cut_by_size
 from transforms.write.run_task import (
     Encoded,
@@ -33,13 +35,11 @@ from transforms.write.run_task import (
 )
 from transforms.write.tasks import ShardPlan, ShardRows, SourceTask, Task, make_tasks, task_bytes
 
-_SPILL_BYTES = 64 << 20
+_MANY_SPILLS = 256
 _BUCKET_BYTES = 32 << 20
 _ROUNDS = 12
 # Narrower halves make a Feistel network's permutations measurably uneven.
 _LEAST_HALF_BITS = 4
-# What a spill holds of each record, before the records of its bucket: place, length, source and position.
-_TABLE_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ class Gather(Task):
 
     ids: dict[ShardPlan, str]
     buckets: dict[ShardPlan, range]
+    edges: np.ndarray
     spills: Sequence[str] = ()
     statistics: dict[str, Measured] = field(default_factory=dict)  # The first task carries those of all.
 
@@ -107,13 +108,15 @@ def plan_shuffle(
     for task in make_tasks(parts, ranges, segments, sizes, template, job.workers):
         yield Scatter(task.number, task.splits, task, totals, all_edges)
 
-    contents = [(samples.file.number, samples.content, samples.start, samples.stop) for samples in ranges]
+    contents = [(int(r.batch.numbers[0]), r.batch.content, r.start, r.stop) for r in ranges]
     everything = xxhash.xxh3_128_hexdigest(repr((job.recipe_digest, ranges[0].schema, contents)).encode())
+    if (size := int(sizes.sum())) > _MANY_SPILLS * spills.SPILL_BYTES:  # The share that needs fewest reads.
+        target = max(target, min(size // job.workers, math.isqrt(size * spills.SPILL_BYTES)))
     ends = itertools.accumulate((plan.stop - plan.start) * sample_bytes[plan.split] for plan in plans)
     for number, group in itertools.groupby(zip(plans, ends, strict=True), lambda item: item[1] // target):
         own = [plan for plan, _ in group]
         ids = {plan: xxhash.xxh3_128_hexdigest(repr((everything, plan)).encode()) for plan in own}
-        yield Gather(number, template.splits, ids, {plan: buckets[plan] for plan in own})
+        yield Gather(number, template.splits, ids, {plan: buckets[plan] for plan in own}, all_edges)
 
 
 def scatter(work: Scatter, job: Job) -> Iterator[Scattered | BadFile]:
@@ -129,32 +132,17 @@ def scatter(work: Scatter, job: Job) -> Iterator[Scattered | BadFile]:
         )
         return encode_piece(block, shard_rows, task.schema, task.weights, job), bases[split] + places
 
-    spills: list[str] = []
-    tables: list[np.ndarray] = []
-    buffers: list[np.ndarray] = []
-
-    def flush() -> None:
-        spills.append(storage.join(job.scratch or "", f"{task.number}-{len(spills)}.shuffle"))
-        _write_spill(spills[-1], tables, buffers, work.edges)
-
+    writer = spills.SpillWriter(storage.join(job.scratch or "", str(task.number)), work.edges)
     statistics: dict[str, Measured] = {}
     bad_files: list[BadFile] = []
-    held = 0
     with contextlib.closing(task.read(task.shards, job, bad_files, encode)) as blocks:
-        for samples, shard_rows, (encoded, places) in blocks:
-            sources = np.full(len(places), samples.file.number)
-            tables.append(np.stack([places, encoded.records.lengths, sources, encoded.positions], axis=1))
-            buffers += (np.frombuffer(buffer, np.uint8) for buffer in encoded.records.buffers)
+        for shard_rows, (encoded, places) in blocks:
+            table = np.stack([places, encoded.records.lengths, encoded.sources, encoded.positions], axis=1)
+            writer.add(table, [np.frombuffer(buffer, np.uint8) for buffer in encoded.records.buffers])
             add_statistics(statistics.setdefault(task.splits[shard_rows.shard.split], {}), encoded.statistics)
-            held += int(encoded.records.lengths.sum()) + tables[-1].nbytes
-            if held >= _SPILL_BYTES:
-                flush()
-                held = 0
-    if tables:
-        flush()
     yield from bad_files
     if not bad_files:
-        yield Scattered(task.number, spills, statistics)
+        yield Scattered(task.number, writer.finish(), statistics)
 
 
 def with_spills(
@@ -165,69 +153,46 @@ def with_spills(
     done = sorted({part.number: part for part in scattered}.items(), reverse=True)
     if len(done) < sum(isinstance(task, Scatter) for task in planned):
         return
-    spills = sorted(spill for _, part in done for spill in part.spills)
+    paths = sorted(path for _, part in done for path in part.spills)
     statistics = merged_statistics(part.statistics for _, part in done)
     for task in planned:
         if isinstance(task, Gather):
-            yield replace(task, spills=spills, statistics=statistics)
+            yield replace(task, spills=paths, statistics=statistics)
             statistics = {}
 
 
 def gather(work: Gather, job: Job) -> TaskResult:
-    with ShardFiles(work.ids, work.splits, job) as files:
+    """Join the buckets of a task's shards, and write them."""
+    with ShardFiles(work.ids, work.splits, job) as files, _own_spills(work, files.unfinished, job) as paths:
         for plan in files.unfinished:
-            buckets = work.buckets[plan]
-            bounds = {spill: _read_bounds(spill, buckets) for spill in work.spills}
+            offsets = {path: spills.bucket_offsets(path, work.buckets[plan]) for path in paths}
             written = 0
-            for index in range(len(buckets)):
-                table, data = _sorted(
-                    *_read_bucket({spill: own[index : index + 2] for spill, own in bounds.items()})
-                )
-                files.write(plan, Encoded(Records([data], table[:, 1]), table[:, 3], {}), table[:, 2])
+            for index in range(len(work.buckets[plan])):
+                extents = [(path, own[index], own[index + 1]) for path, own in offsets.items()]
+                table, data = spills.in_order(*spills.read_extents(extents))
+                records = Records([data], table[:, spills.LENGTH])
+                files.write(plan, Encoded(records, table[:, spills.SOURCE], table[:, spills.POSITION], {}))
                 written += len(table)
             if written != plan.stop - plan.start:
                 raise ShardwrightError(f"{job.scratch}: the shuffle's files are damaged. Run again.")
         return replace(files.result(work.number), statistics=work.statistics)
 
 
-def _sorted(table: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    order = table[:, 0].argsort()
-    records = binary_array(data, offsets_of(table[:, 1])).take(order)
-    return table[order], Column.uniform(records, len(records)).text_buffers()[0]
+@contextlib.contextmanager
+def _own_spills(work: Gather, plans: Sequence[ShardPlan], job: Job) -> Iterator[Sequence[str]]:
+    """Give the spills to read. Where they are many, first copy the task's share of them into a few.
 
-
-def _write_spill(path: str, tables: list[np.ndarray], buffers: list[np.ndarray], edges: np.ndarray) -> None:
-    """Write and empty both lists. The file starts with each bucket's first row and first byte."""
-    table, data = np.concatenate(tables), np.concatenate(buffers)
-    tables.clear()
-    buffers.clear()
-    table, data = _sorted(table, data)
-    rows = np.searchsorted(table[:, 0], edges)
-    offsets = offsets_of(table[:, 1])[rows]
-    header = np.stack([rows, offsets + rows * table[0].nbytes + len(edges) * 16], axis=1)
-    with storage.create(path, durable=False) as file:
-        file.write(header.data)
-        for bucket in np.flatnonzero(np.diff(rows)):
-            file.write(table[rows[bucket] : rows[bucket + 1]].data)
-            file.write(data[offsets[bucket] : offsets[bucket + 1]].data)
-
-
-def _read_bounds(spill: str, buckets: range) -> np.ndarray:
-    bounds = np.empty((len(buckets) + 1, 2), np.int64)
-    with storage.open_ranged(spill) as file:
-        file.gather([(buckets.start * bounds[0].nbytes, bounds)])
-    return bounds
-
-
-def _read_bucket(bounds: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    rows, size = sum(stop - start for start, stop in bounds.values())  # type: ignore[misc]
-    table = np.empty((rows, _TABLE_COLUMNS), np.int64)
-    data = np.empty(size - table.nbytes, np.uint8)
-    table_left, data_left = table, data
-    for spill, ((first_row, start), (end_row, stop)) in bounds.items():
-        if first_row < end_row:
-            own_table, table_left = np.split(table_left, [end_row - first_row])
-            own_data, data_left = np.split(data_left, [stop - start - own_table.nbytes])
-            with storage.open_ranged(spill) as file:
-                file.gather([(int(start), own_table), (int(start) + own_table.nbytes, own_data)])
-    return table, data
+    Else the reads, one for each spill and bucket, would grow with the square of the dataset.
+    """
+    if len(work.spills) <= _MANY_SPILLS or not plans:
+        yield work.spills
+        return
+    folder = storage.join(job.scratch or "", f"gather-{uuid.uuid4().hex}")
+    writer = spills.SpillWriter(storage.join(folder, "own"), work.edges)
+    buckets = range(work.buckets[plans[0]].start, work.buckets[plans[-1]].stop)
+    for path in work.spills:
+        offsets = spills.bucket_offsets(path, buckets)
+        table, data = spills.read_extents([(path, offsets[0], offsets[-1])])
+        writer.add(table, [data])
+    yield writer.finish()
+    storage.remove_tree(folder)

@@ -74,7 +74,7 @@ class SourceTask(Task):
             self._settings,
             shard.name,
             self.splits[shard.split],
-            [(samples.file.number, samples.content, samples.start) for samples in ranges],
+            [(int(samples.batch.numbers[0]), samples.batch.content, samples.start) for samples in ranges],
             int(self.segments.starts[first]),
             shard.start - int(self.segments.firsts[first, shard.split]),
             shard.stop - shard.start,
@@ -88,7 +88,7 @@ class SourceTask(Task):
         bad_files: list[BadFile],
         work: Callable[[AssignedBlock, ShardRows], _Result],
         names: Sequence[str] | None = None,
-    ) -> Generator[tuple[SampleRange, ShardRows, _Result], None, None]:
+    ) -> Generator[tuple[ShardRows, _Result], None, None]:
         """Do `work`, maybe in other threads, on these shards' rows of each block. A block is read once.
 
         After a bad file nothing more is yielded, but the other files are still read, to name all bad ones.
@@ -100,7 +100,7 @@ class SourceTask(Task):
             try:
                 for shard_rows, result in self._read_range(samples, group, by_split, job, work, names):
                     if not bad_files:
-                        yield samples, shard_rows, result
+                        yield shard_rows, result
                     del result  # Freed before the next block is read.
             except BadFileError as error:
                 if not job.collects_bad_files:
@@ -125,12 +125,13 @@ class SourceTask(Task):
                 (shard_rows, work(block, shard_rows))
                 for shard_rows in self._rows_by_shard(samples, block, *span, by_split)
             ]
-            check_unchanged(samples.file)
+            for file in block.block.files:
+                check_unchanged(file)
             return results
 
         with (
-            catch_file_errors(samples.file, job, samples.start),
-            AssigningReader(samples, job.recipe) as reader,
+            AssigningReader(samples, job) as reader,
+            catch_file_errors(reader.first_file, job, samples.start),
         ):
             for results in map_in_order(read_block, self._adjacent(samples, group), cores_for(samples, job)):
                 while results:  # Popped, so that a block is freed before the next is read.
@@ -162,7 +163,9 @@ class SourceTask(Task):
         if {name: len(rows) for name, rows in block.rows.items()} != {
             name: count for name, count in zip(self.splits, planned, strict=True) if count
         }:
-            raise SourceChanged(f"{samples.file.path}: its samples differ between two readings. Run again.")
+            for file in block.block.files:
+                check_unchanged(file)
+            raise SourceChanged(f"{samples.batch.path}: its samples differ between two readings. Run again.")
         for split, shards in enumerate(by_split):
             base = int(self.segments.firsts[first, split])
             for shard in shards:
@@ -237,7 +240,7 @@ def _is_good_end(
     samples = ranges[segments.ranges[following.first_segment]]
     grid, start = samples.layout.grid, int(segments.starts[following.first_segment])
     block_bytes = min(grid.step, samples.stop - samples.start) * samples.layout.sample_bytes
-    if block_bytes <= _CHEAP_TO_READ_AGAIN and not storage.is_remote(samples.file.path):
+    if block_bytes <= _CHEAP_TO_READ_AGAIN and not storage.is_remote(samples.batch.path):
         return True
     starts_segment = following.start == segments.firsts[following.first_segment, following.split]
     starts_block = start == samples.start or grid.block_end(start - 1) == start

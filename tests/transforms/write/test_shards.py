@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from beam_jobs.convert import convert
-from shardwright import ShardwrightError, open_dataset
+from shardwright import ShardwrightError, UsageError, open_dataset
 from tests.helpers import save_h5, save_npz, save_text, shard_bytes, shard_lengths, tf_records, values
 from tests.without_beam import without_beam
 from transforms.write.shuffle import permute
@@ -150,3 +150,19 @@ def test_the_shuffle_is_uniform():
     pairs = np.array([permute(np.arange(2), total, seed) for seed in range(2500)])
     assert chisquare(np.bincount(pairs[:, 0], minlength=total)).pvalue > 0.001
     assert chisquare(np.bincount((pairs[:, 1] - pairs[:, 0]) % total, minlength=total)[1:]).pvalue > 0.001
+
+
+def test_a_shuffle_in_two_passes_gives_the_same_bytes(tmp_path, run, small_blocks, monkeypatch):
+    source = save_npz(tmp_path / "a.npz", x=np.arange(600))
+    run(source, output={"shuffle": True, "samples_per_shard": 70})
+    monkeypatch.setattr("transforms.write.shuffle._MANY_SPILLS", 2)
+    run(source, output={"shuffle": True, "samples_per_shard": 70})
+    assert len(shard_bytes(tmp_path / "out0")) == 9
+    assert shard_bytes(tmp_path / "out1") == shard_bytes(tmp_path / "out0")
+
+
+def test_a_name_too_long_for_a_file_is_refused_before_anything_is_written(tmp_path, run):
+    source = save_npz(tmp_path / f"{'é' * 124}.npz", x=np.arange(3))
+    with pytest.raises(UsageError, match="limited to 255 bytes"):
+        run(source, output={"names": "{stem}.tfrecord"})
+    assert not list(tmp_path.glob("out0/**/*.json"))

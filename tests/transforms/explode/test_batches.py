@@ -1,0 +1,114 @@
+"""Batches of small files are a matter of speed alone: every result is that of the files one by one."""
+
+import pickle
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from beam_jobs.convert import convert
+from shardwright import ShardwrightError, open_dataset
+from tests.helpers import save_npz, save_text, shard_bytes, values
+from tests.without_beam import without_beam
+from transforms.explode import batch
+
+RECIPES = [
+    {},
+    {"splits": {"fractions": {"train": 0.6, "test": 0.4}}, "weights": {"label": "y", "feature": "w"}},
+    {"splits": {"fractions": {"train": 0.6, "test": 0.4}, "by": "file"}},
+    {"splits": {"fractions": {"train": 0.6, "test": 0.4}, "by": "y"}},
+    {"splits": {"ordered": {"train": 0.5, "test": 0.3}}},
+    {"explode": "file", "features": {"x": {"shape": [None, 2]}, "text": {"shape": [None]}}},
+    {"explode": {"tiles": [3], "edge": "pad"}, "features": ["x", "y"], "weights": {"label": "y"}},
+]
+OUTPUTS = [
+    {"shard_size": 900},
+    {"shard_size": 9000, "shuffle": True},
+    {"samples_per_shard": 7, "compression": "gzip"},
+    {"files_per_shard": 3},
+    {"names": "{split}-{stem}-{index}.tfrecord"},
+]
+
+
+@pytest.fixture
+def batched(monkeypatch):
+    monkeypatch.setattr("transforms.read.batch._LEAST_BATCHES", 1)
+
+
+@settings(max_examples=40, phases=[Phase.generate])
+@given(
+    rows=st.lists(st.integers(0, 9), min_size=6, max_size=12).filter(lambda rows: sum(rows) > 9),
+    recipe=st.sampled_from(RECIPES),
+    output=st.sampled_from(OUTPUTS),
+)
+def test_batches_change_no_byte_and_no_origin(rows, recipe, output):
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch, without_beam():
+        for number, count in enumerate(rows):
+            save_npz(
+                Path(folder, f"in/{number:02d}.npz"),
+                x=np.arange(2 * count).reshape(count, 2) + 100 * number,
+                y=(np.arange(count) + number) % 3,
+                text=np.array(["ab" * (number * 9 + row) for row in range(count)], str),
+            )
+        found = []
+        for least_batches in (1000, 1):
+            patch.setattr("transforms.read.batch._LEAST_BATCHES", least_batches)
+            out = f"{folder}/out{least_batches}"
+            convert(f"{folder}/in", out, recipe={"version": 1, **recipe, "output": output})
+            dataset = open_dataset(out)
+            origins = {
+                split: [
+                    dataset.random_access(split).origin(number)
+                    for number in range(len(values(dataset, "x", split)))
+                ]
+                for split in dataset.splits
+                if "compression" not in output
+            }
+            found.append((shard_bytes(out), origins, "weights" in recipe and dataset.class_counts("train")))
+        assert found[0] == found[1]
+
+
+def test_files_that_are_alike_share_a_block_and_others_do_not(tmp_path, run, batched, monkeypatch):
+    sizes, finish = [], batch._PendingBatch.finish
+
+    def noting(pending):
+        batches = finish(pending)
+        sizes.extend(len(each.numbers) for each in batches)
+        return batches
+
+    monkeypatch.setattr(batch._PendingBatch, "finish", noting)
+    for number in range(8):
+        save_npz(
+            tmp_path / f"in/{number}.npz", x=np.full(number + 1, number, "int16" if number == 5 else "int8")
+        )
+    dataset = run(tmp_path / "in", features={"x": {"dtype": "int32"}})
+    assert sizes == [5, 1, 2]
+    assert values(dataset, "x") == [number for number in range(8) for _ in range(number + 1)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "recipe"), [("300,1", {"features": {"x": {"dtype": "uint8"}}}), ("3,1.5", {})]
+)
+def test_each_bad_file_of_a_block_is_named_with_its_own_row(tmp_path, run, batched, cell, recipe):
+    for number in range(8):
+        save_text(tmp_path / f"in/{number}.csv", f"x,y\n1,0.0\n{cell if number in (2, 5) else '2,1.0'}\n")
+    with pytest.raises(ShardwrightError) as failure:
+        run(tmp_path / "in", weights={"label": "y"}, **recipe)
+    named = [line.split("/")[-1].split(":")[:2] for line in str(failure.value).splitlines() if ".csv" in line]
+    assert named == [["2.csv", " line 3"], ["5.csv", " line 3"]]
+
+
+def test_a_batch_that_does_not_fit_the_schema_has_all_its_files_named(tmp_path, run, batched):
+    for number in range(8):
+        save_npz(tmp_path / f"in/{number}.npz", x=np.zeros((2, 3 if number in (3, 4) else 2)))
+    with pytest.raises(ShardwrightError, match=r"(?s)2 files.*3\.npz.*4\.npz"):
+        run(tmp_path / "in")
+
+
+def test_beam_carries_batches_by_reference(tmp_path, run, batched):
+    for number in range(16):
+        (tmp_path / f"{number:02d}.pkl").write_bytes(pickle.dumps({"x": np.arange(3) + 3 * number}))
+    assert values(run(tmp_path / "*.pkl", workers=2), "x") == list(range(48))

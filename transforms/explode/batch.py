@@ -1,0 +1,143 @@
+"""Joining the samples of consecutive small files, so that one block spans many files."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import xxhash
+
+from transforms.core.context import Job
+from transforms.core.errors import BadFile, BadFileError, catch_file_errors
+from transforms.core.files import InputFile
+from transforms.core.pickling import Stored
+from transforms.explode.grid import Grid, fits_a_block
+from transforms.explode.layout import SampleLayout, layout_of, note_dropped_edges, one_hot_evidence
+from transforms.explode.one_hot import Evidence
+from transforms.read.batch import SourceBatch
+from transforms.read.notes import Notes
+from transforms.read.open_file import SourceRef
+from transforms.sources.base import Source
+
+
+@dataclass(frozen=True, slots=True)
+class FileSamples:
+    """The samples of one file, or of one of its splits."""
+
+    file: InputFile
+    open: Callable[[], Source]
+    layout: SampleLayout
+
+
+@dataclass(frozen=True)
+class SampleBatch:
+    """The samples of one file, or of several small ones with the same features, numbered through."""
+
+    files: Stored[list[FileSamples]]
+    numbers: np.ndarray  # Of the files within the run.
+    bounds: np.ndarray  # Each file's first sample, and the end of the last.
+    layout: SampleLayout  # For several files: the first one's, with a grid of one block over them all.
+    path: str  # Of the first file.
+    content: str  # A digest of all that the samples are made from.
+
+    def file_indices(self, samples: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.bounds, samples, "right") - 1
+
+
+@dataclass
+class LaidOutFiles:
+    """Consecutive files in brief: all that the stage which sees every file needs of them."""
+
+    first: int  # The first file's number.
+    count: int = 0
+    batches: list[SampleBatch] = field(default_factory=list)
+    one_hot: Counter[Evidence] = field(default_factory=Counter)
+    notes: Notes = field(default_factory=Notes)
+
+
+def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
+    """Lay samples over each file, and join neighbours that are small and alike."""
+    result = LaidOutFiles(sources[0].file.number)
+    known: dict[int, list[tuple[SampleLayout, Hashable]]] = {}  # Files with equal fields share one choice.
+    pending = _PendingBatch(job)
+    for source in sources:
+        try:
+            with catch_file_errors(source.file, job):
+                if id(source.chosen) not in known:
+                    layouts = [
+                        layout_of(each, source.chosen.fields, job.recipe) for each in source.chosen.selections
+                    ]
+                    known[id(source.chosen)] = [(layout, _kind(layout, len(layouts))) for layout in layouts]
+                for layout, _ in known[id(source.chosen)]:
+                    if evidence := one_hot_evidence(source, layout, job.recipe):
+                        result.one_hot[evidence] += 1
+        except BadFileError as error:
+            if not job.collects_bad_files:
+                raise
+            yield error.bad_file
+            continue
+        result.count += 1
+        if source.notes:
+            result.notes.add(source.notes)
+        for layout, kind in known[id(source.chosen)]:
+            note_dropped_edges(result.notes, layout.grid, source.file)
+            if not pending.takes(source, layout, kind):
+                result.batches += pending.finish()
+            pending.add(source, layout, kind)
+    result.batches += pending.finish()
+    yield result
+
+
+def _kind(layout: SampleLayout, splits_in_file: int) -> Hashable:
+    """Return what files must share for their columns to be joined, or None if this one stays alone."""
+    selection, grid = layout.selection, layout.grid
+    if splits_in_file > 1 or not 0 < grid.count <= grid.block_end(0):
+        return None
+    fields = [(name, f.dtype, f.candidate_dtypes, len(f.shape)) for name, f in layout.fields.items()]
+    return repr((replace(selection, lengths=()), layout.types, fields))
+
+
+class _PendingBatch:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._kind: Hashable = None
+        self._files: list[FileSamples] = []
+        self._contents: list[str] = []
+        self._samples = self._bytes = 0
+
+    def takes(self, source: SourceRef, layout: SampleLayout, kind: Hashable) -> bool:
+        samples, size = self._samples + layout.grid.count, self._bytes + _bytes_of(source, layout)
+        return kind is not None and kind == self._kind and fits_a_block(samples, size)
+
+    def add(self, source: SourceRef, layout: SampleLayout, kind: Hashable) -> None:
+        self._kind = kind
+        self._files.append(FileSamples(source.file, source.open, layout))
+        self._contents.append(source.content)
+        self._samples += layout.grid.count
+        self._bytes += _bytes_of(source, layout)
+
+    def finish(self) -> list[SampleBatch]:
+        files, contents, samples, size = self._files, self._contents, self._samples, self._bytes
+        self._files, self._contents, self._samples, self._bytes = [], [], 0, 0
+        if not files:
+            return []
+        numbers = np.array([each.file.number for each in files])
+        bounds = np.array([0, *itertools.accumulate(each.layout.grid.count for each in files)], object)
+        layout, content = files[0].layout, contents[0]
+        if files[1:]:
+            grid = Grid((samples,), (samples,), step=samples, period=samples)
+            layout = replace(layout, grid=grid, sample_bytes=max(1, size // samples))
+            content = xxhash.xxh3_128_hexdigest("".join(contents).encode() + numbers.tobytes())
+        stored = Stored.of(files, self._job.scratch, f"{numbers[0]}.samples")
+        # A count past int64 is refused later, by its size.
+        return [
+            SampleBatch(
+                stored, numbers, bounds.clip(max=2**62).astype(np.int64), layout, files[0].file.path, content
+            )
+        ]
+
+
+def _bytes_of(source: SourceRef, layout: SampleLayout) -> int:
+    """Size a file's samples. A file of one sample shares its layout with others of any size."""
+    return layout.grid.count * layout.sample_bytes if layout.grid.counts else source.nbytes
