@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from shardwright.example.columns import Column
-from shardwright.example.schema import Shape
+from shardwright.example.schema import Encoding, Shape
 from shardwright.format.manifest import READING_RULES
 from transforms.recipe.csv import CsvOptions
 
@@ -40,6 +40,7 @@ class Field:
     hidden: bool = False  # Taken only when the recipe names it: attributes, coordinates, an unnamed index.
     warning: str | None = None  # Shown if it is used.
     problem: str | None = None  # Why it cannot be read, and what to do. An error only if it is used.
+    encoding: Encoding | None = None  # How a record held it. It is kept, unless the recipe says otherwise.
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,85 @@
+"""Learns a file's features from one pass over its records."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+from shardwright import limits
+from shardwright.errors import DamageError, SourceError
+from shardwright.example.schema import Feature, Shape
+from transforms.sources.base import Field, common_shape
+from transforms.sources.tfrecord.declared import tensors_of
+from transforms.sources.tfrecord.lists import DTYPES, INTEGERS, Block, NotExamples, other_kind
+
+
+class Survey:
+    """Collects each key's kind, shape and size. What the manifest declares needs only its size."""
+
+    def __init__(self, declared: list[Feature], tensor_dtypes: Mapping[str, str]) -> None:
+        self.records = 0
+        self._declared = declared
+        self._declared_keys = {key for f in declared for key in (f.value_key, f.shape_key)}
+        self._tensor_dtypes = dict(tensor_dtypes)
+        self._found: dict[str, Feature] = {}
+        self._kinds: dict[str, int] = {}
+        self._holders: Counter[str] = Counter()
+        self._bytes: Counter[str] = Counter()
+
+    def add(self, block: Block) -> None:
+        for key, lists in block.lists.items():
+            if self._kinds.setdefault(key, lists.kind) != lists.kind:
+                raise NotExamples(int(lists.rows[0]), other_kind(key))
+            lengths = block.lengths(key)
+            self._holders[key] += len(lists.rows)
+            self._bytes[key] += int(
+                8 * lengths.sum() if lists.kind == INTEGERS else (lists.ends - lists.starts).sum()
+            )
+            if key in self._declared_keys:
+                continue
+            if key in self._tensor_dtypes:
+                self._add_tensors(block, key)
+            else:
+                length = int(lengths[0]) if (lengths == lengths[0]).all() else None
+                self._merge(Feature(key, DTYPES[lists.kind], (length,), "list"))
+        self.records += block.records
+        if len(self._kinds) > limits.FEATURES:
+            raise SourceError(f"its records have more keys than the limit of {limits.FEATURES:,}.")
+
+    def features(self) -> list[Feature]:
+        """List the features. Undeclared ones go by name, since each writer orders them its own way."""
+        found = [
+            replace(
+                feature,
+                shape=() if (feature.encoding, feature.shape) == ("list", (1,)) else feature.shape,
+                optional=self._holders[key] < self.records,
+            )
+            for key, feature in sorted(self._found.items())
+        ]
+        return [*self._declared, *found]
+
+    def field(self, feature: Feature) -> Field:
+        return Field(
+            feature.dtype,
+            (self.records, *feature.shape),
+            self._bytes[feature.value_key],
+            optional=feature.optional,
+            variable_shape=True,
+            encoding=feature.encoding,
+        )
+
+    def _add_tensors(self, block: Block, key: str) -> None:
+        dtype = self._tensor_dtypes[key]
+        try:
+            shapes: set[Shape] = {tensor.shape for tensor in tensors_of(block, key, dtype)}
+            for shape in shapes:
+                self._merge(Feature(key, dtype, shape, "tensor"))
+        except (ValueError, DamageError) as error:
+            raise SourceError(
+                f"'{key}' is not the {dtype} tensor of one rank that its .meta file says ({error}). "
+                "Without that file, it is taken as it is stored."
+            ) from error
+
+    def _merge(self, feature: Feature) -> None:
+        earlier = self._found.setdefault(feature.name, feature)
+        if earlier.shape != feature.shape:
+            self._found[feature.name] = replace(earlier, shape=common_shape(earlier.shape, feature.shape))
