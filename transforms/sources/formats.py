@@ -5,8 +5,10 @@ and add its name to `Format` in recipe/source.py.
 """
 
 import importlib
+import os
 import posixpath
 import re
+import stat
 from typing import NamedTuple
 
 from shardwright.errors import SourceError
@@ -56,6 +58,8 @@ _SNIFFED_BYTES = max(max(spec.offsets) + len(mark) for spec in FORMATS.values() 
 
 
 def open_source(path: str, format: Format | None, options: ReadOptions) -> Source:
+    if format:
+        _head(path)
     module = importlib.import_module(f"transforms.sources.{FORMATS[format or detect_format(path)].module}")
     source: Source = module.open_source(path, options)
     return source
@@ -75,14 +79,16 @@ def stem_of(path: str) -> str:
 
 def detect_format(path: str) -> Format:
     """Find a file's format by its signature, else by its name. Plain text is taken for CSV."""
+    head, by_name = _head(path), format_by_name(path, secondary=True)
+    if not head and by_name != "tfrecord":  # A writer that got no record leaves an empty shard.
+        raise SourceError("the file is empty. Fetch it again, or remove it.")
+    if found := _format_by_content(head) or by_name:
+        return found
+    from shardwright.tfrecord.reader import holds_records
     from transforms.sources.common.streams import open_decompressed
 
-    with storage.open_ranged(path) as file:
-        head = bytes(file.read_at(0, _SNIFFED_BYTES))
-    if not head:
-        raise SourceError("the file is empty. Fetch it again, or remove it.")
-    if found := _format_by_content(head) or format_by_name(path, secondary=True):
-        return found
+    if holds_records(path):
+        return "tfrecord"
     with open_decompressed(path) as stream:
         head = stream.read(_SNIFFED_BYTES)
     if found := _format_by_content(head):
@@ -90,15 +96,27 @@ def detect_format(path: str) -> Format:
     if b"\0" not in head or head.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "csv"
     raise SourceError(
-        "it is not HDF5, NPY, NPZ, pickle, CSV or Parquet. Name its format in `source.format`, "
-        "or read it with a function of your own in `source.loader`."
+        "it is not HDF5, NPY, NPZ, pickle, CSV or Parquet, nor an image, TIFF, NIfTI, MATLAB or TFRecord "
+        "file. Name its format in `source.format`, or read it with a function of your own in `source.loader`."
     )
+
+
+def _head(path: str) -> bytes:
+    """Read the start of a file, and refuse what only stands in for one."""
+    if not storage.is_remote(path) and stat.S_IFMT(os.stat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+        raise SourceError("it is a pipe or a device, and a source is read more than once. Save it to a file.")
+    with storage.open_ranged(path) as file:
+        head = bytes(file.read_at(0, _SNIFFED_BYTES))
+    if head.startswith(b"version https://git-lfs."):
+        raise SourceError("it is a Git LFS pointer, and not the data. Fetch that with `git lfs pull`.")
+    return head
 
 
 def _format_by_content(head: bytes) -> Format | None:
     for format, spec in FORMATS.items():
-        if any(head.startswith(spec.signatures, offset) for offset in spec.offsets):
-            return format
+        for offset in spec.offsets:
+            if head.startswith(spec.signatures, offset):
+                return format
     return None
 
 

@@ -39,7 +39,7 @@ class WithPathColumns(Source):
     ) -> None:
         self.table = table
         self._folder = folder
-        self._options = replace(options, scratch=None)
+        self._options = replace(options, scratch=None, group=None, pixels=True)
         self._loaded = dict(loaded)
         self._links: list[str] = []
         self._first_warned: dict[str, str] = {}  # Each warning, and the first file that has it.

@@ -185,7 +185,7 @@ def _why_not_opened(path: str, error: Exception) -> str:
         return "HDF5 cannot be read while the whole file is compressed. Decompress it first."
     for magic, kind, fix in (
         (b"CDF", "netCDF-3", "Convert it with `nccopy -k nc4`"),
-        (b"MATLAB 5", "a MATLAB file older than version 7.3", "Save it with `-v7.3`"),
+        (b"MATLAB 5", "a MATLAB file older than version 7.3", "Set `source.format: mat`"),
         (b"\x0e\x03\x13\x01", "HDF4", "Convert it with `h4toh5`"),
     ):
         if head.startswith(magic):

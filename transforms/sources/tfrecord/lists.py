@@ -241,7 +241,7 @@ def _varint(view: memoryview, position: int, end: int) -> tuple[int, int]:
 
 
 def _rewritten(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Have protobuf write the records again. That packs lists, and settles repeated keys as TensorFlow does."""
+    """Have protobuf write the records again, which packs their lists and settles repeated keys."""
     records = []
     for row, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
         record = data[start:end].tobytes()
