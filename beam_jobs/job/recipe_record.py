@@ -14,6 +14,7 @@ from transforms.recipe.output import DEFAULT_SHARD_SIZE
 from transforms.recipe.user_functions import as_user_function
 
 _UNSET = "not set"
+_CODE_KEY = re.compile(r"source\.(loader|handlers\..*)\.code", re.DOTALL)
 _SECRET_NAME = re.compile(r"token|secret|passw|credential|auth|(api|access|private).?key", re.IGNORECASE)
 _SECRET_IN_URL = re.compile(r"://[^/ ]*@|://[^ ]*\?")
 
@@ -51,11 +52,22 @@ def differences(commit: Commit, record: Mapping[str, Any], part: Part | None) ->
     """List each recipe key in which a run differs from a commit, with both values."""
     before = dict(_flatten(commit.recipe | ({"--n-tasks": commit.part.of} if commit.part else {})))
     now = dict(_flatten({**record, **({"--n-tasks": part.of} if part else {})}))
+    _keep_shared_digests(before, now)
     return [
         f"{key}: {before.get(key, _UNSET)} before, {now.get(key, _UNSET)} now"
         for key in sorted(before.keys() | now.keys())
         if before.get(key) != now.get(key)
     ]
+
+
+def _keep_shared_digests(before: dict[str, str], now: dict[str, str]) -> None:
+    """Judge each function by `reads` where both records have it, and else by `code`, which sees less."""
+    for code in [key for key in now if _CODE_KEY.fullmatch(key)]:
+        reads = f"{code.removesuffix('code')}reads."
+        both_have = all(any(key.startswith(reads) for key in record) for record in (before, now))
+        for record in (before, now):
+            for key in [code] if both_have else [key for key in record if key.startswith(reads)]:
+                record.pop(key, None)
 
 
 def _plain(value: Any) -> Any:
@@ -75,9 +87,9 @@ def _without_secrets(options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _function_record(function: Any) -> dict[str, str]:
+def _function_record(function: Any) -> dict[str, Any]:
     found = as_user_function(function)
-    return {"name": found.name, "code": found.digest}
+    return {"name": found.name, "code": found.digest} | ({"reads": found.reads} if found.reads else {})
 
 
 def _flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from beam_jobs.runners.failures import chain_of, to_user_error
+from transforms.recipe.user_functions import one_job
 
 if TYPE_CHECKING:
     import apache_beam as beam
@@ -37,7 +38,8 @@ class Runner(ABC):
         workers the job can keep busy.
         """
         try:
-            self._limited_to(most_workers)._run(build, gil_bound, shared_paths)
+            with one_job():
+                self._limited_to(most_workers)._run(build, gil_bound, shared_paths)
         except Exception as failure:
             # A lone worker runs on the main thread, where Beam wraps Ctrl-C like any error of a step.
             for link in chain_of(failure):

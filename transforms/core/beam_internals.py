@@ -1,6 +1,7 @@
 """Holds every use of a name that is private to Beam. A test fails when one of them moves."""
 
 import argparse
+import itertools
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -18,13 +19,15 @@ from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from apache_beam.options.value_provider import RuntimeValueProvider
 from apache_beam.portability.api import beam_fn_api_pb2 as fn_api
 from apache_beam.portability.api import beam_provision_api_pb2, beam_provision_api_pb2_grpc
-from apache_beam.runners.portability.fn_api_runner import worker_handlers
+from apache_beam.runners.portability.fn_api_runner import execution, worker_handlers
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.worker import bundle_processor, sdk_worker, sdk_worker_main, statesampler
 from apache_beam.transforms import userstate
 from apache_beam.transforms.userstate import get_dofn_specs
 from google.protobuf import json_format, text_format
+
+from transforms.recipe.one_thread import host
 
 _stateless_dofns: set[tuple[Any, ...]] = set()
 
@@ -138,6 +141,28 @@ class WorkerPool(Protocol):
     def close(self) -> None: ...
 
 
+class _Dealt(execution.ListBuffer):
+    """Holds a stage's input, already divided among its workers."""
+
+    def __init__(self, shares: list[list[bytes]]) -> None:
+        super().__init__(None)
+        self._shares, self._inputs = shares, [chunk for share in shares for chunk in share]
+
+    def partition(self, n: int) -> list[list[bytes]]:
+        return self._shares + [[] for _ in range(n - len(self._shares))]
+
+
+class _InTurn(list[Any]):
+    """Gives each bundle its own handler. Beam picks by a counter that overlapping pipelines share."""
+
+    def __init__(self, handlers: Sequence[Any]) -> None:
+        super().__init__(handlers)
+        self._turns = itertools.cycle(handlers)
+
+    def __getitem__(self, index: Any) -> Any:
+        return next(self._turns)
+
+
 class LocalEngine(FnApiRunner):
     """Runs a pipeline as the engine behind DirectRunner does, but gives its bundles to a pool of ours.
 
@@ -156,16 +181,32 @@ class LocalEngine(FnApiRunner):
 
     def _execute_bundle(self, context: Any, stage: Any, bundle_input: Any) -> Any:
         stages = context.worker_handler_manager._process_bundle_descriptors
-        for handler in stage.worker_handlers:
+        if not stage.stage.is_stateful():
+            bundle_input = self._narrow(stage, bundle_input)
+        handlers = context.worker_handler_manager.get_worker_handlers(
+            stage.stage.environment, stage.num_workers
+        )
+        for handler in handlers:
             handler.push = partial(self._push, handler, stages)
+        stage._worker_handlers = _InTurn(handlers)
+        execute = partial(super()._execute_bundle, context, stage, bundle_input)
         try:
-            return super()._execute_bundle(context, stage, bundle_input)
+            return host(execute) if stage.num_workers > 1 else execute()
         except BaseException as stop:
             self._failures.append(stop)
             self._pool.close()
             if isinstance(stop, KeyboardInterrupt):
                 raise
         raise self._failures[0]
+
+    def _narrow(self, stage: Any, bundle_input: Any) -> Any:
+        """Give the stage only as many workers as get elements. Beam would start a bundle for each."""
+        dealt = {
+            name: [share for share in buffer.partition(self._workers) if any(share)]
+            for name, buffer in bundle_input.data.items()
+        }
+        stage.num_workers = max([1, *map(len, dealt.values())])
+        return bundle_input._replace(data={name: _Dealt(shares) for name, shares in dealt.items()})
 
     def _push(self, handler: Any, stages: Any, request: Any) -> Any:
         try:

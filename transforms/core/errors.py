@@ -3,14 +3,19 @@
 import contextlib
 import errno
 from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from shardwright.errors import USAGE_MARK, ShardwrightError, SourceError, UsageError
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.files import InputFile, current_stamp, is_untouched
+from transforms.recipe.user_functions import UserCodeError
 
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_TRANSIENT = (MemoryError, ConnectionError, TimeoutError, FileNotFoundError, PermissionError)
+
+current_file: ContextVar[InputFile | None] = ContextVar("current_file", default=None)
 
 
 @dataclass(frozen=True)
@@ -47,17 +52,21 @@ class SourceChanged(ShardwrightError):
 @contextlib.contextmanager
 def catch_file_errors(file: InputFile, job: Job, sample: int = 0) -> Iterator[None]:
     """Turn a failure to read `file` into a BadFileError. A failure of the run's own storage is not one."""
+    outer = current_file.get()
+    current_file.set(file)
     try:
         yield
     except Exception as error:
         if isinstance(error, BadFileError) or _is_the_runs_own(error, job):
             raise
         raise BadFileError(as_bad_file(file, error, sample)) from error
+    finally:
+        current_file.set(outer)
 
 
 def as_bad_file(file: InputFile, error: Exception, sample: int = 0) -> BadFile:
     check_unchanged(file)
-    transient = isinstance(error, MemoryError) or bool(getattr(error, "errno", None))
+    transient = _is_transient(error)
     return BadFile(
         file.number, file.path, _reason(error, file), transient, isinstance(error, SchemaMismatch), sample
     )
@@ -104,6 +113,17 @@ def _is_the_runs_own(error: Exception, job: Job) -> bool:
         own = [folder for folder in (job.scratch, job.staging and job.staging.path) if folder]
         return error.errno in _OUT_OF_SPACE or any(storage.is_within(str(error.filename), f) for f in own)
     return isinstance(error, ShardwrightError) and not isinstance(error, SourceError)
+
+
+def _is_transient(error: BaseException) -> bool:
+    if not isinstance(error, UserCodeError):
+        return isinstance(error, _TRANSIENT) or bool(getattr(error, "errno", None))
+    # Clients wrap the system's error in their own. netCDF's numbers for a damaged file are negative.
+    chain: list[BaseException] = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    numbers = [link.errno for link in chain if isinstance(link, OSError) and isinstance(link.errno, int)]
+    return any(isinstance(link, _TRANSIENT) for link in chain) or any(number > 0 for number in numbers)
 
 
 def _reason(error: Exception, file: InputFile) -> str:

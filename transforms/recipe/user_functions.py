@@ -1,58 +1,142 @@
 """Finds a user's loader or handler by name, records its code, and carries it to the workers by value."""
 
-import ast
 import contextlib
 import functools
 import importlib
-import inspect
 import pickle
 import pkgutil
+import random
 import sys
-import sysconfig
-import textwrap
+import threading
 import traceback
 import uuid
 import weakref
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
-import xxhash
+import numpy as np
 
 from shardwright.errors import ShardwrightError, SourceError, UsageError, did_you_mean
+from transforms.recipe.function_digest import (
+    CODE,
+    INSTALLED,
+    Digests,
+    Place,
+    definition_of,
+    digest,
+    digests_of,
+    file_of,
+    is_ours,
+    release_digest,
+    source_of,
+)
 from transforms.recipe.model import Recipe
+from transforms.recipe.one_thread import on_main_thread, run_alone
+from transforms.recipe.shadowing import prefer_users_module
+
+_Result = TypeVar("_Result")
 
 _OWN_PACKAGES = ("beam_jobs", "transforms", "shardwright")
+_RELEASE: Place = ()
+_TRAVELLING = ("name", "digest", "reads", "_token", "_folder", "_seeds", "_pickled")
 _in_this_process: "weakref.WeakValueDictionary[str, UserFunction]" = weakref.WeakValueDictionary()
 _offered_folders: set[str] = set()
+# What functions did to their own caches and counters, by their names: (place, digest after) -> digest before.
+_own_changes: defaultdict[str, dict[tuple[Place, str | None], str | None]] = defaultdict(dict)
+_called_by_job: dict[int, set["UserFunction"]] = {}  # By the thread that launched it.
+
+
+class UserCodeError(SourceError):
+    """A user's code raised an exception, which is this one's cause."""
 
 
 class UserFunction:
-    """Wraps a user's function. A manifest records its `name` and `digest`, but never causes an import."""
+    """Wraps a user's function. A manifest records its `name`, `digest` and `reads`, and imports nothing."""
+
+    name: str
+    digest: str
+    reads: dict[str, str] | None = None  # Digests by variable, which overrule `digest` where both are known.
+    _at_launch: Digests | None = None
+    _launcher: int | None = None
+    _prefers_main = False
 
     def __init__(self, function: str | Callable[..., Any]) -> None:
-        if isinstance(function, str):
-            self.function, module = _find(function)
-            self.name = f"{module.__name__}:{function.rpartition(':')[2]}"
-            # Ours change with each release, and keep their results.
-            code = "" if module.__name__.partition(".")[0] in _OWN_PACKAGES else _code_of(module)
-        else:
-            self.function = function
-            inner = function.func if isinstance(function, functools.partial) else function
-            named = inner if hasattr(inner, "__qualname__") else type(inner)
-            self.name = f"{named.__module__}:{named.__qualname__}"
-            code = _code_of(named) + _bound_values(function)
-        self.digest = xxhash.xxh3_64_hexdigest(code.encode())
+        self._launcher, self._prefers_main = threading.get_ident(), on_main_thread()
+        run_alone(lambda: self._import(function) if isinstance(function, str) else self._adopt(function))
         self._token = uuid.uuid4().hex
         _in_this_process[self._token] = self
 
+    def _import(self, reference: str) -> None:
+        self.function, module = _find(reference)
+        self.name = f"{module.__name__}:{reference.rpartition(':')[2]}"
+        self._folder = _folder_of(self.function)
+        self._seeds = _draw_seeds()
+        # Ours change with each release, and keep their results.
+        has_our_name = module.__name__.partition(".")[0] in _OWN_PACKAGES
+        self.digest = digest("" if has_our_name else source_of(module))
+        if has_our_name and not is_ours(str(module.__file__)):
+            self.reads = {CODE[0]: digest(source_of(module))}
+
+    def _adopt(self, function: Callable[..., Any]) -> None:
+        self.function, named = function, definition_of(function)
+        self.name = f"{named.__module__}:{named.__qualname__}"
+        self._folder = _folder_of(function)
+        self._seeds = _draw_seeds()
+        now = self._digests()
+        undone = {
+            place: was for (place, left), was in _own_changes[self.name].items() if now.get(place) == left
+        }
+        self._at_launch = {place: value for place, value in (now | undone).items() if value is not None}
+        self.digest = self._at_launch[_RELEASE]
+        variables = defaultdict(list)
+        for place, value in sorted(self._at_launch.items()):
+            if place != _RELEASE:
+                variables[place[0]].append((place, value))
+        self.reads = {name: digest(repr(values)) for name, values in variables.items()}
+
+    def _digests(self) -> Digests:
+        try:
+            return {_RELEASE: release_digest(self.function), **digests_of(self.function)}
+        except RecursionError:
+            raise UsageError(
+                f"{self.name} reads data that is nested too deeply to be recorded. "
+                "Name it as module:function, which is judged by its source alone."
+            ) from None
+
+    def _note_own_changes(self) -> None:
+        """Remember what the function did to its data, so that the next launch does not see an edit."""
+        if (before := self._at_launch) is not None:
+            after = self._digests()
+            for place in before.keys() | after.keys():
+                if before.get(place) != after.get(place):
+                    _own_changes[self.name][place, after.get(place)] = before.get(place)
+
+    def _load(self) -> None:
+        """Unpickle the function, if it came from another process and this is its first use."""
+        if "function" in vars(self):
+            return
+        try:
+            if isinstance(self._pickled, str):
+                raise pickle.PicklingError(self._pickled)
+            if self._folder:
+                prefer_users_module(self._folder)
+            self.function = pickle.loads(self._pickled)
+        except Exception as error:
+            raise ShardwrightError(
+                f"{self.name} cannot be run on a worker ({error}). Install what it imports on the workers, "
+                "and open files and connections inside the function."
+            ) from error
+
     def __call__(self, *arguments: Any, **options: Any) -> Any:
+        self._load()
         return self.function(*arguments, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self._token, self.name, self.digest, self._pickled)
+        return _arrive, ({name: getattr(self, name) for name in _TRAVELLING},)
 
     @contextlib.contextmanager
     def catch_errors(self, place: str = "") -> Iterator[None]:
@@ -61,13 +145,13 @@ class UserFunction:
             yield
         except ShardwrightError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if isinstance(error, MemoryError):
                 raise
             frames = traceback.extract_tb(error.__traceback__)
             own_file = getattr(getattr(self.function, "__code__", None), "co_filename", None)
             frame = next((frame for frame in reversed(frames) if frame.filename == own_file), frames[-1])
-            raise SourceError(
+            raise UserCodeError(
                 f"{place}{self.name} raised {type(error).__name__}: {error} "
                 f"({frame.filename}, line {frame.lineno})."
             ) from error
@@ -79,7 +163,7 @@ class UserFunction:
     @functools.cached_property
     def _pickled(self) -> bytes | str:
         """Return the function with the code that workers cannot import, or why that failed."""
-        modules = [module for module in _modules_beside(self.function) if module.__name__ != "__main__"]
+        modules = [module for module in _modules_in(self._folder) if module.__name__ != "__main__"]
         added = [m for m in modules if m.__name__ not in cloudpickle.list_registry_pickle_by_value()]
         try:
             for module in added:
@@ -106,25 +190,62 @@ def with_user_functions(recipe: Recipe) -> Recipe:
     return recipe.model_copy(update={"source": source.model_copy(update=functions)})
 
 
-def _arrive(token: str, name: str, digest: str, pickled: bytes | str) -> UserFunction:
-    if known := _in_this_process.get(token):
-        return known
+def run_on_file(functions: Sequence[UserFunction], key: str, work: Callable[[], _Result]) -> _Result:
+    """Run `work`, which calls `functions` for the whole of one file, while no other user's code runs."""
 
-    def load() -> Any:
+    def seeded_work() -> _Result:
+        for function in functions:
+            function._load()
         try:
-            if isinstance(pickled, str):
-                raise pickle.PicklingError(pickled)
-            return pickle.loads(pickled)
-        except Exception as error:
-            raise ShardwrightError(
-                f"{name} cannot be run on a worker ({error}). Install what it imports on the workers, "
-                "and open files and connections inside the function."
-            ) from error
+            with _seeded(functions[0]._seeds, key):
+                return work()
+        finally:
+            for function in functions:
+                if (called := _called_by_job.get(function._launcher or 0)) is None:
+                    function._note_own_changes()
+                else:
+                    called.add(function)
 
+    return run_alone(seeded_work, prefers_main=functions[0]._prefers_main)
+
+
+@contextlib.contextmanager
+def one_job() -> Iterator[None]:
+    """Look for what this thread's functions did to their own data once, and not after each file."""
+    launcher = threading.get_ident()
+    called = _called_by_job.setdefault(launcher, set())
+    try:
+        yield
+    finally:
+        _called_by_job.pop(launcher, None)
+        for function in list(called):
+            run_alone(function._note_own_changes)
+
+
+def _draw_seeds() -> tuple[int, int]:
+    """Draw from the launcher's generators, so that seeding those makes the whole job repeatable."""
+    return int(np.random.randint(1 << 31)), random.getrandbits(64)
+
+
+@contextlib.contextmanager
+def _seeded(seeds: tuple[int, int], key: str) -> Iterator[None]:
+    """Give a file its own random numbers, whichever worker reads it and whatever that read before."""
+    states = np.random.get_state(legacy=False), random.getstate()
+    number = int(digest(key), 16)
+    np.random.seed([seeds[0], *divmod(number, 1 << 32)])
+    random.seed(seeds[1] ^ number)
+    try:
+        yield
+    finally:
+        np.random.set_state(states[0])
+        random.setstate(states[1])
+
+
+def _arrive(state: dict[str, Any]) -> UserFunction:
+    if known := _in_this_process.get(state["_token"]):
+        return known
     arrived = UserFunction.__new__(UserFunction)
-    loaded = functools.cache(load)
-    arrived.function = lambda *arguments, **options: loaded()(*arguments, **options)
-    vars(arrived).update(name=name, digest=digest, _token=token, _pickled=pickled)
+    vars(arrived).update(state)
     return arrived
 
 
@@ -153,6 +274,7 @@ def _import_file(path: Path) -> ModuleType:
     hidden = sys.modules.get(path.stem)
     sys.modules[path.stem] = module
     _offer_neighbours(str(path.parent))
+    prefer_users_module(str(path.parent))
     try:
         exec(code, vars(module))
     finally:
@@ -176,44 +298,22 @@ def _offer_neighbours(folder: str) -> None:
                 del sys.modules[stale]
 
 
-def _modules_beside(function: Any) -> list[ModuleType]:
-    """List the imported modules in or below the function's folder, unless that is an installed one."""
-    inner = function.func if isinstance(function, functools.partial) else function
-    file = getattr(inner, "__globals__", {}).get("__file__") or getattr(
-        inspect.getmodule(inner), "__file__", ""
-    )
-    installed = tuple(sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib"))
-    if not file or file.startswith(installed):
-        return []
-    folder = f"{Path(file).parent}/"
+def _folder_of(function: Any) -> str | None:
+    """Return the folder of the function's code, unless that is an installed one."""
+    file = file_of(definition_of(function))
+    return None if not file or file.startswith(INSTALLED) or is_ours(file) else str(Path(file).parent)
+
+
+def _modules_in(folder: str | None) -> list[ModuleType]:
+    """List the user's imported modules in or below a folder."""
     return [
         module
         for name, module in list(sys.modules.items())
-        if isinstance(module, ModuleType)
-        and (origin := str(vars(module).get("__file__"))).startswith(folder)
+        if folder
+        and isinstance(module, ModuleType)
+        and (origin := str(vars(module).get("__file__"))).startswith(f"{folder}/")
         and origin.endswith(".py")
-        and not origin.startswith(installed)
+        and not origin.startswith(INSTALLED)
         and name == module.__name__
         and name.partition(".")[0] not in _OWN_PACKAGES
     ]
-
-
-def _code_of(thing: Any) -> str:
-    """Return source code without comments and layout, so that only a real change counts as one."""
-    try:
-        if isinstance(thing, ModuleType):
-            return ast.unparse(ast.parse(Path(str(thing.__file__)).read_bytes()))
-        return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(thing))))
-    except (OSError, TypeError, SyntaxError, ValueError, AttributeError):
-        code = getattr(thing, "__code__", None)
-        return "" if code is None else repr((code.co_code, code.co_names, _plain(code.co_consts)))
-
-
-def _bound_values(function: Any) -> str:
-    if isinstance(function, functools.partial):
-        return repr(_plain([*function.args, *function.keywords, *function.keywords.values()]))
-    return repr(_plain(cell.cell_contents for cell in getattr(function, "__closure__", None) or ()))
-
-
-def _plain(values: Any) -> list[Any]:
-    return [value for value in values if isinstance(value, str | bytes | int | float)]

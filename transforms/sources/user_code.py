@@ -3,10 +3,11 @@
 The code runs once for each file, and what it yields is spilled. So it need not give the same twice.
 """
 
+import contextlib
 import copy
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,13 +15,20 @@ import numpy as np
 
 from shardwright.errors import SourceError, did_you_mean, listed
 from shardwright.io import storage
-from transforms.recipe.user_functions import UserFunction
+from transforms.core.crashes import named_if_it_crashes
+from transforms.core.errors import current_file
+from transforms.recipe.one_thread import on_main_thread
+from transforms.recipe.user_functions import UserFunction, run_on_file
 from transforms.sources.base import Field, Source, common_shape
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.common.spill import CHUNK_BYTES, SpilledSource, SpillWriter
 
 _SAMPLES_PER_BATCH = 8192
 _SCALARS = (str, bytes, int, float, complex, np.number, np.bool_, type(None))
+_SPLIT_BY_SAMPLE = (
+    "the loader makes several samples of one file, and they are split one by one, so the same file is in "
+    "several splits. Set `splits: {by: file}` to keep them together, or `by: sample` if they are independent."
+)
 
 
 def run_loader(
@@ -30,27 +38,59 @@ def run_loader(
     scratch: str,
     *,
     by_rows: bool,
+    warn_if_many: bool = False,
 ) -> Source:
-    """Run a loader. With `by_rows`, each dict that it yields is a sample; else its one dict holds arrays."""
-    with loader.catch_errors():
-        result = loader(path, **options)
-    if isinstance(result, Mapping):
-        return _whole_arrays(result)
-    if not isinstance(result, Iterable):
-        raise SourceError(f"{loader.name} returned {type(result).__name__}. Have it yield dicts of arrays.")
-    counters: Counter[str] = Counter()
-    samples = _checked(loader, iter(result), counters)
-    if by_rows:
-        source: Source = _spill_samples(samples, scratch)
-    else:
-        first = list(itertools.islice(samples, 2))
-        if len(first) > 1:
+    """Run a loader. With `by_rows`, each dict that it yields is a sample; else its one dict holds arrays.
+
+    `warn_if_many` says that samples are hashed into splits one by one, without the recipe asking for that.
+    """
+    # Off the main thread, the next file's call may fill the same arrays again while these are being read.
+    keep = _boxed if on_main_thread() else _boxed_copy
+
+    def load() -> Source:
+        with loader.catch_errors():
+            result = loader(path, **options)
+        if isinstance(result, Mapping):
+            return _whole_arrays(result, keep)
+        if not isinstance(result, Iterable):
             raise SourceError(
-                f"to be cut into tiles or taken whole, {loader.name} must yield at most one dict."
+                f"{loader.name} returned {type(result).__name__}. Have it yield dicts of arrays."
             )
-        source = _whole_arrays(first[0] if first else {})
-    source.counters = counters
-    return source
+        counters: Counter[str] = Counter()
+        with contextlib.closing(_checked(loader, result, counters)) as samples:
+            source = _spill_samples(samples, scratch) if by_rows else _only_dict(loader, samples, keep)
+        source.counters = counters
+        if warn_if_many and by_rows and any((field.shape[0] or 0) > 1 for field in _with_rows(source)):
+            source.warnings = [*source.warnings, _SPLIT_BY_SAMPLE]
+        return source
+
+    return _run_guarded([loader], load)
+
+
+def _with_rows(source: Source) -> list[Field]:
+    return [field for field in source.fields.values() if field.shape]
+
+
+def _only_dict(
+    loader: UserFunction, samples: Iterator[Mapping[str, Any]], keep: Callable[[Any], np.ndarray]
+) -> Source:
+    first = list(itertools.islice(samples, 2))
+    if len(first) > 1:
+        raise SourceError(f"to be cut into tiles or taken whole, {loader.name} must yield at most one dict.")
+    return _whole_arrays(first[0] if first else {}, keep)
+
+
+def _run_guarded(functions: Sequence[UserFunction], work: Callable[[], Source]) -> Source:
+    """Run all of one file's calls in one turn, so that a generator shares no state with another file's."""
+    file = current_file.get()
+    names = " or ".join(dict.fromkeys(function.name for function in functions))
+    activity = f"{names} was reading {file.path if file else 'a file'}"
+
+    def watched() -> Source:
+        with named_if_it_crashes(activity if activity.isprintable() else repr(activity)[1:-1]):
+            return work()
+
+    return run_on_file(functions, file.key if file else "", watched)
 
 
 def run_handlers(handlers: Mapping[str, UserFunction], table: Source, scratch: str) -> Source:
@@ -66,7 +106,8 @@ def run_handlers(handlers: Mapping[str, UserFunction], table: Source, scratch: s
     fields = {name: f for name, f in table.fields.items() if f.shape[:1] == (rows,) and not f.problem}
     names = list(fields)  # A handler sees the whole row, so any of them may be used.
     table.verify(names)
-    source = _spill_samples(_handled_rows(handlers, table, fields, rows), scratch)
+    samples = _handled_rows(handlers, table, fields, rows)
+    source = _run_guarded(list(handlers.values()), lambda: _spill_samples(samples, scratch))
     source.guesses, source.counters = table.guesses, table.counters
     source.warnings, source.linked = table.warnings_about(names), table.linked_files(names)
     return source
@@ -102,25 +143,37 @@ def _handle(handlers: Mapping[str, UserFunction], row: dict[str, Any], place: st
 
 
 def _checked(
-    loader: UserFunction, samples: Iterator[Any], counters: Counter[str]
-) -> Iterator[Mapping[str, Any]]:
+    loader: UserFunction, result: Iterable[Any], counters: Counter[str]
+) -> Generator[Mapping[str, Any], None, None]:
     """Yield a loader's samples, checked. It may return a dict of counts, such as of the rows that it cut."""
-    for number in itertools.count():
-        with loader.catch_errors(f"sample {number}: "):
-            try:
-                sample = next(samples)
-            except StopIteration as end:
-                counters.update({str(name): int(count) for name, count in (end.value or {}).items()})
-                return
-        if not isinstance(sample, Mapping):
-            raise SourceError(
-                f"{loader.name} yielded {type(sample).__name__}. Have it yield dicts of arrays."
-            )
-        yield sample
+    with loader.catch_errors():
+        samples = iter(result)
+    try:
+        for number in itertools.count():
+            with loader.catch_errors(f"sample {number}: "):
+                try:
+                    sample = next(samples)
+                except StopIteration as end:
+                    counters.update({str(name): int(count) for name, count in (end.value or {}).items()})
+                    return
+            if not isinstance(sample, Mapping):
+                raise SourceError(
+                    f"{loader.name} yielded {type(sample).__name__}. Have it yield dicts of arrays."
+                )
+            yield sample
+    finally:
+        if isinstance(samples, Generator):  # Else it closes its files later, on whichever thread frees it.
+            with loader.catch_errors():
+                samples.close()
 
 
-def _whole_arrays(arrays: Mapping[str, Any]) -> Source:
-    return MemorySource({str(name): _boxed(value) for name, value in arrays.items()})
+def _whole_arrays(arrays: Mapping[str, Any], keep: Callable[[Any], np.ndarray]) -> Source:
+    return MemorySource({str(name): keep(value) for name, value in arrays.items()})
+
+
+def _boxed_copy(value: Any) -> np.ndarray:
+    is_buffer = isinstance(value, np.ndarray) and not isinstance(value, np.memmap)
+    return _boxed(value.copy() if is_buffer else value)
 
 
 def _boxed(value: Any) -> np.ndarray:

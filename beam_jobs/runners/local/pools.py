@@ -1,6 +1,5 @@
 """Runs bundles on threads or processes of this machine. Closing a pool stops it in mid-work."""
 
-import ctypes
 import queue
 import signal
 import threading
@@ -12,16 +11,13 @@ from typing import TYPE_CHECKING, Any
 from beam_jobs.runners.children import start_module
 from beam_jobs.runners.failures import LOST_WORKER_ADVICE, JobError
 from shardwright.errors import ShardwrightError
+from transforms.recipe.one_thread import Stopped, stop_thread
 
 if TYPE_CHECKING:
     from transforms.core.beam_internals import Bundle
 
 _SECONDS_TO_STOP = 2
-_raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
-
-
-class _Stopped(BaseException):
-    """Stops a worker thread, so that it writes no more once the launcher lets go of the output."""
+_CRASH_ADVICE = "Call the function on that file by itself to see why. Finished shards are kept."
 
 
 class Threads:
@@ -37,7 +33,7 @@ class Threads:
         try:
             with self._lock:
                 if self._closed:
-                    raise _Stopped
+                    raise Stopped
                 self._busy.add(me)
             return bundle.run_here()
         finally:
@@ -49,7 +45,7 @@ class Threads:
             if not self._closed:
                 self._closed, self._deadline = True, time.monotonic() + _SECONDS_TO_STOP
                 for thread in self._busy:
-                    _raise_in_thread(ctypes.c_ulong(thread), ctypes.py_object(_Stopped))
+                    stop_thread(thread)
         # A thread sees the exception only when it returns to Python code.
         while self._busy and time.monotonic() < self._deadline:
             time.sleep(0.01)
@@ -60,7 +56,7 @@ class Processes:
 
     def __init__(self, count: int, beam_args: Sequence[str]) -> None:
         self._workers = [_Worker(beam_args) for _ in range(count)]
-        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()  # The last one used has most imported.
         for worker in self._workers:
             self._idle.put(worker)
 
@@ -86,6 +82,7 @@ class _Worker:
             )
 
     def run(self, bundle: "Bundle") -> Any:
+        activity = ""
         try:
             self._pipe.send(bundle.pack())
             while True:
@@ -94,11 +91,16 @@ class _Worker:
                     return bundle.unpack(*content)
                 if kind == "failed":
                     raise JobError(*content)
-                self._pipe.send(bundle.read_state(*content))
+                if kind == "activity":
+                    activity = content[0]
+                else:
+                    self._pipe.send(bundle.read_state(*content))
         except (EOFError, ConnectionError) as lost:
             code = self._process.wait()
             how = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
-            raise ShardwrightError(f"a worker process died ({how}). {LOST_WORKER_ADVICE}") from lost
+            when = f" while {activity}" if activity else ""
+            advice = _CRASH_ADVICE if activity and code != -signal.SIGKILL else LOST_WORKER_ADVICE
+            raise ShardwrightError(f"a worker process died ({how}){when}. {advice}") from lost
 
     def kill(self) -> None:
         self._process.kill()

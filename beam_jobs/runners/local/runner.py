@@ -44,7 +44,9 @@ class LocalRunner(Runner):
 
     def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None:
         workers = self._busy_workers
-        in_processes = self._mode == "multi_processing" or (not self._mode and gil_bound and workers > 1)
+        # Work for a single worker gets a process too, so that a crash in it spares the caller.
+        wanted = not self._mode and gil_bound and self._workers > 1
+        in_processes = wanted or self._mode == "multi_processing"
         # Processes are started first, so that they import Beam while this one does.
         with closing(Processes(workers, self._beam_args) if in_processes else Threads()) as pool:
             prepare_for_local_job()

@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 
 from beam_jobs.runners.local import own_process
 from beam_jobs.runners.noise import quiet_beam
+from transforms.core import crashes
 
 
 def serve(pipe: Connection, beam_args: list[str]) -> None:
@@ -20,6 +21,7 @@ def serve(pipe: Connection, beam_args: list[str]) -> None:
         data, next_token = pipe.recv()
         return data, next_token
 
+    crashes.report_to(lambda activity: pipe.send(("activity", activity)))
     runner = BundleRunner(beam_args, read_state)
     while True:
         bundle = pipe.recv()

@@ -15,6 +15,7 @@ import pytest
 
 from beam_jobs.runners import choose_runner
 from beam_jobs.runners.failures import mark
+from beam_jobs.runners.local import pools
 from shardwright.errors import ShardwrightError
 from tests.cluster.support import family, is_alive, listening, wait_for
 
@@ -145,3 +146,30 @@ def test_nothing_listens_is_printed_or_outlives_the_launcher(mode, stop, tmp_pat
             launcher.kill()
         wait_for(lambda: not any(map(is_alive, processes)), seconds=30)
         assert launcher.stderr.read() == ""
+
+
+def test_idle_workers_get_no_bundles(monkeypatch):
+    bundles, run = [], pools.Threads.run
+    monkeypatch.setattr(
+        pools.Threads, "run", lambda pool, bundle: bundles.append(bundle) or run(pool, bundle)
+    )
+
+    def count(workers):
+        bundles.clear()
+        choose_runner([], workers=workers).run(
+            lambda pipeline: pipeline | beam.Create([1, 2]) | beam.Map(abs)
+        )
+        return len(bundles)
+
+    assert count(64) == count(2) > count(1)
+
+
+def test_no_more_processes_start_than_the_job_can_keep_busy(monkeypatch):
+    started = []
+    monkeypatch.setattr(
+        "beam_jobs.runners.local.runner.Processes", lambda count, _: started.append(count) or pools.Threads()
+    )
+    for most in (1, 3, 100):
+        runner = choose_runner([], workers=64)
+        runner.run(lambda pipeline: pipeline | beam.Impulse(), gil_bound=True, most_workers=most)
+    assert started == [1, 3, 64]
