@@ -42,6 +42,7 @@ class Tally:
     marks: frozenset[str] = frozenset()  # The decimal and thousands marks in the numbers.
     plain: bool = True  # pyarrow reads the numbers as they stand.
     trimmed: bool = False  # Some cells lose padding when read as text.
+    tokens: frozenset[str] = frozenset()  # The spellings of "missing" that occur.
     stray: tuple[int, str] | None = None  # The first cell that is no number.
     inexact: tuple[int, str] | None = None  # The first number that float64 would change.
 
@@ -58,6 +59,7 @@ class Tally:
             self.marks | later.marks,
             self.plain and later.plain,
             self.trimmed or later.trimmed,
+            self.tokens | later.tokens,
             first(self.stray, later.stray),
             first(self.inexact, later.inexact),
         )
@@ -89,7 +91,7 @@ class Cells:
     def tally(self, notation: Notation) -> Tally:
         cells = self._filled
         if not len(cells):
-            return Tally(self.count, plain=not self._padded)
+            return Tally(self.count, plain=not self._padded, tokens=frozenset(self.tokens))
         numerals = self._numerals(notation)
         if numerals.strays is None:
             dtypes, inexact = numerals.candidate_dtypes()
@@ -104,6 +106,7 @@ class Cells:
             marks=numerals.marks,
             plain=numerals.plain and not self._padded,
             trimmed=self._trimmed,
+            tokens=frozenset(self.tokens),
             stray=None if numerals.strays is None else self._cell(int(numerals.strays.argmax())),
             inexact=None if inexact is None else self._cell(inexact),
         )

@@ -4,8 +4,11 @@ import functools
 import itertools
 import re
 from collections import Counter
+from collections.abc import Collection
 
 from transforms.recipe.csv import DEFAULT_MISSING, CsvOptions
+from transforms.sources.common.column_names import unique_names
+from transforms.sources.csv import doubts
 from transforms.sources.csv.rows import Rows
 
 # A number in any notation, a date, a time or a boolean: seldom the name of a column.
@@ -77,6 +80,33 @@ class Sample:
         columns = zip(cells, *(other for other in below if other != cells), strict=True)
         recurs = any(name and name in others for name, *others in columns)
         return None if recurs or given_names or any(typed) else True
+
+    def reconsider(self, row: int, is_header: bool | None, wanted: Collection[str]) -> bool | None:
+        """Revise what `is_header` found, by the forms of the cells and the names that the recipe wants."""
+        cells = self.cells[row]
+        below = [other for other in self.cells[row + 1 :] if len(other) == len(cells)]
+        if not below:
+            return is_header
+        typed = self._typed_columns(below)
+        texts = [
+            (cells[column], [other[column] for other in below if other[column] not in self._missing])
+            for column in sorted(set(range(len(cells))).difference(typed))
+            if self._is_word(cells[column])
+        ]
+        words = [cell for cell, others in texts if cell not in others]
+        if doubts.is_named_in(wanted, words + [cells[n] for n in typed if self._is_word(cells[n])]):
+            return True
+        is_labelled = any(doubts.stands_out(cell, others) for cell, others in texts)
+        if is_header and not typed:
+            forms = [doubts.looks_like_its_column(cell, others[:_JUDGED_ROWS]) for cell, others in texts]
+            if any(forms):
+                return False if doubts.is_named_in(wanted, unique_names([""] * len(cells))) else None
+        elif is_header is False and len(words) == len(texts):
+            values = [column for column in typed if self._is_value(cells[column])]
+            rows = [[other[column] for column in values] for other in below]
+            if values and doubts.numbers_look_like_names([cells[n] for n in values], rows, is_labelled):
+                return None
+        return is_header
 
     def is_second_header(self, row: int) -> bool:
         if row + 1 >= len(self.cells) or len(self.cells[row]) != self.width:

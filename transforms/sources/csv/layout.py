@@ -11,7 +11,9 @@ from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.io.ranged_file import RangedFile
 from transforms.recipe.csv import CsvOptions
+from transforms.sources.base import ReadOptions
 from transforms.sources.common.column_names import unique_names
+from transforms.sources.csv import other_formats
 from transforms.sources.csv.header import Sample
 from transforms.sources.csv.numerals import Notation
 from transforms.sources.csv.rows import Dialect, Rows, find_quotes, whole_rows
@@ -34,6 +36,7 @@ class Layout:
     line: int  # The line number at `start`.
     sample: list[list[str]]  # The first data rows.
     header_row: bytes  # As written. Empty unless it is unlike any sample.
+    notices: list[str]
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -46,13 +49,14 @@ class Layout:
         return unnamed and (position == 0 or title != "")
 
 
-def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions) -> Layout:
+def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions, reading: ReadOptions) -> Layout:
     """Find the table in a file. `earlier` decides only what the file leaves open."""
     start = len(codecs.BOM_UTF8) if file.read_at(0, 3) == codecs.BOM_UTF8 else 0
     hint = _EXCEL_HINT.match(file.read_at(start, 1024))
     skipped = int(bool(hint)) if options.skip_lines is None else options.skip_lines
     start = _after_lines(file, start, skipped)
     separator = options.separator or (hint[1].decode() if hint else None)
+    notices = [] if separator else _refuse_other_formats(file, start, reading)
     sample = _best_sample(file, start, separator, options, earlier)
     if not sample.cells:
         where = f"below line {skipped}. Check `source.csv.skip_lines`" if skipped else "in it. Fetch it again"
@@ -65,7 +69,18 @@ def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions) -> L
     top = sample.first_table_row() if options.skip_lines is None else 0
     header = options.header
     if header is None:
-        header = sample.is_header(top, options.columns)
+        by_types = sample.is_header(top, options.columns)
+        header = by_types if options.columns else sample.reconsider(top, by_types, reading.wanted_names)
+        if (
+            header is None
+            and by_types is not None
+            and reading.reading_rules == 1
+            and earlier.header == by_types
+        ):
+            notices.append(
+                f"the first row of a table is read as {'column names' if by_types else 'a sample'}, as when "
+                "this dataset began. If it is not, set `source.csv.header` and run with --rebuild."
+            )
     if header is None:
         header = earlier.header
     if header is None:
@@ -89,7 +104,23 @@ def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions) -> L
         bytes(rows.data[rows.starts[top] : rows.ends[top]]) if header and sample.is_distinct(top) else b""
     )
     above = line_of(top) - 1 if top else skipped
-    return Layout(rows.dialect, above, header, titles, start + offset, line, data, header_row)
+    return Layout(rows.dialect, above, header, titles, start + offset, line, data, header_row, notices)
+
+
+def _refuse_other_formats(file: RangedFile, start: int, reading: ReadOptions) -> list[str]:
+    """Refuse a file in another text format. A dataset that began with such files gets a notice instead."""
+    found = other_formats.other_format(file.read_at(start, other_formats.HEAD_BYTES))
+    if found is None:
+        return []
+    name, function = found
+    fix = f"Read it with a function in `source.loader` that calls {function}"
+    if reading.reading_rules == 1:
+        return [
+            f"a file in the {name} format is read as CSV, as when this dataset began. {fix}, with --rebuild."
+        ]
+    raise SourceError(
+        f"it is in the {name} format, not CSV. {fix}, or set `source.csv.separator` if it is CSV."
+    )
 
 
 def _titles(

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -49,7 +49,6 @@ class BlockStart(NamedTuple):
 class Scan:
     tallies: dict[Notation, list[Tally]]
     blocks: list[BlockStart]  # Where each block starts, and where the last one ends.
-    tokens: set[str] = field(default_factory=set)
     empty_rows: int = 0
     tidy: bool = True
 
@@ -73,12 +72,11 @@ def scan(
         if isinstance(piece, RowError):
             raise piece
         rows = Rows(piece[0], layout.dialect, piece[1])
-        found = Scan({notation: [] for notation in notations}, [], set(), rows.empty_rows, rows.is_tidy)
+        found = Scan({notation: [] for notation in notations}, [], rows.empty_rows, rows.is_tidy)
         values = []
         _refuse_header(rows, layout.header_row)
         for column in _columns(rows, width):
             cells = cells_of(column)
-            found.tokens |= cells.tokens
             tally = None
             for notation in notations:
                 if tally is None or tally.marks or tally.numbers < tally.filled:
@@ -99,7 +97,6 @@ def scan(
             if keep:
                 keep.write(packed)
             total.blocks.append(BlockStart(*np.add(total.blocks[-1], found.blocks[0]).tolist()))
-            total.tokens |= found.tokens
             total.empty_rows += found.empty_rows
             total.tidy &= found.tidy
             for notation, tallies in found.tallies.items():
@@ -139,7 +136,9 @@ def check_utf8(data: Bytes, first_line: int = 0) -> None:
         if not data.isascii():
             data.decode()
     except UnicodeDecodeError as error:
-        remedy = {"encoding": detect_encoding(data + b"\n")}  # A last accent would pass for cut-off UTF-8.
+        # Without padding, and between line ends: else it might pass for binary, or for cut-off UTF-8.
+        encoding = detect_encoding(b"\n" + data.replace(b"\0", b"") + b"\n")
+        remedy = {"encoding": encoding} if encoding else None
         raise RowError(first_line + data.count(b"\n", 0, error.start), not_encoded("UTF-8"), remedy) from None
 
 

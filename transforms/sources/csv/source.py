@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,12 +20,13 @@ from transforms.sources.csv.layout import Layout, find_layout
 from transforms.sources.csv.rows import PADDING
 from transforms.sources.csv.scan import RowError, Scan, check_utf8, end_of_data, is_totals_row, scan
 from transforms.sources.csv.table import Table
-from transforms.sources.csv.text import UTF8, WESTERN, Text, find_text, western_warning
+from transforms.sources.csv.text import UTF8, WESTERN, Text, find_text, refuse_damaged_utf8, western_warning
 
 # Keeping parsed values beats parsing again for as long as the page cache is likely to hold them.
 KEPT_SIZES = range(1 << 20, 4 << 30)
 
 _KEY = "source.csv."
+_MOST = 0.8
 _NUMBER = r"[-+\u2212]?\d[\d.,'\s]*+"
 # A number with a currency, a unit, or a sign in an accountant's place.
 _DECORATED = re.compile(
@@ -71,6 +73,8 @@ def open_source(path: str, options: ReadOptions) -> Source:
     settings = options.csv
     while True:
         text = find_text(path, settings.encoding, options.scratch)
+        if text.encoding == WESTERN and options.csv.encoding is None:
+            refuse_damaged_utf8(path)
         if text.compressed or text.encoding != UTF8:
             text.discard_copy()
         file = text.open()
@@ -88,7 +92,7 @@ def open_source(path: str, options: ReadOptions) -> Source:
 def _scan_file(
     text: Text, file: RangedFile, settings: CsvOptions, earlier: CsvOptions, options: ReadOptions
 ) -> CsvSource:
-    layout = find_layout(file, settings, earlier)
+    layout = find_layout(file, settings, earlier, options)
     if any("\ufffd" in title for title in layout.titles):
         check_utf8(file.read_at(0, layout.start), first_line=1)
     tokens = DEFAULT_MISSING if settings.missing is None else settings.missing
@@ -109,20 +113,25 @@ def _scan_file(
         found.tallies, layout, earlier, lambda position: table.first_with_mark(file, layout.names[position])
     )
     tallies = dict(zip(layout.names, found.tallies[chosen], strict=True))
+    tokens_seen = {""}.union(*(tally.tokens for tally in tallies.values()))
     # A column with neither a title nor a value is only a separator at the end of each row.
     fields = {
         name: _field(name, tally, layout, table, file)
         for (name, tally), title in zip(tallies.items(), layout.titles, strict=True)
         if title or tally.filled or not any(layout.titles)
     }
+    for name, field in fields.items() if settings.missing is None else ():
+        if warning := _erased_value(tallies[name], layout.sample, positions[name], tokens_seen):
+            fields[name] = dataclasses.replace(field, warning=warning)
     dtypes = {name: field.candidate_dtypes for name, field in fields.items()}
     plain = frozenset(name for name in fields if tallies[name].plain)
     table = dataclasses.replace(table, notation=chosen, candidate_dtypes=dtypes, plain=plain)
     source = CsvSource(text, table, fields, parsed if chosen == candidates[0] else None, file)
-    guesses = _guesses(text, layout, table, found)
+    guesses = _guesses(text, layout, table, found, tokens_seen)
     source.guesses = {
         _KEY + key: value for key, value in guesses.items() if getattr(options.csv, key) is None
     }
+    source.notices = layout.notices
     source.counters = {"empty rows": found.empty_rows} if found.empty_rows else {}
     if text.encoding == WESTERN and options.csv.encoding is None:
         source.warnings = [western_warning(file)]
@@ -165,7 +174,10 @@ def _field(name: str, tally: Tally, layout: Layout, table: Table, file: RangedFi
     warning = _why_text(name, tally, layout, table, file) if dtypes == ("string",) else None
     title = layout.titles[position]
     if title and title != name:
-        warning = warning or f"more than one column is named '{title}', so column {position + 1} is '{name}'."
+        warning = warning or (
+            f"more than one column is named '{title}', so column {position + 1} is '{name}'. "
+            "Choose the names with `source.csv.columns`."
+        )
     nbytes = 8 * tally.rows + (tally.size if dtypes == ("string",) else 0)
     return Field(dtypes[0], (tally.rows,), nbytes, dtypes, warning=warning, **common)
 
@@ -191,7 +203,24 @@ def _why_text(name: str, tally: Tally, layout: Layout, table: Table, file: Range
     )
 
 
-def _guesses(text: Text, layout: Layout, table: Table, found: Scan) -> dict[str, Any]:
+def _erased_value(tally: Tally, sample: list[list[str]], position: int, tokens: set[str]) -> str | None:
+    """Return a warning if a spelling of "missing" looks like the column's values, as NA does among US, DE."""
+    if tally.stray is None or tally.candidate_dtypes or not tally.tokens:
+        return None
+    values = {cells[position] for cells in sample} - tally.tokens | {tally.stray[1]}
+    for token in sorted(filter(str.isalpha, tally.tokens)):
+        cases = list(map(str.isupper, token))
+        alike = [value for value in values if value.isalpha() and list(map(str.isupper, value)) == cases]
+        if len(alike) >= len(values) * _MOST:
+            return (
+                f"{token} is read as a missing value, but looks like the others, such as {min(alike)}. Set "
+                f"`source.csv.missing: {json.dumps(sorted(tokens - {token}))}` to keep it, or "
+                f"`source.csv.missing: {json.dumps(sorted(tokens))}` if it is missing."
+            )
+    return None
+
+
+def _guesses(text: Text, layout: Layout, table: Table, found: Scan, tokens: set[str]) -> dict[str, Any]:
     """Return the settings that the file gives evidence for, and no others, since an append relies on them."""
     guesses: dict[str, Any] = {
         "encoding": text.encoding,
@@ -211,6 +240,6 @@ def _guesses(text: Text, layout: Layout, table: Table, found: Scan) -> dict[str,
         guesses["thousands"] = thousands
     if any(tally.trimmed and not tally.candidate_dtypes for tally in found.tallies[table.notation]):
         guesses["trim"] = True
-    if found.tokens - {""}:
-        guesses["missing"] = sorted(found.tokens | {""})
+    if tokens - {""}:
+        guesses["missing"] = sorted(tokens)
     return guesses

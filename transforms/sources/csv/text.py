@@ -2,7 +2,6 @@
 
 import codecs
 import contextlib
-import json
 import re
 import tempfile
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ UTF8, WESTERN = "utf-8", "cp1252"
 _CHUNK = 1 << 20
 _HEAD = 4096
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # The names for text with a byte order mark.
-_WIDE = ("utf-16-le", "utf-16-be")
+_WIDE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 _NOT_TEXT = {
     b"PK\x03\x04": "a ZIP archive or an Excel workbook. Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
@@ -86,18 +85,38 @@ def find_text(path: str, encoding: str | None, copy: str | None) -> Text:
             raise SourceError(f"it is {what}.")
     if head.startswith(b"ustar", 257):
         raise SourceError("it is a tar archive. Unpack it.")
-    found: str = json.detect_encoding(head)  # Unlike chardet, it trusts a mark on damaged text.
-    if found not in _MARKED and b"\0" in head and (wide := detect_encoding(head)) in _WIDE:
-        found = wide
-    return Text(path, found.removesuffix("-sig") if found in _MARKED else encoding or found, compressed, copy)
+    # The mark is judged alone, so that it holds for damaged text too. Other wide text has zero bytes.
+    if not head[:1].isascii() and (marked := detect_encoding(head[:4])) in _MARKED:
+        encoding = marked.removesuffix("-sig")
+    elif (
+        encoding is None and b"\0" in head and (wide := detect_encoding(head * (_HEAD // len(head)))) in _WIDE
+    ):
+        encoding = wide
+    return Text(path, encoding or UTF8, compressed, copy)
 
 
 def detect_encoding(data: bytes | bytearray) -> str:
-    import chardet  # With its models it takes 0.1 s to load, which UTF-8 files need not pay.
+    """Name the encoding of some bytes; empty if they are no text."""
+    import chardet  # It takes 0.1 s to load, which ASCII and unmarked UTF-8 need not pay.
 
     among = [UTF8, *_MARKED, *_WIDE, WESTERN]
     found = chardet.detect(data, max_bytes=len(data), include_encodings=among, compat_names=False)
-    return found["encoding"] or WESTERN
+    return found["encoding"] or ""
+
+
+def refuse_damaged_utf8(path: str) -> None:
+    """Refuse a file in which most of what is not ASCII is sound UTF-8. As cp1252 that would be garbled."""
+    decoder = codecs.getincrementaldecoder(UTF8)("replace")
+    line, beyond_ascii, bad = 1, 0, 0
+    with open_decompressed(path) as stream:
+        while chunk := stream.read(_CHUNK):
+            text = decoder.decode(chunk)
+            if not bad:
+                line += text.partition("\ufffd")[0].count("\n")
+            bad += text.count("\ufffd")
+            beyond_ascii += len(text) - len(text.encode("ascii", "ignore"))
+    if beyond_ascii >= 2 * max(1, bad):
+        raise SourceError(f"line {line}: {not_encoded('UTF-8')} If it is UTF-8 elsewhere, correct this line.")
 
 
 def western_warning(file: RangedFile) -> str:

@@ -11,10 +11,15 @@ class Reader:
     def __init__(self, folder):
         self.path = folder / "table.csv"
 
-    def open(self, content, *, earlier=None, scratch=None, cores=1, **settings):
+    def open(self, content, *, earlier=None, scratch=None, cores=1, wanted=(), rules=2, **settings):
         self.path.write_bytes(content.encode() if isinstance(content, str) else content)
         options = ReadOptions(
-            CsvOptions(**settings), earlier_guesses=earlier or {}, scratch=scratch, cores=cores
+            CsvOptions(**settings),
+            earlier_guesses=earlier or {},
+            scratch=scratch,
+            cores=cores,
+            wanted_names=wanted,
+            reading_rules=rules,
         )
         return open_source(str(self.path), options)
 

@@ -1,5 +1,6 @@
 import pytest
 
+from shardwright.errors import SourceError
 from tests.transforms.sources.csv.reading import Reader
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
@@ -56,3 +57,21 @@ def test_other_encodings_are_never_taken_for_cp1252_in_silence(read, word, encod
         assert "source.csv.encoding" in warning
         assert repr(word.encode(encoding).decode("cp1252")) in warning
         assert read(text.encode(encoding), encoding=encoding) == expected
+
+
+@pytest.mark.parametrize("rows", [0, 3000])
+@pytest.mark.parametrize("stray_first", [True, False])
+def test_utf8_with_a_stray_byte_is_an_error_with_its_line(read, rows, stray_first):
+    sound, filler, stray = "1,Zoé\n2,Ísak\n".encode(), (b"3," + b"b" * 1000 + b"\n") * rows, b"4,x\xe9y\n"
+    data = b"n,a\n" + (stray + filler + sound if stray_first else sound + filler + stray)
+    with pytest.raises(SourceError, match=f"line {2 if stray_first else rows + 4}: the text is not UTF-8"):
+        read(data)
+
+
+def test_cp1252_that_is_padded_with_zeros(read):
+    assert read("n,a\n1,café\0\0\0\0\n2,b\0\0\0\0\0\0\0\n".encode("cp1252"))["a"] == ["café", "b"]
+
+
+def test_a_mark_holds_for_damaged_text(read):
+    with pytest.raises(SourceError, match="line 3: the text is not utf-16"):
+        read("n,a\n1,b\n2,\ud800x\n".encode("utf-16", "surrogatepass"))
