@@ -34,8 +34,8 @@ def leaves(name: str, array: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
             yield from leaves(f"{name}/{member.name}", values, depth + 1)
     elif types.is_map(kind):
         yield from leaves(name, array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))), depth)
-    elif _is_list(kind):
-        offsets = pa.array(offsets_of(_lengths(array)))
+    elif is_list(kind):
+        offsets = pa.array(offsets_of(list_lengths(array)))
         nulls = array.is_null() if array.null_count else None
         for leaf, values in leaves(name, array.flatten(), depth + 1):
             same = values.type == kind.value_type and leaf == name
@@ -50,7 +50,7 @@ def element_type(kind: Any) -> tuple[Any, Shape]:
         if kind.permutation and list(kind.permutation) != sorted(kind.permutation):
             raise SourceError("its tensors are stored with permuted axes. Save them in C order.")
         return kind.value_type, tuple(kind.shape)
-    if not _is_list(kind):
+    if not is_list(kind):
         return kind, ()
     element, shape = element_type(kind.value_type)
     return element, (kind.list_size if types.is_fixed_size_list(kind) else None, *shape)
@@ -114,7 +114,7 @@ def _unnest(array: Any, shape: Shape, rows: np.ndarray) -> tuple[Any, np.ndarray
         if isinstance(array.type, pa.FixedShapeTensorType):
             shapes[:, axis:] = array.type.shape
             return array.storage.flatten(), shapes
-        lengths = _lengths(array)
+        lengths = list_lengths(array)
         shapes[:, axis] = size or 0  # For a row with no list at this depth.
         shapes[owners, axis] = lengths
         if (uneven := shapes[owners, axis] != lengths).any():
@@ -147,13 +147,13 @@ def _values(array: Any, null_float: float = 0.0) -> Any:
     return as_numpy(array.fill_null(False if dtype == "bool" else 0))
 
 
-def _is_list(kind: Any) -> bool:
+def is_list(kind: Any) -> bool:
     return isinstance(
         kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
     )
 
 
-def _lengths(array: Any) -> np.ndarray:
+def list_lengths(array: Any) -> np.ndarray:
     return as_numpy(pc.list_value_length(array).fill_null(0))
 
 

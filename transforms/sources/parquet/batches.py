@@ -23,10 +23,11 @@ _IDLE_CURSORS = 8
 class BatchReader:
     """Reads ranges of rows, from any number of threads."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, int96_unit: str = "ns") -> None:
         self._path = path
+        self._int96_unit = int96_unit
         with _decoding(), _open(path) as file:
-            parquet = pq.ParquetFile(file)
+            parquet = pq.ParquetFile(file, coerce_int96_timestamp_unit=int96_unit)
             self.metadata, self.schema = parquet.metadata, parquet.schema_arrow
         self.groups = [self.metadata.row_group(number) for number in range(self.metadata.num_row_groups)]
         self._starts = [0, *itertools.accumulate(group.num_rows for group in self.groups)]
@@ -65,7 +66,7 @@ class BatchReader:
                 nearest = max(usable, key=lambda cursor: cursor.row)
                 self._idle.remove(nearest)
                 return nearest
-        return _Cursor(self._path, self.metadata, group, columns, first)
+        return _Cursor(self._path, self.metadata, group, columns, first, self._int96_unit)
 
     def _put_back(self, cursor: "_Cursor") -> None:
         with self._lock:
@@ -77,7 +78,9 @@ class BatchReader:
 class _Cursor:
     """Moves forward through some columns of one row group. `row` is the first of the batch that it holds."""
 
-    def __init__(self, path: str, metadata: Any, group: int, columns: tuple[str, ...], row: int) -> None:
+    def __init__(
+        self, path: str, metadata: Any, group: int, columns: tuple[str, ...], row: int, int96_unit: str
+    ) -> None:
         self.columns = columns
         self.row = row
         self._file = _open(path)
@@ -87,6 +90,7 @@ class _Cursor:
             buffer_size=_READ_BUFFER,
             pre_buffer=False,
             page_checksum_verification=True,
+            coerce_int96_timestamp_unit=int96_unit,
         )
         self._batches = self._parquet.iter_batches(_FIRST_BATCH_ROWS, [group], columns, use_threads=False)
         self._batch: Any = ()

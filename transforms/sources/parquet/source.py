@@ -4,21 +4,30 @@ import contextlib
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from shardwright.errors import SourceError
+from shardwright.errors import SourceError, listed
 from shardwright.example.columns import Column
 from transforms.sources.base import PARSED_DTYPES, Box, Field, ReadOptions, Source
-from transforms.sources.common.arrow_columns import column_from_arrow, dtype_of, element_type, leaves
+from transforms.sources.common.arrow_columns import (
+    as_numpy,
+    column_from_arrow,
+    dtype_of,
+    element_type,
+    is_list,
+    leaves,
+)
 from transforms.sources.common.memory import cut
 from transforms.sources.csv.cells import CellError, Cells
 from transforms.sources.csv.numerals import Notation
+from transforms.sources.parquet import nested
 from transforms.sources.parquet.batches import BatchReader
+from transforms.sources.parquet.origins import FieldReader, Origin
 
 # A row group can only be decoded from its start. One above this size is decoded once, not by each worker.
 SEEKABLE_GROUP_BYTES = 256 << 20
@@ -32,35 +41,42 @@ class ParquetSource(Source):
         self,
         path: str,
         fields: Mapping[str, Field],
-        origins: Mapping[str, str],
-        reader: BatchReader | None = None,
+        origins: Mapping[str, Origin],
+        file: FieldReader | None = None,
     ) -> None:
-        """Open a Parquet file. `origins` gives the top-level column that each field is part of."""
         self.fields = fields
-        self._path = path
         self._origins = origins
-        self._reader = reader or BatchReader(path)
+        self._file = file or FieldReader(path)
 
     def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
         parts: dict[str, list[Column]] = {name: [] for name in dtypes}
-        columns = [self._origins[name] for name in dtypes]
-        for row, arrays in _leaf_batches(self._reader, columns, box[0].start, box[0].stop):
-            for name, dtype in dtypes.items():
-                column = self._convert(name, dtype, arrays[name], row)
-                parts[name].append(cut(column, (slice(0, len(column)), *box[1:])) if len(column) else column)
+        origins = {name: self._origins[name] for name in dtypes}
+        for name, row, array in self._file.arrays(origins, box[0].start, box[0].stop):
+            column = self._convert(name, dtypes[name], array, row)
+            parts[name].append(cut(column, (slice(0, len(column)), *box[1:])) if len(column) else column)
         return {name: Column.concatenate(columns) for name, columns in parts.items()}
 
     def opener(self) -> Callable[[], Source] | None:
-        if any(group.total_byte_size > SEEKABLE_GROUP_BYTES for group in self._reader.groups):
+        if any(group.total_byte_size > SEEKABLE_GROUP_BYTES for group in self._file.reader().groups):
             return None
-        return functools.partial(ParquetSource, self._path, self.fields, self._origins)
+        return functools.partial(ParquetSource, self._file.path, self.fields, self._origins)
+
+    def warnings_about(self, names: list[str]) -> list[str]:
+        return super().warnings_about(names) + [
+            f"'{name}' alone loses the lengths or nulls of its lists. Add '{other}' to `features`."
+            for name in names
+            for other in self._origins[name].companions
+            if other not in names
+        ]
 
     def close(self) -> None:
-        self._reader.close()
+        self._file.close()
 
     def _convert(self, name: str, dtype: str, array: Any, row: int) -> Column:
         field = self.fields[name]
         try:
+            if refusal := self._origins[name].refusal:
+                raise SourceError(refusal)
             if not field.candidate_dtypes:
                 return column_from_arrow(array, field.shape[1:], row)
             return Cells(array.cast(pa.large_string()).fill_null(""), [""]).read(dtype, Notation())
@@ -74,27 +90,111 @@ class ParquetSource(Source):
 
 
 def open_source(path: str, options: ReadOptions) -> Source:
-    with contextlib.closing(BatchReader(path)) as reader:
-        found = [
-            (top.name, *leaf) for top in reader.schema for leaf in leaves(top.name, pa.nulls(0, top.type))
-        ]
-        origins = {name: top for top, name, _ in found}
+    with contextlib.closing(FieldReader(path)) as file:
+        reader = file.reader()
+        found, coarse = _leaf_types(reader), _leaf_types(file.reader("us") if _has_int96(reader) else reader)
         names, tops = Counter(name for _, name, _ in found), Counter(reader.schema.names)
         nulls, sizes = _statistics(reader)
-        fields = {}
-        for top, name, empty in found:
+        fields, origins, kinds = {}, {}, {}
+        for (top, name, kind), (_, _, coarse_kind) in zip(found, coarse, strict=True):
+            origins[name] = Origin(top, name)
             try:
                 if names[name] > 1 or tops[top] > 1:
                     raise SourceError("more than one column has this name. Rename them.")
-                fields[name] = _declared(name, empty.type, reader, nulls.get(top) != 0, sizes[top])
+                if kind != coarse_kind:
+                    origins[name] = _with_int96_unit(origins[name], file, options)
+                stored = coarse_kind if origins[name].int96_unit == "us" else kind
+                fields[name] = _declared(name, stored, reader, nulls.get(top) != 0, sizes[top])
+                kinds[name] = stored
             except SourceError as error:
                 fields[name] = Field("bytes", (reader.rows,), 0, problem=str(error))
-        readable = {name: field for name, field in fields.items() if field.problem is None}
         # Only the rows show the shape of lists, and the gaps that the writer did not count.
-        unknown = {name: field for name, field in readable.items() if nulls.get(name) is None}
-        texts = {name: field for name, field in readable.items() if field.dtype in ("string", "bytes")}
-        fields |= _with_sampled_sizes(texts, origins, reader) | _measured(unknown, origins, reader)
-    return ParquetSource(path, fields, origins, reader)
+        unknown = {name: fields[name] for name in kinds if nulls.get(name) is None}
+        texts = {name: fields[name] for name in kinds if fields[name].dtype in ("string", "bytes")}
+        fields |= _with_sampled_sizes(texts, origins, file) | _measured(unknown, origins, file)
+        notices, split = [], {}
+        for name, kind in kinds.items():
+            problem = fields[name].problem
+            if problem and options.reading_rules == 1:  # The dataset began without this column.
+                fields[name] = replace(
+                    fields[name], problem=f"{problem} Or run with --rebuild to convert it."
+                )
+            elif is_list(kind) and (parts := _parts(origins[name], kind, problem, file, options)):
+                if any(other in fields for other in parts if other != name):
+                    continue
+                origins |= parts
+                for part, origin in parts.items():
+                    empty = functools.reduce(lambda array, step: step(array), origin.steps, pa.nulls(0, kind))
+                    split[part] = _declared(part, empty.type, reader, True, 0)
+                notices.append(f"the lists of '{name}' make no single array, so they are {listed(parts)}.")
+        fields |= _measured(split, origins, file)
+    source = ParquetSource(path, fields, origins, file)
+    source.notices = notices
+    return source
+
+
+def _leaf_types(reader: BatchReader) -> list[tuple[str, str, Any]]:
+    """List the top-level column, the name and the type of each leaf."""
+    return [
+        (top.name, name, empty.type)
+        for top in reader.schema
+        for name, empty in leaves(top.name, pa.nulls(0, top.type))
+    ]
+
+
+def _has_int96(reader: BatchReader) -> bool:
+    schema = reader.metadata.schema
+    return any(schema.column(position).physical_type == "INT96" for position in range(len(schema)))
+
+
+def _with_int96_unit(origin: Origin, file: FieldReader, options: ReadOptions) -> Origin:
+    """Choose microseconds for INT96 times outside the years 1677 to 2262, where nanoseconds would wrap."""
+
+    def counts(unit: str) -> Iterator[np.ndarray]:
+        for array in file.all_arrays(replace(origin, int96_unit=unit)):
+            times = nested.flattened(array).flatten()
+            yield as_numpy(times.drop_null().view(pa.int64()))
+
+    if not any((np.abs(batch) >= np.iinfo(np.int64).max // 1000).any() for batch in counts("us")):
+        return origin
+    if options.reading_rules == 1:
+        return replace(
+            origin,
+            refusal="it has times outside the years 1677 to 2262. This dataset began with nanoseconds, which "
+            "would turn them into other dates. Run with --rebuild.",
+        )
+    # Both readings come in batches of the same rows, and wrap alike.
+    if any((fine != coarse * 1000).any() for fine, coarse in zip(counts("ns"), counts("us"), strict=True)):
+        raise SourceError(
+            "it has both nanoseconds and times outside the years 1677 to 2262, which no 64-bit time holds. "
+            "Save it with microseconds, or with nulls for the far times."
+        )
+    return replace(origin, int96_unit="us")
+
+
+def _parts(
+    origin: Origin, kind: Any, problem: str | None, file: FieldReader, options: ReadOptions
+) -> dict[str, Origin]:
+    """Split lists that make no array, or whose parts the recipe names for the sake of other files."""
+    name = origin.leaf
+    lengths, mask = nested.lengths_names(name, kind), f"{name}/present"
+    is_ragged = any(other in options.wanted_names for other in lengths)
+    has_nulls = mask in options.wanted_names
+    for array in file.all_arrays(origin) if problem else ():
+        has_nulls |= nested.flattened(array).flatten().null_count > 0
+        try:
+            column_from_arrow(nested.presence(array))
+        except SourceError:
+            is_ragged = True
+    steps: tuple[nested.Step, ...] = (nested.flattened,) if is_ragged else ()
+    others = {
+        other: replace(origin, steps=(nested.lengths_at(level),))
+        for level, other in enumerate(lengths if is_ragged else (), 1)
+    }
+    if has_nulls and nested.can_be_masked(kind):
+        others[mask] = replace(origin, steps=(*steps, nested.presence))
+        steps += (nested.filled,)
+    return others and {name: replace(origin, steps=steps, companions=tuple(others)), **others}
 
 
 def _declared(name: str, kind: Any, reader: BatchReader, optional: bool, stored_bytes: int) -> Field:
@@ -118,13 +218,14 @@ def _declared(name: str, kind: Any, reader: BatchReader, optional: bool, stored_
 
 
 def _with_sampled_sizes(
-    fields: Mapping[str, Field], origins: Mapping[str, str], reader: BatchReader
+    fields: Mapping[str, Field], origins: Mapping[str, Origin], file: FieldReader
 ) -> dict[str, Field]:
     """Correct the fields' sizes from a sample: repetitive text is much larger in memory than in the file."""
+    reader = file.reader()
     rows = min(reader.rows, _SAMPLED_ROWS)
     sizes: Counter[str] = Counter()
-    for _, arrays in _leaf_batches(reader, [origins[name] for name in fields], 0, rows):
-        sizes.update({name: arrays[name].nbytes for name in fields})
+    for name, _, array in file.arrays({name: origins[name] for name in fields}, 0, rows):
+        sizes[name] += array.nbytes
     return {
         name: replace(field, nbytes=max(field.nbytes, sizes[name] * reader.rows // max(1, rows)))
         for name, field in fields.items()
@@ -132,38 +233,31 @@ def _with_sampled_sizes(
 
 
 def _measured(
-    fields: Mapping[str, Field], origins: Mapping[str, str], reader: BatchReader
+    fields: Mapping[str, Field], origins: Mapping[str, Origin], file: FieldReader
 ) -> dict[str, Field]:
     found = {name: replace(field, nbytes=0, optional=False) for name, field in fields.items()}
     lengths: dict[str, list[set[int]]] = {
         name: [set() for _ in field.shape[1:]] for name, field in fields.items()
     }
-    for row, arrays in _leaf_batches(reader, [origins[name] for name in fields], 0, reader.rows):
-        for name, field in found.items():
-            try:
-                column = column_from_arrow(arrays[name], None, row)
-            except SourceError as error:
-                found[name] = replace(field, problem=field.problem or str(error))
-                continue
-            shapes = column.shapes[column.presence]
-            for axis, seen in enumerate(lengths[name]):
-                seen.update(np.unique(shapes[:, axis])[:2].tolist())
-                shapes = shapes[shapes[:, axis] > 0]  # An empty list says nothing of the axes inside it.
-            optional = field.optional or column.present is not None
-            found[name] = replace(field, nbytes=field.nbytes + column.values.nbytes, optional=optional)
+    rows = file.reader().rows
+    for name, row, array in file.arrays({name: origins[name] for name in fields}, 0, rows):
+        field = found[name]
+        try:
+            column = column_from_arrow(array, None, row)
+        except SourceError as error:
+            found[name] = replace(field, problem=field.problem or str(error))
+            continue
+        shapes = column.shapes[column.presence]
+        for axis, seen in enumerate(lengths[name]):
+            seen.update(np.unique(shapes[:, axis])[:2].tolist())
+            shapes = shapes[shapes[:, axis] > 0]  # An empty list says nothing of the axes inside it.
+        optional = field.optional or column.present is not None
+        found[name] = replace(field, nbytes=field.nbytes + column.values.nbytes, optional=optional)
     for name, field in found.items():
         axes = zip(lengths[name], field.shape[1:], strict=True)
         shape = [seen.pop() if len(seen) == 1 else declared for seen, declared in axes]
-        found[name] = replace(field, shape=(reader.rows, *shape), variable_shape=None in field.shape)
+        found[name] = replace(field, shape=(rows, *shape), variable_shape=None in field.shape)
     return found
-
-
-def _leaf_batches(
-    reader: BatchReader, columns: Sequence[str], start: int, stop: int
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    wanted = tuple(dict.fromkeys(columns))
-    for row, batch in reader.batches(wanted, start, stop):
-        yield row, dict(leaf for column in wanted for leaf in leaves(column, batch[column]))
 
 
 def _statistics(reader: BatchReader) -> tuple[dict[str, int | None], Counter[str]]:

@@ -20,10 +20,10 @@ from transforms.sources.parquet import source as parquet
 
 @pytest.fixture(scope="module")
 def opened(tmp_path_factory):
-    def opened(columns, **options):
+    def opened(columns, wanted=(), rules=2, **options):
         path = tmp_path_factory.mktemp("parquet") / "t.parquet"
         pq.write_table(pa.table(columns), path, **options)
-        return parquet.open_source(str(path), ReadOptions())
+        return parquet.open_source(str(path), ReadOptions(wanted_names=wanted, reading_rules=rules))
 
     return opened
 
@@ -123,8 +123,11 @@ def test_a_column_of_nulls_fits_any_type(opened):
     assert values(source, "x", dtype="string") == values(source, "x", dtype="int64") == [None, None]
 
 
-def test_what_makes_no_array_is_a_problem_of_that_column_alone(opened):
-    source = opened({"uneven": [[[1]], [[1], [2, 3]]], "holes": [[1], [None]], "floats": [[1.0], [None]]})
+def test_what_a_dataset_of_the_first_rules_left_out_stays_a_problem_of_that_column_alone(opened):
+    source = opened(
+        {"uneven": [[[1]], [[1], [2, 3]]], "holes": [[1], [None]], "floats": [[1.0], [None]]}, rules=1
+    )
+    assert "--rebuild" in source.fields["uneven"].problem
     assert "row 1 holds lists of unequal length" in source.fields["uneven"].problem
     assert "row 1 has a null inside its list" in source.fields["holes"].problem
     assert np.isnan(values(source, "floats")[1][0])
@@ -181,3 +184,88 @@ def test_a_remote_file_and_damaged_ones():
     for damaged in (b"", data[:-9], data[:500] + bytes([data[500] ^ 1]) + data[501:]):
         with pytest.raises(SourceError, match="damaged, cut short or not Parquet"):
             read(damaged)
+
+
+def everything(source):
+    with pickle.loads(pickle.dumps(source.opener()))() as worker:
+        return {name: values(worker, name) for name in source.fields}
+
+
+def test_uneven_lists_and_nulls_in_lists_lose_nothing(opened):
+    source = opened({"x": [[[1], [2, 3]], None, [None, []]], "t": [["a", None], [""], None]})
+    assert everything(source) == {
+        "x": [[1, 2, 3], None, []],
+        "x/lengths": [[1, 2], None, [-1, 0]],
+        "t": [["a", ""], [""], None],
+        "t/present": [[True, False], [True], None],
+    }
+    assert not source.warnings_about(list(source.fields))
+    assert "Add 't/present' to `features`" in source.warnings_about(["t"])[0]
+
+
+def test_a_regular_file_gives_the_parts_that_the_recipe_names(opened):
+    source = opened({"x": [[[1, 2], [3, 4]]]}, wanted=("x", "x/lengths", "x/present"))
+    assert everything(source) == {"x": [[1, 2, 3, 4]], "x/lengths": [[2, 2]], "x/present": [[True] * 4]}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [True, b"a", Decimal("1.5"), Decimal("1" * 25), datetime.date(2020, 1, 2), datetime.timedelta(1), None],
+)
+def test_a_null_in_a_list_of_any_type(opened, value):
+    assert everything(opened({"x": [[value, None]]}))["x/present"] == [[value is not None, False]]
+
+
+def _lists(inner):
+    return st.none() | st.lists(inner, max_size=3)
+
+
+@given(st.lists(_lists(_lists(_lists(st.none() | st.text("ab", max_size=1)))), min_size=1, max_size=6))
+def test_nested_lists_can_be_put_together_again(opened, rows):
+    names = ("x", "x/present", "x/lengths_1", "x/lengths_2")
+    kind = pa.list_(pa.list_(pa.list_(pa.string())))
+    found = everything(opened({"x": pa.array(rows, kind)}, wanted=names, row_group_size=4))
+
+    def grouped(items, lengths):
+        rest = iter(items)
+        return [None if length < 0 else [next(rest) for _ in range(length)] for length in lengths]
+
+    def whole(texts, present, outer, inner):
+        items = [text if there else None for text, there in zip(texts, present, strict=True)]
+        return grouped(grouped(items, inner), outer)
+
+    parts = zip(*(found[name] for name in names), strict=True)
+    assert [None if part[0] is None else whole(*part) for part in parts] == rows
+
+
+FAR = [datetime.datetime(9999, 12, 31, 23, 59, 59, 999999), None, datetime.datetime(1, 1, 1)]
+
+
+def test_int96_times_keep_far_years_and_nanoseconds(opened):
+    columns = {
+        "far": FAR,
+        "in": [{"list": FAR}] * 3,
+        "fine": pa.array([1, None, 10**18 + 1], pa.timestamp("ns")),
+    }
+    source = opened(columns, use_deprecated_int96_timestamps=True, store_schema=False)
+    found = everything(source)
+    assert (found["far"], found["fine"]) == (FAR, [1, None, 10**18 + 1])
+    assert found["in/list"][0][::2] == FAR[::2]
+    assert (source.fields["far"].dtype, source.fields["fine"].dtype) == ("datetime64[us]", "datetime64[ns]")
+
+
+def test_int96_times_with_both_far_years_and_nanoseconds_are_refused(tmp_path):
+    path = tmp_path / "t.parquet"
+    table = pa.table({"t": FAR[:1]})
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, compression="none")
+    stored = (86_400 * 10**9 - 1000).to_bytes(8, "little")
+    path.write_bytes(path.read_bytes().replace(stored, (86_400 * 10**9 - 1).to_bytes(8, "little")))
+    with parquet.open_source(str(path), ReadOptions()) as source:
+        assert "both nanoseconds and times outside" in source.fields["t"].problem
+
+
+def test_far_int96_times_ask_a_dataset_of_the_first_rules_for_a_rebuild(opened):
+    source = opened({"t": FAR, "n": [1, 2, 3]}, rules=1, use_deprecated_int96_timestamps=True)
+    assert values(source, "n") == [1, 2, 3]
+    with pytest.raises(SourceError, match=r"column 't'.*--rebuild"):
+        values(source, "t")
