@@ -26,13 +26,15 @@ def frame_columns(frame: pd.DataFrame) -> dict[str, _Entry]:
     """Convert the named index levels, the columns, and an unnamed index (hidden). A float NaN is a value."""
     titles = [_title(label) for label in frame.columns]
     series = [frame.iloc[:, position] for position in range(len(titles))]
-    index = {
-        _title(name): pd.Series(frame.index.get_level_values(level))
-        for level, name in enumerate(frame.index.names)
-        if name is not None and _title(name) not in titles
-    }
+    levels = [
+        n for n, name in enumerate(frame.index.names) if name is not None and _title(name) not in titles
+    ]
+    titles[:0] = (_title(frame.index.names[level]) for level in levels)
+    # By position: `get_level_values` would take a number for a level's name.
+    numbered = frame.index.set_names([None] * frame.index.nlevels) if levels else frame.index
+    series[:0] = (pd.Series(numbered.get_level_values(level)) for level in levels)
     entries: dict[str, _Entry] = {}
-    for name, values in zip(unique_names([*index, *titles]), [*index.values(), *series], strict=True):
+    for name, values in zip(unique_names(titles), series, strict=True):
         try:
             entries.update(_entries(name, values))
         except _FAULTS as error:

@@ -32,7 +32,9 @@ def open_source(path: str, options: ReadOptions) -> Source:
 
 
 def object_source(stream: BinaryIO, stored_bytes: int, options: ReadOptions) -> Source:
-    source = MemorySource(object_arrays("", stream, stored_bytes, options))
+    arrays, note = _load("", stream, stored_bytes, options)
+    source = MemorySource(arrays)
+    source.notices = [note] if note else []
     if source.fields and all(field.problem for field in source.fields.values()):
         name, field = next(iter(source.fields.items()))
         raise SourceError(f"nothing in it can be read. '{name}': {field.problem}")
@@ -41,6 +43,13 @@ def object_source(stream: BinaryIO, stored_bytes: int, options: ReadOptions) -> 
 
 def object_arrays(name: str, stream: BinaryIO, stored_bytes: int, options: ReadOptions) -> dict[str, Any]:
     """Load a stream's pickles as entries for MemorySource. Names start with `name`, which may be empty."""
+    arrays, note = _load(name, stream, stored_bytes, options)
+    return {path: Annotated(array, warning=note) for path, array in arrays.items()} if note else arrays
+
+
+def _load(
+    name: str, stream: BinaryIO, stored_bytes: int, options: ReadOptions
+) -> tuple[dict[str, Any], str | None]:
     budget = Budget(sys.maxsize if options.trusted else stored_bytes)
     value, note = joined(load_all(stream, budget, options.trusted))
     check_size(value, budget)
@@ -49,12 +58,12 @@ def object_arrays(name: str, stream: BinaryIO, stored_bytes: int, options: ReadO
         path = path or UNNAMED
         if path in arrays:
             array = unreadable("two things in the file go by this name. Rename one.")
-        arrays[path] = Annotated(array, warning=note) if note else array
+        arrays[path] = array
         if len(arrays) > limits.FEATURES:
             raise SourceError(
                 f"it holds more than {limits.FEATURES:,} arrays. If each is a sample, list them."
             )
-    return arrays
+    return arrays, note
 
 
 def _arrays(value: Any, name: str, budget: Budget) -> Iterator[tuple[str, Any]]:

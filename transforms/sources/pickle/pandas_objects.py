@@ -70,15 +70,19 @@ def column_name(label: Any) -> str:
 
 
 def name_columns(columns: list[tuple[str, Any]], index: Sequence[tuple[Any, Any]]) -> _Frame:
-    """Give a frame's columns and index levels a name each, and list the levels that had none."""
+    """Give a frame's columns and index levels a name each, and list the levels to take only by name."""
     names = unique_names([name for name, _ in columns])
-    named, unnamed = {name: values for name, (_, values) in zip(names, columns, strict=True)}, []
-    for level, (label, values) in enumerate(index):
-        name = column_name(label) if label is not None else "index" if len(index) == 1 else f"level_{level}"
-        if name not in named:
-            named[name] = values
-            unnamed += [name] * (label is None)
-    return named, unnamed
+    named, hidden = {name: values for name, (_, values) in zip(names, columns, strict=True)}, []
+    titles = [
+        column_name(label) if label is not None else "index" if len(index) == 1 else f"level_{level}"
+        for level, (label, _) in enumerate(index)
+    ]
+    levels = unique_names(names + titles)[len(names) :]
+    for name, title, (label, values) in zip(levels, titles, index, strict=True):
+        named[name] = values
+        if label is None or title in names:  # The latter is most often a copy of that column.
+            hidden.append(name)
+    return named, hidden
 
 
 def categorical(categories: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -4,11 +4,13 @@ One regular expression skips over whole runs of harmless opcodes, so this costs 
 """
 
 import io
+import itertools
 import re
 from typing import BinaryIO
 
 from shardwright import limits
 from shardwright.errors import SourceError
+from transforms.sources.pickle.hashing import REPLACEMENTS, Pace
 
 PADDING = b"\0\r\n"  # May follow a pickle.
 
@@ -17,7 +19,7 @@ _OPCODE_WEIGHT = 64  # About how many bytes of Python objects one byte of opcode
 _MEMO_ENTRIES = 1 << 24
 _FRAME, _PUT, _LONG_BINPUT = b"\x95pr"
 _LENGTH_BYTES = {**dict.fromkeys(b"TXB\x8b", 4), **dict.fromkeys(b"\x8d\x8e\x96", 8)}
-_BARE = rb"[(.01NR\]abdelosu})\x81\x88\x89\x8f-\x94\x00\r\n]"
+_BARE = rb"[(.01NR\]abelos})\x81\x88\x89\x8f\x92-\x94\x00\r\n]"
 _TUPLES = b"t\x85\x86\x87"
 # A tuple around the one before it. Hashing a deep one overflows the C stack, or takes for ever.
 _OUTER_TUPLE = rb"(?:\x94|q.|r.{4})?+(?:[t\x85-\x87]|(?:h.|j.{4})[\x86\x87]|(?:h.|j.{4}){2}\x87)"
@@ -28,8 +30,9 @@ def _counted(length_suffix: bytes) -> bytes:
     return b"(?:" + b"|".join(rb"\x%02x%s.{%d}" % (n, length_suffix, n) for n in range(256)) + b")"
 
 
+# A run of harmless opcodes, and the one that ends it if that inserts keys. Any other ends the search.
 _HARMLESS = re.compile(
-    b"(?:%s)*+"
+    rb"((?:%s)*+)(?:([ud\x90\x91])|.*)"
     % b"|".join(
         (
             _BARE + b"++",
@@ -58,6 +61,7 @@ class Budget:
         self.limit = max(limits.EXPANDED_BYTES, limits.EXPANSION_RATIO * stored_bytes)
         self._spent = 0
         self._opcodes = 0
+        self.pace = Pace()
 
     def spend(self, size: int) -> None:
         self._spent += size
@@ -92,6 +96,7 @@ class Screened(io.RawIOBase):
         return True
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        self._budget.pace.check()
         while not self._passed:
             if self._refusal:
                 raise SourceError(self._refusal)
@@ -99,6 +104,7 @@ class Screened(io.RawIOBase):
                 count: int = self._stream.readinto(buffer[: self._payload])  # type: ignore[attr-defined]
                 self._payload -= count
                 self._position += count
+                self._budget.pace.allow(count // 4)  # For inflating and decoding it.
                 return count
             more = self._stream.read(max(_READ_BYTES, len(self._unseen)))
             if not more:
@@ -107,19 +113,23 @@ class Screened(io.RawIOBase):
                 return 0
             self._unseen += more
             self._budget.check(len(self._unseen) * 4)
-            end = self._scan(self._unseen)
-            self._passed, self._unseen = memoryview(self._unseen)[:end], self._unseen[end:]
+            passed = bytearray()
+            end = self._scan(self._unseen, passed)
+            self._passed, self._unseen = memoryview(passed), self._unseen[end:]
+            self._budget.pace.allow(end)
             self._position += end
         count = min(len(buffer), len(self._passed))
         buffer[:count] = self._passed[:count]
         self._passed = self._passed[count:]
         return count
 
-    def _scan(self, data: bytearray) -> int:
-        """Count the bytes that can be passed on."""
+    def _scan(self, data: bytearray, passed: bytearray) -> int:
+        """Add what the unpickler may get to `passed`, and count the bytes of `data` that this stands for."""
         at = 0
         while True:
-            end = _HARMLESS.match(data, at).end()  # type: ignore[union-attr]
+            runs = _HARMLESS.findall(data, at)
+            end = at + sum(map(len, itertools.chain.from_iterable(runs)))
+            passed += b"".join([run + REPLACEMENTS[last] for run, last in runs])
             if end - at < 4 * _READ_BYTES:  # More is one long line: the text form of an array.
                 self._budget.spend_on_opcodes(end - at)
             else:
@@ -127,6 +137,7 @@ class Screened(io.RawIOBase):
             at = end
             if at == len(data) or (end := self._skip_special(data, at)) == at:
                 return at
+            passed += data[at:end]
             if end > len(data):
                 self._payload = end - len(data)
                 return len(data)

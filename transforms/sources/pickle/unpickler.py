@@ -8,13 +8,14 @@ import logging
 import os
 import pickle
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, ClassVar
 
 from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.io import storage
 from transforms.sources.common.streams import open_decompressed
 from transforms.sources.pickle import numpy_objects
+from transforms.sources.pickle.hashing import Pace
 from transforms.sources.pickle.placeholders import Placeholder, as_text, origin_of, placeholder_class
 from transforms.sources.pickle.screen import PADDING, Budget, Screened
 
@@ -56,7 +57,9 @@ def load_all(stream: BinaryIO, budget: Budget, trusted: bool) -> list[Any]:
     values: list[Any] = []
     try:
         while not values or _skip_padding(file):
-            unpickler = pickle.Unpickler(file, encoding="latin1") if trusted else _Unpickler(file, names)
+            unpickler = (
+                pickle.Unpickler(file, encoding="latin1") if trusted else _Unpickler(file, names, budget)
+            )
             values.append(unpickler.load())
     except MemoryError as error:
         raise SourceError("it does not fit in memory. Split it, or save the arrays as HDF5.") from error
@@ -102,7 +105,8 @@ def _skip_padding(file: io.BufferedReader) -> bool:
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: BinaryIO, names: "_Names") -> None:
+    def __init__(self, file: BinaryIO, names: "_Names", budget: Budget) -> None:
+        self.persistent_load = budget.pace.fill  # type: ignore[method-assign]
         # Python 2's str may hold anything, and only as bytes is it never changed.
         super().__init__(file, encoding="bytes")
         self._names = names
@@ -128,8 +132,12 @@ class _Dict(dict[Any, Any]):
 
     __slots__ = ()
 
+    pace: ClassVar[Pace]
+
     def __init__(self, pairs: Any = ()) -> None:
-        super().__init__(pairs if type(pairs) is list else ())  # As Python 2 pickled an OrderedDict.
+        if type(pairs) is list:  # As Python 2 pickled an OrderedDict.
+            self.pace.check()
+            self.pace.set_items(self, [item for key, value in pairs for item in (key, value)])
 
     def __setstate__(self, state: Any) -> None:
         pass
@@ -161,7 +169,8 @@ class _Names:
             "numpy.scalar": numpy_objects.scalar,
         }
         self._found: dict[str, Any] = {name: _Sealed(function) for name, function in functions.items()}
-        self._found |= dict.fromkeys(_DICT_CLASSES, _Dict)
+        self._dict = type("_Dict", (_Dict,), {"__slots__": (), "pace": budget.pace})
+        self._found |= dict.fromkeys(_DICT_CLASSES, self._dict)
 
     def find(self, origin: str) -> Any:
         if origin not in self._found:
@@ -186,9 +195,9 @@ class _Names:
         return counts if type(counts) is dict else {}
 
     def _instance(self, kind: Any, base: Any, state: Any) -> Any:
-        if kind is _Dict and type(state) is dict:
+        if kind is self._dict and type(state) is dict:
             self._budget.spend(64 * len(state))
-            return _Dict(list(state.items()))
+            return self._dict(list(state.items()))
         if not (isinstance(kind, type) and issubclass(kind, Placeholder)):
             raise ValueError("an object has no class")
         return kind(state)

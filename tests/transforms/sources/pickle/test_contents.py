@@ -168,7 +168,7 @@ def test_pickles_in_a_row(saved, trusted):
     assert contents(row([1, 2], [3]), trusted=trusted) == {"data": [1, 2, 3]}
     assert contents(row(IMAGE, LABELS), trusted=trusted) == {"0": ROWS, "1": [3, 4]}
     with open_file(row([1], [2])) as source:
-        assert "2 pickles in a row" in source.fields["data"].warning
+        assert "2 pickles in a row" in source.notices[0]
     with pytest.raises(SourceError, match="cut short"):
         open_file(saved(pickle.dumps([1]) + pickle.dumps([2])[:-2], None), trusted=trusted)
 
