@@ -1,6 +1,7 @@
 """Applies operators and functions element by element, with NumPy's broadcasting within each sample."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -101,15 +102,17 @@ def require_numbers(*operands: Samples) -> None:
 def alike(operands: Sequence[Samples]) -> Sequence[Samples]:
     """Check that text meets only text, after reading literals that meet dates as dates."""
     if any(x.values.dtype.kind == "M" for x in operands):
-        operands = [
-            replace(x, values=x.values.astype("S").astype("datetime64"), is_literal=False)
-            if x.is_text and x.is_constant
-            else x
-            for x in operands
-        ]
+        operands = [_as_dates(x) if x.is_text and x.is_constant else x for x in operands]
     if len({x.is_text for x in operands}) > 1:
         raise Mistake("text meets a number here. Text is written in quotes, and numbers without.")
     return operands
+
+
+def _as_dates(x: Samples) -> Samples:
+    # NumPy would also take "now", which differs between workers, and would drop a time zone.
+    if not all(re.fullmatch(rb"\d{4}[-\d]*([T ][\d:.]+)?", text) for text in x.values):
+        raise Mistake("a date is written as '2024-01-31' or '2024-01-31T12:00:00'.")
+    return replace(x, values=x.values.astype("S").astype("datetime64"), is_literal=False)
 
 
 def common_dtype(operands: Sequence[Samples]) -> np.dtype:

@@ -116,6 +116,8 @@ def index(call: Call, x: Samples, values: Samples) -> Samples:
 
 def _places(values: np.ndarray, table: np.ndarray) -> np.ndarray:
     """Return where each value first stands in a table, or -1."""
+    if (values.dtype.kind in "mM" or table.dtype.kind in "mM") and values.dtype.kind != table.dtype.kind:
+        raise Mistake(f"{values.dtype} cannot be found among {table.dtype}.")
     numbers = np.arange(len(table))
     if values.dtype.kind in "iu" and table.dtype.kind in "iu":  # int64 and uint64 would meet as floats.
         numbers = np.flatnonzero(

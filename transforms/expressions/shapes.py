@@ -86,18 +86,8 @@ def pad(call: Call, x: Samples, value: Samples | None = None, *, lengths: tuple[
         x, value = alike([x, value])
         filler = value.values.item() if value.is_literal else value.values[0]
         values = np.full(starts[-1], np.array(filler, common_dtype([x, value])))
-    if len(lengths) == 1:  # Each sample keeps its first elements, and masks are faster than positions.
-        size = product(kept)
-        values[_firsts(size, np.diff(starts))] = x.values[_firsts(size, np.diff(x.offsets))]
-    else:
-        values[positions(starts[:-1], kept, strides_of(padded))] = x.strided(kept, x.strides).values
+    values[positions(starts[:-1], kept, strides_of(padded))] = x.strided(kept, x.strides).values
     return Samples(values, padded, call.count)
-
-
-def _firsts(count: PerSample, sizes: np.ndarray) -> np.ndarray:
-    """Mark the first `count` elements of each sample."""
-    runs = np.stack(np.broadcast_arrays(count, sizes - count), axis=1).reshape(-1)
-    return np.repeat(np.tile([True, False], len(sizes)), runs)
 
 
 def subscript(call: Call, x: Samples, *operands: Samples, kinds: tuple[Any, ...]) -> Samples:

@@ -159,6 +159,8 @@ def test_parsing_refuses(text, message):
         ("kind == 1", {}, "text meets a number"),
         ("x > 0 and x < 2", {}, "Use any"),
         ("n & pt < 2", {}, "parentheses"),
+        ("day < 'now'", {}, "a date is written as"),
+        ("day in [0.5]", {}, "cannot be found among"),
         ("n[True]", {}, "too many indices"),
         ("pair[2]", {}, "no element 2 among 2"),
         ("sum(x, axis=1)", {}, "no such axis"),
