@@ -4,6 +4,8 @@ To add a format, write a module with `open_source(path, options) -> Source`, giv
 and add its name to `Format` in recipe/source.py.
 """
 
+import contextlib
+import functools
 import importlib
 import os
 import posixpath
@@ -23,6 +25,7 @@ class FormatSpec(NamedTuple):
     signatures: tuple[bytes, ...] = ()
     offsets: tuple[int, ...] = (0,)  # Where in a file a signature may stand.
     secondary: bool = False  # A folder or `*` takes it only where it holds no file of a primary format.
+    has_conventions: bool = False  # Its arrays may be the parts of others, or packed.
 
 
 _PICKLE_PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
@@ -33,9 +36,10 @@ FORMATS: dict[Format, FormatSpec] = {
         ".h5 .hdf5 .hdf .he5 .h5ad .nc .nc4 .mat .nxs",
         (b"\x89HDF\r\n\x1a\n",),
         (0, 512, 1024, 2048, 4096),
+        has_conventions=True,
     ),
     "npy": FormatSpec("numpy.npy", ".npy", (b"\x93NUMPY",)),
-    "npz": FormatSpec("numpy.npz", ".npz", (b"PK\x03\x04", b"PK\x05\x06")),
+    "npz": FormatSpec("numpy.npz", ".npz", (b"PK\x03\x04", b"PK\x05\x06"), has_conventions=True),
     "pickle": FormatSpec("pickle", ".pkl .pickle .pck .p .pklz", _PICKLE_PROTOCOLS),
     "csv": FormatSpec("csv.source", ".csv .tsv .tab"),
     "parquet": FormatSpec("parquet.source", ".parquet .pq", (b"PAR1\x15",)),
@@ -60,9 +64,17 @@ _SNIFFED_BYTES = max(max(spec.offsets) + len(mark) for spec in FORMATS.values() 
 def open_source(path: str, format: Format | None, options: ReadOptions) -> Source:
     if format:
         _head(path)
-    module = importlib.import_module(f"transforms.sources.{FORMATS[format or detect_format(path)].module}")
-    source: Source = module.open_source(path, options)
-    return source
+    spec = FORMATS[format or detect_format(path)]
+    source: Source = importlib.import_module(f"transforms.sources.{spec.module}").open_source(path, options)
+    if not spec.has_conventions and not source.matrices:
+        return source
+    from transforms.sources.conventions import interpreted
+
+    with contextlib.ExitStack() as on_failure:
+        on_failure.enter_context(source)
+        whole = interpreted(source, options, functools.partial(open_source, path, format, options))
+        on_failure.pop_all()
+    return whole
 
 
 def format_by_name(path: str, *, secondary: bool = False) -> Format | None:

@@ -42,6 +42,7 @@ class MemorySource(Source):
         self._data: dict[str, np.ndarray | Column | SparseRows] = {}
         for name, array in arrays.items():
             self.fields.update(self._add(name, array))
+        self.matrices = {name: data for name, data in self._data.items() if isinstance(data, SparseRows)}
 
     @classmethod
     def of_samples(cls, samples: Sequence[Mapping[Any, Any]]) -> Self:

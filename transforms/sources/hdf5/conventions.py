@@ -1,4 +1,4 @@
-"""Notices attributes by which netCDF and MATLAB give values another meaning. Values stay as stored."""
+"""Notices attributes by which netCDF and MATLAB give values another meaning. It changes no value."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -24,11 +24,11 @@ def with_conventions(field: Field, node: Node, attributes: Collection[bytes], de
         for name, value in packing.items()
         if (name, value.lower()) not in ((b"_FillValue", "nan"), (b"_Unsigned", "false"))
     }
-    if packing:
+    if packing and not decode:
         settings = ", ".join(f"{name.decode()} = {value}" for name, value in packing.items())
         warnings.append(
             f"it is written as stored, not decoded ({settings}). netCDF tools would "
-            f"{', '.join(_PACKING[name] for name in packing)}: do the same when you read the records."
+            f"{', '.join(_PACKING[name] for name in packing)}: to have that done, set `source.decode: true`."
         )
     if b"MATLAB_class" in attributes:
         if b"MATLAB_empty" in attributes:

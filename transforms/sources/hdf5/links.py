@@ -3,6 +3,7 @@
 Left to itself, HDF5 opens any file that a source names, and returns zeros for one that is missing.
 """
 
+import math
 import os
 import posixpath
 from dataclasses import dataclass
@@ -96,7 +97,7 @@ class Links:
         source = self._descend(self.root(file), path.encode())
         if not isinstance(source.id, h5py.h5d.DatasetID):
             raise SourceError(f"its source '{path}' in {file} is not a dataset. Repair the file.")
-        if not _covers(source.id, properties, position):
+        if not _covers(source.id, dataset.id.shape, properties, position):
             raise SourceError(
                 f"its source '{path}' in {file} has shape {source.id.shape}, less than the virtual dataset "
                 "takes from it. Restore that file."
@@ -164,7 +165,7 @@ class Links:
         return plain if storage.real_path(plain) == real else real
 
 
-def _covers(source: Any, properties: Any, position: int) -> bool:
+def _covers(source: Any, virtual_shape: tuple[int, ...], properties: Any, position: int) -> bool:
     """Tell whether a source dataset holds all that one mapping of a virtual dataset selects."""
     try:
         selected = properties.get_virtual_srcspace(position)
@@ -176,8 +177,20 @@ def _covers(source: Any, properties: Any, position: int) -> bool:
         if selected.is_regular_hyperslab() and any(
             h5py.h5s.UNLIMITED in part for part in selected.get_regular_hyperslab()
         ):
-            return True  # The virtual dataset grows and shrinks with it.
+            # The virtual dataset grows with its longest source, and HDF5 fills up the others.
+            taken = _selected_within(properties.get_virtual_vspace(position), virtual_shape)
+            return _selected_within(selected, source.shape) >= taken
         last = selected.get_select_bounds()[1]
-    except RuntimeError:
+    except (RuntimeError, ValueError):
         return False
     return len(last) == source.rank and all(i < n for i, n in zip(last, source.shape, strict=True))
+
+
+def _selected_within(selection: Any, shape: tuple[int, ...]) -> int:
+    """Count the elements of an array that a regular selection takes, which may have no end."""
+    counts = []
+    for start, stride, count, block, length in zip(*selection.get_regular_hyperslab(), shape, strict=True):
+        room = max(0, length - start)
+        steps, rest = (0, room) if count == 1 else divmod(room, stride)
+        counts.append(min(count * block, steps * block + min(rest, block)))
+    return math.prod(counts)

@@ -101,6 +101,9 @@ class NpySource(Source):
                 self._members.setdefault(full_name, (owner, path_in_record))
         if others:
             self.fields |= {name: field for name, field in others.fields.items() if name not in self.fields}
+            self.matrices = {
+                name: held for name, held in others.matrices.items() if name not in self._members
+            }
 
     def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
         arrays: dict[str, np.ndarray] = {}  # The members of a record share one read.

@@ -144,3 +144,23 @@ def test_nesting_and_the_number_of_paths_are_limited(path, monkeypatch):
             group = inner
     with pytest.raises(SourceError, match="more than 1,000 groups"):
         open_file(path)
+
+
+@pytest.mark.parametrize(("rows", "is_whole"), [(10, True), (9, True), (6, False)])
+def test_an_unlimited_virtual_dataset_with_a_short_source_is_refused(tmp_path, rows, is_whole):
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    endless = h5py.h5s.UNLIMITED
+    for first, count in enumerate((10, rows)):
+        with h5py.File(tmp_path / f"{first}.h5", "w") as file:
+            file.create_dataset("x", data=first + 2 * np.arange(count), maxshape=(None,))
+        taken, space = h5py.h5s.create_simple((1,), (endless,)), h5py.h5s.create_simple((2,), (endless,))
+        taken.select_hyperslab((0,), (1,), block=(endless,))
+        space.select_hyperslab((first,), (endless,), (2,))
+        properties.set_virtual(space, f"{first}.h5".encode(), b"x", taken)
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        h5py.h5d.create(file.id, b"x", h5py.h5t.NATIVE_INT64, space, properties).close()
+    with open_file(tmp_path / "all.h5") as source:
+        if is_whole:
+            assert_box(source, "x", np.arange(10 + rows))
+        else:
+            assert "1.h5 has shape (6,), less than" in source.fields["x"].problem

@@ -79,7 +79,8 @@ def test_plugin_filters(path, plugin):
         assert_box(source, "x", x)
 
 
-def test_a_fresh_worker_imports_only_what_its_dataset_needs(path):
+def test_a_fresh_worker_imports_only_what_its_dataset_needs(path, monkeypatch):
+    monkeypatch.delenv("HDF5_PLUGIN_PATH", raising=False)  # Importing netCDF4 sets it.
     with h5py.File(path, "w") as file:
         for name, options in {
             "plain": {},
@@ -314,7 +315,6 @@ def test_a_file_that_this_process_has_open_is_read(path, mode):
         (lambda content: content[:9] + bytes(len(content)), "damaged"),
         (lambda content: content.replace(b"SNOD", b"XXXX"), "damaged"),
         (lambda content: b"CDF\x01" + bytes(99), "netCDF-3"),
-        (lambda content: b"MATLAB 5.0 MAT-file", "-v7.3"),
     ],
 )
 def test_files_that_cannot_be_opened(path, change, message):

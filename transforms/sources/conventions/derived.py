@@ -1,0 +1,58 @@
+"""Defines a field that is made from stored ones."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from shardwright.errors import SourceError
+from shardwright.example.columns import Column
+from transforms.sources.base import Box, Field, Source
+
+
+class Derivation(Protocol):
+    """Makes a field's values from a source's own fields. It can be pickled."""
+
+    @property
+    def field(self) -> Field: ...
+
+    def read(self, stored: Source, box: Box) -> Column: ...
+
+
+@dataclass
+class Found:
+    """Collects what the conventions make of a file."""
+
+    derived: dict[str, Derivation] = field(default_factory=dict)
+    hidden: set[str] = field(default_factory=set)  # Parts, and what describes no sample.
+    dropped: set[str] = field(default_factory=set)  # References that a derivation stands for.
+
+
+@dataclass(frozen=True)
+class Part:
+    """Names a stored field with what is needed to read it, so that no worker lists the file again."""
+
+    name: str
+    field: Field
+
+    def read(self, stored: Source, box: Box) -> Column:
+        if self.field.problem:
+            raise SourceError(f"'{self.name}' cannot be read: {self.field.problem}")
+        return stored.read({self.name: self.field.dtype}, box)[self.name]
+
+    def whole(self, stored: Source) -> Column:
+        return self.read(stored, tuple(slice(0, length) for length in self.field.shape[:1]))
+
+
+def part(source: Source, name: str) -> Part:
+    return Part(name, source.fields[name])
+
+
+def setting(source: Source, *names: str) -> Any:
+    """Read the first of some small arrays or attributes that exists: text as str, numbers as an array."""
+    for name in names:
+        found = source.fields.get(name)
+        if found and not found.problem and None not in found.shape and found.nbytes < 1024:
+            values = part(source, name).whole(source).values
+            return (
+                values if hasattr(values, "dtype") else b"".join(values.to_pylist()).decode(errors="replace")
+            )
+    return None

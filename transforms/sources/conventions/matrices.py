@@ -1,0 +1,107 @@
+"""Finds sparse matrices that are stored as their parts, and reads them as dense rows."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardwright.errors import SourceError
+from shardwright.example.columns import Column
+from transforms.sources.base import Box, Field, Source
+from transforms.sources.common.members import field_of
+from transforms.sources.common.sparse import SparseRows, sparse_rows
+from transforms.sources.conventions.derived import Found, Part, part, setting
+
+_INDPTR = re.compile(r"((.+)[/_.]|)indptr")
+PARTS = ("data", "indices", "indptr")
+
+
+@dataclass(frozen=True)
+class ByRows:
+    """Reads a CSR matrix. Only the parts of the rows that are asked for are fetched."""
+
+    field: Field
+    data: Part
+    indices: Part
+    indptr: Part
+
+    def read(self, stored: Source, box: Box) -> Column:
+        rows = box[0]
+        starts = self.indptr.read(stored, (slice(rows.start, rows.stop + 1),)).values.astype(np.int64)
+        first, last = int(starts[0]), int(starts[-1])
+        if not 0 <= first <= last <= (self.data.field.shape[0] or 0) or (first and not rows.start):
+            raise SourceError(f"'{self.indptr.name}' does not fit '{self.data.name}'. Save the matrix again.")
+        parts = {
+            "shape": (len(starts) - 1, self.field.shape[1]),
+            "indptr": starts - first,
+            "data": self.data.read(stored, (slice(first, last),)).values,
+            "indices": self.indices.read(stored, (slice(first, last),)).values,
+        }
+        return Column.of(sparse_rows("csr", parts).dense((slice(0, len(starts) - 1), *box[1:])))
+
+
+@dataclass(frozen=True)
+class ByColumns:
+    """Reads a CSC matrix. Any row may have a value anywhere in the parts, so all of them are loaded."""
+
+    field: Field
+    data: Part
+    indices: Part
+    indptr: Part
+
+    def load(self, stored: Source) -> SparseRows:
+        parts = {name: getattr(self, name).whole(stored).values for name in PARTS}
+        return sparse_rows("csc", {**parts, "shape": self.field.shape})
+
+    def read(self, stored: Source, box: Box) -> Column:
+        return Column.of(self.load(stored).dense(box))
+
+
+@dataclass(frozen=True)
+class InMemory:
+    field: Field
+    matrix: SparseRows
+
+    def load(self, stored: Source) -> SparseRows:
+        return self.matrix
+
+    def read(self, stored: Source, box: Box) -> Column:
+        return Column.of(self.matrix.dense(box))
+
+
+def find(source: Source, found: Found) -> None:
+    for candidate in source.fields:
+        if candidate.endswith("indptr") and (match := _INDPTR.fullmatch(candidate)):
+            _add(source, match[1], match[2] or "", found)
+
+
+def _add(source: Source, prefix: str, group: str, found: Found) -> None:
+    fields, name = source.fields, group or "matrix"
+    names = [prefix + kind for kind in PARTS]
+    if name in fields or not all(own in fields and len(fields[own].shape) == 1 for own in names):
+        return
+    shape = setting(source, f"{prefix}shape", f"{group}@shape", f"{group}@h5sparse_shape")
+    if not isinstance(shape, np.ndarray) or shape.dtype.kind not in "iu" or len(shape) != 2:
+        return
+    height, width = shape.tolist()
+    data, indices, indptr = (part(source, own) for own in names)
+    steps = (indptr.field.shape[0] or 0) - 1
+    stated = str(setting(source, f"{group}@encoding-type", f"{group}@h5sparse_format", f"{prefix}format"))
+    by_rows = stated.startswith("csr") or (not stated.startswith("csc") and steps == height)
+    if f"{prefix}barcodes" in fields and steps == width:  # 10x keeps a column for each cell.
+        height, width, by_rows = width, height, True
+        about_genes = (f"{prefix}features/", f"{prefix}gene")
+        found.hidden.update(other for other in fields if other.startswith(about_genes))
+    problem = data.field.problem or indices.field.problem or indptr.field.problem
+    if not problem and (
+        min(height, width) < 0
+        or steps != (height if by_rows else width)
+        or data.field.shape != indices.field.shape
+        or data.field.dtype in ("string", "bytes")
+        or not all("int" in index.field.dtype for index in (indices, indptr))
+    ):
+        problem = f"its sparse parts do not make a matrix of the shape {height} x {width}. Save it again."
+    field = field_of(np.dtype("u1" if problem else data.field.dtype), (max(height, 0), max(width, 0)))
+    field = replace(field, problem=problem or field.problem)
+    found.derived[name] = (ByRows if by_rows else ByColumns)(field, data, indices, indptr)
+    found.hidden.update((*names, f"{prefix}shape", f"{prefix}format"))
