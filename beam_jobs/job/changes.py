@@ -3,14 +3,19 @@
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
 from transforms.core.files import current_stamp, fingerprint, has_same_content, is_untouched
+from transforms.core.groups import GROUP_MARK, file_and_group
+from transforms.read.data_files import is_secondary
 from transforms.read.list_files import InputFile, Listing, with_distinct_keys
+from transforms.read.path_values import partitions_in
+from transforms.recipe.placeholders import SPLIT
+from transforms.sources.path_columns import relative_name
 
 
 class Change(NamedTuple):
@@ -41,7 +46,7 @@ class Changes:
     def note_same(self, source: SourceFile, file: InputFile) -> None:
         """Record that the file has the source's content, and compare the files that it names."""
         self.found[source.key] = file
-        links = compare_links(source, storage.parent(file.path))
+        links = compare_links(_with_present_partners(source, file), storage.parent(file.path))
         if links.gone:
             self.gone_links[source.key] = links.gone
         if links.changed:
@@ -63,6 +68,7 @@ def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
     """Match the input files to the recorded sources. A file is opened only if size and time do not tell."""
     changes = Changes()
     unfound = {source.path: source for source in recorded}
+    recorded = list(unfound.values())
     at_new_paths = []
     for file in with_distinct_keys(listing.files):
         if (source := unfound.pop(file.path, None)) is None:
@@ -79,6 +85,8 @@ def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
             unknown.append(file)
         elif _has_left_its_split(source, file, splits):
             changes.note_changed(source, file, f"was converted as {source.path}, for another split")
+        elif name := _changed_value(source, file, listing):
+            changes.note_changed(source, file, f"was converted as {source.path}, with another '{name}'")
         else:
             changes.note_same(source, file)
     for file in unknown:
@@ -86,6 +94,7 @@ def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
             changes.note_changed(source, file, f"takes the place of {source.path}, and differs from it")
         else:
             changes.new.append(file)
+    changes.new = _without_leftovers(changes.new, recorded, listing)
     changes.gone = {key: source.path for key, source in missing.by_key.items()}
     return changes
 
@@ -93,7 +102,7 @@ def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
 def compare_links(source: SourceFile, folder: str) -> Links:
     links = Links({}, [], dict(source.linked))
     for name, recorded in source.linked.items():
-        path = storage.absolute(name if "://" in name else f"./{name}", folder)
+        path = _linked_path(name, folder)
         try:
             now = current_stamp(path)
         except FileNotFoundError:
@@ -104,6 +113,53 @@ def compare_links(source: SourceFile, folder: str) -> Links:
         else:
             links.changed[path] = now
     return links
+
+
+def _linked_path(name: str, folder: str) -> str:
+    return storage.absolute(name if "://" in name else f"./{name}", folder)
+
+
+def _with_present_partners(source: SourceFile, file: InputFile) -> SourceFile:
+    """Point the first links, which are the source's partners, to the files that the patterns match now."""
+    if not file.partners:
+        return source
+    names = dict.fromkeys(relative_name(path, storage.parent(file.path)) for path in file.partners)
+    links = list(source.linked.items())
+    partners = {name: stamp for name, (_, stamp) in zip(names, links, strict=False)}
+    return replace(source, linked=partners | dict(links[len(names) :]))
+
+
+def _without_leftovers(
+    new: list[InputFile], recorded: Collection[SourceFile], listing: Listing
+) -> list[InputFile]:
+    """Leave out what stays behind when converted files are cleared away: their partners, and plots."""
+    if any(file.problem for file in new):
+        linked = {_linked_path(name, storage.parent(s.path)) for s in recorded for name in s.linked}
+        new = [file for file in new if not (file.problem and file.path in linked)]
+    for folder in listing.secondary_folders if new else ():
+        before = [source.key for source in recorded if storage.is_within(source.path, folder)]
+        if before and not any(map(is_secondary, before)):
+            new = [file for file in new if not storage.is_within(file.path, folder)]
+    return new
+
+
+def _changed_value(source: SourceFile, file: InputFile, listing: Listing) -> str | None:
+    """Name a placeholder whose value has changed in a move, as from cat/ to dog/."""
+    if source.key == file.key:
+        return None
+    before, now = _values_in(source.key, listing), _values_in(file.key, listing)
+    if file.group is not None and source.key.rpartition(GROUP_MARK)[2] != file.group:
+        return "group"
+    names = [*(value.name for value in file.values), SPLIT]
+    return next((name for name in names if before.get(name) != now.get(name)), None)
+
+
+def _values_in(key: str, listing: Listing) -> dict[str, str | None]:
+    """Read the values in a key, which may have had folders put in front to make it distinct."""
+    names = (key.rpartition(GROUP_MARK)[0] or key).split("/")
+    ends = ("/".join(names[skip:]) for skip in range(len(names)))
+    found = next(filter(None, (pattern.fullmatch(end) for end in ends for pattern in listing.patterns)), None)
+    return partitions_in("/".join(names[:-1])) | (found.groupdict() if found else {})
 
 
 def _is_same(recorded: Stamp, path: str, now: Stamp) -> bool:
@@ -126,21 +182,23 @@ class _MissingSources:
         self._by_name: dict[str, list[SourceFile]] = defaultdict(list)
         self._by_content: dict[tuple[int, str | None], list[SourceFile]] = defaultdict(list)
         self._fingerprinted_sizes = set()
+        self._by_etag_alone: dict[tuple[int, str], list[SourceFile]] = defaultdict(list)  # By size and name.
+        self._by_group: dict[str | None, list[SourceFile]] = defaultdict(list)  # By fingerprint.
         self._moves: set[tuple[str, str]] = set()  # Roots, from and to, as files of the same content show.
         for source in self.by_key.values():
             self._by_name[posixpath.basename(source.key)].append(source)
+            if GROUP_MARK in source.key:
+                self._by_group[source.stamp.fingerprint].append(source)
             for digest in filter(None, (source.stamp.etag, source.stamp.fingerprint)):
                 self._by_content[source.stamp.size, digest].append(source)
             if source.stamp.fingerprint:
                 self._fingerprinted_sizes.add(source.stamp.size)
+            else:
+                self._by_etag_alone[source.stamp.size, posixpath.basename(source.key)].append(source)
 
     def take_by_content(self, file: InputFile) -> SourceFile | None:
         """Take the source that this file is a copy of, under the same name, or that was renamed to it."""
-        size = file.stamp.size
-        alike = self._by_content.get((size, file.stamp.etag), [])
-        if not alike and size in self._fingerprinted_sizes:
-            alike = self._by_content.get((size, _fingerprint_if_readable(file.path)), [])
-        for source in sorted(alike, key=lambda source: _root(file.path, source.key) is None):
+        for source in sorted(self._alike(file), key=lambda source: _root(file.path, source.key) is None):
             if source.key in self.by_key and _is_one_file(source.path, file.path):
                 self._moves.add((_root(source.path, source.key) or "", _root(file.path, source.key) or ""))
                 return self.by_key.pop(source.key)
@@ -153,6 +211,17 @@ class _MissingSources:
                 return self.by_key.pop(source.key)
         return None
 
+    def _alike(self, file: InputFile) -> list[SourceFile]:
+        if file.group is not None:  # Its size and etag are those of the whole file.
+            return self._by_group.get(_fingerprint_if_readable(file.path), []) if self._by_group else []
+        size = file.stamp.size
+        alike = self._by_content.get((size, file.stamp.etag), [])
+        if not alike and size in self._fingerprinted_sizes:
+            alike = self._by_content.get((size, _fingerprint_if_readable(file.path)), [])
+        if not alike and (namesakes := self._by_etag_alone.get((size, posixpath.basename(file.key)))):
+            alike = [s for s in namesakes if has_same_content(s.stamp, file.path, file.stamp)]
+        return alike
+
     def _has_moved(self, source: SourceFile, file: InputFile) -> bool:
         before, now = _root(source.path, source.key), _root(file.path, source.key)
         if before is None or now is None:
@@ -161,7 +230,11 @@ class _MissingSources:
             return True
         if file.key != source.key or before in self._listing.folders:
             return False
-        return not storage.exists(source.path) or _cannot_be_told_apart(source.stamp, file.stamp)
+        return not _exists(source.path) or _cannot_be_told_apart(source.stamp, file.stamp)
+
+
+def _exists(path: str) -> bool:
+    return storage.exists(file_and_group(path)[0])
 
 
 def _root(path: str, key: str) -> str | None:
@@ -170,7 +243,7 @@ def _root(path: str, key: str) -> str | None:
 
 def _is_one_file(before: str, now: str) -> bool:
     """Tell whether two paths with the same content are one source, and not a source and its duplicate."""
-    if posixpath.basename(before) == posixpath.basename(now) or not storage.exists(before):
+    if posixpath.basename(before) == posixpath.basename(now) or not _exists(before):
         return True
     return not storage.is_remote(before) and os.path.realpath(before) == os.path.realpath(now)
 

@@ -1,19 +1,32 @@
-"""Source files, and telling whether their content is what it was."""
+"""Describes source files, and tells whether their content is what it was."""
 
+import functools
+import hashlib
 import posixpath
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import xxhash
 
 from shardwright.format.manifest import Stamp
 from shardwright.io import storage
+from transforms.core.groups import GROUP_MARK, file_and_group, group_fingerprint
 from transforms.core.parallel import map_in_order
 
 _PIECE = 64 << 20
 _BUFFER = 1 << 20
 _REMOTE_BUFFER = 16 << 20
+_USUAL_PART_SIZES = [size << 20 for size in (8, 5, 16, 50, 64, 100, 128, 10, 15, 32, 256, 512, 1024)]
+
+
+class PathValue(NamedTuple):
+    """Holds what a placeholder or a key=value folder stands for in one file's path."""
+
+    name: str
+    text: str | None  # None where a key=value folder is null or absent.
+    whole: bool  # It is a whole number in the path of every file.
+    is_partition: bool = False
 
 
 @dataclass(frozen=True)
@@ -25,10 +38,23 @@ class InputFile:
     stamp: Stamp
     split: str | None = None  # From {split} in its path.
     number: int = 0  # Its place among the files of this run.
+    values: tuple[PathValue, ...] = ()
+    partners: tuple[str, ...] = ()  # The paths of the other `source.files`, in their order.
+    group: str | None = None  # The HDF5 group that counts as this file. The key ends with it.
+    problem: str | None = None  # Why the listing already knows it for a bad file.
 
     @property
     def path(self) -> str:
-        return storage.join(self.root, self.key)
+        """Return the path that names it in messages and in the manifest."""
+        return f"{self.root}{self.key}" if self.root.endswith("/") else f"{self.root}/{self.key}"
+
+    @property
+    def location(self) -> str:
+        """Return the path to open, which for a group is that of its file."""
+        return self.path if self.group is None else self.path.removesuffix(GROUP_MARK + self.group)
+
+    def with_number(self, number: int) -> Self:
+        return type(self)(**{**vars(self), "number": number})  # In half the time of `replace`.
 
     def with_longer_key(self) -> Self:
         if storage.parent(self.root) == self.root:  # Told apart by the bucket's name.
@@ -42,13 +68,13 @@ class InputFile:
 
 
 def current_stamp(path: str) -> Stamp:
-    info = storage.stat(path)
+    info = storage.stat(file_and_group(path)[0])
     return Stamp(info.size, info.mtime_ns, info.etag)
 
 
 def with_fingerprint(path: str, stamp: Stamp, cores: int = 1) -> Stamp:
-    """Add the file's fingerprint, unless it has an etag, which saves downloading it once more."""
-    return stamp if stamp.etag else replace(stamp, fingerprint=fingerprint(path, cores))
+    """Add the file's fingerprint, since the etag of a multipart or encrypted object changes in a copy."""
+    return replace(stamp, fingerprint=fingerprint(path, cores))
 
 
 def is_untouched(recorded: Stamp, now: Stamp) -> bool:
@@ -56,15 +82,20 @@ def is_untouched(recorded: Stamp, now: Stamp) -> bool:
 
 
 def has_same_content(recorded: Stamp, path: str, now: Stamp) -> bool:
-    if recorded.size != now.size:
+    if recorded.size != now.size and file_and_group(path)[1] is None:
         return False
     if recorded.etag and recorded.etag == now.etag:
         return True
-    return recorded.fingerprint is not None and recorded.fingerprint == fingerprint(path)
+    if recorded.fingerprint is None:  # Datasets of version 0.1 know an object only by its etag.
+        return recorded.etag is not None and _has_etag(path, now, recorded.etag)
+    return recorded.fingerprint == fingerprint(path)
 
 
 def fingerprint(path: str, cores: int = 1) -> str:
     """Hash every byte: XXH3-128 of the XXH3-128 digests of the file's 64 MiB pieces."""
+    location, group = file_and_group(path)
+    if group is not None:
+        return group_fingerprint(location, group)
     with storage.open_ranged(path) as file:
 
         def digest(start: int) -> bytes:
@@ -81,3 +112,27 @@ def fingerprint(path: str, cores: int = 1) -> str:
 
         starts = range(0, file.size, _PIECE)
         return xxhash.xxh3_128_hexdigest(b"".join(map_in_order(digest, starts, min(cores, len(starts)))))
+
+
+def _has_etag(path: str, stamp: Stamp, etag: str) -> bool:
+    """Tell whether S3 would give the file this etag, uploaded whole or in parts of a usual size."""
+    size, (digest, _, count) = stamp.size, etag.partition("-")
+    if len(digest) != 32:
+        return False
+    if not count:
+        return _md5_of_parts(path, stamp, max(1, size)).hex() == digest
+    sizes = (min(part, size) for part in _USUAL_PART_SIZES if str(-(-size // part)) == count)
+    digests = (hashlib.md5(_md5_of_parts(path, stamp, part), usedforsecurity=False) for part in sizes)
+    return any(found.hexdigest() == digest for found in digests)
+
+
+@functools.lru_cache(maxsize=len(_USUAL_PART_SIZES))  # One file may be compared with many sources.
+def _md5_of_parts(path: str, _stamp: Stamp, part_size: int) -> bytes:
+    digests = []
+    with storage.open_ranged(path) as file:
+        for start in range(0, file.size, part_size):
+            state, stop = hashlib.md5(usedforsecurity=False), min(start + part_size, file.size)
+            for offset in range(start, stop, _REMOTE_BUFFER):
+                state.update(bytes(file.read_at(offset, min(_REMOTE_BUFFER, stop - offset))))
+            digests.append(state.digest())
+    return b"".join(digests)

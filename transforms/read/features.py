@@ -11,6 +11,7 @@ import numpy as np
 from shardwright import limits
 from shardwright.errors import SourceError, listed
 from shardwright.example.schema import TEXT_DTYPES, Shape
+from transforms.read.path_values import PlaceholderField
 from transforms.read.split_names import without_split
 from transforms.read.views import View, split_warnings, views_of, without
 from transforms.recipe.features import FeatureSpec
@@ -38,6 +39,7 @@ class Selection:
     # What decides a sample's split: the name of a feature, or a field that is not stored.
     key: str | FeatureSource | None
     lengths: tuple[int, ...]  # Of the sample axes: one for rows, several for tiles, none for whole files.
+    placeholders: frozenset[str] = frozenset()  # The features whose values come from the file's path.
 
     @property
     def field_names(self) -> list[str]:
@@ -74,7 +76,9 @@ def select(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> li
         selections = _in_common([_as_found(view, recipe, label) for view in views])
     for first, second in itertools.combinations(selections, 2):
         _check_apart(first, second)
-    return selections
+    if recipe.source.files:
+        _check_partners(selections, views, recipe)
+    return [replace(s, placeholders=frozenset(_from_the_path(s.features, fields))) for s in selections]
 
 
 def left_out(fields: Mapping[str, Field], selections: list[Selection], recipe: Recipe) -> dict[str, str]:
@@ -119,6 +123,21 @@ def item_bytes(dtype: str) -> int:
     return 1 if dtype in TEXT_DTYPES else np.dtype(dtype).itemsize
 
 
+def _from_the_path(features: Mapping[str, FeatureSource], fields: Mapping[str, Field]) -> list[str]:
+    return [name for name, source in features.items() if isinstance(fields[source.field], PlaceholderField)]
+
+
+def _check_partners(selections: list[Selection], views: list[View], recipe: Recipe) -> None:
+    """Refuse to leave out one of `source.files` because its shape does not go with the others."""
+    view, axes = views[0], _sample_axes(recipe)
+    cut = [source.field for source in selections[0].features.values() if not source.per_file]
+    taken = {name.partition("/")[0] for selection in selections for name in selection.field_names}
+    for name, field in view.fields.items() if cut and not recipe.features else ():
+        key = name.partition("/")[0]
+        if key in recipe.source.files and key not in taken and not field.hidden:
+            raise SourceError(_unequal(view, cut[0], view.readable(name), axes, recipe))
+
+
 def _in_common(selections: list[Selection]) -> list[Selection]:
     shared = set.intersection(*(set(selection.features) for selection in selections))
     if not shared:
@@ -155,14 +174,15 @@ def _as_named(view: View, recipe: Recipe, specs: Mapping[str, FeatureSpec], labe
     lengths = _lengths(view, cut[0], axes) if cut else ()
     for name in cut:
         if _lengths(view, name, axes) != lengths:
-            raise SourceError(_unequal(view, cut[0], name, axes))
+            raise SourceError(_unequal(view, cut[0], name, axes, recipe))
     return Selection(view.split, features, label, _key(view, recipe, features, lengths), lengths)
 
 
 def _as_found(view: View, recipe: Recipe, label: str | None) -> Selection:
     """Select every array that has the sample axes of the label, or else of the largest array."""
     axes = _sample_axes(recipe)
-    names = view.own or {name: name for name in view.fields}
+    in_path = {name: name for name, field in view.fields.items() if isinstance(field, PlaceholderField)}
+    names = view.own | in_path if view.own else {name: name for name in view.fields}
     usable = {name: found for name, found in names.items() if not view.fields[found].hidden}
     label_field = view.require(label) if label else None
     if label_field is not None:
@@ -171,7 +191,9 @@ def _as_found(view: View, recipe: Recipe, label: str | None) -> Selection:
     for found in usable.values():
         if not view.fields[found].shape:  # A broken link has no shape, yet may stand for the main array.
             view.readable(found)
-    deep = [found for found in usable.values() if len(view.fields[found].shape) >= axes]
+    deep = [
+        found for found in usable.values() if len(view.fields[found].shape) >= axes and found not in in_path
+    ]
     if not deep:
         raise SourceError(_nothing_to_take(view, axes))
     leader = label_field if label_field in deep else max(deep, key=lambda found: view.fields[found].nbytes)
@@ -180,15 +202,15 @@ def _as_found(view: View, recipe: Recipe, label: str | None) -> Selection:
     features = {
         name: FeatureSource(view.readable(found), not axes or found not in deep)
         for name, found in usable.items()
-        if view.fields[found].shape[:axes] == lengths or found == label_field
+        if view.fields[found].shape[:axes] == lengths or found == label_field or found in in_path
     }
     if len(features) > limits.FEATURES:
         raise SourceError(f"it has {len(features)} features, and the limit is {limits.FEATURES}. Name fewer.")
-    if len(features) == 1 and label_field in deep and len(deep) > 1:
+    if len(features.keys() - in_path) == 1 and label_field in deep and len(deep) > 1:
         largest = max(
             (found for found in deep if found != leader), key=lambda found: view.fields[found].nbytes
         )
-        raise SourceError(f"no array goes with the label: {_unequal(view, leader, largest, axes)}")
+        raise SourceError(f"no array goes with the label: {_unequal(view, leader, largest, axes, recipe)}")
     return Selection(view.split, features, label, _key(view, recipe, features, lengths), lengths)
 
 
@@ -214,7 +236,7 @@ def _key(
     shape = view.fields[found].shape
     if recipe.explode == "rows" and shape and shape[:1] != lengths:
         other = next(source.field for source in features.values() if not source.per_file)
-        raise SourceError(_unequal(view, other, found, 1))
+        raise SourceError(_unequal(view, other, found, 1, recipe))
     return FeatureSource(found, recipe.explode != "rows" or not shape)
 
 
@@ -233,11 +255,14 @@ def _lengths(view: View, name: str, axes: int) -> tuple[int, ...]:
     return lengths
 
 
-def _unequal(view: View, first: str, second: str, axes: int) -> str:
-    sizes = [" x ".join(map(str, view.fields[name].shape[:axes])) for name in (first, second)]
+def _unequal(view: View, first: str, second: str, axes: int, recipe: Recipe) -> str:
+    sizes = [" x ".join(map(str, view.fields[name].shape[:axes])) or "none" for name in (first, second)]
+    fix = "Name arrays of one length under `features`"
+    if recipe.source.files:
+        fix = "Correct the file whose shape is wrong, or name the arrays under `features`"
     return (
         f"'{first}' has {sizes[0]} {'rows' if axes == 1 else 'elements'} and '{second}' has {sizes[1]}. "
-        "Name arrays of one length under `features`, with `per: file` for any that belongs to the whole file."
+        f"{fix}, with `per: file` for any that belongs to the whole file."
     )
 
 

@@ -1,30 +1,29 @@
-"""From the paths in a recipe to a sorted list of source files, each once and with a key of its own."""
+"""Turns the paths in a recipe into a sorted list of source files, each once and with a key of its own."""
 
+import contextlib
+import functools
 import itertools
 import os
-import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
 
+from shardwright import limits
 from shardwright.errors import ShardwrightError, listed
-from shardwright.format.folder import BOOKKEEPING
 from shardwright.format.manifest import Stamp
-from shardwright.format.tfds import NAMES as TFDS_NAMES
 from shardwright.io import storage
 from transforms.core.files import InputFile
-from transforms.read.globbing import Matches, expand
+from transforms.read.data_files import is_secondary
+from transforms.read.globbing import key_start
+from transforms.read.matching import Match, Matcher
+from transforms.read.path_values import ValueTable
 from transforms.recipe.model import Recipe
-from transforms.sources.formats import format_by_name
+from transforms.recipe.names import check_split_name
+from transforms.recipe.placeholders import SPLIT
 
-_NEVER_DATA = re.compile(
-    r"(^|/)(\.|~\$|__MACOSX/|__pycache__/)"
-    r"|(^|/)(readme|licen[cs]e|thumbs\.db|desktop\.ini|_success)(\.(txt|rst|pdf|html))?$"
-    r"|(\.(part|partial|tmp|temp|crdownload|filepart|lock|bak|swp|md|md5|sha256|crc)|~)$",
-    re.IGNORECASE,
-)
-_RECIPE_OR_CODE = (".py", ".yaml", ".yml")
+_FEW_FILES = 8  # Of one folder. Up to here, looking at each costs less than listing the folder may.
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,10 @@ class Listing:
     left_out: list[str]  # In a folder or glob, but not data, or inside the output.
     folders: tuple[str, ...]  # The roots of the folders and globs.
     unmatched: dict[str, str]  # Why, by the file or the root of the folder or glob.
+    notices: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    patterns: tuple[re.Pattern[str], ...] = ()  # Those with placeholders, for paths below their roots.
+    secondary_folders: tuple[str, ...] = ()  # They give images and the like only for want of other files.
 
     def require_matches(self, emptied: Sequence[str] = ()) -> None:
         """Refuse an input that matches nothing, unless files converted from it, `emptied`, have gone."""
@@ -43,26 +46,40 @@ class Listing:
 
 def list_sources(recipe: Recipe, output: str | None = None) -> Listing:
     """List the recipe's files. Their keys may still clash: see `with_distinct_keys`."""
-    found: dict[str, InputFile] = {}
-    left_out: set[str] = set()
-    folders: set[str] = set()
-    unmatched = {}
-    for pattern, split in _patterns(recipe):
-        matches = expand(pattern)
-        if matches.kind != "file":
-            folders.add(matches.root)
-        files, others = _data_files(pattern, matches, recipe, output)
-        left_out.update(others)
-        if not files and not (matches.kind == "file" and others):
-            unmatched[pattern if matches.kind == "file" else matches.root] = _no_match(
-                pattern, matches, others
-            )
-        for file in files:
-            _add_once(found, replace(file, split=split))
-    if not found and not unmatched:
-        raise ShardwrightError(f"none of the inputs is a source file: {listed(sorted(left_out), 5)}.")
-    files = _first_of_each_split(sorted(found.values(), key=lambda file: file.path), recipe.source.max_files)
-    return Listing(files, sorted(left_out - {file.path for file in files}), tuple(sorted(folders)), unmatched)
+    matcher, most = Matcher(recipe, output), recipe.source.max_files
+    found = _first_of_each_split(sorted(_each_once(matcher.files()), key=attrgetter("path")), most)
+    if not found and not matcher.unmatched:
+        raise ShardwrightError(f"none of the inputs is a source file: {listed(sorted(matcher.left_out), 5)}.")
+    left_out = sorted(matcher.left_out.difference(file.path for file in found))
+    if recipe.source.groups and found:
+        groups = storage.map_requests(found[0].path, matcher.groups, found)
+        found = _first_of_each_split(list(itertools.chain.from_iterable(groups)), most)
+    _check_splits(found)
+    table = ValueTable(found)
+    files = [
+        InputFile(
+            file.root,
+            key := file.path[key_start(file.root) :],
+            Stamp(file.info.size, file.info.mtime_ns, file.info.etag),
+            file.values.get(SPLIT),
+            0,
+            table.values_of(file, key),
+            file.partners,
+            file.group,
+            file.problem,
+        )
+        for file in found
+    ]
+    return Listing(
+        files,
+        left_out,
+        tuple(sorted(matcher.folders)),
+        matcher.unmatched,
+        table.notices(),
+        _about_secondary_files(recipe, found, left_out),
+        tuple(matcher.patterns),
+        tuple(sorted(matcher.secondary_folders)),
+    )
 
 
 def with_distinct_keys(files: Sequence[InputFile], taken: Collection[str] = ()) -> list[InputFile]:
@@ -79,12 +96,12 @@ def with_distinct_keys(files: Sequence[InputFile], taken: Collection[str] = ()) 
 
 
 def numbered(files: Sequence[InputFile]) -> list[InputFile]:
-    return [replace(file, number=number) for number, file in enumerate(files)]
+    return [file.with_number(number) for number, file in enumerate(files)]
 
 
-def _first_of_each_split(files: list[InputFile], most: int | None) -> list[InputFile]:
+def _first_of_each_split(files: list[Match], most: int | None) -> list[Match]:
     places: defaultdict[str | None, Iterator[int]] = defaultdict(itertools.count)
-    return [file for file in files if most is None or next(places[file.split]) < most]
+    return [file for file in files if most is None or next(places[file.values.get(SPLIT)]) < most]
 
 
 def _was_emptied(place: str, gone: Sequence[str]) -> bool:
@@ -93,81 +110,88 @@ def _was_emptied(place: str, gone: Sequence[str]) -> bool:
     return any(path == place or (still_there and storage.is_within(path, place)) for path in gone)
 
 
-def _patterns(recipe: Recipe) -> list[tuple[str, str | None]]:
-    names = (recipe.splits and recipe.splits.names) or []
-    return [
-        (path if split is None else path.replace("{split}", split), split)
-        for path in recipe.source.path
-        for split in (names if "{split}" in path else [None])
-    ]
-
-
-def _data_files(
-    pattern: str, matches: Matches, recipe: Recipe, output: str | None
-) -> tuple[list[InputFile], list[str]]:
-    takes_anything = matches.kind == "folder" or posixpath.basename(pattern) in ("*", "**", "*.*")
-    files, others = [], []
-    for info in matches.files:
-        key = info.path[len(matches.root) :].lstrip("/")
-        if matches.kind != "file" and _is_output(info.path, key, matches.root, output):
-            if format_by_name(key) and BOOKKEEPING not in key.split("/"):
-                others.append(info.path)
+def _each_once(files: Iterable[Match]) -> Iterable[Match]:
+    """Keep one of the paths that lead to the same file, unless they give it different values."""
+    found: dict[str, Match] = {}
+    real_path = _real_path_finder()
+    for file in files:
+        try:
+            file.path.encode()
+        except UnicodeEncodeError:
+            raise ShardwrightError(f"{file.path!a}: the name is not valid UTF-8. Rename the file.") from None
+        identity = real_path(file.path)
+        if (other := found.setdefault(identity, file)) is file:
             continue
-        if matches.kind == "file" and len(recipe.source.path) == 1:
-            is_data = True
-        elif _NEVER_DATA.search(key) or key.endswith(_RECIPE_OR_CODE):
-            is_data = False
-        else:
-            is_data = not takes_anything or _has_data_name(key, recipe)
-        if is_data:
-            files.append(InputFile(matches.root, key, Stamp(info.size, info.mtime_ns, info.etag)))
-        else:
-            others.append(info.path)
-    return files, others
+        if other.values != file.values:
+            raise ShardwrightError(_matched_twice(other, file))
+        # Whatever the order of the inputs, the same spelling wins: the real path, below the highest root.
+        found[identity] = min(other, file, key=lambda f: (f.path != identity, f.path, len(f.root)))
+    return found.values()
 
 
-def _has_data_name(key: str, recipe: Recipe) -> bool:
-    by_name = format_by_name(key)
-    if recipe.source.format:
-        return by_name in (None, recipe.source.format)
-    return by_name is not None or recipe.source.loader is not None
-
-
-def _is_output(path: str, key: str, root: str, output: str | None) -> bool:
-    if BOOKKEEPING in key.split("/"):
-        return True
-    if output is None or not storage.is_within(path, output):
-        return False
-    if not storage.is_within(root, output):
-        return True
-    # The sources lie in the output folder, so only names tell them from what was written there.
-    return ".tfrec" in key or (root == output and (key in TFDS_NAMES or key.startswith("dali/")))
-
-
-def _add_once(found: dict[str, InputFile], file: InputFile) -> None:
-    try:
-        file.path.encode()
-    except UnicodeEncodeError:
-        raise ShardwrightError(f"{file.path!a}: the name is not valid UTF-8. Rename the file.") from None
-    identity = file.path if storage.is_remote(file.path) else os.path.realpath(file.path)
-    other = found.setdefault(identity, file)
-    if other.split != file.split:
-        raise ShardwrightError(
-            f"{file.path}: it is matched for two splits, {other.split} and {file.split}. "
-            "Make source.path tell them apart."
-        )
-    # Whatever the order of the inputs, the same spelling wins: the real path, below the highest root.
-    found[identity] = min(other, file, key=lambda f: (f.path != identity, f.path, len(f.root)))
-
-
-def _no_match(pattern: str, matches: Matches, others: list[str]) -> str:
-    if matches.kind == "file":
-        return f"{pattern}: there is no such file or folder."
-    if not others:
-        return f"{pattern}: " + (
-            "the folder has no files." if matches.kind == "folder" else "no file matches."
-        )
-    return (
-        f"{pattern}: none of its files has the name of a source file "
-        f"({listed(map(posixpath.basename, others), 5)}). Name them with a glob, or set source.format."
+def _matched_twice(first: Match, second: Match) -> str:
+    name = next(
+        n for n in (SPLIT, *first.values, *second.values) if first.values.get(n) != second.values.get(n)
     )
+    what = "two splits" if name == SPLIT else f"two values of {{{name}}}"
+    link = "" if first.path == second.path else f" It is the same file as {first.path}."
+    return (
+        f"{second.path}: it is matched for {what}, {first.values.get(name)} and {second.values.get(name)}."
+        f"{link} Make source.path tell them apart."
+    )
+
+
+def _real_path_finder() -> Callable[[str], str]:
+    """Make a `realpath` for many files, which resolves each folder once."""
+    seen: Counter[str] = Counter()
+
+    @functools.cache
+    def real_folder(folder: str) -> str | None:
+        return None if storage.is_remote(folder) else os.path.realpath(f"{folder}/").rstrip("/")
+
+    @functools.cache
+    def links_in(folder: str) -> set[str] | None:
+        with contextlib.suppress(OSError), os.scandir(f"{folder}/") as entries:
+            return {entry.name for entry in entries if entry.is_symlink()}
+        return None
+
+    def real_path(path: str) -> str:
+        folder, _, name = path.rpartition("/")
+        if (real := real_folder(folder)) is None:
+            return path
+        seen[folder] += 1
+        links = links_in(folder) if seen[folder] > _FEW_FILES else None
+        is_link = os.path.islink(path) if links is None else name in links
+        return os.path.realpath(path) if is_link else f"{real}/{name}"
+
+    return real_path
+
+
+def _check_splits(files: Sequence[Match]) -> None:
+    splits = {file.values[SPLIT]: file.path for file in files if SPLIT in file.values}
+    if len(splits) > limits.SPLITS:
+        raise ShardwrightError(
+            f"{{split}} stands for {len(splits)} names ({listed(splits, 3)}), and the limit is "
+            f"{limits.SPLITS}. List the splits in splits.names, or give the placeholder another name."
+        )
+    for split, path in splits.items():
+        try:
+            check_split_name(split)
+        except ValueError as error:
+            raise ShardwrightError(f"{path}: {error}. List the splits in splits.names.") from None
+
+
+def _about_secondary_files(recipe: Recipe, found: Sequence[Match], left_out: Sequence[str]) -> list[str]:
+    """Warn where a stray table has pushed aside the images that a pattern with placeholders is meant for."""
+    source = recipe.source
+    names_files = source.handlers or any(spec.load for spec in (recipe.features or {}).values())
+    if not found or source.format or names_files or not any(map(source.placeholders_of, source.path)):
+        return []
+    pushed_aside = list(filter(is_secondary, left_out))
+    if len(pushed_aside) <= 2 * len(found) or is_secondary(found[0].path):
+        return []
+    return [
+        f"{pushed_aside[0]} and {len(pushed_aside) - 1} more such files are left out, because of "
+        f"{listed((file.path for file in found), 3)}. End the pattern with the suffix of the files that you "
+        "mean, or name their format in source.format."
+    ]

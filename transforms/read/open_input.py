@@ -1,46 +1,71 @@
-"""Opening an input as a Source, by its format or through the user's own code."""
+"""Opens an input as a Source: by its format or through the user's own code, with its partners and values."""
 
 import contextlib
+import errno
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 
+from shardwright.errors import SourceError
+from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.files import InputFile
+from transforms.read.combined import Combined, Part, guesses_of, naming
+from transforms.read.path_values import path_values
+from transforms.recipe.model import Recipe
 from transforms.recipe.user_functions import as_user_function
 from transforms.sources.base import ReadOptions, Source
 from transforms.sources.formats import open_source
 from transforms.sources.user_code import run_handlers, run_loader
 
+_IMAGE = "image"  # The one field of an image file.
+
+
+class UnmatchedError(SourceError):
+    """A file lacks a partner or a group. That can end while the file stays as it is."""
+
+    errno = errno.ENOENT
+
 
 def open_input(file: InputFile, job: Job) -> Source:
-    spec = job.recipe.source
-    if spec.loader is None:
-        source = open_source(file.path, spec.format, read_options(file, job))
-    else:
-        by_rows = job.recipe.explode == "rows"
-        with spill_path(file, job, "loaded") as path:
-            source = run_loader(
-                as_user_function(spec.loader), file.path, spec.loader_options, path, by_rows=by_rows
-            )
-    if not spec.handlers:
+    if file.problem:
+        raise UnmatchedError(file.problem)
+    source = _load(file, job) if job.recipe.source.loader else _open_files(file, job)
+    if handlers := job.recipe.source.handlers:
+        with source, spill_path(file, job, "handled") as path:
+            source = run_handlers({name: as_user_function(h) for name, h in handlers.items()}, source, path)
+    if not file.values or not source.fields:
         return source
-    with source, spill_path(file, job, "handled") as path:
-        return run_handlers({name: as_user_function(h) for name, h in spec.handlers.items()}, source, path)
+    with contextlib.ExitStack() as stack:
+        stack.push(source)
+        whole = Combined.of((Part(), Part()), (source, path_values(file.values, source.fields, job)))
+        stack.pop_all()
+    return whole
 
 
 def read_options(file: InputFile, job: Job) -> ReadOptions:
     spec = job.recipe.source
+    in_path = {value.name for value in file.values}
     return ReadOptions(
         csv=spec.csv,
         trusted=spec.trusted,
-        allowed_folders=(storage.parent(file.path), *job.input_folders, *spec.allow),
+        allowed_folders=(storage.parent(file.location), *job.input_folders, *spec.allow),
         earlier_guesses=job.existing.guesses if job.existing else {},
         scratch=job.scratch and storage.join(job.scratch, f"{file.number}.decoded"),
         cores=job.cores,
         reading_rules=job.reading_rules,
         decode=spec.decode,
+        wanted_names=tuple(name for name in job.recipe.field_names if name not in in_path),
     )
+
+
+def needs_pixels(recipe: Recipe, name: str) -> bool:
+    """Tell whether the recipe uses an image field as an array. If not, it is stored as its file's bytes."""
+    specs = recipe.features_from(name).values()
+    is_cut = recipe.explode != "file" and recipe.names_explode and any(spec.per != "file" for spec in specs)
+    is_cast = any(spec.dtype and spec.dtype not in TEXT_DTYPES for spec in specs)
+    return is_cut or is_cast or recipe.is_label(name)
 
 
 @contextlib.contextmanager
@@ -51,3 +76,51 @@ def spill_path(file: InputFile, job: Job, kind: str) -> Iterator[str]:
         return
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
         yield storage.join(folder, kind)
+
+
+def _load(file: InputFile, job: Job) -> Source:
+    spec = job.recipe.source
+    assert spec.loader is not None
+    paths = dict(zip(spec.files, (file.path, *file.partners), strict=True)) if spec.files else file.path
+    with spill_path(file, job, "loaded") as path:
+        source = run_loader(
+            as_user_function(spec.loader),
+            paths,
+            spec.loader_options,
+            path,
+            by_rows=job.recipe.explode == "rows",
+        )
+    source.linked = file.partners
+    return source
+
+
+def _open_files(file: InputFile, job: Job) -> Source:
+    recipe, spec, options = job.recipe, job.recipe.source, read_options(file, job)
+    parts, sources = [], []
+    with contextlib.ExitStack() as stack:
+        for number, path in enumerate((file.location, *file.partners)):
+            part = Part(list(spec.files)[number] if spec.files else None, path if number else None)
+            own = options if part.key is None else _options_of(part.key, number, path, options)
+            own = replace(own, group=file.group, pixels=needs_pixels(recipe, part.key or _IMAGE))
+            with naming(part.path):
+                sources.append(stack.enter_context(open_source(path, spec.format, own)))
+            parts.append(part)
+        if not recipe.names_explode and any(source.one_sample for source in sources):
+            parts = [part._replace(as_one_row=True) for part in parts]
+        elif file.group is not None and recipe.explode == "file":  # Episodes differ in length.
+            parts = [part._replace(variable_shape=True) for part in parts]
+        whole = sources[0] if parts == [Part()] else Combined.of(parts, sources, file.partners)
+        stack.pop_all()
+    return whole
+
+
+def _options_of(key: str, number: int, path: str, options: ReadOptions) -> ReadOptions:
+    """Adapt the options to one of `source.files`."""
+    prefix = f"{key}/"
+    return replace(
+        options,
+        allowed_folders=(storage.parent(path), *options.allowed_folders),
+        earlier_guesses=guesses_of(key, options.earlier_guesses),
+        scratch=options.scratch and f"{options.scratch}{number}",
+        wanted_names=tuple(name.removeprefix(prefix) for name in options.wanted_names if name != key),
+    )

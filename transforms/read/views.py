@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from shardwright.errors import SourceError, did_you_mean, listed
 from transforms.read.split_names import fields_by_split
-from transforms.recipe.model import Recipe
+from transforms.recipe.model import Recipe, loosely
 from transforms.sources.base import Field
 
 
@@ -24,8 +24,8 @@ class View:
         if name in self.own or (name in self.fields and name not in self.foreign):
             return self.own.get(name, name)
         names = {**{known: known for known in self.fields if known not in self.foreign}, **self.own}
-        wanted = _loosely(name)
-        alike = [found for known, found in names.items() if _loosely(known) == wanted]
+        wanted = loosely(name)
+        alike = [found for known, found in names.items() if loosely(known) == wanted]
         # A column of a table inside the file, by the name that its user knows.
         alike = alike or [found for known, found in names.items() if known.endswith(f"/{name}")]
         return alike[0] if len(set(alike)) == 1 else None
@@ -121,7 +121,3 @@ def _own_splits(layout: Mapping[str, Mapping[str, str]]) -> str:
         "Leave that out to keep them, or name the arrays to divide under `features`: "
         f"{listed(first.values())}."
     )
-
-
-def _loosely(name: str) -> str:
-    return " ".join(name.lstrip("/").split()).casefold()

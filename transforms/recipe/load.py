@@ -13,6 +13,7 @@ from shardwright.io import storage
 from transforms.recipe import messages, yaml_parser
 from transforms.recipe.introspect import Place
 from transforms.recipe.model import Recipe
+from transforms.recipe.placeholders import literal_names, with_each_split
 from transforms.recipe.yaml_parser import Document
 
 _MOST_PROBLEMS = 50
@@ -106,8 +107,14 @@ def _replaced(values: Any, place: tuple[str, ...], value: Any) -> Any:
 
 def _anchored(recipe: Recipe, folder_of: Callable[..., str | None]) -> Recipe:
     source = recipe.source
+    files = {key: storage.absolute(path, folder_of("files", key)) for key, path in source.files.items()}
+    paths = list(files.values()) or [storage.absolute(path, folder_of("path")) for path in source.path]
+    splits = recipe.splits.names if recipe.splits else None
+    spelt = (pattern for path in paths for pattern in with_each_split(path, splits).values())
+    source = source.with_literal_names(frozenset().union(*map(literal_names, spelt)))
     anchored = {
-        "path": [storage.absolute(path, folder_of("path")) for path in source.path],
+        "path": paths,
+        "files": files,
         "allow": [storage.absolute(path, folder_of("allow")) for path in source.allow],
         "loader": _anchored_function(source.loader, folder_of("loader")),
         "handlers": {

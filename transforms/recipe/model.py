@@ -1,20 +1,33 @@
 """Defines the recipe: what to read, how to cut it into samples, and how to store them."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
     NonNegativeInt,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
 from transforms.recipe.features import FeatureSpec, Tiles
 from transforms.recipe.output import OutputSpec
+from transforms.recipe.placeholders import SPLIT, from_first_placeholder
 from transforms.recipe.section import Section
 from transforms.recipe.source import SourceSpec
 from transforms.recipe.splits import SplitsSpec
 from transforms.recipe.weights import WeightsSpec
+
+_ONE_SAMPLE_FORMATS = ("image", "tiff", "nifti")
+_ONE_SAMPLE_NAME = re.compile(r"\.(jpe?g|png|tiff?|nii(\.gz)?)$", re.IGNORECASE)
+
+
+def loosely(name: str) -> str:
+    """Spell a field's name without the differences in letter case and spaces that users overlook."""
+    return " ".join(name.lstrip("/").split()).casefold()
 
 
 class Recipe(Section):
@@ -27,7 +40,7 @@ class Recipe(Section):
     leave_out: list[NonNegativeInt | str] = Field(default_factory=list)
     """Without `features`: columns or arrays not to take, by name, or by position counting from 0."""
     explode: Literal["rows", "file"] | Tiles = "rows"
-    """A sample is a row, a whole file or a tile."""
+    """A sample is a row, a whole file or a tile. Left out, an image, TIFF or NIfTI file is one sample."""
     splits: SplitsSpec | None = None
     """Left out: the splits that the arrays' names show, or else one split, `train`."""
     weights: WeightsSpec | None = None
@@ -56,10 +69,68 @@ class Recipe(Section):
             self.features[self.weights.label] = FeatureSpec()
         if self.weights and self.weights.scope == "shard" and self.output.shuffle:
             raise ValueError("weights with scope: shard cannot be combined with shuffle")
-        in_path = any("{split}" in path for path in self.source.path)
-        if in_path and not (self.splits and self.splits.names):
-            raise ValueError("source.path holds {split}, so list the splits in splits.names")
+        patterns = [*self.source.path, *self.source.files.values(), self.source.groups or ""]
+        if self.splits and not self.splits.names and any("{split}" in pattern for pattern in patterns):
+            raise ValueError(
+                "the source's pattern holds {split}, which names the splits. Leave out `splits` or --split, "
+                "list the splits in splits.names, or write * for {split} to divide the files anew"
+            )
         return self
+
+    @model_serializer(mode="wrap")
+    def _with_patterns(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        """In a dump that leaves out where the files lie, keep the part of each path that gives values."""
+        record, source = dump(self), self.source
+        excluded: Any = info.exclude
+        if not isinstance(excluded, dict) or not isinstance(excluded.get("source"), set):
+            return record
+        if "path" not in excluded["source"]:
+            return record
+        if source.files:  # As a list, since the first file names the source.
+            record["source"]["files"] = [
+                [key, from_first_placeholder(path, source.literal_names)]
+                for key, path in source.files.items()
+            ]
+        elif patterns := self._patterns_with_values():
+            record["source"]["pattern"] = patterns
+        # Recipes that could be written before there were such files keep their record.
+        may_be_one_sample = source.format in _ONE_SAMPLE_FORMATS or any(
+            _ONE_SAMPLE_NAME.search(path) or (path.endswith("*") and "pattern" in record["source"])
+            for path in source.path
+        )
+        if self.explode == "rows" and self.names_explode and may_be_one_sample and not source.loader:
+            record["explode"] = "rows"
+        return record
+
+    def _patterns_with_values(self) -> list[str]:
+        source, named = self.source, [SPLIT] if self.splits else []
+        paths = [path for path in source.path if source.placeholders_of(path) not in ([], named)]
+        return sorted({from_first_placeholder(path, source.literal_names) for path in paths})
+
+    @property
+    def names_explode(self) -> bool:
+        return "explode" in self.model_fields_set
+
+    @property
+    def field_names(self) -> list[str]:
+        """List the fields that the recipe asks for by name."""
+        names = [spec.source or name for name, spec in (self.features or {}).items()]
+        splits = self.splits
+        others = [self.weights and self.weights.label, splits and splits.column]
+        others.append(splits.by if splits and not splits.by_unit else None)
+        names += (name for name in others if isinstance(name, str) and name not in (self.features or ()))
+        return list(dict.fromkeys(names))
+
+    def features_from(self, field: str) -> dict[str, FeatureSpec]:
+        """Return the features that are read from a field."""
+        if self.features is None:
+            return {field: FeatureSpec()}
+        wanted = loosely(field)
+        return {name: spec for name, spec in self.features.items() if loosely(spec.source or name) == wanted}
+
+    def is_label(self, field: str) -> bool:
+        label = self.weights and loosely(self.weights.label)
+        return any(loosely(name) == label for name in self.features_from(field))
 
     @property
     def tiles(self) -> Tiles | None:

@@ -8,12 +8,14 @@ from pydantic import (
     BeforeValidator,
     Field,
     PositiveInt,
+    PrivateAttr,
     WithJsonSchema,
     field_validator,
     model_validator,
 )
 
 from transforms.recipe.csv import CsvOptions
+from transforms.recipe.placeholders import placeholders_in
 from transforms.recipe.section import Section, as_list, at_most_one
 
 
@@ -32,6 +34,7 @@ Paths = Annotated[
     BeforeValidator(as_list),
     WithJsonSchema({"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]}),
 ]
+Path = Annotated[str, BeforeValidator(lambda path: getattr(path, "__fspath__", lambda: path)())]
 Function = Annotated[str | Callable[..., Any], BeforeValidator(_check_function), WithJsonSchema(_TEXT)]
 
 
@@ -39,7 +42,11 @@ class SourceSpec(Section):
     """Which files to read, and how."""
 
     path: Paths = Field(default_factory=list)
-    """A file, folder, glob or URL, or a list of them, relative to the recipe."""
+    """A file, folder, glob or URL, or a list of them, relative to the recipe. A {name} in it is a value."""
+    files: dict[str, Path] = Field(default_factory=dict)
+    """In place of path, a pattern for each file of a source. Files whose placeholders agree go together."""
+    groups: str | None = None
+    """A pattern of HDF5 groups, such as data/{demo}. Each that matches counts as a file of its own."""
     max_files: PositiveInt | None = Field(default=None, exclude=True)  # Not recorded, like `path`.
     """Take only the first so many files, in order of path; with {split} in the path, of each split."""
     format: Format | None = None
@@ -57,6 +64,19 @@ class SourceSpec(Section):
     """Let pickles run any code. Only for files that you made yourself."""
     allow: Paths = Field(default_factory=list)
     """Further folders that links and paths inside the sources may lead to."""
+    _literal: frozenset[str] = PrivateAttr(frozenset())  # Names in braces that real files have.
+
+    @property
+    def literal_names(self) -> frozenset[str]:
+        return self._literal
+
+    def with_literal_names(self, names: frozenset[str]) -> Self:
+        copy = self.model_copy()
+        copy._literal = names
+        return copy
+
+    def placeholders_of(self, path: str) -> list[str]:
+        return placeholders_in(path, self._literal)
 
     @field_validator(
         "handlers", mode="before", json_schema_input_type=dict[str, str | dict[Literal["delegate_to"], str]]
@@ -81,6 +101,14 @@ class SourceSpec(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         at_most_one(self, "format", "loader")
+        at_most_one(self, "groups", "loader")
+        # Loading a recipe copies the patterns of `files` to `path`, which then lists the inputs either way.
+        if self.files and self.path and self.path != list(self.files.values()):
+            raise ValueError("path and files exclude each other. Keep one, and name no other inputs")
+        if any(not key or "/" in key for key in self.files):
+            raise ValueError("a key of files names a feature, so it cannot be empty or hold a /")
+        if self.groups is not None and (not self.groups.strip("/") or "**" in self.groups.split("/")):
+            raise ValueError("groups needs a name, a * or a {placeholder} for each level, as in data/{demo}")
         if self.loader_options and self.loader is None:
             raise ValueError("loader_options needs a loader")
         return self

@@ -73,15 +73,24 @@ def test_append_and_an_overwrite_that_fails_while_placing(with_beam, job, folder
     assert (all_ids(out), litter(out)) == (ids_of(7, 8), [])
 
 
-def test_sources_are_known_by_their_etags(job, folder):
+def test_sources_are_known_by_their_content(job, folder):
     raw = storage.join(storage.parent(folder.root), "raw")
     (local,) = job.add(1)
     storage.write_bytes(f"{raw}/01.npz", local.read_bytes())
     job.run(inputs=[raw])
     storage.write_bytes(f"{raw}-copy/01.npz", local.read_bytes())
     assert job.run(inputs=[f"{raw}-copy"])["action"] == "nothing"
-    # A local file has no etag to compare. It is refused, not added again.
-    assert "takes the place of" in job.refused()
+    assert job.run()["action"] == "nothing"
+    upload = fsspec.open(f"{raw}/done/01.npz").fs.call_s3
+    bucket, key = f"{raw}/done/01.npz".removeprefix("s3://").split("/", 1)
+    place = {"Bucket": bucket, "Key": key}
+    place["UploadId"] = upload("create_multipart_upload", **place)["UploadId"]
+    etag = upload("upload_part", PartNumber=1, Body=local.read_bytes(), **place)["ETag"]
+    upload("complete_multipart_upload", MultipartUpload={"Parts": [{"PartNumber": 1, "ETag": etag}]}, **place)
+    storage.remove(f"{raw}/01.npz")
+    assert storage.stat(f"{raw}/done/01.npz").etag.endswith("-1")
+    assert job.run(inputs=[raw])["action"] == "nothing"
+    storage.remove(f"{raw}/done/01.npz")
     storage.write_bytes(f"{raw}/01.npz", write_source(local, 2).read_bytes())
     assert "has changed" in job.refused(inputs=[raw])
 

@@ -1,0 +1,187 @@
+"""Matches a recipe's patterns: to files, to the partners of each file, and to the groups inside it."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from shardwright.errors import SourceError, listed
+from shardwright.io.storage import FileInfo
+from transforms.core.groups import GROUP_MARK
+from transforms.read.data_files import is_secondary, sort_out, takes_any_name, why_no_match
+from transforms.read.globbing import compile_pattern, expand, key_start
+from transforms.recipe.model import Recipe
+from transforms.recipe.placeholders import SPLIT, placeholders_in, with_each_split
+
+_NO_VALUES: Mapping[str, str] = {}
+
+
+class Match(NamedTuple):
+    """Holds a source file, and the text that each placeholder stands for."""
+
+    path: str
+    root: str
+    info: FileInfo
+    values: Mapping[str, str]  # With the split, if the path gives one.
+    partners: tuple[str, ...] = ()
+    group: str | None = None
+    problem: str | None = None
+
+
+@dataclass
+class Matcher:
+    """Matches the patterns of a recipe, and keeps note of what they leave out."""
+
+    recipe: Recipe
+    output: str | None
+    left_out: set[str] = field(default_factory=set)
+    folders: set[str] = field(default_factory=set)
+    unmatched: dict[str, str] = field(default_factory=dict)
+    patterns: list[re.Pattern[str]] = field(default_factory=list)
+    secondary_folders: set[str] = field(default_factory=set)
+
+    def files(self) -> Iterator[Match]:
+        source = self.recipe.source
+        if source.files:
+            yield from _with_partners(source.files, [self._match(path) for path in source.files.values()])
+        else:
+            for path in source.path:
+                yield from self._match(path)
+
+    def groups(self, file: Match) -> list[Match]:
+        """Match the groups of one file. A file that has none stays as it is, to be named as a bad file."""
+        from transforms.sources.hdf5 import list_groups
+
+        if file.problem:
+            return [file]
+        pattern = (self.recipe.source.groups or "").strip("/")
+        try:
+            groups = list_groups(
+                file.path, pattern.count("/") + 1, (*self.folders, *self.recipe.source.allow)
+            )
+        except (SourceError, OSError) as error:
+            return [file._replace(problem=f"its groups cannot be listed: {error}")]
+        found = [
+            file._replace(path=file.path + GROUP_MARK + group, values={**file.values, **values}, group=group)
+            for split, spelt in with_each_split(pattern, self._named_splits).items()
+            for group, values in _matching_groups(groups, spelt, split)
+            if all(file.values.get(name, text) == text for name, text in values.items())
+        ]
+        problem = (
+            f"no group matches '{pattern}'. At that depth it has: {listed(groups, 5)}. "
+            "Fit source.groups to them."
+        )
+        return found or [file._replace(problem=problem)]
+
+    @property
+    def _named_splits(self) -> list[str] | None:
+        return self.recipe.splits.names if self.recipe.splits else None
+
+    def _match(self, path: str) -> list[Match]:
+        splits = with_each_split(path, self._named_splits)
+        return [found for split, spelt in splits.items() for found in self._match_split(spelt, split)]
+
+    def _match_split(self, pattern: str, split: str | None) -> list[Match]:
+        source = self.recipe.source
+        names = source.placeholders_of(pattern)
+        may_name_folders = names and not source.files and not re.search(r"[.*]", posixpath.basename(pattern))
+        for tried in [f"{pattern}/**", pattern] if may_name_folders else [pattern]:
+            matches = expand(tried, names)
+            files, others = sort_out(tried, matches, source, self.output)
+            self.left_out.update(others)
+            if files:
+                break
+        root, start = matches.root, key_start(matches.root)
+        if matches.kind != "file":
+            self.folders.add(root)
+        if not files and not (matches.kind == "file" and others):
+            why = why_no_match(pattern, matches, others, source)
+            self.unmatched[pattern if matches.kind == "file" else root] = why
+        is_guessed = not source.format and not source.loader and takes_any_name(tried, matches, source)
+        if files and is_guessed and is_secondary(files[0].path):
+            self.secondary_folders.add(root)
+        fixed = _NO_VALUES if split is None else {SPLIT: split}
+        if not names or matches.pattern is None:
+            return [Match(file.path, root, file, fixed) for file in files]
+        self.patterns.append(matches.pattern)
+        return [
+            Match(file.path, root, file, {**found.groupdict(), **fixed})
+            for file in files
+            if (found := matches.pattern.fullmatch(file.path, start))
+        ]
+
+
+def _matching_groups(
+    groups: Sequence[str], pattern: str, split: str | None
+) -> Iterator[tuple[str, dict[str, str]]]:
+    compiled = compile_pattern(pattern, placeholders_in(pattern))
+    for found in filter(None, map(compiled.fullmatch, groups)):
+        yield found.string, found.groupdict() | ({} if split is None else {SPLIT: split})
+
+
+def _with_partners(patterns: Mapping[str, str], matches: list[list[Match]]) -> Iterator[Match]:
+    """Give each file of the first pattern the file of each other one whose placeholders agree."""
+    firsts, *others = _without_overlap(matches)
+    first_key, *other_keys = patterns
+    first_names = placeholders_in(patterns[first_key])
+    shared = [[name for name in placeholders_in(patterns[key]) if name in first_names] for key in other_keys]
+    indexes = [_by_values(files, names) for files, names in zip(others, shared, strict=True)]
+    alike = _by_values(firsts, first_names)
+    paired: set[str] = set()
+    for file in firsts:
+        values, partners, problem = dict(file.values), [], None
+        if len(twins := alike[_values(file, first_names)]) > 1 and others:
+            problem = _ambiguous(first_key, twins)
+        for key, names, index in zip(other_keys, shared, indexes, strict=True):
+            found = index.get(_values(file, names), [])
+            paired.update(partner.path for partner in found)
+            if len(found) == 1:
+                values = {**found[0].values, **values}
+                partners.append(found[0].path)
+            else:
+                problem = _ambiguous(key, found) if found else _missing(key, patterns[key], file)
+        yield Match(file.path, file.root, file.info, values, tuple(partners), problem=problem)
+    for files in others:
+        for file in files:
+            if file.path not in paired:
+                yield file._replace(problem=_missing(first_key, patterns[first_key], file))
+
+
+def _without_overlap(matches: list[list[Match]]) -> list[list[Match]]:
+    """Leave a file to the pattern that spells out most of it: a_mask.png is no image of the case a_mask."""
+
+    def unspelt(file: Match) -> int:
+        return sum(map(len, file.values.values()))
+
+    least: dict[str, int] = {}
+    for files in matches:
+        for file in files:
+            least[file.path] = min(unspelt(file), least.get(file.path, unspelt(file)))
+    return [[file for file in files if unspelt(file) == least[file.path]] for files in matches]
+
+
+def _by_values(files: Sequence[Match], names: Sequence[str]) -> dict[tuple[str | None, ...], list[Match]]:
+    index = defaultdict(list)
+    for file in files:
+        index[_values(file, names)].append(file)
+    return index
+
+
+def _values(file: Match, names: Sequence[str]) -> tuple[str | None, ...]:
+    return tuple(map(file.values.get, names))
+
+
+def _missing(key: str, pattern: str, file: Match) -> str:
+    for name, text in file.values.items():
+        pattern = pattern.replace(f"{{{name}}}", text)
+    return (
+        f"its partner '{key}' is missing: there is no {pattern}. "
+        "Add that file, or set this one aside with --skip-bad."
+    )
+
+
+def _ambiguous(key: str, files: Sequence[Match]) -> str:
+    names = listed((file.path[key_start(file.root) :] for file in files), 3)
+    return f"several files could be '{key}' here: {names}. Make source.files.{key} tell them apart."

@@ -1,0 +1,168 @@
+"""Turns what placeholders and key=value folders stand for into fields, with one value for each file."""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+import numpy as np
+
+from shardwright.errors import SourceError, listed
+from shardwright.example.columns import Column
+from shardwright.example.schema import TEXT_DTYPES
+from transforms.core.context import Job
+from transforms.core.files import PathValue
+from transforms.read.globbing import key_start
+from transforms.read.matching import Match
+from transforms.recipe.placeholders import SPLIT
+from transforms.sources.base import Box, Field, Source
+
+_WHOLE = re.compile(r"-?[0-9]{1,20}")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_SHOWN_VALUES = 10
+_ABOUT_BYTES = 16  # The same for every value, so that the fields of similar files are equal.
+
+
+@dataclass(frozen=True)
+class PlaceholderField(Field):
+    """Describes a value that comes from a file's path."""
+
+    whole: bool = False  # Its values are all whole numbers, even if it is stored as text.
+
+
+class ValueTable:
+    """Collects the values in the paths of all files, since together they decide a placeholder's type."""
+
+    def __init__(self, files: Sequence[Match]) -> None:
+        self._texts: defaultdict[str, set[str]] = defaultdict(set)
+        folders = set()
+        for file in files:
+            for name, text in file.values.items():
+                self._texts[name].add(text)
+            if "=" in file.path:
+                folders.add(file.info.path[key_start(file.root) :].rpartition("/")[0])
+        self._partitions = {folder: partitions_in(folder) for folder in sorted(folders)}
+        self._partition_texts: defaultdict[str, set[str]] = defaultdict(set)
+        for partitions in self._partitions.values():
+            for name, value in partitions.items():
+                if name not in self._texts:
+                    self._partition_texts[name].update(() if value is None else [value])
+        self._whole = {name: all(is_whole(text, 64) for text in texts) for name, texts in self._texts.items()}
+        for name, texts in self._partition_texts.items():
+            self._whole[name] = all(is_whole(text, 32) for text in texts)
+        self._known: dict[tuple[str, ...], tuple[PathValue, ...]] = {}
+
+    def values_of(self, file: Match, key: str) -> tuple[PathValue, ...]:
+        """Return a file's values. Files with equal ones share the tuple."""
+        if not self._whole:
+            return ()
+        folder = ""
+        if self._partition_texts:
+            folder = key[: len(key) - len(file.path) + len(file.info.path)].rpartition("/")[0]
+        identity = (folder, *file.values, *file.values.values())
+        if (values := self._known.get(identity)) is None:
+            partitions = self._partitions.get(folder, {})
+            values = self._known[identity] = (
+                *(PathValue(n, text, self._whole[n]) for n, text in file.values.items() if n != SPLIT),
+                *(PathValue(n, partitions.get(n), self._whole[n], True) for n in self._partition_texts),
+            )
+        return values
+
+    def notices(self) -> list[str]:
+        return [
+            f"{{{name}}} is {listed(sorted(texts, key=int if self._whole[name] else str), _SHOWN_VALUES)}"
+            for name, texts in self._texts.items()
+        ]
+
+
+class PathValues(Source):
+    """Serves the values of one file's path."""
+
+    def __init__(self, values: Mapping[str, tuple[PlaceholderField, str | float | None]]) -> None:
+        self._values = values
+        self.fields = {name: field for name, (field, _) in values.items()}
+
+    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+        return {name: self._column(*self._values[name]) for name in dtypes}
+
+    def opener(self) -> Callable[[], Source]:
+        return functools.partial(PathValues, self._values)
+
+    @staticmethod
+    def _column(field: Field, value: str | float | None) -> Column:
+        array = (
+            np.array([value or ""], object)
+            if field.dtype == "string"
+            else np.array([value or 0], field.dtype)
+        )
+        return Column.of(array, np.zeros(1, bool) if value is None else None)
+
+
+def path_values(values: Sequence[PathValue], fields: Mapping[str, Field], job: Job) -> PathValues:
+    """Make the fields that a file's path adds to its own `fields`."""
+    typed, unread = {}, []
+    for value in values:
+        if value.name in fields:
+            if value.is_partition:
+                continue
+            raise SourceError(
+                f"it has a field '{value.name}', and so does the pattern. Give {{{value.name}}} another name."
+            )
+        if value.is_partition and job.reading_rules == 1:
+            unread.append(value.name)
+            continue
+        dtype = _dtype(value, job)
+        field = PlaceholderField(dtype, (), _ABOUT_BYTES, optional=value.text is None, whole=value.whole)
+        typed[value.name] = field, _parsed(value, dtype)
+    source = PathValues(typed)
+    if unread:
+        source.notices = [
+            f"the dataset began without the values of its key=value folders ({listed(unread)}), and goes on "
+            "without them. Convert to a new output to have them as features."
+        ]
+    return source
+
+
+def partitions_in(folder: str) -> dict[str, str | None]:
+    """Read the key=value folders of a relative path, as Hive, Spark and pyarrow write them."""
+    pairs = (name.partition("=") for name in folder.split("/"))
+    return {
+        unquote(key): None if text == _NULL_PARTITION else unquote(text)
+        for key, equals, text in pairs
+        if key and equals
+    }
+
+
+def is_whole(text: str, bits: int) -> bool:
+    return bool(_WHOLE.fullmatch(text)) and -(2 ** (bits - 1)) <= int(text) < 2 ** (bits - 1)
+
+
+def _dtype(value: PathValue, job: Job) -> str:
+    """Choose a value's type: by the recipe, else as the dataset began, else by the values of all files."""
+    recipe = job.recipe
+    features = recipe.features_from(value.name)
+    if asked := [spec.dtype for spec in features.values() if spec.dtype]:
+        numbers = [np.dtype(dtype).kind for dtype in asked if dtype not in TEXT_DTYPES]
+        return "string" if not numbers else "float64" if {"f", "c"}.intersection(numbers) else "int64"
+    if not value.is_partition and not recipe.is_label(value.name):
+        return "string"
+    bits, whole = 32 if value.is_partition else 64, value.whole
+    for stored in job.existing.features if job.existing else ():
+        if stored.name in features:
+            whole = not stored.is_text and (value.text is None or is_whole(value.text, bits))
+    return f"int{bits}" if whole else "string"
+
+
+def _parsed(value: PathValue, dtype: str) -> str | float | None:
+    text = value.text
+    if text is None or dtype == "string":
+        return text
+    if dtype != "float64" and is_whole(text, 64):
+        return int(text)
+    # Python's float would also take `1_000`, which in a file's name is rarely one number.
+    if dtype == "float64" and re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?", text):
+        return float(text)
+    kind = "a number" if dtype == "float64" else "a whole number"
+    raise SourceError(f"its path gives '{value.name}' the value '{text}', not {kind}. Leave out the `dtype`.")
