@@ -283,7 +283,7 @@ def _is_written(name: str, member: Any) -> bool:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for kind in type(value).__mro__:
         if "__slots__" in vars(kind):
             slots = [name for name, slot in vars(kind).items() if inspect.ismemberdescriptor(slot)]
