@@ -1,5 +1,5 @@
 # A Beam worker with Shardwright. Build it from the project's root:
-#   docker build -f examples/docker/Dockerfile -t shardwright-worker .
+#   docker build -f examples/docker/Dockerfile -t shardwright-worker --build-arg PYTHON_VERSION=3.11 .
 # The versions of Python and Beam must be the launcher's.
 ARG PYTHON_VERSION=3.11
 ARG BEAM_VERSION=2.77.0
@@ -13,7 +13,10 @@ COPY shardwright shardwright
 COPY transforms transforms
 # Add the packages that your loader imports to this line.
 RUN pip install --no-cache-dir "apache-beam==${BEAM_VERSION}" "./[s3]"
-WORKDIR /
 
 # Everything is installed, so Beam's boot program needs no virtual environment, and can run as any user.
 ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
+# It writes the job's options to the working folder. Any user may write to /tmp, with or without an account.
+WORKDIR /tmp
+ENV HOME=/tmp
+USER 65534:65534

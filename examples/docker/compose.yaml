@@ -27,6 +27,10 @@ services:
     build:
       context: ../..
       dockerfile: examples/docker/Dockerfile
+      args:
+        # These must be the launcher's.
+        PYTHON_VERSION: ${WORKER_PYTHON:-3.11}
+        BEAM_VERSION: ${WORKER_BEAM:-2.77.0}
     command: --worker_pool
     # A TaskManager and its Python workers talk over localhost.
     network_mode: service:taskmanager
