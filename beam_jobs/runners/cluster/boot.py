@@ -1,34 +1,52 @@
-"""`shardwright-worker`: the program that Flink and Spark start for each Python worker, without Docker."""
+"""`shardwright-worker` is the program that Flink and Spark start for each Python worker, without Docker."""
 
 import argparse
+import importlib
 import os
+import sys
 import threading
 import time
 import traceback
 from typing import NoReturn
 
 from beam_jobs.runners.children import bypass_proxy_for_loopback
+from beam_jobs.runners.cluster.fork_server import run_in_fork
 from beam_jobs.runners.noise import quiet_beam
+
+# What every job's workers would import. None of them may start a thread that a fork would miss.
+_PRELOADED = ("transforms.core.beam_internals", "transforms.read.transform", "transforms.write.transform")
 
 
 @bypass_proxy_for_loopback()
 def main() -> NoReturn:
-    threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
-    # Before --help is answered, so that asking for it tests the installation.
-    with quiet_beam():
-        from transforms.core.beam_internals import serve_cluster
-
+    parent = os.getppid()
+    if {"-h", "--help"}.intersection(sys.argv):
+        _preload()  # So that asking for help tests the installation.
     parser = argparse.ArgumentParser(prog="shardwright-worker", description=__doc__)
     parser.add_argument("--id", required=True)
     parser.add_argument("--provision_endpoint", required=True, metavar="HOST:PORT")
     arguments, _ = parser.parse_known_args()
+    job = [arguments.id, arguments.provision_endpoint]
+    threading.Thread(target=_exit_with_parent, args=[parent], daemon=True).start()
     # A normal exit would wait for threads that are in the middle of a shard.
+    os._exit(run_in_fork(_work, job, _preload) if sys.platform == "linux" else _work(*job))
+
+
+def _preload() -> None:
+    with quiet_beam():
+        for module in _PRELOADED:
+            importlib.import_module(module)
+
+
+def _work(worker_id: str, provision_endpoint: str) -> int:
+    from transforms.core.beam_internals import serve_cluster
+
     try:
-        serve_cluster(arguments.id, arguments.provision_endpoint)
+        serve_cluster(worker_id, provision_endpoint)
     except Exception:
         traceback.print_exc()
-        os._exit(1)
-    os._exit(0)
+        return 1
+    return 0
 
 
 def _exit_with_parent(parent: int) -> None:

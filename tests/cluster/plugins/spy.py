@@ -13,7 +13,7 @@ write = ShardWriter.write
 
 def write_and_tell(*arguments):
     write(*arguments)
-    (FOLDER / f"writer-{os.getpid()}-{os.getppid()}").touch()
+    (FOLDER / f"writer-{os.getpid()}-{os.getpgid(0)}").touch()
     while (FOLDER / "hold").exists():
         time.sleep(0.05)
 
