@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 
+from beam_jobs.cluster.status import Status, watched_status
 from beam_jobs.wording import counted, size_text
 from shardwright.format.manifest import from_json
 from shardwright.io import storage
@@ -33,13 +34,14 @@ def watching(job: Job, files: int) -> Iterator[None]:
         yield
         return
     ended = threading.Event()
-    watcher = threading.Thread(target=_watch, args=(_Progress(job, files), ended), daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        watcher.join()
+    with watched_status() as status:
+        watcher = threading.Thread(target=_watch, args=(_Progress(job, files, status), ended), daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            watcher.join()
 
 
 def _watch(progress: "_Progress", ended: threading.Event) -> None:
@@ -62,7 +64,13 @@ def _bar() -> Iterator[_Show]:
     from rich.progress import BarColumn, Progress, TextColumn
 
     columns = BarColumn(24), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+    handlers = [h for h in _log.handlers if isinstance(h, logging.StreamHandler) and h.stream is sys.stderr]
+    with (
+        contextlib.ExitStack() as undo,
+        Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar,
+    ):
+        for handler in handlers:  # Rich has replaced sys.stderr with a stream that prints above the bar.
+            undo.callback(handler.setStream, handler.setStream(sys.stderr))
         task = bar.add_task("", total=None)
         yield lambda line, share: bar.update(
             task, description=line, completed=share, total=None if share is None else 1
@@ -70,14 +78,21 @@ def _bar() -> Iterator[_Show]:
 
 
 class _Progress:
-    def __init__(self, job: Job, files: int) -> None:
+    def __init__(self, job: Job, files: int, status: Status) -> None:
         assert job.staging is not None and job.scratch is not None
         self._staging, self._scratch, self._files = job.staging.path, job.scratch, files
+        self._status = status
         self._plan: Plan | None = None
         self._began = time.time()
         self._finished: dict[str, tuple[int, int]] = {}  # Samples and bytes, by receipt.
 
     def poll(self) -> tuple[str, float | None]:
+        line, share = self._work_done()
+        if waiting := self._status.waiting:
+            return waiting if share is None else f"{line.partition(', ')[0]}; {waiting}", share
+        return line, share
+
+    def _work_done(self) -> tuple[str, float | None]:
         if self._plan is None:
             try:
                 self._plan = collect(self._scratch, Plan)

@@ -3,7 +3,10 @@
 import argparse
 import logging
 import shutil
+from contextlib import suppress
 from pathlib import Path
+
+from pydantic import ByteSize, TypeAdapter
 
 from beam_jobs.cluster import flink, spark
 from beam_jobs.cluster.cache import cache_folder
@@ -13,6 +16,7 @@ from transforms.core.parallel import usable_cores
 
 _log = logging.getLogger("shardwright")
 _ENGINES = {"flink": flink, "spark": spark}
+_LEAST_MEMORY = 10**9
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         metavar="N",
         help="tasks at once in each worker (default: its share of the cores)",
+    )
+    parser.add_argument(
+        "--memory",
+        type=_mebibytes,
+        metavar="SIZE",
+        help="for each worker's JVM, such as 4GiB (default: 1728MiB for Flink, 1GiB for Spark)",
     )
     parser.add_argument(
         "--port", type=int, help="the master's port, 0 for any (default: 8081 for Flink, 7077 for Spark)"
@@ -55,10 +65,17 @@ def run(arguments: argparse.Namespace) -> int:
     shutil.rmtree(daemons.scratch, ignore_errors=True)
     daemons.scratch.mkdir(parents=True)
     try:
-        flags, page = engine.start(daemons, port, arguments.workers, slots)
+        flags, page = engine.start(daemons, port, arguments.workers, slots, arguments.memory)
     except BaseException:
         daemons.stop()
         raise
     _log.info("%s is running: see %s. Its logs are in %s", name, page, daemons.folder)
     print(*flags)
     return 0
+
+
+def _mebibytes(text: str) -> int:
+    with suppress(ValueError):
+        if (size := TypeAdapter(ByteSize).validate_python(text)) >= _LEAST_MEMORY:
+            return int(size) >> 20
+    raise argparse.ArgumentTypeError(f"'{text}' is no size of at least 1GB. Write 4GiB, for example")

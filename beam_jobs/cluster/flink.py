@@ -7,12 +7,11 @@ import yaml
 
 from beam_jobs.cluster.daemons import LOOPBACK, Daemons, free_port
 from beam_jobs.cluster.programs import (
-    BEAM_FOR_FLINK,
     FLINK_VERSION,
     QUICK_START,
     find_java,
+    flink_class_path,
     flink_home,
-    flink_runner_jars,
 )
 from beam_jobs.cluster.rest import request_json
 
@@ -32,7 +31,9 @@ ON_LOOPBACK = dict.fromkeys(
 )
 
 
-def start(daemons: Daemons, port: int, workers: int, slots: int) -> tuple[list[str], str]:
+def start(
+    daemons: Daemons, port: int, workers: int, slots: int, mebibytes: int | None
+) -> tuple[list[str], str]:
     """Start it, and return the flags that send a job there and the address of its web page."""
     java, home = find_java(), flink_home()
     shipped = yaml.safe_load((home / "conf/config.yaml").read_text())
@@ -42,7 +43,9 @@ def start(daemons: Daemons, port: int, workers: int, slots: int) -> tuple[list[s
         "env.java.opts.all": " ".join([shipped["env"]["java"]["opts"]["all"], *QUICK_START]),
         "classloader.resolve-order": "parent-first",
         "jobmanager.memory.process.size": shipped["jobmanager"]["memory"]["process"]["size"],
-        "taskmanager.memory.process.size": shipped["taskmanager"]["memory"]["process"]["size"],
+        "taskmanager.memory.process.size": f"{mebibytes}m"
+        if mebibytes
+        else shipped["taskmanager"]["memory"]["process"]["size"],
         "taskmanager.numberOfTaskSlots": slots,
         "rest.port": port,
         "jobmanager.rpc.port": free_port(),
@@ -75,6 +78,6 @@ def start(daemons: Daemons, port: int, workers: int, slots: int) -> tuple[list[s
 def _library(folder: Path, home: Path) -> Path:
     """Link Flink's jars and Beam's into `folder`. Only from there may Beam keep a worker between stages."""
     folder.mkdir()
-    for jar in [*home.glob("lib/*.jar"), flink_runner_jars(FLINK_VERSION) / BEAM_FOR_FLINK]:
+    for jar in [*home.glob("lib/*.jar"), flink_class_path(FLINK_VERSION, only_submits=True)[0]]:
         (folder / jar.name).symlink_to(jar)
     return folder

@@ -1,10 +1,12 @@
-"""Joins jars into one. Flink takes a tenth of a second to receive each jar of a job, however small."""
+"""Joins and changes the jars in our cache."""
 
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+
+from shardwright.errors import ShardwrightError
 
 _MANIFEST = "META-INF/MANIFEST.MF"
 _SERVICES = "META-INF/services/"
@@ -12,8 +14,12 @@ _SERVICES = "META-INF/services/"
 _ABOUT_ONE_JAR = re.compile(r"META-INF/[^/]*\.(MF|LIST|SF|RSA|DSA|EC)|.*module-info\.class")
 
 
-def join_jars(jars: Iterable[Path], target: Path) -> None:
-    """Replace `jars` by `target`. As on a class path, the first of a name counts, and all services do."""
+def join_jars(jars: Iterable[Path], target: Path, without: tuple[str, ...] = ()) -> None:
+    """Replace `jars` by `target`, less the members whose names start with one of `without`.
+
+    As on a class path, the first of a name counts, and all services do. Flink takes a tenth of a second to
+    receive each jar of a job, however small.
+    """
     services: defaultdict[str, list[bytes]] = defaultdict(list)
     written = set()
     with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as joined:
@@ -23,9 +29,27 @@ def join_jars(jars: Iterable[Path], target: Path) -> None:
                 for name in jar.namelist():
                     if name.startswith(_SERVICES) and not name.endswith("/"):
                         services[name].append(jar.read(name))
-                    elif name not in written and not _ABOUT_ONE_JAR.fullmatch(name):
+                    elif not (name in written or name.startswith(without) or _ABOUT_ONE_JAR.fullmatch(name)):
                         joined.writestr(name, jar.read(name))
                         written.add(name)
             path.unlink()
         for name, lists in services.items():
             joined.writestr(name, b"\n".join(lists))
+
+
+def change_class(jar: Path, member: str, change: Callable[[bytes], bytes]) -> None:
+    """Replace one class file by `change` of it, which raises ValueError if it is not as expected."""
+    changed = jar.with_suffix(".changed")
+    try:
+        with zipfile.ZipFile(jar) as old, zipfile.ZipFile(changed, "w", zipfile.ZIP_DEFLATED) as new:
+            rewritten = change(old.read(member))
+            for name in dict.fromkeys(old.namelist()):
+                new.writestr(name, rewritten if name == member else old.read(name))
+    except (LookupError, ValueError) as error:
+        raise ShardwrightError(f"{jar.name} cannot be used: {member} is not as expected.") from error
+    changed.replace(jar)
+
+
+def text_constant(text: bytes) -> bytes:
+    """Encode a name as a class file's pool of constants holds it."""
+    return b"\x01" + len(text).to_bytes(2) + text

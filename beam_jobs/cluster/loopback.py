@@ -9,10 +9,9 @@ specification.
 
 import re
 import struct
-import zipfile
 from pathlib import Path
 
-from shardwright.errors import ShardwrightError
+from beam_jobs.cluster.jars import change_class, text_constant
 
 _CLASS = "org/apache/beam/sdk/fn/server/ServerFactory$InetSocketAddressServerFactory.class"
 _TEXT, _LONG, _DOUBLE, _METHOD, _NAME_AND_TYPE = 1, 5, 6, 10, 12
@@ -21,15 +20,7 @@ _INVOKE_VIRTUAL, _INVOKE_STATIC, _NO_OPERATION = b"\xb6", b"\xb8", b"\x00"
 
 
 def keep_servers_on_loopback(jar: Path) -> None:
-    changed = jar.with_suffix(".changed")
-    try:
-        with zipfile.ZipFile(jar) as old, zipfile.ZipFile(changed, "w", zipfile.ZIP_DEFLATED) as new:
-            rewritten = _bind_to_address(old.read(_CLASS))
-            for name in dict.fromkeys(old.namelist()):
-                new.writestr(name, rewritten if name == _CLASS else old.read(name))
-    except (LookupError, ValueError) as error:
-        raise ShardwrightError(f"{jar.name} is not as expected, so it cannot be kept to loopback.") from error
-    changed.replace(jar)
+    change_class(jar, _CLASS, _bind_to_address)
 
 
 def _bind_to_address(class_file: bytes) -> bytes:
@@ -45,7 +36,7 @@ def _bind_to_address(class_file: bytes) -> bytes:
         (method,) = (
             number
             for number, constant in enumerate(pool)
-            if constant[:1] == bytes([_METHOD]) and first_part(second_part(number)) == _text(name)
+            if constant[:1] == bytes([_METHOD]) and first_part(second_part(number)) == text_constant(name)
         )
         return method
 
@@ -53,7 +44,7 @@ def _bind_to_address(class_file: bytes) -> bytes:
     signature = second_part(for_port)
     result_type = pool[second_part(signature)].partition(b")")[2]
     pool[signature] = struct.pack(">BHH", _NAME_AND_TYPE, len(pool), len(pool) + 1)
-    pool += [_text(b"forAddress"), _text(b"(Ljava/net/SocketAddress;)" + result_type)]
+    pool += [text_constant(b"forAddress"), text_constant(b"(Ljava/net/SocketAddress;)" + result_type)]
 
     call = _INVOKE_STATIC + for_port.to_bytes(2)
     before, after = re.split(_INVOKE_VIRTUAL + b".." + re.escape(call), rest, flags=re.DOTALL)
@@ -74,7 +65,3 @@ def _split_constants(class_file: bytes) -> tuple[list[bytes], bytes]:
             pool.append(b"")
         at += 1 + size
     return pool, class_file[at:]
-
-
-def _text(text: bytes) -> bytes:
-    return struct.pack(">BH", _TEXT, len(text)) + text

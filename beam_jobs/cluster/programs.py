@@ -8,6 +8,7 @@ import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
+from beam_jobs.cluster.bounded import mark_sources_bounded
 from beam_jobs.cluster.cache import cached, copy_from_maven, unpack_from_pypi
 from beam_jobs.cluster.jars import join_jars
 from beam_jobs.cluster.loopback import keep_servers_on_loopback
@@ -33,6 +34,16 @@ JAVA_OPENS = [
 # The job server sends its whole class path to the cluster with each job, and these serve only Java's own
 # access to Google Cloud.
 _UNUSED_JARS = ["com.google.cloud:*", "com.google.api.grpc:*", "io.grpc:*", "org.conscrypt:*"]
+# Native TLS for five systems, Google Cloud's encryption, and a second copy of Byte Buddy.
+_UNUSED_MEMBERS = (
+    "META-INF/native/liborg_apache_beam_vendor_grpc_v1p69p0_netty_tcnative",
+    "META-INF/native/org_apache_beam_vendor_grpc_v1p69p0_netty_tcnative",
+    "com/google/crypto/",
+    "META-INF/versions/9/net/bytebuddy/",
+)
+_FLINK_CLIENT = "flink-client.jar"
+# These run a Flink inside the job server, or find a master through ZooKeeper.
+_NOT_FOR_SUBMITTING = ("flink-rpc-akka-loader", "flink-shaded-zookeeper")
 
 
 def find_java(chosen: str | None = None) -> str:
@@ -56,20 +67,20 @@ def find_java(chosen: str | None = None) -> str:
     return java
 
 
-def flink_home() -> Path:
+def flink_home(flink_version: str = FLINK_VERSION) -> Path:
     """Fetch Flink from Apache's Python packages, which cannot be installed: they require an old Beam."""
 
     def fill(home: Path, scratch: Path) -> None:
         # Every wheel holds the same scripts, and this one exists whatever Python and system we run on.
         any_wheel = ["--only-binary=:all:", "--python-version=3.11", "--platform=manylinux2014_x86_64"]
         scripts = {"pyflink/bin": home / "bin", "pyflink/conf": home / "conf"}
-        unpack_from_pypi(f"apache-flink=={FLINK_VERSION}", scripts, scratch, any_wheel)
+        unpack_from_pypi(f"apache-flink=={flink_version}", scripts, scratch, any_wheel)
         jars = {"deps/bin": home / "bin", "deps/lib": home / "lib"}
-        unpack_from_pypi(f"apache-flink-libraries=={FLINK_VERSION}", jars, scratch)
+        unpack_from_pypi(f"apache-flink-libraries=={flink_version}", jars, scratch)
         for script in home.glob("bin/*.sh"):
             script.chmod(0o755)
 
-    return cached(f"flink-{FLINK_VERSION}", fill)
+    return cached(f"flink-{flink_version}", fill)
 
 
 def spark_home() -> Path:
@@ -84,17 +95,25 @@ def flink_line(flink_version: str) -> str:
     return ".".join(re.findall(r"\d+", flink_version)[:2])
 
 
-def flink_runner_jars(flink_version: str) -> Path:
-    """Return the folder of BEAM_FOR_FLINK, and of the jars that a cluster has itself."""
-    runner = f"flink-{flink_line(flink_version)}"
+def flink_class_path(flink_version: str, only_submits: bool) -> list[Path]:
+    """List the job server's jars, BEAM_FOR_FLINK first. Beam sends them all to the cluster with each job."""
+    line = flink_line(flink_version)
 
     def fill(folder: Path, scratch: Path) -> None:
         # Unlike Spark's, this runner brings no logger, and a failure would leave no trace.
-        _fetch_runner(runner, ["org.slf4j:slf4j-simple:2.0.16"], folder, scratch)
-        beams = [jar for jar in sorted(folder.iterdir()) if not jar.name.startswith(("flink-", "slf4j-"))]
-        join_jars(beams, folder / BEAM_FOR_FLINK)
+        _fetch_runner(f"flink-{line}", ["org.slf4j:slf4j-simple:2.0.16"], folder, scratch)
+        jars = sorted(jar for jar in folder.iterdir() if not jar.name.startswith(_NOT_FOR_SUBMITTING))
+        flinks = [jar for jar in jars if jar.name.startswith(("flink-", "slf4j-"))]
+        join_jars([jar for jar in jars if jar not in flinks], folder / BEAM_FOR_FLINK, _UNUSED_MEMBERS)
+        join_jars(flinks, folder / _FLINK_CLIENT)
+        if not line.startswith("1."):
+            mark_sources_bounded(folder / _FLINK_CLIENT)
 
-    return cached(f"beam-{version('apache-beam')}-{runner}", fill)
+    folder = cached(f"beam-{version('apache-beam')}-for-flink-{line}", fill)
+    others = (
+        [] if only_submits else [jar for jar in folder.iterdir() if jar.name.startswith(_NOT_FOR_SUBMITTING)]
+    )
+    return [folder / BEAM_FOR_FLINK, folder / _FLINK_CLIENT, *sorted(others)]
 
 
 def spark_runner_jars() -> Path:

@@ -1,44 +1,106 @@
 """Calls the little of Flink's and Spark's REST interfaces that we use."""
 
+import base64
+import functools
+import http.client
 import json
+import netrc
+import os
+import ssl
 import time
-import urllib.request
-from http.client import HTTPException
 from typing import Any
+from urllib.parse import urlsplit
 
 _ENDED = {"FINISHED", "CANCELED", "FAILED"}
 _SECONDS_TO_CANCEL = 30
 
 
+def connect(url: str, seconds: float = 20) -> http.client.HTTPConnection:
+    """Make a connection to the host of `url`. It uses no proxy, since the Java clients use none."""
+    parts = urlsplit(url)
+    if parts.scheme == "http":
+        return http.client.HTTPConnection(parts.netloc, timeout=seconds)
+    return http.client.HTTPSConnection(
+        parts.netloc, timeout=seconds, context=_tls(os.getenv("SSL_CERT_FILE"))
+    )
+
+
+@functools.cache
+def _tls(certificates: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=certificates)
+    # OpenSSL's own list. Python's leaves out the only cipher that a stock Flink 1.20 offers.
+    context.set_ciphers("DEFAULT")
+    return context
+
+
+def credentials(url: str) -> dict[str, str]:
+    """Return the header with the login that the user's netrc file has for this host. Only TLS carries it."""
+    parts = urlsplit(url)
+    if parts.scheme != "https":
+        return {}
+    try:
+        entry = netrc.netrc(os.getenv("NETRC")).hosts.get(parts.hostname or "")
+    except FileNotFoundError:
+        return {}
+    except netrc.NetrcParseError:  # Its message may quote a password.
+        raise OSError("the netrc file is malformed, or open to other users") from None
+    if not entry:
+        return {}
+    return {"Authorization": "Basic " + base64.b64encode(f"{entry[0]}:{entry[2]}".encode()).decode()}
+
+
 def request_json(url: str, method: str = "GET") -> Any:
     """Send a request, and return the JSON that answers it. Every kind of failure raises OSError."""
-    # No proxy, since the Java clients that talk to the same address use none.
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    parts = urlsplit(url)
     try:
-        with opener.open(urllib.request.Request(url, method=method), timeout=20) as answer:
+        connection = connect(url)
+        try:
+            target = f"{parts.path}?{parts.query}".removesuffix("?")
+            connection.request(method, target, headers=credentials(url))
+            answer = connection.getresponse()
+            if answer.status >= 300:
+                raise Refused(answer.status)
             return json.load(answer)
-    except (ValueError, HTTPException) as error:
+        finally:
+            connection.close()
+    except OSError:
+        raise
+    except (ValueError, http.client.HTTPException) as error:
         raise OSError("the answer is not that of a REST interface") from error
 
 
-def flink_job(master: str, name: str) -> str | None:
-    """Return the URL of the job called `name`, if it has yet to end."""
-    jobs = request_json(f"{master}/jobs/overview")["jobs"]
-    ids = [job["jid"] for job in jobs if job["name"] == name and job["state"] not in _ENDED]
-    return f"{master}/jobs/{ids[0]}" if ids else None
+class Refused(OSError):
+    """Stands for an answer whose status is not one of success."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"HTTP {status} {http.client.responses.get(status, '')}".strip())
+        self.status = status
 
 
-def flink_failures(master: str, name: str) -> list[str]:
-    """List the stack traces for which Flink has restarted a running job, newest first."""
-    job = flink_job(master, name)
-    entries = request_json(f"{job}/exceptions")["exceptionHistory"]["entries"] if job else []
-    return [entry["stacktrace"] for entry in entries]
+def flink_job(master: str, name: str) -> dict[str, Any] | None:
+    """Return the master's overview of the job called `name`, once it has been submitted."""
+    return next((job for job in request_json(f"{master}/jobs/overview")["jobs"] if job["name"] == name), None)
+
+
+def flink_failures(master: str, job_id: str) -> list[str]:
+    """List the stack traces for which Flink has restarted or ended a job, newest first."""
+    entries = request_json(f"{master}/jobs/{job_id}/exceptions")["exceptionHistory"]["entries"]
+    # When several tasks fail together, the first to be noticed need not be the cause.
+    return [
+        "\n".join(failure["stacktrace"] for failure in [entry, *entry.get("concurrentExceptions", ())])
+        for entry in entries
+    ]
 
 
 def cancel_flink_job(master: str, name: str) -> None:
     """Cancel the job, and wait for its end. Beam's own cancel only stops the job server from waiting."""
-    if job := flink_job(master, name):
-        request_json(f"{job}?mode=cancel", "PATCH")
+
+    def unfinished() -> str | None:
+        job = flink_job(master, name)
+        return job["jid"] if job and job["state"] not in _ENDED else None
+
+    if job_id := unfinished():
+        request_json(f"{master}/jobs/{job_id}?mode=cancel", "PATCH")
         deadline = time.monotonic() + _SECONDS_TO_CANCEL
-        while flink_job(master, name) and time.monotonic() < deadline:
+        while unfinished() and time.monotonic() < deadline:
             time.sleep(0.2)

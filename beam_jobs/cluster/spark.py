@@ -9,7 +9,9 @@ from beam_jobs.cluster.rest import request_json
 DEFAULT_PORT = 7077
 
 
-def start(daemons: Daemons, port: int, workers: int, slots: int) -> tuple[list[str], str]:
+def start(
+    daemons: Daemons, port: int, workers: int, slots: int, mebibytes: int | None
+) -> tuple[list[str], str]:
     """Start it, and return the flags that send a job there and the address of its web page."""
     java, home = find_java(), spark_home()
     environment = {
@@ -32,8 +34,22 @@ def start(daemons: Daemons, port: int, workers: int, slots: int) -> tuple[list[s
     daemons.wait_until(lambda: request_json(f"{page}/json/")["status"] == "ALIVE")
     for number in range(1, workers + 1):
         work = daemons.scratch / f"worker-{number}"
-        launch(work.name, "worker.Worker", "--cores", slots, "--webui-port", 0, "--work-dir", work, master)
+        memory = ["--memory", f"{mebibytes}m"] if mebibytes else []
+        launch(
+            work.name,
+            "worker.Worker",
+            "--cores",
+            slots,
+            *memory,
+            "--webui-port",
+            0,
+            "--work-dir",
+            work,
+            master,
+        )
     daemons.wait_until(lambda: request_json(f"{page}/json/")["aliveworkers"] == workers)
     # Unlike Flink's master, Spark's does not tell a client how large the cluster is.
     size = [f"--parallelism={workers * slots}", f"--sdk_worker_parallelism={slots}"]
+    if mebibytes:
+        size.append(f"--job_server_jvm_properties=-Dspark.executor.memory={mebibytes}m")
     return ["--runner=SparkRunner", f"--spark_master_url={master}", *size], page

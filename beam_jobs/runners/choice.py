@@ -19,12 +19,18 @@ def choose_runner(
     # Imported late: a local run needs none of this.
     from beam_jobs.runners.cluster.flink import FlinkRunner
     from beam_jobs.runners.cluster.java_flags import JAVA_FLAGS
+    from beam_jobs.runners.cluster.portable import PortableRunner
     from beam_jobs.runners.cluster.remote import RemoteRunner
     from beam_jobs.runners.cluster.spark import SparkRunner
 
     given = parse_flags(beam_args, JAVA_FLAGS.get(name, ()), own_flags)
     _check_exists(given["runner"])
-    return {"flink": FlinkRunner, "spark": SparkRunner}.get(name, RemoteRunner)(beam_args, given, workers)
+    if name == "portable" and "job_endpoint" in given and "flink_master" in given:
+        name = "flink"
+    runners = {"flink": FlinkRunner, "spark": SparkRunner, "portable": PortableRunner}
+    if given.get("job_endpoint") == "embed":  # Beam's own engine, which starts no worker program.
+        runners = {}
+    return runners.get(name, RemoteRunner)(beam_args, given, workers)
 
 
 def _check_exists(name: str) -> None:

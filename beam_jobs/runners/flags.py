@@ -1,13 +1,25 @@
 """Judges the Beam flags on a command line, which Beam itself would warn about and ignore."""
 
 import argparse
+import re
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from shardwright.errors import UsageError, did_you_mean
 
 _SECRETS = {"s3_access_key_id", "s3_secret_access_key", "s3_session_token", "azure_connection_string"}
+_ADDRESSES = {"flink_master", "spark_master_url", "spark_rest_url", "job_endpoint", "artifact_endpoint"}
+_NETRC = " For a Flink master at https://, put it in ~/.netrc: machine HOST login NAME password PASSWORD"
 _FILE_SYSTEM_SETTINGS = {"s3_endpoint_url", "s3_region_name", "s3_verify", "s3_disable_ssl"}
+_JAVA_SECRET = re.compile(
+    r"((?:-D|\bspark\.)[\w.-]*(?:password|secret|token|key\b)[\w.-]*=)\S+", re.IGNORECASE
+)
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/]+@")
+
+
+def hide_secrets(text: str) -> str:
+    """Blank out passwords in Java's properties and in URLs."""
+    return _LOGIN_IN_URL.sub("***@", _JAVA_SECRET.sub(r"\1***", text))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -15,7 +27,7 @@ class _Parser(argparse.ArgumentParser):
         self.add_argument(*names, **settings)
 
     def error(self, message: str) -> NoReturn:
-        raise UsageError(message)
+        raise UsageError(hide_secrets(message))
 
 
 def parse_flags(
@@ -44,7 +56,9 @@ def parse_flags(
             hint = f" Did you mean '{min(longer, key=len)}'?" if longer else did_you_mean(flag, choices)
             raise UsageError(f"unknown flag {flag}: neither Shardwright nor this Beam runner has it.{hint}")
     if rest:
-        raise UsageError(f"unexpected argument '{rest[0]}'. Put all inputs together, before the flags.")
+        raise UsageError(
+            f"unexpected argument '{hide_secrets(rest[0])}'. Put all inputs together, before the flags."
+        )
     options = {name: value for name, value in vars(given).items() if value is not None}
     for name in _SECRETS.intersection(options):
         raise UsageError(
@@ -55,5 +69,14 @@ def parse_flags(
         raise UsageError(
             f"--{name} has no effect, since files are not read through Beam. Set it in the environment "
             "instead, such as AWS_ENDPOINT_URL or AWS_DEFAULT_REGION."
+        )
+    for name in _ADDRESSES.intersection(options):
+        if "@" in options[name]:
+            raise UsageError(f"--{name} cannot hold a login, which would show in every worker's log.{_NETRC}")
+    if "output_executable_path" in options:
+        raise UsageError(
+            "--output_executable_path cannot work: only the launcher commits the dataset, so a jar that is "
+            "run later would leave none. Start a session cluster, and run this command with "
+            "--runner=FlinkRunner --flink_master=HOST:PORT, from a pod or a batch job if need be."
         )
     return options

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import ipaddress
+import os
 import re
 import subprocess
 import sys
@@ -32,7 +33,15 @@ class Cluster:
 
     @classmethod
     def start(cls, engine, folder):
-        arguments = ["cluster", "start", engine, "--port=0", "--slots=1", f"--dir={folder}"]
+        arguments = [
+            "cluster",
+            "start",
+            engine,
+            "--port=0",
+            "--slots=1",
+            "--memory=1500MiB",
+            f"--dir={folder}",
+        ]
         done = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return cls(engine, folder, done.stdout.split(), re.search(r"http://[\d.]+:\d+", done.stderr)[0])
@@ -41,8 +50,8 @@ class Cluster:
         assert main(["cluster", "stop", self.engine, f"--dir={self.folder}"]) == 0
 
     def processes(self):
-        leaders = map(psutil.Process, Daemons(self.folder / f"{self.engine}-cluster").running().values())
-        return [process for leader in leaders for process in family(leader)]
+        leaders = Daemons(self.folder / f"{self.engine}-cluster").running().values()
+        return [process for process in psutil.process_iter() if process_group(process) in leaders]
 
     def logs(self):
         files = [*self.folder.rglob("*.log"), *self.folder.rglob("stderr")]
@@ -64,7 +73,7 @@ class Spy:
         (self.folder / "hold").unlink(missing_ok=True)
 
     def writers(self):
-        """For each Python worker that has written, the id of the JVM that started it."""
+        """For each Python worker that has written, the id of its TaskManager or Spark worker."""
         return dict(map(int, file.name.split("-")[1:]) for file in self.folder.glob("writer-*"))
 
 
@@ -96,6 +105,11 @@ def wait_for(condition, launcher=None, seconds=300):
 
 def family(process):
     return [process, *process.children(recursive=True)]
+
+
+def process_group(process):
+    with contextlib.suppress(ProcessLookupError):
+        return os.getpgid(process.pid)
 
 
 def is_alive(process):

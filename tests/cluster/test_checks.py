@@ -2,6 +2,8 @@
 
 import fcntl
 import os
+from contextlib import ExitStack
+from functools import partial
 
 import apache_beam as beam
 import grpc
@@ -21,16 +23,18 @@ pytestmark = pytest.mark.cluster
 only_flink = pytest.mark.parametrize("cluster", ["flink"], indirect=True)
 
 
-def failure_of_a_job(flags, witness, shared_paths=()):
-    def build(pipeline):
-        pipeline | beam.Impulse() | beam.Map(lambda _: witness.touch())
+def touch(witness, pipeline):
+    pipeline | beam.Impulse() | beam.Map(lambda _: witness.touch())
 
+
+def failure_of_a_job(flags, witness, shared_paths=()):
     with pytest.raises(ShardwrightError) as failure:
-        choose_runner(flags, workers=None).run(build, shared_paths=shared_paths)
+        choose_runner(flags, workers=None).run(partial(touch, witness), shared_paths=shared_paths)
     assert not witness.exists()
     return str(failure.value)
 
 
+@only_flink
 def test_a_path_that_workers_cannot_see(cluster, tmp_path):
     # It is there for this process alone, as a file on the launcher's own disk would be.
     with open(__file__) as file, open(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 900)) as only_here:
@@ -61,18 +65,22 @@ def test_a_second_cluster_is_refused(cluster, capsys):
     assert "running already" in capsys.readouterr().err
 
 
-def test_every_flag_of_the_java_runner_is_accepted(cluster):
+def test_a_running_job_server_takes_a_job_and_every_flag_that_it_knows(cluster, tmp_path):
     runner = choose_runner(cluster.flags, workers=None)
-    runner._prepare()
+    runner._prepare(ExitStack())
     server = runner._start_server(find_java())
     try:
         server.wait_until_ready()
         with grpc.insecure_channel(server.endpoint) as channel:
             describe = beam_job_api_pb2_grpc.JobServiceStub(channel).DescribePipelineOptions
             options = describe(beam_job_api_pb2.DescribePipelineOptionsRequest()).options
+        master = [flag for flag in cluster.flags if flag.startswith("--flink_master")]
+        flags = ["--runner=PortableRunner", f"--job_endpoint={server.endpoint}", *master]
+        choose_runner(flags, workers=2).run(partial(touch, tmp_path / "ran"))
     finally:
         server.close()
 
+    assert (tmp_path / "ran").exists()
     ours = JAVA_FLAGS[cluster.engine]
     assert set(ours) <= {f"--{option.name}" for option in options}
     group = f".{cluster.engine.title()}PipelineOptions"

@@ -8,7 +8,7 @@ import pytest
 
 import shardwright
 from beam_jobs.convert import launch
-from tests.cluster.support import convert, shards, table_job, tile_job, write_recipe
+from tests.cluster.support import convert, shards, table_job, write_recipe
 
 pytestmark = pytest.mark.cluster
 
@@ -21,9 +21,8 @@ def load(path):
 """
 
 
-@pytest.mark.parametrize("job", [tile_job, table_job])
-def test_same_shards_as_direct_runner_from_several_workers(cluster, job, spy, tmp_path):
-    recipe = job(tmp_path)
+def test_same_shards_as_direct_runner_from_several_workers(cluster, spy, tmp_path):
+    recipe = table_job(tmp_path)
     convert(recipe, "-o", tmp_path / "direct")
     convert(recipe, "-o", tmp_path / "cluster", *cluster.flags, *spy.flags)
 

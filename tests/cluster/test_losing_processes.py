@@ -1,5 +1,6 @@
 """Stopping the launcher, and killing workers, in the middle of a shard."""
 
+import re
 import signal
 
 import psutil
@@ -48,7 +49,9 @@ def test_a_stopped_launcher_takes_its_job_along(cluster, stop, spy, tmp_path):
         assert launcher.wait(120) == (-stop if stop == signal.SIGKILL else 128 + stop)
         if stop == signal.SIGTERM:
             assert not any(map(is_alive, started))
-            assert "Traceback" not in launcher.stderr.read()
+            printed = launcher.stderr.read()
+            assert "Traceback" not in printed
+            assert re.search(r"^(Flink job \w{32}|Spark job app-[\d-]+): http://127.0.0.1:\d+", printed, re.M)
     wait_for(lambda: not running_jobs(cluster) and not any(map(is_alive, started + writers)), seconds=45)
 
     convert(recipe, "-o", out)
@@ -57,16 +60,21 @@ def test_a_stopped_launcher_takes_its_job_along(cluster, stop, spy, tmp_path):
     assert file_names(out) == file_names(tmp_path / "direct")
 
 
-def test_a_killed_worker_changes_nothing(cluster, running_clusters, spy, tmp_path):
-    """The JVM that is killed is a TaskManager on Flink, and an executor on Spark."""
+@pytest.mark.parametrize("cluster", ["spark"], indirect=True)
+def test_a_killed_executor_changes_nothing(cluster, running_clusters, spy, tmp_path, monkeypatch):
+    """The job also shows that spark-defaults.conf is read, and that flags win over it."""
+    (tmp_path / "spark-defaults.conf").write_text("spark.executor.memory 600m\nspark.executorEnv.SITE ours\n")
+    monkeypatch.setenv("SPARK_CONF_DIR", str(tmp_path))
     recipe, out = tile_job(tmp_path), tmp_path / "out"
     convert(recipe, "-o", tmp_path / "direct")
     spy.hold()
     try:
         with launched(recipe, "-o", out, *cluster.flags, *spy.flags) as launcher:
             wait_for(spy.writers, launcher)
-            python, jvm = map(psutil.Process, spy.writers().popitem())
+            python, worker = map(psutil.Process, spy.writers().popitem())
+            (jvm,) = (child for child in worker.children() if child.name() == "java")
             assert jvm in cluster.processes()
+            assert "-Xmx1500M" in jvm.cmdline() and jvm.environ()["SITE"] == "ours"
             jvm.kill()
             wait_for(lambda: not is_alive(python), seconds=30)
             spy.release()

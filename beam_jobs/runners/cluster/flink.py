@@ -4,29 +4,41 @@ import logging
 import os
 import re
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import yaml
 
 from beam_jobs.cluster.flink import ON_LOOPBACK, RESTARTS
-from beam_jobs.cluster.programs import FLINK_VERSION, flink_line, flink_runner_jars
-from beam_jobs.cluster.rest import flink_failures, request_json
+from beam_jobs.cluster.programs import FLINK_VERSION, flink_class_path, flink_line
+from beam_jobs.cluster.relay import Relay
+from beam_jobs.cluster.rest import flink_failures, flink_job
+from beam_jobs.cluster.status import report_waiting
+from beam_jobs.runners.cluster import flink_master
+from beam_jobs.runners.cluster.flink_settings import read_settings
 from beam_jobs.runners.cluster.job_server import JobServer, Launch
 from beam_jobs.runners.cluster.portable import PortableRunner
 from beam_jobs.runners.cluster.remote import ASSUMED_WORKERS
-from beam_jobs.runners.failures import JobError, permanent_failure, reason_in
-from shardwright.errors import ShardwrightError, listed
+from beam_jobs.runners.failures import reason_in
+from shardwright.errors import ShardwrightError, UsageError, listed
 from transforms.core.parallel import usable_cores
 
 _log = logging.getLogger("shardwright")
 _DRIVER = "org.apache.beam.runners.flink.FlinkJobServerDriver"
+_BATCH_ON_FLINK_2 = {
+    "execution.runtime-mode": "BATCH",
+    # Flink would size each stage by its input, and ours is a few references to a lot of work.
+    "execution.batch.adaptive.auto-parallelism.enabled": "false",
+}
 
 
 class FlinkRunner(PortableRunner):
+    _engine = "Flink"
+
     @property
     def parallelism(self) -> int:
         # A cluster that starts TaskManagers on demand has no slots while it is idle.
@@ -34,43 +46,47 @@ class FlinkRunner(PortableRunner):
 
     @cached_property
     def _master(self) -> str | None:
-        """Return the master's URL, or None where Beam runs a small Flink inside the job server."""
-        master = self._given.get("flink_master", "[auto]").strip().rstrip("/")
-        if master in ("[auto]", "[local]"):
-            return None
-        return str(master if re.match("https?://", master) else f"http://{master}")
+        return flink_master.master_url(self._given.get("flink_master", "[auto]"))
 
     @cached_property
     def _overview(self) -> dict[str, Any]:
-        if not self._master:
-            slots = ASSUMED_WORKERS if "job_endpoint" in self._given else usable_cores()
-            inside = self._given.get("flink_version", FLINK_VERSION)
-            return {"flink-version": inside, "slots-total": slots, "taskmanagers": 1}
-        try:
-            overview = request_json(f"{self._master}/overview")
-            return {key: overview[key] for key in ("flink-version", "slots-total", "taskmanagers")}
-        except (OSError, LookupError, TypeError) as error:
-            raise ShardwrightError(
-                f"no Flink master answers at {self._master} ({getattr(error, 'reason', error)}). "
-                "--flink_master takes the host and port of Flink's web page. "
-                "To start a cluster here: shardwright cluster start flink"
-            ) from None
+        if self._master:
+            return flink_master.overview(self._master)
+        slots = ASSUMED_WORKERS if "job_endpoint" in self._given else usable_cores()
+        inside = self._given.get("flink_version", FLINK_VERSION)
+        return {"flink-version": inside, "slots-total": slots, "taskmanagers": 1}
 
-    def _prepare(self) -> list[str]:
-        line = self._checked_line()
-        if not self._overview["slots-total"]:
-            _log.warning("Flink has no TaskManagers. Unless it starts them on demand, the job will time out.")
+    def _prepare(self, job: ExitStack) -> list[str]:
+        self._is_flink_1 = self._checked_line().startswith("1.")
+        self._warn_of_limits()
         # Unique, because the name is all that we have to find and cancel the job by.
         self._job_name = f"{self._given.get('job_name', 'shardwright')}-{uuid.uuid4().hex[:8]}"
+        self._job_id: str | None = None
         self._restarts: set[str] = set()
+        self._relay = None
+        if self._master and "job_endpoint" in self._given and urlsplit(self._master).path:
+            raise UsageError("a job server of your own cannot reach a master at a path. Drop --job_endpoint.")
+        if self._master and "job_endpoint" not in self._given and flink_master.needs_relay(self._master):
+            self._relay = job.enter_context(closing(Relay(self._master)))
         slots_each = -(-self._overview["slots-total"] // max(1, self._overview["taskmanagers"]))
         flags = [f"--sdk_worker_parallelism={slots_each}"]
         # Stage by stage, a job can go on with fewer slots than it began with.
-        return [*flags, "--execution_mode_for_batch=BATCH_FORCED"] if line.startswith("1.") else flags
+        return [*flags, "--execution_mode_for_batch=BATCH_FORCED"] if self._is_flink_1 else flags
+
+    def _warn_of_limits(self) -> None:
+        if not self._overview["slots-total"]:
+            _log.warning("Flink has no TaskManagers. Unless it starts them on demand, the job will time out.")
+        if self._overview["flink-version"] == "2.0.0":
+            _log.warning("a stock Flink 2.0.0 cannot run Beam, as their Jackson libraries clash. Use 2.0.1.")
+        if not self._is_flink_1 and not {"flink_job_server_jar", "job_endpoint"}.isdisjoint(self._given):
+            _log.warning("Beam's own job server runs the job on Flink 2 as a stream, which needs every slot.")
 
     def _final_flags(self) -> list[str]:
-        address = [f"--flink_master={self._master.partition('://')[2]}"] if self._master else []
-        return [f"--job_name={self._job_name}", *address]
+        flags = [f"--job_name={self._job_name}"]
+        if self._master:
+            address = self._relay.address if self._relay else flink_master.host_and_port(self._master)
+            flags.append(f"--flink_master={address}")
+        return flags
 
     def _checked_line(self) -> str:
         """Return Flink's major and minor version, if Beam and the flags agree with it."""
@@ -94,21 +110,65 @@ class FlinkRunner(PortableRunner):
         return line
 
     def _launch(self, scratch: Path) -> Launch:
+        folder = self._given.get("flink_conf_dir") or os.environ.get("FLINK_CONF_DIR")
+        # Flink 2 takes a job's own restart strategy. For Flink 1's batch jobs only the cluster's counts.
+        settings = dict(RESTARTS) if self._master else {**ON_LOOPBACK, "rest.bind-port": "0"}
+        settings |= read_settings(folder) if folder else {}
         program = self._own_jar("flink_job_server_jar")
         if not program:
-            program = ["-cp", str(flink_runner_jars(self._overview["flink-version"]) / "*"), _DRIVER]
-        if "flink_conf_dir" not in self._given and "FLINK_CONF_DIR" not in os.environ:
-            # Flink 2 takes a job's own restart strategy. For Flink 1's batch jobs only the cluster's counts.
-            settings = RESTARTS if self._master else {**ON_LOOPBACK, "rest.bind-port": "0"}
-            (scratch / "config.yaml").write_text(yaml.safe_dump(settings))
-            program.append(f"--flink-conf-dir={scratch}")
-        return Launch(program, flink_job=(self._master, self._job_name) if self._master else None)
+            if not self._is_flink_1 and not self._given.get("streaming"):
+                settings |= _BATCH_ON_FLINK_2
+            only_submits = bool(self._master) and not any("high-availability" in key for key in settings)
+            jars = flink_class_path(self._overview["flink-version"], only_submits)
+            program = ["-cp", os.pathsep.join(map(str, jars)), _DRIVER]
+        (scratch / "config.yaml").write_text(yaml.safe_dump(settings, width=2**31))
+        return Launch(
+            [*program, f"--flink-conf-dir={scratch}"],
+            environment={"FLINK_CONF_DIR": str(scratch)},
+            flink_job=(self._master, self._job_name) if self._master else None,
+        )
 
     def _poll(self, server: JobServer | None) -> None:
-        with suppress(OSError):  # If the master stays away, the job server says so.
-            for trace in flink_failures(self._master, self._job_name) if self._master else []:
-                if permanent_failure(trace):
-                    raise JobError(trace)
-                if (reason := reason_in(trace)) not in self._restarts:
-                    self._restarts.add(reason)
-                    _log.warning("Flink is running part of the job again: %s", reason)
+        if not self._master:
+            report_waiting(None)
+            return
+        if self._relay and self._relay.refusal:
+            raise ShardwrightError(flink_master.refusal_text(self._master, self._relay.refusal))
+        try:
+            job = flink_job(self._master, self._job_name)
+            traces = flink_failures(self._master, job["jid"]) if job else []
+        except OSError as error:  # If the master stays away, the job server says so.
+            report_waiting(f"waiting for Flink's master to answer ({error})")
+            return
+        report_waiting(_waiting_for(job) if job else "sending the job to Flink")
+        if job and not self._job_id:
+            self._job_id = job["jid"]
+            _log.info("Flink job %s: %s/#/job/running/%s", self._job_id, self._master, self._job_id)
+        for trace in traces:
+            self._stop_if_hopeless(trace)
+            if (
+                job
+                and not job["state"].startswith("FAIL")
+                and (reason := reason_in(trace)) not in self._restarts
+            ):
+                self._restarts.add(reason)
+                _log.warning("Flink is running part of the job again: %s", reason)
+
+    def _failure_history(self) -> list[str]:
+        with suppress(OSError):
+            if self._master and (job := flink_job(self._master, self._job_name)):
+                return flink_failures(self._master, job["jid"])
+        return []
+
+
+def _waiting_for(job: dict[str, Any]) -> str | None:
+    tasks = job["tasks"]
+    if job["state"] == "INITIALIZING":
+        return "waiting for Flink to start the job"
+    if tasks.get("running") or tasks.get("initializing"):
+        return None
+    if job["state"] == "RESTARTING":
+        return "waiting for Flink to restart the job"
+    if tasks.get("deploying"):
+        return "waiting for Flink to hand the job to a TaskManager"
+    return "waiting for a free slot on Flink" if tasks.get("scheduled") else None

@@ -5,6 +5,7 @@ that happens however the launcher ends, even by kill -9.
 """
 
 import json
+import logging
 import os
 import shutil
 import socket
@@ -22,7 +23,10 @@ from beam_jobs.cluster.daemons import LOOPBACK
 from beam_jobs.cluster.rest import cancel_flink_job
 from beam_jobs.runners.children import start_module
 from beam_jobs.runners.failures import JobError
+from beam_jobs.runners.flags import hide_secrets
+from beam_jobs.runners.noise import is_verbose
 
+_log = logging.getLogger("shardwright")
 _LOG_BYTES = 1 << 20
 _SECONDS_TO_START = 240
 
@@ -48,6 +52,7 @@ class JobServer:
         self.launch = launch
         self._port = port
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._shown = 0
         orders = json.dumps(
             {"command": list(command), "scratch": str(scratch), "flink_job": launch.flink_job}
         )
@@ -63,12 +68,26 @@ class JobServer:
 
     def log(self) -> str:
         """Return the end of what the server has printed."""
-        size = os.fstat(self._log.fileno()).st_size
-        return os.pread(self._log.fileno(), _LOG_BYTES, max(0, size - _LOG_BYTES)).decode(errors="replace")
+        return _text(self._log_from(max(0, os.fstat(self._log.fileno()).st_size - _LOG_BYTES)))
+
+    def show_log(self) -> None:
+        """Pass the server's new lines on to our own log, if the user asked for detail."""
+        while is_verbose() and (lines := b"".join(self._log_from(self._shown).rpartition(b"\n")[:2])):
+            self._shown += len(lines)
+            for line in _text(lines).splitlines():
+                _log.debug("job server: %s", line)
 
     def close(self) -> None:
         with self._log:
             self._guard.communicate()
+            self.show_log()
+
+    def _log_from(self, start: int) -> bytes:
+        return os.pread(self._log.fileno(), _LOG_BYTES, start)
+
+
+def _text(log: bytes) -> str:
+    return hide_secrets(log.decode(errors="replace"))
 
 
 def _guard(command: list[str], scratch: str, flink_job: tuple[str, str] | None) -> None:

@@ -19,6 +19,7 @@ from transforms.core.parallel import usable_cores
         (["--runner=FlinkRuner"], "Did you mean 'FlinkRunner'?"),
         (["--runner=SparkRunner", "--parallelism=0"], "at least 1"),
         (["--flink_master=localhost:8081"], "needs --runner=FlinkRunner"),
+        (["--runner=FlinkRunner", "--output_executable_path=job.jar"], "Start a session cluster"),
         (["--s3_endpoint_url=http://localhost"], "AWS_ENDPOINT_URL"),
     ],
 )
@@ -28,9 +29,22 @@ def test_bad_flags(flags, message):
     assert message in str(refusal.value)
 
 
-def test_a_secret_in_a_flag_is_refused_and_not_repeated():
-    with pytest.raises(UsageError, match="AWS_SECRET_ACCESS_KEY") as refusal:
-        choose_runner(["--s3_secret_access_key=hunter2"], workers=None)
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        (["--s3_secret_access_key=hunter2"], "AWS_SECRET_ACCESS_KEY"),
+        (["--runner=FlinkRunner", "--flink_master=me:hunter2@localhost:1"], "netrc"),
+        (["--runner=FlinkRunner", "--flink_master", "https://me:a/hunter2@localhost:1"], "netrc"),
+        (
+            ["--runner=SparkRunner", "--spark_master_url=spark://me:hunter2@localhost:1"],
+            "cannot hold a login",
+        ),
+        (["--runner=FlinkRunner", "https://me:hunter2@localhost:1"], "unexpected argument"),
+    ],
+)
+def test_a_secret_in_a_flag_is_refused_and_not_repeated(flags, advice):
+    with pytest.raises(UsageError, match=advice) as refusal:
+        choose_runner(flags, workers=None)
     assert "hunter2" not in str(refusal.value)
 
 

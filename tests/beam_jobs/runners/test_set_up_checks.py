@@ -78,7 +78,30 @@ def test_no_master(closed_port):
     assert "no Spark master answers" in failure(
         "--runner=SparkRunner", f"--spark_master_url=spark://{address}"
     )
-    assert "takes spark://HOST:PORT" in failure("--runner=SparkRunner", f"--spark_master_url={address}")
+    for mistake in (address, f"localhost:{closed_port}"):
+        assert "takes spark://HOST:PORT" in failure("--runner=SparkRunner", f"--spark_master_url={mistake}")
+    assert "needs --job_endpoint" in failure("--runner=PortableRunner")
+
+
+def test_no_job_server(closed_port):
+    runner = choose_runner(
+        ["--runner=PortableRunner", f"--job_endpoint=127.0.0.1:{closed_port}"], workers=None
+    )
+    with pytest.raises(ShardwrightError, match="no job server answers at"):
+        runner.run(lambda pipeline: None)
+
+
+def test_yarn_without_hadoops_settings(monkeypatch):
+    monkeypatch.delenv("HADOOP_CONF_DIR", raising=False)
+    monkeypatch.delenv("YARN_CONF_DIR", raising=False)
+    assert "needs HADOOP_CONF_DIR" in failure("--runner=SparkRunner", "--spark_master_url=yarn")
+
+
+@pytest.mark.parametrize("size", ["512MiB", "4", "much"])
+def test_too_little_memory(size, capsys):
+    with pytest.raises(SystemExit):
+        main(["cluster", "start", "flink", f"--memory={size}"])
+    assert "no size of at least 1GB" in capsys.readouterr().err
 
 
 def test_a_server_that_is_not_flink(master):
