@@ -4,15 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from shardwright.example.columns import Column
 from shardwright.example.schema import Encoding, Shape
 from shardwright.format.manifest import READING_RULES
 from transforms.recipe.csv import CsvOptions
-
-if TYPE_CHECKING:
-    from transforms.sources.common.sparse import SparseRows
 
 # Slices with start and stop, inside the array, for one or more leading axes. A 0-d array takes ().
 Box = tuple[slice, ...]
@@ -73,7 +70,7 @@ class Source(ABC):
     warnings: Sequence[str] = ()
     notices: Sequence[str] = ()  # Shown like warnings, but no sign of a problem with the data.
     linked: Sequence[str] = ()
-    matrices: Mapping[str, "SparseRows"] = MappingProxyType({})  # The fields that it holds sparse in memory.
+    matrices: Mapping[str, Any] = MappingProxyType({})  # The fields that it holds in memory as SparseRows.
 
     @abstractmethod
     def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
