@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -61,7 +62,8 @@ def choose_features(fields: Mapping[str, Field], recipe: Recipe, split: str | No
     selections = [] if is_empty else select(offered, recipe, split)
     unused = {} if recipe.features else left_out(offered, selections, recipe)
     unreadable = [f"'{name}' is left out: {why}" for name, why in unused.items() if offered[name].problem]
-    return ChosenFeatures(selections, unused, [*split_warnings(offered, recipe), *unreadable])
+    misfits = [warning for selection in selections for warning in _mask_warnings(selection, fields, recipe)]
+    return ChosenFeatures(selections, unused, [*split_warnings(offered, recipe), *unreadable, *misfits])
 
 
 def select(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> list[Selection]:
@@ -136,6 +138,29 @@ def _check_partners(selections: list[Selection], views: list[View], recipe: Reci
         key = name.partition("/")[0]
         if key in recipe.source.files and key not in taken and not field.hidden:
             raise SourceError(_unequal(view, cut[0], view.readable(name), axes, recipe))
+
+
+def _mask_warnings(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
+    """Warn where a whole file is one sample, and its label has the shape of none of its partners."""
+    label = selection.label
+    if not recipe.source.files or recipe.tiles or label not in selection.features:
+        return []
+    shapes = {
+        name: sample_shape(source, fields[source.field], recipe)
+        for name, source in selection.features.items()
+        if fields[source.field].variable_shape
+    }
+    mask = tuple(length for length in shapes.pop(label, ()) if length != 1)
+    others = {name: shape for name, shape in shapes.items() if len(shape) >= len(mask)}
+    is_declared = recipe.features and recipe.features[label].shape is not None
+    fits = any(Counter(mask) <= Counter(shape) for shape in others.values())
+    if len(mask) < 2 or not others or fits or is_declared:
+        return []
+    name, shape = next(iter(others.items()))
+    return [
+        f"the label '{label}' has the shape {mask}, and '{name}' has {shape}. Correct the file, or if that "
+        f"is meant, write `features: {{{label}: {{shape: [{', '.join(['null'] * len(mask))}]}}, ...}}`."
+    ]
 
 
 def _in_common(selections: list[Selection]) -> list[Selection]:
