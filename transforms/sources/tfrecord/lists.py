@@ -278,7 +278,10 @@ def _gather(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[np.
 
 
 def _count_varints(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    return np.diff(offsets - np.searchsorted(np.flatnonzero(data > 0x7F), offsets))
+    continued = np.flatnonzero(data > 0x7F)
+    if (continued[9:] - continued[:-9] == 9).any():
+        raise NotExamples(0, "or one soon after it has an integer of more than 64 bits")
+    return np.diff(offsets - np.searchsorted(continued, offsets))
 
 
 def _varints(data: np.ndarray) -> np.ndarray:
@@ -286,8 +289,6 @@ def _varints(data: np.ndarray) -> np.ndarray:
         return data.astype(np.int64)
     lasts = np.flatnonzero(data < 0x80)
     sizes = np.diff(lasts, prepend=-1)
-    if sizes.max() > 10:
-        raise NotExamples(0, "or one soon after it has an integer of more than 64 bits")
     values = data[lasts].astype(np.uint64)
     for back in range(1, sizes.max()):  # From the last byte, which holds the highest bits.
         longer = np.flatnonzero(sizes > back)
