@@ -25,6 +25,9 @@ COMMANDS = {
     "dump": "print one field of every record",
     "sample": "copy a random sample of records",
     "report": "write an HTML page about a dataset",
+    "history": "list a dataset's versions",
+    "rollback": "make a new version that holds what an earlier one held",
+    "compact": "merge a dataset's small shards",
     "compat": "stand in for the MLPF, CosmoFlow, MINERvA and serializer scripts",
     "cluster": "start or stop a Flink or Spark cluster on this machine",
 }

@@ -12,6 +12,10 @@ def add_paths(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_dataset(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", metavar="OUT", help="the dataset's folder; local or a URL")
+
+
 def add_split(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", metavar="NAME", help="take only the files of this split")
 

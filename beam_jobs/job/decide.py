@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from beam_jobs.job.changes import compare
+from beam_jobs.job.known_files import changes_since, still_withheld
 from beam_jobs.job.recipe_record import differences
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.job.skipped import stays_skipped
 from beam_jobs.wording import itemised
 from shardwright.errors import ShardwrightError
-from shardwright.format.manifest import Part, Shard, Stamp
+from shardwright.format.manifest import Part, Shard, SourceFile, Stamp
 from shardwright.format.snapshot import Snapshot, StoredShard
 from shardwright.io import storage
 from transforms.read.list_files import InputFile, with_distinct_keys
@@ -28,11 +28,13 @@ class RunPlanner:
         self._request, self._options = request, request.options
         self._now = time.time()
         self._snapshot = snapshot or Snapshot(request.folder, [])
-        listing, recorded = request.listing, self._snapshot.sources.values()
+        listing, recorded = request.listing, self._snapshot.each_source
         if listing.unmatched:
-            listing.require_matches(emptied=[s.path for s in recorded if not storage.exists(s.path)])
-        self._changes = compare(listing, recorded)
-        self._share = _share(listing.files, self._options.part)
+            listing.require_matches(emptied=[s.path for s in recorded() if not storage.exists(s.path)])
+        self._changes = changes_since(listing, recorded())
+        self._task_share = _share(listing.files, self._options.part) if self._options.part else None
+        withheld = () if self._options.rebuild else self._snapshot.withheld
+        self._withheld = still_withheld(replace(listing, files=self._changes.new), withheld)
         self._recipe_changes = (
             differences(snapshot.head, request.record, self._options.part) if snapshot else []
         )
@@ -40,7 +42,10 @@ class RunPlanner:
         self._own = [
             c for c in self._snapshot.commits if self._recipe_changes or c.part == self._options.part
         ]
-        self._own_keys = {source.key for commit in self._own for source in commit.sources}
+        own = Snapshot(request.folder, self._own)
+        self._own_keys = set(own.source_column("key"))
+        self._kept = self._snapshot.commits_not_in(own)
+        self._kept_keys = set(Snapshot(request.folder, self._kept).source_column("key"))
 
     def decide(self) -> RunPlan:
         append = self._append()
@@ -66,24 +71,35 @@ class RunPlanner:
         if busy := [path for path, file in own.items() if self.is_unsettled(file.stamp)] or self._changing():
             return replace(append, files=[], waiting=sorted({*append.waiting, *busy}), postponed=True)
 
-        replaced = {commit.version for commit in self._own}
-        kept = [commit for commit in self._snapshot.commits if commit.version not in replaced]
-        kept_keys = self._snapshot.sources.keys() - self._own_keys
+        kept_keys, listed = self._kept_keys, self._request.listing.files
         others = {file.path for key, file in changes.found.items() if key in kept_keys}
         # Under the same recipe a task keeps its files, even if they now fall to another's share.
-        wanted = (self._share - others) | (set() if self._recipe_changes else own.keys())
-        files = [file for file in with_distinct_keys(self._request.listing.files) if file.path in wanted]
+        wanted = {file.path for file in listed if self._is_wanted(file)} - others
+        wanted |= set() if self._recipe_changes else own.keys()
+        files = [file for file in with_distinct_keys(listed) if file.path in wanted]
         return RunPlan(
             files=with_distinct_keys([f for f in files if not self.is_unsettled(f.stamp)], kept_keys),
-            kept=kept,
+            kept=self._kept,
             replaced=self._own,
             why_rebuild=reasons,
             waiting=[file.path for file in files if self.is_unsettled(file.stamp)],
             gone=gone,
+            left_out=append.left_out,
+            withheld=self._handed_on(wanted),
         )
 
     def is_unsettled(self, stamp: Stamp) -> bool:
         return self._options.settle > 0 and self._now - stamp.mtime_ns / 1e9 < self._options.settle
+
+    def _is_wanted(self, file: InputFile) -> bool:
+        path = file.path
+        return path not in self._withheld and (self._task_share is None or path in self._task_share)
+
+    def _handed_on(self, converted: set[str]) -> list[SourceFile]:
+        """List the files that stay withheld after a rebuild. With --rebuild, only other tasks' do."""
+        if self._options.rebuild and not self._options.part:
+            return []
+        return [source for source in self._snapshot.withheld if source.path not in converted]
 
     def _append(self) -> RunPlan:
         changes = self._changes
@@ -92,12 +108,12 @@ class RunPlanner:
             kept=self._snapshot.commits,
             restamped=[source for source in changes.restamped if source.key in self._own_keys],
             waiting=self._changing(),
+            left_out=sorted(self._withheld),
             gone=[*changes.gone.values(), *(path for paths in changes.gone_links.values() for path in paths)],
         )
         skipped = {source.path: source for source in self._snapshot.skipped}
-        for file in with_distinct_keys(changes.new, self._snapshot.sources):
-            if file.path not in self._share:
-                continue
+        taken = self._own_keys | self._kept_keys if self._kept_keys else self._own_keys
+        for file in filter(self._is_wanted, with_distinct_keys(changes.new, taken)):
             record = skipped.get(file.path)
             if record and stays_skipped(record, file, may_rebuild=self._options.may_rebuild):
                 run_plan.skipped.append(record)
@@ -166,6 +182,6 @@ def _why_no_append(request: Request, new: list[InputFile]) -> str | None:
     return files if request.options.never_append else None
 
 
-def _share(files: Sequence[InputFile], part: Part | None) -> set[str]:
-    indices = np.array_split(np.arange(len(files)), part.of)[part.task] if part else range(len(files))
+def _share(files: Sequence[InputFile], part: Part) -> set[str]:
+    indices = np.array_split(np.arange(len(files)), part.of)[part.task]
     return {files[index].path for index in indices}

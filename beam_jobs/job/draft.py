@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from beam_jobs.job.commit import Keep
+from beam_jobs.job.commit import Keep, refuse_foreign_files
 from beam_jobs.job.recipe_record import differences
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import itemised
-from shardwright.errors import ShardwrightError, listed
-from shardwright.format.manifest import FORMAT_VERSION, Commit, SourceFile
-from shardwright.format.sidecars import sidecar_names
+from shardwright.errors import ShardwrightError
+from shardwright.format.manifest import Commit, SourceFile
 from shardwright.format.snapshot import Snapshot
 
 
@@ -26,7 +25,7 @@ def draft_commit(
         raise ShardwrightError(_why_empty(outcome, skipped))
     kept = Snapshot(request.folder, run_plan.kept)
     draft = Commit(
-        format=FORMAT_VERSION,
+        format=0,
         version=0,
         builds_on=[],
         run=run,
@@ -35,7 +34,7 @@ def draft_commit(
         part=part,
         recipe=request.record,
         guesses={},
-        reading_rules=run_plan.reading_rules,
+        reading_rules=kept.reading_rules,
         leeway={},
         features=kept.features,
         label=kept.label,
@@ -48,6 +47,7 @@ def draft_commit(
         sources=[],
         restamped=run_plan.restamped,
         skipped=skipped,
+        withheld=run_plan.withheld,
     )
     if outcome is None:
         return draft
@@ -81,7 +81,7 @@ def commits_to_keep(request: Request, run_plan: RunPlan, draft: Commit) -> Keep:
             )
         for commit in current.commits:
             is_sibling = commit.part != draft.part and not differences(commit, draft.recipe, draft.part)
-            if commit.version not in seen and not is_sibling:
+            if commit.version not in seen and (commit.rolled_back_to or not is_sibling):
                 raise ShardwrightError(
                     f"{request.folder.root}: another run committed version {commit.version} first. Run again."
                 )
@@ -92,7 +92,7 @@ def commits_to_keep(request: Request, run_plan: RunPlan, draft: Commit) -> Keep:
                 "Run this task again, or give the features a `dtype` and a `shape`."
             )
         if not request.options.replaces_any_file:
-            _refuse_foreign_files(current, draft)
+            refuse_foreign_files(current, [draft])  # The plan checked too, but maybe hours ago.
         return kept
 
     return keep
@@ -107,19 +107,6 @@ def _commits_anyway(request: Request, run_plan: RunPlan, skipped: list[SourceFil
         return any(file not in own[-1].skipped for file in skipped)
     # A numbered task commits even an empty share, or the dataset would count as incomplete.
     return bool(skipped) or not run_plan.waiting
-
-
-def _refuse_foreign_files(current: Snapshot, draft: Commit) -> None:
-    """Refuse to replace files that are not the dataset's. The plan checked too, but maybe hours ago."""
-
-    def names(commit: Commit) -> set[str]:
-        return {shard.name for shard in commit.shards}.union(sidecar_names(commit))
-
-    if foreign := current.folder.sizes(names(draft).difference(*map(names, current.commits))):
-        raise ShardwrightError(
-            f"{current.folder.root}: this run would replace files that are not the dataset's: "
-            f"{listed(sorted(foreign), 5)}. Move them away, and run again."
-        )
 
 
 def _schema(commit: Commit) -> object:

@@ -2,21 +2,24 @@
 
 import json
 import logging
+import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.job.warning_log import strict_error
 from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import counted
 from shardwright.errors import listed
-from shardwright.example.schema import ClassLabel
+from shardwright.example.schema import USUAL_SPLITS, ClassLabel
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import training_split
 from transforms.read.split_names import without_split
 
 _EXACT_IN_FLOAT32 = 2**24
 _FEW = 5
+_MAY_NAME_A_SPLIT = re.compile("|".join(USUAL_SPLITS), re.IGNORECASE).search
 _ENOUGH_TO_MISS_A_CLASS = 10  # Samples. Nobody expects every class in a smaller split.
 
 _log = logging.getLogger("shardwright")
@@ -29,6 +32,12 @@ def log_plan(request: Request, run_plan: RunPlan) -> None:
             "left out %s, not data by name or inside the output: %s",
             counted(len(left_out), "file"),
             listed(left_out, _FEW),
+        )
+    if run_plan.left_out:
+        _log.info(
+            "left out %s, taken out by a rollback and unchanged since: %s",
+            counted(len(run_plan.left_out), "file"),
+            listed(run_plan.left_out, _FEW),
         )
     if run_plan.waiting:
         _log.info(
@@ -92,6 +101,7 @@ def _about_run(before: Snapshot, after: Snapshot, outcome: Outcome) -> list[str]
         *outcome.plan.warnings,
         *_about_renumbering(before, after),
         *_about_copies(after),
+        *_about_file_names(after, outcome),
     ]
     if len(found.warnings) > 4 * _FEW:
         warnings.append(f"{len(found.warnings) - 4 * _FEW} more warnings about the sources are not shown.")
@@ -102,9 +112,8 @@ def _about_run(before: Snapshot, after: Snapshot, outcome: Outcome) -> list[str]
 
 
 def _about_dataset(dataset: Snapshot, outcome: Outcome) -> list[str]:
-    warnings = _about_file_names(dataset, outcome)
     if dataset.missing_tasks:
-        return warnings
+        return []
     # A dry run's draft has no shards.
     planned = outcome.plan.splits if dataset.head.sources and not dataset.head.shards else {}
     sizes = {
@@ -112,7 +121,6 @@ def _about_dataset(dataset: Snapshot, outcome: Outcome) -> list[str]:
         for split, shards in dataset.shards.items()
     }
     return [
-        *warnings,
         *_about_classes(dataset, outcome),
         *_about_rare_classes(dataset, sizes),
         *(f"the split {split} has no samples.{_why_empty(dataset)}" for split in sizes if not sizes[split]),
@@ -162,7 +170,10 @@ def _why_empty(after: Snapshot) -> str:
 def _about_file_names(after: Snapshot, outcome: Outcome) -> list[str]:
     if "splits" in after.head.recipe or outcome.source_summary.splits:
         return []
-    named = {match[0]: key for key in after.sources if (match := without_split(key, None))}
+    if not any(_MAY_NAME_A_SPLIT(source.key) for source in after.head.sources):
+        return []
+    keys = filter(_MAY_NAME_A_SPLIT, after.source_column("key"))
+    named = {match[0]: key for key in keys if (match := without_split(key, None))}
     if len(named) < 2:
         return []
     return [
@@ -203,14 +214,23 @@ def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:
 
 
 def _about_copies(after: Snapshot) -> list[str]:
+    new = {source.stamp.fingerprint or source.stamp.etag for source in after.head.sources}
+    digests = Counter(filter(new.__contains__, _digests(after)))
+    if len(digests) == digests.total():  # As is usual, so no source need be looked at.
+        return []
     paths = defaultdict(list)
-    for source in after.sources.values():
-        if not source.linked:
-            paths[source.stamp.size, source.stamp.fingerprint or source.stamp.etag].append(source.path)
-    new = {source.path for source in after.head.sources}
-    copies = [" = ".join(same[:_FEW]) for same in paths.values() if len(same) > 1 and new.intersection(same)]
+    for source, digest in zip(after.each_source(), _digests(after), strict=True):
+        if digests[digest] > 1 and not source.linked:
+            paths[source.stamp.size, digest].append(source.path)
+    new_paths = {source.path for source in after.head.sources}
+    copies = [" = ".join(same[:_FEW]) for same in paths.values() if same[1:] and new_paths.intersection(same)]
     return (
         [f"some files have the same content, and each was converted: {listed(copies, _FEW)}."]
         if copies
         else []
     )
+
+
+def _digests(dataset: Snapshot) -> Iterator[str | None]:
+    pairs = zip(dataset.source_column("fingerprint"), dataset.source_column("etag"), strict=True)
+    return (fingerprint or etag for fingerprint, etag in pairs)

@@ -8,7 +8,7 @@ from typing import Any
 from beam_jobs.job.warning_log import WarningLog
 from shardwright.errors import UsageError
 from shardwright.format.folder import Folder
-from shardwright.format.manifest import READING_RULES, Commit, Part, SourceFile
+from shardwright.format.manifest import Commit, Part, SourceFile
 from shardwright.format.snapshot import Snapshot
 from transforms.core.context import ExistingDataset
 from transforms.read.list_files import InputFile, Listing
@@ -76,11 +76,9 @@ class RunPlan:
     skipped: list[SourceFile] = field(default_factory=list)  # By an earlier run, and unchanged since.
     waiting: list[str] = field(default_factory=list)  # Still being written.
     gone: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # Taken out by a rollback, and unchanged since.
+    withheld: list[SourceFile] = field(default_factory=list)  # Their records, which a rebuild hands on.
     postponed: bool = False  # A rebuild is due, and has to wait for a file.
-
-    @property
-    def reading_rules(self) -> int:
-        return min((commit.reading_rules for commit in self.kept if commit.features), default=READING_RULES)
 
     def existing_dataset(self, request: Request) -> ExistingDataset | None:
         kept = Snapshot(request.folder, self.kept)
@@ -90,9 +88,9 @@ class RunPlan:
         return ExistingDataset(
             features=kept.features,
             label=kept.label,
-            reading_rules=self.reading_rules,
-            guesses={key: value for commit in reversed(self.kept) for key, value in commit.guesses.items()},
+            reading_rules=kept.reading_rules,
+            guesses=kept.guesses,
             shard_counts=Counter(shard.split for commit in own for shard in commit.shards),
-            first_source=next((source.path for source in kept.sources.values()), "no file"),
-            leeway=next((commit.leeway for commit in reversed(self.kept) if commit.sources), {}),
+            first_source=next((source.path for source in kept.each_source()), "no file"),
+            leeway=kept.leeway,
         )

@@ -10,9 +10,10 @@ from os import PathLike
 
 from beam_jobs.job import locks
 from beam_jobs.job.changes import compare_links
-from beam_jobs.job.commit import UnfinishedCommitError, publish, recover
+from beam_jobs.job.commit import publish, recover
 from beam_jobs.job.draft import commits_to_keep, draft_commit
 from beam_jobs.job.messages import judge_outcome
+from beam_jobs.job.place import UnfinishedCommitError
 from beam_jobs.job.recipe_record import record_of
 from beam_jobs.job.request import Request, RunOptions, RunPlan
 from beam_jobs.job.retry import stage_shards
@@ -61,7 +62,7 @@ def _convert(request: Request, runner: Runner, check_lock: locks.Check) -> Summa
         if not request.options.may_rebuild or snapshot.head.part != request.options.part:
             raise
         request = replace(request, options=replace(request.options, rebuild=True))
-    with cleaning_up(staging):
+    with _cleaning_up(staging):
         run_plan, outcome, skipped = stage_shards(request, snapshot, runner, staging, staging.scratch(run))
         draft = draft_commit(request, run_plan, outcome, skipped, run)
         check_lock()
@@ -134,7 +135,7 @@ def _folder(root: str, recipe: Recipe) -> Folder:
 
 
 @contextlib.contextmanager
-def cleaning_up(staging: Staging) -> Iterator[None]:
+def _cleaning_up(staging: Staging) -> Iterator[None]:
     """Clear staging before the block, and if it fails. Finished shards stay, for the next run to keep."""
 
     def sweep() -> None:

@@ -131,6 +131,12 @@ def _dataset_problems(snapshot: Snapshot) -> Iterator[str]:
     if problem := missing_tasks(snapshot):
         yield problem
     root = snapshot.folder.root
+    for commit in snapshot.commits:
+        for key in commit.lists:
+            try:
+                getattr(commit, key)[0]  # Reads the whole list, and checks it.
+            except DamageError as error:
+                yield str(error)
     if snapshot.is_unfinished():
         yield (
             f"{root}: version {snapshot.head.version} is unfinished: it is committed, but a glob may not "

@@ -53,7 +53,29 @@ class Folder:
         return storage.join(self.root, shard.name)
 
     def index(self, shard: Shard) -> str:
-        return storage.join(self.bookkeeping, "index", f"{shard.id}.index")
+        return storage.join(self.indexes, f"{shard.id}.index")
+
+    @property
+    def indexes(self) -> str:
+        return storage.join(self.bookkeeping, "index")
+
+    def source_list(self, name: str) -> str:
+        return storage.join(self.source_lists, name)
+
+    @property
+    def source_lists(self) -> str:
+        return storage.join(self.bookkeeping, "sources")
+
+    def retired(self, commit: Commit, shard: Shard) -> str:
+        """Name the place of a shard that a rollback has taken out."""
+        return storage.join(self.retired_shards, f"{commit.version:06d}-{shard.id}.shard")
+
+    @property
+    def retired_shards(self) -> str:
+        return storage.join(self.bookkeeping, "retired")
+
+    def retired_paths(self) -> set[str]:
+        return {storage.join(self.retired_shards, name) for name in storage.list_names(self.retired_shards)}
 
     def sizes(self, names: Set[str]) -> dict[str, int]:
         """Return the sizes of those of these paths below the root that exist, listing each subfolder once."""

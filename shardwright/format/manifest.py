@@ -3,16 +3,17 @@
 import functools
 import json
 import posixpath
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, get_args
 
 import xxhash
-from pydantic import TypeAdapter, ValidationError
+from pydantic import GetPydanticSchema, TypeAdapter, ValidationError
 
 from shardwright.errors import DamageError, ShardwrightError
 from shardwright.example.schema import ClassLabel, Compression, Feature, Label
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The newest. A manifest has the oldest format whose readers understand it.
 # Goes up when a correction changes what some source file gives. An append reads as its dataset began.
 READING_RULES = 2
 
@@ -94,6 +95,25 @@ class Part:
 
 
 @dataclass(frozen=True, slots=True)
+class ListFile:
+    """Points to a list of sources that is too long for its manifest."""
+
+    name: str
+    count: int
+    checksum: str  # XXH3, 64 bits, of the file, in hex.
+
+    def __post_init__(self) -> None:
+        if not is_safe_name(self.name):
+            raise ValueError(f"the list's name {self.name!r} leads out of the dataset's folder")
+
+
+ListKey = Literal["sources", "restamped", "withheld"]
+LIST_KEYS: tuple[ListKey, ...] = get_args(ListKey)
+# A list in the manifest, or `StoredSources`.
+Sources = Annotated[Sequence[SourceFile], GetPydanticSchema(lambda _, schema_of: schema_of(list[SourceFile]))]
+
+
+@dataclass(frozen=True, slots=True)
 class Commit:
     format: int
     version: int
@@ -113,11 +133,19 @@ class Commit:
     statistics: dict[str, dict[str, FeatureStatistics]] | None  # By split and feature.
     counters: dict[str, int]  # Samples dropped, and whatever the loader counted.
     shards: list[Shard]
-    sources: list[SourceFile]
-    restamped: list[SourceFile]  # Earlier sources that were moved or touched.
+    sources: Sources
+    restamped: Sources  # Earlier sources that were moved or touched.
     skipped: list[SourceFile]  # All of this part's files that are set aside now.
     reading_rules: int = 1
+    compacted: bool = False  # It holds the samples of the commits that it replaces.
+    rolled_back_to: int | None = None
+    withheld: Sources = field(default_factory=list)  # All files that rollbacks keep out, if it changes those.
+    lists: dict[ListKey, ListFile] = field(default_factory=dict)
     checksum: str | None = None  # Of the manifest's bytes before this key. The first release wrote none.
+
+    @property
+    def needed_format(self) -> int:
+        return 2 if self.rolled_back_to is not None or self.withheld or self.lists else 1
 
     @property
     def kept_versions(self) -> list[int]:
@@ -138,7 +166,9 @@ def from_json(data: bytes, kind: Any) -> Any:
 
 
 def dump_commit(commit: Commit) -> bytes:
-    body = _adapter(Commit).dump_json(commit, exclude={"checksum"})[:-1]
+    lists: dict[str, Any] = {k: [] if k in commit.lists else list(getattr(commit, k)) for k in LIST_KEYS}
+    unused = {key for key in ("compacted", "rolled_back_to", "withheld", "lists") if not getattr(commit, key)}
+    body = _adapter(Commit).dump_json(replace(commit, **lists), exclude={"checksum", *unused})[:-1]
     return body + _seal(body)
 
 

@@ -4,7 +4,8 @@ import contextlib
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -19,14 +20,15 @@ _LINES_AT_ONCE = 1 << 16
 _logger = logging.getLogger("shardwright")
 
 
-def write_sidecars(snapshot: Snapshot, *, temporary_folder: str | None) -> None:
-    """Bring the exports up to the head commit, whose shards are in place. Safe to repeat."""
-    head = snapshot.head
-    for kind in _sidecar_kinds(head):
-        for shard in head.shards:
+def write_sidecars(
+    snapshot: Snapshot, commits: Sequence[Commit] | None = None, *, temporary_folder: str | None
+) -> None:
+    """Bring the exports up to these commits, or the head, whose shards are in place. Safe to repeat."""
+    for commit in commits or [snapshot.head]:
+        for kind, shard in product(_sidecar_kinds(commit), commit.shards):
             path = storage.join(snapshot.folder.root, _sidecar_name(kind, shard))
             with storage.create(path, temporary_folder=temporary_folder) as file:
-                for piece in _SIDECARS[kind](snapshot, shard):
+                for piece in _SIDECARS[kind](snapshot, StoredShard(shard, commit)):
                     file.write(piece.encode())
     _write_tfds(snapshot, temporary_folder)
 
@@ -53,16 +55,16 @@ def _sidecar_name(kind: str, shard: Shard) -> str:
     return f"dali/{re.sub(r'[.]tfrec(ords?)?$', '', shard.name)}.idx"
 
 
-def _dali_index(snapshot: Snapshot, shard: Shard) -> Iterator[str]:
-    offsets = read_index(snapshot, StoredShard(shard, snapshot.head)).offsets
-    for start in range(0, shard.records, _LINES_AT_ONCE):
+def _dali_index(snapshot: Snapshot, stored: StoredShard) -> Iterator[str]:
+    offsets = read_index(snapshot, stored).offsets
+    for start in range(0, stored.shard.records, _LINES_AT_ONCE):
         bounds = offsets[start : start + _LINES_AT_ONCE + 1]
         yield "".join(map("{} {}\n".format, bounds.tolist(), np.diff(bounds).tolist()))
 
 
-def _numpytf_meta(snapshot: Snapshot, shard: Shard) -> Iterator[str]:
+def _numpytf_meta(snapshot: Snapshot, stored: StoredShard) -> Iterator[str]:
     types = {f.name: "string" if f.is_text else f.stored_dtype for f in snapshot.features}
-    yield json.dumps({"type_map": types, "count": shard.records})
+    yield json.dumps({"type_map": types, "count": stored.shard.records})
 
 
 _SIDECARS = {"dali": _dali_index, "numpytf": _numpytf_meta}

@@ -1,15 +1,26 @@
 """Loads one version of a dataset, which is the sum of the commits that it keeps."""
 
+import os
 import posixpath
+import uuid
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from shardwright.errors import DamageError, ShardwrightError, listed
 from shardwright.example.schema import ClassLabel, Feature, Label
 from shardwright.format.folder import Folder
-from shardwright.format.manifest import Commit, Shard, SourceFile, parse_commit
+from shardwright.format.manifest import (
+    READING_RULES,
+    AllowedWidening,
+    Commit,
+    Shard,
+    SourceFile,
+    parse_commit,
+)
+from shardwright.format.source_lists import column, with_stored_lists
 from shardwright.format.weights import class_weights, training_split, weight_of
 from shardwright.io import storage
 
@@ -31,7 +42,10 @@ class Snapshot:
         if version is not None and version != head.version:
             wanted = read_commit(folder, version) if version in head.kept_versions else None
             if wanted is None or not set(wanted.kept_versions) <= set(head.kept_versions):
-                cause = "was replaced by an overwrite" if 0 < version < head.version else "does not exist"
+                exists = 0 < version < head.version
+                cause = (
+                    "was replaced by an overwrite, `compact` or a rollback" if exists else "does not exist"
+                )
                 raise ShardwrightError(
                     f"{folder.root}: version {version} {cause}. "
                     f"Its versions are {listed([*head.kept_versions, head.version])}."
@@ -47,6 +61,52 @@ class Snapshot:
     @property
     def head(self) -> Commit:
         return self.commits[-1]
+
+    def commits_not_in(self, other: "Snapshot") -> list[Commit]:
+        versions = {commit.version for commit in other.commits}
+        return [commit for commit in self.commits if commit.version not in versions]
+
+    def empty_commit(self) -> Commit:
+        """Draft a commit with this version's recipe and schema, and no sample or source."""
+        return Commit(
+            format=0,
+            version=0,
+            builds_on=[],
+            run=uuid.uuid4().hex,
+            time="",
+            writer="",
+            part=self.head.part,
+            recipe=self.head.recipe,
+            guesses={},
+            features=self.features,
+            leeway={},
+            label=self.label,
+            compression=self.head.compression,
+            splits=self.splits,
+            class_counts={},
+            statistics=None if self.head.statistics is None else {},
+            counters={},
+            shards=[],
+            sources=[],
+            restamped=[],
+            skipped=[],
+            reading_rules=self.reading_rules,
+        )
+
+    @property
+    def reading_rules(self) -> int:
+        return min(
+            (commit.reading_rules for commit in self.commits if commit.features), default=READING_RULES
+        )
+
+    @property
+    def guesses(self) -> dict[str, Any]:
+        """Return what was found from the files. The earliest finding holds."""
+        return {key: value for commit in reversed(self.commits) for key, value in commit.guesses.items()}
+
+    @property
+    def leeway(self) -> dict[str, AllowedWidening]:
+        return next((commit.leeway for commit in reversed(self.commits) if commit.sources), {})
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -75,19 +135,39 @@ class Snapshot:
 
     @cached_property
     def sources(self) -> dict[str, SourceFile]:
-        """Return each converted file, by key, as it was last seen."""
-        sources: dict[str, SourceFile] = {}
+        """Return each converted file, by key, as it was last seen. `each_source` takes less memory."""
+        return {source.key: source for source in self.each_source()}
+
+    def each_source(self) -> Iterator[SourceFile]:
         for commit in self.commits:
-            sources.update((source.key, source) for source in commit.sources)
-            sources.update((source.key, source) for source in commit.restamped if source.key in sources)
-        return sources
+            yield from map(self.last_seen, commit.sources) if self._restamped else commit.sources
+
+    def source_column(self, name: str) -> Iterator[Any]:
+        """Yield one field, such as `key`, of each file as it was when converted."""
+        for commit in self.commits:
+            yield from column(commit.sources, name)
+
+    def last_seen(self, source: SourceFile) -> SourceFile:
+        """Return one of the commits' sources with its newest place and stamp."""
+        return self._restamped.get(source.key, source)
+
+    @cached_property
+    def _restamped(self) -> dict[str, SourceFile]:
+        return {source.key: source for commit in self.commits for source in commit.restamped}
+
+    @property
+    def withheld(self) -> Sequence[SourceFile]:
+        """Return the files that rollbacks have taken out. Some may have changed and come back since."""
+        return next((c.withheld for c in reversed(self.commits) if c.withheld or c.rolled_back_to), [])
 
     @cached_property
     def skipped(self) -> list[SourceFile]:
         newest_of_part = {commit.part: commit for commit in self.commits}
         files = {file.path: file for commit in newest_of_part.values() for file in commit.skipped}
-        converted = {source.path for source in self.sources.values()} if files else ()
-        return [file for path, file in files.items() if path not in converted]
+        # A part's newest commit lists no file that the part has converted, but another part may have.
+        for source in self.each_source() if files and len(newest_of_part) > 1 else ():
+            files.pop(source.path, None)
+        return list(files.values())
 
     @property
     def missing_tasks(self) -> list[int]:
@@ -123,9 +203,18 @@ class Snapshot:
         classes = {name for split in self.splits for name in self.class_counts(split)}
         return {name: weight_of(name, trained) for name in sorted(classes)}
 
-    def shard_paths(self, stored: StoredShard) -> list[str]:
-        """List where to look for a shard, in order: after its commit it is staged until it is moved."""
-        return [*self._staged(stored, "shard"), self.folder.shard(stored.shard)]
+    def shard_paths(self, stored: StoredShard, retired: Set[str] | None = None) -> list[str]:
+        """List where to look for a shard, in order: after a commit it is staged, or retired, until it moves.
+
+        `retired` is a newer listing of the retired shards than this snapshot's.
+        """
+        retired = self._retired if retired is None else retired
+        aside = (
+            [path]
+            if retired and (path := self.folder.retired(stored.commit, stored.shard)) in retired
+            else []
+        )
+        return [*self._staged(stored, "shard"), *aside, self.folder.shard(stored.shard)]
 
     def index_paths(self, stored: StoredShard) -> list[str]:
         return [*self._staged(stored, "index"), self.folder.index(stored.shard)]
@@ -135,12 +224,18 @@ class Snapshot:
         return storage.exists(self.folder.staging_of(self.head).unplaced_mark(self.head.run))
 
     def is_staged(self, stored: StoredShard) -> bool:
-        return bool(self._staged(stored, "shard"))
+        return len(self.shard_paths(stored)) > 1
 
     def _staged(self, stored: StoredShard, kind: str) -> list[str]:
+        if stored.commit is not self.head:
+            return []
         staging = self.folder.staging_of(stored.commit)
         path = staging.shard(stored.shard.id) if kind == "shard" else staging.index(stored.shard.id)
-        return [path] if stored.commit is self.head and posixpath.basename(path) in self._waiting else []
+        return [path] if posixpath.basename(path) in self._waiting else []
+
+    @cached_property
+    def _retired(self) -> set[str]:
+        return self.folder.retired_paths()
 
     @cached_property
     def _waiting(self) -> frozenset[str]:
@@ -148,9 +243,20 @@ class Snapshot:
         return frozenset(storage.list_names(self.folder.staging_of(self.head).path))
 
 
+def find_dataset(path: str | os.PathLike[str]) -> Folder:
+    root = storage.absolute(path)
+    folder = Folder.find(root)
+    if folder is None:
+        cause = "no conversion has finished there" if storage.exists(root) else "it does not exist"
+        raise ShardwrightError(
+            f"{root} is not a Shardwright dataset: {cause}. Give the folder that `convert -o` named."
+        )
+    return folder
+
+
 def read_commit(folder: Folder, version: int) -> Commit:
     path = folder.manifest(version)
     try:
-        return parse_commit(storage.read_bytes(path), path)
+        return with_stored_lists(folder, parse_commit(storage.read_bytes(path), path))
     except FileNotFoundError:
         raise DamageError(f"{path}: this manifest is missing. Restore it from a copy.") from None

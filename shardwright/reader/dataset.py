@@ -5,10 +5,9 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from shardwright.errors import DamageError, ShardwrightError, UsageError, did_you_mean, listed
+from shardwright.errors import DamageError, UsageError, did_you_mean, listed
 from shardwright.example.schema import ClassLabel, Feature
-from shardwright.format.folder import Folder
-from shardwright.format.snapshot import Snapshot, StoredShard
+from shardwright.format.snapshot import Snapshot, StoredShard, find_dataset
 from shardwright.io import storage
 from shardwright.reader.projection import Projection
 from shardwright.reader.random_access import RandomAccess
@@ -29,14 +28,8 @@ def open_dataset(path: str | os.PathLike[str], version: int | None = None) -> "D
 
 
 def open_snapshot(path: str | os.PathLike[str], version: int | None = None) -> Snapshot:
-    root = storage.absolute(path)
-    folder = Folder.find(root)
-    if folder is None:
-        cause = "no conversion has finished there" if storage.exists(root) else "it does not exist"
-        raise ShardwrightError(
-            f"{root} is not a Shardwright dataset: {cause}. Give the folder that `convert -o` named."
-        )
-    snapshot = Snapshot.load(folder, version)
+    snapshot = Snapshot.load(find_dataset(path), version)
+    root = snapshot.folder.root
     if missing := snapshot.missing_tasks:
         _logger.warning("%s is incomplete: these tasks have yet to commit: %s.", root, listed(missing))
     return snapshot

@@ -102,8 +102,8 @@ class _OpenSplit:
 
     def origin(self, shard: int, record: int) -> Origin:
         index = self._index(shard)
-        key = self._shards[shard].commit.sources[index.sources[record]].key
-        return Origin(self._reader.snapshot.sources[key].path, int(index.positions[record]))
+        source = self._shards[shard].commit.sources[index.sources[record]]
+        return Origin(self._reader.snapshot.last_seen(source).path, int(index.positions[record]))
 
     def _locate(self, shard: int) -> FileInfo:
         file = self._files[shard] = self._reader.locate(self._shards[shard])

@@ -19,7 +19,8 @@ from shardwright.tfrecord.reader import read_blocks
 
 def replaced_error(root: str, version: int) -> ShardwrightError:
     return ShardwrightError(
-        f"{root}: version {version} was overwritten or deleted after it was opened. Open the dataset again."
+        f"{root}: version {version} was overwritten or deleted after it was opened, "
+        "or it was compacted or rolled back. Open the dataset again."
     )
 
 
@@ -33,7 +34,8 @@ class ShardReader:
         return self.locate_all([stored])[0]
 
     def locate_all(self, shards: Sequence[StoredShard]) -> list[FileInfo]:
-        found = [_first_file(self.snapshot.shard_paths(stored)) for stored in shards]
+        retired = self.snapshot.folder.retired_paths()
+        found = [_first_file(self.snapshot.shard_paths(stored, retired)) for stored in shards]
         self.check_version(shards)
         files = []
         for (shard, _), file in zip(shards, found, strict=True):

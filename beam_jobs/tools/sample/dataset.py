@@ -19,7 +19,7 @@ from shardwright.example.columns import batches
 from shardwright.example.schema import ClassLabel
 from shardwright.format.folder import Folder, Staging
 from shardwright.format.index import read_index
-from shardwright.format.manifest import FORMAT_VERSION, Commit, Shard, SourceFile
+from shardwright.format.manifest import Commit, Shard, SourceFile
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
 from shardwright.tfrecord.framing import frame
@@ -81,24 +81,16 @@ class _Copy:
     def draft(self) -> Commit:
         head = self._source.head
         return replace(
-            head,
-            format=FORMAT_VERSION,
-            run=uuid.uuid4().hex,
+            self._source.empty_commit(),
             part=None,
             # The extra key makes it another recipe, so that convert does not append to a sample.
             recipe=head.recipe | {"sample_of": {"path": self._source.folder.root, "version": head.version}},
-            features=self._source.features,
-            label=self._source.label,
-            splits=self._source.splits,
             class_counts={
                 split: in_class_order(counts) for split, counts in self._counts.items() if self._source.label
             },
             statistics=None,
-            counters={},
             shards=self._shards,
             sources=[source for _, source in self._sources.values()],
-            restamped=[],
-            skipped=[],
         )
 
     def _rows(self, split: str, chosen: Iterator[Chosen]) -> Iterator[tuple[bytes, int, int]]:
@@ -108,8 +100,8 @@ class _Copy:
             stored = file.owner.stored
             index = read_index(self._source, stored)
             for _, number, record in items:
-                key = stored.commit.sources[index.sources[number]].key
-                source, _ = self._sources.setdefault(key, (len(self._sources), self._source.sources[key]))
+                origin = self._source.last_seen(stored.commit.sources[index.sources[number]])
+                source, _ = self._sources.setdefault(origin.key, (len(self._sources), origin))
                 if self._classes_in:
                     add_classes(self._counts[split], self._classes_in(record))
                 yield record, source, index.positions[number]

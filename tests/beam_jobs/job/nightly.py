@@ -11,9 +11,10 @@ import numpy as np
 
 import shardwright
 from beam_jobs.cli.main import main
+from beam_jobs.job.history import history
 from shardwright.format.folder import Folder
 from shardwright.format.sidecars import all_sidecar_names
-from shardwright.format.snapshot import Snapshot
+from shardwright.format.snapshot import Snapshot, read_commit
 from shardwright.io import storage
 
 ROWS = 6
@@ -72,14 +73,36 @@ def litter(output):
     snapshot = snapshot_of(output)
     folder = snapshot.folder
     shards = [shard for commit in snapshot.commits for shard in commit.shards]
+    later = [read_commit(folder, each.version) for each in history(folder) if each.reachable]
+    retired = Snapshot(folder, [*Snapshot.ending_in(folder, later[0]).commits, *later]).commits_not_in(
+        snapshot
+    )
+    reachable = [*snapshot.commits, *retired]
     known = {
         *map(folder.manifest, folder.versions()),
         *map(folder.shard, shards),
+        *(folder.source_list(file.name) for commit in reachable for file in commit.lists.values()),
+        *(folder.retired(commit, shard) for commit in retired for shard in commit.shards),
+        *(folder.index(shard) for commit in retired for shard in commit.shards if shard.index is None),
         *(folder.index(shard) for shard in shards if shard.index is None),
         *(storage.join(folder.root, name) for name in all_sidecar_names(snapshot)),
     }
     empty = [str(path) for path in Path(output).rglob("*") if path.is_dir() and not any(path.iterdir())]
     return [file.path for file in storage.list_files(folder.root) if file.path not in known] + empty
+
+
+def command(*words):
+    """The exit code, stdout and stderr."""
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
+        code = main([str(word) for word in words])
+    return code, stdout.getvalue(), stderr.getvalue()
+
+
+def succeed(*words):
+    code, stdout, stderr = command(*words)
+    assert code == 0, stderr
+    return stdout
 
 
 class Nightly:
@@ -107,10 +130,7 @@ class Nightly:
 
     def attempt(self, *flags, **places):
         """The exit code, stdout and stderr."""
-        stdout, stderr = io.StringIO(), io.StringIO()
-        with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
-            code = main(self.arguments("--json", "--workers=1", *flags, **places))
-        return code, stdout.getvalue(), stderr.getvalue()
+        return command(*self.arguments("--json", "--workers=1", *flags, **places))
 
     def run(self, *flags, **places):
         code, stdout, stderr = self.attempt(*flags, **places)

@@ -1,16 +1,27 @@
-"""Fail a first run, an append and an overwrite at every storage operation."""
+"""Fail each kind of commit at every storage operation."""
 
 import itertools
 import os
 import re
 import stat
+from functools import partial
 
 import pytest
 
 from beam_jobs.job import retry
+from shardwright.format import source_lists
 from shardwright.format.folder import Folder
 from tests.beam_jobs.job.faults import SYSTEM_CALLS, before_each, failing_at, put_back
-from tests.beam_jobs.job.nightly import comparable, contents, ids_of, litter, write_source
+from tests.beam_jobs.job.nightly import (
+    command,
+    comparable,
+    contents,
+    ids_of,
+    litter,
+    snapshot_of,
+    succeed,
+    write_source,
+)
 from transforms.write import shard_writer
 
 
@@ -22,6 +33,7 @@ class Scene:
         job.use_recipe(output={"files_per_shard": 1})
         job.flags.append("--overwrite")
         self.old = None
+        self.attempt = job.attempt
         if kind == "first run":
             job.add(1, 2)
             self.new = ids_of(1, 2)
@@ -30,6 +42,22 @@ class Scene:
             job.run()
             job.add(2)
             self.old, self.new = ids_of(1), ids_of(1, 2)
+        elif kind == "rollback":  # It undoes another, and one name passes from one shard to another.
+            for number in (1, 2):
+                job.add(number)
+                job.run()
+            succeed("rollback", job.out, "--to=1")
+            job.add(3, 4)
+            job.run()
+            self.attempt = partial(command, "rollback", job.out, "--to=2")
+            self.old, self.new = ids_of(1, 3, 4), ids_of(1, 2)
+        elif kind == "compact":  # It merges two shards, and frees a third.
+            for number in (1, 2, 3):
+                job.add(number)
+                job.run()
+            succeed("rollback", job.out, "--to=2")
+            self.attempt = partial(command, "compact", job.out)
+            self.old = self.new = ids_of(1, 2)
         else:  # Two shards get new content under their old names, and a third has to go.
             job.add(1, 2, 3)
             job.run()
@@ -37,10 +65,15 @@ class Scene:
             job.flags.append("--drop-gone")
             self.old, self.new = ids_of(1, 2, 3), ids_of(2, 3)
         self._start = self.save()
-        job.run()
+        self.run()
+        self._version = snapshot_of(job.out).head.version
         self._right = comparable(job.out)
         self._checked = set()
         self.seen = []
+
+    def run(self):
+        code, _, error = self.attempt()
+        assert code == 0, error
 
     def save(self):
         return contents(self.job.out)
@@ -52,13 +85,14 @@ class Scene:
         """A reader sees one whole version, and the next run ends in the right bytes with no litter."""
         job = self.job
         found = job.ids() if Folder.find(str(job.out)) else None
-        assert found in (self.old, self.new), moment
-        self.seen.append("new" if found == self.new else "old")
+        is_new = found is not None and snapshot_of(job.out).head.version == self._version
+        assert found == (self.new if is_new else self.old), moment
+        self.seen.append("new" if is_new else "old")
         # Many moments leave the same files, but for random names.
         state = frozenset(re.sub(r"(run-|\.)\w{32}|\w{32}(?=\.unplaced)", "", name) for name in self.save())
         if (key := (state, self.seen[-1])) not in self._checked:
             self._checked.add(key)
-            job.run()
+            self.run()
             assert comparable(job.out) == self._right, moment
             assert litter(job.out) == [], moment
 
@@ -67,9 +101,12 @@ class Scene:
         assert [version for version, _ in itertools.groupby(self.seen)] == ["old", "new"]
 
 
-@pytest.fixture(params=["first run", "append", "overwrite"])
+@pytest.fixture(params=["first run", "append", "overwrite", "rollback", "compact"])
 def scene(request, job, monkeypatch):
     monkeypatch.setattr(shard_writer, "INLINE_BYTES", 0)  # So that shards have index files, as large ones do.
+    if request.param in ("append", "rollback", "compact"):  # Their lists of sources get files too.
+        monkeypatch.setattr(source_lists, "MOST_INLINE", 0)
+        monkeypatch.setattr(source_lists, "ALWAYS_INLINE", 0)
     return Scene(job, request.param)
 
 
@@ -96,7 +133,7 @@ def test_an_error_at_every_operation(scene, monkeypatch):
         scene.restore()
         with failing_at(number, str(job.out)) as operations, monkeypatch.context() as patch:
             patch.setattr(retry, "run_pipeline", run_or_replay)
-            code, stdout, stderr = job.attempt()
+            code, stdout, stderr = scene.attempt()
         if len(operations) <= number:
             break
         assert (code, stdout) == (1, ""), operations[-1]
@@ -111,13 +148,14 @@ def test_a_death_at_every_operation(scene):
     scene.restore()
     moments = []
     with before_each(os, SYSTEM_CALLS, lambda *call: moments.append((call, scene.save()))):
-        scene.job.run()
+        scene.run()
     for call, files in moments:
         scene.restore(files)
         scene.check(call)
     scene.check_all_were_tried(at_least=30)
 
 
+@pytest.mark.parametrize("scene", ["first run", "append", "overwrite", "compact"], indirect=True)
 def test_data_is_synced_before_the_manifest_that_names_it(scene):
     """A power cut keeps only the content of synced files, and the names in synced folders."""
     scene.restore()
@@ -146,7 +184,7 @@ def test_data_is_synced_before_the_manifest_that_names_it(scene):
             checks.append(("end of placing", bool(new) and all(map(is_safe, new))))
 
     with before_each(os, ["fsync", "link", "replace", "unlink"], note):
-        scene.job.run()
+        scene.run()
     assert len(dict(checks)) == 4
     assert [moment for moment, safe in checks if not safe] == []
 

@@ -17,7 +17,7 @@ from shardwright.errors import OutputBusyError
 from shardwright.format.folder import Folder
 from shardwright.io import storage
 from tests.beam_jobs.job.faults import before_each
-from tests.beam_jobs.job.nightly import all_ids, ids_of, litter, write_source
+from tests.beam_jobs.job.nightly import all_ids, ids_of, litter, succeed, write_source
 
 
 @pytest.fixture(scope="module")
@@ -158,3 +158,15 @@ def test_a_manifest_can_be_created_only_once(s3, tmp_path, place):
     with pytest.raises(FileExistsError):
         storage.write_bytes(path, b"second", exclusive=True)
     assert (storage.read_bytes(path), storage.list_names(storage.parent(path))) == (b"first", ["manifest"])
+
+
+def test_rollback_and_compact(job, s3):
+    out = f"{s3}/{uuid.uuid4().hex}"
+    for number in (1, 2):
+        job.add(number)
+        job.run(out=out)
+    succeed("rollback", out, "--to=1")
+    assert (all_ids(out), job.run(out=out)["action"]) == (ids_of(1), "nothing")
+    succeed("rollback", out, "--to=2")
+    succeed("compact", out, "--shuffle")
+    assert (all_ids(out), litter(out)) == (ids_of(1, 2), [])

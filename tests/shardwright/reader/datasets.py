@@ -93,7 +93,7 @@ def write(
 def write_unplaced(root, start, stop, **options):
     """A run that dies after its commit, with its shards still in staging. Returns what finishes it."""
     with (
-        mock.patch("beam_jobs.job.commit._place", side_effect=InterruptedError),
+        mock.patch("beam_jobs.job.commit.place", side_effect=InterruptedError),
         contextlib.suppress(InterruptedError),
     ):
         write_numbered(root, start, stop, **options)

@@ -1,0 +1,43 @@
+"""Compares a listing with what a dataset knows, at little cost for each file that is as it was."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from beam_jobs.job.changes import Changes, compare
+from shardwright.format.manifest import SourceFile
+from transforms.core.files import is_untouched
+from transforms.read.list_files import Listing, with_distinct_keys
+
+
+def changes_since(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
+    """Give the result of `compare`, holding only the sources that need a closer look."""
+    files = {file.path: file for file in with_distinct_keys(listing.files)}
+    untouched, others, kinds = {}, [], set()
+    for source in recorded:
+        file = files.get(path := source.path)
+        if file and not source.linked and is_untouched(source.stamp, file.stamp):
+            # `compare` also judges by which splits and types of file there are, so it gets one of each.
+            if (kind := (file.split, path[path.rfind(".") :][:4])) in kinds:
+                untouched[source.key] = files.pop(path)
+                continue
+            kinds.add(kind)
+        others.append(source)
+    changes = compare(replace(listing, files=list(files.values())), others)
+    changes.found = untouched | changes.found
+    return changes
+
+
+def still_withheld(listing: Listing, withheld: Iterable[SourceFile]) -> set[str]:
+    """Return the listed paths that hold what a rollback took out, wherever they have moved."""
+    uses: Counter[str] = Counter()
+    rounds = defaultdict(list)  # Files of different rollbacks may share a key, and `compare` goes by keys.
+    for source in withheld:
+        rounds[uses[source.key]].append(source)
+        uses[source.key] += 1
+    return {
+        file.path
+        for changes in (changes_since(listing, sources) for sources in rounds.values())
+        for key, file in changes.found.items()
+        if key not in changes.changed
+    }

@@ -1,0 +1,64 @@
+"""Commits a new version that holds what an earlier one held."""
+
+import os
+from dataclasses import replace
+
+from beam_jobs.job.history import history
+from beam_jobs.job.upkeep import upkeep_of
+from shardwright.errors import DamageError, ShardwrightError, listed
+from shardwright.format.manifest import SourceFile
+from shardwright.format.snapshot import Snapshot, read_commit
+from shardwright.io import storage
+
+
+def roll_back(output: str | os.PathLike[str], version: int) -> tuple[Snapshot, Snapshot]:
+    """Return the dataset before and after. They are the same if it already holds that version."""
+    with upkeep_of(output) as upkeep:
+        before = upkeep.snapshot
+        target = _reachable(before, version)
+        with upkeep.staging(target.head.part):
+            if version not in (before.head.version, before.head.rolled_back_to):
+                _check_retired(target, before)
+                draft = replace(
+                    target.empty_commit(),
+                    rolled_back_to=version,
+                    skipped=target.head.skipped,
+                    withheld=_withheld(before, target),
+                )
+                upkeep.commit(draft, target.commits)
+        return before, upkeep.snapshot
+
+
+def _reachable(current: Snapshot, version: int) -> Snapshot:
+    folder, newest = current.folder, current.head.version
+    first = next(each for each in history(folder) if each.reachable)
+    if not first.version <= version <= newest:
+        cause = "does not exist"
+        if 0 < version < newest:
+            cause = f"cannot be reached, since the dataset was {first.action} in version {first.version}"
+        reach = (
+            f"versions {first.version} to {newest}" if first.version < newest else f"only version {newest}"
+        )
+        raise ShardwrightError(f"{folder.root}: version {version} {cause}. A rollback reaches {reach}.")
+    return Snapshot.ending_in(folder, read_commit(folder, version))
+
+
+def _check_retired(target: Snapshot, current: Snapshot) -> None:
+    folder = current.folder
+    sizes = {file.path: file.size for file in storage.list_files(folder.retired_shards, depth=1)}
+    needed = {folder.retired(c, s): s.bytes for c in target.commits_not_in(current) for s in c.shards}
+    if lost := [path for path, size in needed.items() if sizes.get(path) != size]:
+        raise DamageError(
+            f"{folder.root}: version {target.head.version} needs shards that are missing or have another "
+            f"size: {listed(lost, 5)}. Restore them from a copy, or convert with --rebuild."
+        )
+
+
+def _withheld(current: Snapshot, target: Snapshot) -> list[SourceFile]:
+    """List the files that stay out: those that already do, and those of the commits that leave."""
+    leaving = [current.last_seen(s) for commit in current.commits_not_in(target) for s in commit.sources]
+    files = {source.path: source for source in (*current.withheld, *leaving)}
+    for commit in target.commits_not_in(current):
+        for source in commit.sources:
+            files.pop(target.last_seen(source).path, None)
+    return list(files.values())

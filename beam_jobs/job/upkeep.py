@@ -1,0 +1,58 @@
+"""Gives `rollback` and `compact` a dataset to themselves, and commits what they make of it."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+
+from beam_jobs.job import locks
+from beam_jobs.job.commit import publish, recover, refuse_foreign_files
+from shardwright.errors import ShardwrightError
+from shardwright.format.folder import Folder, Staging
+from shardwright.format.manifest import Commit, Part
+from shardwright.format.snapshot import Snapshot, find_dataset
+from shardwright.io import storage
+
+
+class Upkeep:
+    def __init__(self, folder: Folder, check_lock: locks.Check) -> None:
+        self._folder, self._check_lock = folder, check_lock
+        snapshot = recover(folder)
+        if snapshot is None:
+            raise ShardwrightError(f"{folder.root}: the dataset was removed.")
+        self.snapshot = snapshot  # Follows each commit.
+
+    @contextlib.contextmanager
+    def staging(self, part: Part | None) -> Iterator[Staging]:
+        """Take a part's staging folder. It is removed afterwards, unless a commit has files waiting in it."""
+        staging = self._folder.staging(part.task if part else None)
+        with locks.hold(self._folder, locks.run_lock(part.task)) if part else contextlib.nullcontext():
+            try:
+                yield staging
+            except BaseException:
+                with contextlib.suppress(OSError):
+                    if not any(name.endswith(".unplaced") for name in storage.list_names(staging.path)):
+                        storage.remove_tree(staging.path)
+                raise
+            storage.remove_tree(staging.path)
+
+    def commit(self, draft: Commit, kept: Sequence[Commit]) -> None:
+        def keep(current: Snapshot) -> Sequence[Commit]:
+            if not current.commits or current.head.run != self.snapshot.head.run:
+                raise ShardwrightError(f"{self._folder.root}: another run has committed first. Run again.")
+            refuse_foreign_files(current, [*kept, draft])
+            return kept
+
+        self._check_lock()
+        self.snapshot = publish(self._folder, draft, keep, self.snapshot)
+
+
+@contextlib.contextmanager
+def upkeep_of(output: str | os.PathLike[str]) -> Iterator[Upkeep]:
+    """Hold the dataset's lock. Raise OutputBusyError if a run or a numbered task is writing to it."""
+    folder = find_dataset(output)
+    with locks.hold(folder, locks.run_lock(None)) as check_lock:
+        for task in folder.staged_tasks():
+            if task is not None:
+                with locks.hold(folder, locks.run_lock(task)):
+                    pass
+        yield Upkeep(folder, check_lock)
