@@ -83,7 +83,7 @@ class StoredSources(Sequence[SourceFile]):
             ) from None
         if xxhash.xxh3_64_hexdigest(data) != self._file.checksum:
             raise DamageError(f"{self._path}: this list of sources is damaged. Restore it from a copy.")
-        with igzip.open(io.BytesIO(data)) as file:  # type: ignore[no-untyped-call]
+        with igzip.open(io.BytesIO(data)) as file:
             return [_compact(from_json(line, _Columns)) for line in file]
 
 
@@ -112,7 +112,7 @@ def store_long_lists(folder: Folder, commit: Commit, kept: Sequence[Commit]) -> 
 
 def _store(folder: Folder, commit: Commit, key: str) -> ListFile:
     sources, buffer = getattr(commit, key), io.BytesIO()
-    with igzip.IGzipFile(fileobj=buffer, mode="wb", compresslevel=1, mtime=0) as file:  # type: ignore[no-untyped-call]
+    with igzip.IGzipFile(fileobj=buffer, mode="wb", compresslevel=1, mtime=0) as file:
         for start in range(0, len(sources), _SOURCES_PER_LINE):
             file.write(to_json(_Columns.of(sources[start : start + _SOURCES_PER_LINE]), _Columns) + b"\n")
     data = buffer.getvalue()

@@ -18,7 +18,15 @@ import psutil
 
 from beam_jobs.runners.noise import quiet_beam
 from shardwright.format.folder import Folder
-from tests.beam_jobs.job.nightly import Nightly, comparable, ids_of, litter, write_source
+from tests.beam_jobs.job.nightly import (
+    Nightly,
+    comparable,
+    ids_of,
+    litter,
+    snapshot_of,
+    succeed,
+    write_source,
+)
 
 FLAGS = ["--label=y", "--split=train=0.7,test=0.3", "--samples-per-shard=2", "--overwrite", "--workers=2"]
 KILLS_PER_CHANGE = 4
@@ -93,6 +101,29 @@ def one_dataset(job, rng, stages):
         old = new
 
 
+def upkeep(job, rng, stages):
+    """Kill a rollback, its undoing and `compact` near their commits, and then repeat each."""
+    old, start = job.ids(), snapshot_of(job.out).head.version
+    write_source(job.raw / "e.npz", 6)
+    finish(job)
+    new, staging = job.ids(), job.out / "_shardwright" / "staging"
+    steps = [("rollback", f"--to={start}"), ("rollback", f"--to={start + 1}"), ("compact", "--shuffle")]
+    for words, before, after in zip(steps, [new, old, new], [old, new, new], strict=True):
+        version = snapshot_of(job.out).head.version
+        process = multiprocessing.get_context("fork").Process(target=succeed, args=(*words, job.out))
+        process.start()
+        while process.is_alive() and not any(staging.glob("*.unplaced")):
+            time.sleep(0.0005)
+        time.sleep(rng.uniform(0, 0.01))
+        process.kill()
+        process.join()
+        committed = snapshot_of(job.out).head.version > version
+        assert job.ids() == (after if committed else before)
+        stages.update([f"{words[0]}, {stage_of(job, committed)}"] if process.exitcode == -9 else [])
+        succeed(*words, job.out)
+        assert (job.ids(), litter(job.out)) == (after, [])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
@@ -107,6 +138,7 @@ def main():
         job = Nightly(tempfile.mkdtemp(prefix="shardwright-kills-"))  # Kept if a check fails.
         job.flags = FLAGS
         one_dataset(job, rng, stages)
+        upkeep(job, rng, stages)
         shutil.rmtree(job.base)
         print(f"{stages.total()} kills, nothing lost or doubled: {dict(stages)}", flush=True)
 
