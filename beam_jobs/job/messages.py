@@ -61,10 +61,12 @@ def log_plan(request: Request, run_plan: RunPlan) -> None:
 
 def judge_outcome(request: Request, run_plan: RunPlan, outcome: Outcome, after: Snapshot) -> None:
     """Log the pipeline's guesses and warnings, or under --strict refuse them. `after` has the draft."""
+    for notice in (*request.listing.notices, *outcome.source_summary.notices[: 4 * _FEW]):
+        _log.info("%s", notice)
     _log_findings(after, outcome)
     before = Snapshot(after.folder, run_plan.kept)
     about_dataset = _about_dataset(after, outcome)
-    about_run = _about_run(before, after, outcome)
+    about_run = [*request.listing.warnings, *_about_run(before, after, outcome)]
     if request.options.strict:
         # What was true of the dataset before is not this run's doing, and would stop every night.
         standing = _about_dataset(before, outcome) if before.features else []
@@ -75,8 +77,6 @@ def judge_outcome(request: Request, run_plan: RunPlan, outcome: Outcome, after: 
 
 def _log_findings(after: Snapshot, outcome: Outcome) -> None:
     found = outcome.source_summary
-    for notice in found.notices[: 4 * _FEW]:
-        _log.info("%s", notice)
     by_reason = defaultdict(list)
     for name, why in found.left_out.items():
         by_reason[why].append(name)
