@@ -1,7 +1,7 @@
 """The Beam pipeline of a conversion."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,15 @@ from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
 from transforms.core.files import InputFile
-from transforms.core.results import Plan, SourceSummary, Written, collect, collect_bad_files, collect_sources
+from transforms.core.results import (
+    Groups,
+    Plan,
+    SourceSummary,
+    Written,
+    collect,
+    collect_bad_files,
+    collect_sources,
+)
 from transforms.recipe.user_functions import as_user_function
 from transforms.sources.formats import format_by_name
 
@@ -30,6 +38,7 @@ class Outcome:
     source_summary: SourceSummary
     plan: Plan
     written: Written
+    groups: Groups = field(default_factory=Groups)
 
 
 def build_pipeline(pipeline: "beam.Pipeline", job: Job, output: str) -> None:
@@ -66,7 +75,11 @@ def run_pipeline(
     summary = replace(collect(job.scratch, SourceSummary), sources=collect_sources(job.scratch))
     if len(summary.sources) != len(files):
         raise ShardwrightError(f"the workers read {len(summary.sources)} of {len(files)} files. Run again.")
-    return Outcome(summary, collect(job.scratch, Plan), written)
+    splits = job.recipe.splits
+    has_groups = splits and splits.stratify and splits.by and not splits.by_unit
+    return Outcome(
+        summary, collect(job.scratch, Plan), written, collect(job.scratch, Groups) if has_groups else Groups()
+    )
 
 
 def _gains_by_processes(job: Job, files: Sequence[InputFile]) -> bool:

@@ -11,6 +11,7 @@ from transforms.explode.batch import lay_out
 from transforms.explode.ranges import explode
 from transforms.read.batch import in_batches, read_batch
 from transforms.weights.count import assign_splits
+from transforms.weights.stratify import assign_strata, find_strata, share_out
 from transforms.write.plan import plan_shards
 from transforms.write.shuffle import Scatter, scatter, with_spills
 
@@ -45,7 +46,11 @@ def _run_steps(job, output):
         return results
 
     files = apply(lay_out, apply(read_batch, in_batches(job.files, job)))
-    ranges = apply(assign_splits, apply(explode, [b""], files))
+    ranges = apply(explode, [b""], files)
+    if job.recipe.splits and job.recipe.splits.stratify:
+        ranges = apply(assign_strata, apply(share_out, [b""], apply(find_strata, ranges)))
+    else:
+        ranges = apply(assign_splits, ranges)
     tasks = apply(plan_shards, [b""], _CountClassesFn(job).apply(ranges), ranges)
     if job.staging:
         if job.recipe.output.shuffle:

@@ -6,9 +6,10 @@ from typing import Literal
 
 Encoding = Literal["list", "raw", "tensor"]
 Compression = Literal["none", "gzip", "zlib"]
-Scheme = Literal["balanced", "count", "inverse", "inverse_sqrt", "effective"]
+Scheme = Literal["balanced", "count", "inverse", "inverse_sqrt", "effective", "power", "median_frequency"]
 Shape = tuple[int | None, ...]
 ClassLabel = int | str
+NO_BIN = -1  # The class of a value outside the bins.
 
 TF_COMPRESSION_TYPES = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
 USUAL_SPLITS = ("training", "train", "validation", "valid", "val", "dev", "eval", "testing", "test")
@@ -78,7 +79,7 @@ class Label:
     """Says how classes are read from a feature, and how they are weighted."""
 
     feature: str
-    scheme: Scheme = "balanced"
+    scheme: Scheme | Literal["custom"] = "balanced"
     beta: float = 0.999
     split: str | None = None  # The split whose counts give the weights; None: see `weights.training_split`.
     scope: Literal["dataset", "shard"] = "dataset"
@@ -88,3 +89,17 @@ class Label:
     # For padded tiles with no stored weights: the key of an int64 list with the unpadded length of each
     # tiled axis. It is not among the features, and serves only to give padding the weight 0.
     extent_key: str | None = None
+    exponent: float = 0  # For the scheme "power".
+    custom: tuple[tuple[ClassLabel, float], ...] = ()  # For the scheme "custom": classes and their weights.
+    ignore: tuple[ClassLabel, ...] = ()  # Values that weigh 0, and are in no count.
+    classes: tuple[
+        ClassLabel, ...
+    ] = ()  # All classes in the order of their numbers, if the recipe fixes them.
+    multilabel: bool = False  # Each position on the last axis is a class, which a 1 marks as present.
+    bins: tuple[float, ...] = ()  # The class is the bin between these edges, as for numpy.histogram.
+    times: str | None = None  # The feature that each sample's weight is multiplied by.
+
+    @property
+    def uncounted(self) -> tuple[ClassLabel, ...]:
+        """Return the classes that weigh 0."""
+        return (NO_BIN,) if self.bins else self.ignore

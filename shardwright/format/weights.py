@@ -1,30 +1,67 @@
 """Turns labels into classes, and classes into weights, for the job, the reader and the tools.
 
-`reader.tf.samples` repeats `class_values` and `sample_weights` in graph operations.
+`reader.tf.weights` repeats `class_values` and `sample_weights` in graph operations.
 """
 
 import math
+import re
+import statistics
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from shardwright.example.decode import as_array
-from shardwright.example.schema import ClassLabel, Feature, Label, Shape
+from shardwright.example.schema import NO_BIN, ClassLabel, Feature, Label, Shape
+
+Weights = Mapping[ClassLabel, float]
 
 
-def class_weights(counts: Mapping[ClassLabel, int], label: Label) -> dict[ClassLabel, float]:
-    """Return the weight of each class that was counted."""
-    seen = {name: count for name, count in counts.items() if count}
-    total = sum(seen.values())
+def class_weights(
+    counts: Mapping[ClassLabel, int], label: Label, totals: Weights | None = None
+) -> dict[ClassLabel, float]:
+    """Return the weight of each class that was counted.
+
+    `totals` has each class's sum of the `times` column or, for a multi-hot label, its number of samples.
+    """
+    totals = totals or {}
+    if label.multilabel:
+        return {name: (totals[name] - n) / n if (n := counts.get(name)) else 1.0 for name in sorted(totals)}
+    if label.scheme == "custom":
+        return dict(label.custom)
+    seen = {name: totals[name] if label.times else count for name, count in counts.items() if count}
+    total = math.fsum(seen.values())
+    median = statistics.median(seen.values()) if seen and label.scheme == "median_frequency" else 0
     formula = {
         "count": float,
         "inverse": lambda n: 1 / n,
         "inverse_sqrt": lambda n: 1 / math.sqrt(n),
         "balanced": lambda n: total / (len(seen) * n),
         "effective": lambda n: (1 - label.beta) / (1 - label.beta**n),
+        "power": lambda n: (n / total) ** label.exponent,
+        "median_frequency": lambda n: median / n,
     }[label.scheme]
     return {name: formula(seen[name]) for name in sorted(seen)}
+
+
+def all_class_weights(
+    label: Label, counts: Mapping[str, Mapping[ClassLabel, int]], totals: Mapping[str, Weights]
+) -> dict[ClassLabel, float]:
+    """Weigh every class, in the order of their numbers, from the counts and totals of each split."""
+    training = training_splits(label, counts)
+    trained = class_weights(summed(counts, training), label, summed(totals, training))
+    found = {name for by_split in (counts, totals) for classes in by_split.values() for name in classes}
+    names = label.classes or (range(len(label.bins) - 1) if label.bins else sorted(found))
+    return {name: trained.get(name, 1.0) for name in names}
+
+
+def summed(by_split: Mapping[str, Mapping[ClassLabel, Any]], splits: Iterable[str]) -> dict[ClassLabel, Any]:
+    """Add up the counts or totals of some splits."""
+    total: dict[ClassLabel, Any] = {}
+    for split in splits:
+        for name, value in by_split.get(split, {}).items():
+            total[name] = total.get(name, 0) + value
+    return total
 
 
 def training_split(label: Label | None, splits: Iterable[str]) -> str | None:
@@ -35,9 +72,17 @@ def training_split(label: Label | None, splits: Iterable[str]) -> str | None:
     return next((name for usual in ("train", "training") for name in names if name.lower() == usual), None)
 
 
+def training_splits(label: Label | None, splits: Iterable[str]) -> list[str]:
+    """Find the training split, or the folds that it was cut into."""
+    names = list(splits)
+    if split := training_split(label, names):
+        return [split]
+    return [] if label and label.split else [name for name in names if re.fullmatch(r"fold\d+", name)]
+
+
 def label_features(features: Iterable[Feature], label: Label, others: Iterable[str] = ()) -> list[Feature]:
     """List the features to decode for a sample's classes and weights, with any `others` by name."""
-    needed = {*others, label.feature, label.stored_as}
+    needed = {*others, label.feature, label.stored_as, label.times}
     extent = [Feature(label.extent_key, "int64", (None,), "list")] if label.extent_key else []
     return [feature for feature in features if feature.name in needed] + extent
 
@@ -46,46 +91,70 @@ def class_values(values: Any, label: Label) -> np.ndarray:
     """Return the class of each sample or element, from label values that end in the feature's last axis."""
     if label.one_hot:
         return np.asarray(values.argmax(axis=-1))
-    return as_array(values if label.column is None else values[..., label.column])
+    values = as_array(values if label.column is None else values[..., label.column])
+    if not label.bins:
+        return values
+    edges = np.array(label.bins)
+    inside = (values >= edges[0]) & (values <= edges[-1]) & ~np.isin(values, label.ignore)
+    return np.where(inside, edges[1:-1].searchsorted(values, "right"), NO_BIN)
 
 
 def counted_classes(sample: Mapping[str, Any], label: Label) -> np.ndarray:
-    """Return a decoded sample's classes as a flat array, without padding."""
+    """Return a decoded sample's classes as a flat array, without padding and ignored values."""
+    if label.multilabel:
+        return np.flatnonzero(sample[label.feature])
     classes = class_values(sample[label.feature], label)
     if label.extent_key:
-        return classes[inside_extent(classes.shape, sample[label.extent_key])]
-    if label.stored_as:
-        return classes.reshape(-1)[np.ravel(sample[label.stored_as]) != 0]  # Only padding weighs 0.
-    return classes.reshape(-1)
+        classes = classes[inside_extent(classes.shape, sample[label.extent_key])]
+    elif label.stored_as and classes.ndim:
+        classes = classes.reshape(-1)[np.ravel(sample[label.stored_as]) != 0]  # Padding weighs 0.
+    classes = classes.reshape(-1)
+    if not label.uncounted:
+        return classes
+    if classes.dtype == object:
+        return classes[np.array([_as_name(name) not in label.uncounted for name in classes], bool)]
+    return classes[~np.isin(classes, label.uncounted)]
 
 
-def sample_weights(sample: Mapping[str, Any], label: Label, weights: Mapping[ClassLabel, float]) -> Any:
+def sample_weights(sample: Mapping[str, Any], label: Label, weights: Weights) -> Any:
     """Return a decoded sample's float32 weight, or one for each element of its label. Padding weighs 0."""
     if label.stored_as:
         return sample[label.stored_as]
-    if isinstance(value := sample[label.feature], str | bytes):
-        return np.float32(weight_of(value, weights))
-    classes = class_values(value, label)
-    if classes.dtype.kind in "mM":
-        classes = classes.view(np.int64)
-    if classes.size == 1:
-        found = np.full(classes.shape, weight_of(classes.item(), weights), np.float32)
+    value = sample[label.feature]
+    if label.multilabel:
+        return multi_hot_weights(value, weights)
+    if isinstance(value, str | bytes):
+        found = np.array(weight_of(value, weights, label), np.float32)
     else:
-        distinct = np.unique(classes)
-        table = np.array([weight_of(name, weights) for name in distinct.tolist()], np.float32)
-        found = table[distinct.searchsorted(classes)]
+        classes = class_values(value, label)
+        classes = classes.view(np.int64) if classes.dtype.kind in "mM" else classes
+        if classes.size == 1:
+            found = np.full(classes.shape, weight_of(classes.item(), weights, label), np.float32)
+        else:
+            distinct = np.unique(classes)
+            table = np.array([weight_of(name, weights, label) for name in distinct.tolist()], np.float32)
+            found = table[distinct.searchsorted(classes)]
     if label.extent_key:
         found *= inside_extent(found.shape, sample[label.extent_key])
+    if label.times:
+        found *= np.float32(sample[label.times])
     return found[()]
 
 
-def weight_of(name: ClassLabel | bytes, weights: Mapping[ClassLabel, float]) -> float:
-    """Look up a class's weight. One that the training split lacks weighs 1."""
-    return weights.get(name.decode() if isinstance(name, bytes) else name, 1.0)
+def multi_hot_weights(vectors: np.ndarray, weights: Weights) -> Any:
+    """Weigh each vector by the mean over its positions: their own weights where positive, and else 1."""
+    table = np.array([weights.get(position, 1.0) for position in range(vectors.shape[-1])])
+    return np.where(vectors != 0, table, 1.0).mean(axis=-1).astype(np.float32)
+
+
+def weight_of(name: ClassLabel | bytes, weights: Weights, label: Label | None = None) -> float:
+    """Look up a class's weight. One that is ignored weighs 0, and one that the training split lacks 1."""
+    name = _as_name(name)
+    return 0.0 if label and name in label.uncounted else weights.get(name, 1.0)
 
 
 def weight_shape(label_shape: Shape, label: Label) -> Shape:
-    return label_shape[:-1] if label.one_hot or label.column is not None else label_shape
+    return label_shape[:-1] if label.one_hot or label.multilabel or label.column is not None else label_shape
 
 
 def inside_extent(shape: tuple[int, ...], extent: Iterable[int]) -> np.ndarray:
@@ -93,3 +162,7 @@ def inside_extent(shape: tuple[int, ...], extent: Iterable[int]) -> np.ndarray:
     mask = np.zeros(shape, bool)
     mask[tuple(slice(length) for length in extent)] = True
     return mask
+
+
+def _as_name(name: ClassLabel | bytes) -> ClassLabel:
+    return name.decode() if isinstance(name, bytes) else name

@@ -19,7 +19,9 @@ class Projection:
     parsed: list[Feature]  # Those, and what the weights are made from.
     label: Label | None = None  # Only if weights are wanted.
     class_weights: dict[ClassLabel, float] = field(default_factory=dict)
-    weight_key: str | None = None  # None with a label: (x, y, weight) in place of a dict.
+    weight_key: str | None = None
+    y: str | None = None  # The feature to predict, for tuples in place of dicts.
+    class_index: bool = False
 
     @classmethod
     def of(cls, snapshot: Snapshot, features: Sequence[str] | None, weights: bool | str) -> Self:
@@ -29,22 +31,30 @@ class Projection:
         key = weights if isinstance(weights, str) else WEIGHT_KEY
         if key in names and key != _label_of(snapshot).stored_as:
             raise UsageError(f"'{key}' is a feature. Give the weights another key, as in weights='w'.")
-        return cls._weighted(snapshot, names, key)
+        label = _label_of(snapshot)
+        return cls(
+            names, label_features(snapshot.features, label, names), label, snapshot.class_weights(), key
+        )
 
     @classmethod
-    def supervised(cls, snapshot: Snapshot, features: Sequence[str] | None) -> Self:
-        label = _label_of(snapshot)
-        own = (label.feature, label.stored_as)
-        names = [name for name in _checked_names(snapshot, features) if name not in own]
+    def supervised(
+        cls, snapshot: Snapshot, features: Sequence[str] | None, class_index: bool = False
+    ) -> Self:
+        """Project to (x, y, weight), or to (x, y) for a target without a label."""
+        target, label = snapshot.head.recipe.get("target"), snapshot.label
+        y = target or _label_of(snapshot).feature
+        if class_index and (label is None or label.multilabel or y != label.feature):
+            raise UsageError(f"class_index=True needs a label with one class for each value, and y is '{y}'.")
+        no_input = {y, *((label.feature, label.stored_as) if label else ())}
+        if features is None:
+            no_input |= {label and label.times}
+        names = [name for name in _checked_names(snapshot, features) if name not in no_input]
         if not names:
-            raise UsageError(f"supervised=True needs a feature besides the label '{label.feature}'.")
-        return cls._weighted(snapshot, names, None)
-
-    @classmethod
-    def _weighted(cls, snapshot: Snapshot, names: list[str], key: str | None) -> Self:
-        label = _label_of(snapshot)
-        parsed = label_features(snapshot.features, label, names)
-        return cls(names, parsed, label, snapshot.class_weights(), key)
+            raise UsageError(f"supervised=True needs a feature besides the label '{y}'.")
+        if label is None:
+            return cls(names, [feature for feature in snapshot.features if feature.name in (y, *names)], y=y)
+        parsed = label_features(snapshot.features, label, [*names, y])
+        return cls(names, parsed, label, snapshot.class_weights(), None, y, class_index)
 
     def decoder(self) -> Callable[[bytes], dict[str, Any]]:
         decode, label, key = example_decoder(self.parsed), self.label, self.weight_key

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any, Self
 
-from shardwright.example.schema import Feature, Label
+from shardwright.example.schema import ClassLabel, Feature, Label
 from shardwright.format.folder import Staging
 from shardwright.format.manifest import READING_RULES, AllowedWidening
 from transforms.core.files import InputFile
@@ -26,6 +26,11 @@ class ExistingDataset:
     first_source: str
     leeway: Mapping[str, AllowedWidening]
     reading_rules: int
+    class_counts: Mapping[str, Mapping[ClassLabel, int]] = field(default_factory=dict)  # By split.
+    class_totals: Mapping[str, Mapping[ClassLabel, float]] = field(default_factory=dict)
+    groups: Mapping[str, Sequence[str]] = field(
+        default_factory=dict
+    )  # Digests of those stratified, by split.
 
 
 @dataclass(frozen=True)

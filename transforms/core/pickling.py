@@ -51,17 +51,21 @@ class Packed(Generic[_Result]):
 
 @dataclass(frozen=True)
 class Stored(Generic[_Result]):
-    """A list that waits in scratch, so that stages which hold every element need not hold its items."""
+    """A value that waits in scratch, so that stages which hold every element need not hold it too."""
 
     path: str | None
     value: _Result | None = None  # A list of one, or any where there is no scratch, travels along.
 
     @staticmethod
     def of(items: list[_Item], scratch: str | None, name: str) -> "Stored[list[_Item]]":
-        if scratch is None or len(items) == 1:
-            return Stored(None, items)
+        return Stored.in_scratch(items, scratch if items[1:] else None, name)
+
+    @staticmethod
+    def in_scratch(value: _Item, scratch: str | None, name: str) -> "Stored[_Item]":
+        if scratch is None:
+            return Stored(None, value)
         path = storage.join(scratch, "batches", name)
-        storage.write_bytes(path, pickle.dumps(items, pickle.HIGHEST_PROTOCOL), durable=False)
+        storage.write_bytes(path, pickle.dumps(value, pickle.HIGHEST_PROTOCOL), durable=False)
         return Stored(path)
 
     def load(self) -> _Result:

@@ -51,6 +51,7 @@ class Plan:
 
     splits: dict[str, SplitPlan] = field(default_factory=dict)
     class_counts: dict[str, list[tuple[ClassLabel, int]]] = field(default_factory=dict)
+    class_totals: dict[str, list[tuple[ClassLabel, float]]] = field(default_factory=dict)
     counters: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -65,7 +66,14 @@ class Written:
     largest_count: int = 0  # Of a class within a shard, where weights are counted that way.
 
 
-_Result = TypeVar("_Result", SourceSummary, Plan, Written)
+@dataclass(frozen=True)
+class Groups:
+    """The groups that a stratified run has placed, as digests, so that appends can keep them whole."""
+
+    by_split: dict[str, list[str]] = field(default_factory=dict)
+
+
+_Result = TypeVar("_Result", SourceSummary, Plan, Written, Groups)
 
 
 def leave_for_launcher(job: Job, result: _Result) -> None:

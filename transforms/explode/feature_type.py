@@ -105,7 +105,6 @@ class Schema(Shared):
         weight = None
         if label:
             features[label.feature] = replace(features[label.feature], optional=False)
-            _check_label(features[label.feature], label)
         if label and label.stored_as:
             shape = weight_shape(features[label.feature].shape, label)
             weight = _feature(label.stored_as, FeatureType(("float32",), shape), recipe)
@@ -168,18 +167,6 @@ def _feature(name: str, feature_type: FeatureType, recipe: Recipe) -> Feature:
         chosen_encoding(name, dtype, feature_type.shape, recipe),
         feature_type.optional,
     )
-
-
-def _check_label(feature: Feature, label: Label) -> None:
-    if feature.dtype.startswith(("complex", *TIME_DTYPES)):
-        raise UsageError(f"the label '{feature.name}' is {feature.dtype}, which holds no classes.")
-    if label.one_hot or label.column is not None:
-        width = feature.shape[-1] if feature.shape and not feature.is_text else None
-        if not width or (label.column or 0) >= width:
-            raise UsageError(
-                f"weights.{'one_hot' if label.one_hot else 'column'} does not fit the last axis of the label "
-                f"'{feature.name}', which is {feature.dtype} {_show(feature.shape)}."
-            )
 
 
 def _can_take_shape(actual: Shape, declared: Shape) -> bool:

@@ -32,7 +32,13 @@ def evidence_of(
     weights, field = recipe.weights, source.chosen.fields[label.field]
     width = (shape and shape[-1]) or 0
     is_tiled_axis = not label.per_file and grid.tile is not None and len(field.shape) == len(grid.tile)
-    if weights is None or weights.one_hot is not None or weights.column is not None:
+    if (
+        weights is None
+        or weights.one_hot is not None
+        or weights.column is not None
+        or weights.multilabel
+        or weights.bins
+    ):
         return None
     if (
         width < 2

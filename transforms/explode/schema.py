@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shardwright.errors import SourceError
-from shardwright.example.schema import Label
 from shardwright.format.manifest import AllowedWidening
 from transforms.core.context import ExistingDataset, Job
 from transforms.core.errors import BadFile, SchemaMismatch, as_bad_file
 from transforms.explode.batch import SampleBatch
-from transforms.explode.feature_type import EXTENT_KEY, FeatureType, Schema, difference
-from transforms.explode.one_hot import Evidence, is_one_hot
-from transforms.recipe.model import Recipe
+from transforms.explode.feature_type import FeatureType, Schema, difference
+from transforms.explode.label import label_of
+from transforms.explode.one_hot import Evidence
 from transforms.sources.base import PARSED_DTYPES
 
 # Each distinct set of types, and the files that have it.
@@ -46,7 +45,7 @@ def merge_schemas(
             clashes = [name for name in merged if name in types and not merged[name].merged(types[name])]
             error = SourceError(difference(types, merged, clashes, model.path))
             bad_files += (as_bad_file(each.file, error) for batch in files for each in batch.files.load())
-    return Schema.of(merged, job.recipe, _label(one_hot, model, job.recipe))
+    return Schema.of(merged, job.recipe, label_of(merged, one_hot, model.layout.selection, job.recipe))
 
 
 def schema_warnings(groups: TypeGroups, evidence: Sequence[Evidence], schema: Schema) -> list[str]:
@@ -141,23 +140,3 @@ def _fit_to_existing(
         bad_files += (as_bad_file(each.file, error) for batch in files for each in batch.files.load())
         widest = wider or widest
     return Schema.of(fixed, job.recipe, existing.label)
-
-
-def _label(evidence: Sequence[Evidence], model: SampleBatch, recipe: Recipe) -> Label | None:
-    weights, selection = recipe.weights, model.layout.selection
-    if weights is None or selection.label is None:
-        return None
-    is_padded = (
-        recipe.tiles and recipe.tiles.edge == "pad" and not selection.features[selection.label].per_file
-    )
-    return Label(
-        feature=selection.label,
-        scheme=weights.scheme,
-        beta=weights.beta,
-        split=weights.split,
-        scope=weights.scope,
-        one_hot=is_one_hot(evidence) if weights.one_hot is None else weights.one_hot,
-        column=weights.column,
-        stored_as=weights.feature,
-        extent_key=EXTENT_KEY if is_padded and not weights.feature else None,
-    )

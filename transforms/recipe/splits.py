@@ -1,5 +1,6 @@
 """The `splits` section of a recipe."""
 
+import math
 from typing import Annotated, Self
 
 from pydantic import (
@@ -16,8 +17,12 @@ DEFAULT_SPLIT = "train"
 SplitName = Annotated[str, AfterValidator(check_split_name)]
 
 
+def is_training(split: str) -> bool:
+    return split.lower() in ("train", "training")
+
+
 class SplitsSpec(Section):
-    """How samples are divided: by one of fractions, column, names and ordered."""
+    """How samples are divided: by one of fractions, column, names and ordered, and into folds."""
 
     fractions: dict[SplitName, Annotated[float, Field(ge=0, le=1)]] | None = None
     """The share of each split. Samples are hashed, so they stay in their split as files are added."""
@@ -35,14 +40,25 @@ class SplitsSpec(Section):
     """With names: take only the first so many samples of a split."""
     ordered: dict[SplitName, NonNegativeInt | Annotated[float, Field(ge=0, le=1)]] | None = None
     """Consecutive samples, as counts or as fractions."""
+    folds: Annotated[int, Field(ge=2, le=100)] | None = None
+    """Cut `train`, or all samples, into fold0, fold1 and so on, for cross-validation."""
+    stratify: bool = False
+    """Give each class its share of each split or fold, in place of leaving that to chance."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         given = at_most_one(self, "fractions", "column", "names", "ordered")
-        if not given or not getattr(self, given[0]):
-            raise ValueError("give one of fractions, column, names and ordered")
-        if self.fractions is None and (self.by is not None or self.seed):
-            raise ValueError("by and seed go with fractions only")
+        if not (getattr(self, given[0]) if given else self.folds):
+            raise ValueError("give one of fractions, column, names and ordered, or folds")
+        if not (self.fractions or self.folds) and (self.by is not None or self.seed or self.stratify):
+            raise ValueError("by, seed and stratify go with fractions or folds only")
+        if self.column and (self.stratify or (self.by and not self.by_unit)):
+            raise ValueError("the folds of a split column cannot be stratified or go by another column")
+        named = list(self.fractions or self.names or self.ordered or ())
+        if self.folds and named and sum(map(is_training, named)) != 1:
+            raise ValueError("folds are cut from the split `train`, so name one so")
+        if self.folds and (taken := {"validation", *self.fold_names}.intersection(named)):
+            raise ValueError(f"the folds need the name {min(taken)}. Give that split another")
         if self.fractions and abs(sum(self.fractions.values()) - 1) > 1e-6:
             raise ValueError(f"the fractions add up to {sum(self.fractions.values()):g}. Make it 1")
         if self.names and len(set(self.names)) < len(self.names):
@@ -65,4 +81,24 @@ class SplitsSpec(Section):
 
     @property
     def declared(self) -> list[str]:
-        return list(self.fractions or self.names or self.ordered or ())
+        """List the splits that the recipe names, with `train` as its folds."""
+        named = list(self.fractions or self.names or self.ordered or ())
+        return [*self.fold_names, *(name for name in named if not (self.folds and is_training(name)))]
+
+    @property
+    def fold_names(self) -> list[str]:
+        return [f"fold{number}" for number in range(self.folds or 0)]
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Return the fraction of each split or fold that samples are drawn into, in order of name."""
+        shares: dict[str, float] = {}
+        for name, fraction in (self.fractions or {DEFAULT_SPLIT: 1.0}).items():
+            parts = self.fold_names if self.folds and is_training(name) else [name]
+            shares |= dict.fromkeys(parts if fraction else (), fraction / len(parts))
+        total = math.fsum(shares.values())
+        return {name: shares[name] / total for name in sorted(shares)}
+
+    def keeps_groups(self, *, tiled: bool) -> bool:
+        """Tell whether samples go to their splits by file or by a column, and not one by one."""
+        return self.by_unit != "sample" if self.by else tiled

@@ -1,15 +1,28 @@
 """The `weights` section of a recipe."""
 
+import itertools
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
+    FiniteFloat,
     NonNegativeInt,
+    WithJsonSchema,
     model_validator,
 )
 
-from shardwright.example.schema import Scheme
-from transforms.recipe.section import Section
+from shardwright import limits
+from shardwright.example.schema import ClassLabel, Scheme
+from transforms.recipe.section import Section, as_list
+
+_ONE_OR_MORE = {"type": ["array", "integer", "string"], "items": {"type": ["integer", "string"]}}
+_EXCLUDED = {
+    "multilabel": ("one_hot", "column", "bins", "classes", "ignore", "times", "scheme", "scope"),
+    "bins": ("one_hot", "classes"),
+    "times": ("scope",),
+}
 
 
 class WeightsSpec(Section):
@@ -17,7 +30,10 @@ class WeightsSpec(Section):
 
     label: str
     """The feature that holds the classes: one for each sample, or an array of them."""
-    scheme: Scheme = "balanced"
+    scheme: Scheme | dict[ClassLabel, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = "balanced"
+    """How counts become weights, or your own weight for each class. A class that is not listed weighs 1."""
+    exponent: FiniteFloat | None = None
+    """For the scheme `power`, which weighs a class (n / N) ** exponent."""
     beta: Annotated[float, Field(ge=0, lt=1)] = 0.999
     """For the scheme `effective`."""
     feature: str | None = None
@@ -32,6 +48,18 @@ class WeightsSpec(Section):
     """The classes are in this column of the label's last axis."""
     missing: Literal["error", "drop"] = "error"
     """What to do with a sample whose label is empty or NaN."""
+    ignore: Annotated[list[ClassLabel], BeforeValidator(as_list), WithJsonSchema(_ONE_OR_MORE)] = Field(
+        default_factory=list
+    )
+    """Values that are no class, such as 255 for void. They are stored, weigh 0, and are in no count."""
+    classes: Annotated[list[ClassLabel], Field(min_length=1, max_length=limits.CLASSES)] | None = None
+    """All classes, in the order of their numbers. Any other value is a bad label."""
+    multilabel: bool = False
+    """The label is a multi-hot vector. Each position weighs its negatives over its positives."""
+    bins: Annotated[list[float], Field(min_length=2, max_length=limits.CLASSES)] | None = None
+    """Edges, as for numpy.histogram, by which a continuous label is counted. Outside them it weighs 0."""
+    times: str | None = None
+    """A column of event weights. A class's total is its sum, and a sample's weight is multiplied by it."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -39,4 +67,22 @@ class WeightsSpec(Section):
             raise ValueError("scope: shard stores weights in the records, so name their `feature`")
         if self.one_hot and self.column is not None:
             raise ValueError("one_hot and column exclude each other. Keep one")
+        if (self.scheme == "power") != (self.exponent is not None):
+            raise ValueError("`scheme: power` and `exponent` go together")
+        if self.bins and not all(
+            -math.inf < low < high < math.inf for low, high in itertools.pairwise(self.bins)
+        ):
+            raise ValueError("the edges of the bins must be finite, and each larger than the one before")
+        names = list(map(str, self.classes or ()))
+        if len({*names, *map(str, self.ignore)}) < len(names) + len(set(map(str, self.ignore))):
+            raise ValueError("a class is listed twice, or is also ignored")
+        given = {
+            "scheme": self.scheme != "balanced",
+            "scope": self.scope == "shard",
+            "column": self.column is not None,
+        }
+        for key, others in _EXCLUDED.items():
+            for other in others if getattr(self, key) else ():
+                if given.get(other, getattr(self, other)):
+                    raise ValueError(f"{key} and {other} exclude each other. Keep one")
         return self

@@ -1,7 +1,8 @@
 """Assigning the samples of a block to their classes and splits."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,12 +11,20 @@ from shardwright.example.columns import Column
 from shardwright.example.schema import ClassLabel
 from transforms.core.context import Job
 from transforms.core.errors import BadFileError, catch_file_errors
+from transforms.core.pickling import Stored
 from transforms.core.results import report_bad_file
 from transforms.explode.block_reader import Block, BlockReader
 from transforms.explode.feature_type import Schema
 from transforms.explode.ranges import SampleRange
-from transforms.weights.labels import Classes
-from transforms.weights.splits import split_by_key, split_by_position
+from transforms.weights.labels import Classes, classes_of
+from transforms.weights.splits import assign_rows
+
+
+@dataclass(frozen=True)
+class StratifiedRange(SampleRange):
+    """A range whose splits were decided with all others in view, and cannot be told from a sample alone."""
+
+    codes: Stored[np.ndarray]  # For each sample, an index into the recipe's `shares`.
 
 
 @dataclass(frozen=True)
@@ -30,8 +39,7 @@ class AssignedBlock:
         """Take some of the samples, in order, with their weights if the schema stores them."""
         columns = {name: column.pick(rows) for name, column in self.block.columns.items()}
         if schema.weight and self.classes:
-            classes = replace(self.classes, codes=self.classes.codes.pick(rows))
-            columns[schema.weight.name] = classes.weigh(weights)
+            columns[schema.weight.name] = self.classes.weigh(rows, weights)
         return columns
 
 
@@ -41,6 +49,7 @@ class AssigningReader(BlockReader):
     def __init__(self, samples: SampleRange, job: Job) -> None:
         super().__init__(samples)
         self._job, self._recipe = job, job.recipe
+        self._codes = samples.codes.load() if isinstance(samples, StratifiedRange) else None
 
     def assign(
         self, start: int, stop: int, names: Collection[str] | None = None, *, classes: bool = True
@@ -48,7 +57,7 @@ class AssigningReader(BlockReader):
         """Read and assign a block. Without `classes`, the label is read only if its gaps drop samples."""
         parts = self.parts(start, stop)
         try:
-            with catch_file_errors(parts[0][0].file, self._job, parts[0][1]):
+            with self.blaming(start):
                 return self._assign(start, stop, names, classes)
         except BadFileError as error:
             if len(parts) == 1:
@@ -67,33 +76,37 @@ class AssigningReader(BlockReader):
             raise culprits[0]
         raise ShardwrightError(f"{failure.bad_file.path} or a file after it: {failure.bad_file.reason}")
 
+    def blaming(self, sample: int) -> AbstractContextManager[None]:
+        """Catch errors as those of the file that holds this sample."""
+        ((reader, position, _),) = self.parts(sample, sample + 1)
+        return catch_file_errors(reader.file, self._job, position)
+
     def _assign(self, start: int, stop: int, names: Collection[str] | None, classes: bool) -> AssignedBlock:
         drops = self._recipe.weights is not None and self._recipe.weights.missing == "drop"
         label = self._samples.schema.label if classes or drops else None
-        block = self.read(start, stop, [*names, label.feature] if names is not None and label else names)
-        found = (
-            Classes.of(block.columns[label.feature], label, block.padding, block.locate) if label else None
-        )
+        if label and names is not None:
+            names = [*names, label.feature, *filter(None, [label.times])]
+        block = self.read(start, stop, names)
+        found = classes_of(block, label) if label else None
         kept = np.arange(stop - start)
-        if label and found and found.missing.any():
+        if found and found.missing.any():
             if not drops:
+                place = block.locate(int(found.missing.argmax()))
                 raise SourceError(
-                    f"{block.locate(int(found.missing.argmax()))}: the label '{label.feature}' is missing. "
+                    f"{place}: the label '{found.label.feature}' is missing. "
                     "Fill it in, or drop such samples with --drop-unlabelled (`weights: {missing: drop}`)."
                 )
             kept = np.flatnonzero(~found.missing)
-        return AssignedBlock(block, found, self._rows_by_split(block, kept))
+        if found:
+            found.check(kept, block.locate)
+        return AssignedBlock(block, found, self._rows_by_split(block, kept, start) if len(kept) else {})
 
-    def _rows_by_split(self, block: Block, kept: np.ndarray) -> dict[str, np.ndarray]:
-        if not len(kept):
-            return {}
-        if self._samples.split is not None:
-            return {self._samples.split: kept}
-        if block.keys is None:
-            names, codes = split_by_position(block, self._recipe)
-            codes = codes[kept]
+    def _rows_by_split(self, block: Block, kept: np.ndarray, start: int) -> dict[str, np.ndarray]:
+        if self._codes is not None and self._recipe.splits:
+            names: Sequence[str] = list(self._recipe.splits.shares)
+            codes = self._codes[start - self._samples.start + kept]
         else:
-            names, codes = split_by_key(
-                block.keys.pick(kept), self._recipe, lambda row: block.locate(int(kept[row]))
-            )
+            names, codes = assign_rows(block, kept, self._samples.split, self._recipe)
+        if len(names) == 1:
+            return {names[0]: kept}
         return {name: rows for code, name in enumerate(names) if len(rows := kept[codes == code])}

@@ -4,25 +4,21 @@ Only labels, keys and the features whose size varies are read.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shardwright.example.columns import offsets_of
-from shardwright.example.schema import ClassLabel
 from transforms.core.context import Job
 from transforms.core.errors import catch_file_errors
 from transforms.core.parallel import map_in_order
 from transforms.explode.ranges import SampleRange
 from transforms.recipe.model import Recipe
-from transforms.recipe.splits import DEFAULT_SPLIT
 from transforms.weights.assign import AssignedBlock, AssigningReader
-from transforms.weights.labels import ClassCounters, add_class_counts
+from transforms.weights.counters import ClassCounters, add_class_counts
 from transforms.weights.record_size import record_bytes
-from transforms.weights.splits import check_split_count, is_unsplit
-
-ClassCounts = Mapping[str, Mapping[ClassLabel, int]]
+from transforms.weights.splits import check_split_count, with_default_split
 
 # Shards are cut between segments, so they come within about this fraction of their size limit.
 _SEGMENTS_PER_SHARD = 32
@@ -49,8 +45,7 @@ class CountedRange:
 
 def assign_splits(samples: SampleRange, job: Job) -> Iterator[CountedRange]:
     """Assign a range's samples to splits, and count what each split gets."""
-    if samples.split is None and is_unsplit(job.recipe):
-        samples = replace(samples, split=DEFAULT_SPLIT)
+    samples = with_default_split(samples, job.recipe)
     with AssigningReader(samples, job) as reader, catch_file_errors(reader.first_file, job, samples.start):
 
         def count_block(bounds: tuple[int, int]) -> RangeCounts:
@@ -108,7 +103,7 @@ def _segment_bounds(sizes: np.ndarray, files: np.ndarray, segment_bytes: int) ->
 
 def _mixing(block: AssignedBlock) -> tuple[int, int]:
     """Count the pairs of consecutive samples with one label each, and those whose labels differ."""
-    codes = block.classes.codes if block.classes else None
+    codes = block.classes.codes if block.classes and not block.classes.label.multilabel else None
     if codes is None or codes.shape is None or math.prod(codes.shape) != 1:
         return 0, 0
     return len(codes) - 1, int(np.count_nonzero(codes.values[1:] != codes.values[:-1]))

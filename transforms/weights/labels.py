@@ -1,82 +1,149 @@
 """The classes in a block of labels: counting them, and weighting each sample or element."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from fractions import Fraction
 
 import numpy as np
 
-from shardwright import limits
-from shardwright.errors import SourceError
+from shardwright.errors import SourceError, listed
 from shardwright.example.columns import Column
 from shardwright.example.schema import ClassLabel, Label
-from shardwright.format.weights import class_values
+from shardwright.format.weights import Weights, class_values, multi_hot_weights, weight_of
+from transforms.explode.block_reader import Block
 from transforms.explode.cast import Locate, as_names
 from transforms.explode.one_hot import not_one_hot
-
-ClassCounters = dict[str, Counter[ClassLabel]]  # By split.
+from transforms.weights.counters import NOT_CLASSES, ClassCounter
 
 _COUNTED_AT_ONCE = 1 << 20
 _SMALL_RANGE = 1 << 12
-_NOT_CLASSES = "These are not classes: bin them in a loader, or convert without a label."
 
 
 @dataclass(frozen=True)
 class Classes:
     """The class of each sample or element of a block."""
 
+    label: Label
     names: Sequence[ClassLabel]
     codes: Column  # Into `names`, in the shape of the weights. Padding has the code len(names).
     missing: np.ndarray  # For each sample: whether its label is empty, or NaN anywhere.
+    times: np.ndarray | None  # For each sample, the factor of its weight.
 
-    @classmethod
-    def of(cls, column: Column, label: Label, padding: np.ndarray | None, locate: Locate) -> Self:
-        """Find a label's classes. `padding` has the shape of a block of tiles, without further axes."""
-        missing = ~column.presence
-        if column.is_text:
-            encoded = column.values.dictionary_encode()
-            names: Sequence[ClassLabel] = as_names(encoded.dictionary.to_pylist(), f"'{label.feature}'")
-            indices = encoded.indices.to_numpy()
-            if "" in names:
-                missing[_samples_of(column, np.flatnonzero(indices == names.index("")))] = True
-            return cls(names, replace(column, values=indices, present=None), missing)
-        if label.one_hot:
-            if column.values.dtype.kind == "f":
-                missing[_samples_of(column, np.flatnonzero(np.isnan(column.values)))] = True
-            _check_one_hot(column, missing, padding, locate)
-        if label.one_hot or label.column is not None:
-            rows = column.values.reshape(-1, int(column.shapes[:, -1].max(initial=1)))
-            column = Column(np.ascontiguousarray(class_values(rows, label)), column.shapes[:, :-1])
-        values = column.values
-        if values.dtype.kind == "f":
-            values, unknown = _whole_numbers(column, label, locate)
-            missing[_samples_of(column, np.flatnonzero(unknown))] = True
-        names, codes = _factorize(values)
-        if padding is not None:
-            codes = codes.astype(np.promote_types(codes.dtype, np.min_scalar_type(len(names))))
-            codes.reshape(padding.size, -1)[padding.reshape(-1)] = len(names)
-        return cls(names, Column(codes, column.shapes), missing)
+    def count(self, rows: np.ndarray) -> ClassCounter:
+        """Count the classes of some samples, and with `times` sum that for each class."""
+        codes = self.codes.pick(rows)
+        counts = _bincount(codes.values, len(self.names) + 1)
+        present = [(code, self.names[code]) for code in np.flatnonzero(counts[:-1]).tolist()]
+        counted = [(code, name) for code, name in present if name not in self.label.uncounted]
+        result = ClassCounter(Counter({name: int(counts[code]) for code, name in counted}))
+        if self.label.bins:
+            result.outside = int(counts[:-1].sum()) - result.counts.total()
+        if self.times is not None:
+            sums = np.bincount(codes.values, np.repeat(self.times[rows], np.diff(codes.offsets)))
+            result.totals.update({name: Fraction(sums[code]) for code, name in counted})
+        return result
 
-    def count(self, rows: np.ndarray) -> Counter[ClassLabel]:
-        codes = self.codes.pick(rows).values
-        counts = np.zeros(len(self.names) + 1, np.int64)
-        for start in range(0, len(codes), _COUNTED_AT_ONCE):  # bincount widens its input to 64 bits.
-            counts += np.bincount(codes[start : start + _COUNTED_AT_ONCE], minlength=len(counts))
-        return Counter({self.names[code]: int(counts[code]) for code in np.flatnonzero(counts[:-1]).tolist()})
+    def weigh(self, rows: np.ndarray, weights: Weights) -> Column:
+        codes = self.codes.pick(rows)
+        table = np.array([*(weight_of(name, weights, self.label) for name in self.names), 0.0], np.float32)
+        values = table[codes.values]
+        if self.times is not None:
+            values *= np.repeat(self.times[rows].astype(np.float32), np.diff(codes.offsets))
+        return replace(codes, values=values)
 
-    def weigh(self, weights: Mapping[ClassLabel, float]) -> Column:
-        table = np.array([*(weights.get(name, 1.0) for name in self.names), 0.0], np.float32)
-        return replace(self.codes, values=table[self.codes.values])
+    def of_samples(self, rows: np.ndarray) -> tuple[Sequence[ClassLabel], np.ndarray]:
+        """Return the classes, and an index into them for each of these samples, which have one each."""
+        return self.names, self.codes.values[rows].astype(np.int64)
 
-
-def add_class_counts(total: ClassCounters, more: ClassCounters, label: str) -> None:
-    for split, counts in more.items():
-        total.setdefault(split, Counter()).update(counts)
-        if len(total[split]) > limits.CLASSES:
+    def check(self, rows: np.ndarray, locate: Locate) -> None:
+        """Refuse, among these samples, a class that the recipe does not list or a `times` that is none."""
+        label = self.label
+        if self.times is not None and not (finite := np.isfinite(self.times[rows])).all():
             raise SourceError(
-                f"the label '{label}' has more than {limits.CLASSES} distinct values. {_NOT_CLASSES}"
+                f"{locate(int(rows[finite.argmin()]))}: the weight '{label.times}' is missing or not finite. "
+                "Fill it in, or leave such samples out with `where`."
             )
+        if label.classes and len(rows):
+            allowed, codes = {*label.classes, *label.ignore}, self.codes.pick(rows)
+            for code in np.flatnonzero(_bincount(codes.values, len(self.names) + 1)[:-1]).tolist():
+                if self.names[code] not in allowed:
+                    sample = rows[_samples_of(codes, np.flatnonzero(codes.values == code)[:1])[0]]
+                    raise SourceError(
+                        f"{locate(int(sample))}: the label '{label.feature}' is {self.names[code]!r}, "
+                        f"which is not among weights.classes ({listed(label.classes)}). Correct it, or list "
+                        "it there or in weights.ignore."
+                    )
+
+
+@dataclass(frozen=True)
+class MultiHotClasses(Classes):
+    """Labels with any number of classes. `codes` holds their vectors of 0 and 1."""
+
+    def count(self, rows: np.ndarray) -> ClassCounter:
+        positives = np.count_nonzero(self.codes.dense()[rows], axis=0).tolist()
+        totals = Counter(dict.fromkeys(self.names, len(rows)))
+        return ClassCounter(+Counter(dict(zip(self.names, positives, strict=True))), totals)
+
+    def weigh(self, rows: np.ndarray, weights: Weights) -> Column:
+        return Column.of(multi_hot_weights(self.codes.dense()[rows], weights))
+
+
+def classes_of(block: Block, label: Label) -> Classes:
+    """Find the classes of a block's label."""
+    column, times = block.columns[label.feature], None
+    if label.multilabel:
+        return _multi_hot(column, label, block.locate)
+    if label.times:
+        factors = block.columns[label.times]
+        times = np.where(factors.presence, factors.values, np.nan).astype(np.float64)
+    return Classes(label, *_codes(column, label, block.padding, block.locate), times)
+
+
+def _multi_hot(column: Column, label: Label, locate: Locate) -> MultiHotClasses:
+    vectors = column.dense()
+    missing = ~column.presence | (vectors != vectors).any(axis=1)
+    if (wrong := ((vectors != 0) & (vectors != 1)).any(axis=1) & ~missing).any():
+        raise SourceError(
+            f"{locate(int(wrong.argmax()))}: the label '{label.feature}' holds values other than 0 and 1, so "
+            "it is not multi-hot. Correct them, or compare it with a threshold in an expression."
+        )
+    return MultiHotClasses(label, range(vectors.shape[1]), column, missing, None)
+
+
+def _codes(
+    column: Column, label: Label, padding: np.ndarray | None, locate: Locate
+) -> tuple[Sequence[ClassLabel], Column, np.ndarray]:
+    """Return the names, codes and gaps of Classes. `padding` has the shape of a block of tiles."""
+    missing = ~column.presence
+    if column.is_text:
+        encoded = column.values.dictionary_encode()
+        names: Sequence[ClassLabel] = as_names(encoded.dictionary.to_pylist(), f"'{label.feature}'")
+        indices = encoded.indices.to_numpy()
+        if "" in names:
+            missing[_samples_of(column, np.flatnonzero(indices == names.index("")))] = True
+        return names, replace(column, values=indices, present=None), missing
+    if label.one_hot:
+        if column.values.dtype.kind == "f":
+            missing[_samples_of(column, np.flatnonzero(np.isnan(column.values)))] = True
+        _check_one_hot(column, missing, padding, locate)
+    if label.one_hot or label.column is not None:
+        rows = column.values.reshape(-1, int(column.shapes[:, -1].max(initial=1)))
+        column = Column(
+            np.ascontiguousarray(class_values(rows, replace(label, bins=()))), column.shapes[:, :-1]
+        )
+    values = column.values
+    if label.bins:
+        missing[_samples_of(column, np.flatnonzero(values != values))] = True
+        values = class_values(values, replace(label, column=None))
+    elif values.dtype.kind == "f":
+        values, unknown = _whole_numbers(column, label, locate)
+        missing[_samples_of(column, np.flatnonzero(unknown))] = True
+    names, codes = _factorize(values)
+    if padding is not None:
+        codes = codes.astype(np.promote_types(codes.dtype, np.min_scalar_type(len(names))))
+        codes.reshape(padding.size, -1)[padding.reshape(-1)] = len(names)
+    return names, Column(codes, column.shapes), missing
 
 
 def _check_one_hot(column: Column, missing: np.ndarray, padding: np.ndarray | None, locate: Locate) -> None:
@@ -100,7 +167,7 @@ def _whole_numbers(column: Column, label: Label, locate: Locate) -> tuple[np.nda
     if len(wrong):
         raise SourceError(
             f"{locate(int(_samples_of(column, wrong)[0]))}: the label '{label.feature}' is "
-            f"{column.values[wrong[0]]}, which is not a whole number. {_NOT_CLASSES}"
+            f"{column.values[wrong[0]]}, which is not a whole number. {NOT_CLASSES}"
         )
     return whole, unknown
 
@@ -119,3 +186,10 @@ def _factorize(values: np.ndarray) -> tuple[Sequence[int], np.ndarray]:
 
 def _samples_of(column: Column, elements: np.ndarray) -> np.ndarray:
     return np.searchsorted(column.offsets, elements, "right") - 1
+
+
+def _bincount(codes: np.ndarray, length: int) -> np.ndarray:
+    counts = np.zeros(length, np.int64)
+    for start in range(0, len(codes), _COUNTED_AT_ONCE):  # bincount widens its input to 64 bits.
+        counts += np.bincount(codes[start : start + _COUNTED_AT_ONCE], minlength=length)
+    return counts

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import xxhash
@@ -12,8 +13,10 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from transforms.explode.block_reader import Block
 from transforms.explode.cast import Locate, as_names
+from transforms.explode.ranges import SampleRange
 from transforms.recipe.model import Recipe
 from transforms.recipe.names import check_split_name
+from transforms.recipe.splits import DEFAULT_SPLIT, is_training
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _WHOLE = re.compile(rb"([+-]?)(\d+)(\.0*)?")
@@ -23,38 +26,83 @@ _DECIMAL = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 Assignment = tuple[Sequence[str], np.ndarray]
 
 
-def is_unsplit(recipe: Recipe) -> bool:
-    """Tell whether samples that have no split by now all go to the default one."""
-    return recipe.splits is None or bool(recipe.splits.ordered or recipe.splits.names)
+def with_default_split(samples: SampleRange, recipe: Recipe) -> SampleRange:
+    """Put a range that has no split by now in the default one, unless its samples each get their own."""
+    is_drawn = recipe.splits and (recipe.splits.fractions or recipe.splits.column)
+    return samples if samples.split or is_drawn else replace(samples, split=DEFAULT_SPLIT)
 
 
-def split_by_position(block: Block, recipe: Recipe) -> Assignment:
-    """Assign samples by the hash of their file's key and, unless files stay whole, their position in it."""
+def assign_rows(block: Block, rows: np.ndarray, split: str | None, recipe: Recipe) -> Assignment:
+    """Assign some samples of a block to splits and folds. `split` is that of them all, if they have one."""
     splits = recipe.splits
-    assert splits is not None and splits.fractions is not None
-    by_file = splits.by_unit == "file" if splits.by else recipe.tiles
-    bases = block.for_each_sample(_bases([file.key.encode() for file in block.files], splits.seed))
-    return _by_hash(_hashes(bases, 0 if by_file else block.positions), splits.fractions)
+    if split is not None and not (splits and splits.folds and is_training(split)):
+        return [split], np.zeros(len(rows), np.uint8)
+    assert splits is not None
+    hashes = _sample_hashes(block, rows, recipe) if splits.fractions or splits.folds else rows
+    if split is not None:
+        names: Sequence[str] = [split]
+        codes: np.ndarray = np.zeros(len(rows), np.intp)
+    else:
+        names, codes = (
+            _by_hash(hashes, splits.fractions) if splits.fractions else _by_column(block, rows, recipe)
+        )
+    if splits.folds:
+        # Hashed once more, so that asking for folds moves no sample into or out of `train`.
+        folds = len(names) + ((mix(hashes) >> 11) / 2.0**53 * splits.folds).astype(np.intp)
+        codes = np.where(np.array([is_training(name) for name in names])[codes], folds, codes)
+        names = [*names, *splits.fold_names]
+    return names, codes
 
 
-def split_by_key(keys: Column, recipe: Recipe, locate: Locate) -> Assignment:
-    """Assign samples by the name in a split column, or by the hash of a group's value."""
+def groups_of(block: Block, rows: np.ndarray, recipe: Recipe) -> tuple[Sequence[str], np.ndarray] | None:
+    """Return the groups that must stay whole, and each sample's index into them. None if there are none."""
     splits = recipe.splits
     assert splits is not None
-    name = splits.column or splits.by
-    texts, codes = _distinct_texts(keys, f"'{name}'", locate)
-    if splits.fractions:
-        texts = list(map(_as_group, texts)) if keys.is_text else texts
-        names, by_group = _by_hash(_hashes(_bases(texts, splits.seed), 0), splits.fractions)
-        return names, by_group[codes]
-    names = as_names(texts, f"'{name}'")
+    if not splits.keeps_groups(tiled=recipe.tiles is not None):
+        return None
+    if block.keys is None or splits.column:
+        return [file.key for file in block.files], block.for_each_sample(np.arange(len(block.files)))[rows]
+    texts, codes = _distinct_texts(
+        block.keys.pick(rows), f"'{splits.by}'", lambda row: block.locate(int(rows[row]))
+    )
+    return [_as_text(_as_group(text) if block.keys.is_text else text) for text in texts], codes
+
+
+def position_hashes(block: Block, recipe: Recipe) -> np.ndarray:
+    """Hash each sample of a block by its file's key and its position in that file."""
+    assert recipe.splits is not None
+    return _hashes(
+        block.for_each_sample(_bases([file.key for file in block.files], recipe.splits.seed)), block.positions
+    )
+
+
+def _sample_hashes(block: Block, rows: np.ndarray, recipe: Recipe) -> np.ndarray:
+    assert recipe.splits is not None
+    if groups := groups_of(block, rows, recipe):
+        return np.asarray(_hashes(_bases(groups[0], recipe.splits.seed), 0)[groups[1]])
+    return np.asarray(position_hashes(block, recipe)[rows])
+
+
+def _by_column(block: Block, rows: np.ndarray, recipe: Recipe) -> Assignment:
+    assert block.keys is not None and recipe.splits is not None
+    name = f"'{recipe.splits.column}'"
+    texts, codes = _distinct_texts(block.keys.pick(rows), name, lambda row: block.locate(int(rows[row])))
+    names = as_names(texts, name)
     for code, split in enumerate(names):
         try:
             check_split_name(split)
+            if split in recipe.splits.fold_names:
+                raise ValueError(f"the folds need the name {split}")
         except ValueError as error:
-            raise SourceError(f"{locate(int((codes == code).argmax()))}: '{name}': {error}.") from None
+            raise SourceError(
+                f"{block.locate(int(rows[(codes == code).argmax()]))}: {name}: {error}."
+            ) from None
     check_split_count(len(names))
     return names, codes
+
+
+def _as_text(key: bytes) -> str:
+    return key.decode(errors="surrogateescape")
 
 
 def check_split_count(count: int) -> None:
@@ -72,8 +120,10 @@ def mix(values: np.ndarray) -> np.ndarray:
     return np.asarray(values ^ values >> 31)
 
 
-def _bases(keys: Sequence[bytes], seed: int) -> np.ndarray:
-    return np.array([xxhash.xxh64_intdigest(key, seed) for key in keys], np.uint64)
+def _bases(keys: Sequence[str], seed: int) -> np.ndarray:
+    return np.array(
+        [xxhash.xxh64_intdigest(key.encode(errors="surrogateescape"), seed) for key in keys], np.uint64
+    )
 
 
 def _hashes(bases: np.ndarray, positions: np.ndarray | int) -> np.ndarray:

@@ -7,15 +7,21 @@ import apache_beam as beam
 from transforms.core.context import Job
 from transforms.core.errors import mark_user_errors
 from transforms.core.stage import Apply, Step
-from transforms.weights.count import ClassCounts, CountedRange, assign_splits
-from transforms.weights.labels import ClassCounters, add_class_counts
+from transforms.weights.count import CountedRange, assign_splits
+from transforms.weights.counters import ClassCounters, ClassCounts, add_class_counts
+from transforms.weights.stratify import Strata, assign_strata, find_strata, share_out
 
 
 class AssignSplits(Step):
     """Assigns each range's samples to splits, and gives the range with what each split gets of it."""
 
     def expand(self, ranges: beam.PCollection) -> beam.PCollection:
-        return ranges | "Assign" >> Apply(assign_splits, CountedRange, self._job)
+        job = self._job
+        if not (job.recipe.splits and job.recipe.splits.stratify):
+            return ranges | "Assign" >> Apply(assign_splits, CountedRange, job)
+        strata = beam.pvalue.AsIter(ranges | "FindStrata" >> Apply(find_strata, Strata, job))
+        shared = ranges.pipeline | beam.Impulse() | "ShareOut" >> Apply(share_out, Strata, job, strata)
+        return shared | beam.Reshuffle() | "Assign" >> Apply(assign_strata, CountedRange, job)
 
 
 class CountClasses(Step):
@@ -45,4 +51,4 @@ class _CountClassesFn(beam.CombineFn):
         return total
 
     def extract_output(self, counts: ClassCounters) -> ClassCounts:
-        return {split: dict(sorted(counts[split].items())) for split in sorted(counts)}
+        return ClassCounts.of(counts)

@@ -20,7 +20,8 @@ from transforms.explode.feature_type import chosen_encoding
 from transforms.recipe.model import Recipe
 from transforms.sources.common.values import column_of
 from transforms.weights.assign import AssigningReader
-from transforms.weights.count import ClassCounts, CountedRange
+from transforms.weights.count import CountedRange
+from transforms.weights.counters import ClassCounts
 from transforms.write.plan import stored_weights
 
 

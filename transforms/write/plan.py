@@ -1,6 +1,7 @@
 """From counted ranges and class counts to named shards, and the tasks that write them."""
 
 import functools
+import math
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,20 +11,22 @@ import numpy as np
 from shardwright.errors import ShardwrightError, UsageError, listed
 from shardwright.example.columns import offsets_of
 from shardwright.example.schema import ClassLabel, Label
-from shardwright.format.weights import class_weights, training_split
+from shardwright.format.weights import class_weights, summed, training_splits
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.results import Plan, SplitPlan, leave_for_launcher
 from transforms.explode.ranges import SampleRange
 from transforms.recipe.names import default_template, shard_name
 from transforms.sources.formats import stem_of
-from transforms.weights.count import ClassCounts, CountedRange
+from transforms.weights.count import CountedRange
+from transforms.weights.counters import ClassCounts
 from transforms.weights.splits import check_split_count
 from transforms.write.boundaries import Segments, ShardBounds, cut_shards
 from transforms.write.shuffle import plan_shuffle
 from transforms.write.tasks import SourceTask, Task, make_tasks
 
 _LONGEST_NAME = 255
+_OUTSIDE = "labels outside the bins, which weigh 0"
 _UNLABELLED = "samples dropped for a missing label"
 _ENOUGH_TO_JUDGE_MIXING = 30
 _BADLY_MIXED = 0.1
@@ -53,13 +56,16 @@ def plan_shards(
     bounds = cut_shards(segments, sizes, files, job.recipe.output)
     shards = list(zip(bounds, _names(bounds, ranges, segments, splits, job), strict=True))
     _check_names([name for _, name in shards], job)
+    _check_totals(counts, ranges[0].schema.label, job)
     template = SourceTask(0, splits, [], {}, segments, stored_weights(counts, ranges[0].schema.label))
     leave_for_launcher(
         job,
         Plan(
             splits=_summary(shards, splits, sizes),
             class_counts={split: sorted(classes.items()) for split, classes in counts.items()},
-            counters=_counters(ranges, int(segments.counts.sum())),
+            class_totals={split: list(totals.items()) for split, totals in counts.totals.items()},
+            counters=_counters(ranges, int(segments.counts.sum()))
+            | ({_OUTSIDE: counts.outside} if counts.outside else {}),
             warnings=[] if job.recipe.output.shuffle else _mixing_warnings(counted, counts),
         ),
     )
@@ -73,13 +79,27 @@ def stored_weights(counts: ClassCounts, label: Label | None) -> dict[ClassLabel,
     """Compute the weights that every record shares, if the records hold any."""
     if label is None or label.stored_as is None or label.scope == "shard":
         return {}
-    split = training_split(label, counts)
-    if split is None:
+    if not (training := training_splits(label, counts)):
         raise UsageError(
             f"weights come from the split {label.split or 'train'}, which has no samples. "
             f"Name another in weights.split: {listed(counts)}."
         )
-    return class_weights(counts[split], label)
+    return class_weights(summed(counts, training), label, summed(counts.totals, training))
+
+
+def _check_totals(counts: ClassCounts, label: Label | None, job: Job) -> None:
+    """Refuse event weights that leave a class of the training split with nothing to weigh it by."""
+    if label is None or label.times is None:
+        return
+    before = job.existing.class_totals if job.existing else {}
+    training = training_splits(label, {*before, *counts})
+    totals = summed(before, training)
+    for name, added in summed(counts.totals, training).items():
+        if not 0 < (total := totals.get(name, 0) + added) < math.inf:
+            raise ShardwrightError(
+                f"in {listed(training)}, the weights '{label.times}' of the class {name!r} sum to {total:g}, "
+                "and a class's total must be positive. Check that column, or put the class in weights.ignore."
+            )
 
 
 def _names(
@@ -163,7 +183,7 @@ def _mixing_warnings(ranges: Sequence[CountedRange], counts: ClassCounts) -> lis
     neighbours = sum(each.counts.neighbours for each in ranges)
     changes = sum(each.counts.class_changes for each in ranges)
     total = classes.total()
-    by_chance = neighbours * (1 - sum((count / total) ** 2 for count in classes.values()))
+    by_chance = neighbours * (1 - sum((count / total) ** 2 for count in classes.values())) if total else 0
     if by_chance < _ENOUGH_TO_JUDGE_MIXING or changes >= by_chance * _BADLY_MIXED:
         return []
     return [

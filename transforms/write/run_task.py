@@ -154,7 +154,7 @@ def _count_by_shard(
 ) -> dict[ShardPlan, Counter[ClassLabel]]:
     def count(block: AssignedBlock, shard_rows: ShardRows) -> Counter[ClassLabel]:
         assert block.classes is not None
-        return block.classes.count(shard_rows.rows)
+        return block.classes.count(shard_rows.rows).counts
 
     counts: dict[ShardPlan, Counter[ClassLabel]] = {plan: Counter() for plan in shards}
     for shard_rows, classes in task.read(shards, job, bad_files, count, names=()) if shards else ():

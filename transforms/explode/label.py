@@ -1,0 +1,78 @@
+"""Settling how classes are read from the label, once its type is known."""
+
+from collections.abc import Mapping, Sequence
+
+from shardwright.errors import UsageError, did_you_mean
+from shardwright.example.schema import TEXT_DTYPES, ClassLabel, Label
+from transforms.explode.feature_type import EXTENT_KEY, TIME_DTYPES, FeatureType
+from transforms.explode.one_hot import Evidence, is_one_hot
+from transforms.read.features import Selection
+from transforms.recipe.model import Recipe
+
+
+def label_of(
+    types: Mapping[str, FeatureType], evidence: Sequence[Evidence], selection: Selection, recipe: Recipe
+) -> Label | None:
+    """Turn the recipe's `weights` into the dataset's Label, and check that it fits the features."""
+    weights, name = recipe.weights, selection.label
+    if weights is None or name is None:
+        return None
+    is_padded = recipe.tiles and recipe.tiles.edge == "pad" and not selection.features[name].per_file
+
+    def as_class(value: ClassLabel) -> ClassLabel:
+        try:
+            return str(value) if types[name].dtypes[0] in TEXT_DTYPES else int(value)
+        except ValueError:
+            raise UsageError(
+                f"`weights` names the class '{value}', and the label '{name}' holds numbers."
+            ) from None
+
+    custom = weights.scheme if isinstance(weights.scheme, dict) else {}
+    label = Label(
+        feature=name,
+        scheme="custom" if isinstance(weights.scheme, dict) else weights.scheme,
+        beta=weights.beta,
+        split=weights.split,
+        scope=weights.scope,
+        one_hot=is_one_hot(evidence) if weights.one_hot is None else weights.one_hot,
+        column=weights.column,
+        stored_as=weights.feature,
+        extent_key=EXTENT_KEY if is_padded and not weights.feature and not weights.multilabel else None,
+        exponent=weights.exponent or 0,
+        custom=tuple(sorted((as_class(key), weight) for key, weight in custom.items())),
+        ignore=tuple(map(as_class, weights.ignore)),
+        classes=tuple(map(as_class, weights.classes or ())),
+        multilabel=weights.multilabel,
+        bins=tuple(weights.bins or ()),
+        times=weights.times,
+    )
+    _check(label, types)
+    return label
+
+
+def _check(label: Label, types: Mapping[str, FeatureType]) -> None:
+    own = types[label.feature]
+    about, is_text = f"the label '{label.feature}', which is {own}", own.dtypes[0] in TEXT_DTYPES
+    if own.dtypes[0].startswith(("complex", *TIME_DTYPES)):
+        raise UsageError(f"the label '{label.feature}' is {own.dtypes[0]}, which holds no classes.")
+    if label.one_hot or label.column is not None:
+        width = own.shape[-1] if own.shape and not is_text else None
+        if not width or (label.column or 0) >= width:
+            raise UsageError(
+                f"weights.{'one_hot' if label.one_hot else 'column'} does not fit the last axis of {about}."
+            )
+    if label.multilabel and (is_text or len(own.shape) != 1 or not own.shape[0]):
+        raise UsageError(
+            f"weights.multilabel needs a vector of 0 and 1, not {about}. "
+            "Join columns with an expression, such as `columns('first', 'last')`."
+        )
+    if label.bins and is_text:
+        raise UsageError(f"weights.bins needs numbers, not {about}.")
+    if label.times is None:
+        return
+    if (times := types.get(label.times)) is None:
+        raise UsageError(
+            f"weights.times names '{label.times}', which is no feature.{did_you_mean(label.times, types)}"
+        )
+    if times.shape or not times.dtypes[0].startswith(("float", "int", "uint")):
+        raise UsageError(f"weights.times needs one number for each sample, and '{label.times}' is {times}.")
