@@ -15,7 +15,7 @@ with atheris.instrument_imports(include=["transforms"]):
     from shardwright.errors import SourceError
     from transforms.recipe.csv import CsvOptions
     from transforms.sources.base import ReadOptions
-    from transforms.sources.csv import scan
+    from transforms.sources.csv import scan, wide
     from transforms.sources.csv import source as csv_source
     from transforms.sources.csv.source import open_source
 
@@ -89,6 +89,11 @@ def check(data):
         mock.patch.object(csv_source, "KEPT_SIZES", range(1 << 20)),
     ):
         assert content(settings, PATH + ".scratch")[0] == found
+    with (
+        mock.patch.object(wide, "_FEWEST_JOINED", 1),
+        mock.patch.object(csv_source, "KEPT_SIZES", range(1 << 20)),
+    ):
+        assert content(settings, PATH + ".scratch") == (found, guesses)
     assert content(settings | guesses)[0] == found
 
 

@@ -1,7 +1,8 @@
 """Finds what a column of text cells can be read as, and reads it so."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.example.columns import Column
+from shardwright.example.columns import Column, offsets_of
 from transforms.recipe.csv import ISO_DATES
 from transforms.sources.base import PARSED_DTYPES
 from transforms.sources.common.arrow_columns import as_numpy
@@ -47,6 +48,9 @@ class Tally:
     inexact: tuple[int, str] | None = None  # The first number that float64 would change.
 
     def then(self, later: Self) -> "Tally":
+        if not self.rows:
+            return later
+
         def first(own: tuple[int, str] | None, other: tuple[int, str] | None) -> tuple[int, str] | None:
             return own or (other and (other[0] + self.rows, other[1]))
 
@@ -110,6 +114,20 @@ class Cells:
             stray=None if numerals.strays is None else self._cell(int(numerals.strays.argmax())),
             inexact=None if inexact is None else self._cell(inexact),
         )
+
+    def parts(self, rows: int) -> Iterator[tuple[int, bytes]]:
+        """Yield the number and the joined text of the filled cells in each run of `rows` cells."""
+        counts = (
+            np.full(self.count // rows, rows)
+            if self.present is None
+            else self.present.reshape(-1, rows).sum(1)
+        )
+        bounds = self._filled.offsets[offsets_of(counts)].tolist()
+        texts = (self._filled.data[start:stop] for start, stop in itertools.pairwise(bounds))
+        return zip(counts.tolist(), texts, strict=True)
+
+    def are_ordinary_numbers(self, notation: Notation) -> bool:
+        return self._numerals(notation).are_ordinary()
 
     def read(self, dtype: str, notation: Notation) -> Column:
         """Read the cells as one of PARSED_DTYPES. Only floats are ever rounded."""

@@ -28,6 +28,7 @@ class Sample:
         self.rows = rows
         self.cells = [rows.cells(row) for row in range(min(len(rows), most))]
         self._missing = {"", *DEFAULT_MISSING, *(options.missing or ())}
+        self._typed_among: dict[tuple[int, ...], list[int]] = {}
         widths = Counter(len(cells) for cells in self.cells if not cells[0].startswith("#"))
         widths = widths or Counter(map(len, self.cells))
         # The table's rows hold more cells in all than the notes around it, even if it is short.
@@ -151,12 +152,18 @@ class Sample:
 
     def _typed_columns(self, rows: list[list[str]]) -> list[int]:
         """Return the columns in which most cells are values."""
-        typed = []
-        for position, column in enumerate(zip(*rows[-_JUDGED_ROWS:], strict=True)):
-            filled = [cell for cell in column if cell not in self._missing]
-            if sum(map(bool, map(_VALUE.fullmatch, filled))) * 2 > len(filled):
-                typed.append(position)
-        return typed
+        judged = rows[-_JUDGED_ROWS:]
+        key = tuple(map(id, judged))  # They are all rows of `cells`, and several questions share them.
+        if key not in self._typed_among:
+            columns = (
+                [cell for cell in column if cell not in self._missing] for column in zip(*judged, strict=True)
+            )
+            self._typed_among[key] = [
+                position
+                for position, filled in enumerate(columns)
+                if sum(map(bool, map(_VALUE.fullmatch, filled))) * 2 > len(filled)
+            ]
+        return self._typed_among[key]
 
     def _is_set_apart(self, notes: list[list[str]], cells: list[str]) -> bool:
         """Tell whether the table starts with `cells`, which follow an empty line."""

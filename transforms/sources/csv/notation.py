@@ -1,9 +1,14 @@
 """Chooses a file's decimal mark. `1,234` is never read on a hunch."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardwright.errors import SourceError
 from transforms.recipe.csv import CsvOptions
+from transforms.sources.common.arrow_columns import as_numpy
 from transforms.sources.csv.cells import Tally
 from transforms.sources.csv.layout import Layout
 from transforms.sources.csv.numerals import Notation
@@ -20,10 +25,15 @@ def candidates(
         return [Notation(decimal, options.thousands)]
     point, comma = Notation(".", options.thousands), Notation(",", options.thousands)
     usual, other = (comma, point) if layout.dialect.separator == ";" else (point, comma)
-    readings = set()
-    for column in zip(*layout.sample[:_JUDGED_ROWS], strict=True):
-        cells = [cell for cell in column if cell not in missing]
-        readings.add((all(map(usual.matches, cells)), all(map(other.matches, cells))))
+    rows = layout.sample[:_JUDGED_ROWS]
+    cells = pa.array(list(itertools.chain.from_iterable(rows)), pa.large_string())
+    absent = pc.is_in(cells, pa.array(missing, pa.large_string()))
+
+    def fitting_columns(notation: Notation) -> list[bool]:
+        fits = as_numpy(pc.or_(absent, pc.match_substring_regex(cells, notation.pattern)))
+        return list(fits.reshape(len(rows), len(layout.titles)).all(axis=0).tolist())
+
+    readings = set(zip(fitting_columns(usual), fitting_columns(other), strict=True))
     settled = (True, False) in readings and (False, True) not in readings and earlier.decimal != other.decimal
     return [usual] if settled else [usual, other]
 

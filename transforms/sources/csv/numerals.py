@@ -73,7 +73,7 @@ class Numerals:
 
     def candidate_dtypes(self) -> tuple[frozenset[str], int | None]:
         """Return the types that hold all the numbers, and the first number that float64 does not."""
-        if self._has_leading_zero():
+        if self._has_leading_zero:
             return frozenset(), None
         whole = self._is_whole()
         integer_types = (["int64", "uint64"] if self._low >= 0 else ["int64"]) if whole else []
@@ -82,6 +82,12 @@ class Numerals:
         dtypes = [dtype for dtype in integer_types if self.integers(dtype) is not None]
         inexact = self._first_inexact(whole)
         return frozenset([*dtypes, "float64"] if inexact is None else dtypes), inexact
+
+    def are_ordinary(self) -> bool:
+        """Tell whether all cells are numbers, whose types follow from the characters that occur."""
+        if self.strays is not None or not self._is_small or self._has_leading_zero:
+            return False
+        return not (self._is_whole() and self.has_negative_zero())
 
     def integers(self, dtype: str) -> np.ndarray | None:
         """Return the numbers, if each is spelt as an integer that fits, or has only zeros after its point."""
@@ -151,6 +157,7 @@ class Numerals:
                 self._texts = pc.replace_substring(self._texts, old, new)
         self.values = self._texts.cast(pa.float64()).to_numpy()
 
+    @functools.cached_property
     def _has_leading_zero(self) -> bool:
         texts = self._written if self.plain else Strings(self._texts)
         starts = texts.offsets[:-1] + (np.frombuffer(texts.initials, np.uint8) < ord("."))  # After a sign.

@@ -3,6 +3,7 @@
 A block starts with one row of `_ENTRY` for each column. The arrays that these point to follow.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,12 +63,17 @@ class ParsedBlock:
         else:
             values = self._array(values_at, np.dtype(chr(kind)), start, stop).astype(dtype, copy=False)
         present = self._array(present_at, np.dtype(bool), start, stop) if present_at else None
-        return Column.uniform(values, count, (), present)
+        return Column(values, _scalar_shapes(count), present)
 
     def _array(self, at: int, dtype: np.dtype, start: int, stop: int) -> np.ndarray:
         array = np.empty(stop - start, dtype)
         self._file.gather([(self._offset + at + start * dtype.itemsize, array.view(np.uint8))])
         return array
+
+
+@functools.lru_cache(8)
+def _scalar_shapes(count: int) -> np.ndarray:
+    return np.broadcast_to(np.empty(0, np.int64), (count, 0))
 
 
 def _narrowed(values: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from transforms.sources.csv.numerals import Notation
 from transforms.sources.csv.parsed import pack
 from transforms.sources.csv.rows import Bytes, Quotes, Rows, find_quotes, parse, whole_rows
 from transforms.sources.csv.text import detect_encoding, not_encoded
+from transforms.sources.csv.wide import type_columns
 
 BLOCK_BYTES = 2 << 20
 
@@ -75,16 +76,12 @@ def scan(
         found = Scan({notation: [] for notation in notations}, [], rows.empty_rows, rows.is_tidy)
         values = []
         _refuse_header(rows, layout.header_row)
-        for column in _columns(rows, width):
-            cells = cells_of(column)
-            tally = None
-            for notation in notations:
-                if tally is None or tally.marks or tally.numbers < tally.filled:
-                    tally = cells.tally(notation)
-                found.tallies[notation].append(tally)
-            if keep:
-                dtypes = found.tallies[notations[0]][-1].candidate_dtypes
-                values.append(cells.read_narrowest(dtypes, notations[0]))
+        columns = _columns(rows, width)
+        for typed in type_columns(columns, cells_of, notations, keep is not None) if columns else ():
+            for tallies, tally in zip(found.tallies.values(), typed.tallies, strict=True):
+                tallies.append(tally)
+            if typed.values is not None:
+                values.append(typed.values)
         packed = pack(values)
         found.blocks.append(BlockStart(len(rows.data), len(rows.line_ends), len(rows), len(packed)))
         return found, packed
