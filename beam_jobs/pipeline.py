@@ -61,7 +61,7 @@ def run_pipeline(
     assert job.scratch is not None
     probe = storage.join(job.scratch, "probe")
     storage.write_bytes(probe, b"", durable=False)
-    sources = [file.path for file in files[:: len(files) // _PROBED_SOURCES + 1] if file.stamp.size]
+    sources = [file.location for file in files[:: len(files) // _PROBED_SOURCES + 1] if file.stamp.size]
     with watching(job, len(files)):
         runner.run(
             build,

@@ -140,4 +140,8 @@ class _PendingBatch:
 
 def _bytes_of(source: SourceRef, layout: SampleLayout) -> int:
     """Size a file's samples. A file of one sample shares its layout with others of any size."""
-    return layout.grid.count * layout.sample_bytes if layout.grid.counts else source.nbytes
+    return (
+        layout.grid.count * layout.sample_bytes
+        if layout.grid.count > 1 or layout.grid.tile
+        else source.nbytes
+    )

@@ -26,10 +26,11 @@ def in_batches(files: Sequence[InputFile], job: Job) -> list[Stored[list[InputFi
     batches: list[list[InputFile]] = []
     size = 0
     for file in files:
-        size += file.stamp.size
+        own_size = 0 if file.group else file.stamp.size  # A group has the size of its whole file.
+        size += own_size
         if not batches or len(batches[-1]) == most or size > _MOST_BYTES:
             batches.append([])
-            size = file.stamp.size
+            size = own_size
         batches[-1].append(file)
     return storage.map_requests(
         job.scratch or "", lambda batch: Stored.of(batch, job.scratch, f"{batch[0].number}.files"), batches

@@ -75,7 +75,7 @@ class FileOpener:
         elif not job.scratch and (recipe.source.loader or recipe.source.handlers):
             reopen = None
         if columns := _path_columns(chosen.selections, recipe):
-            source = WithPathColumns(source, storage.parent(file.path), read_options(file, job), {})
+            source = WithPathColumns(source, storage.parent(file.location), read_options(file, job), {})
             linked += [path for column in columns for path in source.add(column)]
             chosen = _chosen(
                 [_with_loaded_fields(each, recipe) for each in chosen.selections], source.fields, recipe
@@ -101,7 +101,7 @@ class FileOpener:
 
     def _choose(self, fields: Mapping[str, Field], split: str | None) -> tuple[ChosenFeatures, ChosenFields]:
         signature: Hashable = tuple(fields.items())
-        if not any(field.shape for field in fields.values()):  # Such as images, whose sizes decide nothing.
+        if all(field.shape in ((), (1,)) for field in fields.values()):  # Images: their sizes decide nothing.
             signature = tuple(
                 (name, *(vars(field) | {"nbytes": 0}).values()) for name, field in fields.items()
             )
@@ -146,7 +146,7 @@ def _decode_again(file: InputFile, job: Job, used: list[str], columns: list[Path
         with source as sequential:
             source = _spilled(sequential, used, file, job)
     if columns:
-        source = WithPathColumns(source, storage.parent(file.path), read_options(file, job), {})
+        source = WithPathColumns(source, storage.parent(file.location), read_options(file, job), {})
         for column in columns:
             source.add(column)
     return source
