@@ -37,12 +37,16 @@ setup(
     ],
     extras_require={
         "s3": ["s3fs>=2026.9"],
-        "gcs": ["gcsfs"],
+        "gcs": ["gcsfs>=2026.12"],
+        "hdfs": ["hdfs-native>=0.14.7,<0.15"],
         "tiff": ["tifffile"],
         "nifti": ["nibabel"],
         "mat": ["scipy"],
         "test": [
             "anndata",
+            "gcp-storage-emulator",
+            "gcsfs>=2026.12",
+            "hdfs-native>=0.14.7,<0.15",
             "hypothesis",
             "importlib_resources",  # TFDS needs it, and does not say so.
             "jsonschema",

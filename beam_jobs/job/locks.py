@@ -1,4 +1,4 @@
-"""Lets one run write at a time, by an OS lock locally and an expiring lease on object stores.
+"""Lets one run write at a time, by an OS lock locally and an expiring lease on object stores and HDFS.
 
 Neither needs removing by hand after a crash. They save wasted work; what keeps a dataset whole even
 when a lock is lost is that a version's manifest can be created only once.
@@ -153,6 +153,7 @@ class _Lease:
     def release(self) -> None:
         if self._own and self._is_own():
             storage.remove(self._own)
+            storage.remove_empty_folders(self._path, up_to=storage.parent(self._folder.bookkeeping))
 
     def _files(self) -> list[str]:
         numbers = sorted(int(name) for name in storage.list_names(self._path) if name.isdecimal())

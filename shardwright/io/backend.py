@@ -1,10 +1,12 @@
 """Defines what each kind of storage implements. The functions in `storage` document the methods."""
 
+import io
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
-from shardwright.io.ranged_file import RangedFile
+from shardwright.io.ranged_file import RangedFile, bytes_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,20 @@ class FreeSpace(NamedTuple):
 
 
 NewFile = AbstractContextManager[BinaryIO]
+
+
+class Upload(io.RawIOBase):
+    """Writes to a client's file, within a context that turns the client's errors into OSError."""
+
+    def __init__(self, file: Any, as_os_errors: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._file, self._as_os_errors = file, as_os_errors
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        with self._as_os_errors():
+            return int(self._file.write(bytes_of(data)))
 
 
 class Backend(Protocol):

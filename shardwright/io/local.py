@@ -127,6 +127,8 @@ def _link_exclusively(source: str, target: str) -> None:
     try:
         os.link(source, target)
     except OSError as error:
+        if os.path.exists(target) and os.path.samefile(source, target):
+            return  # NFS made the link, lost its reply, and failed when it was asked again.
         if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
             raise
         # No hard links here (exFAT, many FUSE mounts): the caller's lock has to be enough.

@@ -9,6 +9,7 @@ from typing import Any
 
 _PAGE = 8 << 10
 _CACHED_PAGES = 2048
+STREAM_BUFFER = 4 << 20
 
 Ranges = list[tuple[int, int]]
 
@@ -32,7 +33,7 @@ class RangedFile(io.RawIOBase):
         return data
 
     def readinto(self, buffer: Any) -> int:
-        view = _bytes_of(buffer)[: max(0, self.size - self._position)]
+        view = bytes_of(buffer)[: max(0, self.size - self._position)]
         self.gather([(self._position, view)])
         self._position += len(view)
         return len(view)
@@ -66,7 +67,7 @@ class LocalFile(RangedFile):
     def gather(self, pieces: Sequence[tuple[int, Any]]) -> None:
         descriptor = self._file.fileno()
         for offset, buffer in pieces:
-            view = _bytes_of(buffer)
+            view = bytes_of(buffer)
             while len(view):
                 count = os.preadv(descriptor, [view], offset)
                 if not count:
@@ -88,7 +89,7 @@ class RemoteFile(RangedFile):
         self._page = functools.lru_cache(_CACHED_PAGES)(self._fetch_page)
 
     def gather(self, pieces: Sequence[tuple[int, Any]]) -> None:
-        views = [(offset, view) for offset, buffer in pieces if len(view := _bytes_of(buffer))]
+        views = [(offset, view) for offset, buffer in pieces if len(view := bytes_of(buffer))]
         if any(offset + len(view) > self.size for offset, view in views):
             raise ended_early(self.path, self.size + 1)
         if len(views) == 1 and len(views[0][1]) < _PAGE:
@@ -105,6 +106,6 @@ class RemoteFile(RangedFile):
         return self._fetch([(number * _PAGE, min(self.size, (number + 1) * _PAGE))])[0]
 
 
-def _bytes_of(buffer: Any) -> memoryview:
+def bytes_of(buffer: Any) -> memoryview:
     view = memoryview(buffer)
     return view.cast("B") if view.nbytes else memoryview(bytearray())

@@ -1,23 +1,29 @@
-"""Implements s3://, gs:// and hdfs:// through fsspec, and turns the clients' errors into OSError."""
+"""Implements s3:// and gs:// through fsspec, and turns the clients' errors into OSError."""
 
 import contextlib
 import errno
 import functools
 import io
+import logging
 import os
 import posixpath
+import time
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, BinaryIO, cast
 
-from shardwright.errors import ShardwrightError, UsageError
-from shardwright.io.backend import Backend, FileInfo, NewFile
-from shardwright.io.ranged_file import RangedFile, Ranges, RemoteFile, ended_early
+from shardwright.errors import OutputBusyError, ShardwrightError, UsageError
+from shardwright.io.backend import Backend, FileInfo, NewFile, Upload
+from shardwright.io.ranged_file import STREAM_BUFFER, RangedFile, Ranges, RemoteFile, ended_early
 
 REQUESTS_AT_ONCE = 16
 _EXTRAS = {"s3": "s3", "gs": "gcs"}
 _UPLOAD_PART = 32 << 20
-_STREAM_BUFFER = 4 << 20
+_OPTIONS = {"s3": {"fixed_upload_size": True}}  # Cloudflare R2 refuses parts of unequal size.
+_PAUSES_AFTER_CONFLICT = (0.1, 0.3, 0.9, 2.7)
+
+# gcsfs logs a traceback for an error that it then raises.
+logging.getLogger("gcsfs").addFilter(lambda record: record.funcName != "retry_request" or not record.exc_info)
 
 
 class RemoteBackend(Backend):
@@ -25,48 +31,55 @@ class RemoteBackend(Backend):
         return path
 
     def stat(self, path: str) -> FileInfo:
-        with _connect(path) as (store, key):
-            details = store.info(key)
-        if details["type"] == "directory":
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-        return _file_info(path, details)
+        return _file_info(path, _file_details(path))
 
     def exists(self, path: str) -> bool:
-        with _connect(path) as (store, key):
-            return bool(store.exists(key))
+        try:
+            _file_details(path)
+        except (FileNotFoundError, IsADirectoryError) as error:
+            return isinstance(error, IsADirectoryError)
+        return True
 
     def is_folder(self, path: str) -> bool:
         with _connect(path) as (store, key):
             return bool(store.isdir(key))
 
     def list_names(self, folder: str) -> list[str]:
-        with _connect(folder) as (store, key):
-            entries = [entry.rstrip("/") for entry in store.ls(key, detail=False)]
-        return [posixpath.basename(entry) for entry in entries if entry != key.rstrip("/")]
+        return list({name for name, _ in _entries(folder)})
 
     def list_files(self, folder: str, depth: int | None) -> list[FileInfo]:
-        with _connect(folder) as (store, key):
-            found = store.find(key, maxdepth=depth, detail=True)
-        prefix = key.rstrip("/") + "/"
-        return [
-            _file_info(posixpath.join(folder, name.removeprefix(prefix)), details)
-            for name, details in found.items()
-            if name.startswith(prefix) and not name.endswith("/")
-        ]
+        if depth is None:
+            return _all_files(folder)
+        files = []  # fsspec's own walk takes a folder that it fails to list for an empty one.
+        for name, details in _entries(folder):
+            if details["type"] != "directory":
+                files.append(_file_info(posixpath.join(folder, name), details))
+            elif depth > 1:
+                files += self.list_files(posixpath.join(folder, name), depth - 1)
+        return files
 
     def open_ranged(self, path: str) -> RangedFile:
-        return RemoteFile(path, self.stat(path).size, functools.partial(_fetch, path))
+        details = _file_details(path)
+        if details.get("contentEncoding") == "gzip":
+            fix = (
+                "Clear that with `gcloud storage objects update --clear-content-encoding`"
+                if path.endswith(".gz")
+                else "Upload it again, without `gsutil -z`, `-Z` or `--gzip-local`"
+            )
+            cause = "it is stored with Content-Encoding: gzip, so it cannot be read in parts"
+            raise OSError(errno.ENOTSUP, f"{cause}. {fix}", path)
+        return RemoteFile(path, int(details["size"]), functools.partial(_fetch, path))
 
     def open_stream(self, path: str) -> BinaryIO:
-        return io.BufferedReader(self.open_ranged(path), _STREAM_BUFFER)
+        return io.BufferedReader(self.open_ranged(path), STREAM_BUFFER)
 
     def read_bytes(self, path: str) -> bytes:
-        with _connect(path) as (store, key):
+        with _denied_or_absent(path), _connect(path) as (store, key):
             return bytes(store.cat_file(key))
 
     def create(self, path: str, temporary: str, *, exclusive: bool, durable: bool) -> NewFile:
         with _connect(path) as (store, _):
-            # S3 and GCS, the asynchronous drivers, hide an upload until it ends. HDFS shows it as it grows.
+            # S3 and GCS, the asynchronous drivers, hide an upload until it ends. Others show it as it grows.
             if not store.async_impl:
                 return _by_renaming(path, exclusive, temporary)
         return _if_absent(path) if exclusive else _in_parts(path)
@@ -74,7 +87,8 @@ class RemoteBackend(Backend):
     def move(self, source: str, target: str) -> None:
         with _connect(target) as (_, target_key), _connect(source) as (store, source_key):
             store.cp_file(source_key, target_key)
-            store.rm_file(source_key)
+            with contextlib.suppress(FileNotFoundError):  # The reply was lost, and the request sent again.
+                store.rm_file(source_key)
 
     def remove(self, path: str) -> None:
         with _connect(path) as (store, key):
@@ -102,7 +116,7 @@ def _connect(url: str) -> Iterator[tuple[Any, str]]:
 
     scheme = url.partition("://")[0]
     try:
-        store, key = fsspec.core.url_to_fs(url, use_listings_cache=False)
+        store, key = fsspec.core.url_to_fs(url, use_listings_cache=False, **_OPTIONS.get(scheme, {}))
     except ImportError as error:
         fix = f"Install Shardwright with the '{_EXTRAS[scheme]}' extra." if scheme in _EXTRAS else str(error)
         raise UsageError(f"{url}: no driver for {scheme}:// is installed. {fix}") from error
@@ -110,6 +124,61 @@ def _connect(url: str) -> Iterator[tuple[Any, str]]:
         raise UsageError(f"{url}: {error}. Use a local path, s3://, gs:// or hdfs://.") from error
     with _as_os_errors(url):
         yield store, key
+
+
+def _file_details(url: str) -> dict[str, Any]:
+    with _denied_or_absent(url), _connect(url) as (store, key):
+        details: dict[str, Any] = store.info(key)
+    if details["type"] == "directory":
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), url)
+    return details
+
+
+@contextlib.contextmanager
+def _denied_or_absent(url: str) -> Iterator[None]:
+    """Settle by listing what a refusal means.
+
+    Credentials for one prefix can be refused the prefix's own name, and any name in it that does not exist.
+    """
+    try:
+        yield
+    except PermissionError:
+        if _entries(url):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), url) from None
+        found = []
+        with contextlib.suppress(PermissionError), _connect(url) as (store, key):
+            if "/" in key:
+                found = store.find(posixpath.dirname(key), prefix=posixpath.basename(key))
+        if key in found:
+            raise
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
+
+
+def _entries(folder: str) -> list[tuple[str, dict[str, Any]]]:
+    """List the name and details of all that is directly in a folder."""
+    try:
+        with _connect(folder) as (store, key):
+            listing = store.ls(key, detail=True)
+    except FileNotFoundError:
+        return []
+    named = ((details["name"].rstrip("/"), details) for details in listing)
+    return [(posixpath.basename(name), details) for name, details in named if name != key.rstrip("/")]
+
+
+def _all_files(folder: str) -> list[FileInfo]:
+    try:
+        with _connect(folder) as (store, key):
+            found = store.find(key, detail=True)
+    except PermissionError:
+        if _entries(folder):
+            raise
+        return []  # It is empty. What was refused is the driver's look for a file of the same name.
+    prefix = key.rstrip("/") + "/"
+    return [
+        _file_info(posixpath.join(folder, name.removeprefix(prefix)), details)
+        for name, details in found.items()
+        if name.startswith(prefix) and not name.endswith("/")
+    ]
 
 
 def _fetch(url: str, ranges: Ranges) -> list[bytes]:
@@ -139,7 +208,7 @@ def _by_renaming(url: str, exclusive: bool, temporary: str) -> Iterator[BinaryIO
         store.makedirs(posixpath.dirname(temporary_key), exist_ok=True)
         file = store.open(temporary_key, "wb")
     try:
-        yield cast(BinaryIO, _Upload(file, url))
+        yield _upload(file, url)
         with _connect(url) as (store, key):
             file.close()
             if exclusive and store.exists(key):
@@ -157,8 +226,18 @@ def _by_renaming(url: str, exclusive: bool, temporary: str) -> Iterator[BinaryIO
 def _if_absent(url: str) -> Iterator[BinaryIO]:
     content = io.BytesIO()
     yield content
-    with _connect(url) as (store, key):
-        store.pipe_file(key, content.getvalue(), mode="create")
+    for pause in (*_PAUSES_AFTER_CONFLICT, 0):
+        try:
+            with _connect(url) as (store, key):
+                store.pipe_file(key, content.getvalue(), mode="create")
+            return
+        except OSError as error:
+            if _status(error) == 412:  # Each store words it differently.
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), url) from error
+            if _status(error) != 409:  # A rival's write is under way, and may yet fail.
+                raise
+        time.sleep(pause)
+    raise OutputBusyError(f"{url}: another run is writing this file. Try again when it has ended.")
 
 
 @contextlib.contextmanager
@@ -166,7 +245,7 @@ def _in_parts(url: str) -> Iterator[BinaryIO]:
     with _connect(url) as (store, key):
         file = store.open(key, "wb", block_size=_UPLOAD_PART, autocommit=False)
     try:
-        yield cast(BinaryIO, _Upload(file, url))
+        yield _upload(file, url)
         with _as_os_errors(url):
             file.close()
             file.commit()
@@ -177,16 +256,8 @@ def _in_parts(url: str) -> Iterator[BinaryIO]:
         raise
 
 
-class _Upload(io.RawIOBase):
-    def __init__(self, file: Any, url: str) -> None:
-        self._file, self._url = file, url
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        with _as_os_errors(self._url):
-            return int(self._file.write(data))
+def _upload(file: Any, url: str) -> BinaryIO:
+    return cast(BinaryIO, Upload(file, functools.partial(_as_os_errors, url)))
 
 
 @contextlib.contextmanager
@@ -196,11 +267,28 @@ def _as_os_errors(url: str) -> Iterator[None]:
     except (FileNotFoundError, FileExistsError) as error:
         code = errno.ENOENT if isinstance(error, FileNotFoundError) else errno.EEXIST
         raise OSError(code, os.strerror(code), error.filename or url) from error
-    except OSError as error:
-        if error.filename:
-            raise
-        raise OSError(error.errno or errno.EIO, error.strerror or str(error), url) from error
+    except (ShardwrightError, MemoryError):
+        raise
     except Exception as error:
-        if isinstance(error, ShardwrightError) or type(error).__module__ == "builtins":
+        if getattr(error, "filename", None):
             raise
-        raise OSError(errno.EIO, str(error), url) from error
+        text = " ".join((getattr(error, "strerror", None) or str(error) or type(error).__name__).split())
+        raise OSError(_error_number(error), text, url) from error
+
+
+def _error_number(error: Exception) -> int:
+    # gcsfs tells a 403 only by its text.
+    if isinstance(error, PermissionError) or _status(error) == 401 or str(error).startswith("Forbidden"):
+        return errno.EACCES
+    return getattr(error, "errno", None) or errno.EIO
+
+
+def _status(error: BaseException | None) -> int | None:
+    """Return the HTTP status behind an error of s3fs or gcsfs, if it has one."""
+    while error:
+        if isinstance(response := getattr(error, "response", None), dict):
+            return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        if isinstance(code := getattr(error, "code", None), int):
+            return code
+        error = error.__cause__
+    return None

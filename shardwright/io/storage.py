@@ -1,7 +1,8 @@
-"""Reads and writes files by path or URL, handing each call to the local or the remote backend.
+"""Reads and writes files by path or URL, handing each call to the backend for its kind of storage.
 
 Every change to storage is one of `create`, `move`, `remove`, `remove_tree` and `sync_folder`.
-Failures are OSError on every backend. Credentials come from the environment, never from a URL.
+Failures are OSError on every backend, and a refusal is a PermissionError.
+Credentials come from the environment, never from a URL.
 """
 
 import contextlib
@@ -18,12 +19,13 @@ from shardwright.errors import UsageError
 from shardwright.io.backend import Backend, NewFile
 from shardwright.io.backend import FileInfo as FileInfo
 from shardwright.io.backend import FreeSpace as FreeSpace
+from shardwright.io.hdfs import HdfsBackend
 from shardwright.io.local import LocalBackend
 from shardwright.io.ranged_file import RangedFile
 from shardwright.io.remote import REQUESTS_AT_ONCE, RemoteBackend
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://([^/]*)")
-_LOCAL, _REMOTE = LocalBackend(), RemoteBackend()
+_LOCAL, _HDFS, _REMOTE = LocalBackend(), HdfsBackend(), RemoteBackend()
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -32,11 +34,13 @@ join = posixpath.join
 
 
 def _backend(path: str) -> Backend:
-    return _REMOTE if is_remote(path) else _LOCAL
+    if not is_remote(path):
+        return _LOCAL
+    return _HDFS if path.startswith("hdfs://") else _REMOTE
 
 
 def is_remote(path: str) -> bool:
-    return _URL.match(path) is not None
+    return "://" in path and _URL.match(path) is not None
 
 
 def absolute(path: str | os.PathLike[str], base: str | None = None) -> str:
@@ -53,12 +57,20 @@ def absolute(path: str | os.PathLike[str], base: str | None = None) -> str:
     assert url is not None
     if ":" in url[2].rpartition("@")[0]:
         raise UsageError(f"a {url[1]}:// URL holds a password. Put credentials in the environment instead.")
-    return url[0] + posixpath.normpath("/" + text[url.end() :].lstrip("/")).rstrip("/")
+    return _url_of(url, posixpath.normpath("/" + text[url.end() :].lstrip("/")))
+
+
+def _url_of(top: re.Match[str], path: str) -> str:
+    # Without a host the top keeps its slash, as in hdfs:///, or a name joined to it would become the host.
+    return top[0] + (path.rstrip("/") or ("" if top[2] else "/"))
 
 
 def parent(path: str) -> str:
     """Return the folder that holds `path`. The top of a file system or bucket is its own parent."""
-    return path if _URL.fullmatch(path) else posixpath.dirname(path)
+    url = _URL.match(path)
+    if url is None:
+        return posixpath.dirname(path)
+    return path if url[0] == path else _url_of(url, posixpath.dirname(path[url.end() :]))
 
 
 def is_within(path: str, folder: str) -> bool:

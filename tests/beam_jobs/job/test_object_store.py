@@ -1,4 +1,4 @@
-"""The lease and the commit, on an S3 mock on loopback."""
+"""The lease and the commit on an S3 mock, behind a proxy that gives the replies of real stores."""
 
 import json
 import subprocess
@@ -15,27 +15,32 @@ from moto.server import ThreadedMotoServer
 from beam_jobs.job import locks
 from shardwright.errors import OutputBusyError
 from shardwright.format.folder import Folder
-from shardwright.io import storage
+from shardwright.io import remote, storage
 from tests.beam_jobs.job.faults import before_each
 from tests.beam_jobs.job.nightly import all_ids, ids_of, litter, succeed, write_source
+from tests.shardwright.io.proxy import Proxy, Reply
+from tests.without_beam import without_beam
 
 
 @pytest.fixture(scope="module")
-def s3():
+def proxy():
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    s3fs = fsspec.get_filesystem_class("s3")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_ACCESS_KEY_ID", "test")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        s3fs.clear_instance_cache()
-        s3fs().mkdir("nightly")
-        yield "s3://nightly"
-    s3fs.clear_instance_cache()
+    with Proxy(server.get_host_and_port()[1]).as_the_store("s3") as proxy:
+        yield proxy
     server.stop()
+
+
+@pytest.fixture(scope="module")
+def s3(proxy):
+    fsspec.filesystem("s3").mkdir("nightly")
+    return "s3://nightly"
+
+
+@pytest.fixture(autouse=True)
+def no_pipeline():
+    with without_beam():
+        yield
 
 
 @pytest.fixture
@@ -170,3 +175,120 @@ def test_rollback_and_compact(job, s3):
     succeed("rollback", out, "--to=2")
     succeed("compact", out, "--shuffle")
     assert (all_ids(out), litter(out)) == (ids_of(1, 2), [])
+
+
+def failure(status, code):
+    return Reply(status, f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode())
+
+
+def is_conditional(request):
+    return request.method == "PUT" and "If-None-Match" in request.headers
+
+
+def like_minio(request):
+    """Its 412 does not name the condition that failed."""
+    reply = request.forward()
+    return failure(412, "PreconditionFailed") if reply.status == 412 else reply
+
+
+def test_a_rival_that_wins_the_lease_on_minio_gives_75(job, folder, proxy):
+    def rival_first(request):
+        if is_conditional(request):
+            leave_lease(folder)
+        return like_minio(request)
+
+    job.add(1)
+    with proxy.answering(rival_first):
+        assert job.attempt(out=folder.root)[0] == 75
+
+
+@pytest.mark.parametrize(("conflicts", "code"), [(1, 0), (99, 75)])
+@pytest.mark.parametrize("file", ["run.lock", "manifest-"])
+def test_a_conflict_on_aws_is_tried_again(job, folder, proxy, monkeypatch, file, conflicts, code):
+    monkeypatch.setattr(remote, "_PAUSES_AFTER_CONFLICT", [0, 0])
+    replies = [failure(409, "ConditionalRequestConflict")] * conflicts
+
+    def conflict(request):
+        meets_rival = replies and is_conditional(request) and file in request.path
+        return replies.pop() if meets_rival else request.forward()
+
+    job.add(1)
+    with proxy.answering(conflict):
+        assert job.attempt(out=folder.root)[0] == code
+    assert len(replies) < conflicts and folder.versions() == ([] if code else [1])
+
+
+@pytest.mark.parametrize("file", ["run.lock", "manifest-"])
+def test_a_conditional_write_whose_reply_is_lost(job, folder, proxy, file):
+    statuses = []
+
+    def lose_the_first(request):
+        reply = like_minio(request)
+        if is_conditional(request) and file in request.path:
+            statuses.append(reply.status)
+            return reply if len(statuses) > 1 else None
+        return reply
+
+    job.add(1)
+    with proxy.answering(lose_the_first):
+        job.run(out=folder.root)
+    assert (statuses, all_ids(folder.root), litter(folder.root)) == ([200, 412], ids_of(1), [])
+
+
+def limited_to(url):
+    """Allow only what is below `url`. Without the right to list the whole bucket, a 404 becomes a 403."""
+    prefix = url.removeprefix("s3:/") + "/"
+
+    def rule(request):
+        asked = f"{request.path.rstrip('/')}/{request.query['prefix']}" if "prefix" in request.query else None
+        if (asked or request.path).startswith(prefix) and (reply := request.forward()).status != 404:
+            return reply
+        return failure(403, "AccessDenied")
+
+    return rule
+
+
+def test_credentials_limited_to_the_output(job, folder, proxy):
+    with proxy.answering(limited_to(folder.root)):
+        for number in (1, 2):
+            job.add(number)
+            job.run(out=folder.root)
+        assert (all_ids(folder.root), litter(folder.root)) == (ids_of(1, 2), [])
+        code, _, error = job.attempt(out=f"{folder.root}-other")
+    assert code == 1 and f"{folder.root}-other" in error and "AccessDenied" in error
+
+
+def test_a_refusal_is_not_taken_for_absence(folder, proxy):
+    path = f"{folder.root}/a"
+    storage.write_bytes(path, b"data")
+
+    def may_only_list(request):
+        return request.forward() if "prefix" in request.query else failure(403, "AccessDenied")
+
+    with proxy.answering(may_only_list):
+        for read in (storage.exists, storage.stat, storage.read_bytes):
+            with pytest.raises(PermissionError):
+                read(path)
+    with proxy.answering(limited_to(folder.bookkeeping)):
+        for look in (
+            storage.exists,
+            storage.list_names,
+            storage.list_files,
+            lambda f: storage.list_files(f, 1),
+        ):
+            with pytest.raises(PermissionError):
+                look(folder.root)
+
+
+def test_parts_are_of_equal_size_as_r2_demands(folder, proxy, monkeypatch):
+    monkeypatch.setattr(remote, "_UPLOAD_PART", 5 << 20)
+    sizes, pieces = [], [bytes([size]) * (size << 20) for size in (6, 7)]
+
+    def measure(request):
+        if "partNumber" in request.query:
+            sizes.append(len(request.body) >> 20)
+        return request.forward()
+
+    with proxy.answering(measure), storage.create(f"{folder.root}/a") as file:
+        file.writelines(pieces)
+    assert sizes == [5, 5, 3] and storage.read_bytes(f"{folder.root}/a") == b"".join(pieces)
