@@ -44,8 +44,8 @@ def numbers_look_like_names(cells: Sequence[str], below: Sequence[Sequence[str]]
         return True
     values = list(itertools.chain.from_iterable(rows))
     low, high = min(values), max(values)
-    reach = _FAR * (high - low)
-    is_far = reach > 0 and not any(low - reach <= number <= high + reach for number in numbers)
+    reach = _FAR * (high - low or max(abs(high), 1))
+    is_far = not any(low - reach <= number <= high + reach for number in numbers)
     return (is_far and (is_labelled or len(numbers) > 1)) or (is_labelled and len(numbers) > 1)
 
 

@@ -26,7 +26,7 @@ class BatchReader:
     def __init__(self, path: str, int96_unit: str = "ns") -> None:
         self._path = path
         self._int96_unit = int96_unit
-        with _decoding(), _open(path) as file:
+        with decoding(), _open(path) as file:
             parquet = pq.ParquetFile(file, coerce_int96_timestamp_unit=int96_unit)
             self.metadata, self.schema = parquet.metadata, parquet.schema_arrow
         self.groups = [self.metadata.row_group(number) for number in range(self.metadata.num_row_groups)]
@@ -41,7 +41,7 @@ class BatchReader:
             yield start, {column: pa.nulls(0, self.schema.field(column).type) for column in columns}
             return
         while start < stop:
-            with _decoding():
+            with decoding():
                 cursor = self._take_cursor(columns, start)
                 try:
                     batch = cursor.rows_from(start).slice(0, stop - start)
@@ -117,10 +117,11 @@ def _open(path: str) -> Any:
 
 
 @contextlib.contextmanager
-def _decoding() -> Iterator[None]:
+def decoding() -> Iterator[None]:
+    """Report what pyarrow raises about a file's bytes as damage."""
     try:
         yield
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError, RuntimeError) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):  # Not the file's fault.
             raise
         cause = str(error).strip().partition("\n")[0].rstrip(".")

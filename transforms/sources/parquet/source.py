@@ -26,7 +26,7 @@ from transforms.sources.common.memory import cut
 from transforms.sources.csv.cells import CellError, Cells
 from transforms.sources.csv.numerals import Notation
 from transforms.sources.parquet import nested
-from transforms.sources.parquet.batches import BatchReader
+from transforms.sources.parquet.batches import BatchReader, decoding
 from transforms.sources.parquet.origins import FieldReader, Origin
 
 # A row group can only be decoded from its start. One above this size is decoded once, not by each worker.
@@ -94,7 +94,8 @@ def open_source(path: str, options: ReadOptions) -> Source:
         reader = file.reader()
         found, coarse = _leaf_types(reader), _leaf_types(file.reader("us") if _has_int96(reader) else reader)
         names, tops = Counter(name for _, name, _ in found), Counter(reader.schema.names)
-        nulls, sizes = _statistics(reader)
+        with decoding():
+            nulls, sizes = _statistics(reader)
         fields, origins, kinds = {}, {}, {}
         for (top, name, kind), (_, _, coarse_kind) in zip(found, coarse, strict=True):
             origins[name] = Origin(top, name)
@@ -115,7 +116,7 @@ def open_source(path: str, options: ReadOptions) -> Source:
         notices, split = [], {}
         for name, kind in kinds.items():
             problem = fields[name].problem
-            if problem and options.reading_rules == 1:  # The dataset began without this column.
+            if problem and options.reading_rules == 1:  # Its features have no companions.
                 fields[name] = replace(
                     fields[name], problem=f"{problem} Or run with --rebuild to convert it."
                 )

@@ -7,6 +7,7 @@ from shardwright.errors import SourceError
 from tests.transforms.sources.csv.reading import Reader
 
 NUMERIC_HEADERS = [
+    "kind,400.5,401.0\na,0.2,0.2\n",
     "kind,400.5,401.0\na,0.1,0.2\n",
     "kind,400.5,401.0\na,390,512\na,420,17\nb,1,900\nb,5,6\n",
     "kind,4000,3998,3996\na,0.1,0.3,0.2\nb,0.4,0.1,0.2\n",

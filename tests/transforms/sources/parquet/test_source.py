@@ -123,7 +123,7 @@ def test_a_column_of_nulls_fits_any_type(opened):
     assert values(source, "x", dtype="string") == values(source, "x", dtype="int64") == [None, None]
 
 
-def test_what_a_dataset_of_the_first_rules_left_out_stays_a_problem_of_that_column_alone(opened):
+def test_under_the_first_rules_what_makes_no_array_is_a_problem_of_that_column_alone(opened):
     source = opened(
         {"uneven": [[[1]], [[1], [2, 3]]], "holes": [[1], [None]], "floats": [[1.0], [None]]}, rules=1
     )
