@@ -121,7 +121,7 @@ def decoding() -> Iterator[None]:
     """Report what pyarrow raises about a file's bytes as damage."""
     try:
         yield
-    except (pa.ArrowException, OSError, UnicodeDecodeError, RuntimeError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):  # Not the file's fault.
             raise
         cause = str(error).strip().partition("\n")[0].rstrip(".")
