@@ -19,7 +19,6 @@ from shardwright.io import remote, storage
 from tests.beam_jobs.job.faults import before_each
 from tests.beam_jobs.job.nightly import all_ids, ids_of, litter, succeed, write_source
 from tests.shardwright.io.proxy import Proxy, Reply
-from tests.without_beam import without_beam
 
 
 @pytest.fixture(scope="module")
@@ -35,12 +34,6 @@ def proxy():
 def s3(proxy):
     fsspec.filesystem("s3").mkdir("nightly")
     return "s3://nightly"
-
-
-@pytest.fixture(autouse=True)
-def no_pipeline():
-    with without_beam():
-        yield
 
 
 @pytest.fixture
