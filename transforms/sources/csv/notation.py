@@ -31,7 +31,7 @@ def candidates(
 
     def fitting_columns(notation: Notation) -> list[bool]:
         fits = as_numpy(pc.or_(absent, pc.match_substring_regex(cells, notation.pattern)))
-        return list(fits.reshape(len(rows), len(layout.titles)).all(axis=0).tolist())
+        return list(map(all, fits.reshape(len(rows), len(layout.titles)).T.tolist()))
 
     readings = set(zip(fitting_columns(usual), fitting_columns(other), strict=True))
     settled = (True, False) in readings and (False, True) not in readings and earlier.decimal != other.decimal
