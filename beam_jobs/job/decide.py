@@ -16,6 +16,7 @@ from shardwright.errors import ShardwrightError
 from shardwright.format.manifest import Part, Shard, SourceFile, Stamp
 from shardwright.format.snapshot import Snapshot, StoredShard
 from shardwright.io import storage
+from transforms.core.groups import file_and_group
 from transforms.read.list_files import InputFile, with_distinct_keys
 
 _MOST_LINES = 20
@@ -30,7 +31,9 @@ class RunPlanner:
         self._snapshot = snapshot or Snapshot(request.folder, [])
         listing, recorded = request.listing, self._snapshot.each_source
         if listing.unmatched:
-            listing.require_matches(emptied=[s.path for s in recorded() if not storage.exists(s.path)])
+            listing.require_matches(
+                emptied=[s.path for s in recorded() if not storage.exists(file_and_group(s.path)[0])]
+            )
         self._changes = changes_since(listing, recorded())
         self._task_share = _share(listing.files, self._options.part) if self._options.part else None
         withheld = () if self._options.rebuild else self._snapshot.withheld

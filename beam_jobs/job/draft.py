@@ -86,7 +86,7 @@ def commits_to_keep(request: Request, run_plan: RunPlan, draft: Commit) -> Keep:
                     f"{request.folder.root}: another run committed version {commit.version} first. Run again."
                 )
         kept = [commit for commit in current.commits if commit.version not in replaced]
-        if any(commit.features and draft.features and _schema(commit) != _schema(draft) for commit in kept):
+        if any(commit.features and draft.features and not _has_same_schema(commit, draft) for commit in kept):
             raise ShardwrightError(
                 f"{request.folder.root}: another task has found other types or shapes than this one. "
                 "Run this task again, or give the features a `dtype` and a `shape`."
@@ -109,8 +109,11 @@ def _commits_anyway(request: Request, run_plan: RunPlan, skipped: list[SourceFil
     return bool(skipped) or not run_plan.waiting
 
 
-def _schema(commit: Commit) -> object:
-    return {replace(feature, optional=False) for feature in commit.features}, commit.label
+def _has_same_schema(a: Commit, b: Commit) -> bool:
+    def required(commit: Commit) -> object:
+        return {replace(feature, optional=False) for feature in commit.features}
+
+    return a.label == b.label and (a.features == b.features or required(a) == required(b))
 
 
 def _check_complete(outcome: Outcome) -> None:

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, get_args
@@ -55,7 +54,9 @@ class SourceFile:
 
     @property
     def path(self) -> str:
-        return self.moved_to or posixpath.join(self.root, self.key)
+        return self.moved_to or (
+            self.root + self.key if self.root.endswith("/") else f"{self.root}/{self.key}"
+        )
 
 
 @dataclass(frozen=True, slots=True)
