@@ -155,7 +155,7 @@ def _about_rare_classes(dataset: Snapshot, sizes: dict[str, int]) -> list[str]:
         if size >= _ENOUGH_TO_MISS_A_CLASS and (absent := sorted(set(due) - counts[split].keys())):
             warnings.append(
                 f"the split {split} has no sample of the classes {listed(absent)}. "
-                "Give each split its share with --stratify (`splits: {stratify: true}`)."
+                "Give each split its share with `stratify: true` under `splits`."
             )
     return warnings
 

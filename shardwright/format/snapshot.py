@@ -21,7 +21,7 @@ from shardwright.format.manifest import (
     parse_commit,
 )
 from shardwright.format.source_lists import column, with_stored_lists
-from shardwright.format.weights import class_weights, training_split, weight_of
+from shardwright.format.weights import all_class_weights
 from shardwright.io import storage
 
 
@@ -195,13 +195,10 @@ class Snapshot:
         return counts
 
     def class_weights(self) -> dict[ClassLabel, float]:
-        """Return the weight of each class of any split, in sorted order."""
+        """Return the weight of each class of any split, in the order of their numbers."""
         if (label := self.label) is None:
             return {}
-        split = training_split(label, self.splits)
-        trained = class_weights(self.class_counts(split), label) if split else {}
-        classes = {name for split in self.splits for name in self.class_counts(split)}
-        return {name: weight_of(name, trained) for name in sorted(classes)}
+        return all_class_weights(label, {split: self.class_counts(split) for split in self.splits}, {})
 
     def shard_paths(self, stored: StoredShard, retired: Set[str] | None = None) -> list[str]:
         """List where to look for a shard, in order: after a commit it is staged, or retired, until it moves.
