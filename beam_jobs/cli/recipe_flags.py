@@ -16,6 +16,7 @@ _KEYS = {
     "weight_feature": "weights.feature",
     "drop_unlabelled": "weights.missing",
     "split_by": "splits.by",
+    "stratify": "splits.stratify",
     "tiles": "explode.tiles",
     "edge": "explode.edge",
     "trust_pickles": "source.trusted",
@@ -27,6 +28,7 @@ _NEEDS = {
     "weight_feature": "label",
     "drop_unlabelled": "label",
     "split_by": "split",
+    "stratify": "split",
     "edge": "tiles",
 }
 
@@ -45,6 +47,7 @@ def add_recipe_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--split", type=named_numbers, metavar="train=0.8,test=0.2", help="hashed splits")
     add("--split-by", metavar="KEY", help="hash by sample, file, or a column that groups samples")
+    add("--stratify", action="store_const", const=True, help="give each split its share of each class")
     add("--split-column", metavar="NAME", help="the column that names each sample's split")
     add("--tiles", type=_lengths, metavar="128,128,128", help="cut the leading axes into tiles")
     add("--edge", choices=["error", "drop", "pad"], help="where tiles do not end at the edge")

@@ -14,7 +14,7 @@ from beam_jobs.wording import counted
 from shardwright.errors import listed
 from shardwright.example.schema import USUAL_SPLITS, ClassLabel
 from shardwright.format.snapshot import Snapshot
-from shardwright.format.weights import training_split
+from shardwright.format.weights import training_splits
 from transforms.read.split_names import without_split
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -155,7 +155,7 @@ def _about_rare_classes(dataset: Snapshot, sizes: dict[str, int]) -> list[str]:
         if size >= _ENOUGH_TO_MISS_A_CLASS and (absent := sorted(set(due) - counts[split].keys())):
             warnings.append(
                 f"the split {split} has no sample of the classes {listed(absent)}. "
-                "Give each split its share with `stratify: true` under `splits`."
+                "Give each split its share with --stratify (`splits: {stratify: true}`)."
             )
     return warnings
 
@@ -186,12 +186,12 @@ def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:
     label = after.label
     if label is None:
         return []
-    split = training_split(label, after.splits)
-    if split is None:
+    training = training_splits(label, after.splits)
+    if not training:
         return [
             f"there is no split {label.split or 'train'} to take weights from. Name one in weights.split."
         ]
-    counts = after.class_counts(split)
+    split, counts = listed(training), after.class_counts(*training)
     warnings = []
     unseen = {name for other in after.splits for name in after.class_counts(other)} - counts.keys()
     if unseen and label.scope == "dataset":

@@ -93,4 +93,6 @@ class RunPlan:
             shard_counts=Counter(shard.split for commit in own for shard in commit.shards),
             first_source=next((source.path for source in kept.each_source()), "no file"),
             leeway=kept.leeway,
+            class_counts={split: kept.class_counts(split) for split in kept.splits},
+            class_totals=kept.class_totals,
         )

@@ -11,7 +11,7 @@ from shardwright.errors import printable
 from shardwright.example.schema import ClassLabel, Feature
 from shardwright.format.manifest import SourceFile
 from shardwright.format.snapshot import Snapshot
-from shardwright.format.weights import class_weights, training_split
+from shardwright.format.weights import training_split, training_splits
 
 _MOST_FEATURES = 40
 _MOST_CLASSES = 20
@@ -83,7 +83,7 @@ def summarise(
             totals["samples"], totals["shards"], totals["bytes"], after.class_counts(split), *ends
         )
     label = after and after.label
-    training = label and label.scope == "dataset" and training_split(label, splits)
+    training = label and label.scope == "dataset" and training_splits(label, splits)
     written = outcome.written.shards if outcome else []
     sizes = [plan.most_bytes for plan in planned.values()] if dry_run else [shard.bytes for shard in written]
     return Summary(
@@ -99,7 +99,7 @@ def summarise(
         seconds=0,
         splits=splits,
         features=after.features if after else [],
-        class_weights=class_weights(splits[training].class_counts, label) if label and training else {},
+        class_weights=_trained_weights(after, training) if after and training else {},
         counters=outcome.source_summary.counters | outcome.plan.counters if outcome else {},
         skipped={file.path: file.reason or "" for file in skipped},
         left_out=outcome.source_summary.left_out if outcome else {},
@@ -107,6 +107,11 @@ def summarise(
         gone=run_plan.gone,
         warnings=list(request.warnings.texts),
     )
+
+
+def _trained_weights(dataset: Snapshot, training: list[str]) -> dict[ClassLabel, float]:
+    counts = dataset.class_counts(*training)
+    return {name: weight for name, weight in dataset.class_weights().items() if counts.get(name)}
 
 
 def _action(run_plan: RunPlan) -> Literal["created", "appended", "rebuilt"]:

@@ -110,6 +110,7 @@ class ListFile:
 
 ListKey = Literal["sources", "restamped", "withheld"]
 LIST_KEYS: tuple[ListKey, ...] = get_args(ListKey)
+_WRITTEN_IF_USED = ("class_totals", "compacted", "rolled_back_to", "withheld", "lists")
 # A list in the manifest, or `StoredSources`.
 Sources = Annotated[Sequence[SourceFile], GetPydanticSchema(lambda _, schema_of: schema_of(list[SourceFile]))]
 
@@ -138,6 +139,8 @@ class Commit:
     restamped: Sources  # Earlier sources that were moved or touched.
     skipped: list[SourceFile]  # All of this part's files that are set aside now.
     reading_rules: int = 1
+    # By split: each class's sum of the `times` column or, for a multi-hot label, its number of samples.
+    class_totals: dict[str, list[tuple[ClassLabel, float]]] = field(default_factory=dict)
     compacted: bool = False  # It holds the samples of the commits that it replaces.
     rolled_back_to: int | None = None
     withheld: Sources = field(default_factory=list)  # All files that rollbacks keep out, if it changes those.
@@ -146,7 +149,10 @@ class Commit:
 
     @property
     def needed_format(self) -> int:
-        return 2 if self.rolled_back_to is not None or self.withheld or self.lists else 1
+        label = self.label or Label("")
+        weighs_anew = label.ignore or label.classes or label.multilabel or label.bins or label.times
+        weighs_anew = weighs_anew or label.scheme in ("power", "median_frequency", "custom")
+        return 2 if weighs_anew or self.rolled_back_to is not None or self.withheld or self.lists else 1
 
     @property
     def kept_versions(self) -> list[int]:
@@ -168,7 +174,7 @@ def from_json(data: bytes, kind: Any) -> Any:
 
 def dump_commit(commit: Commit) -> bytes:
     lists: dict[str, Any] = {k: [] if k in commit.lists else list(getattr(commit, k)) for k in LIST_KEYS}
-    unused = {key for key in ("compacted", "rolled_back_to", "withheld", "lists") if not getattr(commit, key)}
+    unused = {key for key in _WRITTEN_IF_USED if not getattr(commit, key)}
     body = _adapter(Commit).dump_json(replace(commit, **lists), exclude={"checksum", *unused})[:-1]
     return body + _seal(body)
 

@@ -198,7 +198,18 @@ class Snapshot:
         """Return the weight of each class of any split, in the order of their numbers."""
         if (label := self.label) is None:
             return {}
-        return all_class_weights(label, {split: self.class_counts(split) for split in self.splits}, {})
+        counts = {split: self.class_counts(split) for split in self.splits}
+        return all_class_weights(label, counts, self.class_totals)
+
+    @cached_property
+    def class_totals(self) -> dict[str, dict[ClassLabel, float]]:
+        totals: dict[str, dict[ClassLabel, float]] = {}
+        for commit in self.commits:
+            for split, pairs in commit.class_totals.items():
+                of_split = totals.setdefault(split, {})
+                for name, total in pairs:
+                    of_split[name] = of_split.get(name, 0) + total
+        return totals
 
     def shard_paths(self, stored: StoredShard, retired: Set[str] | None = None) -> list[str]:
         """List where to look for a shard, in order: after a commit it is staged, or retired, until it moves.

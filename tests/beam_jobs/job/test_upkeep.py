@@ -226,3 +226,13 @@ def test_a_shuffle_keeps_every_record_whole(tmp_path, monkeypatch, lengths):
         assert np.array_equal(block.data, np.repeat(block.positions, block.lengths))
         found += zip(block.positions, block.lengths, strict=True)
     assert sorted(found) == list(enumerate(length for block in lengths for length in block))
+
+
+def test_class_totals_and_order_outlive_both(job):
+    job.use_recipe(weights={"label": "y", "times": "id", "classes": [1, 0]})
+    nights(job, 1, 2, 3)
+    succeed("rollback", job.out, "--to=2")
+    succeed("compact", job.out)
+    ids = np.array(ids_of(1, 2))
+    right = [(name, ids.sum() / (2 * ids[ids % 3 // 2 == name].sum())) for name in (1, 0)]
+    assert list(shardwright.open_dataset(job.out).class_weights().items()) == right

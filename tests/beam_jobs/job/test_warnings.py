@@ -56,6 +56,9 @@ def test_a_split_without_a_rare_class_warns(job):
     np.savez(job.raw / "a.npz", id=ids, y=np.where(np.isin(ids, in_train[:5]), 7, ids % 2))
     (warning,) = job.run(*flags, "--overwrite")["warnings"]
     assert "test has no sample of the classes 7" in warning and "stratify" in warning
+    assert (
+        job.run(*flags, "--overwrite", "--stratify", "--strict")["splits"]["test"]["class_counts"]["7"] == 1
+    )
 
 
 def test_a_repeated_flag_keeps_the_last_and_warns(job):
