@@ -16,7 +16,7 @@ from transforms.core.parallel import usable_cores
 
 _log = logging.getLogger("shardwright")
 _ENGINES = {"flink": flink, "spark": spark}
-_LEAST_MEMORY = 10**9
+_LEAST_MEMORY = 1 << 30  # Flink does not start with less.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,4 +78,4 @@ def _mebibytes(text: str) -> int:
     with suppress(ValueError):
         if (size := TypeAdapter(ByteSize).validate_python(text)) >= _LEAST_MEMORY:
             return int(size) >> 20
-    raise argparse.ArgumentTypeError(f"'{text}' is no size of at least 1GB. Write 4GiB, for example")
+    raise argparse.ArgumentTypeError(f"'{text}' is no size of at least 1GiB. Write 4GiB, for example")

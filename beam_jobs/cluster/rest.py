@@ -8,6 +8,8 @@ import netrc
 import os
 import ssl
 import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -49,24 +51,28 @@ def credentials(url: str) -> dict[str, str]:
     return {"Authorization": "Basic " + base64.b64encode(f"{entry[0]}:{entry[2]}".encode()).decode()}
 
 
-def request_json(url: str, method: str = "GET") -> Any:
-    """Send a request, and return the JSON that answers it. Every kind of failure raises OSError."""
+@contextmanager
+def request(url: str, method: str = "GET") -> Iterator[http.client.HTTPResponse]:
+    """Send a request, and give its answer to read. Every kind of failure raises OSError."""
     parts = urlsplit(url)
     try:
-        connection = connect(url)
-        try:
-            target = f"{parts.path}?{parts.query}".removesuffix("?")
-            connection.request(method, target, headers=credentials(url))
+        with closing(connect(url)) as connection:
+            connection.request(
+                method, f"{parts.path}?{parts.query}".removesuffix("?"), None, credentials(url)
+            )
             answer = connection.getresponse()
             if answer.status >= 300:
                 raise Refused(answer.status)
-            return json.load(answer)
-        finally:
-            connection.close()
-    except OSError:
+            yield answer
+    except OSError:  # A certificate's error is a ValueError too.
         raise
     except (ValueError, http.client.HTTPException) as error:
         raise OSError("the answer is not that of a REST interface") from error
+
+
+def request_json(url: str, method: str = "GET") -> Any:
+    with request(url, method) as answer:
+        return json.load(answer)
 
 
 class Refused(OSError):
@@ -80,16 +86,6 @@ class Refused(OSError):
 def flink_job(master: str, name: str) -> dict[str, Any] | None:
     """Return the master's overview of the job called `name`, once it has been submitted."""
     return next((job for job in request_json(f"{master}/jobs/overview")["jobs"] if job["name"] == name), None)
-
-
-def flink_failures(master: str, job_id: str) -> list[str]:
-    """List the stack traces for which Flink has restarted or ended a job, newest first."""
-    entries = request_json(f"{master}/jobs/{job_id}/exceptions")["exceptionHistory"]["entries"]
-    # When several tasks fail together, the first to be noticed need not be the cause.
-    return [
-        "\n".join(failure["stacktrace"] for failure in [entry, *entry.get("concurrentExceptions", ())])
-        for entry in entries
-    ]
 
 
 def cancel_flink_job(master: str, name: str) -> None:

@@ -11,6 +11,9 @@ from shardwright.errors import USAGE_MARK, ShardwrightError, UsageError
 # The innermost pair: a traceback may quote the source line that builds the marks.
 _MARKED = re.compile(r"\[\[shardwright\]\]((?:(?!\[\[shardwright\]\]).)*?)\[\[/shardwright\]\]", re.DOTALL)
 _PYTHON_ERROR = re.compile(r"^(?:\w+\.)*(\w+(?:Error|Exception)\b.*?) \[while running ", re.MULTILINE)
+# The first line at the margin after a traceback's frames.
+_END_OF_TRACEBACK = re.compile(r'^  File ".*\n(?: .*\n)*(?:\w+\.)*(\w.*)', re.MULTILINE)
+_JAVA_OUT_OF_MEMORY = re.compile(r"java\.lang\.OutOfMemoryError: ([\w ]+\w)")
 _JAVA_CAUSE = re.compile(r"^Caused by: (?:[\w$]+\.)*(.+)$", re.MULTILINE)
 _LOST_WORKER = re.compile(
     r"Channel closed prematurely|Multiplexer hanging up|Multiplexer has been closed|client cancelled"
@@ -66,7 +69,8 @@ def to_user_error(failure: Exception) -> Exception:
         return kind(message.removeprefix(USAGE_MARK))
     if isinstance(failure, ShardwrightError):
         return failure
-    summary = _summary(failure, text)
+    # What ran out of memory is often not the part that the cluster blames.
+    summary = out_of_memory(f"{text}\n{notes}") or _summary(failure, text)
     if summary.startswith(_WORKER_DIED) and "NoRestartBackoffTimeStrategy" in notes:
         summary += (
             " For Flink to recover by itself, set restart-strategy.type in the cluster's configuration."
@@ -90,13 +94,25 @@ def permanent_failure(trace: str) -> str | None:
     return None
 
 
+def out_of_memory(trace: str) -> str | None:
+    """Return the message for a JVM that ran out of memory, if `trace` shows one."""
+    found = _JAVA_OUT_OF_MEMORY.search(trace)
+    return found and (
+        f"a JVM ran out of memory ({found[1]}). Raise taskmanager.memory.process.size on Flink, "
+        "spark.executor.memory on Spark, or --memory for `shardwright cluster start`."
+    )
+
+
 def reason_in(trace: str) -> str:
     """Pick the one line of a Python or Java trace that says most."""
+    if message := out_of_memory(trace):
+        return message
     if in_step := _PYTHON_ERROR.findall(trace):
         return str(in_step[-1][:500])
     if _LOST_WORKER.search(trace):
         return _WORKER_DIED
-    causes = _JAVA_CAUSE.findall(trace) or trace.strip().splitlines()[:1] or ["no reason was given"]
+    causes = _END_OF_TRACEBACK.findall(trace) or _JAVA_CAUSE.findall(trace)
+    causes = causes or trace.strip().splitlines()[:1] or ["no reason was given"]
     return str(causes[-1][:500])
 
 

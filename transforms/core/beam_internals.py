@@ -259,6 +259,7 @@ class JobServerClient(PortableRunner):
     def __init__(self, wait_for_server: Callable[[], None], jars_to_send: Sequence[str]) -> None:
         super().__init__()
         self._wait_for_server, self._jars_to_send = wait_for_server, jars_to_send
+        self.job_id: str | None = None
 
     def run_portable_pipeline(self, pipeline: Any, options: PipelineOptions) -> Any:
         # Java and Python share this option's name. Set earlier, it would make the jars Python's files too.
@@ -266,6 +267,7 @@ class JobServerClient(PortableRunner):
             options.view_as(SetupOptions).files_to_stage = list(self._jars_to_send)
         self._wait_for_server()
         result = super().run_portable_pipeline(pipeline, options)
+        self.job_id = result._job_id
         result._message_stream = _until_server_stops(result._message_stream)
         return result
 

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import uuid
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -16,19 +16,21 @@ import yaml
 from beam_jobs.cluster.flink import ON_LOOPBACK, RESTARTS
 from beam_jobs.cluster.programs import FLINK_VERSION, flink_class_path, flink_line
 from beam_jobs.cluster.relay import Relay
-from beam_jobs.cluster.rest import flink_failures, flink_job
 from beam_jobs.cluster.status import report_waiting
 from beam_jobs.runners.cluster import flink_master
+from beam_jobs.runners.cluster.flink_job import FlinkJob
 from beam_jobs.runners.cluster.flink_settings import read_settings
 from beam_jobs.runners.cluster.job_server import JobServer, Launch
 from beam_jobs.runners.cluster.portable import PortableRunner
 from beam_jobs.runners.cluster.remote import ASSUMED_WORKERS
-from beam_jobs.runners.failures import reason_in
+from beam_jobs.runners.failures import JobError, out_of_memory, reason_in
 from shardwright.errors import ShardwrightError, UsageError, listed
 from transforms.core.parallel import usable_cores
 
 _log = logging.getLogger("shardwright")
 _DRIVER = "org.apache.beam.runners.flink.FlinkJobServerDriver"
+# Another job may have had the memory once or twice.
+_TRIES_WITHOUT_MEMORY = 3
 _BATCH_ON_FLINK_2 = {
     "execution.runtime-mode": "BATCH",
     # Flink would size each stage by its input, and ours is a few references to a lot of work.
@@ -61,7 +63,7 @@ class FlinkRunner(PortableRunner):
         self._warn_of_limits()
         # Unique, because the name is all that we have to find and cancel the job by.
         self._job_name = f"{self._given.get('job_name', 'shardwright')}-{uuid.uuid4().hex[:8]}"
-        self._job_id: str | None = None
+        self._job = FlinkJob(self._master, self._job_name) if self._master else None
         self._restarts: set[str] = set()
         self._relay = None
         if self._master and "job_endpoint" in self._given and urlsplit(self._master).path:
@@ -129,46 +131,19 @@ class FlinkRunner(PortableRunner):
         )
 
     def _poll(self, server: JobServer | None) -> None:
-        if not self._master:
+        if not (self._master and self._job):
             report_waiting(None)
             return
         if self._relay and self._relay.refusal:
             raise ShardwrightError(flink_master.refusal_text(self._master, self._relay.refusal))
-        try:
-            job = flink_job(self._master, self._job_name)
-            traces = flink_failures(self._master, job["jid"]) if job else []
-        except OSError as error:  # If the master stays away, the job server says so.
-            report_waiting(f"waiting for Flink's master to answer ({error})")
-            return
-        report_waiting(_waiting_for(job) if job else "sending the job to Flink")
-        if job and not self._job_id:
-            self._job_id = job["jid"]
-            _log.info("Flink job %s: %s/#/job/running/%s", self._job_id, self._master, self._job_id)
+        traces = self._job.poll()
+        if len(exhausted := list(filter(out_of_memory, traces))) >= _TRIES_WITHOUT_MEMORY:
+            raise JobError(exhausted[0])
         for trace in traces:
             self._stop_if_hopeless(trace)
-            if (
-                job
-                and not job["state"].startswith("FAIL")
-                and (reason := reason_in(trace)) not in self._restarts
-            ):
+            if not self._job.has_failed and (reason := reason_in(trace)) not in self._restarts:
                 self._restarts.add(reason)
                 _log.warning("Flink is running part of the job again: %s", reason)
 
     def _failure_history(self) -> list[str]:
-        with suppress(OSError):
-            if self._master and (job := flink_job(self._master, self._job_name)):
-                return flink_failures(self._master, job["jid"])
-        return []
-
-
-def _waiting_for(job: dict[str, Any]) -> str | None:
-    tasks = job["tasks"]
-    if job["state"] == "INITIALIZING":
-        return "waiting for Flink to start the job"
-    if tasks.get("running") or tasks.get("initializing"):
-        return None
-    if job["state"] == "RESTARTING":
-        return "waiting for Flink to restart the job"
-    if tasks.get("deploying"):
-        return "waiting for Flink to hand the job to a TaskManager"
-    return "waiting for a free slot on Flink" if tasks.get("scheduled") else None
+        return self._job.all_failures() if self._job else []

@@ -99,6 +99,9 @@ class PortableRunner(RemoteRunner):
         def poll() -> None:
             if server:
                 server.show_log()
+            elif client.job_id:
+                _log.info("job %s on the job server at %s", client.job_id, self._given["job_endpoint"])
+                client.job_id = None
             self._poll(server)
 
         client = JobServerClient(wait_for_server, server.launch.jars_to_send if server else ())

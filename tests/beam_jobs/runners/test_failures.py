@@ -35,6 +35,11 @@ def test_a_marked_message_comes_through_whole(message):
             "Job failed\nCaused by: a.B: outer\nCaused by: java.io.IOException: No space",
             "IOException: No space",
         ),
+        (PYTHON_TRACE.format("OSError: no disk\nsecond line"), "the job failed: OSError: no disk"),
+        (
+            PYTHON_TRACE.format("RuntimeError: java.lang.OutOfMemoryError: Java heap space\n\tat a.B"),
+            "a JVM ran out of memory (Java heap space). Raise taskmanager.memory.process.size",
+        ),
         ("java.lang.IllegalStateException: CANCELLED: client cancelled", "a worker died. The usual cause"),
     ],
 )

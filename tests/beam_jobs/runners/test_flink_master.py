@@ -6,7 +6,7 @@ import json
 import logging
 import ssl
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -16,6 +16,7 @@ from beam_jobs.cluster.status import watched_status
 from beam_jobs.runners import choose_runner
 from beam_jobs.runners.cluster.flink_master import master_url
 from beam_jobs.runners.cluster.flink_settings import read_settings
+from beam_jobs.runners.failures import JobError
 from shardwright.errors import ShardwrightError, UsageError
 from tests.cluster.hosts import make_certificate
 
@@ -43,7 +44,7 @@ class Gateway(BaseHTTPRequestHandler):
     def answer(self, status, content):
         self.send_response(status)
         self.end_headers()
-        self.wfile.write(json.dumps(content).encode())
+        self.wfile.write(content if isinstance(content, bytes) else json.dumps(content).encode())
 
 
 @pytest.fixture(scope="module")
@@ -146,7 +147,15 @@ def test_the_user_sees_the_job_and_what_it_waits_for(gateway, caplog):
         runner._prepare(job)
         runner._poll(None)
         assert status.waiting == "sending the job to Flink"
-        jobs.append({"jid": "a1", "name": runner._job_name, "state": "RUNNING", "tasks": {"scheduled": 2}})
+        jobs.append(
+            {
+                "jid": "a1",
+                "name": runner._job_name,
+                "state": "RUNNING",
+                "last-modification": 1,
+                "tasks": {"scheduled": 2},
+            }
+        )
         runner._poll(None)
         assert status.waiting == "waiting for a free slot on Flink"
         jobs[0]["tasks"]["running"] = 1
@@ -155,9 +164,30 @@ def test_the_user_sees_the_job_and_what_it_waits_for(gateway, caplog):
         assert caplog.messages == [f"Flink job a1: {gateway.url}/#/job/running/a1"]
 
         failures.append(
-            {"stacktrace": "AnnotatedConnectException: Connection refused: localhost/127.0.0.1:5"}
+            {
+                "timestamp": 1,
+                "stacktrace": "AnnotatedConnectException: Connection refused: localhost/127.0.0.1:5",
+            }
         )
         with pytest.raises(UsageError, match="LOOPBACK works only with a cluster on this machine"):
+            runner._poll(None)
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_a_memory_error_that_only_the_taskmanagers_log_has(gateway, is_ours, caplog):
+    runner, lines = runner_for(gateway.url), [b"Add job a1", b"java.lang.OutOfMemoryError: Java heap space"]
+    failure = {"taskManagerId": "host:1-a", "stacktrace": "grpc: Application error processing RPC"}
+    entries = [{**failure, "timestamp": 1}]
+    with ExitStack() as job:
+        runner._prepare(job)
+        overview = {"jid": "a1", "name": runner._job_name, "state": "RESTARTING", "last-modification": 1}
+        gateway.pages["/jobs/overview"] = {"jobs": [{**overview, "tasks": {}}]}
+        gateway.pages["/jobs/a1/exceptions"] = {"exceptionHistory": {"entries": entries}}
+        gateway.pages["/taskmanagers/host:1-a/log"] = b"\n".join(lines if is_ours else lines[::-1])
+        runner._poll(None)
+        assert ("again: a JVM ran out of memory (Java heap space)" in caplog.text) == is_ours
+        entries += [{**failure, "timestamp": time} for time in (2, 3)]
+        with pytest.raises(JobError, match="OutOfMemoryError") if is_ours else nullcontext():
             runner._poll(None)
 
 

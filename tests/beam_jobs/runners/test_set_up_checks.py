@@ -101,7 +101,7 @@ def test_yarn_without_hadoops_settings(monkeypatch):
 def test_too_little_memory(size, capsys):
     with pytest.raises(SystemExit):
         main(["cluster", "start", "flink", f"--memory={size}"])
-    assert "no size of at least 1GB" in capsys.readouterr().err
+    assert "no size of at least 1GiB" in capsys.readouterr().err
 
 
 def test_a_server_that_is_not_flink(master):
