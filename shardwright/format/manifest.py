@@ -150,7 +150,7 @@ class Commit:
     @property
     def needed_format(self) -> int:
         label = self.label or Label("")
-        weighs_anew = label.ignore or label.classes or label.multilabel or label.bins or label.times
+        weighs_anew = any((label.ignore, label.classes, label.multilabel, label.bins, label.times))
         weighs_anew = weighs_anew or label.scheme in ("power", "median_frequency", "custom")
         return 2 if weighs_anew or self.rolled_back_to is not None or self.withheld or self.lists else 1
 
