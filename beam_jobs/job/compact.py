@@ -75,6 +75,7 @@ def _as_one_commit(own: Snapshot) -> Commit:
         statistics=None
         if own.head.statistics is None
         else {split: features for split, features in measured.items() if features is not None},
+        groups=own.groups,
         class_totals={split: list(totals.items()) for split, totals in own.class_totals.items()},
         counters=dict(counters),
         sources=[own.last_seen(source) for commit in commits for source in commit.sources],

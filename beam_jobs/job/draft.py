@@ -62,6 +62,7 @@ def draft_commit(
         label=found.label,
         splits=list(dict.fromkeys([*draft.splits, *found.splits, *plan.splits])),
         class_counts=plan.class_counts,
+        groups=outcome.groups.by_split,
         class_totals=plan.class_totals,
         statistics=written.statistics if recipe.output.statistics else None,
         counters=found.counters | plan.counters,

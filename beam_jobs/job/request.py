@@ -94,5 +94,6 @@ class RunPlan:
             first_source=next((source.path for source in kept.each_source()), "no file"),
             leeway=kept.leeway,
             class_counts={split: kept.class_counts(split) for split in kept.splits},
+            groups=kept.groups,
             class_totals=kept.class_totals,
         )

@@ -110,7 +110,7 @@ class ListFile:
 
 ListKey = Literal["sources", "restamped", "withheld"]
 LIST_KEYS: tuple[ListKey, ...] = get_args(ListKey)
-_WRITTEN_IF_USED = ("class_totals", "compacted", "rolled_back_to", "withheld", "lists")
+_WRITTEN_IF_USED = ("class_totals", "groups", "compacted", "rolled_back_to", "withheld", "lists")
 # A list in the manifest, or `StoredSources`.
 Sources = Annotated[Sequence[SourceFile], GetPydanticSchema(lambda _, schema_of: schema_of(list[SourceFile]))]
 
@@ -141,6 +141,7 @@ class Commit:
     reading_rules: int = 1
     # By split: each class's sum of the `times` column or, for a multi-hot label, its number of samples.
     class_totals: dict[str, list[tuple[ClassLabel, float]]] = field(default_factory=dict)
+    groups: dict[str, list[str]] = field(default_factory=dict)  # Digests of those stratified, by split.
     compacted: bool = False  # It holds the samples of the commits that it replaces.
     rolled_back_to: int | None = None
     withheld: Sources = field(default_factory=list)  # All files that rollbacks keep out, if it changes those.

@@ -211,6 +211,15 @@ class Snapshot:
                     of_split[name] = of_split.get(name, 0) + total
         return totals
 
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        """Return the digests of the groups that were stratified into each split, where they must stay."""
+        found: dict[str, list[str]] = {}
+        for commit in self.commits:
+            for split, groups in commit.groups.items():
+                found.setdefault(split, []).extend(groups)
+        return found
+
     def shard_paths(self, stored: StoredShard, retired: Set[str] | None = None) -> list[str]:
         """List where to look for a shard, in order: after a commit it is staged, or retired, until it moves.
 

@@ -236,3 +236,15 @@ def test_class_totals_and_order_outlive_both(job):
     ids = np.array(ids_of(1, 2))
     right = [(name, ids.sum() / (2 * ids[ids % 3 // 2 == name].sum())) for name in (1, 0)]
     assert list(shardwright.open_dataset(job.out).class_weights().items()) == right
+
+
+def test_stratified_groups_stay_in_their_splits(job):
+    splits = {"fractions": {"train": 0.5, "test": 0.5}, "stratify": True, "by": "patient"}
+    job.use_recipe(weights={"label": "y"}, splits=splits)
+    for number in range(1, 6):
+        write_source(job.raw / f"{number}.npz", number, patient=np.roll(np.arange(6), number))
+        job.run()
+        succeed("compact", job.out)
+    dataset = shardwright.open_dataset(job.out)
+    train, test = ({int(sample["patient"]) for sample in dataset.samples(split)} for split in dataset.splits)
+    assert train and test and train.isdisjoint(test)
