@@ -1,52 +1,23 @@
-"""Renders the parts of the page that look at the samples: pictures and statistics."""
+"""Renders the parts of the page about the features and their statistics."""
 
-import posixpath
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from beam_jobs.tools.report.markup import Markup, figure, join, more, note, table, tag
-from beam_jobs.tools.report.pictures import may_be_pictured, picture_url
-from shardwright.example.schema import Feature, Label
+from shardwright.example.schema import Feature
 from shardwright.format import statistics
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.statistics import Statistics
-from shardwright.format.weights import class_values
 from shardwright.reader.dataset import Dataset
 
-_PICTURES, _PICTURED_FEATURES = 8, 6
 _FEATURES, _MEASURED_SPLITS = 300, 6
 # What is read of a split whose statistics were not recorded.
 _READ_VALUES, _READ_BYTES = 300_000, 128 << 20
 
 
-def pictures(snapshot: Snapshot) -> Markup | None:
-    dataset, label = Dataset(snapshot), snapshot.label
-    split = max(dataset.splits, key=dataset.count, default=None)
-    features = [feature for feature in snapshot.features if may_be_pictured(feature)]
-    features = [feature for feature in features if not (label and feature.name == label.stored_as)]
-    if split is None or not features:
-        return None
-    rows: dict[str, list[Markup]] = {feature.name: [] for feature in features[:_PICTURED_FEATURES]}
-    for place, sample in _some_samples(snapshot, split, [*rows, *([label.feature] if label else [])]):
-        caption = tag("figcaption", _class_of(sample, label), tag("span", place, title=place))
-        for name in rows.keys() & sample.keys():
-            if url := picture_url(sample[name], of_classes=label is not None and name == label.feature):
-                rows[name].append(tag("figure", tag("img", src=url, alt=f"{name}, {place}"), caption))
-    galleries = [
-        join(tag("h3", name), tag("div", *row, class_="gallery")) for name, row in rows.items() if row
-    ]
-    explanation = note(
-        "From ", tag("b", split), ". A volume shows its middle slice. Brightness may be stretched."
-    )
-    return join(*galleries, explanation) if galleries else None
-
-
 def features(snapshot: Snapshot) -> Markup | None:
     rows = [
-        [tag("b", f.name), f.dtype, _shape(f), f.encoding, _role(f, snapshot.label)]
+        [tag("b", f.name), f.dtype, _shape(f), f.encoding, _role(f, snapshot)]
         for f in snapshot.features[:_FEATURES]
     ]
     head = ["Feature", "Type", "Shape", "Encoding", ""]
@@ -107,35 +78,21 @@ def _figures(found: Statistics) -> list[str]:
     return [figure(value) for value in (found.min, found.max, found.mean, found.std, *counts)]
 
 
-def _some_samples(snapshot: Snapshot, split: str, names: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield a few samples, spread over the split if its shards allow that, each after its origin."""
-    dataset = Dataset(snapshot)
-    if snapshot.head.compression != "none":
-        for number, sample in enumerate(islice(dataset.samples(split, features=names), _PICTURES)):
-            yield f"sample {number}", sample
-        return
-    access = dataset.random_access(split, features=names)
-    for number in np.linspace(0, len(access) - 1, min(_PICTURES, len(access))).round().astype(int):
-        path, row = access.origin(number)
-        yield f"#{row} of {posixpath.basename(path)}", access[number]
-
-
-def _class_of(sample: dict[str, Any], label: Label | None) -> Markup | None:
-    if label is None or (classes := class_values(sample[label.feature], label)).size != 1:
-        return None
-    value = classes.item()
-    return tag("b", value.decode(errors="replace") if isinstance(value, bytes) else value)
-
-
 def _shape(feature: Feature) -> str:
     lengths = ["any" if length is None else str(length) for length in feature.shape]
     return " \N{MULTIPLICATION SIGN} ".join(lengths) or "scalar"
 
 
-def _role(feature: Feature, label: Label | None) -> Markup:
+def _role(feature: Feature, snapshot: Snapshot) -> Markup:
+    label, recipe = snapshot.label, snapshot.head.recipe
     roles = {
+        "target": feature.name == recipe.get("target"),
         "label": label and feature.name == label.feature,
         "weight": label and feature.name == label.stored_as,
+        "event weight": label and feature.name == label.times,
         "optional": feature.optional,
     }
-    return join(*(tag("span", role, class_="badge") for role, applies in roles.items() if applies))
+    badges = [tag("span", role, class_="badge") for role, applies in roles.items() if applies]
+    options = (recipe.get("features") or {}).get(feature.name)
+    expression = options.get("expr") if isinstance(options, dict) else None
+    return join(*badges, tag("code", expression) if expression else None)

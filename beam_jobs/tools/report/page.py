@@ -8,17 +8,21 @@ from importlib import resources
 
 import yaml
 
+from beam_jobs.job.label_text import class_title, label_rules
 from beam_jobs.tools.report import contents
+from beam_jobs.tools.report.gallery import gallery
 from beam_jobs.tools.report.markup import Markup, bar, figure, join, more, note, palette, percent, table, tag
 from beam_jobs.wording import size_text
 from shardwright.errors import listed
+from shardwright.example.schema import Label
 from shardwright.format.snapshot import Snapshot
-from shardwright.format.weights import training_split
+from shardwright.format.weights import training_splits
 
 _ROWS = 100
-_CLASS_SPLITS = 6
+_CLASS_SPLITS = 7
 _COLUMNS = 240
 _size = functools.partial(size_text, thousands=",")
+_yaml = functools.partial(yaml.safe_dump, sort_keys=False, allow_unicode=True, width=1000)
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     '<meta http-equiv="Content-Security-Policy" '
@@ -31,13 +35,13 @@ def render(snapshot: Snapshot) -> str:
     sections = {
         "Splits": _splits(snapshot),
         "Class balance": _classes(snapshot),
-        "Samples": contents.pictures(snapshot),
+        "Samples": gallery(snapshot),
         "Features": contents.features(snapshot),
         "Statistics": contents.measures(snapshot),
         "Shard sizes": _shards(snapshot),
         "Skipped files": _skipped(snapshot),
         "Versions": _versions(snapshot),
-        "Recipe": tag("pre", yaml.safe_dump(snapshot.head.recipe, sort_keys=False, allow_unicode=True)),
+        "Recipe": tag("pre", _yaml(snapshot.head.recipe)),
     }
     style = Markup(resources.files(__package__).joinpath("style.css").read_text("utf-8"))
     head = tag("head", _HEAD, tag("title", f"{name} · Shardwright"), tag("style", style))
@@ -98,28 +102,45 @@ def _classes(snapshot: Snapshot) -> Markup | None:
     label, weights = snapshot.label, snapshot.class_weights()
     if label is None or not weights:
         return None
-    counts = {split: snapshot.class_counts(split) for split in snapshot.splits[:_CLASS_SPLITS]}
-    totals = {split: sum(found.values()) or 1 for split, found in counts.items()}
+    labelled = [split for split in snapshot.splits if snapshot.class_counts(split)]
+    counts = {split: snapshot.class_counts(split) for split in labelled[:_CLASS_SPLITS]}
+    totals = {
+        split: sum(s.records for s, _ in snapshot.shards[split]) if label.multilabel else sum(found.values())
+        for split, found in counts.items()
+    }
     shares = (count / totals[split] for split in counts for count in counts[split].values())
     longest = max(shares, default=0) or 1
     commonest = sorted(weights, key=lambda name: -sum(found.get(name, 0) for found in counts.values()))
     rows = []
-    for name in sorted(commonest[:_ROWS]):
+    for name in sorted(commonest[:_ROWS], key=list(weights).index):
         bars = []
         for colour, (split, found) in enumerate(counts.items()):
             count = found.get(name, 0)
             share = count / totals[split]
             bars.append(bar(share / longest, colour, figure(count), " ", tag("small", percent(share))))
-        rows.append([tag("b", name), *bars, figure(weights[name])])
-    source = training_split(label, snapshot.splits)
-    counted = "over the whole dataset" if label.scope == "dataset" else "(the records hold each shard's own)"
+        rows.append([tag("b", class_title(name, label)), *bars, figure(weights[name])])
+    unlabelled = [split for split, shards in snapshot.shards.items() if shards and split not in labelled]
     return join(
         table([label.feature, *counts, "Weight"], rows, numeric=(len(counts) + 1,)),
         more(len(rows), len(weights), "classes, the commonest,"),
-        more(len(counts), len(snapshot.splits), "splits"),
-        note(f"Weights are {label.scheme}, from the counts of ", tag("b", source), f" {counted}.")
-        if source
-        else None,
+        more(len(counts), len(labelled), "splits"),
+        note(" ".join([_scheme(label, snapshot.splits), *label_rules(label)])),
+        note(f"No class is counted in {listed(unlabelled)}.") if unlabelled else None,
+    )
+
+
+def _scheme(label: Label, splits: list[str]) -> str:
+    if label.scheme == "custom":
+        return "Weights are the recipe's own."
+    if not (training := training_splits(label, splits)):
+        return "There is no training split, so every class weighs 1."
+    scheme = "negatives over positives" if label.multilabel else label.scheme.replace("_", " ")
+    scheme += f" (exponent {label.exponent:g})" if label.scheme == "power" else ""
+    basis = f"the sums of '{label.times}'" if label.times else "the counts"
+    return (
+        f"Weights: {scheme}, from {basis} in {listed(training)}."
+        + (" Each fold has weights of its own." if len(training) > 1 else "")
+        + (" The records hold each shard's own." if label.scope == "shard" else "")
     )
 
 

@@ -1,55 +1,80 @@
 """Draws the values that are images or volumes."""
 
 import base64
-import re
-import struct
-import zlib
+import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from shardwright.example.schema import Feature
+from shardwright.errors import DamageError
+from shardwright.example.schema import ClassLabel, Feature, Shape
+from shardwright.reader.images import open_rgb
 
 _MOST_CHANNELS = 4
 _SHORTEST_SIDE = 4
 _LONGEST_SIDE = 256
-_LARGEST_FILE = 1 << 20
-# Only formats that hold nothing but pixels: an SVG file could hold a script.
-_SIGNATURES = {
-    "png": rb"\x89PNG\r\n",
-    "jpeg": rb"\xff\xd8\xff",
-    "gif": rb"GIF8[79]a",
-    "webp": rb"RIFF....WEBP",
-}
-_CLASS_COLOURS = np.frombuffer(
-    bytes.fromhex("171c26 3b82f6 f59e0b 10b981 ef4444 a78bfa 22d3ee f472b6 e5e7eb"), np.uint8
-).reshape(-1, 3)
+_FIRST_COLOUR = bytes.fromhex("171c26")  # The first class is usually the background.
+_COLOURS = [
+    "3b82f6",
+    "f59e0b",
+    "10b981",
+    "ef4444",
+    "a78bfa",
+    "22d3ee",
+    "f472b6",
+    "a3e635",
+    "92400e",
+    "64748b",
+]
 
 
-def may_be_pictured(feature: Feature) -> bool:
-    if feature.is_text:
-        return feature.dtype == "bytes" and not feature.shape
-    axes = [length for length in feature.shape if length != 1]
+def may_be_pictured(feature: Feature, shape: Shape) -> bool:
+    """Tell whether a feature's numbers, in this shape, could be an image or a volume."""
+    axes = [length for length in shape if length != 1]
     is_table = len(axes) == 2 and axes[0] is None and axes[1] is not None  # Such as the hits of an event.
-    return 2 <= len(axes) <= 4 and not is_table and feature.dtype == feature.stored_dtype
+    is_large = sum(length is None or length >= _SHORTEST_SIDE for length in axes) >= 2
+    is_number = not feature.is_text and feature.dtype == feature.stored_dtype
+    return is_number and is_large and len(axes) <= 4 and not is_table
 
 
-def picture_url(value: Any, *, of_classes: bool) -> str | None:
-    """Return a data: URL for an image file's bytes, an image, or the middle slice of a volume."""
+def picture_url(value: Any, depth: float = 0.5) -> str | None:
+    """Return a data: URL for an image file's bytes, an image, or a volume's slice at a depth from 0 to 1."""
     if isinstance(value, bytes):
-        kind = next((kind for kind, start in _SIGNATURES.items() if re.match(start, value, re.DOTALL)), None)
-        return _data_url(kind, value) if kind and len(value) <= _LARGEST_FILE else None
-    plane = _plane(value)
-    if plane is None:
+        try:
+            image = open_rgb(value, "", at_least=_LONGEST_SIDE)
+        except DamageError:
+            return None
+        image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+        is_photo = image.getcolors(64) is None
+        return (
+            _data_url(np.asarray(image), "jpeg") if is_photo else _data_url(_as_brightness(np.asarray(image)))
+        )
+    plane = _plane(value, depth)
+    return None if plane is None else _data_url(_as_brightness(_shrunk(plane)))
+
+
+def mask_url(mask: np.ndarray, classes: Sequence[ClassLabel]) -> str | None:
+    """Return a data: URL for a plane of classes, each in its colour. What is no class is white."""
+    if mask.ndim != 2 or not mask.size:
         return None
+    mask, numbers = _shrunk(mask), {name: number for number, name in enumerate(classes)}
+    found, places = np.unique(mask, return_inverse=True)
+    colours = [class_colour(numbers[name]) if name in numbers else b"\xff" * 3 for name in found.tolist()]
+    return _data_url(np.frombuffer(b"".join(colours), np.uint8).reshape(-1, 3)[places])
+
+
+def class_colour(number: int) -> bytes:
+    return bytes.fromhex(_COLOURS[(number - 1) % len(_COLOURS)]) if number else _FIRST_COLOUR
+
+
+def _shrunk(plane: np.ndarray) -> np.ndarray:
     step = -(-max(plane.shape[:2]) // _LONGEST_SIDE)
-    plane = plane[::step, ::step]
-    if of_classes and plane.ndim == 2 and plane.dtype.kind in "biu":
-        return _data_url("png", _png(_CLASS_COLOURS[plane.astype(np.int64) % len(_CLASS_COLOURS)]))
-    return _data_url("png", _png(_as_brightness(plane)))
+    return plane[::step, ::step]
 
 
-def _plane(array: np.ndarray) -> np.ndarray | None:
+def _plane(array: np.ndarray, depth: float) -> np.ndarray | None:
     """Return the plane to draw, of shape (height, width), or (height, width, 3) for colour."""
     array = array.squeeze()
     if not array.size or not 2 <= array.ndim <= 4:
@@ -58,7 +83,7 @@ def _plane(array: np.ndarray) -> np.ndarray | None:
         array = np.moveaxis(array, 0, -1)
     if array.ndim == 4 or (array.ndim == 3 and array.shape[-1] > _MOST_CHANNELS):
         is_volume_with_channels = array.ndim == 4
-        array = array[len(array) // 2]
+        array = array[int(len(array) * depth)]
         array = array[..., 0] if is_volume_with_channels and array.shape[-1] != 3 else array
     if array.ndim == 3:
         is_colour = array.shape[-1] == 3 or (array.shape[-1] == 4 and array.dtype == np.uint8)
@@ -78,16 +103,7 @@ def _as_brightness(plane: np.ndarray) -> np.ndarray:
         return (np.nan_to_num((values - low) / (high - low)).clip(0, 1) * 255).round().astype(np.uint8)
 
 
-def _png(pixels: np.ndarray) -> bytes:
-    def chunk(kind: bytes, data: bytes) -> bytes:
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-    height, width = pixels.shape[:2]
-    header = struct.pack(">IIBBBBB", width, height, 8, 2 if pixels.ndim == 3 else 0, 0, 0, 0)
-    rows = np.pad(pixels.reshape(height, -1), [(0, 0), (1, 0)])  # Each starts with its filter: 0, none.
-    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows.tobytes())) + chunk(b"IEND", b"")
-    return b"\x89PNG\r\n\x1a\n" + chunks
-
-
-def _data_url(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+def _data_url(pixels: np.ndarray, kind: str = "png") -> str:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, kind)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,5 +1,6 @@
 import base64
 import io
+from collections import Counter
 from html.parser import HTMLParser
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from PIL import Image
 
 from beam_jobs.cli.main import main
-from beam_jobs.tools.report.pictures import picture_url
+from beam_jobs.tools.report.pictures import class_colour, picture_url
 from shardwright.example.schema import Feature, Label
 from shardwright.format.manifest import Part, SourceFile, Stamp
 from tests.shardwright.example.samples import DTYPES, random_samples
@@ -110,14 +111,63 @@ def test_pictures_show_the_right_pixels():
         (np.where(np.eye(5), 1e30, -3.0), 255 * np.eye(5)),
         (np.zeros((1024, 512)), np.zeros((256, 128))),
     ]:
-        np.testing.assert_array_equal(pixels(picture_url(array, of_classes=False)), expected)
+        np.testing.assert_array_equal(pixels(picture_url(array)), expected)
 
 
 def test_image_files_are_shown_and_other_bytes_are_not():
     file = io.BytesIO()
     Image.new("RGB", (3, 2)).save(file, "jpeg")
-    assert pixels(picture_url(file.getvalue(), of_classes=False)).shape == (2, 3, 3)
-    assert picture_url(b"<svg onload='alert(1)'/>", of_classes=False) is None
+    assert pixels(picture_url(file.getvalue())).shape == (2, 3, 3)
+    assert picture_url(b"<svg onload='alert(1)'/>") is None
+
+
+def encoded(shade, kind):
+    file = io.BytesIO()
+    Image.new("L", (6, 5), shade).save(file, kind)
+    return file.getvalue()
+
+
+def write_photos(root, names, **options):
+    shades = {"cat": 100, "dog": 150, "lynx": 200}
+    files = {name: encoded(shade, "jpeg" if name == "cat" else "png") for name, shade in shades.items()}
+    features = [Feature("image", "bytes", (), "list"), Feature("y", "string", (), "list")]
+    samples = [{"image": files[name], "y": name} for name in names]
+    counts = {"train": Counter(names)}
+    write(root, features, {"train": samples}, per_shard=900, label=Label("y"), counts=counts, **options)
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_every_class_is_pictured_however_rare(tmp_path, compression):
+    write_photos(tmp_path / "out", ["cat"] * 4000 + ["lynx"] + ["dog"] * 999, compression=compression)
+    assert Counter(pixels(url).max() for url in report(tmp_path / "out").pictures) == {100: 8, 150: 8, 200: 1}
+
+
+def test_a_class_that_a_path_names_is_found_without_a_scan(tmp_path, monkeypatch):
+    monkeypatch.setattr("beam_jobs.tools.report.search._PROBES", 1)
+    monkeypatch.setattr("beam_jobs.tools.report.search._Search._in_order", lambda _: iter(()))
+    write_photos(tmp_path / "out", ["cat"] * 500)
+    write_photos(
+        tmp_path / "out", ["lynx"], append=True, sources=[SourceFile("/", "lynx/1.png", Stamp(1, 1))]
+    )
+    assert [pixels(url).max() for url in report(tmp_path / "out").pictures] == [100, 200]
+
+
+def test_the_search_ends_in_time_and_says_what_it_missed(tmp_path, monkeypatch):
+    monkeypatch.setattr("beam_jobs.tools.report.search.SECONDS", 0)
+    write_photos(tmp_path / "out", ["cat"] * 500 + ["lynx"], compression="gzip")
+    assert "A search of 0 s found no sample of lynx." in report(tmp_path / "out").texts
+
+
+def test_a_mask_is_beside_its_image_in_the_slice_that_holds_its_class(tmp_path):
+    features = [Feature("mask", "uint8", (6, 8, 8), "raw"), Feature("scan", "uint8", (6, 8, 8), "raw")]
+    scan = np.random.default_rng(0).integers(256, size=(6, 8, 8), dtype=np.uint8)
+    mask = np.zeros_like(scan)
+    mask[5, 0, :2] = 7, 255
+    label, counts = Label("mask", ignore=(255,)), {"train": {0: 382, 7: 1}}
+    write(tmp_path / "out", features, {"train": [{"scan": scan, "mask": mask}]}, label=label, counts=counts)
+    image, drawn = map(pixels, report(tmp_path / "out").pictures[-2:])
+    np.testing.assert_array_equal(image, scan[5])
+    assert [bytes(colour) for colour in drawn[0, :3]] == [class_colour(1), b"\xff" * 3, class_colour(0)]
 
 
 def test_where_the_page_goes(tmp_path, monkeypatch, capsys):

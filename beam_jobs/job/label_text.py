@@ -1,0 +1,25 @@
+"""Puts a label's classes and options into words, for the summary, `inspect` and the report."""
+
+from shardwright.errors import listed
+from shardwright.example.schema import ClassLabel, Label
+
+
+def class_title(name: ClassLabel, label: Label | None) -> str:
+    """Name a class. A bin is named by its edges, and only the last includes its upper one."""
+    if not (label and label.bins):
+        return str(name)
+    number = int(name)
+    low, high = (repr(float(edge)).removesuffix(".0") for edge in label.bins[number : number + 2])
+    return f"[{low}, {high}{']' if number == len(label.bins) - 2 else ')'}"
+
+
+def label_rules(label: Label) -> list[str]:
+    """Say, in a sentence for each option that is set, how the label is counted."""
+    rules = [
+        (label.classes, "The recipe fixes the classes and their order."),
+        (label.bins, "The classes are bins. A value outside them weighs 0."),
+        (label.ignore, f"Ignored, so in no count and of weight 0: {listed(label.ignore)}."),
+        (label.multilabel, "The label is multi-hot: each count is of the positives at one position."),
+        (label.times, f"A sample weighs its '{label.times}' times its class's weight."),
+    ]
+    return [sentence for is_set, sentence in rules if is_set]
