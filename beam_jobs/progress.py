@@ -64,13 +64,15 @@ def _bar() -> Iterator[_Show]:
     from rich.progress import BarColumn, Progress, TextColumn
 
     columns = BarColumn(24), TextColumn("{task.description}", markup=False)
+    console = Console(stderr=True, soft_wrap=True)  # A URL stays on one line.
     handlers = [h for h in _log.handlers if isinstance(h, logging.StreamHandler) and h.stream is sys.stderr]
     with (
         contextlib.ExitStack() as undo,
-        Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar,
+        Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar,
     ):
         for handler in handlers:  # Rich has replaced sys.stderr with a stream that prints above the bar.
-            undo.callback(handler.setStream, handler.setStream(sys.stderr))
+            undo.callback(handler.setStream, handler.stream)
+            handler.setStream(sys.stderr)
         task = bar.add_task("", total=None)
         yield lambda line, share: bar.update(
             task, description=line, completed=share, total=None if share is None else 1
