@@ -40,6 +40,8 @@ class Feature:
     shape: Shape
     encoding: Encoding
     optional: bool = False
+    channel_axis: int | None = None  # What statistics and normalising go by, if not the last axis.
+    is_input: bool = True  # False for what only says where a sample is from, such as a placeholder.
 
     @property
     def is_text(self) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwright import limits
-from shardwright.errors import SourceError, listed
+from shardwright.errors import SourceError, did_you_mean, listed
 from shardwright.example.schema import TEXT_DTYPES, Shape
 from transforms.read.path_values import PlaceholderField
 from transforms.read.split_names import without_split
@@ -80,6 +80,11 @@ def select(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> li
         _check_apart(first, second)
     if recipe.source.files:
         _check_partners(selections, views, recipe)
+    if recipe.target and recipe.target not in (taken := selections[0].features):
+        raise SourceError(
+            f"the target '{recipe.target}' is no feature.{did_you_mean(recipe.target, taken)} "
+            f"They are: {listed(taken, 50)}."
+        )
     return [replace(s, placeholders=frozenset(_from_the_path(s.features, fields))) for s in selections]
 
 

@@ -20,6 +20,7 @@ from transforms.sources.formats import open_source
 from transforms.sources.user_code import run_handlers, run_loader
 
 _IMAGE = "image"  # The one field of an image file.
+_MLPF_LOADER = "beam_jobs.compat.mlpf_events:load"  # Its samples are independent events.
 
 
 class UnmatchedError(SourceError):
@@ -82,13 +83,16 @@ def _load(file: InputFile, job: Job) -> Source:
     spec = job.recipe.source
     assert spec.loader is not None
     paths = dict(zip(spec.files, (file.path, *file.partners), strict=True)) if spec.files else file.path
+    loader, splits = as_user_function(spec.loader), job.recipe.splits
+    by_sample = bool(splits and (splits.fractions or splits.folds) and not splits.by)
     with spill_path(file, job, "loaded") as path:
         source = run_loader(
-            as_user_function(spec.loader),
+            loader,
             paths,
             spec.loader_options,
             path,
             by_rows=job.recipe.explode == "rows",
+            warn_if_many=by_sample and loader.name != _MLPF_LOADER,
         )
     source.linked = file.partners
     return source

@@ -54,7 +54,7 @@ class View:
 
 def views_of(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> list[View]:
     """Return a view for each split in the file, or a single one if it has none."""
-    names = recipe.splits.names if recipe.splits else None
+    names = recipe.split_names
     plain = View(fields, split)
     if split is not None:
         return [plain]
@@ -63,12 +63,12 @@ def views_of(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> 
         if not names:
             raise SourceError("a feature's `from` holds {split}, so list the splits in splits.names.")
         return [View(fields, name) for name in names]
-    asked = wanted or ([recipe.weights.label] if recipe.weights else [])
+    asked = wanted or recipe.supervision
     unfound = [name for name in asked if plain.find(name) is None]
     if not names and wanted and not unfound:
         return [plain]
     layout = fields_by_split(fields, names, unfound)
-    if recipe.splits and not names:
+    if recipe.divides_anew:
         if any(name in own for name in unfound for own in layout.values()):
             raise SourceError(_own_splits(layout))
         return [plain]
@@ -86,7 +86,7 @@ def views_of(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> 
 
 def split_warnings(fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
     """Warn where the recipe's splits override the file's own, and it does not name the arrays."""
-    overridden = recipe.splits and not recipe.splits.names and not recipe.features
+    overridden = recipe.divides_anew and not recipe.features
     layout = fields_by_split(fields, None) if overridden else None
     return [_own_splits(layout)] if layout else []
 
@@ -96,7 +96,7 @@ def without(fields: Mapping[str, Field], recipe: Recipe) -> Mapping[str, Field]:
     if not recipe.leave_out:
         return fields
     names = list(fields)
-    layout = fields_by_split(fields, recipe.splits.names if recipe.splits else None)
+    layout = fields_by_split(fields, recipe.split_names)
     views = [View(fields, split, own) for split, own in layout.items()] or [View(fields, None)]
     hidden: dict[str, Field] = {}
     for item in recipe.leave_out:

@@ -44,6 +44,8 @@ class Recipe(Section):
     splits: SplitsSpec | None = None
     """Left out: the splits that the arrays' names show, or else one split, `train`."""
     weights: WeightsSpec | None = None
+    target: str | None = None
+    """The feature to predict in a regression. It is the `y` of a supervised reader, and has no classes."""
     output: OutputSpec = Field(default_factory=OutputSpec)
 
     @field_validator(
@@ -65,15 +67,34 @@ class Recipe(Section):
             raise ValueError("features is empty. Name some, or leave the key out to take all")
         if self.features and self.leave_out:
             raise ValueError("features and leave_out exclude each other. Keep one")
-        if self.weights and self.features and self.weights.label not in self.features:
-            self.features[self.weights.label] = FeatureSpec()
+        for name in self.supervision:
+            if self.features and name not in self.features:
+                self.features[name] = FeatureSpec()
         if self.weights and self.weights.scope == "shard" and self.output.shuffle:
             raise ValueError("weights with scope: shard cannot be combined with shuffle")
         patterns = [*self.source.path, *self.source.files.values(), self.source.groups or ""]
-        if self.splits and not self.splits.names and any("{split}" in pattern for pattern in patterns):
+        if self.divides_anew and any("{split}" in pattern for pattern in patterns):
             raise ValueError(
                 "the source's pattern holds {split}, which names the splits. Leave out `splits` or --split, "
                 "list the splits in splits.names, or write * for {split} to divide the files anew"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_splits_against_weights(self) -> Self:
+        splits, weights = self.splits, self.weights
+        if splits and splits.stratify and not weights:
+            raise ValueError(
+                "splits.stratify shares out classes, so name their label: weights.label or --label"
+            )
+        if splits and splits.stratify and weights and weights.multilabel:
+            raise ValueError(
+                "splits.stratify needs one class for each sample, which multilabel lacks. Keep one"
+            )
+        if splits and splits.folds and weights and (weights.feature or weights.split):
+            raise ValueError(
+                "with splits.folds, each fold's weights come from its own `train` and the reader attaches "
+                f"them. Leave out weights.{'feature' if weights.feature else 'split'}"
             )
         return self
 
@@ -103,7 +124,7 @@ class Recipe(Section):
         return record
 
     def _patterns_with_values(self) -> list[str]:
-        source, named = self.source, [SPLIT] if self.splits else []
+        source, named = self.source, [SPLIT] if self.divides_anew or self.split_names else []
         paths = [path for path in source.path if source.placeholders_of(path) not in ([], named)]
         return sorted({from_first_placeholder(path, source.literal_names) for path in paths})
 
@@ -112,11 +133,26 @@ class Recipe(Section):
         return "explode" in self.model_fields_set
 
     @property
+    def split_names(self) -> list[str] | None:
+        return self.splits.names if self.splits else None
+
+    @property
+    def divides_anew(self) -> bool:
+        """Tell whether the recipe's splits override those that the sources have. Folds alone do not."""
+        return bool(self.splits and (self.splits.fractions or self.splits.column or self.splits.ordered))
+
+    @property
+    def supervision(self) -> list[str]:
+        """List the features that say what to learn: the label, the target and the event weights."""
+        label, times = (self.weights.label, self.weights.times) if self.weights else (None, None)
+        return [name for name in dict.fromkeys((label, self.target, times)) if name is not None]
+
+    @property
     def field_names(self) -> list[str]:
         """List the fields that the recipe asks for by name."""
         names = [spec.source or name for name, spec in (self.features or {}).items()]
         splits = self.splits
-        others = [self.weights and self.weights.label, splits and splits.column]
+        others = [*self.supervision, splits and splits.column]
         others.append(splits.by if splits and not splits.by_unit else None)
         names += (name for name in others if isinstance(name, str) and name not in (self.features or ()))
         return list(dict.fromkeys(names))
