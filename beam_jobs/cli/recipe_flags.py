@@ -17,6 +17,7 @@ _KEYS = {
     "drop_unlabelled": "weights.missing",
     "split_by": "splits.by",
     "stratify": "splits.stratify",
+    "where": "where",
     "tiles": "explode.tiles",
     "edge": "explode.edge",
     "trust_pickles": "source.trusted",
@@ -38,7 +39,7 @@ def add_recipe_flags(parser: argparse.ArgumentParser) -> None:
     add("--label", metavar="NAME", help="count and weight the classes of this feature")
     add(
         "--weights",
-        choices=["balanced", "count", "inverse", "inverse_sqrt", "effective"],
+        choices=["balanced", "count", "inverse", "inverse_sqrt", "effective", "median_frequency"],
         help="default: balanced",
     )
     add("--weight-feature", metavar="NAME", help="store the weight in each record under this name")
@@ -49,7 +50,8 @@ def add_recipe_flags(parser: argparse.ArgumentParser) -> None:
     add("--split-by", metavar="KEY", help="hash by sample, file, or a column that groups samples")
     add("--stratify", action="store_const", const=True, help="give each split its share of each class")
     add("--split-column", metavar="NAME", help="the column that names each sample's split")
-    add("--tiles", type=_lengths, metavar="128,128,128", help="cut the leading axes into tiles")
+    add("--where", metavar="EXPRESSION", help="keep only the samples for which this is true")
+    add("--tiles", type=_lengths, metavar="128,128,128", help="cut the leading axes; null keeps one whole")
     add("--edge", choices=["error", "drop", "pad"], help="where tiles do not end at the edge")
     add("--float32", action="store_const", const=True, help="store all floats as float32")
     add("--encoding", choices=["list", "raw", "tensor"], help="for every feature")
@@ -114,8 +116,9 @@ def named_numbers(text: str) -> dict[str, int | float]:
     return numbers
 
 
-def _lengths(text: str) -> list[int]:
+def _lengths(text: str) -> list[int | None]:
     try:
-        return [int(length) for length in text.lower().replace("x", ",").split(",")]
+        lengths = text.lower().replace("x", ",").split(",")
+        return [None if length.strip() == "null" else int(length) for length in lengths]
     except ValueError:
-        raise argparse.ArgumentTypeError(f"'{text}' is not of the form 128,128,128") from None
+        raise argparse.ArgumentTypeError(f"'{text}' is not of the form 128,128,128 or null,32,32") from None

@@ -112,12 +112,12 @@ def _check(recipe: Recipe, options: RunOptions) -> None:
     if options.part is None:
         return
     weights, splits = recipe.weights, recipe.splits
-    if (splits and (splits.ordered or splits.limit)) or (
+    if (splits and (splits.ordered or splits.limit or splits.stratify)) or (
         weights and weights.feature and weights.scope == "dataset"
     ):
         raise UsageError(
             "a numbered task sees only its own files, "
-            "so it cannot make ordered splits or store dataset-wide weights."
+            "so it cannot make ordered or stratified splits, or store dataset-wide weights."
         )
 
 

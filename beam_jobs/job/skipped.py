@@ -16,7 +16,11 @@ _NEEDS_REBUILD_SUFFIX = " A wider schema takes --overwrite."
 def skip_record(file: InputFile, bad_file: BadFile, recipe: Recipe) -> SourceFile:
     stamp, reason = file.stamp, bad_file.reason
     # The error can end while the file stays as it is, also if its cause is in a file that this one names.
-    if bad_file.transient or any(spec.load for spec in (recipe.features or {}).values()):
+    if (
+        bad_file.transient
+        or recipe.source.files
+        or any(spec.load for spec in (recipe.features or {}).values())
+    ):
         stamp = replace(stamp, mtime_ns=_ALWAYS_RETRY_MTIME)
     if bad_file.needs_rebuild:
         reason = reason.removesuffix(_NEEDS_REBUILD_SUFFIX) + _NEEDS_REBUILD_SUFFIX

@@ -34,6 +34,7 @@ class StoredShard(NamedTuple):
 class Snapshot:
     folder: Folder
     commits: list[Commit]  # Oldest first.
+    fold: int | None = None  # The fold that these commits present as `validation`.
 
     @classmethod
     def load(cls, folder: Folder, version: int | None = None) -> Self:

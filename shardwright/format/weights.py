@@ -147,10 +147,10 @@ def multi_hot_weights(vectors: np.ndarray, weights: Weights) -> Any:
     return np.where(vectors != 0, table, 1.0).mean(axis=-1).astype(np.float32)
 
 
-def weight_of(name: ClassLabel | bytes, weights: Weights, label: Label | None = None) -> float:
+def weight_of(name: ClassLabel | bytes, weights: Weights, label: Label) -> float:
     """Look up a class's weight. One that is ignored weighs 0, and one that the training split lacks 1."""
     name = _as_name(name)
-    return 0.0 if label and name in label.uncounted else weights.get(name, 1.0)
+    return 0.0 if name in label.uncounted else weights.get(name, 1.0)
 
 
 def weight_shape(label_shape: Shape, label: Label) -> Shape:

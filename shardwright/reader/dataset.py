@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardwright.errors import DamageError, UsageError, did_you_mean, listed
 from shardwright.example.schema import ClassLabel, Feature
+from shardwright.format.folds import fold_of
 from shardwright.format.snapshot import Snapshot, StoredShard, find_dataset
 from shardwright.io import storage
 from shardwright.reader.projection import Projection
@@ -66,8 +67,15 @@ class Dataset:
 
     @property
     def classes(self) -> list[ClassLabel]:
-        """Return the classes of all splits, sorted. A text label's class number is its place here."""
+        """Return the classes, sorted or as the recipe lists them. A class's number is its place here."""
         return list(self.class_weights())
+
+    def fold(self, number: int) -> "Dataset":
+        """Return the dataset whose `validation` is this fold and whose `train` is the others.
+
+        Its weights and statistics come from its own `train`. Other splits, such as `test`, stay.
+        """
+        return Dataset(fold_of(self._snapshot, number))
 
     def count(self, split: _Splits) -> int:
         return sum(stored.shard.records for stored in self._shards(split))
@@ -119,6 +127,7 @@ class Dataset:
         seed: int | None = None,
         parallel_reads: int | None = None,
         worker: tuple[int, int] | None = None,
+        class_index: bool = False,
     ) -> "tf.data.Dataset":
         """Return one epoch as a tf.data.Dataset of known cardinality; by default dicts in stored order.
 
@@ -132,13 +141,18 @@ class Dataset:
             seed: Makes the shuffled orders repeatable.
             parallel_reads: How many shards to read at once, taking turns; by default 1, or 16 if shuffled.
             worker: (index, count), to read only this worker's share. Shares differ by at most one sample.
+            class_index: With `supervised`, give y as its place in `classes`, and 0 where it is ignored.
         """
         from shardwright.reader.tf.data import Reading, build
 
         shards = self._shards(split)
         reading = Reading(batch_size, drop_remainder, shuffle, seed, parallel_reads, worker)
         if supervised:
-            return build(self._reader, shards, Projection.supervised(self._snapshot, features), reading)
+            return build(
+                self._reader, shards, Projection.supervised(self._snapshot, features, class_index), reading
+            )
+        if class_index:
+            raise UsageError("class_index=True changes the y of supervised=True. Give both.")
         return build(self._reader, shards, Projection.of(self._snapshot, features, weights), reading)
 
     def _names(self, split: _Splits) -> list[str]:

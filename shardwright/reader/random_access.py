@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple, SupportsIndex
 
 from shardwright.errors import DamageError, UsageError
+from shardwright.format.folds import fold_of
 from shardwright.format.index import RecordIndex, read_index
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
@@ -39,6 +40,7 @@ class RandomAccess:
             )
         self._folder, self._version, self._run = reader.snapshot.folder, head.version, head.run
         self._splits, self._features, self._weights = splits, features, weights
+        self._fold = reader.snapshot.fold
         self._opened = _OpenSplit(reader, splits, Projection.of(reader.snapshot, features, weights))
 
     def __len__(self) -> int:
@@ -67,6 +69,7 @@ class RandomAccess:
         snapshot = Snapshot.load(self._folder, self._version) if self._folder.versions() else None
         if snapshot is None or snapshot.head.run != self._run:
             raise replaced_error(self._folder.root, self._version)
+        snapshot = snapshot if self._fold is None else fold_of(snapshot, self._fold)
         projection = Projection.of(snapshot, self._features, self._weights)
         return _OpenSplit(ShardReader(snapshot), self._splits, projection)
 
