@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -34,7 +34,7 @@ class Column:
         cls, values: Any, count: int, shape: tuple[int, ...] = (), present: np.ndarray | None = None
     ) -> Self:
         """Make a column of `count` samples of one shape."""
-        return cls(values, np.broadcast_to(np.array(shape, np.int64), (count, len(shape))), present)
+        return cls(values, _repeated(tuple(shape), count), present)
 
     @classmethod
     def stack(cls, arrays: Sequence[np.ndarray], present: np.ndarray | None = None) -> Self:
@@ -152,16 +152,25 @@ def binary_array(data: np.ndarray, offsets: np.ndarray) -> Any:
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
+@lru_cache(maxsize=256)  # NumPy works a name out anew each time.
 def dtype_name(dtype: np.dtype) -> str:
     """Return the name that a schema gives to a NumPy dtype."""
     return {"U": "string", "T": "string", "S": "bytes"}.get(dtype.kind, dtype.name)
+
+
+@lru_cache(maxsize=1024)
+def _repeated(shape: tuple[int, ...], count: int) -> np.ndarray:
+    """Return a read-only array with `count` rows of `shape`, which takes no memory."""
+    return np.broadcast_to(np.array(shape, np.int64), (count, len(shape)))
 
 
 def _flatten(array: np.ndarray) -> Any:
     if array.dtype.kind in "OSUT":
         # By way of Python objects, since pyarrow cuts fixed-width strings at their first NUL.
         return pa.array(array.reshape(-1).tolist(), pa.large_binary())
-    return np.ascontiguousarray(array, array.dtype.newbyteorder("=")).reshape(-1)
+    return np.ascontiguousarray(
+        array, None if array.dtype.isnative else array.dtype.newbyteorder("=")
+    ).reshape(-1)
 
 
 def _as_arrow(values: Any) -> Any:

@@ -20,6 +20,8 @@ UNNAMED = "data"
 # What a column of text can be read as, the narrowest first.
 PARSED_DTYPES = ("bool", "int64", "uint64", "float64", "string")
 
+_USUAL_CSV = CsvOptions()
+
 
 def common_shape(first: Shape, second: Shape) -> Shape:
     """Merge two shapes of one rank, with None where they differ."""
@@ -45,7 +47,7 @@ class Field:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    csv: CsvOptions = field(default_factory=CsvOptions)
+    csv: CsvOptions = _USUAL_CSV
     trusted: bool = False  # Pickles may run any code.
     allowed_folders: tuple[str, ...] = ()  # Where links and paths in a source may lead.
     earlier_guesses: Mapping[str, Any] = field(default_factory=dict)  # The dataset's, on an append.

@@ -52,12 +52,11 @@ def bytes_of(array: np.ndarray) -> np.ndarray:
 
 def read_box(file: RangedFile, offset: int, dtype: np.dtype, shape: tuple[int, ...], box: Box) -> np.ndarray:
     """Read `array[box]` of a C-order array, straight into the result where that costs least."""
-    box = whole_box(box, shape)
-    result = np.empty(box_shape(box), dtype)
+    result = np.empty(box_shape(box[: len(shape)]) + shape[len(box) :], dtype)
     if result.nbytes and result.shape == shape:
         file.gather([(offset, bytes_of(result))])
     elif result.nbytes:
-        _fill(file, offset, shape, box, result)
+        _fill(file, offset, shape, whole_box(box, shape), result)
     return result
 
 

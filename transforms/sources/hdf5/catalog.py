@@ -2,21 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from shardwright.example.columns import Column
+from transforms.core.pickling import Shared
 from transforms.sources.base import Field
 from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.members import MemberPath, member
 from transforms.sources.hdf5.chunks import Chunked
+
+# An opener is sent with every piece of work, so it has to stay small.
+_CARRIED_DATASETS = 256
+_CARRIED_ENTRIES = 4096
+
+
+class WalkOptions(NamedTuple):
+    """Holds those of the ReadOptions that a walk needs."""
+
+    trusted: bool
+    allowed_folders: tuple[str, ...]
+    group: str | None
+    decode: bool
 
 
 @dataclass(frozen=True)
 class Stored:
     """Locates a dataset, or an attribute of the object at `path`."""
 
-    file: str
+    file: str | None  # None: the source file itself, so that files can share a catalog.
     path: bytes
     attribute: bytes | None = None
     layout: Contiguous | Chunked | None = None  # None: only the HDF5 library can read it.
@@ -39,3 +55,30 @@ class Entry:
     def pick(self, stored: np.ndarray) -> np.ndarray:
         values = member(stored, self.member_path)
         return values if self.position is None else values[:, self.position]
+
+
+@dataclass(frozen=True)
+class Catalog(Shared):
+    """Holds a file's entries by name."""
+
+    entries: dict[str, Entry]
+    from_metadata_alone: bool = False  # No other file, and no value of a plain array, decided anything.
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        return {name: entry.field for name, entry in self.entries.items()}
+
+    @cached_property
+    def loaded(self) -> dict[str, Column]:
+        return {name: entry.loaded for name, entry in self.entries.items() if entry.loaded is not None}
+
+    @cached_property
+    def carried(self) -> "Catalog":
+        """Return the part that an opener takes along."""
+        entries = {
+            name: entry for name, entry in self.entries.items() if entry.stored and not entry.field.hidden
+        }
+        datasets = {entry.stored for entry in entries.values()}
+        return Catalog(
+            entries if len(entries) <= _CARRIED_ENTRIES and len(datasets) <= _CARRIED_DATASETS else {}
+        )

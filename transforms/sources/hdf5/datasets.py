@@ -64,7 +64,7 @@ def attribute_entries(node: Node, name: bytes) -> dict[MemberPath, Entry]:
     shape = attribute.shape
     if shape is None:
         return {}
-    stored = Stored(node.file, node.path or b"/", name, linked=node.linked)
+    stored = Stored(node.other_file, node.path or b"/", name, linked=node.linked)
     return dict(_entries(stored, attribute.dtype, shape))
 
 
@@ -76,7 +76,7 @@ def _stored(
     shape: tuple[int, ...],
     chunks: tuple[int, ...],
 ) -> Stored:
-    stored = Stored(node.file, node.path, linked=node.linked)
+    stored = Stored(node.other_file, node.path, linked=node.linked)
     kind = properties.get_layout()
     if kind == h5py.h5d.VIRTUAL:
         return replace(stored, linked=node.linked + links.virtual_files(node))

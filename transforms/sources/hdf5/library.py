@@ -42,17 +42,17 @@ class Library:
                 self._files[path] = self._resources.enter_context(self._open(path))
             return self._files[path]
 
-    def read(self, stored: Stored, box: Box) -> np.ndarray:
+    def read(self, path: str, stored: Stored, box: Box) -> np.ndarray:
         if stored.attribute is not None:
-            owner = h5py.h5o.open(self.file(stored.file).id, stored.path)
+            owner = h5py.h5o.open(self.file(path).id, stored.path)
             return within(read_attribute(owner, stored.attribute), box)
-        return read_dataset(self.dataset(stored), box)
+        return read_dataset(self.dataset(path, stored), box)
 
-    def dataset(self, stored: Stored) -> h5py.Dataset:
+    def dataset(self, path: str, stored: Stored) -> h5py.Dataset:
         with self._lock:
-            key = stored.file, stored.path
+            key = path, stored.path
             if key not in self._datasets:
-                file = self.file(stored.file).id
+                file = self.file(path).id
                 dataset = h5py.Dataset(h5py.h5d.open(file, stored.path), readonly=True)
                 missing_filter(dataset.id.get_create_plist())
                 if dataset.is_virtual:

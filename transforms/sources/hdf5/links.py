@@ -26,9 +26,15 @@ class Node:
     path: bytes
     linked: tuple[str, ...] = ()
 
+    @property
+    def other_file(self) -> str | None:
+        """Return its file, unless that is the source file itself."""
+        return self.file if self.file in self.linked else None
+
 
 class Links:
     def __init__(self, library: Library, path: str, allowed_folders: tuple[str, ...]) -> None:
+        self.names_files = False
         self._library = library
         self._path = path
         self._allowed_folders = allowed_folders
@@ -140,6 +146,7 @@ class Links:
 
     def _find(self, name: str, holder: str, relation: str, variable: str) -> str:
         """Find the file that HDF5 would take for a name in `holder`, by searching in HDF5's own order."""
+        self.names_files = True
         folder = storage.parent(holder)
         relative = posixpath.basename(name) if posixpath.isabs(name) else name
         if storage.is_remote(holder):

@@ -1,6 +1,5 @@
 """Opens an HDF5 file. h5py is imported only when the catalog does not say where the bytes are."""
 
-import contextlib
 import functools
 import os
 import threading
@@ -19,15 +18,13 @@ from transforms.sources.common.boxes import Contiguous, box_shape
 from transforms.sources.common.members import column_of_box
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.common.spill import spill_fields
-from transforms.sources.hdf5.catalog import Entry, Stored
+from transforms.sources.hdf5.catalog import Catalog, Entry, Stored, WalkOptions
 from transforms.sources.hdf5.chunks import Chunked, ChunkReader
+from transforms.sources.hdf5.twins import catalog_of
 
 if TYPE_CHECKING:
     from transforms.sources.hdf5.library import ChunkIndex, Library
 
-# An opener is sent with every piece of work, so it has to stay small.
-_CARRIED_DATASETS = 256
-_CARRIED_ENTRIES = 4096
 _KEPT_INDEXES = 16
 
 # A large file is opened once for each shard, and listing its chunks takes time.
@@ -36,11 +33,13 @@ _indexes_lock = threading.Lock()
 
 
 def open_source(path: str, options: ReadOptions) -> Source:
-    source = Hdf5Source(path, options, {})
-    with contextlib.ExitStack() as on_failure:
-        on_failure.enter_context(source)
+    walking = WalkOptions(options.trusted, options.allowed_folders, options.group, options.decode)
+    source = Hdf5Source(path, walking, scratch=options.scratch)
+    try:
         source.fields  # noqa: B018 - a damaged file is reported now
-        on_failure.pop_all()
+    except BaseException:
+        source.close()
+        raise
     return source
 
 
@@ -53,25 +52,28 @@ class Hdf5Source(Source):
     def __init__(
         self,
         path: str,
-        options: ReadOptions,
-        carried: Mapping[str, Entry],
+        options: WalkOptions,
+        carried: Catalog | None = None,
         open_spill: Callable[[], Source] | None = None,
+        scratch: str | None = None,
     ) -> None:
         self._path = path
         self._options = options
-        self._carried = carried
-        self._resources = contextlib.ExitStack()
-        self._spill = self._resources.enter_context(open_spill()) if open_spill else None
+        self._carried = carried.entries if carried else {}
+        self._scratch = scratch
+        self._spill = open_spill() if open_spill else None
+        self._walked: Catalog | None = None
+        self._opened_library: Library | None = None
         self._files: dict[str, RangedFile] = {}
         self._readers: dict[Stored, Callable[[Box], np.ndarray]] = {}
         self._lock = threading.RLock()
 
-    @functools.cached_property
+    @property
     def fields(self) -> Mapping[str, Field]:  # type: ignore[override]
-        return {name: entry.field for name, entry in self._entries.items()}
+        return self._catalog.fields
 
     def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
-        arrays: dict[Stored, np.ndarray] = {}  # The columns of a table share one read.
+        arrays: dict[int, np.ndarray] = {}  # The columns of a table share one read.
         columns: dict[str, Column] = {}
         for name in dtypes:
             if self._spill and name in self._spill.fields:
@@ -83,28 +85,17 @@ class Hdf5Source(Source):
                 continue
             if entry.stored is None or entry.field.problem:
                 raise SourceError(f"'{name}' cannot be read: {entry.field.problem}")
-            if entry.stored not in arrays:
-                arrays[entry.stored] = self._read_stored(name, entry.stored, box)
-            columns[name] = _column(name, entry, arrays[entry.stored], box)
+            if id(entry.stored) not in arrays:
+                arrays[id(entry.stored)] = self._read_stored(name, entry.stored, box)
+            columns[name] = _column(name, entry, arrays[id(entry.stored)], box)
         return columns
 
     def opener(self) -> Callable[[], Source] | None:
-        if self._loaded and self._options.scratch is None:
+        catalog = self._catalog
+        if catalog.loaded and self._scratch is None:
             return None
-        carried = {
-            name: entry for name, entry in self._entries.items() if entry.stored and not entry.field.hidden
-        }
-        datasets = {entry.stored for entry in carried.values()}
-        if len(carried) > _CARRIED_ENTRIES or len(datasets) > _CARRIED_DATASETS:
-            carried = {}
-        given = self._options
-        options = ReadOptions(
-            trusted=given.trusted,
-            allowed_folders=given.allowed_folders,
-            group=given.group,
-            decode=given.decode,
-        )
-        return functools.partial(Hdf5Source, self._path, options, carried, self._open_spill)
+        open_spill = self._open_spill if catalog.loaded else None
+        return functools.partial(Hdf5Source, self._path, self._options, catalog.carried, open_spill)
 
     def linked_files(self, names: list[str]) -> list[str]:
         stored = filter(None, (self._entry(name).stored for name in names))
@@ -112,41 +103,43 @@ class Hdf5Source(Source):
 
     def close(self) -> None:
         self._readers.clear()
-        self._resources.close()
+        for resource in (*self._files.values(), self._spill, self._opened_library):
+            if resource:
+                resource.close()
 
-    @functools.cached_property
-    def _entries(self) -> dict[str, Entry]:
+    @property
+    def _catalog(self) -> Catalog:
+        with self._lock:
+            self._walked = self._walked or catalog_of(self._path, self._options, self._walk)
+            return self._walked
+
+    def _walk(self) -> Catalog:
         from transforms.sources.hdf5.walk import walk
 
         return walk(self._library, self._path, self._options)
 
-    @property
-    def _loaded(self) -> dict[str, Column]:
-        return {name: entry.loaded for name, entry in self._entries.items() if entry.loaded is not None}
-
     @functools.cached_property
     def _open_spill(self) -> Callable[[], Source] | None:
-        if not (loaded := self._loaded) or self._options.scratch is None:
-            return None
-        with spill_fields(MemorySource(loaded), loaded, self._options.scratch) as spill:
+        assert self._scratch is not None
+        loaded = self._catalog.loaded
+        with spill_fields(MemorySource(loaded), loaded, self._scratch) as spill:
             return spill.opener()
 
-    @functools.cached_property
+    @property
     def _library(self) -> "Library":
         from transforms.sources.hdf5.library import Library
 
-        return self._resources.enter_context(contextlib.closing(Library()))
+        self._opened_library = self._opened_library or Library()
+        return self._opened_library
 
     def _entry(self, name: str) -> Entry:
-        with self._lock:
-            return self._carried.get(name) or self._entries[name]
+        return self._carried.get(name) or self._catalog.entries[name]
 
     def _read_stored(self, name: str, stored: Stored, box: Box) -> np.ndarray:
         try:
             with self._lock:
-                if stored not in self._readers:
-                    self._readers[stored] = self._reader(stored)
-            return self._readers[stored](box)
+                read = self._reader(stored)
+            return read(box)
         except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
             if getattr(error, "errno", None):  # The storage failed, not the file.
                 raise
@@ -154,24 +147,29 @@ class Hdf5Source(Source):
             raise SourceError(f"'{name}' is damaged{rows}: {error}. Fetch the file again.") from error
 
     def _reader(self, stored: Stored) -> Callable[[Box], np.ndarray]:
-        layout = stored.layout
+        path, layout = stored.file or self._path, stored.layout
         if isinstance(layout, Contiguous):
-            pieces = [(self._file(path), offset, size) for path, offset, size in stored.pieces]
-            return functools.partial(layout.read, _Joined(pieces) if pieces else self._file(stored.file))
-        library_read = functools.partial(self._library.read, stored)
+            pieces = [(self._file(file), offset, size) for file, offset, size in stored.pieces]
+            return functools.partial(layout.read, _Joined(pieces) if pieces else self._file(path))
+        library_read = functools.partial(self._library.read, path, stored)
         if layout is None:
             return library_read
-        index = self._index(stored, layout)
-        return ChunkReader(index.identity, layout, self._file(stored.file), index.locate, library_read).read
+        if stored not in self._readers:
+            index = self._index(path, stored, layout)
+            reader = ChunkReader(index.identity, layout, self._file(path), index.locate, library_read)
+            self._readers[stored] = reader.read
+        return self._readers[stored]
 
-    def _index(self, stored: Stored, layout: Chunked) -> "ChunkIndex":
+    def _index(self, path: str, stored: Stored, layout: Chunked) -> "ChunkIndex":
         from transforms.sources.hdf5.library import ChunkIndex
 
-        file = storage.stat(stored.file)
+        file = storage.stat(path)
         changed = 0 if storage.is_remote(file.path) else os.stat(file.path).st_ctime_ns  # No copy keeps it.
         key = file, changed, stored.path, layout
         with _indexes_lock:
-            index = _indexes.pop(key, None) or ChunkIndex(self._library.dataset(stored), layout, file.size)
+            index = _indexes.pop(key, None) or ChunkIndex(
+                self._library.dataset(path, stored), layout, file.size
+            )
             _indexes[key] = index
             if len(_indexes) > _KEPT_INDEXES:
                 del _indexes[next(iter(_indexes))]
@@ -179,7 +177,7 @@ class Hdf5Source(Source):
 
     def _file(self, path: str) -> RangedFile:
         if path not in self._files:
-            self._files[path] = self._resources.enter_context(storage.open_ranged(path))
+            self._files[path] = storage.open_ranged(path)
         return self._files[path]
 
 

@@ -8,9 +8,8 @@ import h5py
 
 from shardwright import limits
 from shardwright.errors import SourceError
-from transforms.sources.base import ReadOptions
 from transforms.sources.common.members import unreadable
-from transforms.sources.hdf5.catalog import Entry
+from transforms.sources.hdf5.catalog import Catalog, Entry, WalkOptions
 from transforms.sources.hdf5.conventions import with_conventions
 from transforms.sources.hdf5.datasets import attribute_entries, dataset_entries
 from transforms.sources.hdf5.library import LIBRARY_ERRORS, Library
@@ -20,12 +19,14 @@ _DIMENSION_LINKS = (b"DIMENSION_LIST", b"REFERENCE_LIST")  # HDF5's own bookkeep
 _MATLAB_INTERNALS = (b"#refs#", b"#subsystem#")
 
 
-def walk(library: Library, path: str, options: ReadOptions) -> dict[str, Entry]:
+def walk(library: Library, path: str, options: WalkOptions) -> Catalog:
     links = Links(library, path, options.allowed_folders)
     walker = _Walker(links, options)
     with _listing():
         walker.visit_group(links.group(options.group or ""), "", ())
-    return walker.named_entries()
+    entries = walker.named_entries()
+    has_problems = any(entry.field.problem for entry in entries.values())  # Their texts may name the file.
+    return Catalog(entries, not (walker.has_frames or links.names_files or has_problems))
 
 
 def groups_at(library: Library, path: str, depth: int, allowed_folders: tuple[str, ...]) -> list[str]:
@@ -66,7 +67,8 @@ def _listing() -> Iterator[None]:
 
 
 class _Walker:
-    def __init__(self, links: Links, options: ReadOptions) -> None:
+    def __init__(self, links: Links, options: WalkOptions) -> None:
+        self.has_frames = False
         self._options = options
         self._links = links
         self._entries: dict[str, Entry] = {}
@@ -117,6 +119,7 @@ class _Walker:
     def _visit_frame(self, group: Node, name: str, prefix: str) -> None:
         from transforms.sources.hdf5.pandas_store import frame_entries
 
+        self.has_frames = True
         try:
             columns = frame_entries(group, self._links, self._options.trusted)
         except (SourceError, *LIBRARY_ERRORS) as error:

@@ -1,6 +1,7 @@
 """Parses an NPY header. NumPy's own parser refuses wide tables, and lets many kinds of error through."""
 
 import ast
+import functools
 import math
 import re
 import warnings
@@ -35,8 +36,7 @@ def read_header(stream: BinaryIO) -> Contiguous:
         )
     header = _read(stream, size)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            dtype, shape, fortran_order = _parse(header.decode("utf-8" if version == 3 else "latin-1"))
+        dtype, shape, fortran_order = _parse(header.decode("utf-8" if version == 3 else "latin-1"))
     except (
         ValueError,
         TypeError,
@@ -50,7 +50,13 @@ def read_header(stream: BinaryIO) -> Contiguous:
     return Contiguous(len(start) + width + size, dtype, shape, fortran_order and len(shape) > 1)
 
 
+@functools.lru_cache(maxsize=16)  # Small files tend to have one header.
 def _parse(text: str) -> tuple[np.dtype, tuple[int, ...], bool]:
+    with warnings.catch_warnings(action="ignore"):
+        return _evaluate(text)
+
+
+def _evaluate(text: str) -> tuple[np.dtype, tuple[int, ...], bool]:
     try:
         header = ast.literal_eval(text)
     except SyntaxError:
