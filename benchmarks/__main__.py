@@ -21,7 +21,7 @@ _READING = "reading"
 # Installers may skip compiling, and PYTHONDONTWRITEBYTECODE would then slow down every run.
 _COMPILED = (
     "beam_jobs transforms shardwright apache_beam tensorflow keras tensorflow_datasets "
-    "numpy pandas pyarrow h5py pydantic fsspec rich yaml google.protobuf"
+    "numpy pandas pyarrow h5py pydantic fsspec rich yaml google.protobuf PIL"
 )
 
 
@@ -29,8 +29,8 @@ def main(argv: list[str] | None = None) -> int:
     arguments = _parse(argv)
     if arguments.list:
         for case in CASES.values():
-            print(f"{case.name:16}{case.title} [{', '.join(c.name for c in case.contenders)}]")
-        print(f"{_READING:16}to_tf against tf.data pipelines tuned by hand")
+            print(f"{case.name:19}{case.title} [{', '.join(c.name for c in case.contenders)}]")
+        print(f"{_READING:19}to_tf against tf.data pipelines tuned by hand")
         return 0
     bench = Bench(
         arguments.folder.absolute(),
@@ -42,7 +42,10 @@ def main(argv: list[str] | None = None) -> int:
     )
     bench.folder.mkdir(parents=True, exist_ok=True)
     names = arguments.cases or [*CASES, *([] if bench.only else [_READING])]
-    cases = [CASES[name] for name in names if name in CASES and bench.chosen(CASES[name])]
+    cases = [CASES[name] for name in names if name in CASES]
+    if arguments.other:
+        cases = [case.beside(arguments.other.absolute()) for case in cases]
+    cases = [case for case in cases if bench.chosen(case)]
     if arguments.generate_only:
         for folder in {bench.generate(case, c)[0]: None for case in cases for c in bench.chosen(case)}:
             print(folder)
@@ -93,13 +96,14 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         type=lambda text: text.split(","),
         default=[],
         metavar="CONTENDER,...",
-        help="`shardwright` stands for all of ours",
+        help="`shardwright` stands for all of ours, and `other` for all that --other adds",
     )
+    add("--other", type=Path, metavar="PROGRAM", help="another installation's `shardwright`, to run too")
     add("--folder", type=Path, default="/dev/shm/shardwright-benchmarks", help="default: %(default)s")
     add("--disk-folder", type=Path, default="/var/tmp/shardwright-benchmarks", help="default: %(default)s")
     add("--generate-only", action="store_true", help="make the inputs, and print their folders")
     arguments = parser.parse_args(argv)
-    contenders = {contender.name for case in CASES.values() for contender in case.contenders}
+    contenders = {"other"} | {contender.name for case in CASES.values() for contender in case.contenders}
     if unknown := (set(arguments.cases) - {*CASES, _READING}) | (set(arguments.only) - contenders):
         parser.error(f"unknown: {', '.join(sorted(unknown))}. See --list")
     if arguments.repeat < 1 or arguments.scale <= 0:

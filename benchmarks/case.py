@@ -1,8 +1,10 @@
 """What a benchmark case is made of."""
 
+import shlex
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 from benchmarks.inputs import Input
@@ -19,8 +21,14 @@ class Contender:
     checked: bool = True
     """Whether its output is TFRecords of all the input's samples."""
     output: str = "{out}"
-    appends: bool = False
-    """Its output starts as a copy of {prepared}."""
+    start: str | None = None
+    """A folder that its output starts as a copy of."""
+    filters: bool = False
+    """It drops samples, so it is compared only with the others that do."""
+    prepares: bool = False
+    """It runs once, and its output stays for the contenders after it."""
+    packages: tuple[str, ...] = ()
+    """What its script needs, in an environment of its own that is named for the first."""
 
     @property
     def is_ours(self) -> bool:
@@ -81,8 +89,19 @@ class Case:
     contenders: Sequence[Contender]
     """Ratios are against the first."""
     targets: Sequence[Target] = ()
-    prepare: str | None = None
-    """A command that makes {prepared}, once and untimed."""
+    prepare: Sequence[str] = ()
+    """Commands that make {prepared}, once and untimed."""
     on_disk: bool = False
     ignored: Sequence[str] = ()
     """Features that only some outputs hold."""
+
+    def beside(self, program: Path) -> "Case":
+        """Add another installation's run of each of our commands that needs no dataset to start from."""
+        # Neither PYTHONPATH nor the working folder may lead it to this checkout.
+        launch = shlex.join(["env", "--unset=PYTHONPATH", "--chdir=/", str(program)])
+        others = [
+            replace(ours, name=f"other-{ours.name}", command=ours.command.replace("shardwright", launch, 1))
+            for ours in self.contenders
+            if ours.is_ours and not ours.start and "{prepared}" not in ours.command
+        ]
+        return replace(self, contenders=[*self.contenders, *others])

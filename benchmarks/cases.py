@@ -15,6 +15,8 @@ CUBES = Input(inputs.cubes, 16)
 IMAGES = Input(inputs.images, 500_000)
 PICTURES_IN_2_GIB = 700_000
 LARGE_HDF5 = Input(inputs.one_hdf5, PICTURES_IN_2_GIB)
+JETS = Input(inputs.jets, 1_000_000)
+NIGHTS = Input(inputs.nights, 365)
 TILES = "--recipe {here}/cubes.yaml"
 
 
@@ -26,7 +28,15 @@ def peer(script: str, flags: str = "", name: str = "script") -> Contender:
     return Contender(name, script + " {in} {out} " + flags)
 
 
+def best(workload: str) -> Contender:
+    return peer(f"best_{workload}.py", name="best")
+
+
 CUBES_OURS, CUBES_SCRIPT = convert(TILES), peer("tf_cubes.py")
+JETS_OURS = Contender(
+    "shardwright", "shardwright convert {in}/{{process}}.parquet -o {out} --recipe {here}/jets.yaml"
+)
+TFX_BSL = replace(peer("tfx_csv.py", name="tfx-bsl"), packages=("tfx-bsl", "google-crc32c"))
 CP = Contender("cp", "cp -r {in} {out}", checked=False)
 START_UP = convert(name="start-up", input=Input(inputs.small_files, 1))
 
@@ -45,6 +55,12 @@ def costs(name: str, bound: float, base: str = "shardwright") -> Target:
     return Target(f"time, {name} over {base}", lambda r: r[name].seconds / r[base].seconds, "at most", bound)
 
 
+def costs_cpu(name: str, bound: float, base: str) -> Target:
+    return Target(
+        f"CPU, {name} over {base}", lambda r: r[name].cpu_seconds / r[base].cpu_seconds, "at most", bound
+    )
+
+
 def memory(name: str = "shardwright", gib: float = 1) -> Target:
     return Target(f"GiB in one process, {name}", lambda r: r[name].process_bytes / GIB, "at most", gib)
 
@@ -59,9 +75,9 @@ def tenfold(name: str, title: str, large: Input, command: Contender, *targets: T
     return Case(name, title, large, contenders, [costs("10x", 10, base="1x"), *targets])
 
 
-def growth(name: str, title: str, large: Input) -> Case:
-    grows = Target("memory, 10x over 1x", lambda r: r["10x"].tree_bytes / r["1x"].tree_bytes, "at most", 1.2)
-    return tenfold(f"growth-{name}", title, large, convert("--label y"), grows, memory("10x"))
+def growth(name: str, title: str, large: Input, command: Contender | None = None, most: float = 1.2) -> Case:
+    grows = Target("memory, 10x over 1x", lambda r: r["10x"].tree_bytes / r["1x"].tree_bytes, "at most", most)
+    return tenfold(f"growth-{name}", title, large, command or convert("--label y"), grows, memory("10x"))
 
 
 def core_use(name: str, title: str, source: Input, flags: str = "") -> Case:
@@ -89,7 +105,7 @@ def verify(name: str, title: str, source: Input, flags: str = "") -> Case:
         "at least",
         1,
     )
-    prepare = "shardwright convert {in} -o {prepared} " + flags
+    prepare = ["shardwright convert {in} -o {prepared} " + flags]
     return Case(name, title, source, contenders, [faster(1, than="tf.data"), after_import], prepare)
 
 
@@ -98,8 +114,9 @@ _AGAINST_SCRIPTS = [
         "cubes",
         "16 HDF5 cubes, 2 GiB, in tiles of 128",
         CUBES,
-        [CUBES_OURS, CUBES_SCRIPT, peer("with_tfds.py", "cubes", "tfds"), CP, START_UP],
+        [CUBES_OURS, best("cubes"), CUBES_SCRIPT, peer("with_tfds.py", "cubes", "tfds"), CP, START_UP],
         [
+            faster(2.5, 4, "best"),
             faster(4, 8),
             Target(
                 "time beyond start-up over cp",
@@ -143,8 +160,8 @@ _AGAINST_SCRIPTS = [
         "images",
         "NPZ, 500,000 images of 28 x 28 with labels",
         IMAGES,
-        [convert("--label y"), peer("tf_images.py"), peer("with_tfds.py", "images", "tfds")],
-        [faster(5, 8)],
+        [convert("--label y"), best("images"), peer("tf_images.py"), peer("with_tfds.py", "images", "tfds")],
+        [faster(2.5, 5, "best"), faster(5, 8)],
     ),
     Case(
         "images-tensor",
@@ -157,8 +174,17 @@ _AGAINST_SCRIPTS = [
         "csv",
         "CSV, 500,000 rows of 16 floats and a label",
         Input(inputs.float_csv, 500_000),
-        [convert("--label y --float32"), peer("tf_csv.py")],
-        [faster(20, 40)],
+        [convert("--label y --float32"), best("csv"), TFX_BSL, peer("tf_csv.py")],
+        [
+            Target(
+                "times as fast as the faster of best and tfx-bsl",
+                lambda r: min(r["best"].seconds, r["tfx-bsl"].seconds) / r["shardwright"].seconds,
+                "at least",
+                2.5,
+                5,
+            ),
+            faster(20, 40),
+        ],
     ),
     Case(
         "csv-mixed",
@@ -180,22 +206,86 @@ _AGAINST_SCRIPTS = [
         Input(inputs.mlpf_events, 400),
         [
             Contender("shardwright", "shardwright compat mlpf --datapath {in}", output="{in}/tfr"),
+            best("mlpf"),
             peer("tf_mlpf.py"),
         ],
-        [faster(3, 6)],
+        [faster(2.5, 4, "best"), faster(3, 6)],
     ),
     Case(
         "small-files",
-        "10,000 HDF5 files of 64 images",
-        Input(inputs.small_files, 10_000),
-        [convert("--label y"), peer("tf_files.py")],
-        [faster(1)],
+        "20,000 HDF5 files of 64 images, 50 KiB each",
+        Input(inputs.small_files, 20_000),
+        [convert("--label y"), best("files"), peer("tf_files.py")],
+        [faster(1.2, 2.5, "best"), faster(1)],
+    ),
+    Case(
+        "photos",
+        "100,000 JPEGs in split/class/name.jpg",
+        Input(inputs.photos, 100_000),
+        [
+            Contender("shardwright", "shardwright convert {in}/{{split}}/{{label}}/* -o {out} --label label"),
+            best("photos"),
+            peer("with_tfds.py", "photos", "tfds"),
+        ],
+        [faster(1, than="best"), faster(5, than="tfds")],
+    ),
+    Case(
+        "jets",
+        "1,000,000 jets in ragged Parquet: a cut, padded particles, and event weights times class weights",
+        JETS,
+        [JETS_OURS, best("jets")],
+        [faster(2, than="best")],
     ),
 ]
 
+_OLD_FILES = "shardwright convert {in}/0*.h5 -o {prepared} --label y"
 _AT_SIZE = [
     growth("huge", "one HDF5 file of 0.2 and 2 GiB", LARGE_HDF5),
-    growth("files", "1,000 and 10,000 HDF5 files of 64 images", Input(inputs.small_files, 10_000)),
+    growth("files", "5,000 and 50,000 HDF5 files of 64 images", Input(inputs.small_files, 50_000), most=1.25),
+    growth("jets", "100,000 and 1,000,000 jets", JETS, JETS_OURS),
+    Case(
+        "million",
+        "a million HDF5 files of one sample: converted once, then opened, run again and appended to",
+        Input(inputs.tiny_files_and_one, 1_000_000),
+        [
+            Contender("shardwright", _OLD_FILES, checked=False, output="{prepared}", prepares=True),
+            Contender("opening", "opening.py {prepared}", checked=False),
+            Contender("listing", "listing.py {in}", checked=False),
+            Contender("nothing-new", _OLD_FILES, checked=False),
+            replace(convert("--label y", "append"), start="{prepared}"),
+        ],
+        [
+            Target("GiB in the process tree", lambda r: r["shardwright"].tree_bytes / GIB, "at most", 2),
+            Target("seconds to open", lambda r: r["opening"].seconds, "at most", 1),
+            costs("nothing-new", 1.5, base="listing"),
+            costs("append", 1.5, base="listing"),
+        ],
+    ),
+    Case(
+        "classes",
+        "12,500 and 50,000 classes",
+        Input(inputs.many_classes, 50_000),
+        [convert("--label y", "1x", Input(inputs.many_classes, 12_500)), convert("--label y", "4x")],
+        [costs_cpu("4x", 4, base="1x")],
+    ),
+    Case(
+        "wide-csv",
+        "10 million CSV cells, as 100 and as 10,000 columns",
+        Input(inputs.narrow_csv, 100_000),
+        [
+            convert("--label y --float32", "narrow"),
+            # Hashing 10,000 features would take many times as long as converting them.
+            replace(convert("--label y --float32", "wide", Input(inputs.wide_csv, 1000)), checked=False),
+        ],
+        [costs_cpu("wide", 2, base="narrow")],
+    ),
+    Case(
+        "workers",
+        "three rows, with 2 and with 64 workers",
+        Input(inputs.float_csv, 3),
+        [convert(f"--workers {count}", f"{count}-workers") for count in (2, 64)],
+        [costs_cpu("64-workers", 1.5, base="2-workers")],
+    ),
     growth("npz", "a compressed NPZ of 0.2 and 2 GiB raw", Input(inputs.compressed_npz, PICTURES_IN_2_GIB)),
     core_use("hdf5", "one HDF5 file of 2 GiB", LARGE_HDF5),
     core_use("npy", "one NPY file of 2 GiB", Input(inputs.one_npy, PICTURES_IN_2_GIB)),
@@ -209,15 +299,62 @@ _AT_SIZE = [
     ),
 ]
 
-_SPLIT = "--label y --weight-feature w --split train=0.8,validation=0.1,test=0.1"
+_SPLIT = "--label y --split train=0.8,validation=0.1,test=0.1"
+_NIGHTLY = Contender("first", "shardwright convert {in}/raw -o {out} --label y", start="{in}/dataset")
 _OPTIONS_AND_TOOLS = [
     Case(
         "split",
         "the images, in three hashed splits with stored weights",
         IMAGES,
-        [convert(), convert(_SPLIT, "split")],
+        [convert(), convert(_SPLIT + " --weight-feature w", "split")],
         [costs("split", 1.4)],
         ignored=["w"],
+    ),
+    Case(
+        "stratify",
+        "the images, in stratified splits against hashed ones",
+        IMAGES,
+        [convert(_SPLIT), convert(_SPLIT + " --stratify", "stratified")],
+        [costs("stratified", 1.5)],
+    ),
+    Case(
+        "cut",
+        "Parquet, 2,000,000 rows of 8 floats and a label, with a cut and three derived features",
+        Input(inputs.flat_parquet, 2_000_000),
+        [
+            convert("--label y"),
+            replace(convert("--recipe {here}/cut.yaml", "cut"), filters=True),
+            replace(peer("numpy_cut.py", name="numpy"), filters=True),
+        ],
+        [costs("cut", 1.3)],
+    ),
+    Case(
+        "shuffle-tfrecords",
+        "2 GiB of another program's TFRecords, shuffled",
+        Input(inputs.tfrecords, PICTURES_IN_2_GIB),
+        [convert("--label y --shuffle"), replace(CP, checked=True)],
+        [
+            costs("shardwright", 4, base="cp"),
+            Target("GiB in the process tree", lambda r: r["shardwright"].tree_bytes / GIB, "at most", 1),
+        ],
+    ),
+    Case(
+        "nightly",
+        "the first and the 365th nightly append, of 3 MB each",
+        NIGHTS,
+        [replace(_NIGHTLY, input=replace(NIGHTS, amount=1)), replace(_NIGHTLY, name="last")],
+        [costs("last", 1.5, base="first")],
+    ),
+    Case(
+        "compact",
+        "merging the shards of that year, 1 GiB",
+        NIGHTS,
+        [
+            Contender("shardwright", "shardwright compact {out}", start="{prepared}"),
+            Contender("cp", "cp -r {prepared} {out}"),
+        ],
+        [costs("shardwright", 3, base="cp")],
+        prepare=["cp -r {in}/dataset {prepared}", "shardwright convert {in}/raw -o {prepared} --label y"],
     ),
     shuffle("shuffle", "the images, shuffled", IMAGES),
     shuffle("shuffle-huge", "2 GiB sorted by class, shuffled", LARGE_HDF5),
@@ -227,10 +364,10 @@ _OPTIONS_AND_TOOLS = [
         Input(inputs.small_files_and_one, 1000),
         [
             Contender("alone", "shardwright convert {in}/new.h5 -o {out} --label y", checked=False),
-            replace(convert("--label y", "append"), appends=True),
+            replace(convert("--label y", "append"), start="{prepared}"),
         ],
         [costs("append", 1.5, base="alone")],
-        prepare="shardwright convert {in}/0*.h5 -o {prepared} --label y",
+        prepare=[_OLD_FILES],
     ),
     verify("verify-small", "500,000 records of 0.8 KiB", IMAGES),
     verify("verify-large", "128 records of 16 MiB", CUBES, TILES),

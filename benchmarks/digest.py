@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-_BATCH_BYTES = 32 << 20
+Unreadable = tf.errors.OpError
+_BATCH_BYTES = 16 << 20
 _RECORDS_TO_FIND_FEATURES = 64
 _DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
 
@@ -19,10 +20,15 @@ _DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.i
 def digest(folder: Path, ignored: Collection[str] = ()) -> tuple[int, str]:
     """The number of records below the folder, and their digest."""
     count = total = 0
-    for path in folder.rglob("*.tfrecord*"):
-        records = tf.data.TFRecordDataset(str(path), "GZIP" if path.suffix == ".gz" else "")
+    paths = sorted(folder.rglob("*.tfrecord*"))
+    for compression in ("", "GZIP"):
+        files = [str(path) for path in paths if (path.suffix == ".gz") == bool(compression)]
+        if not files:
+            continue
+        records = tf.data.TFRecordDataset(files, compression)
         for first in records.take(1):
-            for batch in records.batch(1 + _BATCH_BYTES // max(len(first.numpy()), 512)):
+            # The next batch is read while this one is hashed.
+            for batch in records.batch(1 + _BATCH_BYTES // max(len(first.numpy()), 512)).prefetch(1):
                 count += len(batch)
                 total += int(_record_hashes(batch, ignored).sum())
     return count, f"{total % 2**64:016x}"

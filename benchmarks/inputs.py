@@ -1,6 +1,8 @@
 """Seeded inputs. Each generator fills a folder and returns the number of samples in it."""
 
+import io
 import math
+import os
 import pickle
 import shutil
 import zipfile
@@ -14,7 +16,11 @@ import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 from numpy.random import Generator
+from PIL import Image
+
+from benchmarks.peers.wire import write_rows
 
 _PICTURE = (32, 32, 3)
 _PICTURE_BLOCK = 4096
@@ -88,17 +94,64 @@ def images(folder: Path, rng: Generator, rows: int) -> int:
     return rows
 
 
-def _small_file(path: Path, rng: Generator) -> int:
-    _write_hdf5(path, x=rng.integers(256, size=(64, 28, 28), dtype="u1"), y=_labels(rng, 64))
-    return 64
+def _alike_files(folder: Path, rng: Generator, names: list[str], shape: tuple[int, ...]) -> int:
+    """Each is a file that h5py wrote, with new values in place: many times faster than writing each."""
+    template = io.BytesIO()
+    with h5py.File(template, "w") as file:
+        file.update(x=np.zeros(shape, "u1"), y=np.zeros(shape[0], "i8"))
+        offsets = [file[name].id.get_offset() for name in "xy"]
+    data = bytearray(template.getvalue())
+    x, y = np.ndarray(math.prod(shape), "u1", data, offsets[0]), np.ndarray(shape[0], "i8", data, offsets[1])
+    for name, labels in zip(names, _labels(rng, len(names) * len(y)).reshape(len(names), -1), strict=True):
+        x[:], y[:] = rng.bit_generator.random_raw(len(x) // 8).view("u1"), labels
+        with open(f"{folder}/{name}.h5", "wb", buffering=0) as file:
+            file.write(data)
+    return len(names) * len(y)
+
+
+def _numbers(count: int) -> list[str]:
+    return [f"{number:08d}" for number in range(count)]
 
 
 def small_files(folder: Path, rng: Generator, files: int) -> int:
-    return sum(_small_file(folder / f"{number:05d}.h5", rng) for number in range(files))
+    return _alike_files(folder, rng, _numbers(files), (64, 28, 28))
 
 
 def small_files_and_one(folder: Path, rng: Generator, files: int) -> int:
-    return small_files(folder, rng, files) + _small_file(folder / "new.h5", rng)
+    return _alike_files(folder, rng, [*_numbers(files), "new"], (64, 28, 28))
+
+
+def tiny_files_and_one(folder: Path, rng: Generator, files: int) -> int:
+    return _alike_files(folder, rng, [*_numbers(files), "new"], (1, 8, 8))
+
+
+def nights(folder: Path, rng: Generator, count: int) -> int:
+    """`dataset` has taken a file of 3 MB from `raw` on each night, and one more file waits there."""
+    from beam_jobs.convert import convert
+
+    (folder / "raw").mkdir()
+    samples = 0
+    for night in _numbers(count + 1):
+        if samples:
+            convert(folder / "raw", folder / "dataset", label="y", workers=1)
+        samples += _alike_files(folder / "raw", rng, [night], (1000, *_PICTURE))
+    return samples
+
+
+def photos(folder: Path, rng: Generator, files: int) -> int:
+    """JPEGs of 64 to 192 pixels a side, in `split/class/`. 64 recur, each time with another comment."""
+    stock = []
+    for size in rng.integers(64, 193, (64, 2)).tolist():
+        encoded = io.BytesIO()
+        Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype="u1")).resize(size).save(encoded, "JPEG")
+        stock.append(encoded.getvalue())
+    for number, (name, label) in enumerate(zip(_numbers(files), _labels(rng, files), strict=True)):
+        place = f"{folder}/{'train' if number % 10 else 'test'}/class_{label}"
+        os.makedirs(place, exist_ok=True)
+        jpeg = stock[number % len(stock)]
+        with open(f"{place}/{name}.jpg", "wb", buffering=0) as file:
+            file.write(jpeg[:20] + b"\xff\xfe\x00\x0a" + name.encode() + jpeg[20:])  # After JFIF's segment.
+    return files
 
 
 def _picture_blocks(rng: Generator, rows: int) -> Iterator[np.ndarray]:
@@ -133,6 +186,15 @@ def one_npy(folder: Path, rng: Generator, rows: int) -> int:
     return rows
 
 
+def tfrecords(folder: Path, rng: Generator, rows: int) -> int:
+    """Pictures sorted by class, in files of 200 MB."""
+    labels = np.sort(_labels(rng, rows))
+    for number, block in enumerate(_picture_blocks(rng, rows)):
+        with (folder / f"part-{number // 16:03d}.tfrecord").open("ab") as file:
+            write_rows(file, {"x": block, "y": labels[number * _PICTURE_BLOCK :][: len(block)]})
+    return rows
+
+
 def compressed_npz(folder: Path, rng: Generator, rows: int) -> int:
     with zipfile.ZipFile(folder / "pictures.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         with archive.open("x.npy", "w", force_zip64=True) as member:
@@ -163,6 +225,46 @@ def _write_csv(folder: Path, rng: Generator, rows: int, columns: dict[str, Any])
 
 def float_csv(folder: Path, rng: Generator, rows: int) -> int:
     return _write_csv(folder, rng, rows, {f"f{n}": rng.standard_normal(rows, "f4") for n in range(16)})
+
+
+def narrow_csv(folder: Path, rng: Generator, rows: int) -> int:
+    return _write_csv(folder, rng, rows, {f"f{n}": rng.standard_normal(rows, "f4") for n in range(99)})
+
+
+def wide_csv(folder: Path, rng: Generator, rows: int) -> int:
+    return _write_csv(folder, rng, rows, {f"f{n}": rng.standard_normal(rows, "f4") for n in range(9_999)})
+
+
+def many_classes(folder: Path, rng: Generator, classes: int) -> int:
+    np.savez(folder / "rows.npz", x=rng.random(2 * classes, "f4"), y=np.arange(2 * classes) // 2)
+    return 2 * classes
+
+
+def flat_parquet(folder: Path, rng: Generator, rows: int) -> int:
+    columns = {f"f{n}": rng.standard_normal(rows, "f4") for n in range(8)} | {"y": _labels(rng, rows)}
+    pyarrow.parquet.write_table(
+        pa.table(columns), folder / "table.parquet", row_group_size=1 << 17, use_dictionary=False
+    )
+    return rows
+
+
+def jets(folder: Path, rng: Generator, count: int) -> int:
+    """Jets of 10 to 89 particles, a file for each process. Those that pass jets.yaml's cut are counted."""
+    group = min(count, 5000)
+    offsets = np.append(0, rng.integers(10, 90, group).cumsum()).astype("i4")
+    draws = {"part_pt": rng.standard_exponential, "part_eta": rng.standard_normal, "part_phi": rng.random}
+    stock = {name: pa.ListArray.from_arrays(offsets, draw(offsets[-1], "f4")) for name, draw in draws.items()}
+    passed = 0
+    for process, share in {"qcd": 0.5, "top": 0.25, "w": 0.15, "z": 0.1}.items():
+        rows = math.ceil(count * share)
+        pt, eta = 180 + 100 * rng.standard_exponential(rows, "f4"), 1.2 * rng.standard_normal(rows, "f4")
+        # Powers of two, so that no order of adding or multiplying changes a weight's last bit.
+        event_weight = rng.choice(np.array([-0.25, 0.5, 1, 1, 2, 4], "f4"), rows)
+        parts = {name: pa.chunked_array([lists] * -(-rows // group))[:rows] for name, lists in stock.items()}
+        table = pa.table({"pt": pt, "eta": eta, "event_weight": event_weight, **parts})
+        pyarrow.parquet.write_table(table, folder / f"{process}.parquet", group, use_dictionary=False)
+        passed += int(((pt > 200) & (np.abs(eta) < 2.4)).sum())
+    return passed
 
 
 def mixed_csv(folder: Path, rng: Generator, rows: int) -> int:

@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from benchmarks.case import Case, Contender, Result
 from benchmarks.process import Failed, Run, measure
 
 HERE = Path(__file__).parent
+ENVIRONMENTS = Path.home() / ".cache" / "shardwright"
 log = logging.getLogger("benchmarks")
 
 
@@ -37,6 +38,7 @@ class Bench:
             if not self.only
             or contender.name in self.only
             or (contender.is_ours and "shardwright" in self.only)
+            or (contender.name.startswith("other-") and "other" in self.only)
         ]
 
     def run(self, case: Case) -> dict[str, Result]:
@@ -47,8 +49,8 @@ class Bench:
         parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix="scratch-", dir=parent))
         try:
-            if case.prepare:
-                measure(_arguments(case.prepare, _places(self.generate(case, chosen[0])[0], scratch)))
+            for command in case.prepare:
+                measure(_arguments(command, _places(self.generate(case, chosen[0])[0], scratch)))
             for _ in range(self.repeat):
                 for contender in chosen:
                     self._take_turn(case, contender, results[contender.name], scratch)
@@ -60,26 +62,31 @@ class Bench:
         return results
 
     def _take_turn(self, case: Case, contender: Contender, result: Result, scratch: Path) -> None:
-        if result.failure or (result.runs and result.seconds > self.once_above):
+        if result.failure or (result.runs and (contender.prepares or result.seconds > self.once_above)):
             return
         source, samples = self.generate(case, contender)
         places = _places(source, scratch)
         output = Path(contender.output.format_map(places))
         shutil.rmtree(output, ignore_errors=True)
-        if contender.appends:
-            shutil.copytree(places["prepared"], output)
         try:
-            run = measure(_arguments(contender.command, places), sync=output if case.on_disk else None)
+            if contender.start:
+                measure(["cp", "-r", contender.start.format_map(places), str(output)])
+            python = _environment(contender.packages) if contender.packages else sys.executable
+            run = measure(
+                _arguments(contender.command, places, python), sync=output if case.on_disk else None
+            )
             log.info("%s: %s took %.2f s", case.name, contender.name, run.seconds)
             if not result.runs:
                 result.output_bytes = sum(path.stat().st_size for path in output.rglob("*") if path.is_file())
-                result.digest = _check(output, samples, case) if contender.checked else None
+                expected = None if contender.filters else samples
+                result.digest = _check(output, expected, case) if contender.checked else None
             result.runs.append(run)
             self._save(case, contender, result)
         except Failed as failure:
             result.failure = str(failure)
         finally:
-            shutil.rmtree(output, ignore_errors=True)
+            if not contender.prepares:
+                shutil.rmtree(output, ignore_errors=True)
 
     def _path(self, case: Case, contender: Contender) -> Path:
         return self.folder / "results" / f"scale-{self.scale:g}" / case.name / f"{contender.name}.json"
@@ -101,20 +108,43 @@ def _places(source: Path, scratch: Path) -> dict[str, Path]:
     return {"in": source, "out": scratch / "out", "prepared": scratch / "prepared", "here": HERE}
 
 
-def _arguments(command: str, places: dict[str, Path]) -> list[str]:
+def _environment(packages: Sequence[str]) -> str:
+    """Give the Python of an environment with these packages, which is made on first use."""
+    folder = ENVIRONMENTS / packages[0]
+    python, finished = str(folder / "bin" / "python"), folder / "finished"
+    if not finished.exists():
+        log.info("Installing %s in %s", " and ".join(packages), folder)
+        if uv := shutil.which("uv"):
+            measure([uv, "venv", "--allow-existing", "--python", sys.executable, str(folder)])
+            measure([uv, "pip", "install", "--compile-bytecode", "--python", python, *packages])
+        else:
+            measure([sys.executable, "-m", "venv", str(folder)])
+            measure([python, "-m", "pip", "install", *packages])
+        finished.touch()
+    return python
+
+
+def _arguments(command: str, places: dict[str, Path], python: str = sys.executable) -> list[str]:
     program, *rest = (word.format_map(places) for word in shlex.split(command))
     if program == "shardwright":
         return [str(Path(sys.executable).with_name(program)), *rest]
     if program.endswith(".py"):
-        return [sys.executable, str(HERE / "peers" / program), *rest]
+        return [python, str(HERE / "peers" / program), *rest]
     return [program, *rest]
 
 
-def _check(output: Path, samples: int, case: Case) -> str:
-    from benchmarks.digest import digest  # Loads TensorFlow, which some cases can do without.
+def _check(output: Path, samples: int | None, case: Case) -> str:
+    from benchmarks.digest import Unreadable, digest  # Loads TensorFlow, which some cases do without.
 
-    count, found = digest(output, case.ignored)
-    if count != samples:
+    start = time.perf_counter()
+    try:
+        count, found = digest(output, case.ignored)
+    except Unreadable as error:
+        raise Failed(f"TensorFlow cannot read its output: {error}") from None
+    log.info("%s: the check took %.2f s", case.name, time.perf_counter() - start)
+    if not count:
+        raise Failed("wrote no samples")
+    if samples is not None and count != samples:
         raise Failed(f"wrote {count:,} samples of {samples:,}")
     return found
 
@@ -123,6 +153,6 @@ def _compare(case: Case, results: dict[str, Result]) -> None:
     first: dict[object, str] = {}
     for contender in case.contenders:
         if (result := results.get(contender.name)) and result.digest:
-            other = first.setdefault(contender.input or case.input, contender.name)
+            other = first.setdefault((contender.input or case.input, contender.filters), contender.name)
             if result.digest != results[other].digest:
                 result.failure = f"its samples differ from those of {other}"

@@ -1,8 +1,9 @@
 """The textbook Beam pipeline: encoded records into `WriteToTFRecord`."""
 
 import apache_beam as beam
-from common import folders, tile_examples
+from common import tile_examples
 from in_process import on_every_core
+from wire import folders
 
 source, output = folders()
 with beam.Pipeline(*on_every_core()) as pipeline:

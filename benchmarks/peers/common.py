@@ -1,42 +1,31 @@
-"""What the peers share. Each is run as `python SCRIPT INPUT OUTPUT`."""
+"""What the TensorFlow scripts share."""
 
 import itertools
-import os
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
-CORES = len(os.sched_getaffinity(0))
 TILE = 128
 
 
-def folders() -> tuple[Path, Path]:
-    source, output = map(Path, sys.argv[1:3])
-    output.mkdir(parents=True, exist_ok=True)
-    return source, output
+def tensor(value: np.ndarray) -> bytes:
+    return tf.io.serialize_tensor(value).numpy()
 
 
-def bytes_feature(value: bytes) -> tf.train.Feature:
-    return tf.train.Feature(bytes_list=tf.train.BytesList(value=[value]))
-
-
-def float_feature(values: Iterable[float]) -> tf.train.Feature:
-    return tf.train.Feature(float_list=tf.train.FloatList(value=values))
-
-
-def int_feature(value: int) -> tf.train.Feature:
-    return tf.train.Feature(int64_list=tf.train.Int64List(value=[value]))
-
-
-def tensor_feature(value: np.ndarray) -> tf.train.Feature:
-    return bytes_feature(tf.io.serialize_tensor(value).numpy())
-
-
-def example(features: dict[str, tf.train.Feature]) -> bytes:
-    return tf.train.Example(features=tf.train.Features(feature=features)).SerializeToString()
+def example(**values: bytes | int | np.ndarray) -> bytes:
+    """Fill a message in place, which saves building and copying one for each feature."""
+    message = tf.train.Example()
+    features = message.features.feature
+    for name, value in values.items():
+        if isinstance(value, bytes):
+            features[name].bytes_list.value.append(value)
+        elif isinstance(value, int):
+            features[name].int64_list.value.append(value)
+        else:
+            features[name].float_list.value.extend(value)
+    return message.SerializeToString()
 
 
 def tiles(path: Path) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -51,4 +40,4 @@ def tiles(path: Path) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 def tile_examples(path: Path) -> Iterator[bytes]:
     for tile, label in tiles(path):
-        yield example({"x": bytes_feature(tile.tobytes()), "y": float_feature(label)})
+        yield example(x=tile.tobytes(), y=label)

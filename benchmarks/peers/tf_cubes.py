@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import tensorflow as tf
-from common import CORES, folders, tile_examples
+from common import tile_examples
+from wire import CORES, folders
 
 source, output = folders()
 compression = "".join(sys.argv[3:])

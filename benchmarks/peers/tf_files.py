@@ -4,7 +4,8 @@ import multiprocessing
 
 import h5py
 import tensorflow as tf
-from common import CORES, bytes_feature, example, folders, int_feature
+from common import example
+from wire import CORES, folders
 
 source, output = folders()
 paths = sorted(source.iterdir())
@@ -16,7 +17,7 @@ def convert(part: int) -> None:
             with h5py.File(path) as file:
                 images, labels = file["x"][:], file["y"][:].tolist()
             for image, label in zip(images, labels, strict=True):
-                writer.write(example({"x": bytes_feature(image.tobytes()), "y": int_feature(label)}))
+                writer.write(example(x=image.tobytes(), y=label))
 
 
 with multiprocessing.get_context("fork").Pool(CORES) as pool:

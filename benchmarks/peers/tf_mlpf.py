@@ -5,7 +5,8 @@ import pickle
 
 import numpy as np
 import tensorflow as tf
-from common import CORES, example, folders, tensor_feature
+from common import example, tensor
+from wire import CORES, folders
 
 FILES_PER_CHUNK = 100
 CLASSES = np.array([0, 1, 2, 11, 13, 22, 130, 211])
@@ -31,7 +32,7 @@ def convert(chunk: int) -> None:
     with tf.io.TFRecordWriter(f"{output}/chunk_{chunk}.tfrecords") as writer:
         for x, y in events:
             w = counts[y[:, 0].astype(int)]
-            writer.write(example({"X": tensor_feature(x), "y": tensor_feature(y), "w": tensor_feature(w)}))
+            writer.write(example(X=tensor(x), y=tensor(y), w=tensor(w)))
 
 
 with multiprocessing.get_context("fork").Pool(CORES) as pool:

@@ -5,7 +5,8 @@ import sys
 
 import h5py
 import tensorflow as tf
-from common import bytes_feature, example, folders, int_feature
+from common import example
+from wire import folders
 
 BLOCK = 4096
 source, output = folders()
@@ -17,8 +18,7 @@ def convert(part: int) -> None:
         for start in range(part * BLOCK, len(file["x"]), processes * BLOCK):
             rows, labels, ids = (file[name][start : start + BLOCK] for name in ("x", "y", "id"))
             for row, label, number in zip(rows, labels.tolist(), ids.tolist(), strict=True):
-                x = bytes_feature(row.tobytes())
-                writer.write(example({"x": x, "y": int_feature(label), "id": int_feature(number)}))
+                writer.write(example(x=row.tobytes(), y=label, id=number))
 
 
 with multiprocessing.get_context("fork").Pool(processes) as pool:

@@ -2,9 +2,10 @@
 
 import numpy as np
 import tensorflow as tf
-from common import example, folders, tensor_feature
+from common import example, tensor
+from wire import folders
 
 source, output = folders()
 with np.load(source / "images.npz") as file, tf.io.TFRecordWriter(str(output / "train.tfrecord")) as writer:
     for image, label in zip(file["x"], file["y"], strict=True):
-        writer.write(example({"x": tensor_feature(image), "y": tensor_feature(label)}))
+        writer.write(example(x=tensor(image), y=tensor(label)))

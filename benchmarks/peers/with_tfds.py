@@ -11,8 +11,9 @@ os.environ["NO_GCE_CHECK"] = "true"
 
 import numpy as np
 import tensorflow_datasets as tfds
-from common import TILE, folders, tiles
+from common import TILE, tiles
 from tensorflow_datasets.core.utils import gcs_utils
+from wire import folders
 
 gcs_utils._is_gcs_disabled = True
 source, output = folders()
@@ -61,7 +62,21 @@ class CubesOnBeam(Cubes):
         return beam.Create(sorted(source.iterdir())) | beam.FlatMap(keyed_tiles)
 
 
-builder = {"images": Images, "cubes": Cubes, "cubes-on-beam": CubesOnBeam}[sys.argv[3]]
+class Photos(Images):
+    """Given paths, TFDS stores the files' bytes without decoding them."""
+
+    def _features(self) -> dict[str, Any]:
+        return {"image": tfds.features.Image(encoding_format="jpeg"), "label": tfds.features.Text()}
+
+    def _split_generators(self, manager: Any) -> dict[str, Any]:
+        return {split.name: self._generate_examples(split) for split in source.iterdir()}
+
+    def _generate_examples(self, split: Path) -> Keyed:
+        for path in split.glob("*/*.jpg"):
+            yield path.name, {"image": str(path), "label": path.parent.name}
+
+
+builder = {"images": Images, "photos": Photos, "cubes": Cubes, "cubes-on-beam": CubesOnBeam}[sys.argv[3]]
 config = tfds.download.DownloadConfig(try_download_gcs=False)
 if builder is CubesOnBeam:
     from in_process import on_one_thread
