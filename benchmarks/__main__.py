@@ -51,6 +51,7 @@ def main(argv: list[str] | None = None) -> int:
             print(folder)
         return 0
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # For the peers in environments of their own.
     _compile()
     print(f"{CORES} cores, scale {bench.scale:g}. A ratio is a contender's time over the first one's.\n")
     passed = [_run(bench, case) for case in cases]

@@ -72,9 +72,8 @@ class Bench:
             if contender.start:
                 measure(["cp", "-r", contender.start.format_map(places), str(output)])
             python = _environment(contender.packages) if contender.packages else sys.executable
-            run = measure(
-                _arguments(contender.command, places, python), sync=output if case.on_disk else None
-            )
+            command = _arguments(contender.command, places, python)
+            run = measure(command, sync=output if case.on_disk else None)
             log.info("%s: %s took %.2f s", case.name, contender.name, run.seconds)
             if not result.runs:
                 result.output_bytes = sum(path.stat().st_size for path in output.rglob("*") if path.is_file())
@@ -116,7 +115,7 @@ def _environment(packages: Sequence[str]) -> str:
         log.info("Installing %s in %s", " and ".join(packages), folder)
         if uv := shutil.which("uv"):
             measure([uv, "venv", "--allow-existing", "--python", sys.executable, str(folder)])
-            measure([uv, "pip", "install", "--compile-bytecode", "--python", python, *packages])
+            measure([uv, "pip", "install", "--python", python, *packages])
         else:
             measure([sys.executable, "-m", "venv", str(folder)])
             measure([python, "-m", "pip", "install", *packages])
