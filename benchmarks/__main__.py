@@ -39,6 +39,7 @@ def main(argv: list[str] | None = None) -> int:
         arguments.repeat,
         arguments.only,
         arguments.once_above,
+        not arguments.no_check,
     )
     bench.folder.mkdir(parents=True, exist_ok=True)
     names = arguments.cases or [*CASES, *([] if bench.only else [_READING])]
@@ -54,6 +55,8 @@ def main(argv: list[str] | None = None) -> int:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # For the peers in environments of their own.
     _compile()
     print(f"{CORES} cores, scale {bench.scale:g}. A ratio is a contender's time over the first one's.\n")
+    if not bench.check:
+        print("The outputs are not checked.\n")
     passed = [_run(bench, case) for case in cases]
     if _READING in names:
         print(f"### {_READING}\n", flush=True)
@@ -99,6 +102,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         metavar="CONTENDER,...",
         help="`shardwright` stands for all of ours, and `other` for all that --other adds",
     )
+    add("--no-check", action="store_true", help="only time; for cases that were checked at a smaller scale")
     add("--other", type=Path, metavar="PROGRAM", help="another installation's `shardwright`, to run too")
     add("--folder", type=Path, default="/dev/shm/shardwright-benchmarks", help="default: %(default)s")
     add("--disk-folder", type=Path, default="/var/tmp/shardwright-benchmarks", help="default: %(default)s")

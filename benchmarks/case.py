@@ -95,6 +95,10 @@ class Case:
     ignored: Sequence[str] = ()
     """Features that only some outputs hold."""
 
+    def samples_of(self, contender: Contender) -> tuple[Input, bool]:
+        """Give a key that is equal for contenders that must write the same samples."""
+        return contender.input or self.input, contender.filters
+
     def beside(self, program: Path) -> "Case":
         """Add another installation's run of each of our commands that needs no dataset to start from."""
         # Neither PYTHONPATH nor the working folder may lead it to this checkout.

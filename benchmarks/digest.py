@@ -4,7 +4,7 @@ It depends on each feature's name, kind and values, and on which of them share a
 the order of records or of features, on sharding or on compression.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +20,25 @@ _DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.i
 def digest(folder: Path, ignored: Collection[str] = ()) -> tuple[int, str]:
     """The number of records below the folder, and their digest."""
     count = total = 0
+    for batch in _batches(folder):
+        count += len(batch)
+        total += int(_record_hashes(batch, ignored).sum())
+    return count, f"{total % 2**64:016x}"
+
+
+def counted(folder: Path) -> int:
+    """Count the records below the folder. Reading them checks their CRCs."""
+    return sum(map(len, _batches(folder)))
+
+
+def _batches(folder: Path) -> Iterator[tf.Tensor]:
     paths = sorted(folder.rglob("*.tfrecord*"))
     for compression in ("", "GZIP"):
-        files = [str(path) for path in paths if (path.suffix == ".gz") == bool(compression)]
-        if not files:
-            continue
-        records = tf.data.TFRecordDataset(files, compression)
-        for first in records.take(1):
-            # The next batch is read while this one is hashed.
-            for batch in records.batch(1 + _BATCH_BYTES // max(len(first.numpy()), 512)).prefetch(1):
-                count += len(batch)
-                total += int(_record_hashes(batch, ignored).sum())
-    return count, f"{total % 2**64:016x}"
+        if files := [str(path) for path in paths if (path.suffix == ".gz") == bool(compression)]:
+            records = tf.data.TFRecordDataset(files, compression)
+            for first in records.take(1):
+                # The next batch is read while this one is hashed.
+                yield from records.batch(1 + _BATCH_BYTES // max(len(first.numpy()), 512)).prefetch(1)
 
 
 def _record_hashes(batch: tf.Tensor, ignored: Collection[str]) -> np.ndarray:

@@ -27,6 +27,7 @@ class Bench:
     repeat: int = 3
     only: Collection[str] = ()
     once_above: float = float("inf")
+    check: bool = True
 
     def generate(self, case: Case, contender: Contender) -> tuple[Path, int]:
         return (contender.input or case.input).generate(self.folder / "inputs", self.scale)
@@ -77,8 +78,8 @@ class Bench:
             log.info("%s: %s took %.2f s", case.name, contender.name, run.seconds)
             if not result.runs:
                 result.output_bytes = sum(path.stat().st_size for path in output.rglob("*") if path.is_file())
-                expected = None if contender.filters else samples
-                result.digest = _check(output, expected, case) if contender.checked else None
+                if contender.checked and self.check:
+                    result.digest = _check(output, samples, case, contender)
             result.runs.append(run)
             self._save(case, contender, result)
         except Failed as failure:
@@ -132,18 +133,20 @@ def _arguments(command: str, places: dict[str, Path], python: str = sys.executab
     return [program, *rest]
 
 
-def _check(output: Path, samples: int | None, case: Case) -> str:
-    from benchmarks.digest import Unreadable, digest  # Loads TensorFlow, which some cases do without.
+def _check(output: Path, samples: int, case: Case, contender: Contender) -> str | None:
+    """Count the samples, and give their digest if another contender must write the same ones."""
+    from benchmarks.digest import Unreadable, counted, digest  # Loads TensorFlow.
 
+    alike = [c for c in case.contenders if c.checked and case.samples_of(c) == case.samples_of(contender)]
     start = time.perf_counter()
     try:
-        count, found = digest(output, case.ignored)
+        count, found = digest(output, case.ignored) if len(alike) > 1 else (counted(output), None)
     except Unreadable as error:
         raise Failed(f"TensorFlow cannot read its output: {error}") from None
     log.info("%s: the check took %.2f s", case.name, time.perf_counter() - start)
     if not count:
         raise Failed("wrote no samples")
-    if samples is not None and count != samples:
+    if not contender.filters and count != samples:
         raise Failed(f"wrote {count:,} samples of {samples:,}")
     return found
 
@@ -152,6 +155,6 @@ def _compare(case: Case, results: dict[str, Result]) -> None:
     first: dict[object, str] = {}
     for contender in case.contenders:
         if (result := results.get(contender.name)) and result.digest:
-            other = first.setdefault((contender.input or case.input, contender.filters), contender.name)
+            other = first.setdefault(case.samples_of(contender), contender.name)
             if result.digest != results[other].digest:
                 result.failure = f"its samples differ from those of {other}"

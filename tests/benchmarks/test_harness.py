@@ -2,6 +2,7 @@ import shlex
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -10,6 +11,7 @@ from benchmarks.__main__ import main
 from benchmarks.case import Case, Contender, Target
 from benchmarks.cases import CASES, faster
 from benchmarks.inputs import Input
+from benchmarks.peers.wire import write_rows
 from benchmarks.process import measure
 from benchmarks.running import Bench
 from benchmarks.tables import report
@@ -130,6 +132,53 @@ def test_a_real_case_agrees_with_its_script(bench):
     results = replace(bench, scale=0.001, repeat=1).run(CASES["csv-mixed"])
     assert [result.failure for result in results.values()] == [None, None]
     assert results["shardwright"].digest == results["script"].digest is not None
+
+
+def test_the_rows_that_the_best_scripts_write_are_examples(tmp_path):
+    rng = np.random.default_rng(0)
+    x, f, y = (
+        rng.integers(256, size=(1000, 28, 28), dtype="u1"),
+        rng.random(1000, "f4"),
+        np.arange(1000) % 128,
+    )
+    with (tmp_path / "rows").open("wb") as file:
+        write_rows(file, {"x": x, "f": f, "y": y})
+        with pytest.raises(ValueError, match="more than one byte"):
+            write_rows(file, {"y": y + 1})
+    records = next(iter(tf.data.TFRecordDataset(str(tmp_path / "rows")).batch(2000)))
+    kinds = {"x": tf.string, "f": tf.float32, "y": tf.int64}
+    found = tf.io.parse_example(
+        records, {name: tf.io.FixedLenFeature([], kind) for name, kind in kinds.items()}
+    )
+    assert b"".join(found["x"].numpy()) == x.tobytes()
+    assert np.array_equal(found["f"], f) and np.array_equal(found["y"], y)
+
+
+def test_an_output_with_nothing_to_compare_it_to_is_still_counted(bench):
+    alone = replace(copying("lost"), contenders=copying("lost").contenders[1:])
+    assert "wrote 4 samples of 5" in bench.run(alone)["script"].failure
+    assert replace(bench, check=False).run(alone)["script"].failure is None
+
+
+def test_contenders_that_filter_are_compared_with_each_other(bench):
+    lost, changed = (
+        Contender(name, f"cp -r {{in}}/{name} {{out}}", filters=True) for name in ("lost", "changed")
+    )
+    case = copying("right")
+    results = bench.run(replace(case, contenders=[*case.contenders, lost, changed]))
+    assert [result.failure for result in results.values()] == [None] * 3 + [
+        "its samples differ from those of lost"
+    ]
+
+
+def test_another_installation_runs_beside_ours(bench, tmp_path, monkeypatch):
+    program = tmp_path / "last release"
+    program.write_text('#!/bin/sh\ntest -z "$PYTHONPATH" && cp -r "$1" "$2"\n')
+    program.chmod(0o755)
+    monkeypatch.setenv("PYTHONPATH", "this checkout")
+    case = replace(copying("right"), contenders=[Contender("new", "shardwright {in}/right {out}")])
+    results = replace(bench, only=["other"]).run(case.beside(program))
+    assert {name: result.failure for name, result in results.items()} == {"other-new": None}
 
 
 def test_an_unknown_name_is_refused(capsys):
