@@ -15,10 +15,10 @@ from shardwright.errors import ShardwrightError, listed
 from shardwright.format.manifest import Stamp
 from shardwright.io import storage
 from transforms.core.files import InputFile
-from transforms.read.data_files import is_secondary
 from transforms.read.globbing import key_start
 from transforms.read.matching import Match, Matcher
 from transforms.read.path_values import ValueTable
+from transforms.read.risky_guesses import about_paths
 from transforms.recipe.model import Recipe
 from transforms.recipe.names import check_split_name
 from transforms.recipe.placeholders import SPLIT
@@ -51,6 +51,7 @@ def list_sources(recipe: Recipe, output: str | None = None) -> Listing:
     if not found and not matcher.unmatched:
         raise ShardwrightError(f"none of the inputs is a source file: {listed(sorted(matcher.left_out), 5)}.")
     left_out = sorted(matcher.left_out.difference(file.path for file in found))
+    warnings = about_paths(recipe, [file.path for file in found], left_out)
     if recipe.source.groups and found:
         groups = storage.map_requests(found[0].path, matcher.groups, found)
         found = _first_of_each_split(list(itertools.chain.from_iterable(groups)), most)
@@ -76,7 +77,7 @@ def list_sources(recipe: Recipe, output: str | None = None) -> Listing:
         tuple(sorted(matcher.folders)),
         matcher.unmatched,
         table.notices(),
-        _about_secondary_files(recipe, found, left_out),
+        warnings,
         tuple(matcher.patterns),
         tuple(sorted(matcher.secondary_folders)),
     )
@@ -179,19 +180,3 @@ def _check_splits(files: Sequence[Match]) -> None:
             check_split_name(split)
         except ValueError as error:
             raise ShardwrightError(f"{path}: {error}. List the splits in splits.names.") from None
-
-
-def _about_secondary_files(recipe: Recipe, found: Sequence[Match], left_out: Sequence[str]) -> list[str]:
-    """Warn where a stray table has pushed aside the images that a pattern with placeholders is meant for."""
-    source = recipe.source
-    names_files = source.handlers or any(spec.load for spec in (recipe.features or {}).values())
-    if not found or source.format or names_files or not any(map(source.placeholders_of, source.path)):
-        return []
-    pushed_aside = list(filter(is_secondary, left_out))
-    if len(pushed_aside) <= 2 * len(found) or is_secondary(found[0].path):
-        return []
-    return [
-        f"{pushed_aside[0]} and {len(pushed_aside) - 1} more such files are left out, because of "
-        f"{listed((file.path for file in found), 3)}. End the pattern with the suffix of the files that you "
-        "mean, or name their format in source.format."
-    ]

@@ -1,0 +1,271 @@
+"""Finds the patterns that names show: splits, classes and partners in paths, and repeated groups in a file.
+
+Paths are relative to one folder. Each pattern is matched against them before it is returned.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from shardwright.example.schema import USUAL_SPLITS
+from transforms.read.globbing import compile_pattern
+from transforms.recipe.placeholders import SPLIT, placeholders_in
+
+TARGET_WORDS = ("label", "y", "target", "mask", "seg", "segmentation", "annotation", "gt", "truth")
+
+_START, _END = r"(?<![^\W_])", r"(?![^\W_])"
+# A word of its own, or joined to a lone x or y as in Xtrain and trainY, or numbered as in train01.
+_SPLIT_WORD = re.compile(
+    rf"(?:{_START}|(?<={_START}[xy]))({'|'.join(USUAL_SPLITS)})(?=[xy]?(?![^\W\d_]))", re.IGNORECASE
+)
+# The capital may start another word, as in labelsTr.
+_TARGET_WORD = re.compile(rf"(?<![A-Za-z])(?i:({'|'.join(TARGET_WORDS)})s?)(?:(?![A-Za-z])|(?=[A-Z][a-z]))")
+_TOKEN = re.compile(r"\{split\}|[^\W\d_]+|\d+|.", re.DOTALL)
+_SUFFIX = re.compile(r"(\.[A-Za-z]\w{0,8})?(\.(gz|bz2|xz))?$")
+_NUMBERS_AT_END = re.compile(r"([-_. ]?\d+)*$")
+_NUMBER = re.compile(r"\d+")
+_MOST_PARTNERS = 6
+_MOST_LONE_CLASSES = 20  # Where each class is a single file. More are likelier to be names of samples.
+_MOSTLY = 0.75
+
+
+class SplitPattern(NamedTuple):
+    pattern: str
+    names: list[str]
+
+
+class GroupPattern(NamedTuple):
+    pattern: str
+    groups: list[str]
+    numbered: bool
+
+
+def common_folder(paths: Sequence[str]) -> tuple[str, list[str]]:
+    """Divide paths into the folder that holds them all, with its last slash, and the rest of each."""
+    start = _shared_start([min(paths), max(paths)]).rfind("/") + 1
+    return paths[0][:start], [path[start:] for path in paths]
+
+
+def split_in(path: str) -> str | None:
+    found = _SPLIT_WORD.search(path)
+    return found[1] if found else None
+
+
+def names_a_target(path: str) -> bool:
+    return _TARGET_WORD.search(path) is not None
+
+
+def split_pattern(paths: Sequence[str]) -> SplitPattern | None:
+    """Find the pattern whose {split} sorts all paths. One split may have an unusual name, such as `data`."""
+    marked = [(path, found) for path in paths if (found := _SPLIT_WORD.search(path))]
+    if not marked:
+        return None
+    names = sorted({found[1] for _, found in marked})
+    before = _alike([path[: found.start()] for path, found in marked], keep_end=True)
+    after = _alike([path[found.end() :] for path, found in marked], keep_end=False)
+    unmarked = [path for path in paths if not _SPLIT_WORD.search(path)] if len(marked) < len(paths) else []
+    for end in (after, "".join(_TOKEN.findall(after)[:2]).rstrip("*") + "*"):
+        pattern = f"{before}{{split}}{end}"
+        others = {found and found[SPLIT] for found in map(_compiled(pattern).fullmatch, unmarked)}
+        splits = sorted({*names, *filter(None, others)})
+        if None in others or len(others) > 1 or len(splits) < 2 or not all(map(str.isalpha, splits)):
+            continue
+        spelt = [compile_pattern(pattern.replace("{split}", name), ()) for name in splits]
+        if all(sum(bool(each.fullmatch(path)) for each in spelt) == 1 for path in paths):
+            return SplitPattern(pattern, splits)
+    return None
+
+
+def partner_patterns(paths: Sequence[str]) -> dict[str, str]:
+    """Find `source.files` where some files are named like the targets of others. The target comes last."""
+    forms = _with_split_placeholder(paths)
+    targets = [form for form in forms if names_a_target(form)]
+    inputs = [form for form in forms if not names_a_target(form)]
+    if not targets or not inputs or len({form.count("/") for form in targets}) > 1:
+        return {}
+    for target in dict.fromkeys(_with_cases(targets, widest=widest) for widest in (True, False)):
+        # A case such as 0 may also stand for something else in a name, so a second one is tried.
+        for example in (targets[-1], targets[len(targets) // 2]):
+            found = _compiled(target).fullmatch(example.replace("{split}", SPLIT))
+            patterns = [*_like(inputs, found.groupdict()), target] if found else []
+            if 2 <= len(patterns) <= _MOST_PARTNERS and _pair_up(patterns, paths):
+                return dict(zip(_keys(patterns), patterns, strict=True))
+    return {}
+
+
+def class_patterns(paths: Sequence[str], name: str, *, files_are_samples: bool) -> list[str]:
+    """Find patterns that give the placeholder `name` each file's class: its folder, or its name's start."""
+    forms = [form.split("/") for form in _with_split_placeholder(paths)]
+    if len(set(map(len, forms))) > 1 or any("=" in folder for form in forms for folder in form[:-1]):
+        return []
+    *folders, files = columns = [list(column) for column in zip(*forms, strict=True)]
+    general = [_alike(column, keep_end=False) for column in columns]
+    for level in reversed(range(len(folders))):
+        classes = set(folders[level])
+        are_numbered = len({_NUMBER.sub("", each) for each in classes}) == 1
+        if len(classes) > 1 and (len(classes) < len(paths) if files_are_samples else not are_numbered):
+            last = general[-1] if "{split}" in general[-1] else "*"
+            return ["/".join([*general[:level], f"{{{name}}}", *general[level + 1 : -1], last])]
+    ends = {file: _after_class(file) for file in files}
+    classes = {file.removesuffix(end) for file, end in ends.items()}
+    are_lone = len(classes) == len(paths)
+    if len(classes) < 2 or not all(re.fullmatch(r"[^\W\d_][^{}]+", each) for each in classes):
+        return []
+    if are_lone and (files_are_samples or len(classes) > _MOST_LONE_CLASSES):
+        return []
+    by_end = {end: f"{{{name}}}{_any_numbers(end)}" for end in set(ends.values())}
+    compiled = [compile_pattern(pattern, [name]) for pattern in set(by_end.values())]
+    for file, end in ends.items():
+        if {found[name] for each in compiled if (found := each.fullmatch(file))} != {file.removesuffix(end)}:
+            return []
+    return sorted({"/".join([*general[:-1], pattern]) for pattern in by_end.values()})
+
+
+def group_pattern(names: Collection[str]) -> GroupPattern | None:
+    """Find sibling groups that hold the same arrays, such as demo_0 and demo_1, among the arrays' names."""
+    parts = [name.split("/") for name in names if "/" in name]
+    for depth in range(1, max(map(len, parts), default=0)):
+        members = defaultdict(set)
+        for part in (part for part in parts if len(part) > depth):
+            members["/".join(part[: depth - 1]), part[depth - 1]].add("/".join(part[depth:]))
+        families = defaultdict(list)
+        for (parent, group), arrays in members.items():
+            families[parent, frozenset(arrays)].append(group)
+        (parent, _), groups = max(families.items(), key=lambda family: len(family[1]))
+        if len(groups) < 2 or all(_SPLIT_WORD.fullmatch(group) for group in groups):
+            continue
+        siblings = [group for other, group in members if other == parent]
+        stems = {_NUMBER.sub("", group) for group in groups}
+        stem = re.split(r"\d", groups[0])[0] if len(stems) == 1 else ""
+        name = word if (word := stem.strip("-_. ").lower()).isidentifier() else "group"
+        name = f"{name}_id" if name == SPLIT or any(name in part[depth:] for part in parts) else name
+        groups = [group for group in siblings if _NUMBER.sub("", group) in stems]
+        last = f"{{{name}}}" if len(groups) == len(siblings) else f"{stem}{{{name}}}"
+        above = f"{parent}/" if parent else ""
+        splits = {other for other, _ in members if _SPLIT_WORD.fullmatch(other)}
+        pattern = ("{split}/" if parent in splits and len(splits) > 1 else above) + last
+        return GroupPattern(pattern, [above + group for group in groups], len(stems) == 1)
+    return None
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return compile_pattern(pattern, placeholders_in(pattern))
+
+
+def _suffix(name: str) -> str:
+    found = _SUFFIX.search(name)
+    return found[0] if found else ""
+
+
+def _shared_start(texts: Collection[str], step: int = 1) -> str:
+    """Return the words, numbers and marks with which all texts start or, with a step of -1, end."""
+    shared: list[str] | None = None
+    for text in texts:
+        tokens = _TOKEN.findall(text)[::step]
+        if shared is None or tokens[: len(shared)] != shared:
+            pairs = list(zip(tokens if shared is None else shared, tokens, strict=False))
+            shared = tokens[: next((n for n, (a, b) in enumerate(pairs) if a != b), len(pairs))]
+        if not shared:
+            break
+    return "".join((shared or [])[::step])
+
+
+def _alike(texts: Sequence[str], *, keep_end: bool) -> str:
+    """Write a glob for pieces of paths. With `keep_end`, their last name is followed by a placeholder."""
+    rows = [text.split("/") for text in set(texts)]
+    if len(set(map(len, rows))) > 1:
+        return "**/*" if keep_end else _alike([row[0] for row in rows], keep_end=False) + "/**"
+    globs = []
+    for column in map(set, zip(*rows, strict=True)):
+        if len(column) == 1:
+            globs.append(min(column))
+            continue
+        start = _shared_start(column)
+        end = _shared_start([text[len(start) :] for text in column], -1)
+        globs.append(f"{start.rstrip('0123456789')}*{end.lstrip('0123456789')}")
+    return "/".join(globs)
+
+
+def _with_split_placeholder(paths: Sequence[str]) -> list[str]:
+    """Write {split} in each path, if all name a split and not all the same."""
+    splits = set(map(split_in, paths))
+    if None in splits or len(splits) < 2:
+        return list(paths)
+    return list(dict.fromkeys(_SPLIT_WORD.sub("{split}", path) for path in paths))
+
+
+def _with_cases(forms: Sequence[str], *, widest: bool) -> str:
+    """Put a placeholder where paths of one depth differ. The widest also takes what they start with."""
+    names: dict[tuple[str, ...], str] = {}
+    parts = []
+    for column in reversed(list(zip(*(form.split("/") for form in forms), strict=True))):
+        if len(set(column)) == 1:
+            parts.append(column[0])
+            continue
+        start = _shared_start(column)
+        start = "" if widest and not names_a_target(start) and "{split}" not in start else start
+        end = _shared_start([text[len(start) :] for text in column], -1)
+        values = tuple(text[len(start) : len(text) - len(end)] for text in column)
+        name = names.setdefault(values, f"folder{len(names)}" if names else "case")
+        parts.append(f"{start}{{{name}}}{end}")
+    return "/".join(reversed(parts))
+
+
+def _like(forms: Sequence[str], values: dict[str, str]) -> Iterator[str]:
+    """Yield the pattern of each path that holds all these values, as whole words or numbers."""
+    spelt = {
+        name: re.compile(
+            (r"(?<!\d)" if text[0].isdigit() else _START) + re.escape(text) + r"(?!\d)" * text[-1].isdigit()
+        )
+        for name, text in sorted(values.items(), key=lambda item: -len(item[1]))
+        if name != SPLIT
+    }
+    for form in (form for form in forms if all(values[name] in form for name in spelt)):
+        pattern = form
+        for name, value in spelt.items():
+            pattern = value.sub(f"{{{name}}}", pattern)
+        if set(placeholders_in(pattern)) == set(values):
+            yield pattern
+
+
+def _pair_up(patterns: Sequence[str], paths: Sequence[str]) -> bool:
+    """Tell whether most cases have all their files, and these are a good part of the paths."""
+    *inputs, target = map(_compiled, patterns)
+    others = [path for path in paths if not target.fullmatch(path)]
+    cases = [
+        {frozenset(found.groupdict().items()) for found in map(pattern.fullmatch, among) if found}
+        for pattern, among in [*((each, others) for each in inputs), (target, paths)]
+    ]
+    whole = len(set.intersection(*cases))
+    return whole >= _MOSTLY * len(cases[-1]) and 2 * whole * len(patterns) >= len(paths)
+
+
+def _keys(patterns: Sequence[str]) -> list[str]:
+    """Name each pattern by its first word that not all of them have, in the singular."""
+    words = [
+        [word.lower() for word in re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*|\d+", re.sub(r"\{\w+\}", "/", bare))]
+        for bare in (pattern.removesuffix(_suffix(pattern)) for pattern in patterns)
+    ]
+    keys = []
+    for own in words[:-1]:
+        rivals = words if len(words) == 2 else words[:-1]
+        word = next((word for word in own if not all(word in other for other in rivals)), "image")
+        keys.append(f"image_{word}" if word.isdigit() else word.removesuffix("s") or word)
+    target = _TARGET_WORD.search(patterns[-1])
+    keys.append(target[1].lower() if target else "label")
+    return keys if len(set(keys)) == len(keys) else [*(f"x{n}" for n in range(len(keys) - 1)), keys[-1]]
+
+
+def _after_class(name: str) -> str:
+    """Return the numbers and the suffix with which a file's name ends."""
+    suffix = _suffix(name)
+    numbers = _NUMBERS_AT_END.search(name.removesuffix(suffix))
+    return (numbers[0] if numbers else "") + suffix
+
+
+def _any_numbers(end: str) -> str:
+    """Write a glob for such an ending. A placeholder would take the digits that no mark sets apart."""
+    suffix = _suffix(end)
+    numbers = re.sub(r"(?<=[-_. ])\d+", "*", end.removesuffix(suffix))
+    return re.sub(r"\d", "[0-9]", numbers) + suffix
