@@ -13,6 +13,7 @@ from shardwright import limits
 from shardwright.errors import SourceError, did_you_mean, listed
 from shardwright.example.schema import TEXT_DTYPES, Shape
 from transforms.read.path_values import PlaceholderField
+from transforms.read.risky_guesses import about_fields
 from transforms.read.split_names import without_split
 from transforms.read.views import View, split_warnings, views_of, without
 from transforms.recipe.features import FeatureSpec
@@ -63,6 +64,7 @@ def choose_features(fields: Mapping[str, Field], recipe: Recipe, split: str | No
     unused = {} if recipe.features else left_out(offered, selections, recipe)
     unreadable = [f"'{name}' is left out: {why}" for name, why in unused.items() if offered[name].problem]
     misfits = [warning for selection in selections for warning in _mask_warnings(selection, fields, recipe)]
+    misfits += about_fields(offered, selections, recipe)
     return ChosenFeatures(selections, unused, [*split_warnings(offered, recipe), *unreadable, *misfits])
 
 
