@@ -15,7 +15,7 @@ from shardwright.errors import listed
 from shardwright.example.schema import USUAL_SPLITS, ClassLabel
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import training_splits
-from transforms.read.split_names import without_split
+from transforms.read.risky_guesses import about_split_names
 
 _EXACT_IN_FLOAT32 = 2**24
 _FEW = 5
@@ -26,7 +26,7 @@ _log = logging.getLogger("shardwright")
 
 
 def log_plan(request: Request, run_plan: RunPlan) -> None:
-    """Log the files that the run leaves out, misses or finds moved, and why it rebuilds."""
+    """Log the files that the run leaves out, misses or finds moved, why it rebuilds, and doubtful names."""
     if left_out := request.listing.left_out:
         _log.info(
             "left out %s, not data by name or inside the output: %s",
@@ -57,6 +57,11 @@ def log_plan(request: Request, run_plan: RunPlan) -> None:
         )
     if run_plan.replaced:
         _log.info("rebuilding, since %s", "; ".join(run_plan.why_rebuild[:_FEW]))
+    # Before any file is read, since they often explain why the files then do not fit together.
+    if run_plan.files and (warnings := request.listing.warnings):
+        if request.options.strict:
+            raise strict_error(warnings)
+        request.warnings.warn(*warnings)
 
 
 def judge_outcome(request: Request, run_plan: RunPlan, outcome: Outcome, after: Snapshot) -> None:
@@ -66,7 +71,7 @@ def judge_outcome(request: Request, run_plan: RunPlan, outcome: Outcome, after: 
     _log_findings(after, outcome)
     before = Snapshot(after.folder, run_plan.kept)
     about_dataset = _about_dataset(after, outcome)
-    about_run = [*request.listing.warnings, *_about_run(before, after, outcome)]
+    about_run = [*_about_run(before, after, outcome), *_about_file_names(request, after, outcome)]
     if request.options.strict:
         # What was true of the dataset before is not this run's doing, and would stop every night.
         standing = _about_dataset(before, outcome) if before.features else []
@@ -101,7 +106,6 @@ def _about_run(before: Snapshot, after: Snapshot, outcome: Outcome) -> list[str]
         *outcome.plan.warnings,
         *_about_renumbering(before, after),
         *_about_copies(after),
-        *_about_file_names(after, outcome),
     ]
     if len(found.warnings) > 4 * _FEW:
         warnings.append(f"{len(found.warnings) - 4 * _FEW} more warnings about the sources are not shown.")
@@ -167,19 +171,12 @@ def _why_empty(after: Snapshot) -> str:
     return ""
 
 
-def _about_file_names(after: Snapshot, outcome: Outcome) -> list[str]:
+def _about_file_names(request: Request, after: Snapshot, outcome: Outcome) -> list[str]:
     if "splits" in after.head.recipe or outcome.source_summary.splits:
         return []
     if not any(_MAY_NAME_A_SPLIT(source.key) for source in after.head.sources):
         return []
-    keys = filter(_MAY_NAME_A_SPLIT, after.source_column("key"))
-    named = {match[0]: key for key in keys if (match := without_split(key, None))}
-    if len(named) < 2:
-        return []
-    return [
-        f"{listed(named.values())} are named like splits, but all their samples are in train. To keep them "
-        "apart, put {split} in the path and list the splits in splits.names."
-    ]
+    return about_split_names(request.recipe, [source.path for source in after.each_source()])
 
 
 def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:
