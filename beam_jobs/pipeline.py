@@ -1,12 +1,14 @@
 """The Beam pipeline of a conversion."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from beam_jobs.progress import watching
 from beam_jobs.runners import Runner
+from beam_jobs.runners.local.runner import LocalRunner
 from shardwright.errors import ShardwrightError
 from shardwright.io import storage
 from transforms.core.context import Job
@@ -21,7 +23,7 @@ from transforms.core.results import (
     collect_bad_files,
     collect_sources,
 )
-from transforms.recipe.user_functions import as_user_function
+from transforms.recipe.user_functions import UserFunction, as_user_function
 from transforms.sources.formats import format_by_name
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 _BYTES_WORTH_PROCESSES, _FILES_WORTH_PROCESSES = 256 << 20, 500
 _BYTES_FOR_A_WORKER = 64 << 10  # Few, since a small file may expand a thousandfold.
 _PROBED_SOURCES = 3
+_MLPF_LOADER = "beam_jobs.compat.mlpf_events:load"  # Ours, so known to survive a fork.
 
 
 @dataclass(frozen=True)
@@ -62,13 +65,13 @@ def run_pipeline(
     probe = storage.join(job.scratch, "probe")
     storage.write_bytes(probe, b"", durable=False)
     sources = [file.location for file in files[:: len(files) // _PROBED_SOURCES + 1] if file.stamp.size]
-    with watching(job, len(files)):
-        runner.run(
-            build,
-            gil_bound=_gains_by_processes(job, files),
-            shared_paths=[probe, *sources],
-            most_workers=max(2, len(files) + sum(file.stamp.size for file in files) // _BYTES_FOR_A_WORKER),
-        )
+    gil_bound = _gains_by_processes(job, files)
+    most_workers = max(2, len(files) + sum(file.stamp.size for file in files) // _BYTES_FOR_A_WORKER)
+    forking: AbstractContextManager[Runner] = nullcontext(runner)
+    if gil_bound and isinstance(runner, LocalRunner) and all(f.name == _MLPF_LOADER for f in _user_code(job)):
+        forking = runner.with_forked_workers(most_workers)
+    with forking as ready, watching(job, len(files)):  # In this order, since watching starts a thread.
+        ready.run(build, gil_bound=gil_bound, shared_paths=[probe, *sources], most_workers=most_workers)
     if bad_files := collect_bad_files(job.scratch):
         return bad_files
     written = collect(job.scratch, Written) if job.staging else Written()
@@ -82,11 +85,16 @@ def run_pipeline(
     )
 
 
+def _user_code(job: Job) -> list[UserFunction]:
+    source = job.recipe.source
+    return [as_user_function(function) for function in (source.loader, *source.handlers.values()) if function]
+
+
 def _gains_by_processes(job: Job, files: Sequence[InputFile]) -> bool:
     """Tell whether the work holds the GIL, as opening files, unpickling and a user's Python do."""
     source = job.recipe.source
-    if user_code := [function for function in (source.loader, *source.handlers.values()) if function]:
-        return all(as_user_function(function).can_travel for function in user_code)
+    if user_code := _user_code(job):
+        return all(function.can_travel for function in user_code)
     if len(files) > _FILES_WORTH_PROCESSES:
         return True
     pickles = [file.stamp.size for file in files if (source.format or format_by_name(file.key)) == "pickle"]

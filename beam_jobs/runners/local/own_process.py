@@ -3,6 +3,7 @@
 import gc
 import importlib
 import sys
+import threading
 
 # Beam imports these if it can, for connectors and types that the local job never uses.
 # They take half of its time to load.
@@ -16,6 +17,11 @@ def claim() -> None:
     _is_ours = True
     # Importing Beam makes a million objects that stay, and each collection would walk them again.
     gc.set_threshold(200_000, 20, 20)
+
+
+def can_fork() -> bool:
+    """Tell whether a fork is safe: we know all that this process has loaded, and no thread holds a lock."""
+    return _is_ours and sys.platform == "linux" and threading.active_count() == 1
 
 
 def prepare_for_local_job() -> None:

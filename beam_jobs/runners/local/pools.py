@@ -5,7 +5,8 @@ import signal
 import threading
 import time
 from collections.abc import Sequence
-from multiprocessing import Pipe
+from multiprocessing import Pipe, get_context
+from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
 from beam_jobs.runners.children import start_module
@@ -54,8 +55,8 @@ class Threads:
 class Processes:
     """Runs bundles in worker processes behind pipes. They open no port, and end when the launcher does."""
 
-    def __init__(self, count: int, beam_args: Sequence[str]) -> None:
-        self._workers = [_Worker(beam_args) for _ in range(count)]
+    def __init__(self, count: int, beam_args: Sequence[str], *, fork: bool = False) -> None:
+        self._workers = [_Worker(beam_args, fork) for _ in range(count)]
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()  # The last one used has most imported.
         for worker in self._workers:
             self._idle.put(worker)
@@ -72,13 +73,34 @@ class Processes:
             worker.kill()
 
 
+class _Fork:
+    """Runs a worker in a copy of this process, which has Beam loaded. It is used like a Popen."""
+
+    stdin = None
+
+    def __init__(self, pipe: Connection, beam_args: Sequence[str]) -> None:
+        from beam_jobs.runners.local.worker import serve_in_fork
+
+        self._process = get_context("fork").Process(target=serve_in_fork, args=(pipe, list(beam_args)))
+        self._process.start()
+        self._waiting = threading.Lock()
+        self.kill = self._process.kill
+
+    def wait(self) -> int:
+        with self._waiting:
+            self._process.join()
+            return self._process.exitcode or 0
+
+
 class _Worker:
-    def __init__(self, beam_args: Sequence[str]) -> None:
+    def __init__(self, beam_args: Sequence[str], fork: bool) -> None:
         self._pipe, theirs = Pipe()
         with theirs:
             arguments = [str(theirs.fileno()), *beam_args]
-            self._process = start_module(
-                "beam_jobs.runners.local.worker", arguments, {}, pass_fds=[theirs.fileno()]
+            self._process = (
+                _Fork(theirs, beam_args)
+                if fork
+                else start_module("beam_jobs.runners.local.worker", arguments, {}, pass_fds=[theirs.fileno()])
             )
 
     def run(self, bundle: "Bundle") -> Any:
@@ -105,5 +127,5 @@ class _Worker:
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
-        assert self._process.stdin
-        self._process.stdin.close()
+        if self._process.stdin:
+            self._process.stdin.close()

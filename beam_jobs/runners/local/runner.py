@@ -1,12 +1,13 @@
 """Runs Beam's in-process engine on every core, with no download and no network."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+import importlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 from beam_jobs.runners.base import Build, Runner
-from beam_jobs.runners.local.own_process import prepare_for_local_job
+from beam_jobs.runners.local.own_process import can_fork, prepare_for_local_job
 from beam_jobs.runners.local.pools import Processes, Threads
 from shardwright.errors import UsageError
 from transforms.core.parallel import usable_cores
@@ -31,10 +32,30 @@ class LocalRunner(Runner):
         self._mode = given.get("direct_running_mode")
         self._workers = given.get("direct_num_workers", workers) or usable_cores()
         self._busy_workers = self._workers
+        self._forks: Processes | None = None
 
     @property
     def parallelism(self) -> int:
         return int(self._workers)
+
+    @contextmanager
+    def with_forked_workers(self, most_workers: int) -> Iterator["LocalRunner"]:
+        """Give a runner for one job in processes. They are forks, where that is safe, and so import nothing.
+
+        Only for jobs without a user's code, whose libraries may not survive a fork.
+        """
+        if not can_fork() or not self._uses_processes(gil_bound=True):
+            yield self
+            return
+        prepare_for_local_job()
+        importlib.import_module("transforms.write.transform")
+        runner = self._limited_to(most_workers)
+        with closing(Processes(runner._busy_workers, self._beam_args, fork=True)) as runner._forks:
+            yield runner
+
+    def _uses_processes(self, gil_bound: bool) -> bool:
+        # Work for a single worker gets a process too, so that a crash in it spares the caller.
+        return self._mode == "multi_processing" or (not self._mode and gil_bound and self._workers > 1)
 
     def _limited_to(self, most_workers: int | None) -> "LocalRunner":
         limited = copy.copy(self)
@@ -44,11 +65,11 @@ class LocalRunner(Runner):
 
     def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None:
         workers = self._busy_workers
-        # Work for a single worker gets a process too, so that a crash in it spares the caller.
-        wanted = not self._mode and gil_bound and self._workers > 1
-        in_processes = wanted or self._mode == "multi_processing"
         # Processes are started first, so that they import Beam while this one does.
-        with closing(Processes(workers, self._beam_args) if in_processes else Threads()) as pool:
+        pool = self._forks or (
+            Processes(workers, self._beam_args) if self._uses_processes(gil_bound) else Threads()
+        )
+        with closing(pool):
             prepare_for_local_job()
             from transforms.core.beam_internals import LocalEngine, start_pipeline
 

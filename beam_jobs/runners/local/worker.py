@@ -1,6 +1,8 @@
 """Runs as a worker process of DirectRunner: it takes bundles from a pipe until the launcher goes away."""
 
+import multiprocessing
 import os
+import signal
 import sys
 import threading
 import traceback
@@ -31,14 +33,26 @@ def serve(pipe: Connection, beam_args: list[str]) -> None:
             pipe.send(("failed", traceback.format_exc()))
 
 
-def _exit_with_launcher() -> None:
-    """Exit when stdin closes. The launcher holds its other end, so that happens however the launcher ends."""
-    os.read(0, 1)
+def serve_in_fork(pipe: Connection, beam_args: list[str]) -> None:
+    os.setsid()  # Ctrl-C is the launcher's to handle.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    launcher = multiprocessing.parent_process()
+    assert launcher is not None
+    _serve_while_open(launcher.sentinel, pipe, beam_args)
+
+
+def _serve_while_open(lifeline: int, pipe: Connection, beam_args: list[str]) -> None:
+    threading.Thread(target=_exit_with_launcher, args=[lifeline], daemon=True).start()
+    own_process.claim()
+    with quiet_beam(), suppress(EOFError, ConnectionError):
+        serve(pipe, beam_args)
+
+
+def _exit_with_launcher(lifeline: int) -> None:
+    """Exit when a pipe closes. The launcher holds its other end, so that happens however that ends."""
+    os.read(lifeline, 1)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_exit_with_launcher, daemon=True).start()
-    own_process.claim()
-    with quiet_beam(), suppress(EOFError, ConnectionError):
-        serve(Connection(int(sys.argv[1])), sys.argv[2:])
+    _serve_while_open(0, Connection(int(sys.argv[1])), sys.argv[2:])

@@ -23,6 +23,7 @@ ENDLESS_JOB = """
 import pathlib, signal, sys, time
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell has it ignored.
 from beam_jobs.runners import choose_runner
+from beam_jobs.runners.local import own_process
 from beam_jobs.runners.noise import quiet_beam
 
 def work(number, folder):
@@ -35,8 +36,10 @@ def build(pipeline):
     pipeline | beam.Create([0, 1]) | beam.Map(work, sys.argv[1])
 
 try:
-    with quiet_beam():
-        choose_runner(sys.argv[2:], workers=2).run(build)
+    if sys.argv[2] == "forked":
+        own_process.claim()
+    with quiet_beam(), choose_runner(sys.argv[3:], workers=2).with_forked_workers(2) as runner:
+        runner.run(build)
 except KeyboardInterrupt:
     sys.exit(130)
 """
@@ -128,17 +131,31 @@ def test_a_dead_worker_is_named():
 
 
 @pytest.mark.parametrize(
-    ("mode", "stop"), [("in_memory", signal.SIGINT), ("multi_processing", signal.SIGKILL)]
+    ("mode", "start", "stop"),
+    [
+        ("in_memory", "anew", signal.SIGINT),
+        ("multi_processing", "anew", signal.SIGKILL),
+        ("multi_processing", "forked", signal.SIGKILL),
+    ],
 )
-def test_nothing_listens_is_printed_or_outlives_the_launcher(mode, stop, tmp_path):
+def test_nothing_listens_is_printed_or_outlives_the_launcher(mode, start, stop, tmp_path):
     (tmp_path / "my env").symlink_to(sys.prefix)
     python = tmp_path / "my env" / Path(sys.executable).relative_to(sys.prefix)
-    command = [python, "-c", ENDLESS_JOB, tmp_path, "--runner=DirectRunner", f"--direct_running_mode={mode}"]
+    command = [
+        python,
+        "-c",
+        ENDLESS_JOB,
+        tmp_path,
+        start,
+        "--runner=DirectRunner",
+        f"--direct_running_mode={mode}",
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as launcher:
         try:
             wait_for(lambda: len(list(tmp_path.glob("started-*"))) == 2, launcher)
             processes = family(psutil.Process(launcher.pid))
             assert len(processes) == (1 if mode == "in_memory" else 3)
+            assert sum(ENDLESS_JOB in each.cmdline() for each in processes) == (3 if start == "forked" else 1)
             assert not listening(processes)
             launcher.send_signal(stop)
             assert launcher.wait(30) in (130, -signal.SIGKILL)
