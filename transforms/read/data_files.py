@@ -39,7 +39,7 @@ def sort_out(
         return matches.files, []
     start, files, others = key_start(matches.root), [], []
     may_hold_output = matches.kind != "file"
-    is_never_data = _never_data_test()
+    is_never_data = never_data_test()
     for file in matches.files:
         key = file.path[start:]
         if may_hold_output and _is_output(file.path, key, matches.root, output):
@@ -100,7 +100,7 @@ def _what_is_there(root: str) -> str:
 
 
 def _how_to_take(pattern: str, matches: Matches, others: Sequence[str], source: SourceSpec) -> str:
-    start, is_never_data = key_start(matches.root), _never_data_test()
+    start, is_never_data = key_start(matches.root), never_data_test()
     paths = [path for path in others if not is_never_data(path[start:])]
     if source.format and (formats := set(map(named_format, paths)) - {None, source.format}):
         return f"They are named like {listed(sorted(map(str, formats)))}. Leave out source.format."
@@ -157,7 +157,7 @@ def _format_by_suffix(suffix: str) -> Format | None:
     return format_by_name(f"name{suffix}", secondary=True)
 
 
-def _never_data_test() -> Callable[[str], bool]:
+def never_data_test() -> Callable[[str], bool]:
     """Make a test for keys that looks at each folder only once."""
 
     @functools.cache

@@ -1,34 +1,41 @@
 """What a few of the files show about the recipe that would fit them all."""
 
+import contextlib
 import functools
 import math
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from beam_jobs.tools.init.label import MASK_NAMES, LabelValues, label_values, likely_label
+from beam_jobs.tools.init.layout import Layout, find_layout, with_classes
 from shardwright import limits
 from shardwright.errors import ShardwrightError, SourceError
 from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Shape
 from shardwright.io import storage
 from transforms.core.context import Job
-from transforms.core.errors import catch_file_errors
+from transforms.core.errors import BadFileError, catch_file_errors
 from transforms.core.files import InputFile
 from transforms.explode.feature_type import TIME_DTYPES, FeatureType
 from transforms.explode.layout import feature_types
-from transforms.read.features import LACKS_SAMPLE_AXIS, Selection, left_out, select
-from transforms.read.list_files import list_sources
-from transforms.recipe.load import load_recipe
+from transforms.read.data_files import named_format
+from transforms.read.features import LACKS_SAMPLE_AXIS, Selection, choose_features
+from transforms.read.open_input import open_input
+from transforms.read.risky_guesses import looks_like_one_sample, repeated_groups
+from transforms.read.views import View
 from transforms.recipe.model import Recipe
-from transforms.sources.base import Field, ReadOptions, Source, common_shape
-from transforms.sources.formats import open_source
+from transforms.sources.base import Field, Source, common_shape
+from transforms.sources.formats import detect_format
 
 _FILES_LOOKED_AT = 20
-_LABEL_NAMES = ("label", "labels", "y", "target", "targets", "class", "classes", "mask")
 _SPLIT_NAMES = ("split", "subset")
 _LONGEST_TILE = 128
+_TILE_BY_RANK = {2: 256, 3: 64}
+_FRACTIONS = {"train": 0.8, "validation": 0.2}
 
 
 @dataclass
@@ -50,7 +57,9 @@ class ProposedFeature:
 
     @property
     def varies(self) -> bool:
-        return len({each.shape for each in self.types}) > 1
+        """Tell whether the shapes differ in a way that the recipe has to allow."""
+        are_apart = all(each.variable_shape for each in self.types)
+        return len({each.shape for each in self.types}) > 1 and not are_apart
 
     @property
     def optional(self) -> bool:
@@ -78,19 +87,53 @@ class ProposedFeature:
 
 @dataclass
 class Proposal:
-    paths: list[str]
-    files: int
-    looked_at: int
+    layout: Layout
+    explode: Any = None  # As in a recipe, if the default does not fit.
+    why_explode: str = ""
     label: str | None = None
+    label_values: list[LabelValues] = field(default_factory=list)  # Of each file that was looked at.
+    is_label_given: bool = False
+    looked_at: int = 0
+    bad_files: list[str] = field(default_factory=list)
     features: dict[str, ProposedFeature] = field(default_factory=dict)
     others: dict[str, Field] = field(default_factory=dict)  # With a problem, or without the sample axis.
     guesses: dict[str, set[Any]] = field(default_factory=dict)
-    splits: list[str] = field(default_factory=list)
-    tiles: list[int] | None = None
+    inner_splits: list[str] = field(default_factory=list)  # From the names of arrays.
+    holds_records: bool = False
 
     @property
-    def likely_label(self) -> str | None:
-        return next((name for name in self.features if name.lower() in _LABEL_NAMES), None)
+    def recipe(self) -> Recipe:
+        weights = {"weights": {"label": as_named(self.label)}} if self.label else {}
+        return self.layout.recipe(**weights, **({"explode": self.explode} if self.explode else {}))
+
+    @property
+    def has_classes(self) -> bool:
+        return bool(self.label) and (self.is_label_given or all(v.are_classes for v in self.label_values))
+
+    @property
+    def is_sorted(self) -> bool:
+        """Tell whether samples of one class follow each other, in files or from file to file."""
+        return self.has_classes and all(values.are_sorted for values in self.label_values)
+
+    @property
+    def path_splits(self) -> list[str]:
+        return sorted({file.split for file in self.layout.listing.files if file.split})
+
+    @property
+    def splits(self) -> dict[str, Any] | None:
+        """Return the recipe's `splits`. Samples are divided only where it is clear what stays together."""
+        if self.path_splits:
+            return self.layout.keys.get("splits")
+        if self.inner_splits:
+            return {"names": self.inner_splits}
+        if self.split_column:
+            return {"column": as_named(self.split_column)}
+        source, names = self.layout.keys["source"], self.layout.placeholders
+        if "groups" in source and names and names[-1] != self.label:
+            return {"fractions": _FRACTIONS, "by": names[-1] if len(self.layout.paths) == 1 else "file"}
+        if isinstance(self.explode, dict) and "case" in names:
+            return {"fractions": _FRACTIONS, "by": "case"}
+        return {"fractions": _FRACTIONS} if self.holds_records else None
 
     @property
     def split_column(self) -> str | None:
@@ -107,20 +150,114 @@ class Proposal:
 
 
 def look_at(inputs: Sequence[str], label: str | None) -> Proposal:
-    recipe = load_recipe(None, {"source.path": list(inputs), "weights": label and {"label": label}})
-    listing = list_sources(recipe)
-    listing.require_matches()
-    some = listing.files[:: math.ceil(len(listing.files) / _FILES_LOOKED_AT)]
-    proposal = Proposal(recipe.source.path, len(listing.files), len(some))
-    for file in some:
-        options = ReadOptions(allowed_folders=(storage.parent(file.path), *listing.folders))
-        with catch_file_errors(file, Job(recipe)), open_source(file.path, None, options) as source:
-            if file is some[0] and (tiles := _needed_tiles(source.fields)):
-                proposal.tiles = tiles
-                recipe = load_recipe(recipe, {"explode": {"tiles": tiles, "edge": "pad"}})
+    proposal = Proposal(find_layout(inputs), is_label_given=bool(label))
+    _settle_source(proposal)
+    _settle_samples(proposal, label)
+    recipe = proposal.recipe
+    proposal.bad_files = [file.path for file in proposal.layout.listing.files if file.problem]
+    for file, source in _some_sources(proposal, recipe):
+        with catch_file_errors(file, Job(recipe)):
             _add(proposal, file, source, recipe)
     _leave_out_inexact(proposal)
     return proposal
+
+
+def as_named(name: str) -> str:
+    """Spell a field's name for a recipe, where {split} would be replaced and letter case is overlooked."""
+    return name.replace("{split}", "{Split}")
+
+
+def _some_sources(proposal: Proposal, recipe: Recipe) -> Generator[tuple[InputFile, Source], None, None]:
+    """Open files from all over the listing. Those that fail are noted, unless all do."""
+    listing = proposal.layout.listing
+    job = Job(recipe, input_folders=listing.folders)
+    files = [file for file in listing.files if not file.problem] or listing.files
+    some, errors = files[:: math.ceil(len(files) / _FILES_LOOKED_AT)], []
+    proposal.looked_at = len(some)
+    for file in some:
+        try:
+            with catch_file_errors(file, job):
+                source = open_input(file, job)
+        except BadFileError as error:
+            errors.append(error)
+            proposal.bad_files.append(file.path)
+        else:
+            with source:
+                yield file, source
+    if len(errors) == len(some):
+        raise errors[0]
+
+
+@contextlib.contextmanager
+def _first_source(proposal: Proposal, recipe: Recipe) -> Iterator[tuple[InputFile, Source]]:
+    with contextlib.closing(_some_sources(proposal, recipe)) as sources:
+        file, source = next(sources)
+        with catch_file_errors(file, Job(recipe)):
+            yield file, source
+
+
+def _settle_source(proposal: Proposal) -> None:
+    """Add what the first file shows to the source: its groups, and its packing."""
+    recipe, settings = proposal.layout.recipe(), dict[str, Any]()
+    with _first_source(proposal, recipe) as (file, source):
+        fields, format = source.fields, detect_format(file.location)
+        proposal.holds_records = format == "tfrecord"
+        if any("source.decode" in (each.warning or "") for each in fields.values() if not each.hidden):
+            settings["decode"] = True
+        if format == "hdf5" and not recipe.source.files:
+            selections = choose_features(fields, recipe, file.split).selections
+            if groups := repeated_groups(fields, {name for s in selections for name in s.field_names}):
+                settings["groups"] = groups
+    if settings:
+        proposal.layout = proposal.layout.with_source(**settings)
+
+
+def _settle_samples(proposal: Proposal, label: str | None) -> None:
+    """Decide what a sample is, and where its label lies."""
+    recipe = proposal.layout.recipe()
+    keys = list(recipe.source.files)
+    if not keys:
+        with _first_source(proposal, recipe) as (file, source):
+            fields = source.fields
+            selections = choose_features(fields, recipe, file.split).selections
+        weights = {"weights": {"label": as_named(label)}} if label else {}
+        is_own = label and (label in selections[0].features or View(fields, None).find(as_named(label)))
+        if looks_like_one_sample(fields, selections, proposal.layout.recipe(**weights if is_own else {})):
+            proposal.explode, proposal.why_explode = "file", "or `rows`, if a file holds many samples"
+        is_whole = bool(proposal.explode)
+        names = [name for name in fields if not fields[name].hidden] if is_whole else selections[0].features
+        proposal.label = label or likely_label(names, may_be_mask=is_whole)
+        name = label or "label"
+        may_be_in_path = not is_own and (label or not proposal.label) and re.fullmatch(r"[^\W\d]\w*", name)
+        if may_be_in_path and name not in fields and (found := with_classes(proposal.layout, name)):
+            proposal.layout, proposal.label = found, name
+    else:
+        fields = _settle_partners(proposal, label, keys)
+    if not proposal.explode and (tiles := _needed_tiles(fields)):
+        proposal.explode = {"tiles": tiles, "edge": "pad"}
+        proposal.why_explode = "a row is too large for one record"
+
+
+def _settle_partners(proposal: Proposal, label: str | None, keys: list[str]) -> Mapping[str, Field]:
+    """Take the last partner for the label, and cut volumes and their masks into tiles."""
+    with _first_source(proposal, proposal.layout.recipe(explode="file")) as (file, source):
+        fields = {name: each for name, each in source.fields.items() if not each.hidden}
+    own = [name for name in fields if name.partition("/")[0] == keys[-1]]
+    proposal.label = label or (own[0] if len(own) == 1 else likely_label(fields, may_be_mask=True))
+    mask = fields[keys[-1]].shape if keys[-1] in fields else ()
+    formats = set(map(named_format, (file.location, *file.partners)))
+    shapes = [each.shape for each in fields.values() if each.shape]
+    channels_last = all(shape[: len(mask)] == mask for shape in shapes)
+    is_mask = len(mask) in _TILE_BY_RANK and channels_last
+    is_by_case = "case" in proposal.layout.placeholders
+    is_picture = len(set(mask)) == 1 or (len(mask) == 2 and keys[-1] in MASK_NAMES)
+    if is_mask and formats & {"tiff", "nifti"}:
+        tiles = [min(length or 1, _TILE_BY_RANK[len(mask)]) for length in mask]
+        proposal.explode = {"tiles": tiles, "edge": "pad"}
+        proposal.why_explode = "or `file`, for whole volumes"
+    elif is_mask and is_by_case and "image" not in formats and is_picture:
+        proposal.explode, proposal.why_explode = "file", "or `rows`, if a file holds many samples"
+    return fields
 
 
 def _leave_out_inexact(proposal: Proposal) -> None:
@@ -139,15 +276,17 @@ def _leave_out_inexact(proposal: Proposal) -> None:
 
 
 def _add(proposal: Proposal, file: InputFile, source: Source, recipe: Recipe) -> None:
-    selections = select(source.fields, recipe, None)
+    selections, left_out, _ = choose_features(source.fields, recipe, file.split)
     for key, value in source.guesses.items():
         proposal.guesses.setdefault(key, set()).add(tuple(value) if isinstance(value, list) else value)
-    for name, why in left_out(source.fields, selections, recipe).items():
+    for name, why in left_out.items():
         proposal.others[name] = replace(
             source.fields[name], problem=None if why == LACKS_SAMPLE_AXIS else why
         )
-    proposal.splits = [selection.split for selection in selections if selection.split]
-    proposal.label = selections[0].label
+    proposal.inner_splits = [selection.split for selection in selections if selection.split]
+    if label := selections[0].label:
+        proposal.label = label
+        proposal.label_values.append(label_values(source, selections[0].features[label].field))
     proposal.features = proposal.features or {
         name: _proposed(name, selections[0], file, source) for name in selections[0].features
     }
@@ -161,7 +300,8 @@ def _add(proposal: Proposal, file: InputFile, source: Source, recipe: Recipe) ->
                 )
             elif types[name] not in known.types:
                 known.types.append(types[name])
-    if not proposal.features or (proposal.label and proposal.label not in proposal.features):
+    are_in_files = proposal.features.keys() - selections[0].placeholders
+    if not are_in_files or (proposal.label and proposal.label not in proposal.features):
         raise SourceError("its arrays are unlike those of the files before it. Convert them apart.")
 
 
@@ -170,7 +310,9 @@ def _proposed(name: str, selection: Selection, file: InputFile, source: Source) 
     array = source.fields[origin.field]
     is_text = array.dtype in TEXT_DTYPES and len(array.shape) == 1 and bool(array.shape[0])
     holds_paths = is_text and _names_a_file(source, origin.field, file)
-    return ProposedFeature(name if selection.split else origin.field, [], origin.per_file, holds_paths)
+    return ProposedFeature(
+        name if selection.split != file.split else origin.field, [], origin.per_file, holds_paths
+    )
 
 
 def _names_a_file(source: Source, name: str, file: InputFile) -> bool:

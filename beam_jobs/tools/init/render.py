@@ -6,63 +6,80 @@ from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any
 
-from beam_jobs.tools.init.propose import Proposal, ProposedFeature
+from beam_jobs.tools.init.propose import Proposal, ProposedFeature, as_named
 from beam_jobs.wording import counted, escape
+from shardwright.errors import listed
 from shardwright.example.schema import Shape
+from transforms.read.name_patterns import split_in
+from transforms.recipe.splits import is_training
 
-_COMMENT_COLUMN = 36
+_COMMENT_COLUMN = 44
 _MOST_OTHERS = 30
 _NOT_TEXT_IN_YAML = {"null", "true", "false", "yes", "no", "on", "off"}
+_WEIGHT_KEYS = {
+    "scheme: inverse_sqrt": "or count, inverse, effective, median_frequency, power, {0: 1, 1: 200}",
+    "classes: [a, b]": "fixes the classes and their order",
+    "ignore: [255]": "values that weigh 0 and are in no count",
+    "multilabel: true": "for a multi-hot label",
+    "bins: [0, 10, 100]": "counts a continuous label",
+    "times: event_weight": "multiplies by a column",
+}
 
 
 def recipe_text(proposal: Proposal) -> str:
-    sections = [
-        _head(proposal),
-        _source(proposal),
-        _features(proposal),
-        _explode(proposal),
-        _splits(proposal),
-        _weights(proposal),
-        _output(),
-    ]
-    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+    sections = (_head, _source, _features, _explode, _splits, _weights, _output)
+    return "\n\n".join("\n".join(section(proposal)) for section in sections) + "\n"
 
 
 def _head(proposal: Proposal) -> Iterator[str]:
-    seen = "" if proposal.looked_at == proposal.files else f", of which {proposal.looked_at} were looked at"
+    count, bad = len(proposal.layout.listing.files), proposal.bad_files
+    seen = "" if proposal.looked_at == count else f", of which {proposal.looked_at} were looked at"
+    what = "group" if "groups" in proposal.layout.keys["source"] else "file"
     yield f"# yaml-language-server: $schema={escape(str(files('transforms') / 'recipe.schema.json'))}"
-    yield f"# For {counted(proposal.files, 'file')}{seen}. Save it, and run:"
-    yield "#   shardwright convert --recipe recipe.yaml -o OUT"
+    yield f"# For {counted(count, what)}{seen}. Save it, and run:"
+    yield "#   shardwright convert --recipe recipe.yaml -o OUT" + (f" --skip-bad {len(bad)}" if bad else "")
+    if bad:
+        yield f"# These cannot be read, or lack a partner: {escape(listed(bad, 3))}"
     yield "version: 1"
 
 
 def _source(proposal: Proposal) -> Iterator[str]:
-    yield "source:"
-    yield _line("  path:", "files, folders, globs or URLs; relative to this file")
-    yield from (f"    - {_yaml(path)}" for path in proposal.paths)
+    source = dict(proposal.layout.keys["source"])
+    if len(source.get("path", ())) == 1:
+        (source["path"],) = source["path"]
+    yield _line("source:", "a {name} in a pattern is a value of each sample")
+    yield from (f"  {key}: {_yaml(value)}" for key, value in source.items())
+    if unmatched := proposal.layout.unmatched:
+        yield f"  # This leaves out {counted(len(unmatched), 'file')}: {escape(listed(unmatched, 3))}"
     agreed = {key: next(iter(values)) for key, values in proposal.guesses.items() if len(values) == 1}
-    if settings := {key.removeprefix("source.csv."): value for key, value in agreed.items()}:
+    settings = {key.removeprefix("source.csv."): value for key, value in agreed.items()}
+    if settings and "files" not in source:
         yield _line("  # csv:", "as found; set a key to have it hold for every file")
         yield from (f"  #   {key}: {_yaml(value)}" for key, value in settings.items())
 
 
 def _features(proposal: Proposal) -> Iterator[str]:
-    yield _line("features:", "each takes from, dtype, encoding, shape, per and load")
+    """List the features: as comments, unless the files differ or hold something that cannot be read."""
+    off = "" if _lists_features(proposal) else "# "
+    yield _line(f"{off}features:", "each takes from, expr, dtype, encoding, shape, per and load")
     for name, found in proposal.features.items():
-        yield _line(f"  {_yaml(name)}: {_yaml(_spec(name, found))}", _about(found))
+        yield _line(f"{off}  {_yaml(name)}: {_yaml(_spec(name, found))}", _about(found))
     for name, field in list(proposal.others.items())[:_MOST_OTHERS]:
         if field.problem:
-            yield f"  # {escape(name)} is left out: {escape(field.problem)}"
+            yield f"{off}  # {escape(name)} is left out: {escape(field.problem)}"
         else:
             yield _line(
-                f"  # {_yaml(name)}: {{per: file}}",
+                f"{off}  # {_yaml(name)}: {{per: file}}",
                 f"{_type(field.dtype, field.shape)}; lacks the sample axis",
             )
+    yield _line(f'{off}  # log_x: {{expr: "log(x)"}}', "derived, as NumPy would for one sample")
+    yield _line('# define: {good: "x > 0"}', "named for other expressions, and not stored")
+    yield _line('# where: "any(good)"', "keeps only these samples")
 
 
 def _spec(name: str, found: ProposedFeature) -> dict[str, Any]:
     spec = {
-        "from": found.source if found.source != name else None,
+        "from": as_named(found.source) if as_named(found.source) != name else None,
         "dtype": found.cast,
         "shape": found.shape if found.varies else None,
         "per": "file" if found.per_file else None,
@@ -80,40 +97,59 @@ def _about(found: ProposedFeature) -> str:
 
 
 def _explode(proposal: Proposal) -> Iterator[str]:
-    if proposal.tiles:
-        yield _line(
-            f"explode: {_yaml({'tiles': proposal.tiles, 'edge': 'pad'})}", "a row is too large for one record"
-        )
+    if proposal.explode:
+        yield _line(f"explode: {_yaml(proposal.explode)}", proposal.why_explode)
+    elif "groups" in proposal.layout.keys["source"]:
+        yield _line("explode: rows", "each step is a sample; with `file`, each group is")
     else:
-        yield _line("explode: rows", "or `file`, or {tiles: [64, 64, 64], edge: pad}")
+        yield _line("# explode: file", "left out, a row or a whole image is a sample")
+    yield _line("#   or {tiles: [null, 64, 64], edge: pad}", "null keeps an axis whole")
+    yield _line("#   or {tiles: [128], within: subject}", "windows that never span two subjects")
 
 
 def _splits(proposal: Proposal) -> Iterator[str]:
     if proposal.splits:
-        yield _line(f"splits: {_yaml({'names': proposal.splits})}", "as in the arrays' names")
-    elif proposal.split_column:
-        yield f"splits: {_yaml({'column': proposal.split_column})}"
+        yield f"splits: {_yaml(proposal.splits)}"
+    elif proposal.path_splits:
+        yield f"# The splits are in the path: {escape(listed(proposal.path_splits))}."
     else:
-        yield _line("# splits:", "left out, all samples are in `train`")
-        yield "#   fractions: {train: 0.8, validation: 0.1, test: 0.1}"
-        yield _line("#   by: sample", "or `file`, or a feature whose groups must stay together")
+        yield _line("# splits: {fractions: {train: 0.8, test: 0.2}}", "left out, all samples are in `train`")
+    if not proposal.path_splits:
+        yield _line("#   with by: file", "or a feature whose groups must stay together")
+        yield _line("#   with stratify: true", "each class gets its share of each split")
+        yield _line("#   with folds: 5", "for cross-validation")
 
 
 def _weights(proposal: Proposal) -> Iterator[str]:
-    off = "" if proposal.label else "# "
-    yield _line(f"{off}weights:", "counts the classes, and weights them")
-    yield f"{off}  label: {_yaml(proposal.label or proposal.likely_label or list(proposal.features)[-1])}"
-    yield _line(f"{off}  scheme: balanced", "or count, inverse, inverse_sqrt, effective")
-    if proposal.label and proposal.features[proposal.label].optional:
-        yield _line("  missing: drop", "some samples have no label")
+    name = proposal.label or list(proposal.features)[-1]
+    label = name if _lists_features(proposal) else as_named(name)
+    weights = {"label": label}
+    if any(values.have_gaps for values in proposal.label_values):
+        weights["missing"] = "drop"
+    named = proposal.path_splits
+    if named and not any(map(is_training, named)):
+        weights["split"] = next((split for split in named if not split_in(split)), named[0])
+    off = "" if proposal.has_classes else "# "
+    yield _line(f"{off}weights: {_yaml(weights)}", "counts the classes, and weights them")
+    yield from (_line(f"#   with {key}", about) for key, about in _WEIGHT_KEYS.items())
+    is_target = proposal.label and off and all(values.are_numbers for values in proposal.label_values)
+    yield _line(f"{'' if is_target else '# '}target: {_yaml(label)}", "for regression, which has no classes")
 
 
-def _output() -> Iterator[str]:
-    yield "output:"
-    yield _line("  shard_size: 256MiB", "or samples_per_shard, files_per_shard, num_shards")
-    yield _line("  compression: none", "or gzip, zlib")
-    yield _line("  statistics: true", "min, max, mean and deviation, for normalising")
-    yield _line("  # shuffle: {seed: 0}", "for sources that are sorted by class")
+def _output(proposal: Proposal) -> Iterator[str]:
+    if proposal.is_sorted or proposal.holds_records:
+        why = "the samples are sorted by class" if proposal.is_sorted else "across all shards"
+        yield _line("output: {statistics: true, shuffle: true}", f"a shuffle: {why}")
+    else:
+        yield _line("output: {statistics: true}", "min, max, mean and deviation, for normalising")
+        yield _line("#   with shuffle: true", "for sources that are sorted by class")
+    yield _line("#   with shard_size: 256MiB", "or samples_per_shard, files_per_shard, num_shards")
+    yield _line("#   with compression: gzip", "or zlib")
+
+
+def _lists_features(proposal: Proposal) -> bool:
+    differ = any(found.cast or found.varies for found in proposal.features.values())
+    return differ or any(field.problem for field in proposal.others.values())
 
 
 def _line(text: str, comment: str) -> str:
@@ -126,7 +162,7 @@ def _type(dtype: str, shape: Shape) -> str:
 
 def _yaml(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_yaml(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{_yaml(key)}: {_yaml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_yaml, value)) + "]"
     if not isinstance(value, str):

@@ -1,0 +1,4 @@
+# Each time step is a sample, with the values that xarray shows.
+version: 1
+source: {path: weather, decode: true}
+output: {statistics: true}
