@@ -2,8 +2,8 @@
 
 import contextlib
 import logging
-import threading
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 
 from beam_jobs.wording import counted, itemised
 from shardwright.errors import ShardwrightError
@@ -25,18 +25,21 @@ class WarningLog:
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         """Also collect the warnings that other code logs in this thread, such as the runner's."""
-        thread = threading.get_ident()
-
-        def note(record: logging.LogRecord) -> bool:
-            if record.levelno >= logging.WARNING and record.thread == thread:
-                self.texts[record.getMessage()] = None
-            return True
-
-        _log.addFilter(note)
+        token = _listener.set(self)
         try:
             yield
         finally:
-            _log.removeFilter(note)
+            _listener.reset(token)
+
+
+def _note(record: logging.LogRecord) -> bool:
+    if record.levelno >= logging.WARNING and (listener := _listener.get()):
+        listener.texts[record.getMessage()] = None
+    return True
+
+
+_listener: ContextVar[WarningLog | None] = ContextVar("listener", default=None)
+_log.addFilter(_note)
 
 
 def strict_error(warnings: Sequence[str]) -> ShardwrightError:

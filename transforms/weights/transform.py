@@ -28,7 +28,9 @@ class CountClasses(Step):
     """Sums the ranges' classes. Gives one element: for each split, a dict from class to its exact count."""
 
     def expand(self, ranges: beam.PCollection) -> beam.PCollection:
-        return ranges | beam.CombineGlobally(_CountClassesFn(self._job))
+        combine = beam.CombineGlobally(_CountClassesFn(self._job))
+        # The default for no ranges costs a cluster two stages, and the job's own plan never looks at it.
+        return ranges | (combine.without_defaults() if self._job.collects_bad_files else combine)
 
 
 class _CountClassesFn(beam.CombineFn):
