@@ -1,16 +1,17 @@
 """Finds the patterns that names show: splits, classes and partners in paths, and repeated groups in a file.
 
-Paths are relative to one folder. Each pattern is matched against them before it is returned.
+Paths are relative to one folder. A pattern is found from some of them, so a million cost little.
 """
 
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from shardwright.example.schema import USUAL_SPLITS
 from transforms.read.globbing import compile_pattern
-from transforms.recipe.placeholders import SPLIT, placeholders_in
+from transforms.recipe.placeholders import PLACEHOLDER, SPLIT, placeholders_in
 
 TARGET_WORDS = ("label", "y", "target", "mask", "seg", "segmentation", "annotation", "gt", "truth")
 
@@ -19,6 +20,7 @@ _START, _END = r"(?<![^\W_])", r"(?![^\W_])"
 _SPLIT_WORD = re.compile(
     rf"(?:{_START}|(?<={_START}[xy]))({'|'.join(USUAL_SPLITS)})(?=[xy]?(?![^\W\d_]))", re.IGNORECASE
 )
+_MAY_NAME_A_SPLIT = re.compile("|".join(USUAL_SPLITS))  # Much faster to search for.
 # The capital may start another word, as in labelsTr.
 _TARGET_WORD = re.compile(rf"(?<![A-Za-z])(?i:({'|'.join(TARGET_WORDS)})s?)(?:(?![A-Za-z])|(?=[A-Z][a-z]))")
 _TOKEN = re.compile(r"\{split\}|[^\W\d_]+|\d+|.", re.DOTALL)
@@ -28,6 +30,7 @@ _NUMBER = re.compile(r"\d+")
 _MOST_PARTNERS = 6
 _MOST_LONE_CLASSES = 20  # Where each class is a single file. More are likelier to be names of samples.
 _MOSTLY = 0.75
+_PLACES, _NEIGHBOURS = 64, 8
 
 
 class SplitPattern(NamedTuple):
@@ -48,48 +51,69 @@ def common_folder(paths: Sequence[str]) -> tuple[str, list[str]]:
 
 
 def split_in(path: str) -> str | None:
-    found = _SPLIT_WORD.search(path)
+    found = _MAY_NAME_A_SPLIT.search(path.lower()) and _SPLIT_WORD.search(path)
     return found[1] if found else None
 
 
 def names_a_target(path: str) -> bool:
-    return _TARGET_WORD.search(path) is not None
+    return _TARGET_WORD.search(_SPLIT_WORD.sub("/", path)) is not None
 
 
-def split_pattern(paths: Sequence[str]) -> SplitPattern | None:
-    """Find the pattern whose {split} sorts all paths. One split may have an unusual name, such as `data`."""
-    marked = [(path, found) for path in paths if (found := _SPLIT_WORD.search(path))]
-    if not marked:
+def spread(paths: Sequence[str]) -> list[str]:
+    """Pick runs of neighbours from all over the paths, or all of them if they are few."""
+    step = max(_NEIGHBOURS, len(paths) // _PLACES)
+    some = [path for first in range(0, len(paths), step) for path in paths[first : first + _NEIGHBOURS]]
+    return list(dict.fromkeys([*some, *paths[-_NEIGHBOURS:]]))
+
+
+def by_split(paths: Sequence[str]) -> dict[str | None, list[str]]:
+    groups = defaultdict(list)
+    for path in paths:
+        groups[split_in(path)].append(path)
+    return dict(groups)
+
+
+def split_pattern(groups: Mapping[str | None, Sequence[str]]) -> SplitPattern | None:
+    """Find the pattern whose {split} sorts paths as `by_split` has. The rest may be one, as `data`."""
+    if len(groups) < 2:
         return None
-    names = sorted({found[1] for _, found in marked})
-    before = _alike([path[: found.start()] for path, found in marked], keep_end=True)
-    after = _alike([path[found.end() :] for path, found in marked], keep_end=False)
-    unmarked = [path for path in paths if not _SPLIT_WORD.search(path)] if len(marked) < len(paths) else []
+    names = [name for name in groups if name]
+    marked = [found for name in names for found in map(_SPLIT_WORD.search, spread(groups[name])) if found]
+    before = _alike([found.string[: found.start()] for found in marked], keep_end=True)
+    after = _alike([found.string[found.end() :] for found in marked], keep_end=False)
     for end in (after, "".join(_TOKEN.findall(after)[:2]).rstrip("*") + "*"):
         pattern = f"{before}{{split}}{end}"
-        others = {found and found[SPLIT] for found in map(_compiled(pattern).fullmatch, unmarked)}
-        splits = sorted({*names, *filter(None, others)})
-        if None in others or len(others) > 1 or len(splits) < 2 or not all(map(str.isalpha, splits)):
-            continue
-        spelt = [compile_pattern(pattern.replace("{split}", name), ()) for name in splits]
-        if all(sum(bool(each.fullmatch(path)) for each in spelt) == 1 for path in paths):
-            return SplitPattern(pattern, splits)
+        splits = {name: groups[name] for name in names}
+        if None in groups:
+            found = _compiled(pattern).fullmatch(groups[None][0])
+            if not found or not found[SPLIT].isalpha():
+                continue
+            splits[found[SPLIT]] = groups[None]
+        spelt = {name: compile_pattern(pattern.replace("{split}", name), ()).fullmatch for name in splits}
+        some = [path for paths in splits.values() for path in spread(paths)]
+        are_apart = all(sum(bool(matches(path)) for matches in spelt.values()) == 1 for path in some)
+        if are_apart and all(all(map(spelt[name], paths)) for name, paths in splits.items()):
+            return SplitPattern(pattern, sorted(splits))
     return None
 
 
 def partner_patterns(paths: Sequence[str]) -> dict[str, str]:
     """Find `source.files` where some files are named like the targets of others. The target comes last."""
-    forms = _with_split_placeholder(paths)
+    some = spread(paths)
+    forms = _with_split_placeholder(some)
     targets = [form for form in forms if names_a_target(form)]
-    inputs = [form for form in forms if not names_a_target(form)]
-    if not targets or not inputs or len({form.count("/") for form in targets}) > 1:
+    if len(targets) in (0, len(forms)) or len({form.count("/") for form in targets}) > 1:
         return {}
+    known = set(paths)
     for target in dict.fromkeys(_with_cases(targets, widest=widest) for widest in (True, False)):
+        cases = [found.groupdict() for found in map(_compiled(target).fullmatch, some) if found]
         # A case such as 0 may also stand for something else in a name, so a second one is tried.
-        for example in (targets[-1], targets[len(targets) // 2]):
-            found = _compiled(target).fullmatch(example.replace("{split}", SPLIT))
-            patterns = [*_like(inputs, found.groupdict()), target] if found else []
-            if 2 <= len(patterns) <= _MOST_PARTNERS and _pair_up(patterns, paths):
+        for values in cases[-1:] + cases[len(cases) // 2 :][:1]:
+            patterns = [*_like(paths, values), target]
+            if not 2 <= len(patterns) <= _MOST_PARTNERS:
+                continue
+            whole = sum(known.issuperset(_filled(each, case) for each in patterns) for case in cases)
+            if whole >= _MOSTLY * len(cases) and 2 * whole * len(patterns) >= len(some):
                 return dict(zip(_keys(patterns), patterns, strict=True))
     return {}
 
@@ -212,8 +236,10 @@ def _with_cases(forms: Sequence[str], *, widest: bool) -> str:
     return "/".join(reversed(parts))
 
 
-def _like(forms: Sequence[str], values: dict[str, str]) -> Iterator[str]:
-    """Yield the pattern of each path that holds all these values, as whole words or numbers."""
+def _like(paths: Sequence[str], values: Mapping[str, str]) -> Iterator[str]:
+    """Yield the pattern of each path that is no target and holds all these values, as words or numbers."""
+    for text in values.values():
+        paths = [path for path in paths if text in path]
     spelt = {
         name: re.compile(
             (r"(?<!\d)" if text[0].isdigit() else _START) + re.escape(text) + r"(?!\d)" * text[-1].isdigit()
@@ -221,24 +247,16 @@ def _like(forms: Sequence[str], values: dict[str, str]) -> Iterator[str]:
         for name, text in sorted(values.items(), key=lambda item: -len(item[1]))
         if name != SPLIT
     }
-    for form in (form for form in forms if all(values[name] in form for name in spelt)):
-        pattern = form
+    for path in itertools.filterfalse(names_a_target, paths):
+        pattern = _SPLIT_WORD.sub("{split}", path) if SPLIT in values else path
         for name, value in spelt.items():
             pattern = value.sub(f"{{{name}}}", pattern)
-        if set(placeholders_in(pattern)) == set(values):
+        if set(placeholders_in(pattern)) == set(values) and _filled(pattern, values) == path:
             yield pattern
 
 
-def _pair_up(patterns: Sequence[str], paths: Sequence[str]) -> bool:
-    """Tell whether most cases have all their files, and these are a good part of the paths."""
-    *inputs, target = map(_compiled, patterns)
-    others = [path for path in paths if not target.fullmatch(path)]
-    cases = [
-        {frozenset(found.groupdict().items()) for found in map(pattern.fullmatch, among) if found}
-        for pattern, among in [*((each, others) for each in inputs), (target, paths)]
-    ]
-    whole = len(set.intersection(*cases))
-    return whole >= _MOSTLY * len(cases[-1]) and 2 * whole * len(patterns) >= len(paths)
+def _filled(pattern: str, values: Mapping[str, str]) -> str:
+    return PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), pattern)
 
 
 def _keys(patterns: Sequence[str]) -> list[str]:

@@ -13,12 +13,14 @@ from typing import Protocol
 from shardwright.errors import listed
 from transforms.read.data_files import is_secondary
 from transforms.read.name_patterns import (
+    by_split,
     common_folder,
     group_pattern,
     names_a_target,
     partner_patterns,
     split_in,
     split_pattern,
+    spread,
 )
 from transforms.read.path_values import PlaceholderField
 from transforms.read.views import View
@@ -32,7 +34,6 @@ _SMALLEST_PICTURE = 16  # Pixels on a side.
 _CHANNELS = (1, 3, 4)
 _MANY_ARRAYS = 8
 _MOST_NAMES = 20  # In a recipe line.
-_PLACES, _NEIGHBOURS = 64, 8  # Of the paths that show whether all are worth a look.
 
 
 class Taken(Protocol):
@@ -71,9 +72,9 @@ def about_paths(recipe: Recipe, paths: Sequence[str], left_out: Sequence[str]) -
 def about_split_names(recipe: Recipe, paths: Sequence[str]) -> list[str]:
     """Warn if the paths of a dataset that has no splits are named like some."""
     folder, names = common_folder(paths)
-    examples = {split.lower(): name for name in names if (split := split_in(name))}
-    found = split_pattern(names) if examples else None
-    if not found and len(examples) < 2:
+    groups = by_split(names)
+    found = split_pattern(groups)
+    if not found and len({split.lower() for split in groups if split}) < 2:
         return []
     source = recipe.source
     if found and not source.groups and not source.files and not any(map(source.placeholders_of, source.path)):
@@ -83,7 +84,7 @@ def about_split_names(recipe: Recipe, paths: Sequence[str]) -> list[str]:
             fix += f", with `weights: {{split: {_quoted(unusual[0])}}}`"
     else:
         fix = "put {split} in the pattern, where their names differ"
-    shown = [*examples.values(), *[name for name in names if not split_in(name)][: len(examples) < 2]]
+    shown = [group[0] for split, group in groups.items() if split or found]
     return [
         f"{listed(shown)} are named like splits, but all their samples are in train. To part them, {fix}."
     ]
@@ -179,9 +180,7 @@ def _about_partners(recipe: Recipe, paths: Sequence[str]) -> list[str]:
     if source.files or source.loader or any(set(source.placeholders_of(p)) - {SPLIT} for p in source.path):
         return []
     start = len(common_folder([paths[0], paths[-1]])[0])
-    step = max(_NEIGHBOURS, len(paths) // _PLACES)
-    some = (path for first in range(0, len(paths), step) for path in paths[first : first + _NEIGHBOURS])
-    if len({names_a_target(path[start:]) for path in some}) < 2:
+    if len({names_a_target(path[start:]) for path in spread(paths)}) < 2:
         return []
     folder, names = common_folder(paths)
     if not (patterns := partner_patterns(names)):

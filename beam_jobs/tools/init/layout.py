@@ -9,7 +9,13 @@ from typing import Any
 from shardwright.errors import ShardwrightError
 from transforms.read.data_files import is_secondary, named_format, never_data_test
 from transforms.read.list_files import Listing, list_sources
-from transforms.read.name_patterns import class_patterns, common_folder, partner_patterns, split_pattern
+from transforms.read.name_patterns import (
+    by_split,
+    class_patterns,
+    common_folder,
+    partner_patterns,
+    split_pattern,
+)
 from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe
 from transforms.sources.formats import detect_format
@@ -115,7 +121,7 @@ def _with_partners(paths: list[str], settings: dict[str, Any]) -> Layout | None:
 
 def _with_splits(paths: list[str], settings: dict[str, Any]) -> Layout | None:
     folder, names = common_folder(paths)
-    if (found := split_pattern(names)) is None:
+    if (found := split_pattern(by_split(names))) is None:
         return None
     source = {"path": [folder + found.pattern], **settings}
     short = _tried(source, paths)

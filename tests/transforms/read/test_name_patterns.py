@@ -1,6 +1,12 @@
 import pytest
 
-from transforms.read.name_patterns import class_patterns, group_pattern, partner_patterns, split_pattern
+from transforms.read.name_patterns import (
+    by_split,
+    class_patterns,
+    group_pattern,
+    partner_patterns,
+    split_pattern,
+)
 
 
 def each(*forms, values=(0, 1, 2, 10)):
@@ -30,6 +36,10 @@ def each(*forms, values=(0, 1, 2, 10)):
             each("train/images/{}.jpg", "train/masks/{}.png", "val/images/v{}.jpg", "val/masks/v{}.png"),
             {"image": "{split}/images/{case}.jpg", "mask": "{split}/masks/{case}.png"},
         ),
+        (
+            each("images/c{}.png", "masks/c{}.png", values=range(3000)),
+            {"image": "images/{case}.png", "mask": "masks/{case}.png"},
+        ),
         (["signal.npy", "background.npy"], {}),
         (each("cat_{}.npy", "dog_{}.npy"), {}),
         (each("with_mask/{}.jpg", "without_mask/{}.jpg"), {}),
@@ -55,7 +65,7 @@ def test_partners(paths, expected):
     ],
 )
 def test_splits(paths, expected):
-    assert split_pattern(paths) == expected
+    assert split_pattern(by_split(paths)) == expected
 
 
 @pytest.mark.parametrize(
