@@ -166,7 +166,7 @@ def test_a_dataset_that_began_without_key_value_folders_goes_on_without_them(job
     save(job.raw / "site=a/1.npy", [1])
     with monkeypatch.context() as patch:
         patch.setattr("transforms.core.context.READING_RULES", 1)
-        patch.setattr("beam_jobs.job.request.READING_RULES", 1)
+        patch.setattr("shardwright.format.snapshot.READING_RULES", 1)
         job.run()
     save(job.raw / "site=b/2.npy", [2])
     monkeypatch.setattr(logging.getLogger("shardwright"), "propagate", True)
