@@ -13,7 +13,7 @@ from shardwright.example import wire
 from shardwright.example.columns import Column
 from shardwright.example.protos import TENSOR_DTYPES
 from shardwright.example.schema import Feature
-from shardwright.example.wire import Part, Varying
+from shardwright.example.wire import Part
 
 _LIST_FIELDS = {"bytes_list": 1, "float_list": 2, "int64_list": 3}
 _TENSOR_SHAPE, _TENSOR_CONTENT, _TENSOR_STRINGS = 2, 4, 8
@@ -64,7 +64,7 @@ def _raw(column: Column, values: np.ndarray) -> Part:
 def _repeated_text(field: int, column: Column) -> list[Part]:
     if not len(column.values):
         return []
-    elements = wire.delimited(field, [Varying(*column.text_buffers())])
+    elements = wire.delimited(field, [wire.part_of(*column.text_buffers())])
     if column.shape is not None and math.prod(column.shape) == 1:
         return elements
     return [_by_sample(column, wire.join(elements, len(column.values)))]

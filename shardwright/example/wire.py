@@ -26,6 +26,13 @@ Part = bytes | np.ndarray | Varying
 Lengths = int | np.ndarray
 
 
+def part_of(data: np.ndarray, offsets: np.ndarray) -> np.ndarray | Varying:
+    """Cut bytes at the offsets. Pieces of one length make a matrix, which is joined faster."""
+    count, width = len(offsets) - 1, int(offsets[1])
+    is_even = width and count * width == len(data) and (np.diff(offsets) == width).all()
+    return data.reshape(count, width) if is_even else Varying(data, offsets)
+
+
 def lengths_of(parts: Sequence[Part]) -> Lengths:
     """Return the length of each record's bytes, as one int if all are sure to be equal."""
     total: Lengths = sum(_width(part) for part in parts if not isinstance(part, Varying))

@@ -1,6 +1,8 @@
 """Frames records and checks their frames: a length, its checksum, the payload, and its checksum."""
 
-from collections.abc import Sequence
+import itertools
+import struct
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import google_crc32c
@@ -19,6 +21,7 @@ _LENGTH_BYTES = 8
 _ONES = 0xFFFFFFFF
 # From this size on, writing a record's parts one by one is cheaper than copying them together.
 _LARGE_RECORD = 512 << 10
+_SMALL_RECORD = 2 << 10  # Up to this size, a copy of a payload is made sooner than a view of it.
 
 _Crc = TypeVar("_Crc", int, np.ndarray)
 
@@ -49,7 +52,7 @@ def frame_block(parts: Sequence[Part], count: int) -> Records:
         return Records(_frame_one_by_one(headers, wire.merge_constants(parts)), lengths + FRAME_BYTES)
     block = wire.join([headers, *parts, bytes(FOOTER_BYTES)], count)
     if not isinstance(block, Varying):
-        block[:, -FOOTER_BYTES:] = _crcs(block[:, HEADER_BYTES:-FOOTER_BYTES], count)
+        block[:, -FOOTER_BYTES:] = _crcs(_payloads(block), count)
         return Records([block.reshape(-1)], lengths + FRAME_BYTES)
     data = block.data if block.data.flags.writeable else block.data.copy()
     starts, ends = block.offsets[:-1] + HEADER_BYTES, block.offsets[1:] - FOOTER_BYTES
@@ -115,6 +118,14 @@ def _headers(lengths: np.ndarray) -> np.ndarray:
     encoded = distinct.astype("<u8").view(np.uint8).reshape(-1, 8)
     headers = np.hstack([encoded, _crcs(encoded, len(encoded))])
     return np.broadcast_to(headers.take(which, axis=0), (len(lengths), HEADER_BYTES))
+
+
+def _payloads(block: np.ndarray) -> Iterable[Any]:
+    """Give the payload in each row of a matrix of framed records."""
+    if block.shape[1] > _SMALL_RECORD:
+        return block[:, HEADER_BYTES:-FOOTER_BYTES]
+    layout = f"{HEADER_BYTES}x{block.shape[1] - FRAME_BYTES}s{FOOTER_BYTES}x"
+    return itertools.chain.from_iterable(struct.iter_unpack(layout, block.data))
 
 
 def _crcs(payloads: Any, count: int) -> np.ndarray:

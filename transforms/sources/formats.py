@@ -4,13 +4,13 @@ To add a format, write a module with `open_source(path, options) -> Source`, giv
 and add its name to `Format` in recipe/source.py.
 """
 
-import contextlib
 import functools
 import importlib
 import os
 import posixpath
 import re
 import stat
+from types import ModuleType
 from typing import NamedTuple
 
 from shardwright.errors import SourceError
@@ -65,16 +65,16 @@ def open_source(path: str, format: Format | None, options: ReadOptions) -> Sourc
     if format:
         _head(path)
     spec = FORMATS[format or detect_format(path)]
-    source: Source = importlib.import_module(f"transforms.sources.{spec.module}").open_source(path, options)
+    source: Source = _module(spec.module).open_source(path, options)
     if not spec.has_conventions and not source.matrices:
         return source
     from transforms.sources.conventions import interpreted
 
-    with contextlib.ExitStack() as on_failure:
-        on_failure.enter_context(source)
-        whole = interpreted(source, options, functools.partial(open_source, path, format, options))
-        on_failure.pop_all()
-    return whole
+    try:
+        return interpreted(source, options, functools.partial(open_source, path, format, options))
+    except BaseException:
+        source.close()
+        raise
 
 
 def format_by_name(path: str, *, secondary: bool = False) -> Format | None:
@@ -91,11 +91,14 @@ def stem_of(path: str) -> str:
 
 def detect_format(path: str) -> Format:
     """Find a file's format by its signature, else by its name. Plain text is taken for CSV."""
-    head, by_name = _head(path), format_by_name(path, secondary=True)
+    head = _head(path)
+    if found := _format_by_content(head):
+        return found
+    by_name = format_by_name(path, secondary=True)
     if not head and by_name != "tfrecord":  # A writer that got no record leaves an empty shard.
         raise SourceError("the file is empty. Fetch it again, or remove it.")
-    if found := _format_by_content(head) or by_name:
-        return found
+    if by_name:
+        return by_name
     from shardwright.tfrecord.reader import holds_records
     from transforms.sources.common.streams import open_decompressed
 
@@ -111,6 +114,11 @@ def detect_format(path: str) -> Format:
         "it is not HDF5, NPY, NPZ, pickle, CSV or Parquet, nor an image, TIFF, NIfTI, MATLAB or TFRecord "
         "file. Name its format in `source.format`, or read it with a function of your own in `source.loader`."
     )
+
+
+@functools.cache
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"transforms.sources.{name}")
 
 
 def _head(path: str) -> bytes:

@@ -44,7 +44,7 @@ class ImageBytes(Source):
 
     def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
         data = np.frombuffer(storage.read_bytes(self._path), np.uint8)
-        column = Column(binary_array(data, np.array([0, len(data)])), np.empty((1, 0), np.int64))
+        column = Column.uniform(binary_array(data, np.array([0, len(data)])), 1)
         return dict.fromkeys(dtypes, column)
 
     def opener(self) -> Callable[[], Source]:

@@ -5,10 +5,11 @@ spill them in files, each sorted into buckets of places. Gather tasks join one b
 """
 
 import contextlib
+import functools
 import itertools
 import math
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -40,6 +41,7 @@ _BUCKET_BYTES = 32 << 20
 _ROUNDS = 12
 # Narrower halves make a Feistel network's permutations measurably uneven.
 _LEAST_HALF_BITS = 4
+_TABLED_HALF_BITS = 16
 
 
 @dataclass(frozen=True)
@@ -72,16 +74,28 @@ class Gather(Task):
 def permute(numbers: np.ndarray, total: int, seed: int) -> np.ndarray:
     """Map numbers through a seeded permutation of range(total): a cycle-walking Feistel network."""
     half = max(_LEAST_HALF_BITS, ((total - 1).bit_length() + 1) // 2)
-    keys = mix(mix(np.array([seed], np.uint64)) + np.arange(_ROUNDS, dtype=np.uint64))
-    places = numbers.astype(np.uint64)
+    places = numbers.astype(np.int64)
     outside = np.arange(len(places))
     while len(outside):
         left, right = places[outside] >> half, places[outside] & (1 << half) - 1
-        for key in keys:
-            left, right = right, left ^ mix(right + key) >> 64 - half
+        for scramble in _rounds(half, seed):
+            left, right = right, left ^ scramble(right)
         places[outside] = left << half | right
         outside = outside[places[outside] >= total]
-    return places.astype(np.int64)
+    return places
+
+
+@functools.lru_cache(maxsize=4)
+def _rounds(half: int, seed: int) -> list[Callable[[np.ndarray], np.ndarray]]:
+    """Return the function of each round: a look-up, where a table of all its values is small."""
+
+    def scramble(key: np.uint64, numbers: np.ndarray) -> np.ndarray:
+        return (mix(numbers.view(np.uint64) + key) >> 64 - half).view(np.int64)
+
+    keys = mix(mix(np.array([seed], np.uint64)) + np.arange(_ROUNDS, dtype=np.uint64))
+    if half > _TABLED_HALF_BITS:
+        return [functools.partial(scramble, key) for key in keys]
+    return [scramble(key, np.arange(1 << half, dtype=np.int64)).take for key in keys]
 
 
 def plan_shuffle(

@@ -78,5 +78,7 @@ def read_extents(extents: Sequence[Extent]) -> tuple[np.ndarray, np.ndarray]:
 
 def in_order(table: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     order = table[:, PLACE].argsort()
+    if len(table) and (table[:, LENGTH] == table[0, LENGTH]).all():
+        return table.take(order, axis=0), data.reshape(len(table), -1).take(order, axis=0).reshape(-1)
     records = binary_array(data, offsets_of(table[:, LENGTH])).take(order)
-    return table[order], Column.uniform(records, len(records)).text_buffers()[0]
+    return table.take(order, axis=0), Column.uniform(records, len(records)).text_buffers()[0]

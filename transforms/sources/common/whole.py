@@ -20,7 +20,7 @@ def as_one_sample(source: Source, name: str, field: Field, dtype: str) -> Column
         raise SourceError(
             f"the rows of '{name}' differ in length, so they make no one array. Take them as rows."
         )
-    if not rows.presence.all():
+    if rows.present is not None and not rows.present.all():
         place = source.locate(int(rows.presence.argmin()))
         raise SourceError(f"{place}: '{name}' has no value, and an array cannot have a gap. Fill it in.")
     inner = rows.shape if len(rows) else tuple(length or 0 for length in shape[1:])
