@@ -33,22 +33,39 @@ class Statistics:
     max: int | float | None
     mean: float | None
     std: float | None  # Of the population, as np.std gives it.
-    channels: tuple["Statistics", ...] = ()  # For each position on a last axis of 2 to 32.
+    channels: tuple["Statistics", ...] = ()  # For each position on a channel axis of 2 to 32.
 
 
-def measure(feature: Feature, column: Column) -> FeatureStatistics:
-    """Measure a column. Text and complex numbers have no order, so only missing samples are counted."""
+def measure(feature: Feature, column: Column, padding: np.ndarray | None = None) -> FeatureStatistics:
+    """Measure a column, without the `padding` that is marked on the leading axes of its samples.
+
+    Text and complex numbers have no order, so only their missing samples are counted.
+    """
     missing = 0 if column.present is None else len(column) - int(np.count_nonzero(column.present))
     if feature.is_text or feature.dtype.startswith("complex"):
         return FeatureStatistics(missing, [])
     if missing:
+        padding = None if padding is None else padding[column.presence]
         column = column.take(np.flatnonzero(column.presence))
-    width = feature.shape[-1] if feature.shape else None
+    axis = len(feature.shape) - 1 if feature.channel_axis is None else feature.channel_axis
+    width = feature.shape[axis] if feature.shape else None
     width = width if width and width <= MOST_CHANNELS else 1
-    rows = column.values.reshape(-1, width)
-    step = _CHUNK_VALUES // width
-    chunks = (_measure_chunk(rows[start : start + step]) for start in range(0, len(rows), step))
-    return FeatureStatistics(missing, functools.reduce(_merge_channels, chunks, [_NOTHING] * width))
+    if not len(column.values):
+        return FeatureStatistics(missing, [_NOTHING] * width)
+    rows, step = _by_channel(column, axis, width), _CHUNK_VALUES // width
+    if padding is not None:
+        real = np.repeat(~padding.reshape(-1), len(column.values) // padding.size)
+        real = _by_channel(replace(column, values=real), axis, width)
+    total = [_NOTHING] * width
+    for start in range(0, len(rows), step):
+        chunk = rows[start : start + step]
+        if padding is None:
+            measured = _measure_chunk(chunk)
+        else:
+            channels = zip(chunk.T, real[start : start + step].T, strict=True)
+            measured = [_measure_chunk(values[keep, None])[0] for values, keep in channels]
+        total = _merge_channels(total, measured)
+    return FeatureStatistics(missing, total)
 
 
 def merge(a: FeatureStatistics, b: FeatureStatistics) -> FeatureStatistics:
@@ -104,6 +121,17 @@ def _unmeasured(feature: Feature) -> FeatureStatistics:
 
 def _count_values(sample: Mapping[str, Any]) -> int:
     return sum(len(value) if isinstance(value, str | bytes) else value.size for value in sample.values())
+
+
+def _by_channel(column: Column, axis: int, width: int) -> np.ndarray:
+    """Return all values with a column for each channel."""
+    if width == 1 or axis == column.shapes.shape[1] - 1:
+        return np.asarray(column.values.reshape(-1, width))
+    if column.shape is not None:
+        return np.moveaxis(column.dense(), axis + 1, 0).reshape(width, -1).T
+    return np.concatenate(
+        [_by_channel(column.slice(row, row + 1), axis, width) for row in range(len(column))]
+    )
 
 
 def _measure_chunk(rows: np.ndarray) -> list[Moments]:

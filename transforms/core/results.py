@@ -54,6 +54,7 @@ class Plan:
     class_totals: dict[str, list[tuple[ClassLabel, float]]] = field(default_factory=dict)
     counters: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    filtered: int = 0  # Samples that `where` drops.
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from transforms.core.errors import BadFile, BadFileError, catch_file_errors
 from transforms.core.files import InputFile
 from transforms.core.pickling import Stored
 from transforms.explode.grid import Grid, fits_a_block
-from transforms.explode.layout import SampleLayout, layout_of, note_dropped_edges, one_hot_evidence
+from transforms.explode.layout import SampleLayout, layout_of, note_edges, one_hot_evidence
 from transforms.explode.one_hot import Evidence
 from transforms.read.batch import SourceBatch
 from transforms.read.notes import Notes
@@ -64,10 +64,9 @@ def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
     for source in sources:
         try:
             with catch_file_errors(source.file, job):
-                if id(source.chosen) not in known:
-                    layouts = [
-                        layout_of(each, source.chosen.fields, job.recipe) for each in source.chosen.selections
-                    ]
+                selections = source.chosen.selections
+                if id(source.chosen) not in known or any(each.within for each in selections):
+                    layouts = [layout_of(each, source, job.recipe) for each in selections]
                     known[id(source.chosen)] = [(layout, _kind(layout, len(layouts))) for layout in layouts]
                 for layout, _ in known[id(source.chosen)]:
                     if evidence := one_hot_evidence(source, layout, job.recipe):
@@ -81,7 +80,7 @@ def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
         if source.notes:
             result.notes.add(source.notes)
         for layout, kind in known[id(source.chosen)]:
-            note_dropped_edges(result.notes, layout.grid, source.file)
+            note_edges(result.notes, layout, source.file)
             if not pending.takes(source, layout, kind):
                 result.batches += pending.finish()
             pending.add(source, layout, kind)
@@ -94,8 +93,11 @@ def _kind(layout: SampleLayout, splits_in_file: int) -> Hashable:
     selection, grid = layout.selection, layout.grid
     if splits_in_file > 1 or not 0 < grid.count <= grid.block_end(0):
         return None
-    fields = [(name, f.dtype, f.candidate_dtypes, len(f.shape)) for name, f in layout.fields.items()]
-    return repr((replace(selection, lengths=()), layout.types, fields))
+    fields = [
+        (name, f.dtype, f.candidate_dtypes, len(f.shape), bool(grid.tile) and f.optional)
+        for name, f in layout.fields.items()
+    ]
+    return repr((replace(selection, lengths=()), layout.types, fields, layout.tiled))
 
 
 class _PendingBatch:
@@ -140,8 +142,6 @@ class _PendingBatch:
 
 def _bytes_of(source: SourceRef, layout: SampleLayout) -> int:
     """Size a file's samples. A file of one sample shares its layout with others of any size."""
-    return (
-        layout.grid.count * layout.sample_bytes
-        if layout.grid.count > 1 or layout.grid.tile
-        else source.nbytes
-    )
+    if layout.grid.count > 1 or layout.grid.tile:
+        return layout.grid.count * layout.sample_bytes
+    return max(source.nbytes, layout.sample_bytes) if layout.selection.derivation else source.nbytes

@@ -2,28 +2,29 @@
 
 import bisect
 import contextlib
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from shardwright.example.columns import Column, offsets_of
 from shardwright.example.schema import TEXT_DTYPES, Feature
-from shardwright.format.weights import inside_extent
 from shardwright.io import storage
 from transforms.core.files import InputFile
-from transforms.explode.cast import Locate, conform
+from transforms.explode.cast import Locate, as_numbers, conform
 from transforms.explode.feature_type import EXTENT_KEY
 from transforms.explode.file_reader import FileReader, Request
+from transforms.explode.padding import TileAxes
 from transforms.explode.ranges import SampleRange
-from transforms.read.features import FeatureSource
+from transforms.read.samples import FeatureSource
 from transforms.sources.base import PARSED_DTYPES, Field
+from transforms.sources.common.whole import absent_rows
 
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive samples of a range, in memory."""
+    """Those among consecutive samples of a range that `where` keeps, in memory."""
 
     columns: dict[str, Column]
     keys: Column | None  # What decides each sample's split, if a column does.
@@ -32,6 +33,16 @@ class Block:
     files: list[InputFile]  # Those that the samples come from,
     file_bounds: np.ndarray  # and where each begins in the block, with the end of the last.
     positions: np.ndarray  # Of each sample within its file.
+    kept: np.ndarray  # Of each sample among all that were read.
+    bounds_read: np.ndarray  # As `file_bounds`, among all that were read.
+    extents: np.ndarray | None = None  # Where tiles are padded: each one's lengths without that.
+    tiled: Mapping[str, TileAxes] | None = None
+
+    def padding_of(self, name: str, rows: np.ndarray) -> np.ndarray | None:
+        """Mark the padding on the leading axes of a feature in some samples, if they have any."""
+        if self.extents is None or not self.tiled or name not in self.tiled:
+            return None
+        return self.tiled[name].padding(self.extents[rows])
 
     def for_each_sample(self, values: Sequence[int] | np.ndarray) -> np.ndarray:
         """Repeat a value of each file for all its samples."""
@@ -57,37 +68,93 @@ class BlockReader:
 
     def read(self, start: int, stop: int, names: Collection[str] | None = None) -> Block:
         """Read samples within one block of the grid: all features, or the named ones and the split's key."""
-        schema, key = self._samples.schema, self._selection.key
+        schema, selection, key = self._samples.schema, self._selection, self._selection.key
         features = [f for f in schema.features if names is None or f.name in names or f.name == key]
-        requests = {f.name: self._request(self._selection.features[f.name], f) for f in features}
+        requests = {
+            f.name: self._request(selection.features[f.name], f)
+            for f in features
+            if f.name in selection.features
+        }
         key_request = [self._request(key, None)] if isinstance(key, FeatureSource) else []
-        parts = self.parts(start, stop)
-        found = self._fetch(list(dict.fromkeys([*requests.values(), *key_request])), parts)
-        bounds = offsets_of(np.array([last - first for _, first, last in parts]))
-        positions = np.arange(stop - start) + np.repeat(
-            [first for _, first, _ in parts] - bounds[:-1], np.diff(bounds)
+        wanted = {*(f.name for f in features), *([key] if isinstance(key, str) else [])}
+        block, found, derived = self._read_kept([*requests.values(), *key_request], wanted, start, stop)
+        if not len(block.kept):
+            return block
+        columns = {}
+        for f in features:
+            if f.name in selection.absent:
+                columns[f.name] = absent_samples(f, len(block.kept))
+                continue
+            column = found[requests[f.name]] if f.name in requests else derived[f.name]
+            if column.is_text and not f.is_text:
+                column = as_numbers(column, _parsed_as(f.dtype), f.name, block.locate)
+            columns[f.name] = conform(column, f, block.locate)
+        keys = (
+            found[key_request[0]]
+            if key_request
+            else (derived | columns)[key]
+            if isinstance(key, str)
+            else None
         )
+        block = replace(block, columns=columns, keys=keys)
+        return (
+            self._with_padding(block, start, stop, stored=names is None)
+            if self._samples.layout.tiled
+            else block
+        )
+
+    def _read_kept(
+        self, requests: list[Request], wanted: Collection[str], start: int, stop: int
+    ) -> tuple[Block, dict[Request, Column], dict[str, Column]]:
+        """Read, drop what `where` drops, and compute the wanted results. The block has no columns yet."""
+        parts, derivation = self.parts(start, stop), self._selection.derivation
+        bounds = offsets_of(np.array([last - first for _, first, last in parts]))
+        kept = np.arange(stop - start)
+        positions = kept + np.repeat([first for _, first, _ in parts] - bounds[:-1], np.diff(bounds))
 
         def locate(sample: int) -> str:
             return parts[int(bounds.searchsorted(sample, "right")) - 1][0].locate(int(positions[sample]))
 
-        columns = {f.name: conform(found[requests[f.name]], f, locate) for f in features}
-        keys = found[key_request[0]] if key_request else columns[key] if isinstance(key, str) else None
-        label, tile, padding = schema.label, parts[0][0].grid.tile, None
-        if (
-            label
-            and tile
-            and label.feature in columns
-            and not self._selection.features[label.feature].per_file
-        ):
-            extents = np.concatenate([reader.grid.extents(first, last) for reader, first, last in parts])
-            if names is None and label.extent_key:
-                columns[EXTENT_KEY] = Column.of(extents)
-            if (extents < tile).any():
-                padding = ~np.stack([inside_extent(tile, extent) for extent in extents.tolist()])
-        return Block(
-            columns, keys, padding, locate, [reader.file for reader, _, _ in parts], bounds, positions
+        reads = derivation.program.reads(wanted) if derivation else []
+        operands = {read: self._operand_request(*read) for read in reads}
+        found = self._fetch(list(dict.fromkeys([*requests, *operands.values()])), parts)
+        derived: dict[str, Column] = {}
+        if derivation:
+            columns = {read: found[request] for read, request in operands.items()}
+            for (name, dtype), column in columns.items():
+                if column.is_text and dtype not in TEXT_DTYPES:
+                    columns[name, dtype] = as_numbers(column, dtype, name, locate)
+            kept, derived = derivation.program.evaluate(columns, stop - start, locate, wanted)
+        if 0 < len(kept) < stop - start:
+            found = {request: found[request].pick(kept) for request in requests}
+        files = [reader.file for reader, _, _ in parts]
+        block = Block(
+            {},
+            None,
+            None,
+            lambda row: locate(int(kept[row])),
+            files,
+            kept.searchsorted(bounds),
+            positions[kept],
+            kept,
+            bounds,
         )
+        return block, found, derived
+
+    def _with_padding(self, block: Block, start: int, stop: int, *, stored: bool) -> Block:
+        parts, tiled, label = self.parts(start, stop), self._samples.layout.tiled, self._samples.schema.label
+        extents = np.concatenate([reader.grid.extents(first, last) for reader, first, last in parts])[
+            block.kept
+        ]
+        if (extents < parts[0][0].grid.tile).any():
+            block = replace(block, extents=extents, tiled=tiled)
+        if label is None or label.feature not in block.columns:
+            return block
+        if stored and label.extent_key:
+            shape = next(f.shape for f in self._samples.schema.features if f.name == label.feature)
+            own = tiled[label.feature].reshaped(shape).extents(extents) if label.feature in tiled else extents
+            block.columns[EXTENT_KEY] = Column.of(own)
+        return replace(block, padding=block.padding_of(label.feature, np.arange(len(extents))))
 
     def parts(self, start: int, stop: int) -> list[tuple[FileReader, int, int]]:
         """Divide samples of the batch by file, and number them within it."""
@@ -102,9 +169,17 @@ class BlockReader:
         ]
 
     def _request(self, source: FeatureSource, feature: Feature | None) -> Request:
-        return source, _read_as(
-            self._samples.layout.fields[source.field], feature.dtype if feature else "string"
-        )
+        field, derivation = self._samples.layout.fields[source.field], self._selection.derivation
+        dtype = _read_as(field, feature.dtype if feature else "string")
+        may_fail = field.candidate_dtypes and dtype not in field.candidate_dtypes
+        if may_fail and derivation and derivation.program.condition is not None:
+            dtype = field.candidate_dtypes[0]  # The cells that do not fit may all be dropped.
+        return source, dtype
+
+    def _operand_request(self, name: str, dtype: str) -> Request:
+        source = self._selection.operands[name]
+        field = self._samples.layout.fields[source.field]
+        return source, dtype if field.candidate_dtypes else field.dtype
 
     def _fetch(
         self, requests: list[Request], parts: list[tuple[FileReader, int, int]]
@@ -121,6 +196,10 @@ class BlockReader:
         return {request: Column.concatenate([each[request] for each in read_parts]) for request in requests}
 
 
+def absent_samples(feature: Feature, count: int) -> Column:
+    return absent_rows(Field(feature.dtype, (count, *feature.shape), 0), count)
+
+
 def _read_as(field: Field, target: str) -> str:
     """Choose the type to parse a column of text as, on the way to `target`. Other fields have one."""
     if not field.candidate_dtypes:
@@ -131,4 +210,8 @@ def _read_as(field: Field, target: str) -> str:
         return "bool"
     if target in PARSED_DTYPES and (target != "bool" or "int64" not in field.candidate_dtypes):
         return target
+    return _parsed_as(target)
+
+
+def _parsed_as(target: str) -> str:
     return "float64" if target.startswith(("float", "complex")) else "int64"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
@@ -43,6 +44,25 @@ def conform(column: Column, feature: Feature, locate: Locate) -> Column:
     if feature.encoding == "list" and feature.dtype in ("float64", "complex128", "uint64"):
         refuse(_changed_by_list(values), _NOT_IN_LIST[feature.list_kind])
     return column if values is column.values else replace(column, values=values)
+
+
+def as_numbers(column: Column, dtype: str, name: str, locate: Locate) -> Column:
+    """Parse text as numbers, where that had to wait until samples were dropped or it is a placeholder's."""
+    present = np.repeat(column.presence, np.diff(column.offsets))
+    texts = pc.if_else(present, pc.utf8_trim_whitespace(column.values.cast(pa.large_string())), "0")
+    try:
+        return replace(column, values=texts.cast(dtype).to_numpy(zero_copy_only=False))
+    except pa.ArrowInvalid:
+        for element, text in enumerate(texts):
+            try:
+                text.cast(dtype)
+            except pa.ArrowInvalid:
+                sample = int(np.searchsorted(column.offsets, element, "right")) - 1
+                raise SourceError(
+                    f"{locate(sample)}: '{name}' holds {text.as_py()[:60]!r}, which is no {dtype}. "
+                    "Correct it, or drop such samples with `where`."
+                ) from None
+        raise
 
 
 def as_names(texts: list[bytes], holder: str) -> list[str]:

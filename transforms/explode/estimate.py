@@ -11,7 +11,7 @@ from transforms.core.context import Job
 from transforms.core.space import in_units, shortage
 from transforms.explode.batch import SampleBatch
 from transforms.explode.feature_type import Schema
-from transforms.read.features import item_bytes
+from transforms.read.samples import item_bytes
 
 MOST_SAMPLES = 10**11
 MOST_BYTES = 10**15
@@ -42,6 +42,8 @@ def check_size(taken: Sequence[tuple[SampleBatch, int]], schema: Schema, job: Jo
     staged = sum(file.size for file in storage.list_files(job.staging.path, depth=1)) if job.staging else 0
     problem = shortage(job.output, needed - staged, what)
     may_take_less = not job.staging or (weights and weights.missing == "drop")
+    if problem and job.recipe.where:
+        return [f"unless `where` drops enough: {problem}"]
     if problem and (not may_take_less or size > _LARGEST_DRY_RUN_WITHOUT_ROOM):
         raise ShardwrightError(f"{problem} {_FIX}")
     return [f"{problem} {_FIX}"] if problem else []

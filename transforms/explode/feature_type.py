@@ -30,11 +30,14 @@ class FeatureType:
     optional: bool = False
     variable_shape: bool = False
     counted: str | None = None  # The date or duration dtype that was cast to its int64 counts.
+    encoding: Encoding | None = None  # How the source's own records held it.
+    channel_axis: int | None = None
+    is_input: bool = True
 
     @classmethod
-    def of(cls, name: str, field: Field, shape: Shape, recipe: Recipe) -> Self:
-        """Apply the recipe's dtype and shape to a field whose samples are read with this `shape`."""
-        spec = (recipe.features or {}).get(name) or FeatureSpec()
+    def of(cls, name: str, field: Field, recipe: Recipe) -> Self:
+        """Apply the recipe's dtype and shape to one sample of a field."""
+        spec, shape = (recipe.features or {}).get(name) or FeatureSpec(), field.shape
         if spec.dtype and not field.candidate_dtypes and not can_cast(field.dtype, spec.dtype):
             raise SourceError(f"'{name}' is {field.dtype}, which cannot be cast to {spec.dtype}.")
         dtypes = (spec.dtype,) if spec.dtype else field.candidate_dtypes or (field.dtype,)
@@ -47,13 +50,14 @@ class FeatureType:
                 f"'{name}' is {dtypes[0]}, which TensorFlow lacks. Give it a `dtype`, or leave it out."
             )
         counted = field.dtype if spec.dtype == "int64" and field.dtype.startswith(TIME_DTYPES) else None
+        encoding = field.encoding if dtypes == (field.dtype,) else None
         if spec.shape is None:
-            return cls(dtypes, shape, field.optional, field.variable_shape, counted)
+            return cls(dtypes, shape, field.optional, field.variable_shape, counted, encoding)
         if not _can_take_shape(shape, tuple(spec.shape)):
             raise SourceError(
                 f"a sample of '{name}' has the shape {_show(shape)}, and the recipe says {_show(spec.shape)}."
             )
-        return cls(dtypes, tuple(spec.shape), field.optional, counted=counted)
+        return cls(dtypes, tuple(spec.shape), field.optional, counted=counted, encoding=encoding)
 
     def __str__(self) -> str:
         return f"{self.origin} {_show(self.shape)}" if self.shape else self.origin
@@ -73,12 +77,13 @@ class FeatureType:
             feature_type.variable_shape or feature_type.shape == shape for feature_type in (self, other)
         ):
             return None
-        return FeatureType(
-            dtypes,
-            shape,
-            self.optional or other.optional,
-            self.variable_shape and other.variable_shape,
-            self.counted,
+        return replace(
+            self,
+            dtypes=dtypes,
+            shape=shape,
+            optional=self.optional or other.optional,
+            variable_shape=self.variable_shape and other.variable_shape,
+            encoding=self.encoding or other.encoding,
         )
 
     def fits(self, fixed: "FeatureType") -> bool:
@@ -100,14 +105,22 @@ class Schema(Shared):
     weight: Feature | None
 
     @classmethod
-    def of(cls, types: Mapping[str, FeatureType], recipe: Recipe, label: Label | None) -> Self:
+    def of(
+        cls,
+        types: Mapping[str, FeatureType],
+        recipe: Recipe,
+        label: Label | None,
+        *,
+        unlabelled: bool = False,
+    ) -> Self:
+        """Make the schema. `unlabelled` says that a split lacks the label; else every record has one."""
         features = {name: _feature(name, feature_type, recipe) for name, feature_type in types.items()}
         weight = None
         if label:
-            features[label.feature] = replace(features[label.feature], optional=False)
+            features[label.feature] = replace(features[label.feature], optional=unlabelled)
         if label and label.stored_as:
             shape = weight_shape(features[label.feature].shape, label)
-            weight = _feature(label.stored_as, FeatureType(("float32",), shape), recipe)
+            weight = _feature(label.stored_as, FeatureType(("float32",), shape, unlabelled), recipe)
         schema = cls(tuple(features.values()), label, weight)
         keys = [key for f in schema.encoded for key in {f.name, f.value_key, f.shape_key} if key]
         if len(set(keys)) < len(keys):
@@ -131,9 +144,11 @@ def default_encoding(dtype: str, shape: Shape) -> Encoding:
     return "list" if dtype in TEXT_DTYPES or (not shape and dtype in _EXACT_IN_A_LIST) else "raw"
 
 
-def chosen_encoding(name: str, dtype: str, shape: Shape, recipe: Recipe) -> Encoding:
+def chosen_encoding(
+    name: str, dtype: str, shape: Shape, recipe: Recipe, as_read: Encoding | None = None
+) -> Encoding:
     own = recipe.features[name].encoding if recipe.features and name in recipe.features else None
-    encoding = own or recipe.output.encoding or default_encoding(dtype, shape)
+    encoding = own or recipe.output.encoding or as_read or default_encoding(dtype, shape)
     if encoding == "raw" and dtype in TEXT_DTYPES and shape:
         raise UsageError(f"'{name}' is an array of text, which `raw` cannot hold. Use `list` or `tensor`.")
     return encoding
@@ -164,8 +179,10 @@ def _feature(name: str, feature_type: FeatureType, recipe: Recipe) -> Feature:
         name,
         dtype,
         feature_type.shape,
-        chosen_encoding(name, dtype, feature_type.shape, recipe),
+        chosen_encoding(name, dtype, feature_type.shape, recipe, feature_type.encoding),
         feature_type.optional,
+        feature_type.channel_axis,
+        feature_type.is_input,
     )
 
 

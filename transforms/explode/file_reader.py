@@ -5,12 +5,14 @@ import threading
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
+from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
 from transforms.explode.batch import FileSamples
-from transforms.read.features import FeatureSource
+from transforms.read.samples import FeatureSource, dtype_with_gaps
 from transforms.sources.base import Box, Source
 from transforms.sources.common.whole import as_one_sample
 
@@ -43,17 +45,24 @@ class FileReader:
             if source.per_file:
                 whole = self._read_whole(request)
                 found[request] = whole if stop - start == 1 else whole.take(np.zeros(stop - start, np.intp))
-            elif self.grid.tile and self._is_read_in_slabs(source.field, start, stop):
+            elif self.grid.tile and self._is_read_in_slabs(source, start, stop):
                 read = functools.partial(self._read_box, source.field, dtype)
                 found[request] = Column.of(self.grid.cut_in_slabs(read, start, stop))
             else:
                 pending.append(request)
-        while pending:  # One pass, unless a column is wanted in two types.
+        box = self.grid.box(start, stop) if pending else ()
+        while pending:  # One pass, unless a column is wanted in two types, or arrays differ in their axes.
             wanted = {request[0].field: request for request in pending}
+            if self.grid.tile and any(source.axes[-1] >= len(box) for source, _ in pending):
+                name, request = wanted.popitem()
+                wanted, shape = {name: request}, self._samples.layout.fields[name].shape
+                own_box = self.grid.box_of(request[0].axes, shape, start, stop)
+            else:
+                own_box = box
             dtypes = {name: dtype for name, (_, dtype) in wanted.items()}
-            for name, column in self._source.read(dtypes, self.grid.box(start, stop)).items():
+            for name, column in self._source.read(dtypes, own_box).items():
                 if self.grid.tile:
-                    column = Column.of(self.grid.cut(column.dense(), start, stop))
+                    column = self._cut(wanted[name][0], column, own_box, start, stop)
                 if len(column) != stop - start:
                     raise SourceError(
                         f"'{name}' gave {len(column)} of the rows {start} to {stop}. Fetch it again."
@@ -78,10 +87,37 @@ class FileReader:
             self._opened = self._opened or self._samples.open()
             return self._opened
 
-    def _is_read_in_slabs(self, name: str, start: int, stop: int) -> bool:
+    def _cut(self, source: FeatureSource, rows: Column, box: Box, start: int, stop: int) -> Column:
+        """Cut tiles out of the rows of their box."""
+        if source.per_window:
+            return rows.take(self.grid.corners(start, stop)[:, 0] - box[0].start)
+        field, present = self._samples.layout.fields[source.field], rows.presence
+        shape = (*(part.stop - part.start for part in box), *(n or 0 for n in field.shape[len(box) :]))
+        if field.optional:
+            rows = rows.take(np.flatnonzero(present))
+        # Text is cut by way of its elements' numbers, where 0 stands for empty text.
+        values = np.arange(1, len(rows.values) + 1) if rows.is_text else rows.values
+        if field.optional:
+            cells = values if rows.is_text else _able_to_hold_gaps(values, source.field)
+            gap = 0 if rows.is_text else "NaT" if cells.dtype.kind in "mM" else np.nan
+            values = np.full(shape, gap, cells.dtype)
+            values[present] = cells.reshape(len(rows), *shape[1:])
+        leading = np.arange(len(source.axes))
+        tiles = self.grid.cut(np.moveaxis(values.reshape(shape), source.axes, leading.tolist()), start, stop)
+        column = Column.of(np.moveaxis(tiles, (leading + 1).tolist(), [axis + 1 for axis in source.axes]))
+        if not rows.is_text:
+            return column
+        texts = pa.concat_arrays([pa.array([b""], pa.large_binary()), rows.values])
+        return Column(texts.take(column.values), column.shapes)
+
+    def _is_read_in_slabs(self, source: FeatureSource, start: int, stop: int) -> bool:
         """Tell whether to read in slabs: not where that inflates chunks again, or waits for a network."""
         layout = self._samples.layout
-        is_cheap = not layout.fields[name].chunks and not storage.is_remote(self.file.path)
+        field = layout.fields[source.field]
+        is_plain = (
+            source.axes[-1] < len(source.axes) and not field.optional and field.dtype not in TEXT_DTYPES
+        )
+        is_cheap = is_plain and not field.chunks and not storage.is_remote(self.file.path)
         return is_cheap and self.grid.is_one_large_row(start, stop, layout.sample_bytes)
 
     def _read_box(self, name: str, dtype: str, box: Box) -> np.ndarray:
@@ -95,3 +131,12 @@ class FileReader:
                     self._source, name, self._samples.layout.fields[name], dtype
                 )
             return self._whole[request]
+
+
+def _able_to_hold_gaps(values: np.ndarray, name: str) -> np.ndarray:
+    if values.dtype.kind in "iu" and len(values) and max(-int(values.min()), int(values.max())) > 2**53:
+        raise SourceError(
+            f"'{name}' has missing cells, so its tiles are floats, which cannot hold its large integers. "
+            "Fill the cells in."
+        )
+    return values.astype(dtype_with_gaps(values.dtype.name), copy=False)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from shardwright.errors import SourceError
+from shardwright.example.schema import Shape
 from transforms.recipe.features import Tiles
 from transforms.sources.base import Box
 
@@ -36,10 +37,13 @@ class Grid:
     def of(cls, lengths: tuple[int, ...], tiles: Tiles | None) -> Self:
         if tiles is None:
             return cls(lengths, lengths)
-        tile, stride = tuple(tiles.tiles), tuple(tiles.stride or tiles.tiles)
-        axes = enumerate(zip(lengths, tile, stride, strict=True))
+        tile, stride = tiles.sizes, tiles.strides
+        axes = zip(tiles.axes_of(len(tiles.tiles)), lengths, tile, stride, strict=True)
         return cls(
-            lengths, tuple(_tile_count(axis, *sizes, tiles.edge) for axis, sizes in axes), tile, stride
+            lengths,
+            tuple(tile_count(f"axis {axis}", n, size, step, tiles.edge) for axis, n, size, step in axes),
+            tile,
+            stride,
         )
 
     @cached_property
@@ -54,6 +58,10 @@ class Grid:
         axes = zip(self.lengths, self.counts, self.tile, self.stride, strict=True)
         reached = (min(length, (count - 1) * step + max(tile, step)) for length, count, tile, step in axes)
         return math.prod(self.lengths) - (math.prod(reached) if self.count else 0)
+
+    @property
+    def is_padded(self) -> bool:
+        return bool(self.tile and self.count and (self.extents(self.count - 1, self.count) < self.tile).any())
 
     def in_blocks(self, sample_bytes: int, chunks: tuple[int, ...]) -> Self:
         """Choose blocks that suit samples of this size and the chunks of the largest array."""
@@ -82,6 +90,9 @@ class Grid:
             yield start, end
             start = end
 
+    def block_start(self, sample: int) -> int:
+        return sample - sample % self.period % self.step
+
     def block_end(self, sample: int) -> int:
         base, within = sample - sample % self.period, sample % self.period
         return base + min(self.period, within - within % self.step + self.step)
@@ -90,14 +101,19 @@ class Grid:
         """Return the smallest box of the arrays that holds these samples."""
         if self.tile is None:
             return (slice(start, stop),)
-        corners = self._corners(start, stop)
-        ends = np.minimum(corners.max(axis=0) + self.tile, self.lengths)
+        corners = self.corners(start, stop)
+        ends = np.minimum(corners + self.tile, self._edges(start, stop)).max(axis=0)
         return tuple(map(slice, corners.min(axis=0).tolist(), ends.tolist()))
+
+    def box_of(self, axes: tuple[int, ...], shape: Shape, start: int, stop: int) -> Box:
+        """Return that box for an array whose samples lie along `axes`. Those between them stay whole."""
+        box = dict(zip(axes, self.box(start, stop), strict=True))
+        return tuple(box.get(axis, slice(0, shape[axis])) for axis in range(axes[-1] + 1))
 
     def cut(self, box: np.ndarray, start: int, stop: int) -> np.ndarray:
         """Cut the tiles out of their box, padded with zeros past the edge."""
         assert self.tile is not None
-        corners = self._corners(start, stop)
+        corners = self.corners(start, stop)
         corners -= corners.min(axis=0)
         axes = len(self.tile)
         lacking = corners.max(axis=0) + self.tile - box.shape[:axes]
@@ -117,7 +133,7 @@ class Grid:
         """Cut one large row of tiles from slabs that stay in the cache, which halves the memory used."""
         assert self.tile is not None
         rows, *others = self.box(start, stop)
-        corners = self._corners(start, stop)
+        corners = self.corners(start, stop)
         origins = (corners - corners.min(axis=0))[:, 1:].tolist()
         is_padded = (self.extents(start, stop) < self.tile).any()
         tiles, row, step = None, rows.start, 1
@@ -137,23 +153,28 @@ class Grid:
     def extents(self, start: int, stop: int) -> np.ndarray:
         """Return each tile's length on each axis, without its padding."""
         assert self.tile is not None
-        return np.asarray(np.minimum(self.tile, self.lengths - self._corners(start, stop)))
+        return np.asarray(np.minimum(self.tile, self._edges(start, stop) - self.corners(start, stop)))
 
-    def _corners(self, start: int, stop: int) -> np.ndarray:
+    def corners(self, start: int, stop: int) -> np.ndarray:
+        """Return where each tile starts on each axis."""
         assert self.stride is not None
         return np.stack(np.unravel_index(np.arange(start, stop), self.counts), axis=1) * np.array(self.stride)
+
+    def _edges(self, start: int, stop: int) -> np.ndarray:
+        """Return where these tiles must end at the latest."""
+        return np.array(self.lengths)
 
 
 def fits_a_block(samples: int, size: int) -> bool:
     return samples <= _BLOCK_SAMPLES and size <= _BLOCK_BYTES
 
 
-def _tile_count(axis: int, length: int, tile: int, stride: int, edge: str) -> int:
+def tile_count(what: str, length: int, tile: int, stride: int, edge: str) -> int:
     whole = max(0, (length - tile) // stride + 1)
     leftover = length > max(whole * stride, (whole - 1) * stride + tile if whole else 0)
     if leftover and edge == "error":
         raise SourceError(
-            f"axis {axis} has the length {length}, which tiles of {tile}"
+            f"{what} has the length {length}, which tiles of {tile}"
             f"{f' at a stride of {stride}' if stride != tile else ''} do not divide. "
             "Choose another size, or set explode.edge to `drop` or `pad`."
         )

@@ -5,19 +5,19 @@ from collections.abc import Mapping, Sequence
 from shardwright.errors import UsageError, did_you_mean
 from shardwright.example.schema import TEXT_DTYPES, ClassLabel, Label
 from transforms.explode.feature_type import EXTENT_KEY, TIME_DTYPES, FeatureType
+from transforms.explode.layout import SampleLayout
 from transforms.explode.one_hot import Evidence, is_one_hot
-from transforms.read.features import Selection
 from transforms.recipe.model import Recipe
 
 
 def label_of(
-    types: Mapping[str, FeatureType], evidence: Sequence[Evidence], selection: Selection, recipe: Recipe
+    types: Mapping[str, FeatureType], evidence: Sequence[Evidence], layout: SampleLayout, recipe: Recipe
 ) -> Label | None:
     """Turn the recipe's `weights` into the dataset's Label, and check that it fits the features."""
-    weights, name = recipe.weights, selection.label
+    weights, name = recipe.weights, layout.selection.label
     if weights is None or name is None:
         return None
-    is_padded = recipe.tiles and recipe.tiles.edge == "pad" and not selection.features[name].per_file
+    is_padded = recipe.tiles and recipe.tiles.edge == "pad" and name in layout.tiled
 
     def as_class(value: ClassLabel) -> ClassLabel:
         try:

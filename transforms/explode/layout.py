@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shardwright.errors import SourceError
 from shardwright.example.schema import TEXT_DTYPES
@@ -11,9 +11,12 @@ from transforms.core.pickling import Shared
 from transforms.explode.feature_type import FeatureType
 from transforms.explode.grid import Grid
 from transforms.explode.one_hot import Evidence, evidence_of
-from transforms.read.features import Selection, item_bytes, sample_shape
+from transforms.explode.padding import TileAxes
+from transforms.explode.windows import WindowGrid
+from transforms.read.features import Selection, sample_fields
 from transforms.read.notes import Notes
 from transforms.read.open_file import SourceRef
+from transforms.read.samples import FeatureSource, item_bytes, sample_field
 from transforms.recipe.model import Recipe
 from transforms.sources.base import Field
 
@@ -30,56 +33,108 @@ class SampleLayout(Shared):
     types: dict[str, FeatureType]
     grid: Grid
     sample_bytes: int  # On average.
+    tiled: dict[str, TileAxes]  # The features that have axes of the tiles.
 
 
 def feature_types(
     selection: Selection, fields: Mapping[str, Field], recipe: Recipe
 ) -> dict[str, FeatureType]:
-    types = {}
-    for name, source in selection.features.items():
-        field = fields[source.field]
-        if (
-            recipe.tiles
-            and not source.per_file
-            and (field.dtype in TEXT_DTYPES or field.optional or None in field.shape)
-        ):
+    for source in selection.sources:
+        if source.tile_axes(recipe) and None in fields[source.field].shape:
             raise SourceError(
-                f"'{source.field}' holds text, gaps or ragged rows, so it cannot be cut into tiles."
+                f"the rows of '{source.field}' differ in length, so it cannot be cut into tiles. "
+                "Leave it out, or take rows and fix their length with `pad` in an expression."
             )
-        types[name] = FeatureType.of(name, field, sample_shape(source, field, recipe), recipe)
+    samples = sample_fields(selection, fields, recipe)
+    types = {name: FeatureType.of(name, sample, recipe) for name, sample in samples.items()}
+    within = [name for name, source in selection.features.items() if source.per_window]
+    for name in types.keys() & {*selection.placeholders, *within}:
+        types[name] = replace(types[name], is_input=False)
+    if recipe.tiles and None in recipe.tiles.tiles:
+        for name, tiled in _tiled(selection, fields, recipe).items():
+            if (axis := tiled.channel_axis(len(recipe.tiles.tiles))) is not None:
+                types[name] = replace(types[name], channel_axis=tiled.moved(axis, types[name].shape))
     return types
 
 
-def layout_of(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> SampleLayout:
+def layout_of(selection: Selection, source: SourceRef, recipe: Recipe) -> SampleLayout:
+    """Lay out a file's samples. Only windows `within` a column depend on more than the file's fields."""
+    fields = source.chosen.fields
     types = feature_types(selection, fields, recipe)
-    grid = Grid.of(selection.lengths, recipe.tiles)
-    sizes = {}
-    for source in selection.features.values():
-        field = fields[source.field]
-        shape = sample_shape(source, field, recipe)
-        if None in shape or field.dtype in TEXT_DTYPES:
-            sizes[source] = field.nbytes // (1 if source.per_file else max(1, grid.count))
-        else:
-            sizes[source] = math.prod(length or 0 for length in shape) * item_bytes(field.dtype)
-    sample_bytes = sum(sizes.values()) + _BYTES_AROUND_A_FEATURE * len(sizes)
-    largest = max(sizes, key=lambda source: (not source.per_file, sizes[source]))
-    grid = grid.in_blocks(sample_bytes, fields[largest.field].chunks)
+    if selection.within and recipe.tiles:
+        with source.open() as opened:
+            name = selection.within.field
+            grid: Grid = WindowGrid.within(opened, name, fields[name], recipe.tiles)
+    else:
+        grid = Grid.of(selection.lengths, recipe.tiles)
+    read = [*selection.features.values(), *selection.operands.values()]
+    sizes = {each: _sample_bytes(each, fields[each.field], grid, recipe) for each in read}
+    results = selection.derivation.results.values() if selection.derivation else ()
+    # A ragged or text result is taken to be no larger than what it is made from.
+    sample_bytes = sum(sizes.values()) + sum(_fixed_bytes(result) for result in results)
+    sample_bytes += _BYTES_AROUND_A_FEATURE * (len(sizes) + len(results))
+    largest = max(sizes, key=lambda each: (not each.per_file, sizes[each]), default=None)
+    chunks = fields[largest.field].chunks if largest else ()
+    if largest and largest.axes:
+        chunks = tuple(chunks[axis] for axis in largest.axes if chunks[axis:])
     return SampleLayout(
-        selection, {name: fields[name] for name in selection.field_names}, types, grid, sample_bytes
+        selection,
+        {name: fields[name] for name in selection.field_names},
+        types,
+        grid.in_blocks(sample_bytes, chunks),
+        sample_bytes,
+        _tiled(selection, fields, recipe),
     )
 
 
 def one_hot_evidence(source: SourceRef, layout: SampleLayout, recipe: Recipe) -> Evidence | None:
     name = layout.selection.label
-    if name is None:
+    if name is None or name not in layout.selection.features:
         return None
     return evidence_of(source, layout.selection.features[name], layout.types[name].shape, layout.grid, recipe)
 
 
-def note_dropped_edges(notes: Notes, grid: Grid, file: InputFile) -> None:
+def note_edges(notes: Notes, layout: SampleLayout, file: InputFile) -> None:
+    """Note what the edge of the tiles drops, and padding that an expression would take for values."""
+    grid, derivation = layout.grid, layout.selection.derivation
     if grid.tile and grid.dropped:
         notes.counters[_DROPPED] += grid.dropped
         if not grid.count:
             notes.warn(
                 "it is smaller than a tile, so it gives no sample. `edge: pad` would keep it.", file.path
             )
+    if (
+        derivation
+        and grid.is_padded
+        and any(step.operation in ("mode", "mean") for step in derivation.program.steps)
+    ):
+        notes.warn(
+            "`mode` and `mean` take the padding of its tiles for values. `edge: drop` has none.", file.path
+        )
+
+
+def _sample_bytes(source: FeatureSource, field: Field, grid: Grid, recipe: Recipe) -> int:
+    sample = sample_field(source, field, recipe)
+    if None not in sample.shape and sample.dtype not in TEXT_DTYPES:
+        return _fixed_bytes(sample)
+    if source.per_file:
+        return field.nbytes
+    return field.nbytes * math.prod(grid.tile or ()) // max(1, math.prod(grid.lengths))
+
+
+def _fixed_bytes(sample: Field) -> int:
+    return math.prod(length or 0 for length in sample.shape) * item_bytes(sample.dtype)
+
+
+def _tiled(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> dict[str, TileAxes]:
+    if not recipe.tiles:
+        return {}
+    axes = {
+        name: {axis: number for number, axis in enumerate(source.tile_axes(recipe))}
+        for name, source in selection.features.items()
+    } | (selection.derivation.tile_axes if selection.derivation else {})
+    return {
+        name: TileAxes(tuple(length or 0 for length in sample.shape), axes[name])
+        for name, sample in sample_fields(selection, fields, recipe).items()
+        if axes[name]
+    }

@@ -7,8 +7,8 @@ import numpy as np
 
 from shardwright.example.schema import NUMBER_DTYPES, Shape
 from transforms.explode.grid import Grid
-from transforms.read.features import FeatureSource
 from transforms.read.open_file import SourceRef
+from transforms.read.samples import FeatureSource
 from transforms.recipe.model import Recipe
 from transforms.sources.common.whole import as_one_sample
 
@@ -31,7 +31,7 @@ def evidence_of(
     """Count the one-hot vectors among a file's first labels, each of this `shape`, if they could be."""
     weights, field = recipe.weights, source.chosen.fields[label.field]
     width = (shape and shape[-1]) or 0
-    is_tiled_axis = not label.per_file and grid.tile is not None and len(field.shape) == len(grid.tile)
+    is_tiled_axis = len(field.shape) - 1 in label.tile_axes(recipe)
     if (
         weights is None
         or weights.one_hot is not None
@@ -52,7 +52,9 @@ def evidence_of(
         if label.per_file:
             column = as_one_sample(opened, label.field, field, field.dtype)
         else:
-            box = grid.box(0, 1 if grid.tile else min(_SAMPLES_TO_JUDGE, grid.block_end(0)))
+            box = grid.box_of(
+                label.axes, field.shape, 0, 1 if grid.tile else min(_SAMPLES_TO_JUDGE, grid.block_end(0))
+            )
             column = opened.read({label.field: field.dtype}, box)[label.field]
     values = column.pick(np.flatnonzero(column.presence)).values
     if len(values) % width:

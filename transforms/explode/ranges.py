@@ -13,7 +13,14 @@ from transforms.explode.batch import LaidOutFiles, SampleBatch
 from transforms.explode.estimate import check_size
 from transforms.explode.feature_type import Schema
 from transforms.explode.layout import SampleLayout
-from transforms.explode.schema import allowed_widening, group_by_types, merge_schemas, schema_warnings
+from transforms.explode.schema import (
+    allowed_widening,
+    group_by_types,
+    merge_schemas,
+    partly_labelled,
+    schema_warnings,
+    with_absent_features,
+)
 from transforms.read.notes import Notes
 from transforms.recipe.splits import SplitsSpec
 
@@ -45,8 +52,9 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
     """Cut all files of the run into ranges. The schema and ordered splits depend on them all."""
     files = sorted(laid_out, key=lambda each: each.first)
     batches = [batch for each in files for batch in each.batches]
-    groups, one_hot = group_by_types(batches), [found for each in files for found in each.one_hot.elements()]
-    bad_files: list[BadFile] = []
+    groups = with_absent_features(group_by_types(batches), job.existing)
+    one_hot = [found for each in files for found in each.one_hot.elements()]
+    bad_files = list(partly_labelled(batches, job.existing))
     schema = merge_schemas(groups, one_hot, job, bad_files)
     yield from bad_files
     bad = {bad_file.number for bad_file in bad_files}
@@ -73,7 +81,7 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
             counters=dict(notes.counters),
             left_out=notes.left_out,
             warnings=[*warnings, *schema_warnings(groups, one_hot, schema), *notes.warning_lines()],
-            notices=list(notes.notices),
+            notices=[*notes.notices, *_notices(batches, job)],
             leeway=allowed_widening(groups, job.existing),
         )
         leave_for_launcher(job, summary)
@@ -84,6 +92,22 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
     ]
     for order, (batch, (split, start, stop)) in enumerate(ranges):
         yield SampleRange(batch, schema, start, stop, split, order, len(ranges) if is_whole else None)
+
+
+def _notices(batches: Sequence[SampleBatch], job: Job) -> list[str]:
+    absent = {batch.layout.selection.split: batch.layout.selection.absent for batch in batches}
+    notices = [
+        f"the split {split} has no '{names[0]}', so it serves for predictions only."
+        for split, names in absent.items()
+        if names
+    ]
+    tiles = job.recipe.tiles
+    if job.reading_rules == 1 and job.recipe.output.statistics and tiles and tiles.edge == "pad":
+        notices.append(
+            "the dataset began with the padding of its tiles in its statistics, and goes on so. "
+            "Convert to a new output to have it left out."
+        )
+    return notices
 
 
 def _spans_taken(parts: Sequence[SampleLayout], splits: SplitsSpec | None) -> Iterator[list[_Span]]:

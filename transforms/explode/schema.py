@@ -1,9 +1,9 @@
 """One schema for all files of a run, and the files that do not fit it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from shardwright.errors import SourceError
+from shardwright.errors import ShardwrightError, SourceError, did_you_mean, listed
 from shardwright.format.manifest import AllowedWidening
 from transforms.core.context import ExistingDataset, Job
 from transforms.core.errors import BadFile, SchemaMismatch, as_bad_file
@@ -18,7 +18,7 @@ TypeGroups = list[tuple[dict[str, FeatureType], list[SampleBatch]]]
 
 
 def group_by_types(batches: Sequence[SampleBatch]) -> TypeGroups:
-    """Group the batches, with the types that most files have first."""
+    """Group the batches: first those that lack no label, and of those the types that most files have."""
     groups: dict[frozenset[tuple[str, FeatureType]], tuple[dict[str, FeatureType], list[SampleBatch]]] = {}
     has_samples = any(batch.layout.grid.count for batch in batches)
     for batch in batches:
@@ -26,7 +26,55 @@ def group_by_types(batches: Sequence[SampleBatch]) -> TypeGroups:
             groups.setdefault(frozenset(batch.layout.types.items()), (batch.layout.types, []))[1].append(
                 batch
             )
-    return sorted(groups.values(), key=lambda group: -sum(len(batch.numbers) for batch in group[1]))
+    return sorted(
+        groups.values(),
+        key=lambda group: (
+            len(group[1][0].layout.selection.absent),
+            -sum(len(each.numbers) for each in group[1]),
+        ),
+    )
+
+
+def with_absent_features(groups: TypeGroups, existing: ExistingDataset | None) -> TypeGroups:
+    """Give the files that lack the label or target its type from the others, as an optional feature."""
+    known = _existing_types(existing) if existing and existing.features else groups[0][0] if groups else {}
+    completed = []
+    for types, batches in groups:
+        absent = batches[0].layout.selection.absent
+        if unknown := [name for name in absent if name not in known]:
+            raise ShardwrightError(
+                f"{batches[0].path}: there is no array or column for '{unknown[0]}' in any file."
+                f"{did_you_mean(unknown[0], types)} It has: {listed(types, 50)}."
+            )
+        completed.append((types | {name: replace(known[name], optional=True) for name in absent}, batches))
+    return completed
+
+
+def partly_labelled(batches: Sequence[SampleBatch], existing: ExistingDataset | None) -> Iterator[BadFile]:
+    """Name the files that would leave a split with its label or target in only some of its samples."""
+    lacking: dict[
+        str | None, tuple[tuple[str, ...], str]
+    ] = {}  # What each split lacks, and which file says so.
+    for batch in sorted(batches, key=lambda batch: len(batch.layout.selection.absent)):
+        if batch.layout.grid.count:
+            lacking.setdefault(batch.layout.selection.split, (batch.layout.selection.absent, batch.path))
+    for batch in batches:
+        selection = batch.layout.selection
+        if selection.split is None or not batch.layout.grid.count:
+            continue
+        absent, other = lacking[selection.split]
+        if existing and existing.shard_counts.get(selection.split):
+            optional = [f.name for f in existing.features if f.optional]
+            absent, other = tuple(name for name in selection.absent if name in optional), "the dataset"
+            if existing.label and (label := existing.label.feature) in optional:
+                unlabelled = not existing.class_counts.get(selection.split)
+                absent = (*(name for name in absent if name != label), *([label] if unlabelled else []))
+        if differing := sorted(set(absent) ^ set(selection.absent)):
+            error = SourceError(
+                f"it {'has' if differing[0] in absent else 'lacks'} '{differing[0]}', unlike {other} in the "
+                f"split {selection.split}. Give it to all files of the split or to none."
+            )
+            yield from (as_bad_file(each.file, error) for each in batch.files.load())
 
 
 def merge_schemas(
@@ -45,7 +93,13 @@ def merge_schemas(
             clashes = [name for name in merged if name in types and not merged[name].merged(types[name])]
             error = SourceError(difference(types, merged, clashes, model.path))
             bad_files += (as_bad_file(each.file, error) for batch in files for each in batch.files.load())
-    return Schema.of(merged, job.recipe, label_of(merged, one_hot, model.layout.selection, job.recipe))
+    label = label_of(merged, one_hot, model.layout, job.recipe)
+    return Schema.of(merged, job.recipe, label, unlabelled=_lack_the_label(groups))
+
+
+def _lack_the_label(groups: TypeGroups) -> bool:
+    selections = (batches[0].layout.selection for _, batches in groups)
+    return any(selection.label in selection.absent for selection in selections)
 
 
 def schema_warnings(groups: TypeGroups, evidence: Sequence[Evidence], schema: Schema) -> list[str]:
@@ -113,7 +167,16 @@ def _fit_to_existing(
     widest = _existing_types(existing)  # What a rebuild would come to.
     features = {feature.name: feature for feature in existing.features if feature.name in widest}
     fixed = {
-        name: FeatureType((f.dtype,), f.shape, f.optional, counted=widest[name].counted)
+        name: FeatureType(
+            (f.dtype,),
+            f.shape,
+            f.optional,
+            False,
+            widest[name].counted,
+            f.encoding,
+            f.channel_axis,
+            f.is_input,
+        )
         for name, f in features.items()
     }
     mismatches = []
@@ -139,4 +202,6 @@ def _fit_to_existing(
         )
         bad_files += (as_bad_file(each.file, error) for batch in files for each in batch.files.load())
         widest = wider or widest
-    return Schema.of(fixed, job.recipe, existing.label)
+    label = existing.label
+    unlabelled = _lack_the_label(groups) or bool(label and features[label.feature].optional)
+    return Schema.of(fixed, job.recipe, label, unlabelled=unlabelled)

@@ -37,9 +37,14 @@ def bind(
     fields: Mapping[str, ValueType],
     defines: Mapping[str, Expression] = MappingProxyType({}),
     where: Expression | None = None,
+    *,
+    gaps_in_arrays: bool = False,
 ) -> Program:
-    """Bind a recipe's expressions to a file's fields, given in the file's order, or raise ExpressionError."""
-    binder = _Binder(fields, defines)
+    """Bind a recipe's expressions to a file's fields, given in the file's order, or raise ExpressionError.
+
+    With `gaps_in_arrays`, as for tiles, NaN and empty text in an array stand for missing cells.
+    """
+    binder = _Binder(fields, defines, gaps_in_arrays)
     condition = None
     if where is not None:
         condition = binder.bind("where", where)
@@ -55,7 +60,10 @@ def bind(
 
 
 class _Binder:
-    def __init__(self, fields: Mapping[str, ValueType], defines: Mapping[str, Expression]) -> None:
+    def __init__(
+        self, fields: Mapping[str, ValueType], defines: Mapping[str, Expression], gaps_in_arrays: bool
+    ) -> None:
+        self._gaps_in_arrays = gaps_in_arrays
         self.steps: list[Step] = []
         self.examples: list[Samples] = []  # Each step's value: a constant, or no samples of the right type.
         self._fields = fields
@@ -89,8 +97,20 @@ class _Binder:
         else:
             operands = [self._step(operand, place, depth + 1) for operand in node.operands]
             number = self._apply(node.operation, operands, node.settings, place)
+            if node.operation == "fill" and self._gaps_in_arrays:
+                number = self._fill_elements(number, operands[1], place)
         self._numbers[node] = number
         return number
+
+    def _fill_elements(self, array: int, value: int, place: Place) -> int:
+        example = self.examples[array]
+        if example.rank and example.is_text:
+            gaps = self._apply("equal", [array, self._literal("", place)], (), place)
+        elif example.rank and example.dtype.startswith("float"):
+            gaps = self._apply("isnan", [array], (), place)
+        else:
+            return array
+        return self._apply("where", [gaps, value, array], (), place)
 
     def _add(self, key: Any, step: Step, example: Samples) -> int:
         if key not in self._numbers:

@@ -1,6 +1,7 @@
 """Parses an expression's text into a tree of allowed operations. Nothing is compiled or run."""
 
 import ast
+import functools
 import math
 import operator
 import re
@@ -54,7 +55,19 @@ class Expression:
     text: str
     root: Node = field(compare=False, repr=False)
 
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """List the names that it uses. Of `columns`, these are the first and the last."""
+        names: list[str] = []
+        nodes = [self.root]
+        while nodes:
+            node = nodes.pop()
+            names += node.settings if node.operation in ("name", "columns") else ()
+            nodes += reversed(node.operands)
+        return list(dict.fromkeys(names))
 
+
+@functools.lru_cache(maxsize=1024)
 def parse(text: str) -> Expression:
     """Parse an expression, or raise an ExpressionError that shows the place of the mistake."""
     return Expression(text, _Parser(text).parse())

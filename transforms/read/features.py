@@ -1,5 +1,6 @@
 """Which arrays of a file become which features, and how many samples they make."""
 
+import dataclasses
 import itertools
 import math
 from collections import Counter
@@ -7,28 +8,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from shardwright import limits
 from shardwright.errors import SourceError, did_you_mean, listed
-from shardwright.example.schema import TEXT_DTYPES, Shape
+from transforms.read.derived import Derivation, can_derive, derive
 from transforms.read.path_values import PlaceholderField
 from transforms.read.risky_guesses import about_fields
+from transforms.read.samples import FeatureSource, item_bytes, sample_field
 from transforms.read.split_names import without_split
 from transforms.read.views import View, split_warnings, views_of, without
 from transforms.recipe.features import FeatureSpec
 from transforms.recipe.model import Recipe
+from transforms.recipe.splits import is_training
 from transforms.sources.base import Field
 
 LACKS_SAMPLE_AXIS = "it lacks the sample axis"
-
-
-@dataclass(frozen=True)
-class FeatureSource:
-    """The field that a feature is read from. With `per_file`, every sample gets all of it."""
-
-    field: str
-    per_file: bool
+_MOST_LIKELY_CHANNELS = 16
 
 
 @dataclass(frozen=True)
@@ -36,17 +30,26 @@ class Selection:
     """Arrays that share their sample axes. A file with a split layout has one Selection for each split."""
 
     split: str | None
-    features: dict[str, FeatureSource]
+    features: dict[str, FeatureSource]  # Those that are read as they are.
     label: str | None
-    # What decides a sample's split: the name of a feature, or a field that is not stored.
+    # What decides a sample's split: the name of a feature or a define, or a field that is not stored.
     key: str | FeatureSource | None
     lengths: tuple[int, ...]  # Of the sample axes: one for rows, several for tiles, none for whole files.
     placeholders: frozenset[str] = frozenset()  # The features whose values come from the file's path.
+    derivation: Derivation | None = None
+    operands: dict[str, FeatureSource] = dataclasses.field(default_factory=dict)  # Of the derivation.
+    derived: tuple[str, ...] = ()  # The features that it computes.
+    within: FeatureSource | None = None
+    absent: tuple[str, ...] = ()  # The label and the like, where this split has none.
+
+    @property
+    def sources(self) -> list[FeatureSource]:
+        sources = [*self.features.values(), *self.operands.values(), self.key, self.within]
+        return [source for source in sources if isinstance(source, FeatureSource)]
 
     @property
     def field_names(self) -> list[str]:
-        sources = [*self.features.values(), self.key]
-        return [source.field for source in sources if isinstance(source, FeatureSource)]
+        return [source.field for source in self.sources]
 
 
 class ChosenFeatures(NamedTuple):
@@ -63,7 +66,14 @@ def choose_features(fields: Mapping[str, Field], recipe: Recipe, split: str | No
     selections = [] if is_empty else select(offered, recipe, split)
     unused = {} if recipe.features else left_out(offered, selections, recipe)
     unreadable = [f"'{name}' is left out: {why}" for name, why in unused.items() if offered[name].problem]
-    misfits = [warning for selection in selections for warning in _mask_warnings(selection, fields, recipe)]
+    misfits = [
+        warning
+        for selection in selections
+        for warning in (
+            *_mask_warnings(selection, fields, recipe),
+            *_channel_warnings(selection, fields, recipe),
+        )
+    ]
     misfits += about_fields(offered, selections, recipe)
     return ChosenFeatures(selections, unused, [*split_warnings(offered, recipe), *unreadable, *misfits])
 
@@ -72,8 +82,8 @@ def select(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> li
     """Choose a file's features, for each of its splits. `split` is the one that its path gives it."""
     views = views_of(fields, recipe, split)
     label = recipe.weights.label if recipe.weights else None
-    if label and views[0].own and not recipe.features and label not in views[0].own:
-        label = (without_split(label, recipe.splits.names if recipe.splits else None) or (None, label))[1]
+    if label and views[0].own and not recipe.features and label not in (*views[0].own, *recipe.derived):
+        label = (without_split(label, recipe.split_names) or (None, label))[1]
     if recipe.features:
         selections = [_as_named(view, recipe, recipe.features, label) for view in views]
     else:
@@ -82,7 +92,8 @@ def select(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> li
         _check_apart(first, second)
     if recipe.source.files:
         _check_partners(selections, views, recipe)
-    if recipe.target and recipe.target not in (taken := selections[0].features):
+    taken = [*selections[0].features, *selections[0].derived, *selections[0].absent]
+    if recipe.target and recipe.target not in taken:
         raise SourceError(
             f"the target '{recipe.target}' is no feature.{did_you_mean(recipe.target, taken)} "
             f"They are: {listed(taken, 50)}."
@@ -106,30 +117,28 @@ def left_out(fields: Mapping[str, Field], selections: list[Selection], recipe: R
     }
 
 
-def sample_shape(source: FeatureSource, field: Field, recipe: Recipe) -> Shape:
-    """Return the shape of one sample of a field, as it is read."""
-    if source.per_file:
-        return field.shape
-    tile = recipe.tiles.tiles if recipe.tiles else ()
-    return (*tile, *field.shape[max(1, len(tile)) :])
-
-
 def check_sample_sizes(selections: list[Selection], fields: Mapping[str, Field], recipe: Recipe) -> None:
     """Refuse, from its shape alone, a sample that is too large for a record."""
-    for name, source in (item for selection in selections for item in selection.features.items()):
-        field, spec = fields[source.field], (recipe.features or {}).get(name)
-        shape = sample_shape(source, field, recipe)
-        dtype = "float32" if recipe.output.float32 and field.dtype.startswith("float") else field.dtype
-        size = math.prod(length or 1 for length in shape) * item_bytes((spec and spec.dtype) or dtype)
+    for name, sample in (item for each in selections for item in sample_fields(each, fields, recipe).items()):
+        spec = (recipe.features or {}).get(name)
+        dtype = "float32" if recipe.output.float32 and sample.dtype.startswith("float") else sample.dtype
+        size = math.prod(length or 1 for length in sample.shape) * item_bytes((spec and spec.dtype) or dtype)
         if size > limits.RECORD_BYTES:
             raise SourceError(
-                f"one sample of '{name}' has the shape {shape} and takes {size / 1e9:.1f} GB, and a "
+                f"one sample of '{name}' has the shape {sample.shape} and takes {size / 1e9:.1f} GB, and a "
                 "record is limited to 2 GB. Cut it up with `explode: {tiles: [...]}`."
             )
 
 
-def item_bytes(dtype: str) -> int:
-    return 1 if dtype in TEXT_DTYPES else np.dtype(dtype).itemsize
+def sample_fields(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> dict[str, Field]:
+    """Describe one sample of each feature, in the order of the recipe."""
+    samples = {
+        name: sample_field(each, fields[each.field], recipe) for name, each in selection.features.items()
+    }
+    if selection.derivation is None:
+        return samples
+    samples |= {name: selection.derivation.results[name] for name in selection.derived}
+    return {name: samples[name] for name in recipe.features or samples if name in samples}
 
 
 def _from_the_path(features: Mapping[str, FeatureSource], fields: Mapping[str, Field]) -> list[str]:
@@ -138,13 +147,13 @@ def _from_the_path(features: Mapping[str, FeatureSource], fields: Mapping[str, F
 
 def _check_partners(selections: list[Selection], views: list[View], recipe: Recipe) -> None:
     """Refuse to leave out one of `source.files` because its shape does not go with the others."""
-    view, axes = views[0], _sample_axes(recipe)
+    view = views[0]
     cut = [source.field for source in selections[0].features.values() if not source.per_file]
     taken = {name.partition("/")[0] for selection in selections for name in selection.field_names}
     for name, field in view.fields.items() if cut and not recipe.features else ():
         key = name.partition("/")[0]
         if key in recipe.source.files and key not in taken and not field.hidden:
-            raise SourceError(_unequal(view, cut[0], view.readable(name), axes, recipe))
+            raise SourceError(_unequal(view, cut[0], view.readable(name), recipe))
 
 
 def _mask_warnings(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
@@ -153,7 +162,7 @@ def _mask_warnings(selection: Selection, fields: Mapping[str, Field], recipe: Re
     if not recipe.source.files or recipe.tiles or label not in selection.features:
         return []
     shapes = {
-        name: sample_shape(source, fields[source.field], recipe)
+        name: sample_field(source, fields[source.field], recipe).shape
         for name, source in selection.features.items()
         if fields[source.field].variable_shape
     }
@@ -170,8 +179,34 @@ def _mask_warnings(selection: Selection, fields: Mapping[str, Field], recipe: Re
     ]
 
 
+def _channel_warnings(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
+    """Warn where tiles seem to be cut across the channels of an image that has them first."""
+    tiles = recipe.tiles
+    if tiles is None or None in tiles.tiles or len(tiles.sizes) < 2:
+        return []
+    shapes = {each.field: fields[each.field].shape for each in selection.sources if each.axes}
+    return [
+        f"'{name}' has the shape {shape}, and tiles are cut from its first {len(tiles.sizes)} axes. If the "
+        f"first holds channels, keep it whole with `tiles: [null, {', '.join(map(str, tiles.sizes))}]`."
+        for name, shape in shapes.items()
+        if len(shape) == len(tiles.sizes) + 1
+        and (shape[0] or 0) <= min(tiles.sizes[0] - 1, _MOST_LIKELY_CHANNELS)
+        and (shape[-1] or 0) >= tiles.sizes[-1]
+    ]
+
+
 def _in_common(selections: list[Selection]) -> list[Selection]:
-    shared = set.intersection(*(set(selection.features) for selection in selections))
+    if not selections[1:]:
+        return selections
+    # A split that lacks the label may have it under the name that the others found.
+    label = next((each.label for each in selections if each.label not in each.absent), None)
+    selections = [
+        replace(each, label=label, absent=(label, *each.absent[1:]))
+        if label and each.label in each.absent
+        else each
+        for each in selections
+    ]
+    shared = set.intersection(*({*selection.features, *selection.absent} for selection in selections))
     if not shared:
         raise SourceError("its splits have no array in common. Name the arrays under `features`.")
     if len(labels := dict.fromkeys(selection.label for selection in selections)) > 1:
@@ -183,8 +218,9 @@ def _in_common(selections: list[Selection]) -> list[Selection]:
 
 def _check_apart(first: Selection, second: Selection) -> None:
     """Refuse two splits that share samples. They may share what belongs to the whole file."""
-    same = [source for name, source in first.features.items() if second.features[name] == source]
-    if len(same) < len(first.features):
+    same = [source for name, source in first.features.items() if second.features.get(name) == source]
+    same += [source for name, source in first.operands.items() if second.operands.get(name) == source]
+    if len(same) < len(first.features) + len(first.operands):
         same = [source for source in same if not source.per_file]
     if same:
         raise SourceError(
@@ -195,59 +231,130 @@ def _check_apart(first: Selection, second: Selection) -> None:
 
 def _as_named(view: View, recipe: Recipe, specs: Mapping[str, FeatureSpec], label: str | None) -> Selection:
     """Select the features that the recipe names."""
-    axes = _sample_axes(recipe)
+    within, absent = _within(view, recipe), _absent(view, recipe, label)
+    not_read = {*absent, *recipe.derived}
     features = {}
     for name, spec in specs.items():
+        if name in not_read:
+            continue
         found = view.require(spec.source or name)
-        features[name] = FeatureSource(found, spec.per == "file" or not axes or not view.fields[found].shape)
-    cut = [source.field for source in features.values() if not source.per_file]
-    if axes and not cut:
-        raise SourceError("every feature is one value for the whole file. Use `explode: file`.")
-    lengths = _lengths(view, cut[0], axes) if cut else ()
-    for name in cut:
-        if _lengths(view, name, axes) != lengths:
-            raise SourceError(_unequal(view, cut[0], name, axes, recipe))
-    return Selection(view.split, features, label, _key(view, recipe, features, lengths), lengths)
+        source = FeatureSource.of(found, view.fields[found], recipe, within)
+        if recipe.tiles and spec.per != "file" and source.per_file and view.fields[found].shape:
+            raise SourceError(_too_few_axes(view, found, recipe))
+        features[name] = FeatureSource(found, ()) if spec.per == "file" else source
+    return _completed(view, recipe, features, label, absent, within)
 
 
 def _as_found(view: View, recipe: Recipe, label: str | None) -> Selection:
-    """Select every array that has the sample axes of the label, or else of the largest array."""
-    axes = _sample_axes(recipe)
+    """Select every array that has the sample axes of the label or target, or else of the largest array."""
+    axes, within, absent = _sample_axes(recipe), _within(view, recipe), _absent(view, recipe, label)
     in_path = {name: name for name, field in view.fields.items() if isinstance(field, PlaceholderField)}
     names = view.own | in_path if view.own else {name: name for name in view.fields}
     usable = {name: found for name, found in names.items() if not view.fields[found].hidden}
-    label_field = view.require(label) if label else None
+    label_field = view.require(label) if label and label not in (*absent, *recipe.derived) else None
     if label_field is not None:
         label = next((name for name, found in names.items() if found == label_field), label_field)
         usable.setdefault(label, label_field)
+    usable |= {name: names[name] for name in recipe.supervision if name in names}
+    asked = [found for found in (label_field, usable.get(recipe.target or "")) if found]
     for found in usable.values():
         if not view.fields[found].shape:  # A broken link has no shape, yet may stand for the main array.
             view.readable(found)
-    deep = [
-        found for found in usable.values() if len(view.fields[found].shape) >= axes and found not in in_path
-    ]
+    sources = {
+        found: FeatureSource.of(found, view.fields[found], recipe, within) for found in usable.values()
+    }
+    deep = [found for found, source in sources.items() if (source.axes or not axes) and found not in in_path]
     if not deep:
         raise SourceError(_nothing_to_take(view, axes))
-    leader = label_field if label_field in deep else max(deep, key=lambda found: view.fields[found].nbytes)
-    assert leader is not None
-    lengths = _lengths(view, view.readable(leader), axes)
+
+    def largest(among: list[str]) -> str:
+        return max(among, key=lambda found: view.fields[found].nbytes)
+
+    leader = next((found for found in asked if found in deep), None) or largest(deep)
+    lengths = _lengths(view, sources[view.readable(leader)], recipe)
     features = {
-        name: FeatureSource(view.readable(found), not axes or found not in deep)
+        name: sources[view.readable(found)]
         for name, found in usable.items()
-        if view.fields[found].shape[:axes] == lengths or found == label_field or found in in_path
+        if sources[found].lengths(view.fields[found]) == lengths or found in asked or found in in_path
     }
     if len(features) > limits.FEATURES:
         raise SourceError(f"it has {len(features)} features, and the limit is {limits.FEATURES}. Name fewer.")
-    if len(features.keys() - in_path) == 1 and label_field in deep and len(deep) > 1:
-        largest = max(
-            (found for found in deep if found != leader), key=lambda found: view.fields[found].nbytes
+    if len(features.keys() - in_path) == 1 and leader in asked and len(deep) > 1:
+        other = largest([found for found in deep if found != leader])
+        what = "label" if leader == label_field else "target"
+        raise SourceError(f"no array goes with the {what}: {_unequal(view, leader, other, recipe)}")
+    return _completed(view, recipe, features, label, absent, within)
+
+
+def _completed(
+    view: View,
+    recipe: Recipe,
+    features: dict[str, FeatureSource],
+    label: str | None,
+    absent: tuple[str, ...],
+    within: str | None,
+) -> Selection:
+    """Add what is computed to the features that are read, and check that all have the same sample axes."""
+    computed = [name for name in recipe.derived if name not in absent]
+    whole = {source.field for source in features.values() if source.per_file}
+    derivation, operands = derive(view, recipe, computed, whole, within)
+    runs = FeatureSource(within, (0,), per_window=True) if within else None
+    cut = [source for source in (*features.values(), *operands.values()) if source.axes]
+    if _sample_axes(recipe) and not cut:
+        raise SourceError("every feature is one value for the whole file. Use `explode: file`.")
+    lengths = _lengths(view, cut[0], recipe) if cut else ()
+    for source in (*cut, *filter(None, [runs])):
+        if _lengths(view, source, recipe) != lengths:
+            raise SourceError(_unequal(view, cut[0].field, source.field, recipe))
+    return Selection(
+        view.split,
+        features,
+        label,
+        _key(view, recipe, features, cut, runs),
+        lengths,
+        derivation=derivation,
+        operands=operands,
+        derived=tuple(name for name in computed if name in (recipe.features or recipe.supervision)),
+        within=runs,
+        absent=absent,
+    )
+
+
+def _within(view: View, recipe: Recipe) -> str | None:
+    """Find the column within whose runs windows lie. A value of the whole file has only one run."""
+    if not (recipe.tiles and recipe.tiles.within):
+        return None
+    spec = (recipe.features or {}).get(recipe.tiles.within)
+    found = view.require((spec and spec.source) or recipe.tiles.within)
+    if (shape := view.fields[found].shape)[1:]:
+        raise SourceError(
+            f"explode.within needs one value for each row, and '{found}' has the shape {shape}."
         )
-        raise SourceError(f"no array goes with the label: {_unequal(view, leader, largest, axes, recipe)}")
-    return Selection(view.split, features, label, _key(view, recipe, features, lengths), lengths)
+    return found if shape else None
+
+
+def _absent(view: View, recipe: Recipe, label: str | None) -> tuple[str, ...]:
+    """List what a named split lacks of the label, its weights and the target. Training needs them all."""
+    trained = recipe.weights.split if recipe.weights else None
+    if view.split is None or (view.split == trained if trained else is_training(view.split)):
+        return ()
+
+    def lacks(name: str) -> bool:
+        if name in recipe.derived:
+            return not can_derive(view, recipe, name)
+        spec = (recipe.features or {}).get(name)
+        return view.find((spec and spec.source) or name) is None
+
+    times = recipe.weights.times if recipe.weights and label and lacks(label) else None
+    return tuple(name for name in dict.fromkeys((label, times, recipe.target)) if name and lacks(name))
 
 
 def _key(
-    view: View, recipe: Recipe, features: dict[str, FeatureSource], lengths: tuple[int, ...]
+    view: View,
+    recipe: Recipe,
+    features: dict[str, FeatureSource],
+    cut: list[FeatureSource],
+    runs: FeatureSource | None,
 ) -> str | FeatureSource | None:
     """Find what decides a sample's split, if a column does."""
     splits = recipe.splits
@@ -257,38 +364,43 @@ def _key(
             f"to split by `{splits.by}` is ambiguous, since a column has that name. "
             f"Write `/{column}` to keep its groups together, or `each-{splits.by}` to hash each {splits.by}."
         )
-    name = splits and (splits.column or (None if splits.by_unit else splits.by))
-    if not name:
-        return None
-    if name in features:
-        return name
+    if not (name := recipe.key_column) or name in features or name in recipe.derived:
+        return name or None
     found = view.require(name)
     if stored := next((feature for feature, source in features.items() if source.field == found), None):
         return stored
-    shape = view.fields[found].shape
-    if recipe.explode == "rows" and shape and shape[:1] != lengths:
-        other = next(source.field for source in features.values() if not source.per_file)
-        raise SourceError(_unequal(view, other, found, 1, recipe))
-    return FeatureSource(found, recipe.explode != "rows" or not shape)
+    if runs and found == runs.field:
+        return runs
+    source = FeatureSource(found, ()) if recipe.tiles else FeatureSource.of(found, view.fields[found], recipe)
+    if source.axes and _lengths(view, source, recipe) != _lengths(view, cut[0], recipe):
+        raise SourceError(_unequal(view, cut[0].field, found, recipe))
+    return source
 
 
 def _sample_axes(recipe: Recipe) -> int:
-    return len(recipe.tiles.tiles) if recipe.tiles else int(recipe.explode == "rows")
+    return len(recipe.tiles.sizes) if recipe.tiles else int(recipe.explode == "rows")
 
 
-def _lengths(view: View, name: str, axes: int) -> tuple[int, ...]:
-    shape = view.fields[name].shape
-    lengths = tuple(length for length in shape[:axes] if length is not None)
-    if len(lengths) < axes:
-        raise SourceError(
-            f"'{name}' has the shape {shape}, and the tiles need {axes} fixed axes. "
-            "To repeat it on each tile, give it `per: file`."
-        )
+def _lengths(view: View, source: FeatureSource, recipe: Recipe) -> tuple[int, ...]:
+    lengths = tuple(length for length in source.lengths(view.fields[source.field]) if length is not None)
+    if len(lengths) < len(source.axes):
+        raise SourceError(_too_few_axes(view, source.field, recipe))
     return lengths
 
 
-def _unequal(view: View, first: str, second: str, axes: int, recipe: Recipe) -> str:
-    sizes = [" x ".join(map(str, view.fields[name].shape[:axes])) or "none" for name in (first, second)]
+def _too_few_axes(view: View, name: str, recipe: Recipe) -> str:
+    return (
+        f"'{name}' has the shape {view.fields[name].shape}, and the tiles need {_sample_axes(recipe)} fixed "
+        "axes. To repeat it on each tile, give it `per: file`."
+    )
+
+
+def _unequal(view: View, first: str, second: str, recipe: Recipe) -> str:
+    axes, sizes = _sample_axes(recipe), []
+    for name in (first, second):
+        array = view.fields[name]
+        lengths = FeatureSource.of(name, array, recipe).lengths(array) or array.shape[:axes]
+        sizes.append(" x ".join(map(str, lengths)) or "none")
     fix = "Name arrays of one length under `features`"
     if recipe.source.files:
         fix = "Correct the file whose shape is wrong, or name the arrays under `features`"

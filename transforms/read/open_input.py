@@ -13,7 +13,7 @@ from transforms.core.context import Job
 from transforms.core.files import InputFile
 from transforms.read.combined import Combined, Part, guesses_of, naming
 from transforms.read.path_values import path_values
-from transforms.recipe.model import Recipe
+from transforms.recipe.model import Recipe, loosely
 from transforms.recipe.user_functions import as_user_function
 from transforms.sources.base import ReadOptions, Source
 from transforms.sources.formats import open_source
@@ -66,7 +66,8 @@ def needs_pixels(recipe: Recipe, name: str) -> bool:
     specs = recipe.features_from(name).values()
     is_cut = recipe.explode != "file" and recipe.names_explode and any(spec.per != "file" for spec in specs)
     is_cast = any(spec.dtype and spec.dtype not in TEXT_DTYPES for spec in specs)
-    return is_cut or is_cast or recipe.is_label(name)
+    is_operand = loosely(name) in map(loosely, recipe.names_read())
+    return is_cut or is_cast or is_operand or recipe.is_label(name)
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from shardwright.errors import SourceError, did_you_mean, listed
+from transforms.expressions.language import CONSTANTS
 from transforms.read.split_names import fields_by_split
 from transforms.recipe.model import Recipe, loosely
 from transforms.sources.base import Field
@@ -58,12 +59,14 @@ def views_of(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> 
     plain = View(fields, split)
     if split is not None:
         return [plain]
-    wanted = [spec.source or name for name, spec in (recipe.features or {}).items()]
+    derived, read = recipe.derived, [name for name in recipe.names_read() if name not in CONSTANTS]
+    wanted = [spec.source or name for name, spec in (recipe.features or {}).items() if name not in derived]
+    wanted += read if recipe.features else ()
     if any("{split}" in name for name in wanted):
         if not names:
             raise SourceError("a feature's `from` holds {split}, so list the splits in splits.names.")
         return [View(fields, name) for name in names]
-    asked = wanted or recipe.supervision
+    asked = wanted or [name for name in recipe.supervision if name not in derived] + read
     unfound = [name for name in asked if plain.find(name) is None]
     if not names and wanted and not unfound:
         return [plain]

@@ -12,6 +12,7 @@ from pydantic import (
 )
 
 from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Encoding
+from transforms.expressions import parse
 from transforms.recipe.section import Section, as_list
 
 
@@ -24,6 +25,7 @@ def _check_dtype(name: str) -> str:
 
 _DTYPES = (*NUMBER_DTYPES, *TEXT_DTYPES)
 Dtype = Annotated[str, AfterValidator(_check_dtype), WithJsonSchema({"enum": list(_DTYPES)})]
+ExpressionText = Annotated[str, AfterValidator(lambda text: parse(text).text)]
 
 
 class FeatureSpec(Section):
@@ -31,6 +33,8 @@ class FeatureSpec(Section):
 
     source: str | None = Field(default=None, alias="from")
     """The array or column to read; by default the feature's own name. May hold {split}."""
+    expr: ExpressionText | None = None
+    """Compute it from fields, placeholders and defines, such as `log(pt)`."""
     dtype: Dtype | None = None
     """Cast to this. A value that it cannot hold is an error, but floats may be rounded."""
     encoding: Encoding | None = None
@@ -42,16 +46,26 @@ class FeatureSpec(Section):
     load: Literal["bytes", "array"] | None = None
     """The column holds file paths: store each file's bytes, or the one array in it."""
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        others = {"from": self.source, "load": self.load, "per": self.per == "file"}
+        if self.expr and (other := next((key for key, value in others.items() if value), None)):
+            raise ValueError(f"expr and {other} exclude each other. Keep one")
+        return self
+
 
 class Tiles(Section):
     """Cut the leading axes of each array into tiles."""
 
-    tiles: Annotated[list[PositiveInt], Field(min_length=1)]
-    """The length of a tile on each axis."""
+    tiles: Annotated[list[PositiveInt | None], Field(min_length=1)]
+    """The length of a tile on each axis. null keeps an axis whole."""
     stride: Annotated[
-        list[PositiveInt] | None, WithJsonSchema({"type": ["array", "integer"], "items": {"type": "integer"}})
+        list[PositiveInt | None] | None,
+        WithJsonSchema({"type": ["array", "integer"], "items": {"type": ["integer", "null"]}}),
     ] = None
     """The distance between tiles; by default their length."""
+    within: str | None = None
+    """Start windows anew wherever this column changes. Each window gets its one value."""
     edge: Literal["error", "drop", "pad"] = "error"
     """What to do where the tiles do not end at the array's edge."""
 
@@ -64,6 +78,30 @@ class Tiles(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.stride is not None and len(self.stride) != len(self.tiles):
-            raise ValueError(f"stride needs {len(self.tiles)} numbers, one for each axis of the tiles")
+        if not self.sizes:
+            raise ValueError(
+                "the tiles need a length on at least one axis. For whole arrays, use `explode: file`"
+            )
+        if self.stride is not None and len(self.stride) not in (len(self.tiles), len(self.sizes)):
+            raise ValueError(f"stride needs {len(self.sizes)} numbers, one for each axis of the tiles")
+        if self.within and self.axes_of(len(self.tiles)) != (0,):
+            raise ValueError(
+                "`within` cuts windows of rows, so give the tiles one length, for the first axis"
+            )
         return self
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Return the length of a tile on each axis that is cut."""
+        return tuple(filter(None, self.tiles))
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        strides = self.stride or self.tiles
+        tiles = self.tiles if len(strides) == len(self.tiles) else self.sizes
+        return tuple(stride or size for size, stride in zip(tiles, strides, strict=True) if size)
+
+    def axes_of(self, rank: int) -> tuple[int, ...]:
+        """Return the axes along which an array of this rank is cut, or none if it lacks them."""
+        axes = tuple(axis for axis, size in enumerate(self.tiles) if size)
+        return axes if rank > axes[-1] else tuple(range(rank)) if rank == len(axes) else ()

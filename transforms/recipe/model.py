@@ -1,6 +1,7 @@
 """Defines the recipe: what to read, how to cut it into samples, and how to store them."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import (
@@ -13,7 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from transforms.recipe.features import FeatureSpec, Tiles
+from transforms.expressions import Expression, parse
+from transforms.recipe.features import ExpressionText, FeatureSpec, Tiles
 from transforms.recipe.output import OutputSpec
 from transforms.recipe.placeholders import SPLIT, from_first_placeholder
 from transforms.recipe.section import Section
@@ -35,6 +37,10 @@ class Recipe(Section):
 
     version: Literal[1]
     source: SourceSpec = Field(default_factory=SourceSpec)
+    define: dict[str, ExpressionText] = Field(default_factory=dict)
+    """Expressions with names, for use in others. One is stored only if it is a feature or the label."""
+    where: ExpressionText | None = None
+    """Keep only the samples for which this expression is true."""
     features: dict[str, FeatureSpec] | None = None
     """Left out: every column or array that has the sample axis, under its own name."""
     leave_out: list[NonNegativeInt | str] = Field(default_factory=list)
@@ -148,21 +154,55 @@ class Recipe(Section):
         return [name for name in dict.fromkeys((label, self.target, times)) if name is not None]
 
     @property
+    def key_column(self) -> str | None:
+        """Return the name of what decides a sample's split, if a column does."""
+        splits = self.splits
+        return (splits.column or (None if splits.by_unit else splits.by)) if splits else None
+
+    @property
+    def derived(self) -> dict[str, Expression]:
+        """Return the expression of each feature that has one, and of a split key that is a define."""
+        features = self.features or dict.fromkeys(self.supervision, FeatureSpec())
+        if not self.define and not any(spec.expr for spec in features.values()):
+            return {}
+        key = {self.key_column: FeatureSpec()} if self.key_column else {}
+        texts = {
+            name: spec.expr or (name in self.define and not spec.source and f"`{name}`")
+            for name, spec in (key | features).items()
+        }
+        return {name: parse(text) for name, text in texts.items() if text}
+
+    def names_read(self, expressions: Iterable[Expression] | None = None) -> list[str]:
+        """List the fields that some expressions name, themselves or through defines. By default all do."""
+        if expressions is None:
+            expressions = [*self.derived.values(), *([parse(self.where)] if self.where else [])]
+        names: dict[str, None] = {}
+        pending = list(expressions)
+        for expression in pending:
+            new = [name for name in expression.names if name not in names]
+            names |= dict.fromkeys(new)
+            pending += (parse(self.define[name]) for name in new if name in self.define)
+        return [name for name in names if name not in self.define]
+
+    @property
     def field_names(self) -> list[str]:
         """List the fields that the recipe asks for by name."""
-        names = [spec.source or name for name, spec in (self.features or {}).items()]
-        splits = self.splits
-        others = [*self.supervision, splits and splits.column]
-        others.append(splits.by if splits and not splits.by_unit else None)
-        names += (name for name in others if isinstance(name, str) and name not in (self.features or ()))
-        return list(dict.fromkeys(names))
+        features, derived = self.features or {}, self.derived
+        names = [spec.source or name for name, spec in features.items() if name not in derived]
+        others = [*self.supervision, self.key_column, self.tiles and self.tiles.within]
+        names += (name for name in others if isinstance(name, str) and name not in (*features, *derived))
+        return list(dict.fromkeys([*names, *self.names_read()]))
 
     def features_from(self, field: str) -> dict[str, FeatureSpec]:
         """Return the features that are read from a field."""
         if self.features is None:
             return {field: FeatureSpec()}
         wanted = loosely(field)
-        return {name: spec for name, spec in self.features.items() if loosely(spec.source or name) == wanted}
+        return {
+            name: spec
+            for name, spec in self.features.items()
+            if not spec.expr and loosely(spec.source or name) == wanted
+        }
 
     def is_label(self, field: str) -> bool:
         label = self.weights and loosely(self.weights.label)

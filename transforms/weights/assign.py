@@ -13,7 +13,7 @@ from transforms.core.context import Job
 from transforms.core.errors import BadFileError, catch_file_errors
 from transforms.core.pickling import Stored
 from transforms.core.results import report_bad_file
-from transforms.explode.block_reader import Block, BlockReader
+from transforms.explode.block_reader import Block, BlockReader, absent_samples
 from transforms.explode.feature_type import Schema
 from transforms.explode.ranges import SampleRange
 from transforms.weights.labels import Classes, classes_of
@@ -40,6 +40,8 @@ class AssignedBlock:
         columns = {name: column.pick(rows) for name, column in self.block.columns.items()}
         if schema.weight and self.classes:
             columns[schema.weight.name] = self.classes.weigh(rows, weights)
+        elif schema.weight:
+            columns[schema.weight.name] = absent_samples(schema.weight, len(rows))
         return columns
 
 
@@ -87,8 +89,9 @@ class AssigningReader(BlockReader):
         if label and names is not None:
             names = [*names, label.feature, *filter(None, [label.times])]
         block = self.read(start, stop, names)
-        found = classes_of(block, label) if label else None
-        kept = np.arange(stop - start)
+        kept = np.arange(len(block.kept))
+        is_labelled = label and len(kept) and label.feature not in self._selection.absent
+        found = classes_of(block, label) if label and is_labelled else None
         if found and found.missing.any():
             if not drops:
                 place = block.locate(int(found.missing.argmax()))
@@ -104,9 +107,17 @@ class AssigningReader(BlockReader):
     def _rows_by_split(self, block: Block, kept: np.ndarray, start: int) -> dict[str, np.ndarray]:
         if self._codes is not None and self._recipe.splits:
             names: Sequence[str] = list(self._recipe.splits.shares)
-            codes = self._codes[start - self._samples.start + kept]
+            codes = self._codes[self._first_code(start) + kept]
         else:
             names, codes = assign_rows(block, kept, self._samples.split, self._recipe)
         if len(names) == 1:
             return {names[0]: kept}
         return {name: rows for code, name in enumerate(names) if len(rows := kept[codes == code])}
+
+    def _first_code(self, start: int) -> int:
+        """Find the code of the first kept sample from `start` on. Each block's come first among its own."""
+        samples = self._samples
+        first = max(samples.start, samples.layout.grid.block_start(start))
+        if self._recipe.where and first < start:
+            start = first + len(self.read(first, start, ()).kept)
+        return start - samples.start

@@ -1,6 +1,6 @@
 """Assigning a range's samples to splits, and counting them, their bytes and their classes.
 
-Only labels, keys and the features whose size varies are read.
+Only labels, keys, what `where` needs and the features whose size varies are read.
 """
 
 import math
@@ -35,6 +35,7 @@ class RangeCounts:
     classes: ClassCounters
     neighbours: int  # Pairs of consecutive samples with one label each,
     class_changes: int  # and those among them whose labels differ.
+    filtered: int = 0  # Samples that `where` drops.
 
 
 @dataclass(frozen=True)
@@ -77,21 +78,22 @@ def _count_block(
     schema, limit = samples.schema, recipe.output.size_limit
     varying = [f.name for f in schema.features if f.is_text or None in f.shape]
     block = reader.assign(start, stop, varying if limit else ())
-    files = block.block.file_bounds
-    size = (
-        record_bytes(schema, block.block.columns, files)
-        if limit or not varying
-        else samples.layout.sample_bytes
-    )
-    sizes = np.broadcast_to(size, stop - start)
+    files, kept = block.block.bounds_read, block.block.kept
+    sizes = np.zeros(stop - start, np.int64)
+    if len(kept):
+        sizes[kept] = (
+            record_bytes(schema, block.block.columns, np.unique(block.block.file_bounds))
+            if limit or not varying
+            else samples.layout.sample_bytes
+        )
     bounds = _segment_bounds(sizes, files, max(1, limit // _SEGMENTS_PER_SHARD)) if limit else files
     counts, totals = {}, {}
     for split, rows in block.rows.items():
-        ends = np.searchsorted(rows, bounds)
+        ends = np.searchsorted(rows, kept.searchsorted(bounds))
         counts[split] = np.diff(ends)
-        totals[split] = np.diff(offsets_of(sizes[rows])[ends])
+        totals[split] = np.diff(offsets_of(sizes[kept[rows]])[ends])
     classes = {split: block.classes.count(rows) for split, rows in block.rows.items() if block.classes}
-    return RangeCounts(start + bounds, counts, totals, classes, *_mixing(block))
+    return RangeCounts(start + bounds, counts, totals, classes, *_mixing(block), stop - start - len(kept))
 
 
 def _segment_bounds(sizes: np.ndarray, files: np.ndarray, segment_bytes: int) -> np.ndarray:
@@ -126,4 +128,5 @@ def _join(blocks: list[RangeCounts], classes: ClassCounters) -> RangeCounts:
         classes,
         sum(block.neighbours for block in blocks),
         sum(block.class_changes for block in blocks),
+        sum(block.filtered for block in blocks),
     )

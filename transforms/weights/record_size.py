@@ -10,7 +10,7 @@ from shardwright.example.schema import Feature
 from shardwright.example.wire import varint
 from shardwright.tfrecord.framing import FRAME_BYTES
 from transforms.explode.feature_type import Schema
-from transforms.read.features import item_bytes
+from transforms.read.samples import item_bytes
 
 _VARINT_STEPS = 128 ** np.arange(1, 9)
 _LONGEST_VARINT = {"bool": 1, "uint8": 2, "uint16": 3, "uint32": 5}

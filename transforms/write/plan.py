@@ -45,8 +45,12 @@ def plan_shards(
         return
     splits = list(dict.fromkeys(split for each in counted for split in each.counts.samples))
     check_split_count(len(splits))
+    filtered = sum(each.counts.filtered for each in counted)
     if not splits:
-        leave_for_launcher(job, Plan(counters=_counters(ranges, 0)))
+        warnings = [f"`where` keeps none of the {filtered:,} samples."] if filtered else []
+        leave_for_launcher(
+            job, Plan(counters=_counters(ranges, filtered), warnings=warnings, filtered=filtered)
+        )
         return
     segments, sizes = Segments.of(counted, splits)
     firsts = offsets_of(np.array([len(samples.batch.numbers) for samples in ranges]))
@@ -64,9 +68,10 @@ def plan_shards(
             splits=_summary(shards, splits, sizes),
             class_counts={split: sorted(classes.items()) for split, classes in counts.items()},
             class_totals={split: list(totals.items()) for split, totals in counts.totals.items()},
-            counters=_counters(ranges, int(segments.counts.sum()))
+            counters=_counters(ranges, int(segments.counts.sum()) + filtered)
             | ({_OUTSIDE: counts.outside} if counts.outside else {}),
             warnings=[] if job.recipe.output.shuffle else _mixing_warnings(counted, counts),
+            filtered=filtered,
         ),
     )
     if job.recipe.output.shuffle:
@@ -172,8 +177,8 @@ def _summary(
     }
 
 
-def _counters(ranges: Sequence[SampleRange], kept: int) -> dict[str, int]:
-    dropped = sum(samples.stop - samples.start for samples in ranges) - kept
+def _counters(ranges: Sequence[SampleRange], accounted_for: int) -> dict[str, int]:
+    dropped = sum(samples.stop - samples.start for samples in ranges) - accounted_for
     return {_UNLABELLED: dropped} if dropped else {}
 
 

@@ -128,11 +128,18 @@ def encode_piece(
 ) -> Encoded:
     columns = block.take(shard_rows.rows, schema, weights)
     measured = schema.features if job.recipe.output.statistics else ()
+
+    def padding(name: str) -> np.ndarray | None:
+        return block.block.padding_of(name, shard_rows.rows) if job.reading_rules > 1 else None
+
     return Encoded(
         frame_block(encode_examples(schema.encoded, columns), len(shard_rows.rows)),
         block.block.for_each_sample([file.number for file in block.block.files])[shard_rows.rows],
         block.block.positions[shard_rows.rows],
-        {feature.name: measure(feature, columns[feature.name]) for feature in measured},
+        {
+            feature.name: measure(feature, columns[feature.name], padding(feature.name))
+            for feature in measured
+        },
     )
 
 
@@ -153,8 +160,7 @@ def _count_by_shard(
     task: SourceTask, shards: Sequence[ShardPlan], job: Job, bad_files: list[BadFile]
 ) -> dict[ShardPlan, Counter[ClassLabel]]:
     def count(block: AssignedBlock, shard_rows: ShardRows) -> Counter[ClassLabel]:
-        assert block.classes is not None
-        return block.classes.count(shard_rows.rows).counts
+        return block.classes.count(shard_rows.rows).counts if block.classes else Counter()
 
     counts: dict[ShardPlan, Counter[ClassLabel]] = {plan: Counter() for plan in shards}
     for shard_rows, classes in task.read(shards, job, bad_files, count, names=()) if shards else ():

@@ -23,6 +23,16 @@ RECIPES = [
     {"splits": {"ordered": {"train": 0.5, "test": 0.3}}},
     {"explode": "file", "features": {"x": {"shape": [None, 2]}, "text": {"shape": [None]}}},
     {"explode": {"tiles": [3], "edge": "pad"}, "features": ["x", "y"], "weights": {"label": "y"}},
+    {
+        "where": "x[0] % 200 < 100 and y > 0 or x[0] % 100 == 0",
+        "splits": {"fractions": {"train": 0.6, "test": 0.4}},
+    },
+    {
+        "where": "len(text) % 3 > 0 or y == 0",
+        "features": {"x": {"expr": "x[x % 3 > 0]"}, "text": None, "odd": {"expr": "y % 2"}},
+        "weights": {"label": "odd", "feature": "w"},
+    },
+    {"explode": {"tiles": [2], "edge": "pad", "within": "y"}, "splits": {"folds": 2, "by": "y"}},
 ]
 OUTPUTS = [
     {"shard_size": 900},
@@ -38,7 +48,7 @@ def batched(monkeypatch):
     monkeypatch.setattr("transforms.read.batch._LEAST_BATCHES", 1)
 
 
-@settings(max_examples=40, phases=[Phase.generate])
+@settings(max_examples=50, phases=[Phase.generate])
 @given(
     rows=st.lists(st.integers(0, 9), min_size=6, max_size=12).filter(lambda rows: sum(rows) > 9),
     recipe=st.sampled_from(RECIPES),

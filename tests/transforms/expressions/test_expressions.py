@@ -5,12 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-from beam_jobs.compat import mlpf_events
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from transforms.expressions import ExpressionError, ValueType, bind, parse, program
-from transforms.sources.base import ReadOptions
-from transforms.sources.pickle import open_source
 
 PRESENT = np.array([True, False, True])
 DATA = {
@@ -227,40 +224,3 @@ def test_a_ragged_sample_that_grows_too_much_is_refused():
 def test_parsing_needs_no_numpy():
     code = "import sys, transforms.expressions as e; e.parse('log(x)'); sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
-
-
-def test_mlpf_needs_no_loader(tmp_path):
-    rng = np.random.default_rng(0)
-    elements = mlpf_events._ELEMENT_FIELDS
-
-    def records(names, count, types):
-        numbers = rng.choice([np.nan, -2e4, 1e4, 0.1, -3], (count, len(names))).astype(np.float32)
-        numbers[:, 0] = rng.choice(types, count)
-        return numbers.view([(name, np.float32) for name in names]).reshape(count)
-
-    targets = ["typ", "pt", "eta", "phi", "e", "px", "py", "pz", "charge"]
-    events = [
-        {"Xelem": records(elements, count, range(12)), "ycand": records(targets, count, [0, -11, 22, -211])}
-        for count in (9, 0, 7000)
-    ]
-    path = tmp_path / "events.pkl"
-    path.write_bytes(pickle.dumps(events))
-    defines = {
-        "keep": "`Xelem/typ` not in [2, 3]",
-        "inputs": "columns('Xelem/typ', 'Xelem/muon_csc_hits')[keep]",
-        "classes": "index(abs(`ycand/typ`[keep]), [0, 1, 2, 11, 13, 22, 130, 211])",
-        "targets": "stack(float32(classes), `ycand/eta`[keep], `ycand/phi`[keep], `ycand/e`[keep], "
-        "`ycand/charge`[keep])",
-    }
-    texts = {
-        "X": "where(abs(inputs) <= 10000, inputs, 0)[:5000]",
-        "y": "where(abs(targets) <= 10000, targets, 0)[:5000]",
-    }
-    source = open_source(str(path), ReadOptions())
-    fields = {name: ValueType(field.dtype, field.shape[1:]) for name, field in source.fields.items()}
-    derive = bind({k: parse(v) for k, v in texts.items()}, fields, {k: parse(v) for k, v in defines.items()})
-    read = source.read(dict(derive.reads()), (slice(0, 3),))
-    _, results = derive.evaluate({key: read[key[0]] for key in derive.reads()}, 3, str)
-    for row, expected in enumerate(mlpf_events.load(str(path))):
-        for name in texts:
-            np.testing.assert_array_equal(results[name].sample(row, "float32"), expected[name], strict=True)

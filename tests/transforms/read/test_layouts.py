@@ -20,10 +20,12 @@ def unlabelled_test(tmp_path):
     return save_h5(tmp_path / "a.h5", **arrays)
 
 
-@pytest.mark.parametrize("recipe", [{"features": ["x", "y"]}, {"weights": {"label": "y"}}])
-def test_a_split_never_borrows_from_another(run, unlabelled_test, recipe):
+def test_a_split_never_borrows_from_another(run, unlabelled_test):
     with pytest.raises(ShardwrightError, match="no array or column 'y' for the split test"):
-        run(unlabelled_test, **recipe)
+        run(unlabelled_test, features=["x", "y"])
+    assert [list(sample) for sample in run(unlabelled_test, weights={"label": "y"}).samples("test")] == [
+        ["x"]
+    ] * 3
 
 
 def test_two_splits_never_take_the_same_rows(run, layout):
