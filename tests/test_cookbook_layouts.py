@@ -240,3 +240,13 @@ def test_an_episode_is_appended_past_a_bad_one(made, tmp_path, explode, on_store
     job = JOBS["episodes"]
     job = job._replace(samples=63) if explode == "rows" else Job("", episode, 13, "", "", None)
     check(f"{place}/out", job, lambda path: Path(path.replace(place, str(folder))))
+
+
+def test_the_old_parser_reads_the_new_shards(made, tmp_path):
+    folder = made("foreign_tfrecords")
+    convert(folder / "recipe.yaml", tmp_path / "out", "--samples-per-shard=10")
+    old, new = (parsed(*place.rglob("*.tfrecord")) for place in (folder, tmp_path / "out"))
+    np.testing.assert_equal(
+        *(sorted(each, key=lambda sample: sample["image/encoded"]) for each in (old, new))
+    )
+    assert len(new) == 36

@@ -248,12 +248,12 @@ def _settle_partners(proposal: Proposal, label: str | None, keys: list[str]) -> 
     formats = set(map(named_format, (file.location, *file.partners)))
     shapes = [each.shape for each in fields.values() if each.shape]
     channels_last = all(shape[: len(mask)] == mask for shape in shapes)
-    is_mask = len(mask) in _TILE_BY_RANK and channels_last
+    is_mask = len(mask) in _TILE_BY_RANK and (channels_last or all(mask in (s, s[1:]) for s in shapes))
     is_by_case = "case" in proposal.layout.placeholders
     is_picture = len(set(mask)) == 1 or (len(mask) == 2 and keys[-1] in MASK_NAMES)
     if is_mask and formats & {"tiff", "nifti"}:
         tiles = [min(length or 1, _TILE_BY_RANK[len(mask)]) for length in mask]
-        proposal.explode = {"tiles": tiles, "edge": "pad"}
+        proposal.explode = {"tiles": tiles if channels_last else [None, *tiles], "edge": "pad"}
         proposal.why_explode = "or `file`, for whole volumes"
     elif is_mask and is_by_case and "image" not in formats and is_picture:
         proposal.explode, proposal.why_explode = "file", "or `rows`, if a file holds many samples"

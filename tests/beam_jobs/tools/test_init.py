@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import tifffile
 import yaml
 from PIL import Image
 
@@ -97,6 +98,14 @@ def test_photos_with_masks_stay_whole(raw):
         Image.new("RGB", (4 + n, 4), n).save(raw / f"{n}.jpg")
         Image.new("L", (4 + n, 4), n).save(raw / f"{n}_mask.png")
     assert proposed(raw)[1].class_counts("train") == {0: 16, 1: 20}
+
+
+def test_a_first_axis_of_channels_is_kept_whole(raw):
+    for n in range(2):
+        tifffile.imwrite(raw / f"well{n}.tif", np.full((2, 300, 5), n, "u2"))
+        tifffile.imwrite(raw / f"well{n}_mask.tif", np.full((300, 5), n, "u1"))
+    recipe, dataset = proposed(raw)
+    assert recipe["explode"]["tiles"] == [None, 256, 5] and dataset.features["image"].shape == (2, 256, 5)
 
 
 def test_files_that_share_only_their_folders_key_are_refused(raw):
