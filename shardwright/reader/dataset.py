@@ -3,21 +3,23 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from shardwright.errors import DamageError, UsageError, did_you_mean, listed
+from shardwright.errors import UsageError, did_you_mean, listed
 from shardwright.example.schema import ClassLabel, Feature
 from shardwright.format.folds import fold_of
 from shardwright.format.snapshot import Snapshot, StoredShard, find_dataset
+from shardwright.format.statistics import Statistics
 from shardwright.io import storage
+from shardwright.reader.measuring import Preparer, measure
+from shardwright.reader.preparation import ImageSize, Preparation
 from shardwright.reader.projection import Projection
 from shardwright.reader.random_access import RandomAccess
 from shardwright.reader.shards import ShardReader
 
 if TYPE_CHECKING:
     import tensorflow as tf
-
-    from shardwright.format.statistics import Statistics
 
 _logger = logging.getLogger("shardwright")
 _Splits = str | Sequence[str]
@@ -39,14 +41,17 @@ def open_snapshot(path: str | os.PathLike[str], version: int | None = None) -> S
 class Dataset:
     """Reads one version of a dataset. `open_dataset` makes it, and later appends do not change it.
 
-    The ways to read take a split, or a list of splits to read one after the other. They share two
+    The ways to read take a split, or a list of splits to read one after the other. They share four
     more arguments. `features` names the features to read; by default all.
     `weights=True` adds each sample's float32 class weights as "sample_weight", and a str names another key.
+    `decode_images=True` turns image files into RGB uint8, and `(height, width)` also resizes them.
+    `normalise` names features to give as float32, standardised with the training split's statistics.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._reader = ShardReader(snapshot)
+        self._preparer = Preparer(self._reader)
 
     def __repr__(self) -> str:
         counts = {split: self.count(split) for split in self.splits}
@@ -92,27 +97,38 @@ class Dataset:
         """Weigh each class by the training split's counts. One that only other splits have weighs 1.0."""
         return self._snapshot.class_weights()
 
-    def statistics(self, split: _Splits) -> dict[str, "Statistics"]:
+    def statistics(self, split: _Splits) -> dict[str, Statistics]:
         """Measure each feature. Unless the recipe had `statistics: true`, this reads the whole split."""
-        from shardwright.format import statistics
-
-        names = self._names(split)
-        measured = statistics.recorded(self._snapshot, names[0]) if len(names) == 1 else None
-        if measured is None:
-            measured = statistics.measure_samples(self._snapshot.features, self.samples(split))
-        return {name: statistics.summarise(feature) for name, feature in measured.items()}
+        return measure(self._reader, self._names(split), self._snapshot.features, Preparation())
 
     def samples(
-        self, split: _Splits, *, features: Sequence[str] | None = None, weights: bool | str = False
+        self,
+        split: _Splits,
+        *,
+        features: Sequence[str] | None = None,
+        weights: bool | str = False,
+        decode_images: ImageSize = False,
+        normalise: Sequence[str] = (),
     ) -> Iterator[dict[str, Any]]:
         """Yield dicts of NumPy values, in stored order. A feature that a sample lacks is left out."""
-        return self._samples(self._shards(split), Projection.of(self._snapshot, features, weights))
+        splits = self._names(split)
+        projection = Projection.of(self._snapshot, splits, features, weights)
+        return self._reader.decoded(splits, self._prepared(projection, decode_images, normalise).decoder())
 
     def random_access(
-        self, split: _Splits, *, features: Sequence[str] | None = None, weights: bool | str = False
+        self,
+        split: _Splits,
+        *,
+        features: Sequence[str] | None = None,
+        weights: bool | str = False,
+        decode_images: ImageSize = False,
+        normalise: Sequence[str] = (),
     ) -> RandomAccess:
         """Return the samples as a sequence, for PyTorch's DataLoader or Grain. Needs uncompressed shards."""
-        return RandomAccess(self._reader, self._names(split), features, weights)
+        splits = self._names(split)
+        projection = Projection.of(self._snapshot, splits, features, weights)
+        preparation = self._prepared(projection, decode_images, normalise).preparation
+        return RandomAccess(self._reader, splits, features, weights, preparation)
 
     def to_tf(
         self,
@@ -128,6 +144,8 @@ class Dataset:
         parallel_reads: int | None = None,
         worker: tuple[int, int] | None = None,
         class_index: bool = False,
+        decode_images: ImageSize = False,
+        normalise: Sequence[str] = (),
     ) -> "tf.data.Dataset":
         """Return one epoch as a tf.data.Dataset of known cardinality; by default dicts in stored order.
 
@@ -145,15 +163,21 @@ class Dataset:
         """
         from shardwright.reader.tf.data import Reading, build
 
-        shards = self._shards(split)
+        splits = self._names(split)
         reading = Reading(batch_size, drop_remainder, shuffle, seed, parallel_reads, worker)
         if supervised:
-            return build(
-                self._reader, shards, Projection.supervised(self._snapshot, features, class_index), reading
-            )
-        if class_index:
+            projection = Projection.supervised(self._snapshot, splits, features, class_index)
+        elif class_index:
             raise UsageError("class_index=True changes the y of supervised=True. Give both.")
-        return build(self._reader, shards, Projection.of(self._snapshot, features, weights), reading)
+        else:
+            projection = Projection.of(self._snapshot, splits, features, weights)
+        projection = self._prepared(projection, decode_images, normalise)
+        return build(self._reader, self._shards(splits), projection, reading)
+
+    def _prepared(self, projection: Projection, images: ImageSize, normalise: Sequence[str]) -> Projection:
+        names = {*projection.names, projection.y}
+        handed_out = [feature for feature in projection.parsed if feature.name in names]
+        return replace(projection, preparation=self._preparer.prepare(handed_out, images, normalise))
 
     def _names(self, split: _Splits) -> list[str]:
         names = list(split) if isinstance(split, Iterable) and not isinstance(split, str) else [split]
@@ -169,12 +193,3 @@ class Dataset:
 
     def _shards(self, split: _Splits) -> list[StoredShard]:
         return [stored for name in self._names(split) for stored in self._snapshot.shards[name]]
-
-    def _samples(self, shards: list[StoredShard], projection: Projection) -> Iterator[dict[str, Any]]:
-        decode = projection.decoder()
-        for stored in shards:
-            for payloads in self._reader.blocks(stored):
-                try:
-                    yield from map(decode, payloads)
-                except DamageError as error:
-                    raise DamageError(f"{self._snapshot.folder.shard(stored.shard)}: {error}.") from None

@@ -1,9 +1,8 @@
 """Works out what `decode_images` and `normalise` do to each feature, and does it to NumPy values."""
 
 import numbers
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,11 +10,11 @@ import numpy as np
 from shardwright.errors import UsageError
 from shardwright.example.decode import as_array, example_decoder
 from shardwright.example.schema import Feature
-from shardwright.format import statistics
+from shardwright.format.statistics import Statistics
 from shardwright.reader.shards import ShardReader
 
 ImageSize = bool | tuple[int, int]
-_SEARCHED_RECORDS = 10_000  # Of each split, for a first value of an optional feature.
+SEARCHED_RECORDS = 10_000  # Of each split, for a first value of an optional feature.
 
 
 class Scale(NamedTuple):
@@ -25,11 +24,12 @@ class Scale(NamedTuple):
     deviation: np.ndarray
 
     @classmethod
-    def of(cls, feature: Feature, measured: statistics.Statistics) -> Self:
+    def of(cls, feature: Feature, measured: Statistics) -> Self:
         channels = measured.channels or (measured,)
         # Values of up to 16 bits lose nothing in float32, which is faster.
         dtype = np.float32 if np.dtype(feature.dtype).itemsize <= 2 else np.float64
-        shape = [len(channels)] if measured.channels else []
+        later_axes = 0 if feature.channel_axis is None else len(feature.shape) - 1 - feature.channel_axis
+        shape = [len(channels), *[1] * later_axes] if measured.channels else []
         mean = np.array([channel.mean or 0 for channel in channels], dtype)
         deviation = np.array([channel.std or 1 for channel in channels], dtype)
         return cls(mean.reshape(shape), deviation.reshape(shape))
@@ -80,7 +80,7 @@ def image_features(reader: ShardReader) -> list[str]:
 
     decode, found = example_decoder(list(undecided.values())), []
     for split in reader.snapshot.splits:
-        for sample in map(decode, islice(_records(reader, [split]), _SEARCHED_RECORDS)):
+        for sample in islice(reader.decoded([split], decode), SEARCHED_RECORDS):
             for name in [name for name in undecided if name in sample]:
                 if first := next(filter(None, as_array(sample[name]).flat), None):
                     found += [name] if is_image(first) else []
@@ -88,8 +88,3 @@ def image_features(reader: ShardReader) -> list[str]:
             if not undecided:
                 return found
     return found
-
-
-def _records(reader: ShardReader, splits: Sequence[str]) -> Iterator[bytes]:
-    shards = (stored for split in splits for stored in reader.snapshot.shards[split])
-    return chain.from_iterable(chain.from_iterable(map(reader.blocks, shards)))

@@ -3,6 +3,7 @@
 import bisect
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, SupportsIndex
@@ -13,6 +14,7 @@ from shardwright.format.index import RecordIndex, read_index
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
 from shardwright.io.storage import FileInfo
+from shardwright.reader.preparation import Preparation
 from shardwright.reader.projection import Projection
 from shardwright.reader.shards import ShardReader, replaced_error
 from shardwright.tfrecord.reader import unframe
@@ -30,7 +32,12 @@ class RandomAccess:
     """
 
     def __init__(
-        self, reader: ShardReader, splits: list[str], features: Sequence[str] | None, weights: bool | str
+        self,
+        reader: ShardReader,
+        splits: list[str],
+        features: Sequence[str] | None,
+        weights: bool | str,
+        preparation: Preparation,
     ) -> None:
         head = reader.snapshot.head
         if head.compression != "none":
@@ -40,8 +47,8 @@ class RandomAccess:
             )
         self._folder, self._version, self._run = reader.snapshot.folder, head.version, head.run
         self._splits, self._features, self._weights = splits, features, weights
-        self._fold = reader.snapshot.fold
-        self._opened = _OpenSplit(reader, splits, Projection.of(reader.snapshot, features, weights))
+        self._fold, self._preparation = reader.snapshot.fold, preparation
+        self._opened = self._open(reader)
 
     def __len__(self) -> int:
         return self._opened.starts[-1]
@@ -59,7 +66,8 @@ class RandomAccess:
     def __repr__(self) -> str:
         # Grain compares this text when it restores a checkpoint.
         split = self._splits if self._splits[1:] else self._splits[0]
-        return f"RandomAccess({self._folder.root!r}, version={self._version}, split={split!r})"
+        fold = "" if self._fold is None else f", fold={self._fold}"
+        return f"RandomAccess({self._folder.root!r}, version={self._version}{fold}, split={split!r})"
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_opened"}
@@ -70,8 +78,11 @@ class RandomAccess:
         if snapshot is None or snapshot.head.run != self._run:
             raise replaced_error(self._folder.root, self._version)
         snapshot = snapshot if self._fold is None else fold_of(snapshot, self._fold)
-        projection = Projection.of(snapshot, self._features, self._weights)
-        return _OpenSplit(ShardReader(snapshot), self._splits, projection)
+        return self._open(ShardReader(snapshot))
+
+    def _open(self, reader: ShardReader) -> "_OpenSplit":
+        projection = Projection.of(reader.snapshot, self._splits, self._features, self._weights)
+        return _OpenSplit(reader, self._splits, replace(projection, preparation=self._preparation))
 
 
 class _OpenSplit:

@@ -5,8 +5,9 @@ were read, the newest manifest still keeps it. Every way of reading rests on tha
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 import xxhash
 
@@ -61,6 +62,17 @@ class ShardReader:
         # The run tells our commit from one with its number in a folder that was deleted and made again.
         if any(version not in kept or self._manifest(version)[0] != run for version, run in runs.items()):
             raise replaced_error(self.snapshot.folder.root, self.snapshot.head.version)
+
+    def decoded(
+        self, splits: Sequence[str], decode: Callable[[bytes], dict[str, Any]]
+    ) -> Iterator[dict[str, Any]]:
+        """Yield the samples of these splits, in stored order."""
+        for stored in (stored for split in splits for stored in self.snapshot.shards[split]):
+            for payloads in self.blocks(stored):
+                try:
+                    yield from map(decode, payloads)
+                except DamageError as error:
+                    raise DamageError(f"{self.snapshot.folder.shard(stored.shard)}: {error}.") from None
 
     def blocks(self, stored: StoredShard, start: int = 0) -> Iterator[list[bytes]]:
         """Yield a shard's payloads from record `start` on, a block at a time."""

@@ -23,6 +23,7 @@ from shardwright.reader.tf.samples import BatchParser
 _BLOCK_RECORDS, _BLOCK_BYTES = 256, 256 << 10
 _SHUFFLE_RECORDS, _SHUFFLE_BYTES = 1 << 18, 256 << 20
 _SHUFFLED_READS = 16
+_RecordsOf = Callable[[tf.data.Dataset], tf.data.Dataset]  # From the numbers of pieces to their records.
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,11 @@ def build(
         batches = records.batch(reading.batch_size, drop_remainder=reading.drop_remainder)
         samples = batches.map(parse, num_parallel_calls=tf.data.AUTOTUNE)
         total = total // reading.batch_size if reading.drop_remainder else -(-total // reading.batch_size)
-    elif block > 1 and not any(None in feature.shape for feature in projection.parsed):
+    elif (
+        block > 1
+        and not projection.preparation.images
+        and not any(None in f.shape for f in projection.parsed)
+    ):
         samples = records.batch(block).map(parse, num_parallel_calls=tf.data.AUTOTUNE).unbatch()
     else:
         # In a batch of one, nothing is padded.
@@ -130,27 +135,30 @@ def _read(reader: ShardReader, pieces: list[_Piece], block: int, reading: Readin
     folder = reader.snapshot.folder
     shards = [piece.stored for piece in pieces]
     at_once = min(len(pieces), reading.parallel_reads or (_SHUFFLED_READS if reading.shuffle else 1))
-    # For a lone reader of large records, a buffer only adds a copy.
-    buffered = block > 1 or at_once > 1
     files = [] if storage.is_remote(folder.root) else reader.locate_all(shards)
-    if files and [file.path for file in files] == [folder.shard(stored.shard) for stored in shards]:
-        open_piece = _as_graph(_opened_by_tensorflow(reader, pieces, files, buffered=buffered))
-    else:
-        open_piece = _as_graph(_opened_by_us(reader, pieces))
     order = tf.data.Dataset.range(len(pieces))
     if reading.shuffle:
         order = order.shuffle(max(1, len(pieces)), seed=reading.seed)
+    if files and [file.path for file in files] == [folder.shard(stored.shard) for stored in shards]:
+        # For large records, a buffer only adds a copy.
+        records_of = _opened_by_tensorflow(reader, pieces, files, buffered=block > 1)
+    else:
+        records_of = _opened_by_us(reader, pieces)
     if at_once <= 1:
-        return order.flat_map(open_piece)
-    in_blocks = _as_graph(lambda number: open_piece(number).batch(block))
-    return order.interleave(
-        in_blocks, at_once, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True
-    ).unbatch()
+        return records_of(order)
+
+    @_as_graph
+    def open_piece(number: tf.Tensor) -> tf.data.Dataset:
+        records = records_of(tf.data.Dataset.from_tensors(number))
+        return records.batch(block) if block > 1 else records
+
+    mixed = order.interleave(open_piece, at_once, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+    return mixed.unbatch() if block > 1 else mixed
 
 
 def _opened_by_tensorflow(
     reader: ShardReader, pieces: list[_Piece], files: list[FileInfo], *, buffered: bool
-) -> Callable[[tf.Tensor], tf.data.Dataset]:
+) -> _RecordsOf:
     compression = TF_COMPRESSION_TYPES[reader.snapshot.head.compression]
     buffer_size = None if buffered or compression else 0
     starts, counts = np.array([(piece.start, piece.records) for piece in pieces], np.int64).T
@@ -163,20 +171,29 @@ def _opened_by_tensorflow(
     def confirm(number: tf.Tensor) -> tf.Tensor:
         return tf.ensure_shape(tf.numpy_function(confirmed_path, [number], tf.string), [])
 
-    def open_piece(number: tf.Tensor) -> tf.data.Dataset:
+    @_as_graph
+    def path_of(number: tf.Tensor) -> tf.data.Dataset:
+        # Confirmed again once it is read: TensorFlow takes a file cut between records for a whole one.
+        path = tf.data.Dataset.from_tensors(number).map(confirm)
+        return path.concatenate(path.filter(_as_graph(lambda path: path == b"")))
+
+    def whole_shards(numbers: tf.data.Dataset) -> tf.data.Dataset:
+        # The checks are among the paths, since each step that the records pass through costs time.
+        return tf.data.TFRecordDataset(numbers.flat_map(path_of), compression, buffer_size)
+
+    @_as_graph
+    def part_of_shard(number: tf.Tensor) -> tf.data.Dataset:
         # Not one gather and an unstack: tf.data's optimiser crashes if `take` is given a second output.
         start, count = tf.gather(starts, number), tf.gather(counts, number)
-        records = tf.data.TFRecordDataset(confirm(number), compression, buffer_size)
-        if any(piece.records < piece.stored.shard.records for piece in pieces):
-            records = records.skip(start).take(count)
-        # Again at its end, adding no record: TensorFlow takes a file cut between records for a whole one.
-        again = tf.data.Dataset.from_tensors(number).map(confirm).filter(_as_graph(lambda path: path == b""))
-        return records.concatenate(again)
+        records = tf.data.TFRecordDataset(confirm(number), compression, buffer_size).skip(start).take(count)
+        return records.concatenate(path_of(number).skip(1))
 
-    return open_piece
+    if all(piece.records == piece.stored.shard.records for piece in pieces):
+        return whole_shards
+    return lambda numbers: numbers.flat_map(part_of_shard)
 
 
-def _opened_by_us(reader: ShardReader, pieces: list[_Piece]) -> Callable[[tf.Tensor], tf.data.Dataset]:
+def _opened_by_us(reader: ShardReader, pieces: list[_Piece]) -> _RecordsOf:
     """Read in Python: for URLs, which TensorFlow is never shown, and shards that may yet leave staging."""
 
     def blocks(number: np.ndarray) -> Iterator[np.ndarray]:
@@ -190,6 +207,7 @@ def _opened_by_us(reader: ShardReader, pieces: list[_Piece]) -> Callable[[tf.Ten
                 return
 
     spec = tf.TensorSpec([None], tf.string)
-    return lambda number: tf.data.Dataset.from_generator(
-        blocks, output_signature=spec, args=[number]
-    ).unbatch()
+    read = _as_graph(
+        lambda number: tf.data.Dataset.from_generator(blocks, output_signature=spec, args=[number])
+    )
+    return lambda numbers: numbers.flat_map(read).unbatch()

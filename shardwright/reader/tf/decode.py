@@ -43,6 +43,17 @@ def decode_batch(records: tf.Tensor, features: Sequence[Feature]) -> dict[str, D
     return decoded
 
 
+def inside(values: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+    """Return a mask of a batch that is False on padding, given each sample's lengths on its leading axes."""
+    rank, shape = values.shape.rank - 1, tf.shape(values, tf.int64)
+    lengths = tf.pad(lengths, [[0, 0], [0, rank]], constant_values=tf.int64.max)
+    mask = tf.constant(True)
+    for axis in range(rank):
+        spread = (slice(None), *(slice(None) if other == axis else None for other in range(rank)))
+        mask &= (tf.range(shape[axis + 1]) < lengths[:, axis, None])[spread]
+    return mask
+
+
 def _dtype(feature: Feature) -> tf.DType:
     return tf.string if feature.is_text else tf.as_dtype(feature.stored_dtype)
 

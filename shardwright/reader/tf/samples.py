@@ -7,6 +7,7 @@ import tensorflow as tf
 from shardwright.errors import UsageError
 from shardwright.reader.projection import Projection
 from shardwright.reader.tf.decode import Decoded, decode_batch
+from shardwright.reader.tf.prepare import prepare
 from shardwright.reader.tf.weights import Weigher
 
 
@@ -19,11 +20,12 @@ class BatchParser:
         self._weigher = Weigher(projection, projection.label) if projection.label else None
 
     def __call__(self, records: tf.Tensor) -> Any:
-        decoded = decode_batch(records, self._projection.parsed)
         projection, weigher = self._projection, self._weigher
+        stored = decode_batch(records, projection.parsed)
+        decoded = prepare(stored, projection.preparation)
         if projection.y is None:
             samples = self._as_dict(decoded, with_shapes=self._batched)
-            return samples | {projection.weight_key: weigher.weights(decoded)} if weigher else samples
+            return samples | {projection.weight_key: weigher.weights(stored)} if weigher else samples
         inputs = self._as_dict(decoded, with_shapes=False)
         x = next(iter(inputs.values())) if len(inputs) == 1 else inputs
         if weigher is None:
@@ -32,8 +34,8 @@ class BatchParser:
         by_index = is_label and (projection.class_index or weigher.is_text)
         return (
             x,
-            weigher.class_indices(decoded) if by_index else decoded[projection.y].values,
-            weigher.weights(decoded),
+            weigher.class_indices(stored) if by_index else decoded[projection.y].values,
+            weigher.weights(stored),
         )
 
     def _as_dict(self, decoded: dict[str, Decoded], *, with_shapes: bool) -> dict[Any, tf.Tensor]:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from shardwright.example.schema import NO_BIN, Label
 from shardwright.reader.projection import Projection
-from shardwright.reader.tf.decode import Decoded
+from shardwright.reader.tf.decode import Decoded, inside
 
 # The numbers of what is no class. Their weights come first in the table.
 _IGNORED, _UNKNOWN = -2, -1
@@ -75,10 +75,4 @@ def _number_table(numbers: dict[Any, int], *, text: bool) -> Any:
 
 def _zero_beyond(weights: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
     """Weigh padding 0, given each sample's true length on its leading axes."""
-    rank, shape = weights.shape.rank - 1, tf.shape(weights, tf.int64)
-    lengths = tf.pad(lengths, [[0, 0], [0, rank]], constant_values=tf.int64.max)
-    for axis in range(rank):
-        inside = tf.cast(tf.range(shape[axis + 1]) < lengths[:, axis, None], tf.float32)
-        spread = (slice(None), *(slice(None) if other == axis else None for other in range(rank)))
-        weights = tf.ensure_shape(weights * inside[spread], weights.shape)
-    return weights
+    return tf.ensure_shape(tf.where(inside(weights, lengths), weights, 0.0), weights.shape)
