@@ -4,14 +4,16 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
+from beam_jobs.job.label_text import class_title, label_rules
+from beam_jobs.job.load_lines import load_lines
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import counted, size_text, table
 from shardwright.errors import printable
-from shardwright.example.schema import ClassLabel, Feature
+from shardwright.example.schema import ClassLabel, Feature, Label
 from shardwright.format.manifest import SourceFile
 from shardwright.format.snapshot import Snapshot
-from shardwright.format.weights import training_split, training_splits
+from shardwright.format.weights import training_splits
 
 _MOST_FEATURES = 40
 _MOST_CLASSES = 20
@@ -27,6 +29,7 @@ class SplitSummary:
     class_counts: dict[ClassLabel, int]
     first_shard: str | None
     last_shard: str | None
+    class_totals: dict[ClassLabel, float] = field(default_factory=dict)  # Sums of the `times` column.
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,10 @@ class Summary:
     waiting: list[str]
     gone: list[str]
     warnings: list[str] = field(default_factory=list)
+    filtered: int = 0  # This run's samples that `where` dropped.
+    label: Label | None = None
+    target: str | None = None
+    load_with: list[str] = field(default_factory=list)  # Lines of Python, if the run wrote a version.
 
 
 def summarise(
@@ -78,11 +85,12 @@ def summarise(
         if dry_run and (plan := planned.get(split)):
             names += [plan.first_name, plan.last_name]
             totals.update(samples=plan.samples, shards=plan.shards, bytes=plan.most_bytes)
-        ends = (names[0], names[-1]) if names else (None, None)
+        first, last = (names[0], names[-1]) if names else (None, None)
+        sums = after.class_totals.get(split, {}) if after.label and after.label.times else {}
         splits[split] = SplitSummary(
-            totals["samples"], totals["shards"], totals["bytes"], after.class_counts(split), *ends
+            totals["samples"], totals["shards"], totals["bytes"], after.class_counts(split), first, last, sums
         )
-    label = after and after.label
+    label = after.label if after else None
     training = label and label.scope == "dataset" and training_splits(label, splits)
     written = outcome.written.shards if outcome else []
     sizes = [plan.most_bytes for plan in planned.values()] if dry_run else [shard.bytes for shard in written]
@@ -106,6 +114,10 @@ def summarise(
         waiting=run_plan.waiting,
         gone=run_plan.gone,
         warnings=list(request.warnings.texts),
+        filtered=outcome.plan.filtered if outcome else 0,
+        label=label,
+        target=after.head.recipe.get("target") if after else None,
+        load_with=load_lines(after) if after and not dry_run and (committed or outcome) else [],
     )
 
 
@@ -131,6 +143,7 @@ def as_text(summary: Summary) -> str:
         head = f"Wrote {amount} ({size}) in {summary.seconds:.1f} s."
         head += f" {summary.output} is at version {summary.version}."
     counters = [f"{name}: {count:,}" for name, count in summary.counters.items()]
+    counters += [f"samples that `where` dropped: {summary.filtered:,}"] if summary.filtered else []
     parts = [
         list(map(printable, [head, *counters])),
         *(part(summary) for part in (_features, _splits, _classes, _how_to_load)),
@@ -171,12 +184,14 @@ def _splits(summary: Summary) -> list[str]:
 
 
 def _classes(summary: Summary) -> list[str]:
-    classes = sorted({name for split in summary.splits.values() for name in split.class_counts})
-    if not classes:
+    label = summary.label
+    found = {name for split in summary.splits.values() for name in split.class_counts}
+    classes = list(label.classes) if label and label.classes else sorted(found)
+    if not label or not found:
         return []
     rows = [
         (
-            name,
+            class_title(name, label) if label.bins else name,
             *(f"{split.class_counts.get(name, 0):,}" for split in summary.splits.values()),
             *([f"{summary.class_weights.get(name, 1):.4g}"] if summary.class_weights else []),
         )
@@ -184,17 +199,12 @@ def _classes(summary: Summary) -> list[str]:
     ]
     more = len(classes) - len(rows)
     head = ("class", *summary.splits, *(["weight"] if summary.class_weights else []))
-    return [table([head, *rows]), *([f"and {more:,} more"] if more else [])]
+    return [
+        table([head, *rows]),
+        *([f"and {more:,} more"] if more else []),
+        *map(printable, label_rules(label)),
+    ]
 
 
 def _how_to_load(summary: Summary) -> list[str]:
-    if summary.dry_run or not summary.splits:
-        return []
-    split = training_split(None, summary.splits) or next(iter(summary.splits))
-    supervised = ", supervised=True" if summary.class_weights and len(summary.features) > 1 else ""
-    return [
-        "Load it with:",
-        "    import shardwright",
-        f"    ds = shardwright.open_dataset({summary.output!r})",
-        f"    batches = ds.to_tf({split!r}, batch_size=32, shuffle=True{supervised})",
-    ]
+    return ["Load it with:", *(f"    {line}" for line in summary.load_with)] if summary.load_with else []
