@@ -1,6 +1,8 @@
 """Counts the classes in records as the job counts them."""
 
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from beam_jobs.tools.inputs.record_file import RecordFile
 from shardwright import limits
 from shardwright.errors import ShardwrightError
 from shardwright.example.decode import as_array, example_decoder
-from shardwright.example.schema import ClassLabel
+from shardwright.example.schema import ClassLabel, Label
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import counted_classes, label_features
 
@@ -29,16 +31,16 @@ def label_decoder(snapshot: Snapshot) -> Decoder:
     """Make a `class_decoder` for a dataset's own label, which may be one-hot, one column, or padded."""
     label = snapshot.label
     assert label is not None
-    features = label_features(snapshot.features, label)
-    decode = example_decoder(features)
-    is_bytes = any(feature.name == label.feature and feature.dtype == "bytes" for feature in features)
+    decode = example_decoder(label_features(snapshot.features, label))
+    return lambda record: classes_of(decode(record), label)
 
-    def classes_in(record: bytes) -> np.ndarray:
-        values = decode(record)
-        classes = counted_classes(values, label) if label.feature in values else _NONE
-        return np.array([name.decode(errors="replace") for name in classes], object) if is_bytes else classes
 
-    return classes_in
+def classes_of(sample: Mapping[str, Any], label: Label) -> np.ndarray:
+    """Return a decoded sample's counted classes, as a flat array."""
+    classes = counted_classes(sample, label) if label.feature in sample else _NONE
+    if classes.size and isinstance(classes[0], bytes):
+        return np.array([name.decode(errors="replace") for name in classes], object)
+    return classes
 
 
 def add_classes(counts: Counter[ClassLabel], classes: np.ndarray) -> None:

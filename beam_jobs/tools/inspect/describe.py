@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 from beam_jobs.tools.inputs.classes import add_classes, class_decoder
 from beam_jobs.tools.inputs.fields import Field, decode_each
@@ -9,7 +10,7 @@ from beam_jobs.tools.inputs.find import Selected
 from beam_jobs.tools.inputs.record_file import RecordFile
 from beam_jobs.tools.inputs.tfds import Declared
 from beam_jobs.tools.inspect.scan import FeatureScan, RecordScan
-from shardwright.example.schema import ClassLabel, Compression, Feature, Shape
+from shardwright.example.schema import ClassLabel, Compression, Feature, Label, Shape
 from shardwright.io import storage
 
 QUICK_RECORDS = 50_000
@@ -58,6 +59,11 @@ class Description:
     schema: dict[str, Feature]  # If all files are shards of datasets that agree.
     label: str | None = None
     class_counts: dict[str, Counter[ClassLabel]] = field(default_factory=dict)
+    # The rest is known only of one whole dataset.
+    label_options: Label | None = None
+    class_weights: dict[ClassLabel, float] = field(default_factory=dict)
+    class_totals: dict[str, dict[ClassLabel, float]] = field(default_factory=dict)
+    recipe: dict[str, Any] | None = None
 
 
 def describe(selected: Selected, *, quick: bool, label: str | None) -> Description:
@@ -67,8 +73,8 @@ def describe(selected: Selected, *, quick: bool, label: str | None) -> Descripti
     splits: Counter[str] = Counter()
     for file in files:
         splits[file.split or NO_SPLIT] += file.records
-    for snapshot in selected.datasets:
-        splits.update({split: 0 for split, shards in snapshot.shards.items() if not shards})
+    for dataset in selected.datasets:
+        splits.update({split: 0 for split, shards in dataset.shards.items() if not shards})
     schema, declared = _shared_schema(selected), _shared_declarations(selected.files)
     found = dict(scan.features)
     for feature in schema.values():
@@ -95,6 +101,11 @@ def describe(selected: Selected, *, quick: bool, label: str | None) -> Descripti
         schema=schema,
     )
     description.label, description.class_counts = _class_counts(selected, label)
+    if snapshot := selected.only_dataset:
+        description.recipe = snapshot.head.recipe
+        if snapshot.label and snapshot.label.feature == description.label:
+            description.label_options, description.class_weights = snapshot.label, snapshot.class_weights()
+            description.class_totals = snapshot.class_totals if snapshot.label.times else {}
     return description
 
 

@@ -4,10 +4,11 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
+from beam_jobs.job.label_text import class_title, label_rules
 from beam_jobs.tools.inputs.classes import in_class_order
 from beam_jobs.tools.inspect.describe import NO_SPLIT, Description, FeatureDescription
 from beam_jobs.wording import counted, escape, table
-from shardwright.example.schema import ClassLabel
+from shardwright.errors import listed, printable
 
 _MOST_ROWS = 40
 
@@ -25,6 +26,9 @@ def as_json(description: Description) -> dict[str, Any]:
         "class_counts": {
             split: dict(in_class_order(counts)) for split, counts in description.class_counts.items()
         },
+        "class_weights": description.class_weights,
+        "class_totals": description.class_totals,
+        "recipe": description.recipe,
         "files": [asdict(file) for file in description.files],
     }
 
@@ -48,7 +52,10 @@ def as_text(description: Description) -> str:
     if description.examined < description.records:
         sections.append(f"Only the first {description.examined} records were parsed. --all parses the rest.")
     if description.label is not None and description.class_counts:
-        sections.append(f"classes of {escape(description.label)}\n{_class_table(description.class_counts)}")
+        sections.append(f"classes of {escape(description.label)}\n{_class_table(description)}")
+    rules = label_rules(description.label_options) if description.label_options else []
+    if lines := [*rules, *_derivations(description.recipe or {})]:
+        sections.append("\n".join(map(printable, lines)))
     return "\n\n".join(sections)
 
 
@@ -71,10 +78,23 @@ def _span(least: int | None, most: int | None) -> str:
     return "" if least is None else str(least) if least == most else f"{least}..{most}"
 
 
-def _class_table(counts: dict[str, Counter[ClassLabel]]) -> str:
-    classes = in_class_order(sum(counts.values(), Counter()))
-    rows = [(str(name), *(split[name] for split in counts.values())) for name, _ in classes]
-    return _cut_table(("class", *counts), rows)
+def _class_table(description: Description) -> str:
+    counts, weights = description.class_counts, description.class_weights
+    classes = weights or dict(in_class_order(sum(counts.values(), Counter())))
+    titles = {name: class_title(name, description.label_options) for name in classes}
+    rows = [(title, *(split[name] for split in counts.values())) for name, title in titles.items()]
+    weighed = listed((f"{titles[name]} = {weight:.4g}" for name, weight in weights.items()), _MOST_ROWS)
+    return _cut_table(("class", *counts), rows) + (f"\nweights: {printable(weighed)}" if weights else "")
+
+
+def _derivations(recipe: dict[str, Any]) -> list[str]:
+    """List a recipe's target, and its expressions."""
+    features = (recipe.get("features") or {}).items()
+    derived = {name: how["expr"] for name, how in features if isinstance(how, dict) and "expr" in how}
+    return [
+        *(f"{key}: {recipe[key]}" for key in ("target", "where") if key in recipe),
+        *(f"{name} = {text}" for name, text in (recipe.get("define", {}) | derived).items()),
+    ]
 
 
 def _cut_table(header: tuple[str, ...], rows: list[Any]) -> str:

@@ -54,7 +54,7 @@ def gallery(snapshot: Snapshot) -> Markup | None:
         tag("div", *groups, class_="gallery"),
         note(
             f"Shown: {listed(feature.name for feature in features)}. Brightness may be stretched.",
-            " A volume shows one slice." if any(len(feature.shape) > 2 for feature in features) else None,
+            " A volume shows one slice." if any(map(_is_volume, features)) else None,
             " Ignored values are white." if mask and mask.uncounted else None,
         ),
         more(len(rarest), len(counts), "classes, the rarest,"),
@@ -79,6 +79,10 @@ def _pictured(snapshot: Snapshot) -> tuple[list[Feature], Label | None]:
         if may_be_pictured(feature, weight_shape(feature.shape, label))
     ]
     return images[: _FEATURES - len(masks)] + masks, label if masks else None
+
+
+def _is_volume(feature: Feature) -> bool:
+    return sum(length is None or length > 4 for length in feature.shape) > 2
 
 
 def _urls(

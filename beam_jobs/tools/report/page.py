@@ -89,9 +89,11 @@ def _splits(snapshot: Snapshot) -> Markup:
     counters: Counter[str] = Counter()
     for commit in snapshot.commits:
         counters.update(commit.counters)
+    where = snapshot.head.recipe.get("where")
     return join(
         table(["Split", "Share", "Samples", "Shards", "Size"], rows[:_ROWS], numeric=(2, 3, 4)),
         more(_ROWS, len(rows), "splits"),
+        note("Only the samples where ", tag("code", where), " are kept.") if where else None,
         note("Counted: ", listed(f"{what} {count:,}" for what, count in counters.items()), ".")
         if counters
         else None,

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import uuid
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, groupby
@@ -12,11 +11,10 @@ import numpy as np
 
 from beam_jobs.job import locks
 from beam_jobs.job.commit import publish
-from beam_jobs.tools.inputs.classes import add_classes, in_class_order, label_decoder
 from beam_jobs.tools.sample.choose import Chosen
+from beam_jobs.tools.sample.counts import ClassTally
 from shardwright.errors import OutputBusyError
 from shardwright.example.columns import batches
-from shardwright.example.schema import ClassLabel
 from shardwright.format.folder import Folder, Staging
 from shardwright.format.index import read_index
 from shardwright.format.manifest import Commit, Shard, SourceFile
@@ -41,12 +39,13 @@ def write_dataset(source: Snapshot, chosen: Iterator[Chosen], output: str) -> No
             copy = _Copy(source, staging)
             for split, records in groupby(chosen, lambda item: str(item.file.split)):
                 copy.add_split(split, records)
+            draft = copy.draft()
             check_lock()
         except BaseException:
             with contextlib.suppress(OSError):
                 storage.remove_tree(staging.path)
             raise
-        publish(folder, copy.draft())
+        publish(folder, draft)
     if source.label and source.label.stored_as:
         logging.getLogger("shardwright").warning(
             "the records keep their stored weights, which come from the whole dataset's counts."
@@ -59,8 +58,7 @@ class _Copy:
         self._staging = staging
         self._shards: list[Shard] = []
         self._sources: dict[str, tuple[int, SourceFile]] = {}
-        self._counts: dict[str, Counter[ClassLabel]] = {split: Counter() for split in source.splits}
-        self._classes_in = label_decoder(source) if source.label else None
+        self._tally = ClassTally(source) if source.label else None
 
     def add_split(self, split: str, chosen: Iterator[Chosen]) -> None:
         compression = self._source.head.compression
@@ -85,9 +83,8 @@ class _Copy:
             part=None,
             # The extra key makes it another recipe, so that convert does not append to a sample.
             recipe=head.recipe | {"sample_of": {"path": self._source.folder.root, "version": head.version}},
-            class_counts={
-                split: in_class_order(counts) for split, counts in self._counts.items() if self._source.label
-            },
+            class_counts=self._tally.counts() if self._tally else {},
+            class_totals=self._tally.totals() if self._tally else {},
             statistics=None,
             shards=self._shards,
             sources=[source for _, source in self._sources.values()],
@@ -102,6 +99,6 @@ class _Copy:
             for _, number, record in items:
                 origin = self._source.last_seen(stored.commit.sources[index.sources[number]])
                 source, _ = self._sources.setdefault(origin.key, (len(self._sources), origin))
-                if self._classes_in:
-                    add_classes(self._counts[split], self._classes_in(record))
+                if self._tally:
+                    self._tally.add(split, record)
                 yield record, source, index.positions[number]
