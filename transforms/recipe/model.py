@@ -209,5 +209,10 @@ class Recipe(Section):
         return any(loosely(name) == label for name in self.features_from(field))
 
     @property
+    def records_statistics(self) -> bool:
+        """Tell whether the job measures the features. A reader could not tell a tile's padding from values."""
+        return self.output.statistics or (self.tiles is not None and self.tiles.edge == "pad")
+
+    @property
     def tiles(self) -> Tiles | None:
         return self.explode if isinstance(self.explode, Tiles) else None

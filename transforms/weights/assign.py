@@ -107,17 +107,9 @@ class AssigningReader(BlockReader):
     def _rows_by_split(self, block: Block, kept: np.ndarray, start: int) -> dict[str, np.ndarray]:
         if self._codes is not None and self._recipe.splits:
             names: Sequence[str] = list(self._recipe.splits.shares)
-            codes = self._codes[self._first_code(start) + kept]
+            codes = self._codes[start - self._samples.start + block.kept[kept]]
         else:
             names, codes = assign_rows(block, kept, self._samples.split, self._recipe)
         if len(names) == 1:
             return {names[0]: kept}
         return {name: rows for code, name in enumerate(names) if len(rows := kept[codes == code])}
-
-    def _first_code(self, start: int) -> int:
-        """Find the code of the first kept sample from `start` on. Each block's come first among its own."""
-        samples = self._samples
-        first = max(samples.start, samples.layout.grid.block_start(start))
-        if self._recipe.where and first < start:
-            start = first + len(self.read(first, start, ()).kept)
-        return start - samples.start

@@ -120,6 +120,9 @@ def _codes(
         encoded = column.values.dictionary_encode()
         names: Sequence[ClassLabel] = as_names(encoded.dictionary.to_pylist(), f"'{label.feature}'")
         indices = encoded.indices.to_numpy()
+        if padding is not None:
+            indices = indices.copy()
+            indices.reshape(padding.size, -1)[padding.reshape(-1)] = len(names)
         if "" in names:
             missing[_samples_of(column, np.flatnonzero(indices == names.index("")))] = True
         return names, replace(column, values=indices, present=None), missing

@@ -63,7 +63,7 @@ def find_strata(samples: SampleRange, job: Job) -> Iterator[Strata]:
                 key, name = divmod(pair, len(names))
                 table[key] = number = strata.setdefault(keys[key], len(strata))
                 classes[number][names[name]] += size
-            kept.append((start - samples.start + rows).astype(np.int32))
+            kept.append((start - samples.start + assigned.block.kept[rows]).astype(np.int32))
             numbers.append(table[key_codes])
             hashes.append(position_hashes(assigned.block, job.recipe)[rows])
     by_hash = np.concatenate(hashes).argsort(kind="stable")

@@ -42,7 +42,7 @@ class LoadSamples(beam.PTransform):
                 "to store weights, LoadSamples needs `counts` from CountClasses, and scope: dataset."
             )
         self._split = split
-        self._counts = {} if counts is None else beam.pvalue.AsSingleton(counts)
+        self._counts = ClassCounts() if counts is None else beam.pvalue.AsSingleton(counts)
 
     def expand(self, ranges: beam.PCollection) -> beam.PCollection:
         return ranges | beam.FlatMap(load_samples, self._job, self._split, self._counts)

@@ -127,7 +127,7 @@ def encode_piece(
     block: AssignedBlock, shard_rows: ShardRows, schema: Schema, weights: Mapping[ClassLabel, float], job: Job
 ) -> Encoded:
     columns = block.take(shard_rows.rows, schema, weights)
-    measured = schema.features if job.recipe.output.statistics else ()
+    measured = schema.features if job.recipe.records_statistics else ()
 
     def padding(name: str) -> np.ndarray | None:
         return block.block.padding_of(name, shard_rows.rows) if job.reading_rules > 1 else None

@@ -63,7 +63,7 @@ def test_weights_come_from_a_split_named_training(tmp_path, run):
 
 def test_files_named_like_splits_get_a_warning(tmp_path, run, caplog):
     run([save_text(tmp_path / f"{split}.csv", f"x\n{split}\n") for split in ("train", "test")])
-    assert "put {split} in the path" in caplog.text
+    assert "{split}.csv" in caplog.text
 
 
 def test_max_files_applies_to_each_split(tmp_path, run):

@@ -143,3 +143,12 @@ def test_a_target_is_the_y_of_a_dataset_without_classes(tmp_path, run):
     dataset = run(save_npz(tmp_path / "a.npz", x=np.arange(60), energy=ENERGY), target="energy")
     ((x, y),) = dataset.to_tf("train", supervised=True, batch_size=60)
     assert (x.numpy().tolist(), y.numpy().tolist(), dataset.classes) == (list(range(60)), ENERGY.tolist(), [])
+
+
+def test_padding_is_in_no_statistic_and_is_no_missing_text_label(tmp_path, run):
+    source = save_text(tmp_path / "a.csv", "x,y\n" + "100,walk\n" * 3 + "100,run\n" * 2)
+    dataset = run(source, explode={"tiles": [4], "edge": "pad"}, weights={"label": "y"})
+    assert dataset.class_counts("train") == {"run": 2, "walk": 3}
+    assert dataset.statistics("train")["x"].mean == 100
+    weights = [sample["w"].tolist() for sample in dataset.samples("train", weights="w")]
+    np.testing.assert_allclose(weights, [[5 / 6] * 3 + [1.25], [1.25, 0, 0, 0]], rtol=1e-6)
