@@ -1,10 +1,13 @@
 """The same job gives the same bytes on DirectRunner, Flink and Spark."""
 
+import json
 import os
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import shardwright
 from beam_jobs.convert import launch
@@ -32,6 +35,35 @@ def test_same_shards_as_direct_runner_from_several_workers(cluster, spy, tmp_pat
     assert "w" in remote.features
     assert len(set(spy.writers().values())) == 2
     assert os.getpid() not in spy.writers()
+
+
+@pytest.mark.parametrize("cluster", ["flink"], indirect=True)
+def test_batches_of_paired_images_cut_derived_and_stratified(cluster, tmp_path):
+    random = np.random.default_rng(0)
+    for case in range(130):
+        for folder, highest in (("images", 256), ("masks", 3)):
+            (tmp_path / folder).mkdir(exist_ok=True)
+            Image.fromarray(random.integers(highest, size=(8, 8), dtype="u1")).save(
+                tmp_path / folder / f"{case}.png"
+            )
+    recipe = {
+        "version": 1,
+        "source": {"files": {"image": "images/{case}.png", "mask": "masks/{case}.png"}},
+        "explode": {"tiles": [4, 4]},
+        "where": "mean(image) > 110",
+        "features": {"image": {}, "y": {"expr": "mode(mask)"}, "w": {"expr": "mean(image) / case_weight"}},
+        "define": {"case_weight": "100 + case"},
+        "splits": {"folds": 3, "by": "case", "stratify": True},
+        "weights": {"label": "y", "times": "w"},
+        "output": {"shuffle": True},
+    }
+    (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
+    for name, flags in (("direct", []), ("cluster", cluster.flags)):
+        convert("--recipe", tmp_path / "recipe.yaml", "-o", tmp_path / name, *flags)
+
+    assert shards(tmp_path / "cluster") == shards(tmp_path / "direct")
+    direct, remote = (shardwright.open_dataset(tmp_path / name) for name in ("direct", "cluster"))
+    assert remote.class_weights() == direct.class_weights() and 300 < remote.count(remote.splits) < 520
 
 
 def test_the_example_that_ends_in_beams_own_writer(cluster, tmp_path):

@@ -90,9 +90,6 @@ class Grid:
             yield start, end
             start = end
 
-    def block_start(self, sample: int) -> int:
-        return sample - sample % self.period % self.step
-
     def block_end(self, sample: int) -> int:
         base, within = sample - sample % self.period, sample % self.period
         return base + min(self.period, within - within % self.step + self.step)

@@ -210,7 +210,7 @@ class Recipe(Section):
 
     @property
     def records_statistics(self) -> bool:
-        """Tell whether the job measures the features. A reader could not tell a tile's padding from values."""
+        """Tell whether the job measures the features. A reader cannot tell padding from values."""
         return self.output.statistics or (self.tiles is not None and self.tiles.edge == "pad")
 
     @property

@@ -1,4 +1,4 @@
-"""Makes images/CASE.png and masks/CASE.png, whose masks have a background of 0, two classes, and 255 as void."""
+"""Makes images/CASE.png and masks/CASE.png, with a background of 0, two classes, and 255 as void."""
 
 from pathlib import Path
 
