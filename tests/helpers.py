@@ -1,3 +1,4 @@
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -41,3 +42,14 @@ def shard_lengths(dataset, split="train"):
 
 def shard_bytes(folder):
     return {path.name: path.read_bytes() for path in sorted(Path(folder).glob("*.tfrecord*"))}
+
+
+@contextmanager
+def rules_of_numpy_2():
+    """Have NumPy 1 choose dtypes as NumPy 2 does, while it computes what a test expects."""
+    switch = np._set_promotion_state if np.__version__.startswith("1.") else lambda state: None
+    switch("weak")
+    try:
+        yield
+    finally:
+        switch("legacy")

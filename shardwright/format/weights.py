@@ -95,7 +95,8 @@ def class_values(values: Any, label: Label) -> np.ndarray:
     if not label.bins:
         return values
     edges = np.array(label.bins)
-    inside = (values >= edges[0]) & (values <= edges[-1]) & ~np.isin(values, label.ignore)
+    wide = values.astype(np.promote_types(values.dtype, edges.dtype))  # NumPy 1 would round the edges.
+    inside = (wide >= edges[0]) & (wide <= edges[-1]) & ~np.isin(values, label.ignore)
     return np.where(inside, edges[1:-1].searchsorted(values, "right"), NO_BIN)
 
 

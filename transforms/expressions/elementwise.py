@@ -21,6 +21,7 @@ from transforms.expressions.samples import (
     take,
 )
 
+_IS_NUMPY_1 = np.__version__.startswith("1.")
 # What can overflow, with a function of floats that comes near to the true result.
 _ESTIMATES: dict[str, Callable[..., Any]] = {
     **{
@@ -116,9 +117,22 @@ def _as_dates(x: Samples) -> Samples:
 
 
 def common_dtype(operands: Sequence[Samples]) -> np.dtype:
+    """Return the dtype in which the operands meet. Of a literal, only the kind counts."""
+    if len(operands) == 1:
+        return operands[0].values.dtype
+    if any(x.values.dtype.kind == "m" for x in operands):  # NumPy 1 would lose the unit to an integer.
+        operands = [x for x in operands if not (x.is_literal and x.values.dtype.kind in "iu")]
     return np.result_type(
-        *[x.values.item() if x.is_literal and not x.is_text else x.values for x in operands]
+        *[type(x.values.item())(0) if x.is_literal and not x.is_text else x.values for x in operands]
     )
+
+
+def in_dtype(operand: Any, dtype: np.dtype) -> np.ndarray:
+    """Make an array of a literal or an array. NumPy 1 would wrap an integer that the dtype cannot hold."""
+    is_integer = isinstance(operand, int) and dtype.kind in "iu"
+    if is_integer and not np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max:
+        raise OverflowError(f"{dtype} cannot hold {operand}")
+    return np.atleast_1d(np.asarray(operand, dtype))
 
 
 def apply(name: str, call: Call, *operands: Samples) -> Samples:
@@ -132,7 +146,7 @@ def apply(name: str, call: Call, *operands: Samples) -> Samples:
     if name == "power" and common_dtype(operands).kind in "iu":
         aligned.fail(arrays[1] < 0, "an integer has a negative power. Write float(x) ** y.")
         arrays = [arrays[0], arrays[1] * (arrays[1] > 0)]
-    result = np.asarray(getattr(np, name)(*arrays))
+    result = np.asarray(_as_numpy_2(name, arrays, operands) if _IS_NUMPY_1 else getattr(np, name)(*arrays))
     if result.dtype.kind == "O":
         raise OverflowError("an integer is too large")
     if result.dtype.kind in "iu":
@@ -142,6 +156,29 @@ def apply(name: str, call: Call, *operands: Samples) -> Samples:
             estimate = _ESTIMATES[name](*[np.asarray(array, np.float64) for array in arrays])
             aligned.fail(has_wrapped(result, estimate), overflow(result.dtype))
     return aligned.result(result)
+
+
+def _as_numpy_2(name: str, arrays: list[Any], operands: Sequence[Samples]) -> Any:
+    """Call a function of NumPy 1 by the rules of NumPy 2. It would choose dtypes by the literals' values."""
+    function, kinds = getattr(np, name), {x.values.dtype.kind for x in operands}
+    if name in ("floor", "ceil", "trunc") and kinds <= set("biu"):
+        return arrays[0]
+    if name == "sign" and kinds == {"c"}:
+        size = np.abs(arrays[0])
+        return np.divide(arrays[0], size, out=np.zeros_like(arrays[0]), where=size != 0)
+    is_exact = name in (*EQUALITIES, *ORDERINGS) and kinds <= set("iu")
+    if is_exact or len(arrays) == 1 or "O" in kinds or not any(x.is_literal for x in operands):
+        return function(*arrays)
+    if name == "clip":
+        dtypes = [common_dtype(operands)] * 3
+        if dtypes[0].kind in "iu":  # A bound beyond the dtype's range clips nothing.
+            (x, low, high), limits = arrays, np.iinfo(dtypes[0])
+            low = max(low, limits.min) if isinstance(low, int) else low
+            arrays = [x, low, min(high, limits.max) if isinstance(high, int) else high]
+    else:
+        types = [type(a) if type(a) in (int, float) else np.asarray(a).dtype for a in arrays]
+        dtypes = function.resolve_dtypes((*types, None))[:-1]
+    return function(*map(in_dtype, arrays, dtypes))
 
 
 def has_wrapped(result: np.ndarray, estimate: np.ndarray) -> np.ndarray:
@@ -196,8 +233,7 @@ def where(call: Call, condition: Samples, x: Samples, y: Samples) -> Samples:
     x, y = alike([x, y])
     aligned = align(call, [condition, x, y])
     dtype = common_dtype([x, y])
-    # np.where would wrap a literal that the dtype cannot hold.
-    return aligned.result(np.where(aligned.arrays[0], *[np.asarray(a, dtype) for a in aligned.arrays[1:]]))
+    return aligned.result(np.where(aligned.arrays[0], *[in_dtype(a, dtype) for a in aligned.arrays[1:]]))
 
 
 def choose(call: Call, condition: Samples, x: Samples, y: Samples) -> Samples:
@@ -237,7 +273,7 @@ def short_circuit(goes_on_if: bool, call: Call, *operands: Samples) -> Samples:
     """Give `and` (which goes on if true) or `or`: the first operand that decides, as in Python."""
     truths = [truth(call, x) == goes_on_if for x in operands]
     dtype = common_dtype(operands)
-    values = [np.asarray(x.values.item() if x.is_literal else x.values, dtype) for x in operands]
+    values = [in_dtype(x.values.item() if x.is_literal else x.values, dtype) for x in operands]
     result, is_open = values[0], np.ones(call.count, bool)
     for number in range(1, len(operands)):
         is_open = is_open & truths[number - 1]

@@ -34,7 +34,7 @@ def reduce(name: str, call: Call, x: Samples, axis: Sequence[int] | None = None)
         dtype = x.values.dtype if kind in "fc" else np.dtype(np.float64)
         call.fail(kind in "mM", "mean() takes no dates or durations. Count them with int().")
         sums = _reduce_runs(np.add, x.values, runs, count, np.promote_types(dtype, np.float32))
-        values = (sums / np.asarray(runs)).astype(dtype)
+        values = (sums / np.atleast_1d(runs)).astype(dtype)
     elif name == "sum":
         dtype = x.values[:0].sum().dtype
         values = _reduce_runs(np.add, x.values, runs, count, dtype)

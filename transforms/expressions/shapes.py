@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transforms.expressions.call import Call, Mistake, at
-from transforms.expressions.elementwise import align, alike, common_dtype
+from transforms.expressions.elementwise import align, alike, common_dtype, in_dtype
 from transforms.expressions.samples import (
     PerSample,
     Samples,
@@ -49,7 +49,7 @@ def stack(call: Call, *operands: Samples) -> Samples:
     aligned = align(call, operands)
     values = np.empty((*aligned.shape, len(operands)), common_dtype(operands))
     for number, array in enumerate(aligned.arrays):
-        values[..., number] = array
+        values[..., number] = in_dtype(array, values.dtype) if np.isscalar(array) else array
     return Samples(values.reshape(-1), call.allow((*aligned.lengths, len(operands))), call.count)
 
 
@@ -85,7 +85,7 @@ def pad(call: Call, x: Samples, value: Samples | None = None, *, lengths: tuple[
         call.fail(value.rank > 0 or not value.is_constant, "pad() fills with a single constant.")
         x, value = alike([x, value])
         filler = value.values.item() if value.is_literal else value.values[0]
-        values = np.full(starts[-1], np.array(filler, common_dtype([x, value])))
+        values = np.full(starts[-1], in_dtype(filler, common_dtype([x, value])))
     values[positions(starts[:-1], kept, strides_of(padded))] = x.strided(kept, x.strides).values
     return Samples(values, padded, call.count)
 

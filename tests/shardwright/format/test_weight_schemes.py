@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.utils.class_weight import compute_class_weight
 
 from shardwright.example.schema import Label
-from shardwright.format.weights import class_weights, training_split
+from shardwright.format.weights import NO_BIN, class_values, class_weights, training_split
 
 
 @given(st.lists(st.integers(-3, 6), min_size=1) | st.lists(st.sampled_from(["cat", "dog", "é"]), min_size=1))
@@ -44,3 +44,8 @@ def test_the_training_split_is_train_in_any_case_unless_named():
     assert training_split(Label("y"), ["TRAIN", "train"]) == "train"
     assert training_split(Label("y", split="fit"), ["train", "fit"]) == "fit"
     assert training_split(Label("y"), ["test"]) is None
+
+
+def test_the_outer_edges_of_bins_are_not_rounded_to_the_labels_dtype():
+    values = np.float32([0.7, 0.75, 0.8])  # The first is just below 0.7, and the last just above 0.8.
+    assert class_values(values, Label("y", bins=(0.7, 0.8))).tolist() == [NO_BIN, 0, NO_BIN]

@@ -9,6 +9,7 @@ import pytest
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
+from tests.helpers import rules_of_numpy_2
 from transforms.expressions import ExpressionError, ValueType, bind, parse
 
 COUNT = 7
@@ -102,6 +103,7 @@ def stack(*arrays):
 
 
 NUMPY = {**vars(np), "mode": mode, "pad": pad, "stack": stack, "len": lambda x: np.int64(len(x))}
+NUMPY["floor"] = lambda x: np.floor(x).astype(x.dtype)  # NumPy 1 makes floats of integers.
 
 
 def random_samples(rng):
@@ -123,6 +125,7 @@ def random_text(rng, depth):
     return first + "".join(random_text(rng, rng.randrange(depth)) + part for part in rest)
 
 
+@rules_of_numpy_2()
 def expected_of(text, sample):
     try:
         return np.asarray(eval(text, dict(NUMPY), {name: value[()] for name, value in sample.items()}))
@@ -170,7 +173,8 @@ def test_random_expressions_agree_with_numpy(seed):
             assert not isinstance(expected[row], str), text
             if expected[row] is not None:
                 found = result.sample(place, "")
-                np.testing.assert_allclose(found, expected[row], 1e-3, 1e-5, err_msg=text, strict=True)
+                np.testing.assert_allclose(found, expected[row], 1e-3, 1e-5, err_msg=text)
+                assert (found.dtype, found.shape) == (expected[row].dtype, expected[row].shape), text
                 assert found.dtype == program.types["y"].dtype, text
                 assert all(a in (None, b) for a, b in zip(program.types["y"].shape, found.shape, strict=True))
                 compared += 1

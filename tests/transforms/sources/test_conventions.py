@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse
 
 from shardwright.errors import SourceError
+from tests.helpers import rules_of_numpy_2
 from tests.transforms.sources.arrays import assert_box, lists_of, open_file, reopened, visible
 
 MATRIX = scipy.sparse.random(9, 6, 0.3, "csr", np.float32, random_state=0)
@@ -148,6 +149,8 @@ def test_packed_netcdf_is_decoded_to_the_bits_that_xarray_gives(tmp_path):
         open_file(tmp_path / "a.nc", decode=True) as source,
         reopened(source) as again,
     ):
+        with rules_of_numpy_2():
+            expected.load()
         assert source.warnings_about(list(expected)) == []
         for name, variable in expected.items():
             assert source.fields[name].dtype == variable.dtype.name
