@@ -274,10 +274,10 @@ def mixed_csv(folder: Path, rng: Generator, rows: int) -> int:
         for dtype in (f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
     }
     columns |= {f"f{n}": rng.standard_normal(rows, "f4") for n in range(5)}
-    words = np.array(["Zürich", "calibration", "beam on, magnet off", "ok", 'the "far" detector', "run"], "T")
-    columns["site"] = rng.choice(words, rows).astype(object)
-    columns["name"] = np.strings.add("event-", rng.integers(10**9, size=rows).astype("T")).astype(object)
-    columns["note"] = (rng.choice(words, rows) + " / " + rng.choice(words, rows)).astype(object)
+    words = np.array(["Zürich", "calibration", "beam on, magnet off", "ok", 'the "far" detector', "run"], "O")
+    columns["site"] = rng.choice(words, rows)
+    columns["name"] = np.char.add("event-", rng.integers(10**9, size=rows).astype(str)).astype(object)
+    columns["note"] = rng.choice(words, rows) + " / " + rng.choice(words, rows)
     with_gaps = {
         name: pa.array(values, mask=rng.random(rows) < 0.05 * (number % 2))
         for number, (name, values) in enumerate(columns.items())

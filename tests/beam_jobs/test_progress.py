@@ -21,9 +21,9 @@ def test_what_a_cluster_waits_for_takes_the_place_of_reading(tmp_path, caplog, m
         wait_for(lambda: caplog.messages[-1] == "reading 4 files", seconds=20)
 
 
-@pytest.mark.parametrize("is_terminal", ["1", "0"])
+@pytest.mark.parametrize("is_terminal", [True, False])
 def test_a_line_that_is_logged_beside_the_bar_stays_whole(is_terminal, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", is_terminal)
+    monkeypatch.setattr("rich.console.Console.is_terminal", is_terminal)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
     logger, handler = logging.getLogger("shardwright"), logging.StreamHandler()
@@ -33,5 +33,5 @@ def test_a_line_that_is_logged_beside_the_bar_stays_whole(is_terminal, monkeypat
         show("reading", None)
         logger.warning(line)
     assert handler.stream is screen
-    erased = "\x1b[2K" if is_terminal == "1" else ""
+    erased = "\x1b[2K" if is_terminal else ""
     assert f"{erased}{line}\n" in screen.getvalue()

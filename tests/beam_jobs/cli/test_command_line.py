@@ -83,7 +83,7 @@ def test_flags_override_the_recipe_and_keep_the_rest(tmp_path, source, capsys):
     assert all(
         count == 5
         for split in summary["splits"]
-        for count in np.unique_counts(values(open_dataset(tmp_path / "out"), "y", split)).counts
+        for count in np.unique(values(open_dataset(tmp_path / "out"), "y", split), return_counts=True)[1]
     )
 
 

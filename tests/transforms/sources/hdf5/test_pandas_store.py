@@ -25,6 +25,12 @@ FRAME = pd.DataFrame(
 )
 
 
+def frame_for(layout):
+    """Return what this pandas can write. Its tables of version 2 mix up "nan" and missing text."""
+    is_faithful = layout == "fixed" or not pd.__version__.startswith("2.")
+    return FRAME if is_faithful else FRAME.assign(name=["a", "b", "é."])
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "a.h5"
@@ -62,20 +68,20 @@ def test_columns_by_name(path, options):
 @pytest.mark.parametrize("layout", ["fixed", "table"])
 @pytest.mark.parametrize("index", ["id", "name", "local", ["id", "small"]])
 def test_a_named_index_is_a_column(path, layout, index):
-    FRAME.set_index(index).to_hdf(path, key="df", format=layout)
-    assert sorted(assert_columns(path, FRAME)) == sorted(FRAME)
+    frame_for(layout).set_index(index).to_hdf(path, key="df", format=layout)
+    assert sorted(assert_columns(path, frame_for(layout))) == sorted(FRAME)
 
 
 @pytest.mark.parametrize("layout", ["fixed", "table"])
 def test_several_keys_a_series_and_numbered_columns(path, layout):
     pd.DataFrame(np.eye(2)).to_hdf(path, key="train", format=layout)
-    FRAME["name"].to_hdf(path, key="deep/names", format=layout)
+    frame_for(layout)["name"].to_hdf(path, key="deep/names", format=layout)
     assert assert_columns(path, pd.DataFrame(np.eye(2)), "train/") == [
         "deep/names/name",
         "train/0",
         "train/1",
     ]
-    assert_columns(path, FRAME[["name"]], "deep/names/")
+    assert_columns(path, frame_for(layout)[["name"]], "deep/names/")
 
 
 def test_categories(path):

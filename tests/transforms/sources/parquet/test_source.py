@@ -44,7 +44,7 @@ def values(source, name, start=0, stop=None, dtype=None):
         (pa.int8(), [1, None, -128], "int8", ()),
         (pa.uint64(), [2**64 - 1, None], "uint64", ()),
         (pa.int64(), [2**53 + 1, 0], "int64", ()),
-        (pa.float16(), [0.5, None], "float16", ()),
+        (pa.float16(), [np.float16(0.5), None], "float16", ()),
         (pa.float64(), [0.620390625, None, 1e300], "float64", ()),
         (pa.bool_(), [True, None, False], "bool", ()),
         (pa.string(), [" é ", None, "", "NA"], "string", ()),
