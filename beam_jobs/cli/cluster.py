@@ -11,6 +11,7 @@ from pydantic import ByteSize, TypeAdapter
 from beam_jobs.cluster import flink, spark
 from beam_jobs.cluster.cache import cache_folder
 from beam_jobs.cluster.daemons import Daemons, free_port
+from beam_jobs.cluster.programs import check_beam
 from shardwright.errors import ShardwrightError, UsageError
 from transforms.core.parallel import usable_cores
 
@@ -59,6 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ShardwrightError(
             f"a {name} cluster is running already. Stop it: shardwright cluster stop {name}"
         )
+    check_beam()
     engine = _ENGINES[name]
     port = free_port(engine.DEFAULT_PORT if arguments.port is None else arguments.port)
     slots = arguments.slots or max(1, usable_cores() // arguments.workers)

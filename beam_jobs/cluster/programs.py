@@ -14,6 +14,8 @@ from beam_jobs.cluster.jars import join_jars
 from beam_jobs.cluster.loopback import keep_servers_on_loopback
 from shardwright.errors import ShardwrightError
 
+# The `cluster` extra installs it. The changes to the job server's classes are made for this one.
+BEAM_LINE = "2.77"
 # Flink 1.20 is the last line for which Beam has a batch translator.
 FLINK_VERSION = "1.20.3"
 SPARK_VERSION = "3.5.9"
@@ -44,6 +46,15 @@ _UNUSED_MEMBERS = (
 _FLINK_CLIENT = "flink-client.jar"
 # These run a Flink inside the job server, or find a master through ZooKeeper.
 _NOT_FOR_SUBMITTING = ("flink-rpc-akka-loader", "flink-shaded-zookeeper")
+
+
+def check_beam() -> None:
+    """Raise unless the installed Beam is the one that clusters need."""
+    if not (found := version("apache-beam")).startswith(f"{BEAM_LINE}."):
+        raise ShardwrightError(
+            f"Flink and Spark need Beam {BEAM_LINE}, and this is {found}. "
+            f'Install it, here and on the workers: pip install "apache-beam~={BEAM_LINE}.0"'
+        )
 
 
 def find_java(chosen: str | None = None) -> str:

@@ -4,7 +4,9 @@ import copy
 import inspect
 
 import pytest
+from apache_beam.io import WriteToTFRecord
 from apache_beam.options.pipeline_options import SetupOptions, StandardOptions
+from apache_beam.runners.portability.fn_api_runner.execution import BundleContextManager, ListBuffer
 from apache_beam.runners.portability.fn_api_runner.fn_runner import BundleManager, FnApiRunner
 from apache_beam.runners.portability.portable_runner import PipelineResult, PortableRunner
 from apache_beam.runners.runner import PipelineRunner
@@ -24,6 +26,13 @@ from transforms.core.beam_internals import Options
         (StateCache.is_cache_enabled, "self._max_weight > 0"),
         (FnApiRunner.run_pipeline, "self.run_via_runner_api("),
         (FnApiRunner.run_stages, "self._execute_bundle("),
+        (FnApiRunner.run_stages, "self._num_workers"),
+        (FnApiRunner._get_bundle_manager, "bundle_context_manager.num_workers"),
+        (BundleContextManager.worker_handlers.fget, "return self._worker_handlers"),
+        (ListBuffer.__iter__, "self._inputs"),
+        (BundleProcessor.process_bundle, "self.state_sampler.start()"),
+        (sdk_worker.SdkWorker.process_bundle, "self.bundle_processor_cache.get("),
+        (WriteToTFRecord.expand, "self._sink"),
         (BundleManager.process_bundle, "control_conn.push("),
         (PipelineRunner.run_pipeline, "self.run_portable_pipeline("),
         (PipelineResult.wait_until_finish, "in self._message_stream"),

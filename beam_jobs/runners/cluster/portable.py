@@ -16,7 +16,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from beam_jobs.cluster.daemons import LOOPBACK, free_port
-from beam_jobs.cluster.programs import JAVA_OPENS, QUICK_START, find_java
+from beam_jobs.cluster.programs import JAVA_OPENS, QUICK_START, check_beam, find_java
 from beam_jobs.cluster.status import report_waiting
 from beam_jobs.runners.base import Build
 from beam_jobs.runners.cluster.expectations import expectation_flags
@@ -67,6 +67,7 @@ class PortableRunner(RemoteRunner):
         return []
 
     def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None:
+        check_beam()
         endpoint = self._given.get("job_endpoint")
         java = None if endpoint else find_java(self._given.get("job_server_java_launcher"))
         with ExitStack() as job:

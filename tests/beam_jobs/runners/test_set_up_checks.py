@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from beam_jobs.cli.main import main
+from beam_jobs.cluster.programs import BEAM_LINE
 from beam_jobs.runners import choose_runner
 from beam_jobs.runners.cluster.expectations import expectation_flags, unmet_expectation
 from beam_jobs.runners.flags import parse_flags
@@ -34,6 +35,11 @@ def java_home(tmp_path, monkeypatch):
     return tmp_path / "java"
 
 
+@pytest.fixture(autouse=True)
+def beam_for_clusters(monkeypatch):
+    monkeypatch.setattr("beam_jobs.cluster.programs.version", lambda name: f"{BEAM_LINE}.0")
+
+
 @pytest.fixture
 def closed_port():
     with socket.socket() as reserved:
@@ -57,6 +63,15 @@ def master():
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
+
+
+def test_another_beam(master, monkeypatch, capsys):
+    monkeypatch.setattr("beam_jobs.cluster.programs.version", lambda name: "2.99.0")
+    message = failure(*master.flags)
+    assert "this is 2.99.0" in message and "\n" not in message
+    assert message.endswith(f'pip install "apache-beam~={BEAM_LINE}.0"')
+    assert main(["cluster", "start", "spark", "--port=0"]) == 1
+    assert message in capsys.readouterr().err
 
 
 def test_no_java(master, java_home, capsys):
