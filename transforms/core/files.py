@@ -97,6 +97,8 @@ def fingerprint(path: str, cores: int = 1) -> str:
     if group is not None:
         return group_fingerprint(location, group)
     with storage.open_ranged(path) as file:
+        if 0 < file.size <= _BUFFER:
+            return xxhash.xxh3_128_hexdigest(xxhash.xxh3_128_digest(file.read_at(0, file.size)))
 
         def digest(start: int) -> bytes:
             stop = min(start + _PIECE, file.size)

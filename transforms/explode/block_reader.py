@@ -82,7 +82,7 @@ class BlockReader:
             return block
         columns = {}
         for f in features:
-            if f.name in selection.absent:
+            if f.name not in requests and f.name not in derived:
                 columns[f.name] = absent_samples(f, len(block.kept))
                 continue
             column = found[requests[f.name]] if f.name in requests else derived[f.name]

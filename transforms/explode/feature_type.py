@@ -68,6 +68,10 @@ class FeatureType:
 
     def merged(self, other: "FeatureType") -> "FeatureType | None":
         """Return a type that holds both exactly, if there is one that needs no word from the user."""
+        if self._is_list_of_one_beside(other):
+            return replace(self, shape=(1,)).merged(other)
+        if other._is_list_of_one_beside(self):
+            return self.merged(replace(other, shape=(1,)))
         narrower = max(self.dtypes, other.dtypes, key=lambda dtypes: -len(dtypes))
         dtypes = tuple(dtype for dtype in narrower if dtype in self.dtypes and dtype in other.dtypes)
         if not dtypes or len(self.shape) != len(other.shape) or self.counted != other.counted:
@@ -86,8 +90,14 @@ class FeatureType:
             encoding=self.encoding or other.encoding,
         )
 
+    def _is_list_of_one_beside(self, other: "FeatureType") -> bool:
+        """Tell whether this is a scalar only in that each of a file's records has a list of one value."""
+        return self.encoding == "list" and self.variable_shape and not self.shape and len(other.shape) == 1
+
     def fits(self, fixed: "FeatureType") -> bool:
         """Tell whether a dataset's `fixed` type holds this one exactly."""
+        if self._is_list_of_one_beside(fixed):
+            return replace(self, shape=(1,)).fits(fixed)
         return (
             fixed.dtypes[0] in self.dtypes
             and self.counted == fixed.counted

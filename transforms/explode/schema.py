@@ -153,12 +153,20 @@ def _existing_types(existing: ExistingDataset) -> dict[str, FeatureType]:
 
 
 def _merged(ours: dict[str, FeatureType], theirs: dict[str, FeatureType]) -> dict[str, FeatureType] | None:
+    ours, theirs = _with_absent_keys(ours, theirs), _with_absent_keys(theirs, ours)
     if ours.keys() != theirs.keys():
         return None
     both = {
         name: merged for name, feature_type in ours.items() if (merged := feature_type.merged(theirs[name]))
     }
     return both if len(both) == len(ours) else None
+
+
+def _with_absent_keys(ours: dict[str, FeatureType], theirs: dict[str, FeatureType]) -> dict[str, FeatureType]:
+    """Between TFRecord files, add as optional the keys that only the other one has."""
+    if not any(own.encoding for own in ours.values()):
+        return ours
+    return ours | {n: replace(t, optional=True) for n, t in theirs.items() if t.encoding and n not in ours}
 
 
 def _fit_to_existing(

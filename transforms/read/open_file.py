@@ -46,6 +46,9 @@ class SourceRef:
     notes: Notes | None
 
 
+_NOTHING = ChosenFeatures([], {}, []), ChosenFields([], {})
+
+
 class FileOpener:
     """Opens files, and chooses features only once for all that have equal fields."""
 
@@ -63,7 +66,7 @@ class FileOpener:
     def _read(self, file: InputFile, stack: contextlib.ExitStack) -> SourceRef:
         job, recipe = self._job, self._job.recipe
         source = first = stack.enter_context(open_input(file, job))
-        choice, chosen = self._choose(source.fields, file.split)
+        choice, chosen = _NOTHING if source.is_blank else self._choose(source.fields, file.split)
         used = list(chosen.fields)
         warnings = [*source.warnings_about(used), *choice.warnings]
         linked = source.linked_files(sorted(used))

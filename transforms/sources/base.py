@@ -68,6 +68,7 @@ class Source(ABC):
     guesses: Mapping[str, Any] = MappingProxyType({})  # Settings found from the content, by recipe key.
     counters: Mapping[str, int] = MappingProxyType({})  # Summed over all files, and reported.
     one_sample: bool = False  # With `explode` left out, the whole file is one sample.
+    is_blank: bool = False  # It rightly has neither samples nor fields, as a shard without records.
     # A source that is made from others passes on their warnings, and the files that they link to.
     warnings: Sequence[str] = ()
     notices: Sequence[str] = ()  # Shown like warnings, but no sign of a problem with the data.

@@ -56,6 +56,7 @@ class RecordSource(Source):
 
     def __init__(self, path: str, contents: _Contents, reopen: Callable[[], Source] | None = None) -> None:
         self.fields = contents.fields
+        self.is_blank = not contents.fields and not contents.firsts[-1]
         self._contents = contents
         self._reopen = reopen or functools.partial(RecordSource, path, contents)
         self._file = storage.open_ranged(path)
