@@ -46,6 +46,9 @@ class Changes:
     def note_same(self, source: SourceFile, file: InputFile) -> None:
         """Record that the file has the source's content, and compare the files that it names."""
         self.found[source.key] = file
+        if len(set(file.partners)) > len(source.linked):
+            self.note_changed(source, file, "was converted without its label, which is there now")
+            return
         links = compare_links(_with_present_partners(source, file), storage.parent(file.path))
         if links.gone:
             self.gone_links[source.key] = links.gone

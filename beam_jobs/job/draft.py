@@ -136,4 +136,6 @@ def _why_empty(outcome: Outcome | None, skipped: list[SourceFile]) -> str:
         return f"no file is left to convert{':' if skipped else '.'}{reasons}"
     dropped = "".join(f", with {count} {name}" for name, count in outcome.plan.counters.items())
     path = outcome.source_summary.sources[0].path
+    if outcome.plan.filtered:
+        return f"{path}: `where` keeps none of the {outcome.plan.filtered:,} samples{dropped}. Check it."
     return f"{path}: the sources give no samples{dropped}. Check them, and `explode`."

@@ -138,7 +138,8 @@ def _about_renumbering(before: Snapshot, after: Snapshot) -> list[str]:
         return []
     return [
         f"new classes change the numbers of old ones: the order was {listed(old)}, and is {listed(new)}. "
-        "A model that was trained before no longer fits. Fix the order with weights.classes."
+        "A model that was trained before no longer fits. Fix the order with weights.classes, old ones first, "
+        "and --overwrite."
     ]
 
 
@@ -195,8 +196,14 @@ def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:
         warnings.append(
             f"{split} has no sample of the classes {listed(sorted(unseen))}, so their weight is 1."
         )
+    classes, weighted = counts.keys() | unseen, {name for name, _ in label.custom}
+    if (strays := weighted - classes - set(label.classes)) and (unlisted := classes - weighted):
+        warnings.append(
+            f"weights.scheme names {listed(sorted(strays))}, which no sample has, and not "
+            f"{listed(sorted(unlisted))}, whose weight is 1. Correct it, or list every class there."
+        )
     spellings = defaultdict(list)
-    for name in sorted(counts.keys() | unseen):
+    for name in sorted(classes):
         spellings[unicodedata.normalize("NFKC", str(name)).casefold().strip()].append(name)
     if alike := [" and ".join(map(ascii, names)) for names in spellings.values() if len(names) > 1]:
         warnings.append(

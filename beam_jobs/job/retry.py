@@ -18,6 +18,7 @@ from shardwright.format.manifest import SourceFile
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
 from transforms.core.context import Job
+from transforms.expressions.syntax import without_pointer
 from transforms.read.list_files import numbered
 
 
@@ -101,16 +102,18 @@ def _without_unsettled_links(run_plan: RunPlan, outcome: Outcome, planner: RunPl
 
 
 def _too_many(bad: dict[str, SourceFile], skipped: int, allowed: int) -> SourceError:
-    lines = [f"{path}: {bad[path].reason}" for path in sorted(bad)]
+    lines, pointers = zip(
+        *(without_pointer(f"{path}: {bad[path].reason}") for path in sorted(bad)), strict=True
+    )
     if len(lines) == 1 and not allowed:
-        return SourceError(printable(lines[0]))
+        return SourceError(printable(lines[0]) + pointers[0])
     beside = f", beside {skipped} already set aside" if skipped else ""
     fix = (
         f"That is more than --skip-bad {allowed} allows"
         if allowed
         else "--skip-bad N sets up to N of them aside"
     )
-    items = itemised(lines)
+    items = "".join(itemised([line]) + pointer for line, pointer in zip(lines, pointers, strict=True))
     return SourceError(
         f"{counted(len(lines), 'file')} cannot be converted{beside}:{items}\nNothing was committed. {fix}."
     )

@@ -40,6 +40,7 @@ class InputFile:
     number: int = 0  # Its place among the files of this run.
     values: tuple[PathValue, ...] = ()
     partners: tuple[str, ...] = ()  # The paths of the other `source.files`, in their order.
+    lacks: tuple[str, ...] = ()  # The keys of `source.files` that its split does without.
     group: str | None = None  # The HDF5 group that counts as this file. The key ends with it.
     problem: str | None = None  # Why the listing already knows it for a bad file.
 
@@ -59,7 +60,7 @@ class InputFile:
     def with_longer_key(self) -> Self:
         if storage.parent(self.root) == self.root:  # Told apart by the bucket's name.
             scheme, _, bucket = self.root.partition("://")
-            if not bucket:
+            if not bucket.strip("/"):
                 return self
             return replace(self, root=f"{scheme}://", key=f"{bucket}/{self.key}")
         return replace(

@@ -1,5 +1,7 @@
 """Settling how classes are read from the label, once its type is known."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from shardwright.errors import UsageError, did_you_mean
@@ -20,12 +22,14 @@ def label_of(
     is_padded = recipe.tiles and recipe.tiles.edge == "pad" and name in layout.tiled
 
     def as_class(value: ClassLabel) -> ClassLabel:
-        try:
-            return str(value) if types[name].dtypes[0] in TEXT_DTYPES else int(value)
-        except ValueError:
+        if types[name].dtypes[0] in TEXT_DTYPES:
+            return str(value)
+        if (number := _whole_number(str(value))) is None:
             raise UsageError(
-                f"`weights` names the class '{value}', and the label '{name}' holds numbers."
-            ) from None
+                f"`weights` names the class '{value}', and the label '{name}' holds numbers, "
+                "whose classes are whole."
+            )
+        return number
 
     custom = weights.scheme if isinstance(weights.scheme, dict) else {}
     label = Label(
@@ -50,7 +54,17 @@ def label_of(
     return label
 
 
+def _whole_number(text: str) -> int | None:
+    """Read a class as a recipe may spell it: 7, 007, 7.0 or true."""
+    if found := re.fullmatch(r"([-+]?[0-9]{1,20})(\.0*)?", text):
+        return int(found[1])
+    return {"false": 0, "true": 1}.get(text.lower())
+
+
 def _check(label: Label, types: Mapping[str, FeatureType]) -> None:
+    for names in ((*label.classes, *set(label.ignore)), [name for name, _ in label.custom]):
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise UsageError(f"`weights` names the class {twice[0]} twice, in two spellings. Keep one.")
     own = types[label.feature]
     about, is_text = f"the label '{label.feature}', which is {own}", own.dtypes[0] in TEXT_DTYPES
     if own.dtypes[0].startswith(("complex", *TIME_DTYPES)):

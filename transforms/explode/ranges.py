@@ -22,7 +22,7 @@ from transforms.explode.schema import (
     with_absent_features,
 )
 from transforms.read.notes import Notes
-from transforms.recipe.splits import SplitsSpec
+from transforms.recipe.splits import SplitsSpec, is_training
 
 _RANGE_BYTES = 256 << 20
 _LEFT_OVER = "samples left over after the splits"
@@ -76,7 +76,7 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
         summary = SourceSummary(
             features=schema.stored,
             label=schema.label,
-            splits=list(dict.fromkeys(filter(None, (batch.layout.selection.split for batch in batches)))),
+            splits=_own_splits(batches, job.recipe.splits),
             guesses=notes.guesses,
             counters=dict(notes.counters),
             left_out=notes.left_out,
@@ -108,6 +108,12 @@ def _notices(batches: Sequence[SampleBatch], job: Job) -> list[str]:
             "Convert to a new output to have it left out."
         )
     return notices
+
+
+def _own_splits(batches: Sequence[SampleBatch], splits: SplitsSpec | None) -> list[str]:
+    """List the splits that the sources have, but for the one that is cut into folds."""
+    found = dict.fromkeys(filter(None, (batch.layout.selection.split for batch in batches)))
+    return [name for name in found if not (splits and splits.folds and is_training(name))]
 
 
 def _spans_taken(parts: Sequence[SampleLayout], splits: SplitsSpec | None) -> Iterator[list[_Span]]:

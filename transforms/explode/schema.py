@@ -198,13 +198,18 @@ def _fit_to_existing(
             reason = difference(
                 types, fixed, clashes, f"the dataset, which began with {existing.first_source},"
             )
+            if job.reading_rules == 1 and types.keys() - features.keys():
+                reason += " Version 0.1 may have passed over it in the earlier files: then use --rebuild."
             mismatches.append((types, files, reason.replace(",.", ".")))
         else:
             fixed |= {name: replace(fixed[name], optional=True) for name in types if types[name].optional}
             widest = _merged(widest, types) or widest
     for types, files, reason in mismatches:
         # A numbered task rebuilds only its own part, which leaves the schema as it is.
-        wider = _merged(widest, types) if job.task is None else None
+        placeholders = files[0].layout.selection.placeholders & widest.keys()
+        # The values in all paths are typed anew by a rebuild.
+        retyped = widest | {name: types[name] for name in placeholders}
+        wider = _merged(retyped, types) if job.task is None else None
         error = (
             SchemaMismatch(f"{reason} A wider schema takes --overwrite.") if wider else SourceError(reason)
         )

@@ -82,6 +82,12 @@ def point_at(text: str, column: int, cause: str) -> str:
     return "\n".join("".join(char if char.isprintable() else " " for char in line) for line in lines)
 
 
+def without_pointer(message: str) -> tuple[str, str]:
+    """Divide a message into its sentences, and the lines that `point_at` put below them, if any."""
+    found = re.search(r"(?<=\d:)\n    .*\n +\^\Z", message)
+    return (message[: found.start()], found[0]) if found else (message, "")
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
         self._text = text

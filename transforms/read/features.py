@@ -12,13 +12,12 @@ from shardwright import limits
 from shardwright.errors import SourceError, did_you_mean, listed
 from transforms.read.derived import Derivation, can_derive, derive
 from transforms.read.path_values import PlaceholderField
-from transforms.read.risky_guesses import about_fields
+from transforms.read.risky_guesses import about_fields, about_unfound_names
 from transforms.read.samples import FeatureSource, item_bytes, sample_field
 from transforms.read.split_names import without_split
 from transforms.read.views import View, split_warnings, views_of, without
 from transforms.recipe.features import FeatureSpec
 from transforms.recipe.model import Recipe
-from transforms.recipe.splits import is_training
 from transforms.sources.base import Field
 
 LACKS_SAMPLE_AXIS = "it lacks the sample axis"
@@ -58,12 +57,22 @@ class ChosenFeatures(NamedTuple):
     warnings: list[str]
 
 
-def choose_features(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> ChosenFeatures:
-    """Choose a file's features from its fields alone, so files with equal fields can share them."""
+def choose_features(
+    fields: Mapping[str, Field], recipe: Recipe, split: str | None, path: str | None = None
+) -> ChosenFeatures:
+    """Choose a file's features from its fields, so files with equal fields can share them.
+
+    `path` serves only to fit advice to the file's format.
+    """
     offered = without(fields, recipe)
     # A user's code that yields nothing leaves no fields to select from.
     is_empty = not offered and bool(recipe.source.loader or recipe.source.handlers)
-    selections = [] if is_empty else select(offered, recipe, split)
+    try:
+        selections = [] if is_empty else select(offered, recipe, split)
+    except SourceError as error:
+        if advice := about_unfound_names(offered, recipe, path):
+            raise SourceError(f"{error} {advice}") from None
+        raise
     unused = {} if recipe.features else left_out(offered, selections, recipe)
     unreadable = [f"'{name}' is left out: {why}" for name, why in unused.items() if offered[name].problem]
     misfits = [
@@ -74,7 +83,7 @@ def choose_features(fields: Mapping[str, Field], recipe: Recipe, split: str | No
             *_channel_warnings(selection, fields, recipe),
         )
     ]
-    misfits += about_fields(offered, selections, recipe)
+    misfits += about_fields(offered, selections, recipe, path)
     return ChosenFeatures(selections, unused, [*split_warnings(offered, recipe), *unreadable, *misfits])
 
 
@@ -335,8 +344,7 @@ def _within(view: View, recipe: Recipe) -> str | None:
 
 def _absent(view: View, recipe: Recipe, label: str | None) -> tuple[str, ...]:
     """List what a named split lacks of the label, its weights and the target. Training needs them all."""
-    trained = recipe.weights.split if recipe.weights else None
-    if view.split is None or (view.split == trained if trained else is_training(view.split)):
+    if recipe.needs_labels(view.split):
         return ()
 
     def lacks(name: str) -> bool:

@@ -66,6 +66,7 @@ def list_sources(recipe: Recipe, output: str | None = None) -> Listing:
             0,
             table.values_of(file, key),
             file.partners,
+            file.lacks,
             file.group,
             file.problem,
         )

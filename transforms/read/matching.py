@@ -28,6 +28,7 @@ class Match(NamedTuple):
     partners: tuple[str, ...] = ()
     group: str | None = None
     problem: str | None = None
+    lacks: tuple[str, ...] = ()
 
 
 @dataclass
@@ -45,10 +46,11 @@ class Matcher:
     def files(self) -> Iterator[Match]:
         source = self.recipe.source
         if source.files:
-            yield from _with_partners(source.files, [self._match(path) for path in source.files.values()])
+            matches = [self._match(key, path) for key, path in source.files.items()]
+            yield from _with_partners(self.recipe, matches)
         else:
             for path in source.path:
-                yield from self._match(path)
+                yield from self._match(None, path)
 
     def groups(self, file: Match) -> list[Match]:
         """Match the groups of one file. A file that has none stays as it is, to be named as a bad file."""
@@ -79,11 +81,14 @@ class Matcher:
     def _named_splits(self) -> list[str] | None:
         return self.recipe.splits.names if self.recipe.splits else None
 
-    def _match(self, path: str) -> list[Match]:
-        splits = with_each_split(path, self._named_splits)
-        return [found for split, spelt in splits.items() for found in self._match_split(spelt, split)]
+    def _match(self, key: str | None, path: str) -> list[Match]:
+        return [
+            found
+            for split, spelt in with_each_split(path, self._named_splits).items()
+            for found in self._match_split(spelt, split, is_needed=not _may_lack(self.recipe, key, split))
+        ]
 
-    def _match_split(self, pattern: str, split: str | None) -> list[Match]:
+    def _match_split(self, pattern: str, split: str | None, *, is_needed: bool) -> list[Match]:
         source = self.recipe.source
         names = source.placeholders_of(pattern)
         may_name_folders = names and not source.files and not re.search(r"[.*]", posixpath.basename(pattern))
@@ -96,7 +101,7 @@ class Matcher:
         root, start = matches.root, key_start(matches.root)
         if matches.kind != "file":
             self.folders.add(root)
-        if not files and not (matches.kind == "file" and others):
+        if is_needed and not files and not (matches.kind == "file" and others):
             why = why_no_match(pattern, matches, others, source)
             self.unmatched[pattern if matches.kind == "file" else root] = why
         is_guessed = not source.format and not source.loader and takes_any_name(tried, matches, source)
@@ -121,17 +126,36 @@ def _matching_groups(
         yield found.string, found.groupdict() | ({} if split is None else {SPLIT: split})
 
 
-def _with_partners(patterns: Mapping[str, str], matches: list[list[Match]]) -> Iterator[Match]:
+def _may_lack(recipe: Recipe, key: str | None, split: str | None) -> bool:
+    """Tell whether a split can do without one of `source.files`, since it holds the label or the target."""
+    if key not in list(recipe.source.files)[1:] or recipe.source.loader or recipe.needs_labels(split):
+        return False
+    read = recipe.names_read([recipe.derived[name] for name in recipe.supervision if name in recipe.derived])
+    specs = recipe.features or {}
+    read += [(name in specs and specs[name].source) or name for name in recipe.supervision]
+    return any(name.partition("/")[0] == key for name in read)
+
+
+def _with_partners(recipe: Recipe, matches: list[list[Match]]) -> Iterator[Match]:
     """Give each file of the first pattern the file of each other one whose placeholders agree."""
+    patterns = recipe.source.files
     firsts, *others = _without_overlap(matches)
     first_key, *other_keys = patterns
     first_names = placeholders_in(patterns[first_key])
     shared = [[name for name in placeholders_in(patterns[key]) if name in first_names] for key in other_keys]
     indexes = [_by_values(files, names) for files, names in zip(others, shared, strict=True)]
     alike = _by_values(firsts, first_names)
+    lacking = {
+        split: tuple(
+            key
+            for key, names, index in zip(other_keys, shared, indexes, strict=True)
+            if _may_lack(recipe, key, split) and not any(_values(file, names) in index for file in files)
+        )
+        for (split,), files in _by_values(firsts, [SPLIT]).items()
+    }
     paired: set[str] = set()
     for file in firsts:
-        values, partners, problem = dict(file.values), [], None
+        values, partners, problem, lacks = dict(file.values), [], None, lacking[file.values.get(SPLIT)]
         if len(twins := alike[_values(file, first_names)]) > 1 and others:
             problem = _ambiguous(first_key, twins)
         for key, names, index in zip(other_keys, shared, indexes, strict=True):
@@ -140,9 +164,9 @@ def _with_partners(patterns: Mapping[str, str], matches: list[list[Match]]) -> I
             if len(found) == 1:
                 values = {**found[0].values, **values}
                 partners.append(found[0].path)
-            else:
+            elif key not in lacks:
                 problem = _ambiguous(key, found) if found else _missing(key, patterns[key], file)
-        yield Match(file.path, file.root, file.info, values, tuple(partners), problem=problem)
+        yield Match(file.path, file.root, file.info, values, tuple(partners), problem=problem, lacks=lacks)
     for files in others:
         for file in files:
             if file.path not in paired:

@@ -166,10 +166,12 @@ def group_pattern(names: Collection[str]) -> GroupPattern | None:
         name = f"{name}_id" if name == SPLIT or any(name in part[depth:] for part in parts) else name
         groups = [group for group in siblings if _NUMBER.sub("", group) in stems]
         last = f"{{{name}}}" if len(groups) == len(siblings) else f"{stem}{{{name}}}"
-        above = f"{parent}/" if parent else ""
         splits = {other for other, _ in members if _SPLIT_WORD.fullmatch(other)}
-        pattern = ("{split}/" if parent in splits and len(splits) > 1 else above) + last
-        return GroupPattern(pattern, [above + group for group in groups], len(stems) == 1)
+        if parent in splits and len(splits) > 1:
+            alike = (f"{a}/{b}" for a, b in members if a in splits and _NUMBER.sub("", b) in stems)
+            return GroupPattern(f"{{split}}/{last}", list(alike), len(stems) == 1)
+        above = f"{parent}/" if parent else ""
+        return GroupPattern(above + last, [above + group for group in groups], len(stems) == 1)
     return None
 
 

@@ -31,6 +31,7 @@ class ChosenFields:
 
     selections: list[Selection]
     fields: dict[str, Field]
+    settled: set[str]  # The fields whose warning the recipe has answered.
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +47,7 @@ class SourceRef:
     notes: Notes | None
 
 
-_NOTHING = ChosenFeatures([], {}, []), ChosenFields([], {})
+_NOTHING = ChosenFeatures([], {}, []), ChosenFields([], {}, set())
 
 
 class FileOpener:
@@ -66,9 +67,9 @@ class FileOpener:
     def _read(self, file: InputFile, stack: contextlib.ExitStack) -> SourceRef:
         job, recipe = self._job, self._job.recipe
         source = first = stack.enter_context(open_input(file, job))
-        choice, chosen = _NOTHING if source.is_blank else self._choose(source.fields, file.split)
+        choice, chosen = _NOTHING if source.is_blank else self._choose(source.fields, file)
         used = list(chosen.fields)
-        warnings = [*source.warnings_about(used), *choice.warnings]
+        warnings = [*source.warnings_about([n for n in used if n not in chosen.settled]), *choice.warnings]
         linked = source.linked_files(sorted(used))
         source.verify(sorted(used))
         reopen = source.opener()
@@ -102,15 +103,15 @@ class FileOpener:
             _notes(file, first, warnings, choice.left_out),
         )
 
-    def _choose(self, fields: Mapping[str, Field], split: str | None) -> tuple[ChosenFeatures, ChosenFields]:
+    def _choose(self, fields: Mapping[str, Field], file: InputFile) -> tuple[ChosenFeatures, ChosenFields]:
         signature: Hashable = tuple(fields.items())
         if all(field.shape in ((), (1,)) for field in fields.values()):  # Images: their sizes decide nothing.
             signature = tuple(
                 (name, *(vars(field) | {"nbytes": 0}).values()) for name, field in fields.items()
             )
-        if (known := self._choices.get((split, signature))) is None:
-            choice = choose_features(fields, self._job.recipe, split)
-            known = self._choices[split, signature] = (
+        if (known := self._choices.get((file.split, signature))) is None:
+            choice = choose_features(fields, self._job.recipe, file.split, file.location)
+            known = self._choices[file.split, signature] = (
                 choice,
                 _chosen(choice.selections, fields, self._job.recipe),
             )
@@ -120,7 +121,14 @@ class FileOpener:
 def _chosen(selections: list[Selection], fields: Mapping[str, Field], recipe: Recipe) -> ChosenFields:
     check_sample_sizes(selections, fields, recipe)  # Before any spill, which may take hours.
     used = {name for selection in selections for name in selection.field_names}
-    return ChosenFields(selections, {name: field for name, field in fields.items() if name in used})
+    specs = recipe.features or {}
+    settled = {
+        source.field
+        for selection in selections
+        for name, source in selection.features.items()
+        if (key := fields[source.field].settled_by) and getattr(specs.get(name), key, None) is not None
+    }
+    return ChosenFields(selections, {name: field for name, field in fields.items() if name in used}, settled)
 
 
 def _notes(file: InputFile, source: Source, warnings: list[str], left_out: dict[str, str]) -> Notes | None:

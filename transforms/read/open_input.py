@@ -101,10 +101,11 @@ def _load(file: InputFile, job: Job) -> Source:
 
 def _open_files(file: InputFile, job: Job) -> Source:
     recipe, spec, options = job.recipe, job.recipe.source, read_options(file, job)
+    keys = [key for key in spec.files if key not in file.lacks]
     parts, sources = [], []
     with contextlib.ExitStack() as stack:
         for number, path in enumerate((file.location, *file.partners)):
-            part = Part(list(spec.files)[number] if spec.files else None, path if number else None)
+            part = Part(keys[number] if keys else None, path if number else None)
             own = options if part.key is None else _options_of(part.key, number, path, options)
             own = replace(own, group=file.group, pixels=needs_pixels(recipe, part.key or _IMAGE))
             with naming(part.path):

@@ -20,6 +20,8 @@ from transforms.recipe.placeholders import SPLIT
 from transforms.sources.base import Box, Field, Source
 
 _WHOLE = re.compile(r"-?[0-9]{1,20}")
+# Python's float would also take `1_000`, which in a file's name is rarely one number.
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _SHOWN_VALUES = 10
 _ABOUT_BYTES = 16  # The same for every value, so that the fields of similar files are equal.
@@ -146,6 +148,11 @@ def _dtype(value: PathValue, job: Job) -> str:
     if asked := [spec.dtype for spec in features.values() if spec.dtype]:
         numbers = [np.dtype(dtype).kind for dtype in asked if dtype not in TEXT_DTYPES]
         return "string" if not numbers else "float64" if {"f", "c"}.intersection(numbers) else "int64"
+    weights = recipe.weights
+    is_binned = weights and weights.bins and recipe.is_label(value.name) and not value.whole
+    is_quantity = is_binned or not {recipe.target, weights.times if weights else None}.isdisjoint(features)
+    if is_quantity and not (value.is_partition and value.whole) and _NUMBER.fullmatch(value.text or "0"):
+        return "float64"
     if not value.is_partition and not recipe.is_label(value.name):
         return "string"
     bits, whole = 32 if value.is_partition else 64, value.whole
@@ -161,8 +168,7 @@ def _parsed(value: PathValue, dtype: str) -> str | float | None:
         return text
     if dtype != "float64" and is_whole(text, 64):
         return int(text)
-    # Python's float would also take `1_000`, which in a file's name is rarely one number.
-    if dtype == "float64" and re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?", text):
+    if dtype == "float64" and _NUMBER.fullmatch(text):
         return float(text)
     kind = "a number" if dtype == "float64" else "a whole number"
     raise SourceError(f"its path gives '{value.name}' the value '{text}', not {kind}. Leave out the `dtype`.")

@@ -27,6 +27,7 @@ from transforms.read.views import View
 from transforms.recipe.model import Recipe
 from transforms.recipe.placeholders import SPLIT
 from transforms.sources.base import Field
+from transforms.sources.formats import detect_format
 
 LABEL_NAMES = ("label", "labels", "y", "target", "targets", "class", "classes", "cell_type", "celltype")
 
@@ -46,13 +47,15 @@ class Taken(Protocol):
     def lengths(self) -> tuple[int, ...]: ...
 
 
-def about_fields(fields: Mapping[str, Field], selections: Sequence[Taken], recipe: Recipe) -> list[str]:
+def about_fields(
+    fields: Mapping[str, Field], selections: Sequence[Taken], recipe: Recipe, path: str | None = None
+) -> list[str]:
     """Give the one warning that best explains a doubtful choice among a file's fields, if there is one."""
     if not selections:
         return []
     taken = {name for selection in selections for name in selection.field_names}
     arrays = _arrays(fields)
-    warning = None if recipe.features else _about_repeats(arrays, taken, recipe)
+    warning = None if recipe.features else _about_repeats(arrays, taken, recipe, path)
     if not warning and looks_like_one_sample(fields, selections, recipe):
         warning = (
             "it looks like a single sample, but each of its rows was taken for one. "
@@ -60,6 +63,25 @@ def about_fields(fields: Mapping[str, Field], selections: Sequence[Taken], recip
         )
     warning = warning or (None if recipe.features else _about_left_out(arrays, taken, recipe))
     return [warning] if warning else []
+
+
+def about_unfound_names(fields: Mapping[str, Field], recipe: Recipe, path: str | None) -> str | None:
+    """Give advice where the recipe names an array that several groups have, or the label of a lone array."""
+    if recipe.source.loader or recipe.source.files:
+        return None
+    label = recipe.weights.label if recipe.weights else ""
+    if (
+        len(fields) == 1
+        and label.isidentifier()
+        and not recipe.features
+        and not View(fields, None).find(label)
+    ):
+        return f"If the class is in the name of a folder or file, write {{{label}}} for it in the path."
+    for name in recipe.field_names:
+        alike = [found for found in fields if found.endswith(f"/{name}")]
+        if alike[1:] and name not in fields and (found := group_pattern(alike)):
+            return f"Several groups have '{name}'. {_how_to_read_groups(found.pattern, recipe, path)}"
+    return None
 
 
 def about_paths(recipe: Recipe, paths: Sequence[str], left_out: Sequence[str]) -> list[str]:
@@ -140,16 +162,25 @@ def _is_picture(shape: tuple[int | None, ...]) -> bool:
     return len(shape) > 1 and len(set(shape)) == 1 and (shape[0] or 0) >= _SMALLEST_PICTURE
 
 
-def _about_repeats(arrays: Mapping[str, Field], taken: set[str], recipe: Recipe) -> str | None:
+def _how_to_read_groups(pattern: str, recipe: Recipe, path: str | None) -> str:
+    source = recipe.source
+    if path and (source.format or detect_format(path)) != "hdf5":
+        return "If each group holds samples of its own, yield them from a `source.loader`."
+    if source.groups:
+        pattern = f"{source.groups.strip('/')}/{pattern.replace('}', '_id}')}"
+    return f"To read each HDF5 group as a source, write `source: {{groups: {_quoted(pattern)}}}`."
+
+
+def _about_repeats(
+    arrays: Mapping[str, Field], taken: set[str], recipe: Recipe, path: str | None
+) -> str | None:
     source = recipe.source
     if source.loader or source.files:
         return None
     if pattern := repeated_groups(arrays, taken):
-        if source.groups:
-            pattern = f"{source.groups.strip('/')}/{pattern.replace('}', '_id}')}"
         return (
             "it has several groups with the same arrays, which were put side by side or left out. "
-            f"To read each HDF5 group as a source, write `source: {{groups: {_quoted(pattern)}}}`. "
+            f"{_how_to_read_groups(pattern, recipe, path)} "
             "If they belong side by side, name the arrays under `features`."
         )
     stems = Counter(re.sub(r"\d+", "*", name) for name, array in arrays.items() if len(array.shape) > 1)

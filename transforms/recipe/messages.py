@@ -45,7 +45,8 @@ def _place_of(finding: Mapping[str, Any]) -> Place:
         unknown_key = finding["type"] in ("extra_forbidden", "invalid_key") and position == len(
             finding["loc"]
         )
-        if unknown_key or introspect.kinds_at((*place, step)):
+        is_member = len(introspect.kinds_at(place)) > 1 and str(step).startswith(("dict[", "literal["))
+        if unknown_key or (introspect.kinds_at((*place, step)) and not is_member):
             place = (*place, step)
     return place
 
@@ -69,7 +70,8 @@ def _wording(place: Place, finding: Mapping[str, Any]) -> str:
         return f"{name} is missing. Add it, as {introspect.in_words(kinds)}."
     if kind == "value_error":
         cause = str(context["error"]).rstrip(".")
-        return f"{name}: {cause}." if place else f"{cause}."
+        cause += "" if cause.endswith("^") else "."  # A mark below the place in an expression.
+        return f"{name}: {cause}" if place else cause
     if kind == "too_short":
         return f"{name} is empty. Give {introspect.in_words(kinds)}."
     for bound, words in _BOUNDS.items():

@@ -20,7 +20,7 @@ from transforms.recipe.output import OutputSpec
 from transforms.recipe.placeholders import SPLIT, from_first_placeholder
 from transforms.recipe.section import Section
 from transforms.recipe.source import SourceSpec
-from transforms.recipe.splits import SplitsSpec
+from transforms.recipe.splits import SplitsSpec, is_training
 from transforms.recipe.weights import WeightsSpec
 
 _ONE_SAMPLE_FORMATS = ("image", "tiff", "nifti")
@@ -152,6 +152,11 @@ class Recipe(Section):
         """List the features that say what to learn: the label, the target and the event weights."""
         label, times = (self.weights.label, self.weights.times) if self.weights else (None, None)
         return [name for name in dict.fromkeys((label, self.target, times)) if name is not None]
+
+    def needs_labels(self, split: str | None) -> bool:
+        """Tell whether a split must have the label and the target. A named one for predictions need not."""
+        trained = self.weights.split if self.weights else None
+        return split is None or (split == trained if trained else is_training(split))
 
     @property
     def key_column(self) -> str | None:

@@ -14,9 +14,11 @@ from pydantic import ByteSize
 from yaml import MappingNode, Node, ScalarNode
 
 from shardwright import limits
+from shardwright.example.schema import Label
 from transforms.recipe import introspect
 from transforms.recipe.introspect import Kinds, Place
 from transforms.recipe.output import Shuffle
+from transforms.recipe.weights import WeightsSpec
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _BOOLEANS = {"true": True, "false": False}
@@ -24,6 +26,8 @@ _SWITCHES = {**_BOOLEANS, "yes": True, "no": False, "on": True, "off": False}
 _INTEGER = re.compile(r"[-+]?[0-9](?:_?[0-9]){0,99}")
 _FLOAT = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?|[-+]?\.(?:inf|nan)", re.I)
 _LEADING_ZERO = re.compile(r"[-+]?0[0-9]")
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
+_CLASSES: Kinds = (Label, list[Label])  # They stay as they are written, since the label may be text.
 _TAG = "tag:yaml.org,2002:"
 _TEXT = _TAG + "str"  # Of a value that is quoted, or tagged as text.
 _TAGS = {None, _TEXT, *(_TAG + name for name in ("int", "float", "bool", "null", "seq", "map"))}
@@ -163,7 +167,10 @@ def _value(node: Node, kinds: Kinds, problems: list[Problem], in_list: bool) -> 
     values = {}
     for name, (key, item) in _entries(node, problems).items():
         typed = _value(key, kinds, problems, True) if Any in kinds else name
-        values[typed] = _value(item, introspect.below(kinds, name), problems, False)
+        are_classes = WeightsSpec in kinds and name in ("classes", "ignore")
+        values[typed] = _value(
+            item, _CLASSES if are_classes else introspect.below(kinds, name), problems, False
+        )
     if introspect.keys_of(kinds):  # A key with nothing after it is as good as left out.
         return {
             name: value
@@ -197,6 +204,8 @@ def _scalar(text: str, kinds: Kinds, in_list: bool) -> Any:
     anything = Any in kinds
     if text in _NULLS and (anything or not in_list or type(None) in kinds):
         return None
+    if Label in kinds:
+        return int(text) if _PLAIN_INTEGER.fullmatch(text) else text
     switches = _BOOLEANS if anything else _SWITCHES if bool in kinds or Shuffle in kinds else {}
     if text.lower() in switches:
         return switches[text.lower()]

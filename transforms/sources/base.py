@@ -43,6 +43,7 @@ class Field:
     warning: str | None = None  # Shown if it is used.
     problem: str | None = None  # Why it cannot be read, and what to do. An error only if it is used.
     encoding: Encoding | None = None  # How a record held it. It is kept, unless the recipe says otherwise.
+    settled_by: str | None = None  # The key of its feature, `dtype` or `shape`, that ends the warning.
 
 
 @dataclass(frozen=True)

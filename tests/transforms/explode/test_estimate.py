@@ -48,3 +48,13 @@ def test_a_decoded_copy_that_cannot_fit_is_refused(tmp_path, run, free_100_mb):
     np.savez_compressed(tmp_path / "a.npz", x=np.zeros((120, 10**6), "uint8"))
     with pytest.raises(ShardwrightError, match=r"decoded copy of .*a\.npz would take at least 120\.0 MB"):
         run(tmp_path / "a.npz")
+
+
+def test_a_run_that_where_may_make_fit_only_warns(tmp_path, free_100_mb):
+    source = unwritten(tmp_path / "a.h5", (50, 10**6))
+    with h5py.File(source, "a") as file:
+        file["n"] = np.arange(50)
+    with without_beam():
+        summary = convert(source, tmp_path / "out", recipe={"version": 1, "where": "n < 3"})
+    assert (summary.samples, summary.filtered) == (3, 47)
+    assert "unless `where` drops enough" in [text.partition(":")[0] for text in summary.warnings]

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from shardwright import ShardwrightError
+from shardwright import ShardwrightError, open_dataset
 from shardwright.io import storage
 from tests.transforms.read.trees import rows, save
 
@@ -147,3 +147,33 @@ def test_partners_on_an_object_store(run, cases):
 def test_files_and_other_inputs_exclude_each_other(run):
     with pytest.raises(ShardwrightError, match="path and files exclude each other"):
         run("raw", source={"files": FILES})
+
+
+@pytest.mark.parametrize("splits", [{}, {"splits": {"names": ["train", "test"]}}])
+def test_a_split_for_predictions_may_lack_the_file_of_the_label(job, splits):
+    files = {"x": "raw/X_{split}.npy", "y": "raw/y_{split}.npy", "z": "raw/z_{split}.npy"}
+    job.use_recipe(source={"files": files}, weights={"label": "y"}, **splits)
+    arrays = {"X_train": [1, 2], "y_train": [0, 1], "z_train": [5, 6], "X_test": [3], "z_test": [7]}
+    for name, values in arrays.items():
+        save(job.raw / f"{name}.npy", values)
+    job.run("--strict", inputs=[])
+    assert [dict(sample) for sample in open_dataset(job.out).samples("test")] == [{"x": 3, "z": 7}]
+    save(job.raw / "y_test.npy", [1])
+    assert "X_test.npy was converted without its label" in job.refused(inputs=[])
+    job.run("--overwrite", inputs=[])
+    assert rows(job.out, "x", "y", "z", split="test") == [(3, 1, 7)]
+
+
+def test_no_split_is_left_half_labelled(job):
+    job.use_recipe(
+        source={"files": {"x": "raw/{split}/{n}.npy", "y": "raw/y{n}.npy"}}, weights={"label": "y"}
+    )
+    for number, name in enumerate(["train/1", "y1", "test/2"]):
+        save(job.raw / f"{name}.npy", [number])
+    job.run(inputs=[])
+    save(job.raw / "test/3.npy", [3])
+    save(job.raw / "y3.npy", [1])
+    assert "3.npy: it has 'y', unlike the dataset" in job.refused(inputs=[])
+    assert "2.npy: its partner 'y' is missing" in job.refused("--rebuild", inputs=[])
+    (job.raw / "y1.npy").unlink()
+    assert "1.npy: its partner 'y' is missing" in job.refused(inputs=[], out=job.base / "other")

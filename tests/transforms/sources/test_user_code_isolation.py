@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import netCDF4
 import numpy as np
@@ -166,6 +167,20 @@ def test_a_loader_gets_the_users_own_transforms(tmp_path, files, own_transforms)
         8,
         16,
     ]
+
+
+def test_a_script_gets_its_own_transforms_and_the_job_gets_ours(tmp_path, own_transforms):
+    script = save_text(
+        tmp_path / "train.py",
+        "import transforms as before\n"
+        "from beam_jobs.convert import convert\n"
+        "import numpy, transforms as after, tests.without_beam\n"
+        "numpy.save('a.npy', [1, 2, 3])\n"
+        "with tests.without_beam.without_beam():\n"
+        "    print(convert('a.npy', 'out').samples, before.double(1), after.double(2))\n",
+    )
+    environment = {**os.environ, "PYTHONPATH": str(Path(shadowing.__file__).parents[2])}
+    assert subprocess.check_output([sys.executable, script], cwd=tmp_path, env=environment) == b"3 2 4\n"
 
 
 def test_an_edit_is_seen_in_a_loader_that_is_named_like_our_package(own_transforms):

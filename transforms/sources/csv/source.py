@@ -122,7 +122,7 @@ def _scan_file(
     }
     for name, field in fields.items() if settings.missing is None else ():
         if warning := _erased_value(tallies[name], layout.sample, positions[name], tokens_seen):
-            fields[name] = dataclasses.replace(field, warning=warning)
+            fields[name] = dataclasses.replace(field, warning=warning, settled_by=None)
     dtypes = {name: field.candidate_dtypes for name, field in fields.items()}
     plain = frozenset(name for name in fields if tallies[name].plain)
     table = dataclasses.replace(table, notation=chosen, candidate_dtypes=dtypes, plain=plain)
@@ -172,6 +172,7 @@ def _field(name: str, tally: Tally, layout: Layout, table: Table, file: RangedFi
         return Field(DATE_DTYPE, (tally.rows,), 8 * tally.rows, **common)
     dtypes = tuple(dtype for dtype in PARSED_DTYPES if dtype in tally.candidate_dtypes or dtype == "string")
     warning = _why_text(name, tally, layout, table, file) if dtypes == ("string",) else None
+    common["settled_by"] = "dtype" if warning else None
     title = layout.titles[position]
     if title and title != name:
         warning = warning or (
@@ -199,7 +200,8 @@ def _why_text(name: str, tally: Tally, layout: Layout, table: Table, file: Range
     return (
         f"{table.cell_at(file, name, *tally.stray)} is not a number, so the column is read as text "
         f"({tally.numbers:,} of its {tally.filled:,} cells are numbers). Correct such cells, list them in "
-        "`source.csv.missing`, or check `source.csv.decimal` and `source.csv.thousands`."
+        "`source.csv.missing`, or check `source.csv.decimal` and `source.csv.thousands`. "
+        "If it is text, give the feature `dtype: string`."
     )
 
 

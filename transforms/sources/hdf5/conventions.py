@@ -38,9 +38,11 @@ def with_conventions(field: Field, node: Node, attributes: Collection[bytes], de
             problem = f"it is a MATLAB object of class {kind}. Save its values as plain arrays."
             return replace(field, problem=problem)
         stored_as = {"char": ", and text is UTF-16 code units", "logical": ", and logicals are uint8"}
+        field = replace(field, settled_by=None if warnings else "shape")
         warnings.append(
             f"it is written as stored: MATLAB shows its axes in reverse, as {field.shape[::-1]}, so samples "
-            f"are taken along MATLAB's last axis{stored_as.get(kind, '')}."
+            f"are taken along MATLAB's last axis{stored_as.get(kind, '')}. "
+            "If that is meant, give the feature the `shape` of one sample."
         )
     is_coordinate = b"CLASS" in attributes and attribute_text(node, b"CLASS") == "DIMENSION_SCALE"
     if not warnings and not is_coordinate:

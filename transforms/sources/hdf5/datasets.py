@@ -45,7 +45,7 @@ def dataset_entries(node: Node, links: Links) -> dict[MemberPath, Entry]:
     warning = None
     in_this_file = not stored.pieces and properties.get_layout() != h5py.h5d.VIRTUAL
     if in_this_file and not isinstance(stored.layout, Contiguous) and all(shape) and _is_unwritten(dataset):
-        warning = "it was created but never written, so every value is the fill value."
+        warning = "it was created but never written, so every value is the fill value. Put it in `leave_out`."
     entries = {}
     for path, entry in _entries(stored, dtype, shape):
         if entry.field.problem and not shape:  # It could not have been a sample's, so it stops nothing.

@@ -214,7 +214,9 @@ def _declared(name: str, kind: Any, reader: BatchReader, optional: bool, stored_
     if pa.types.is_decimal(element) and dtype == "string":
         fix = "" if shape else " Give the feature `dtype: float64` to round them."
         warning = f"its decimals have more digits than a float holds, so they are read as text.{fix}"
-        return replace(field, candidate_dtypes=() if shape else ("string",), warning=warning)
+        return replace(
+            field, candidate_dtypes=() if shape else ("string",), warning=warning, settled_by="dtype"
+        )
     return field
 
 
