@@ -47,6 +47,11 @@ class SampleRange:
     def layout(self) -> SampleLayout:
         return self.batch.layout
 
+    @property
+    def content(self) -> str:
+        """Identify what the samples depend on beside the recipe, to tell if staged shards still hold."""
+        return self.batch.content
+
 
 def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[SampleRange | BadFile]:
     """Cut all files of the run into ranges. The schema and ordered splits depend on them all."""

@@ -25,6 +25,12 @@ class StratifiedRange(SampleRange):
     """A range whose splits were decided with all others in view, and cannot be told from a sample alone."""
 
     codes: Stored[np.ndarray]  # For each sample, an index into the recipe's `shares`.
+    codes_digest: str
+
+    @property
+    def content(self) -> str:
+        """Include the splits, which change when any other file does."""
+        return super().content + self.codes_digest
 
 
 @dataclass(frozen=True)

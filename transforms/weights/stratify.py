@@ -113,9 +113,8 @@ def _stratified(strata: Strata, job: Job) -> SampleRange:
     codes = np.zeros(samples.stop - samples.start, np.uint8)
     splits = np.broadcast_to(np.arange(strata.shares.shape[1]), strata.shares.shape)
     codes[strata.order.load()] = np.repeat(splits.reshape(-1), strata.shares.reshape(-1))
-    return StratifiedRange(
-        **vars(samples), codes=Stored.in_scratch(codes, job.scratch, f"{samples.order}.splits")
-    )
+    stored = Stored.in_scratch(codes, job.scratch, f"{samples.order}.splits")
+    return StratifiedRange(**vars(samples), codes=stored, codes_digest=xxhash.xxh3_128_hexdigest(codes.data))
 
 
 def _check(samples: SampleRange, job: Job) -> None:

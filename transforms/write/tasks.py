@@ -74,7 +74,7 @@ class SourceTask(Task):
             self._settings,
             shard.name,
             self.splits[shard.split],
-            [(int(samples.batch.numbers[0]), samples.batch.content, samples.start) for samples in ranges],
+            [(int(samples.batch.numbers[0]), samples.content, samples.start) for samples in ranges],
             int(self.segments.starts[first]),
             shard.start - int(self.segments.firsts[first, shard.split]),
             shard.stop - shard.start,

@@ -130,3 +130,23 @@ def test_of_named_splits_only_train_is_cut_into_folds(tmp_path, run, stratify):
     stored = members(run(tmp_path / "{split}.npz", splits=splits, weights=LABEL))
     assert stored["test"] == set(range(1000, 1030))
     assert stored["fold0"] ^ stored["fold1"] == set(range(200)) and 70 < len(stored["fold0"]) < 130
+
+
+def test_shards_staged_before_a_file_was_set_aside_are_not_kept_under_other_splits(tmp_path):
+    rng = np.random.default_rng(0)
+    for file in range(6):
+        too_large = np.full(30, 999 * (file == 5))  # Is found only while writing.
+        save_npz(
+            tmp_path / f"in/{file}.npz", x=np.arange(30) + 30 * file, y=rng.integers(0, 5, 30), z=too_large
+        )
+    recipe = {
+        "version": 1,
+        "features": {"x": None, "y": None, "z": {"dtype": "uint8"}},
+        "weights": LABEL,
+        "splits": {"fractions": {"train": 0.7, "test": 0.3}, "stratify": True},
+        "output": {"samples_per_shard": 5},
+    }
+    with without_beam():
+        convert(tmp_path / "in", tmp_path / "out", recipe=recipe, skip_bad=1, workers=2)
+    dataset = open_dataset(tmp_path / "out")
+    assert sorted([*values(dataset, "x", "train"), *values(dataset, "x", "test")]) == list(range(150))
