@@ -17,7 +17,7 @@ from transforms.explode.block_reader import Block, BlockReader, absent_samples
 from transforms.explode.feature_type import Schema
 from transforms.explode.ranges import SampleRange
 from transforms.weights.labels import Classes, classes_of
-from transforms.weights.splits import assign_rows
+from transforms.weights.splits import assign_rows, groups_of
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class AssignedBlock:
     block: Block
     classes: Classes | None
     rows: dict[str, np.ndarray]  # For each split, its samples. Dropped ones are in none.
+    groups: tuple[Sequence[str], np.ndarray] | None = None  # If asked for: `groups_of` those not dropped.
 
     def take(
         self, rows: np.ndarray, schema: Schema, weights: Mapping[ClassLabel, float]
@@ -54,9 +55,9 @@ class AssignedBlock:
 class AssigningReader(BlockReader):
     """Reads blocks of one range, and gives each sample its class and its split."""
 
-    def __init__(self, samples: SampleRange, job: Job) -> None:
+    def __init__(self, samples: SampleRange, job: Job, *, finds_groups: bool = False) -> None:
         super().__init__(samples)
-        self._job, self._recipe = job, job.recipe
+        self._job, self._recipe, self._finds_groups = job, job.recipe, finds_groups
         self._codes = samples.codes.load() if isinstance(samples, StratifiedRange) else None
 
     def assign(
@@ -65,7 +66,7 @@ class AssigningReader(BlockReader):
         """Read and assign a block. Without `classes`, the label is read only if its gaps drop samples."""
         parts = self.parts(start, stop)
         try:
-            with self.blaming(start):
+            with self._blaming(start):
                 return self._assign(start, stop, names, classes)
         except BadFileError as error:
             if len(parts) == 1:
@@ -84,7 +85,7 @@ class AssigningReader(BlockReader):
             raise culprits[0]
         raise ShardwrightError(f"{failure.bad_file.path} or a file after it: {failure.bad_file.reason}")
 
-    def blaming(self, sample: int) -> AbstractContextManager[None]:
+    def _blaming(self, sample: int) -> AbstractContextManager[None]:
         """Catch errors as those of the file that holds this sample."""
         ((reader, position, _),) = self.parts(sample, sample + 1)
         return catch_file_errors(reader.file, self._job, position)
@@ -108,7 +109,10 @@ class AssigningReader(BlockReader):
             kept = np.flatnonzero(~found.missing)
         if found:
             found.check(kept, block.locate)
-        return AssignedBlock(block, found, self._rows_by_split(block, kept, start) if len(kept) else {})
+        if not len(kept):
+            return AssignedBlock(block, found, {})
+        groups = groups_of(block, kept, self._recipe) if self._finds_groups else None
+        return AssignedBlock(block, found, self._rows_by_split(block, kept, start), groups)
 
     def _rows_by_split(self, block: Block, kept: np.ndarray, start: int) -> dict[str, np.ndarray]:
         if self._codes is not None and self._recipe.splits:

@@ -22,7 +22,7 @@ from transforms.recipe.splits import is_training
 from transforms.weights.assign import AssigningReader, StratifiedRange
 from transforms.weights.count import CountedRange, assign_splits
 from transforms.weights.shares import share_out_classes, share_out_groups
-from transforms.weights.splits import groups_of, position_hashes, with_default_split
+from transforms.weights.splits import position_hashes, with_default_split
 
 _UNSPLIT = ""
 
@@ -48,15 +48,14 @@ def find_strata(samples: SampleRange, job: Job) -> Iterator[Strata]:
     strata: dict[ClassLabel, int] = {}
     classes: defaultdict[int, Counter[ClassLabel]] = defaultdict(Counter)
     kept, numbers, hashes = ([np.empty(0, dtype)] for dtype in (np.int32, np.int32, np.uint64))
-    with AssigningReader(replace(samples, split=_UNSPLIT), job) as reader:
+    with AssigningReader(replace(samples, split=_UNSPLIT), job, finds_groups=True) as reader:
         for start, stop in samples.layout.grid.blocks(samples.start, samples.stop):
             assigned = reader.assign(start, stop, ())
             if (rows := assigned.rows.get(_UNSPLIT)) is None:
                 continue
             assert assigned.classes is not None
             names, codes = assigned.classes.of_samples(rows)
-            with reader.blaming(start):
-                keys, key_codes = groups_of(assigned.block, rows, job.recipe) or (names, codes)
+            keys, key_codes = assigned.groups or (names, codes)
             pairs, sizes = np.unique(key_codes.astype(np.int64) * len(names) + codes, return_counts=True)
             table = np.zeros(len(keys), np.int32)
             for pair, size in zip(pairs.tolist(), sizes.tolist(), strict=True):

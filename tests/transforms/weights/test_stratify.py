@@ -150,3 +150,12 @@ def test_shards_staged_before_a_file_was_set_aside_are_not_kept_under_other_spli
         convert(tmp_path / "in", tmp_path / "out", recipe=recipe, skip_bad=1, workers=2)
     dataset = open_dataset(tmp_path / "out")
     assert sorted([*values(dataset, "x", "train"), *values(dataset, "x", "test")]) == list(range(150))
+
+
+def test_an_empty_group_is_blamed_on_its_own_file_in_a_batch(tmp_path):
+    for file in range(130):
+        save_npz(tmp_path / f"in/{file:03}.npz", y=[0, 1], g=[float(file), np.nan if file == 7 else file])
+    recipe = {"version": 1, "weights": LABEL, "splits": {"fractions": FRACTIONS, "stratify": True, "by": "g"}}
+    with without_beam():
+        summary = convert(tmp_path / "in", tmp_path / "out", recipe=recipe, skip_bad=5)
+    assert list(summary.skipped) == [str(tmp_path / "in/007.npz")]
