@@ -21,7 +21,9 @@ def claim() -> None:
 
 def can_fork() -> bool:
     """Tell whether a fork is safe: we know all that this process has loaded, and no thread holds a lock."""
-    return _is_ours and sys.platform == "linux" and threading.active_count() == 1
+    # The HDFS client has threads of its own, which Python does not count.
+    has_threads = threading.active_count() > 1 or "hdfs_native" in sys.modules
+    return _is_ours and sys.platform == "linux" and not has_threads
 
 
 def prepare_for_local_job() -> None:

@@ -15,7 +15,7 @@ import pytest
 
 from beam_jobs.runners import choose_runner
 from beam_jobs.runners.failures import mark
-from beam_jobs.runners.local import pools
+from beam_jobs.runners.local import own_process, pools
 from shardwright.errors import ShardwrightError
 from tests.cluster.support import family, is_alive, listening, wait_for
 
@@ -190,3 +190,13 @@ def test_no_more_processes_start_than_the_job_can_keep_busy(monkeypatch):
         runner = choose_runner([], workers=64)
         runner.run(lambda pipeline: pipeline | beam.Impulse(), gil_bound=True, most_workers=most)
     assert started == [1, 3, 64]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+def test_no_worker_is_forked_once_the_hdfs_client_is_loaded(monkeypatch):
+    monkeypatch.setattr(own_process, "_is_ours", True)
+    monkeypatch.setattr(threading, "active_count", lambda: 1)
+    monkeypatch.delitem(sys.modules, "hdfs_native", raising=False)
+    assert own_process.can_fork()
+    monkeypatch.setitem(sys.modules, "hdfs_native", None)
+    assert not own_process.can_fork()
