@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from shardwright.io.ranged_file import RangedFile, bytes_of
 
@@ -15,11 +15,6 @@ class FileInfo:
     size: int
     mtime_ns: int
     etag: str | None = None
-
-
-class FreeSpace(NamedTuple):
-    bytes: int
-    device: int  # The same for any two paths that draw on the same space.
 
 
 NewFile = AbstractContextManager[BinaryIO]
@@ -55,4 +50,4 @@ class Backend(Protocol):
     def remove_tree(self, folder: str) -> None: ...
     def remove_if_empty(self, folder: str) -> bool: ...
     def sync_folder(self, folder: str) -> None: ...
-    def free_space(self, path: str) -> FreeSpace | None: ...
+    def free_bytes(self, path: str) -> int | None: ...

@@ -123,7 +123,7 @@ class HdfsBackend(Backend):
     def sync_folder(self, folder: str) -> None:
         """Do nothing, since the NameNode syncs its log before it answers."""
 
-    def free_space(self, path: str) -> None:
+    def free_bytes(self, path: str) -> None:
         return None
 
 

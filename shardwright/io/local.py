@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from stat import S_ISDIR
 from typing import Any, BinaryIO
 
-from shardwright.io.backend import Backend, FileInfo, FreeSpace
+from shardwright.io.backend import Backend, FileInfo
 from shardwright.io.ranged_file import LocalFile
 
 
@@ -90,15 +90,15 @@ class LocalBackend(Backend):
         finally:
             os.close(descriptor)
 
-    def free_space(self, path: str) -> FreeSpace | None:
+    def free_bytes(self, path: str) -> int | None:
         path = os.path.realpath(path)
         while not os.path.exists(path):
             path = os.path.dirname(path)
         try:
-            usage, device = shutil.disk_usage(path), os.stat(path).st_dev
+            usage = shutil.disk_usage(path)
         except OSError:
             return None
-        return FreeSpace(usage.free, device) if usage.total else None  # Many FUSE mounts report no size.
+        return usage.free if usage.total else None  # Many FUSE mounts report no size.
 
 
 class _NewFile(io.FileIO):

@@ -105,7 +105,7 @@ class RemoteBackend(Backend):
     def sync_folder(self, folder: str) -> None:
         """Do nothing, since a store keeps what it has acknowledged."""
 
-    def free_space(self, path: str) -> None:
+    def free_bytes(self, path: str) -> None:
         return None
 
 

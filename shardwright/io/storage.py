@@ -18,7 +18,6 @@ from urllib.parse import unquote
 from shardwright.errors import UsageError
 from shardwright.io.backend import Backend, NewFile
 from shardwright.io.backend import FileInfo as FileInfo
-from shardwright.io.backend import FreeSpace as FreeSpace
 from shardwright.io.hdfs import HdfsBackend
 from shardwright.io.local import LocalBackend
 from shardwright.io.ranged_file import RangedFile
@@ -165,15 +164,9 @@ def sync_folder(folder: str) -> None:
     _backend(folder).sync_folder(folder)
 
 
-def free_space(path: str) -> FreeSpace | None:
-    """Return the room on the device that holds `path`, or would hold it. None if it is remote or unknown."""
-    return _backend(path).free_space(path)
-
-
 def free_bytes(path: str) -> int | None:
-    """Return the size alone of `free_space`."""
-    space = free_space(path)
-    return space.bytes if space else None
+    """Return the room on the device that holds `path`, or would hold it. None if it is remote or unknown."""
+    return _backend(path).free_bytes(path)
 
 
 def map_requests(place: str, request: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:

@@ -10,7 +10,6 @@ def test_free_space_is_that_of_the_device_where_a_new_folder_would_be(tmp_path):
     report = subprocess.run(["df", "-Pk", tmp_path], capture_output=True, text=True, check=True).stdout
     path = f"{tmp_path}/not/yet"
     assert storage.free_bytes(path) == pytest.approx(int(report.split()[-3]) * 1024, abs=1 << 30)
-    assert storage.free_space(path).device == tmp_path.stat().st_dev
 
 
 def test_free_space_is_unknown_in_a_bucket_and_on_a_mount_without_a_size(tmp_path, monkeypatch):
