@@ -110,7 +110,7 @@ def _notices(batches: Sequence[SampleBatch], job: Job) -> list[str]:
     if job.reading_rules == 1 and job.recipe.output.statistics and tiles and tiles.edge == "pad":
         notices.append(
             "the dataset began with the padding of its tiles in its statistics, and goes on so. "
-            "Convert to a new output to have it left out."
+            "To have it left out, use --rebuild."
         )
     return notices
 

@@ -11,6 +11,7 @@ from transforms.explode.batch import SampleBatch
 from transforms.explode.feature_type import FeatureType, Schema, difference
 from transforms.explode.label import label_of
 from transforms.explode.one_hot import Evidence
+from transforms.read.risky_guesses import SMALLEST_PICTURE
 from transforms.sources.base import PARSED_DTYPES
 
 # Each distinct set of types, and the files that have it.
@@ -115,12 +116,27 @@ def schema_warnings(groups: TypeGroups, evidence: Sequence[Evidence], schema: Sc
                 f"{text[0]}: '{name}' has text here, so it is stored as text for all files, though "
                 f"{numbers[0]} has numbers. Give the feature a `dtype` to have the first such cell reported."
             )
-    if schema.label and not schema.label.one_hot and evidence and all(found.binary for found in evidence):
+    is_binary = evidence and all(found.binary for found in evidence)
+    if (
+        schema.label
+        and not schema.label.one_hot
+        and is_binary
+        and not _is_mask(schema.label.feature, groups[0][0])
+    ):
         warnings.append(
             f"the label '{schema.label.feature}' holds only 0 and 1 but is not one-hot throughout, so each "
             "element is counted as the class 0 or 1. Set weights.one_hot to true or false to decide."
         )
     return warnings
+
+
+def _is_mask(label: str, types: dict[str, FeatureType]) -> bool:
+    """Tell whether a label's last axis is a side of a picture, and so no list of classes."""
+    shape = types[label].shape
+    if len(shape) < 2 or (shape[-1] or SMALLEST_PICTURE) < SMALLEST_PICTURE:
+        return False
+    others = [each.shape for name, each in types.items() if name != label]
+    return types[label].variable_shape or any(shape in (other, other[:-1], other[1:]) for other in others)
 
 
 def allowed_widening(groups: TypeGroups, existing: ExistingDataset | None) -> dict[str, AllowedWidening]:

@@ -122,7 +122,7 @@ def path_values(values: Sequence[PathValue], fields: Mapping[str, Field], job: J
     if unread:
         source.notices = [
             f"the dataset began without the values of its key=value folders ({listed(unread)}), and goes on "
-            "without them. Convert to a new output to have them as features."
+            "without them. To have them as features, use --rebuild."
         ]
     return source
 

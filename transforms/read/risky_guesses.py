@@ -31,7 +31,7 @@ from transforms.sources.formats import detect_format
 
 LABEL_NAMES = ("label", "labels", "y", "target", "targets", "class", "classes", "cell_type", "celltype")
 
-_SMALLEST_PICTURE = 16  # Pixels on a side.
+SMALLEST_PICTURE = 16  # Pixels on a side.
 _CHANNELS = (1, 3, 4)
 _MANY_ARRAYS = 8
 _MOST_NAMES = 20  # In a recipe line.
@@ -159,7 +159,7 @@ def _is_picture(shape: tuple[int | None, ...]) -> bool:
     """Tell whether a shape is a square or a cube, apart from channels. A table is so only by chance."""
     if len(shape) > 2 and shape[-1] in _CHANNELS:
         shape = shape[:-1]
-    return len(shape) > 1 and len(set(shape)) == 1 and (shape[0] or 0) >= _SMALLEST_PICTURE
+    return len(shape) > 1 and len(set(shape)) == 1 and (shape[0] or 0) >= SMALLEST_PICTURE
 
 
 def _how_to_read_groups(pattern: str, recipe: Recipe, path: str | None) -> str:

@@ -24,6 +24,7 @@ from transforms.explode.feature_type import TIME_DTYPES, FeatureType
 from transforms.explode.layout import feature_types
 from transforms.read.data_files import named_format
 from transforms.read.features import LACKS_SAMPLE_AXIS, Selection, choose_features
+from transforms.read.list_files import list_sources
 from transforms.read.open_input import open_input
 from transforms.read.risky_guesses import looks_like_one_sample, repeated_groups
 from transforms.read.views import View
@@ -154,6 +155,10 @@ def look_at(inputs: Sequence[str], label: str | None) -> Proposal:
     _settle_source(proposal)
     _settle_samples(proposal, label)
     recipe = proposal.recipe
+    if (
+        recipe.source.files and proposal.label and proposal.path_splits
+    ):  # One may do without the label's file.
+        proposal.layout.listing = list_sources(recipe)
     proposal.bad_files = [file.path for file in proposal.layout.listing.files if file.problem]
     for file, source in _some_sources(proposal, recipe):
         with catch_file_errors(file, Job(recipe)):
@@ -172,6 +177,7 @@ def _some_sources(proposal: Proposal, recipe: Recipe) -> Generator[tuple[InputFi
     listing = proposal.layout.listing
     job = Job(recipe, input_folders=listing.folders)
     files = [file for file in listing.files if not file.problem] or listing.files
+    files = sorted(files, key=lambda file: not recipe.needs_labels(file.split))  # The others may have less.
     some, errors = files[:: math.ceil(len(files) / _FILES_LOOKED_AT)], []
     proposal.looked_at = len(some)
     for file in some:
@@ -284,7 +290,7 @@ def _add(proposal: Proposal, file: InputFile, source: Source, recipe: Recipe) ->
             source.fields[name], problem=None if why == LACKS_SAMPLE_AXIS else why
         )
     proposal.inner_splits = [selection.split for selection in selections if selection.split]
-    if label := selections[0].label:
+    if (label := selections[0].label) and label not in selections[0].absent:
         proposal.label = label
         proposal.label_values.append(label_values(source, selections[0].features[label].field))
     proposal.features = proposal.features or {
@@ -293,6 +299,8 @@ def _add(proposal: Proposal, file: InputFile, source: Source, recipe: Recipe) ->
     for selection in selections:
         types = feature_types(selection, source.fields, recipe)
         for name, known in list(proposal.features.items()):
+            if name in selection.absent:
+                continue
             if name not in types or (known.types and len(types[name].shape) != len(known.shape)):
                 del proposal.features[name]
                 proposal.others[name] = Field(

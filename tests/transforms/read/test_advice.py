@@ -189,6 +189,28 @@ def test_the_recipe_of_init_does_not_settle_a_doubtful_guess(job, data, key):
     assert f"source.csv.{key}" in job.refused("--strict", inputs=[])
 
 
+@pytest.mark.parametrize("tables", [True, False])
+def test_init_finds_the_label_that_a_competitions_test_file_lacks(job, tables):
+    if tables:
+        job.add_text("train.csv", "x,y\n1,0\n2,1\n")
+        job.add_text("test.csv", "x\n3\n")
+    else:
+        for name, values in {"X_train": [1, 2], "y_train": [0, 1], "X_test": [3]}.items():
+            save(job.raw / f"{name}.npy", values)
+    job.use_recipe()
+    (job.base / "recipe.yaml").write_text(text := succeed("init", job.raw))
+    assert "--skip-bad" not in text
+    job.run("--strict", inputs=[])
+    dataset = open_dataset(job.out)
+    assert (dataset.class_counts("train"), rows(dataset, "x", split="test")) == ({0: 1, 1: 1}, [(3,)])
+
+
+@pytest.mark.parametrize(("mask", "warns"), [((16, 16), False), ((16, 16, 3), True)])
+def test_a_binary_mask_of_an_image_is_not_suspected_of_being_one_hot(job, mask, warns):
+    np.savez(job.raw / "a.npz", image=np.ones((2, 16, 16, 3)), mask=np.stack([np.ones(mask), np.zeros(mask)]))
+    assert ["one_hot" in text for text in job.run("--label=mask")["warnings"]] == [True] * warns
+
+
 def test_a_key_cannot_grow_past_the_root_of_hdfs():
     file = InputFile("hdfs:///", "a.npy", None)
     assert file.with_longer_key() == file
