@@ -3,8 +3,7 @@
 import os
 import posixpath
 import uuid
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
@@ -21,7 +20,7 @@ from shardwright.format.manifest import (
     parse_commit,
 )
 from shardwright.format.source_lists import column, with_stored_lists
-from shardwright.format.weights import all_class_weights
+from shardwright.format.weights import all_class_weights, summed
 from shardwright.io import storage
 
 
@@ -180,20 +179,11 @@ class Snapshot:
         return [task for task in range(total) if task not in done]
 
     def class_counts(self, *splits: str) -> dict[ClassLabel, int]:
-        counts: Counter[ClassLabel] = Counter()
-        for split in splits:
-            for name, count in self._class_counts.get(split, {}).items():
-                counts[name] += count
-        return dict(sorted(counts.items()))
+        return dict(sorted(summed(self._class_counts, splits).items()))
 
     @cached_property
-    def _class_counts(self) -> dict[str, Counter[ClassLabel]]:
-        counts: dict[str, Counter[ClassLabel]] = defaultdict(Counter)
-        for commit in self.commits:
-            for split, pairs in commit.class_counts.items():
-                for name, count in pairs:
-                    counts[split][name] += count
-        return counts
+    def _class_counts(self) -> dict[str, dict[ClassLabel, int]]:
+        return _added_up(commit.class_counts for commit in self.commits)
 
     def class_weights(self) -> dict[ClassLabel, float]:
         """Return the weight of each class of any split, in the order of their numbers."""
@@ -204,13 +194,7 @@ class Snapshot:
 
     @cached_property
     def class_totals(self) -> dict[str, dict[ClassLabel, float]]:
-        totals: dict[str, dict[ClassLabel, float]] = {}
-        for commit in self.commits:
-            for split, pairs in commit.class_totals.items():
-                of_split = totals.setdefault(split, {})
-                for name, total in pairs:
-                    of_split[name] = of_split.get(name, 0) + total
-        return totals
+        return _added_up(commit.class_totals for commit in self.commits)
 
     @property
     def groups(self) -> dict[str, list[str]]:
@@ -278,3 +262,14 @@ def read_commit(folder: Folder, version: int) -> Commit:
         return with_stored_lists(folder, parse_commit(storage.read_bytes(path), path))
     except FileNotFoundError:
         raise DamageError(f"{path}: this manifest is missing. Restore it from a copy.") from None
+
+
+def _added_up(commits: Iterable[Mapping[str, Iterable[Any]]]) -> dict[str, dict[ClassLabel, Any]]:
+    """Add up what commits record for each split and class, in their order."""
+    sums: dict[str, dict[ClassLabel, Any]] = {}
+    for by_split in commits:
+        for split, pairs in by_split.items():
+            of_split = sums.setdefault(split, {})
+            for name, value in pairs:
+                of_split[name] = of_split.get(name, 0) + value
+    return sums
