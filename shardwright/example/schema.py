@@ -94,9 +94,8 @@ class Label:
     exponent: float = 0  # For the scheme "power".
     custom: tuple[tuple[ClassLabel, float], ...] = ()  # For the scheme "custom": classes and their weights.
     ignore: tuple[ClassLabel, ...] = ()  # Values that weigh 0, and are in no count.
-    classes: tuple[
-        ClassLabel, ...
-    ] = ()  # All classes in the order of their numbers, if the recipe fixes them.
+    # All classes in the order of their numbers, if the recipe fixes them.
+    classes: tuple[ClassLabel, ...] = ()
     multilabel: bool = False  # Each position on the last axis is a class, which a 1 marks as present.
     bins: tuple[float, ...] = ()  # The class is the bin between these edges, as for numpy.histogram.
     times: str | None = None  # The feature that each sample's weight is multiplied by.

@@ -28,9 +28,8 @@ class ExistingDataset:
     reading_rules: int
     class_counts: Mapping[str, Mapping[ClassLabel, int]] = field(default_factory=dict)  # By split.
     class_totals: Mapping[str, Mapping[ClassLabel, float]] = field(default_factory=dict)
-    groups: Mapping[str, Sequence[str]] = field(
-        default_factory=dict
-    )  # Digests of those stratified, by split.
+    # Digests of the groups that were stratified, by split.
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,8 @@ SPILL_BYTES = 64 << 20
 PLACE, LENGTH, SOURCE, POSITION = range(4)
 _ROW_BYTES = 32
 
-Extent = tuple[
-    str, np.ndarray, np.ndarray
-]  # A spill, and the two offsets at which some buckets begin and end.
+# A spill, and the two offsets at which some buckets begin and end.
+Extent = tuple[str, np.ndarray, np.ndarray]
 
 
 class SpillWriter:
