@@ -96,7 +96,15 @@ def _scalar_decoder(feature: Feature) -> Callable[[Any], Any] | None:
         return lambda entries: convert(_only(entries[key].bytes_list.value))
     if feature.list_kind == "int64_list" and feature.dtype.startswith(("int", "bool")):
         scalar = np.dtype(feature.dtype).type
-        return lambda entries: scalar(_only(entries[key].int64_list.value))
+        limits = None if feature.dtype == "bool" else np.iinfo(feature.dtype)
+        low, high = (limits.min, limits.max) if limits else (-(2**63), 2**63)
+
+        def decode_integer(entries: Any) -> Any:
+            if not low <= (value := _only(entries[key].int64_list.value)) <= high:  # NumPy 1 would wrap it.
+                raise OverflowError(f"{feature.dtype} cannot hold {value}")
+            return scalar(value)
+
+        return decode_integer
     return None
 
 

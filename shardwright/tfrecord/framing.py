@@ -63,7 +63,7 @@ def frame_block(parts: Sequence[Part], count: int) -> Records:
 
 def is_header(data: bytes | np.ndarray) -> bool:
     """Tell whether the data starts with a length and that length's checksum."""
-    return len(data) >= HEADER_BYTES and _ends_in_its_crc(data[:HEADER_BYTES])
+    return len(data) >= HEADER_BYTES and _ends_in_its_crc(bytes(data[:HEADER_BYTES]))
 
 
 def has_sound_payload(record: bytes | np.ndarray) -> bool:

@@ -51,7 +51,7 @@ def open_source(path: str, options: ReadOptions) -> Source:
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Yield a struct's members by name, and a vector of cells as rows."""
-    if hasattr(value, "indptr"):
+    if hasattr(value, "tocsr"):
         yield name, sparse_rows(value.format, vars(value))
     elif type(value) is not np.ndarray:
         yield name, unreadable("it is a MATLAB object. Save its values as plain arrays.", (0,))

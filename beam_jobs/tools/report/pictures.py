@@ -62,7 +62,7 @@ def mask_url(mask: np.ndarray, classes: Sequence[ClassLabel]) -> str | None:
     mask, numbers = _shrunk(mask), {name: number for number, name in enumerate(classes)}
     found, places = np.unique(mask, return_inverse=True)
     colours = [class_colour(numbers[name]) if name in numbers else b"\xff" * 3 for name in found.tolist()]
-    return _data_url(np.frombuffer(b"".join(colours), np.uint8).reshape(-1, 3)[places])
+    return _data_url(np.frombuffer(b"".join(colours), np.uint8).reshape(-1, 3)[places.reshape(mask.shape)])
 
 
 def class_colour(number: int) -> bytes:

@@ -80,9 +80,15 @@ def _entries(name: str, series: pd.Series) -> Iterator[tuple[str, _Entry]]:
 def _as_times(values: np.ndarray, absent: np.ndarray) -> Any:
     """Convert times with pandas: pyarrow drops nanoseconds, and the time of a datetime after a date."""
     kinds = set(map(type, values[~absent]))
-    if any(issubclass(kind, datetime.datetime) for kind in kinds):
-        return pd.to_datetime(values, utc=True).tz_convert(None) if dict not in kinds else values
-    return pd.to_timedelta(values) if kinds <= {pd.Timedelta, datetime.timedelta} else values
+    if any(issubclass(kind, datetime.datetime) for kind in kinds) and dict not in kinds:
+        times = pd.to_datetime(values, utc=True).tz_convert(None)
+    elif kinds <= {pd.Timedelta, datetime.timedelta}:
+        times = pd.to_timedelta(values)
+    else:
+        return values
+    # pandas 3 takes the finest unit among the values, and pandas 2 always nanoseconds.
+    units = {getattr(value, "unit", "us") for value in values[~absent] if type(value) is not datetime.date}
+    return times.as_unit(max(units, key=("s", "ms", "us", "ns").index))
 
 
 def _from_arrow(name: str, array: Any) -> Iterator[tuple[str, _Entry]]:

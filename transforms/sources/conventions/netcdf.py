@@ -29,7 +29,8 @@ class Unpacked:
         values = packed.astype(self.field.dtype)
         with np.errstate(all="ignore"):
             for fill in self.fills:
-                values[packed == fill] = np.nan  # xarray compares after the cast, which may round.
+                # xarray compares after the cast, which may round. NumPy 1 would round a single value too.
+                values[packed == np.atleast_1d(fill)] = np.nan
             if self.scale is not None:
                 values *= self.scale
             if self.offset is not None:

@@ -16,6 +16,9 @@ from shardwright.errors import SourceError
 from shardwright.io import storage
 from transforms.sources.hdf5.library import Library, missing_filter
 
+# An earlier HDF5 takes a source for missing if it is locked, or open with another setting for locks.
+READS_VIRTUAL_FILES = h5py.version.hdf5_version_tuple >= (1, 14, 6)
+
 
 @dataclass(frozen=True)
 class Node:
@@ -88,6 +91,11 @@ class Links:
             files: list[str] = []
             for position in range(properties.get_virtual_count()):
                 files += self._virtual_source(dataset, properties, position, depth)
+            if files and not READS_VIRTUAL_FILES:
+                raise SourceError(
+                    f"it is a virtual dataset over other files, for which HDF5 {h5py.version.hdf5_version} "
+                    'can return zeros. Upgrade it: pip install "h5py>=3.13"'
+                )
             self._virtual_files[key] = tuple(dict.fromkeys(files))
         return self._virtual_files[key]
 

@@ -40,7 +40,7 @@ class Coding:
             return categorical(self.categories, stored)
         if stored.dtype.kind == "S":
             try:
-                text = np.strings.decode(stored, self.encoding).astype(str)
+                text = np.char.decode(stored, self.encoding).astype(str)
             except (UnicodeError, LookupError) as error:
                 raise SourceError(f"its text is not {self.encoding}, as it claims. Save it again.") from error
             return np.ma.masked_array(text, False if self.missing is None else text == self.missing)

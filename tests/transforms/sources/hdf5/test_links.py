@@ -8,6 +8,7 @@ from beam_jobs.convert import convert
 from shardwright import limits, open_dataset
 from shardwright.errors import SourceError
 from tests.transforms.sources.arrays import assert_box, open_file, reopened, visible
+from transforms.sources.hdf5.links import READS_VIRTUAL_FILES
 
 X = np.arange(12, dtype="i4").reshape(4, 3)
 
@@ -49,6 +50,14 @@ def virtual_over_virtual(file, stem):
 
 
 WAYS = [external_link, soft_link_through_an_external_one, external_storage, virtual, virtual_over_virtual]
+READABLE_WAYS = WAYS if READS_VIRTUAL_FILES else WAYS[:-2]
+
+
+def assert_virtual(source, expected):
+    if READS_VIRTUAL_FILES:
+        assert_box(source, "x", expected)
+    else:
+        assert "h5py>=3.13" in source.fields["x"].problem
 
 
 def linking(path, way, *arguments):
@@ -57,7 +66,7 @@ def linking(path, way, *arguments):
     return path
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", READABLE_WAYS)
 def test_data_in_a_neighbour_is_read_and_reported(path, way):
     part = path.with_name("part.bin" if way is external_storage else "part.h5")
     linking(path, way, "part")
@@ -70,7 +79,7 @@ def test_data_in_a_neighbour_is_read_and_reported(path, way):
             assert_box(worker, "x", X)
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", READABLE_WAYS)
 @pytest.mark.parametrize("route", ["relative", "absolute", "symlink"])
 def test_other_folders_must_be_allowed(path, way, route):
     outside = path.parent.with_name("out")
@@ -116,7 +125,17 @@ def test_a_virtual_dataset_of_whole_sources(path):
     layout = h5py.VirtualLayout((2, *X.shape), X.dtype)
     layout[0] = layout[1] = h5py.VirtualSource("part.h5", "g/x", X.shape)
     with open_file(linking(path, lambda file: file.create_virtual_dataset("x", layout))) as source:
-        assert_box(source, "x", np.stack([X, X]))
+        assert_virtual(source, np.stack([X, X]))
+
+
+def test_an_hdf5_that_may_return_zeros_reads_only_virtual_datasets_within_a_file(path, monkeypatch):
+    monkeypatch.setattr("transforms.sources.hdf5.links.READS_VIRTUAL_FILES", False)
+    with h5py.File(linking(path, virtual, "part"), "a") as file:
+        file["own"] = X
+        virtual(file, None, "own", "within")
+    with open_file(path) as source:
+        assert "can return zeros" in source.fields["x"].problem
+        assert_box(source, "within", X)
 
 
 def test_cycles_end(path):
@@ -161,6 +180,6 @@ def test_an_unlimited_virtual_dataset_with_a_short_source_is_refused(tmp_path, r
         h5py.h5d.create(file.id, b"x", h5py.h5t.NATIVE_INT64, space, properties).close()
     with open_file(tmp_path / "all.h5") as source:
         if is_whole:
-            assert_box(source, "x", np.arange(10 + rows))
+            assert_virtual(source, np.arange(10 + rows))
         else:
             assert "1.h5 has shape (6,), less than" in source.fields["x"].problem
