@@ -19,6 +19,7 @@ from transforms.read.risky_guesses import about_split_names
 
 _EXACT_IN_FLOAT32 = 2**24
 _FEW = 5
+_MEANT = "If that is meant, list all classes in weights.classes."
 _MAY_NAME_A_SPLIT = re.compile("|".join(USUAL_SPLITS), re.IGNORECASE).search
 _ENOUGH_TO_MISS_A_CLASS = 10  # Samples. Nobody expects every class in a smaller split.
 
@@ -192,9 +193,9 @@ def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:
     split, counts = listed(training), after.class_counts(*training)
     warnings = []
     unseen = {name for other in after.splits for name in after.class_counts(other)} - counts.keys()
-    if unseen and label.scope == "dataset":
+    if unseen and label.scope == "dataset" and not label.classes:
         warnings.append(
-            f"{split} has no sample of the classes {listed(sorted(unseen))}, so their weight is 1."
+            f"{split} has no sample of the classes {listed(sorted(unseen))}, so their weight is 1. {_MEANT}"
         )
     classes, weighted = counts.keys() | unseen, {name for name, _ in label.custom}
     if (strays := weighted - classes - set(label.classes)) and (unlisted := classes - weighted):
@@ -203,11 +204,11 @@ def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:
             f"{listed(sorted(unlisted))}, whose weight is 1. Correct it, or list every class there."
         )
     spellings = defaultdict(list)
-    for name in sorted(classes):
+    for name in () if label.classes else sorted(classes):
         spellings[unicodedata.normalize("NFKC", str(name)).casefold().strip()].append(name)
     if alike := [" and ".join(map(ascii, names)) for names in spellings.values() if len(names) > 1]:
         warnings.append(
-            f"some classes differ only in spelling, and are counted apart: {listed(alike, _FEW)}."
+            f"some classes differ only in spelling, and are counted apart: {listed(alike, _FEW)}. {_MEANT}"
         )
     largest = outcome.written.largest_count if label.scope == "shard" else max(counts.values(), default=0)
     if label.scheme == "count" and label.stored_as and largest > _EXACT_IN_FLOAT32:

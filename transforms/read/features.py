@@ -410,6 +410,9 @@ def _unequal(view: View, first: str, second: str, recipe: Recipe) -> str:
         lengths = FeatureSource.of(name, array, recipe).lengths(array) or array.shape[:axes]
         sizes.append(" x ".join(map(str, lengths)) or "none")
     fix = "Name arrays of one length under `features`"
+    for row, other in ((first, second), (second, first)):
+        if view.fields[row].shape == (1, *view.fields[other].shape[:1]):
+            fix = f"'{row}' is a row vector: save it as a column, as `{row}(:)` in MATLAB. Or n{fix[1:]}"
     if recipe.source.files:
         fix = "Correct the file whose shape is wrong, or name the arrays under `features`"
     return (

@@ -78,7 +78,8 @@ class FileOpener:
             reopen = source.opener() if job.scratch else None
         elif not job.scratch and (recipe.source.loader or recipe.source.handlers):
             reopen = None
-        if columns := _path_columns(chosen.selections, recipe):
+        found = (column for each in chosen.selections for column in _path_columns(each, recipe).values())
+        if columns := list(dict.fromkeys(found)):
             source = WithPathColumns(source, storage.parent(file.location), read_options(file, job), {})
             linked += [path for column in columns for path in source.add(column)]
             chosen = _chosen(
@@ -163,23 +164,22 @@ def _decode_again(file: InputFile, job: Job, used: list[str], columns: list[Path
     return source
 
 
-def _path_columns(selections: list[Selection], recipe: Recipe) -> list[PathColumn]:
-    loads = {name: spec.load for name, spec in (recipe.features or {}).items() if spec.load}
-    if loads and recipe.explode != "rows":
-        raise SourceError("`load` reads a file for each row of a table, so it needs `explode: rows`.")
-    return list(
-        dict.fromkeys(
-            PathColumn(s.features[name].field, load) for s in selections for name, load in loads.items()
-        )
-    )
+def _path_columns(selection: Selection, recipe: Recipe) -> dict[str, PathColumn]:
+    """Return the features that `load` reads from the files that a column names."""
+    columns = {}
+    for name, spec in (recipe.features or {}).items():
+        if spec.load and name in selection.features:
+            if recipe.explode != "rows":
+                raise SourceError("`load` reads a file for each row of a table, so it needs `explode: rows`.")
+            template = (spec.path or "{}").replace("{split}", selection.split or "{split}")
+            columns[name] = PathColumn(selection.features[name].field, spec.load, template)
+    return columns
 
 
 def _with_loaded_fields(selection: Selection, recipe: Recipe) -> Selection:
     """Replace each path column by the field that holds what is in its files."""
-    features = dict(selection.features)
-    for name, spec in (recipe.features or {}).items():
-        if spec.load:
-            features[name] = replace(
-                features[name], field=PathColumn(features[name].field, spec.load).field_name
-            )
-    return replace(selection, features=features)
+    loaded = {
+        name: replace(selection.features[name], field=column.field_name)
+        for name, column in _path_columns(selection, recipe).items()
+    }
+    return replace(selection, features=selection.features | loaded)

@@ -45,12 +45,16 @@ class FeatureSpec(Section):
     """`file` repeats the whole array on each sample of its file."""
     load: Literal["bytes", "array"] | None = None
     """The column holds file paths: store each file's bytes, or the one array in it."""
+    path: str | None = None
+    """With `load`, where the column holds only ids: the file's path, with {} for the id. May hold {split}."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         others = {"from": self.source, "load": self.load, "per": self.per == "file"}
         if self.expr and (other := next((key for key, value in others.items() if value), None)):
             raise ValueError(f"expr and {other} exclude each other. Keep one")
+        if self.path is not None and (self.load is None or "{}" not in self.path):
+            raise ValueError("path goes with `load`, and needs {} where the column's value belongs")
         return self
 
 

@@ -10,6 +10,7 @@ import os
 import posixpath
 import re
 import stat
+import struct
 from types import ModuleType
 from typing import NamedTuple
 
@@ -98,7 +99,7 @@ def detect_format(path: str) -> Format:
     if not head and by_name != "tfrecord":  # A writer that got no record leaves an empty shard.
         raise SourceError("the file is empty. Fetch it again, or remove it.")
     if by_name:
-        return by_name
+        return "mat" if path.lower().endswith(".mat") and is_matlab_4(head) else by_name
     from shardwright.tfrecord.reader import holds_records
     from transforms.sources.common.streams import open_decompressed
 
@@ -114,6 +115,12 @@ def detect_format(path: str) -> Format:
         "it is not HDF5, NPY, NPZ, pickle, CSV or Parquet, nor an image, TIFF, NIfTI, MATLAB or TFRecord "
         "file. Name its format in `source.format`, or read it with a function of your own in `source.loader`."
     )
+
+
+def is_matlab_4(head: bytes) -> bool:
+    """Tell a MATLAB file of version 4, which has no signature, by its first variable's type and name."""
+    starts = (struct.unpack_from(f"{order}5I", head.ljust(20, b"\0")) for order in "<>")
+    return any(kind < 2000 and imaginary < 2 and 0 < name < 256 for kind, _, _, imaginary, name in starts)
 
 
 @functools.cache

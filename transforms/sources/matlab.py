@@ -18,6 +18,7 @@ from transforms.sources.common.members import unreadable
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.common.sparse import sparse_rows
 from transforms.sources.common.streams import open_decompressed
+from transforms.sources.formats import is_matlab_4
 
 _HEADER_BYTES = 128
 _MATRIX, _COMPRESSED = 14, 15
@@ -40,9 +41,12 @@ def open_source(path: str, options: ReadOptions) -> Source:
             body += piece
             check_claimed_size(len(body), size)
     with decoding("MATLAB file"):
-        if 0 in header[:4] or header[124:] not in (b"\0\1IM", b"\1\0MI"):
-            raise ValueError("it has no header of version 5")
-        plain = _screened(header, memoryview(body), size)
+        if is_matlab_4(header):  # SciPy reads these in Python, so they need no screening.
+            plain = io.BytesIO(header + body)
+        elif 0 in header[:4] or header[124:] not in (b"\0\1IM", b"\1\0MI"):
+            raise ValueError("it has no header of version 4 or 5")
+        else:
+            plain = _screened(header, memoryview(body), size)
         del body
         variables = scipy_io.loadmat(plain)
     named = (item for item in variables.items() if not item[0].startswith("__"))

@@ -25,10 +25,11 @@ _ROWS_AT_ONCE = 65536
 class PathColumn:
     column: str
     load: Literal["bytes", "array"]
+    template: str = "{}"  # The path, with {} for the cell.
 
     @property
     def field_name(self) -> str:
-        return f"{self.column} ({self.load} of the file)"
+        return f"{self.template.replace('{}', self.column)} ({self.load} of the file)"
 
 
 class WithPathColumns(Source):
@@ -49,7 +50,8 @@ class WithPathColumns(Source):
     def add(self, column: PathColumn) -> list[str]:
         """Check every path in a column and add its field. Returns the files and those they link to."""
         names = self.table.fields[column.column]
-        if names.dtype not in TEXT_DTYPES or len(names.shape) != 1:
+        holds_ids = column.template != "{}" and (names.candidate_dtypes or "int" in names.dtype)
+        if not (names.dtype in TEXT_DTYPES or holds_ids) or len(names.shape) != 1:
             raise SourceError(f"'{column.column}' is not a column of text, so it holds no paths to load.")
         rows = names.shape[0] or 0
         paths, merged = [], None
@@ -90,10 +92,9 @@ class WithPathColumns(Source):
 
     def _paths(self, column: PathColumn, rows: slice) -> Iterator[tuple[int, str | None]]:
         cells = self.table.read({column.column: "string"}, (rows,))[column.column]
-        for row, (cell, present) in enumerate(
-            zip(cells.values.to_pylist(), cells.presence, strict=True), rows.start
-        ):
-            yield row, self._resolve(os.fsdecode(cell), row) if present and cell else None
+        texts = map(os.fsdecode, cells.values.to_pylist()) if cells.is_text else map(str, cells.values)
+        for row, (cell, present) in enumerate(zip(texts, cells.presence, strict=True), rows.start):
+            yield row, self._resolve(column.template.replace("{}", cell), row) if present and cell else None
 
     def _resolve(self, cell: str, row: int) -> str:
         path = storage.absolute(cell, self._folder)
