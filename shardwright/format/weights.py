@@ -16,6 +16,8 @@ from shardwright.example.schema import NO_BIN, ClassLabel, Feature, Label, Shape
 
 Weights = Mapping[ClassLabel, float]
 
+TRAINING_NAMES = ("train", "training")  # In any case, and in order of preference.
+
 
 def class_weights(
     counts: Mapping[ClassLabel, int], label: Label, totals: Weights | None = None
@@ -69,7 +71,7 @@ def training_split(label: Label | None, splits: Iterable[str]) -> str | None:
     names = sorted(splits, reverse=True)  # "train" before "TRAIN"
     if label and label.split is not None:
         return label.split if label.split in names else None
-    return next((name for usual in ("train", "training") for name in names if name.lower() == usual), None)
+    return next((name for usual in TRAINING_NAMES for name in names if name.lower() == usual), None)
 
 
 def training_splits(label: Label | None, splits: Iterable[str]) -> list[str]:

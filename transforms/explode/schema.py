@@ -53,9 +53,8 @@ def with_absent_features(groups: TypeGroups, existing: ExistingDataset | None) -
 
 def partly_labelled(batches: Sequence[SampleBatch], existing: ExistingDataset | None) -> Iterator[BadFile]:
     """Name the files that would leave a split with its label or target in only some of its samples."""
-    lacking: dict[
-        str | None, tuple[tuple[str, ...], str]
-    ] = {}  # What each split lacks, and which file says so.
+    # What each split lacks, and which file says so.
+    lacking: dict[str | None, tuple[tuple[str, ...], str]] = {}
     for batch in sorted(batches, key=lambda batch: len(batch.layout.selection.absent)):
         if batch.layout.grid.count:
             lacking.setdefault(batch.layout.selection.split, (batch.layout.selection.absent, batch.path))

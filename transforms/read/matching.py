@@ -67,7 +67,7 @@ class Matcher:
             return [file._replace(problem=f"its groups cannot be listed: {error}")]
         found = [
             file._replace(path=file.path + GROUP_MARK + group, values={**file.values, **values}, group=group)
-            for split, spelt in with_each_split(pattern, self._named_splits).items()
+            for split, spelt in with_each_split(pattern, self.recipe.split_names).items()
             for group, values in _matching_groups(groups, spelt, split)
             if all(file.values.get(name, text) == text for name, text in values.items())
         ]
@@ -77,14 +77,10 @@ class Matcher:
         )
         return found or [file._replace(problem=problem)]
 
-    @property
-    def _named_splits(self) -> list[str] | None:
-        return self.recipe.splits.names if self.recipe.splits else None
-
     def _match(self, key: str | None, path: str) -> list[Match]:
         return [
             found
-            for split, spelt in with_each_split(path, self._named_splits).items()
+            for split, spelt in with_each_split(path, self.recipe.split_names).items()
             for found in self._match_split(spelt, split, is_needed=not _may_lack(self.recipe, key, split))
         ]
 

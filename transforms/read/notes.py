@@ -11,9 +11,8 @@ class Notes:
 
     guesses: dict[str, list[Any]] = field(default_factory=dict)  # Each distinct value, in the files' order.
     counters: Counter[str] = field(default_factory=Counter)
-    warnings: dict[str, tuple[str, int]] = field(
-        default_factory=dict
-    )  # Its first file, and how many have it.
+    # For each warning: its first file, and how many have it.
+    warnings: dict[str, tuple[str, int]] = field(default_factory=dict)
     notices: dict[str, None] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # Why, by the array's name.
 

@@ -27,6 +27,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from transforms.recipe.shadowing import OUR_FOLDERS
+
 Place = tuple[str, ...]  # The names that lead from the function to a value.
 Digests = dict[Place, str]
 
@@ -36,7 +38,6 @@ INSTALLED = (
     *site.getsitepackages(),
     site.getusersitepackages(),
 )
-_OURS = tuple(f"{Path(__file__).parents[2] / name}/" for name in ("beam_jobs", "transforms", "shardwright"))
 _SHOWN_WHOLE_BY_REPR = (
     *(type(None), numbers.Number, bytes, bytearray, array.array, range, slice, enum.Enum, uuid.UUID),
     *(np.dtype, datetime.date, datetime.time, datetime.timedelta),
@@ -50,7 +51,7 @@ def digest(text: str | bytes) -> str:
 
 
 def is_ours(file: str) -> bool:
-    return file.startswith(_OURS)
+    return file.startswith(OUR_FOLDERS)
 
 
 def definition_of(function: Any) -> Any:

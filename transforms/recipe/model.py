@@ -23,7 +23,7 @@ from transforms.recipe.source import SourceSpec
 from transforms.recipe.splits import SplitsSpec, is_training
 from transforms.recipe.weights import WeightsSpec
 
-_ONE_SAMPLE_FORMATS = ("image", "tiff", "nifti")
+ONE_SAMPLE_FORMATS = ("image", "tiff", "nifti")
 _ONE_SAMPLE_NAME = re.compile(r"\.(jpe?g|png|tiff?|nii(\.gz)?)$", re.IGNORECASE)
 
 
@@ -121,7 +121,7 @@ class Recipe(Section):
         elif patterns := self._patterns_with_values():
             record["source"]["pattern"] = patterns
         # Recipes that could be written before there were such files keep their record.
-        may_be_one_sample = source.format in _ONE_SAMPLE_FORMATS or any(
+        may_be_one_sample = source.format in ONE_SAMPLE_FORMATS or any(
             _ONE_SAMPLE_NAME.search(path) or (path.endswith("*") and "pattern" in record["source"])
             for path in source.path
         )

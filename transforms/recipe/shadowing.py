@@ -12,7 +12,8 @@ import xxhash
 
 NAME = "transforms"
 _ROOT = Path(__file__).parents[2]
-_OUR_FOLDERS = tuple(f"{_ROOT / name}/" for name in ("beam_jobs", NAME, "shardwright"))
+OUR_PACKAGES = ("beam_jobs", NAME, "shardwright")
+OUR_FOLDERS = tuple(f"{_ROOT / name}/" for name in OUR_PACKAGES)
 
 _aliases: dict[str, str] = {}  # The name under which each folder's own module is imported.
 _plain_import = builtins.__import__
@@ -50,7 +51,7 @@ def _import(
 def _folder_of(importer: Mapping[str, Any]) -> str | None:
     """Find the folder whose `transforms` a module means. Installed code below that folder means ours."""
     file = str(importer.get("__file__"))
-    if file.startswith(_OUR_FOLDERS) or "/site-packages/" in file:
+    if file.startswith(OUR_FOLDERS) or "/site-packages/" in file:
         return None
     return max((folder for folder in _aliases if file.startswith(f"{folder}/")), key=len, default=None)
 

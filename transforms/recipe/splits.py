@@ -10,6 +10,7 @@ from pydantic import (
     model_validator,
 )
 
+from shardwright.format.weights import TRAINING_NAMES
 from transforms.recipe.names import check_split_name
 from transforms.recipe.section import Section, Seed, at_most_one
 
@@ -18,7 +19,7 @@ SplitName = Annotated[str, AfterValidator(check_split_name)]
 
 
 def is_training(split: str) -> bool:
-    return split.lower() in ("train", "training")
+    return split.lower() in TRAINING_NAMES
 
 
 class SplitsSpec(Section):

@@ -36,11 +36,10 @@ from transforms.recipe.function_digest import (
 )
 from transforms.recipe.model import Recipe
 from transforms.recipe.one_thread import on_main_thread, run_alone
-from transforms.recipe.shadowing import prefer_users_module
+from transforms.recipe.shadowing import OUR_PACKAGES, prefer_users_module
 
 _Result = TypeVar("_Result")
 
-_OWN_PACKAGES = ("beam_jobs", "transforms", "shardwright")
 _RELEASE: Place = ()
 _TRAVELLING = ("name", "digest", "reads", "_token", "_folder", "_seeds", "_pickled")
 _in_this_process: "weakref.WeakValueDictionary[str, UserFunction]" = weakref.WeakValueDictionary()
@@ -76,7 +75,7 @@ class UserFunction:
         self._folder = _folder_of(self.function)
         self._seeds = _draw_seeds()
         # Ours change with each release, and keep their results.
-        has_our_name = module.__name__.partition(".")[0] in _OWN_PACKAGES
+        has_our_name = module.__name__.partition(".")[0] in OUR_PACKAGES
         self.digest = digest("" if has_our_name else source_of(module))
         if has_our_name and not is_ours(str(module.__file__)):
             self.reads = {CODE[0]: digest(source_of(module))}
@@ -315,5 +314,5 @@ def _modules_in(folder: str | None) -> list[ModuleType]:
         and origin.endswith(".py")
         and not origin.startswith(INSTALLED)
         and name == module.__name__
-        and name.partition(".")[0] not in _OWN_PACKAGES
+        and name.partition(".")[0] not in OUR_PACKAGES
     ]

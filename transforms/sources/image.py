@@ -12,13 +12,12 @@ from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column, binary_array
 from shardwright.io import storage
+from shardwright.reader.images import IMAGE_FORMATS
 from transforms.sources.base import Box, Field, ReadOptions, Source
 from transforms.sources.common.decoded import DecodedSource, decoding
 
 IMAGE = "image"
 IMAGE_PIXELS = 178_956_970  # Pillow's own limit, so readers can decode whatever is stored.
-# Some of Pillow's other plugins start programs, such as Ghostscript.
-_KINDS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "JPEG2000", "TIFF")
 _PIXELS_PER_BYTE = 1000  # About the most that deflate packs.
 
 
@@ -61,7 +60,7 @@ def _read(path: str) -> bytes:
 def _open(data: bytes) -> Image.Image:
     too_large = f"it claims more pixels than the limit of {IMAGE_PIXELS:,}. If it has, save it as a TIFF."
     try:
-        image = Image.open(io.BytesIO(data), formats=_KINDS)
+        image = Image.open(io.BytesIO(data), formats=IMAGE_FORMATS)
     except Image.DecompressionBombError as error:
         raise SourceError(too_large) from error
     except UnidentifiedImageError as error:

@@ -17,10 +17,9 @@ from transforms.read.name_patterns import (
     split_pattern,
 )
 from transforms.recipe.load import load_recipe
-from transforms.recipe.model import Recipe
+from transforms.recipe.model import ONE_SAMPLE_FORMATS, Recipe
 from transforms.sources.formats import detect_format
 
-_ONE_SAMPLE_FORMATS = ("image", "tiff", "nifti")
 _FEW_TABLES = 3
 
 
@@ -135,7 +134,7 @@ def _with_classes(paths: list[str], name: str, settings: dict[str, Any]) -> Layo
     if 4 * count < 3 * len(paths):
         return None
     folder, names = common_folder([path for path in paths if path.count("/") == depth])
-    are_samples = named_format(names[0]) in _ONE_SAMPLE_FORMATS
+    are_samples = named_format(names[0]) in ONE_SAMPLE_FORMATS
     patterns = class_patterns(names, name, files_are_samples=are_samples)
     return _tried({"path": [folder + each for each in patterns], **settings}, paths) if patterns else None
 
