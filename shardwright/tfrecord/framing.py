@@ -12,8 +12,8 @@ from shardwright.errors import SourceError
 from shardwright.example import wire
 from shardwright.example.columns import offsets_of
 from shardwright.example.wire import Part, Varying
-from shardwright.limits import RECORD_BYTES
 
+RECORD_BYTES = 2**31 - 1  # Protobuf's own limit for a message.
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
 FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES

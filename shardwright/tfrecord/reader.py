@@ -12,10 +12,9 @@ import numpy as np
 from shardwright.errors import DamageError
 from shardwright.example.schema import Compression
 from shardwright.io import storage
-from shardwright.limits import RECORD_BYTES
 from shardwright.tfrecord import framing
 from shardwright.tfrecord.compression import Inflater, StreamError, compression_of
-from shardwright.tfrecord.framing import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES, is_header
+from shardwright.tfrecord.framing import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES, RECORD_BYTES, is_header
 
 _BLOCK_BYTES = 1 << 20
 _BAD_HEADER = "the checksum of its length is wrong"

@@ -23,8 +23,8 @@ import pandas as pd
 import scipy.sparse
 
 with atheris.instrument_imports(include=["transforms"]):
-    from shardwright import limits
     from shardwright.errors import SourceError
+    from transforms import limits
     from transforms.sources import pickle as pickles
     from transforms.sources.base import ReadOptions
     from transforms.sources.numpy import npy, npz

@@ -24,10 +24,10 @@ import scipy.sparse
 import tifffile
 from PIL import Image
 
-from shardwright import limits
 from shardwright.errors import ShardwrightError
 from shardwright.example.protos import Example
 from shardwright.tfrecord.framing import frame
+from transforms import limits
 from transforms.sources.base import ReadOptions
 from transforms.sources.formats import open_source
 

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from shardwright import limits
 from shardwright.errors import SourceError, did_you_mean, listed
+from shardwright.tfrecord.framing import RECORD_BYTES
+from transforms import limits
 from transforms.read.derived import Derivation, can_derive, derive
 from transforms.read.path_values import PlaceholderField
 from transforms.read.risky_guesses import about_fields, about_unfound_names
@@ -132,7 +133,7 @@ def check_sample_sizes(selections: list[Selection], fields: Mapping[str, Field],
         spec = (recipe.features or {}).get(name)
         dtype = "float32" if recipe.output.float32 and sample.dtype.startswith("float") else sample.dtype
         size = math.prod(length or 1 for length in sample.shape) * item_bytes((spec and spec.dtype) or dtype)
-        if size > limits.RECORD_BYTES:
+        if size > RECORD_BYTES:
             raise SourceError(
                 f"one sample of '{name}' has the shape {sample.shape} and takes {size / 1e9:.1f} GB, and a "
                 "record is limited to 2 GB. Cut it up with `explode: {tiles: [...]}`."

@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from shardwright import limits
 from shardwright.errors import ShardwrightError, listed
 from shardwright.format.manifest import Stamp
 from shardwright.io import storage
+from transforms import limits
 from transforms.core.files import InputFile
 from transforms.read.globbing import key_start
 from transforms.read.matching import Match, Matcher

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from shardwright import limits
 from shardwright.errors import UsageError
 from shardwright.io import storage
+from transforms import limits
 from transforms.recipe import messages, yaml_parser
 from transforms.recipe.introspect import Place
 from transforms.recipe.model import Recipe

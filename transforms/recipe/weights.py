@@ -13,8 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from shardwright import limits
 from shardwright.example.schema import ClassLabel, Scheme
+from transforms import limits
 from transforms.recipe.section import Section, as_list
 
 _ONE_OR_MORE = {"type": ["array", "integer", "string"], "items": {"type": ["integer", "string"]}}

@@ -13,8 +13,8 @@ import yaml
 from pydantic import ByteSize
 from yaml import MappingNode, Node, ScalarNode
 
-from shardwright import limits
 from shardwright.example.schema import Label
+from transforms import limits
 from transforms.recipe import introspect
 from transforms.recipe.introspect import Kinds, Place
 from transforms.recipe.output import Shuffle

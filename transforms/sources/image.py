@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column, binary_array
 from shardwright.io import storage
 from shardwright.reader.images import IMAGE_FORMATS
+from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms.sources.base import Box, Field, ReadOptions, Source
 from transforms.sources.common.decoded import DecodedSource, decoding
 
@@ -52,7 +52,7 @@ class ImageBytes(Source):
 
 def _read(path: str) -> bytes:
     with storage.open_ranged(path) as file:
-        if file.size > limits.RECORD_BYTES:
+        if file.size > RECORD_BYTES:
             raise SourceError("it is larger than a record's limit of 2 GB. Save it as a TIFF, and tile that.")
         return bytes(file.read_at(0, file.size))
 

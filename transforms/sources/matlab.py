@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from isal import isal_zlib
 
-from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.io import storage
+from transforms import limits
 from transforms.sources.base import ReadOptions, Source
 from transforms.sources.common.decoded import check_claimed_size, decoding, import_extra
 from transforms.sources.common.members import unreadable

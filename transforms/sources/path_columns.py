@@ -13,7 +13,7 @@ from shardwright.errors import SourceError, listed
 from shardwright.example.columns import Column
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
-from shardwright.limits import RECORD_BYTES
+from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms.sources.base import Box, Field, ReadOptions, Source, common_shape
 from transforms.sources.common.whole import absent_rows, as_one_sample
 from transforms.sources.formats import open_source

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.example.schema import ClassLabel
+from transforms import limits
 
 NOT_CLASSES = "These are not classes: count them by weights.bins, or make it the `target`."
 

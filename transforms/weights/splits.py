@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 import xxhash
 
-from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
+from transforms import limits
 from transforms.explode.block_reader import Block
 from transforms.explode.cast import Locate, as_names
 from transforms.explode.ranges import SampleRange

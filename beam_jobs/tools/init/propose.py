@@ -13,10 +13,10 @@ import numpy as np
 
 from beam_jobs.tools.init.label import MASK_NAMES, LabelValues, label_values, likely_label
 from beam_jobs.tools.init.layout import Layout, find_layout, with_classes
-from shardwright import limits
 from shardwright.errors import ShardwrightError, SourceError
 from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Shape
 from shardwright.io import storage
+from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms.core.context import Job
 from transforms.core.errors import BadFileError, catch_file_errors
 from transforms.core.files import InputFile
@@ -332,10 +332,6 @@ def _names_a_file(source: Source, name: str, file: InputFile) -> bool:
 def _needed_tiles(fields: Mapping[str, Field]) -> list[int] | None:
     """Choose tiles for an array whose rows are too large for a record."""
     for array in fields.values():
-        if (
-            not array.hidden
-            and array.shape
-            and array.nbytes // max(1, array.shape[0] or 0) > limits.RECORD_BYTES
-        ):
+        if not array.hidden and array.shape and array.nbytes // max(1, array.shape[0] or 0) > RECORD_BYTES:
             return [min(length or 1, _LONGEST_TILE) for length in array.shape]
     return None

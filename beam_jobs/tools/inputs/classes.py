@@ -8,12 +8,12 @@ import numpy as np
 
 from beam_jobs.tools.inputs.fields import Decoder, Field
 from beam_jobs.tools.inputs.record_file import RecordFile
-from shardwright import limits
 from shardwright.errors import ShardwrightError
 from shardwright.example.decode import as_array, example_decoder
 from shardwright.example.schema import ClassLabel, Label
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import counted_classes, label_features
+from transforms import limits
 
 _NONE: np.ndarray = np.empty(0, np.int64)
 _WORTH_SORTING = 32

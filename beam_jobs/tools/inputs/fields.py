@@ -12,8 +12,8 @@ from shardwright.errors import DamageError, UsageError, did_you_mean, listed
 from shardwright.example.decode import as_array, decode_tensor, example_decoder
 from shardwright.example.protos import DecodeError, SequenceExample
 from shardwright.example.schema import NUMBER_DTYPES
-from shardwright.limits import RECORD_BYTES
 from shardwright.tfrecord.compression import StreamError, inflate
+from shardwright.tfrecord.framing import RECORD_BYTES
 
 _MOST_NAMES = 1000  # Kept for the message about a name that no record has.
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from beam_jobs.tools.inputs.messages import TensorType, content_of, parse_record, tensor_type, values_of
-from shardwright import limits
 from shardwright.errors import ShardwrightError
 from shardwright.example.schema import Shape
+from transforms import limits
 
 
 @dataclass

@@ -7,8 +7,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwright import limits
 from shardwright.errors import UsageError
+from transforms import limits
 from transforms.read import globbing
 from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe

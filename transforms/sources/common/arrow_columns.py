@@ -13,7 +13,7 @@ from pyarrow import types
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column, offsets_of
 from shardwright.example.schema import Shape
-from shardwright.limits import NESTING
+from transforms.limits import NESTING
 
 _FLOAT64_DIGITS, _INT64_DIGITS = 15, 18
 

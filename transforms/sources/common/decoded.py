@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from shardwright import limits
 from shardwright.errors import ShardwrightError, SourceError
 from shardwright.example.columns import Column
+from transforms import limits
 from transforms.sources.base import Box, Field, Source
 from transforms.sources.common.memory import cut
 

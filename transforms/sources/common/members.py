@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column, binary_array, dtype_name
 from shardwright.example.schema import NUMBER_DTYPES, Shape
+from transforms import limits
 from transforms.sources.base import Box, Field
 from transforms.sources.common.boxes import bytes_of
 

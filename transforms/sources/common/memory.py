@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.example.schema import Shape
+from transforms import limits
 from transforms.sources.base import Box, Field, Source
 from transforms.sources.common.boxes import within
 from transforms.sources.common.members import column_of_box, field_of, unreadable

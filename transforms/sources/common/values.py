@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright import limits
 from shardwright.errors import SourceError, listed
 from shardwright.example.columns import Column, dtype_name
+from transforms import limits
 from transforms.sources.common.members import field_of
 
 _EXACT_IN_FLOAT64 = 2**53

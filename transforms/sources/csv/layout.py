@@ -7,9 +7,9 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.io.ranged_file import RangedFile
+from transforms import limits
 from transforms.recipe.csv import CsvOptions
 from transforms.sources.base import ReadOptions
 from transforms.sources.common.column_names import unique_names

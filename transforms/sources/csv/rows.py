@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from shardwright import limits
+from transforms import limits
 
 # Trimmed from both ends of each cell, except from text in quotes.
 PADDING = " \t\0\xa0\u2007\u2009\u202f\u3000\ufeff"

@@ -9,9 +9,9 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.io.ranged_file import RangedFile
+from transforms import limits
 from transforms.core.parallel import map_in_order
 from transforms.sources.csv.cells import Cells, Tally
 from transforms.sources.csv.layout import Layout, row_too_long

@@ -9,9 +9,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
+from transforms import limits
 from transforms.sources.base import Field
 from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.members import MemberPath, field_of, member, members_of, unreadable

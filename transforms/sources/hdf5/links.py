@@ -11,9 +11,9 @@ from typing import Any
 
 import h5py
 
-from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.io import storage
+from transforms import limits
 from transforms.sources.hdf5.library import Library, missing_filter
 
 # An earlier HDF5 takes a source for missing if it is locked, or open with another setting for locks.

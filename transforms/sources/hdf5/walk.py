@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import h5py
 
-from shardwright import limits
 from shardwright.errors import SourceError
+from transforms import limits
 from transforms.sources.common.members import unreadable
 from transforms.sources.hdf5.catalog import Catalog, Entry, WalkOptions
 from transforms.sources.hdf5.conventions import with_conventions

@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from shardwright import limits
 from shardwright.errors import SourceError
+from transforms import limits
 from transforms.sources.common.boxes import Contiguous
 
 MAGIC = b"\x93NUMPY"

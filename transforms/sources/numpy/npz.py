@@ -12,10 +12,10 @@ from typing import Any, BinaryIO, cast
 
 from isal import igzip_lib, isal_zlib
 
-from shardwright import limits
 from shardwright.errors import SourceError, listed
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile
+from transforms import limits
 from transforms.sources.base import UNNAMED, ReadOptions, Source
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.common.streams import InflateError, is_compressed

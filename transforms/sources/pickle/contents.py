@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.io import storage
+from transforms import limits
 from transforms.sources.base import UNNAMED, Field, ReadOptions, Source
 from transforms.sources.common.members import unreadable
 from transforms.sources.common.memory import Annotated, MemorySource, key_text, rows_by_name

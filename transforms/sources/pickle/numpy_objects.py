@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from shardwright import limits
 from shardwright.errors import SourceError
+from transforms import limits
 from transforms.sources.pickle.placeholders import as_text, attributes_of, origin_of
 from transforms.sources.pickle.screen import Budget
 

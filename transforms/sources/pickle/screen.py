@@ -8,8 +8,8 @@ import itertools
 import re
 from typing import BinaryIO
 
-from shardwright import limits
 from shardwright.errors import SourceError
+from transforms import limits
 from transforms.sources.pickle.hashing import REPLACEMENTS, Pace
 
 PADDING = b"\0\r\n"  # May follow a pickle.

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from shardwright import limits
 from shardwright.errors import SourceError
+from transforms import limits
 from transforms.sources.pickle.screen import Budget
 
 _POINTER_BYTES = 8

@@ -10,9 +10,9 @@ import pickle
 from collections.abc import Callable
 from typing import Any, BinaryIO, ClassVar
 
-from shardwright import limits
 from shardwright.errors import SourceError
 from shardwright.io import storage
+from transforms import limits
 from transforms.sources.common.streams import open_decompressed
 from transforms.sources.pickle import numpy_objects
 from transforms.sources.pickle.hashing import Pace

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from shardwright import limits
 from shardwright.errors import DamageError, SourceError
 from shardwright.example.schema import Feature, Shape
+from transforms import limits
 from transforms.sources.base import Field, common_shape
 from transforms.sources.tfrecord.declared import tensors_of
 from transforms.sources.tfrecord.lists import DTYPES, INTEGERS, Block, NotExamples, other_kind

@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwright import limits
 from shardwright.errors import SourceError
 from tests.transforms.sources.csv.reading import Reader, values
+from transforms import limits
 from transforms.sources.base import ReadOptions
 from transforms.sources.csv import scan
 from transforms.sources.csv import source as csv_source

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from beam_jobs.convert import convert
-from shardwright import limits, open_dataset
+from shardwright import open_dataset
 from shardwright.errors import SourceError
 from tests.transforms.sources.arrays import assert_box, open_file, reopened, visible
+from transforms import limits
 from transforms.sources.hdf5.links import READS_VIRTUAL_FILES
 
 X = np.arange(12, dtype="i4").reshape(4, 3)

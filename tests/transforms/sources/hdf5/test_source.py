@@ -15,7 +15,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
-from shardwright import limits
 from shardwright.errors import SourceError
 from tests.transforms.sources.arrays import (
     NUMBERS,
@@ -28,6 +27,7 @@ from tests.transforms.sources.arrays import (
     served_remotely,
     visible,
 )
+from transforms import limits
 from transforms.sources import formats
 from transforms.sources.base import ReadOptions
 from transforms.sources.hdf5 import chunks, library, shared_chunks

@@ -1,6 +1,5 @@
 """Sets limits well above real use, so that input past them is refused at once. See docs/limits.md."""
 
-RECORD_BYTES = 2**31 - 1  # Protobuf's own limit for a message.
 FEATURES = 100_000
 CLASSES = 100_000
 SPLITS = 250  # A worker keeps a file open for each.
