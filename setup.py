@@ -4,8 +4,8 @@ from setuptools import find_packages, setup
 
 setup(
     name="shardwright",
-    version="0.1.0",
-    description="HDF5, NPZ, pickle and CSV to weighted, sharded TFRecords, as one Apache Beam job",
+    version="0.2.0",
+    description="Scientific data files to weighted, sharded TFRecords, as one Apache Beam job",
     long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",

@@ -17,7 +17,7 @@ def _claim_transforms() -> None:
     sys.modules["transforms"] = module = util.module_from_spec(spec)
     spec.loader.exec_module(module)
     if found.origin:
-        from transforms.recipe.shadowing import prefer_users_module
+        from transforms.user_code.shadowing import prefer_users_module
 
         prefer_users_module(str(Path(found.origin).parents[bool(found.submodule_search_locations)]), theirs)
 

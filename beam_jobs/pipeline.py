@@ -23,8 +23,8 @@ from transforms.core.results import (
     collect_bad_files,
     collect_sources,
 )
-from transforms.recipe.user_functions import UserFunction, as_user_function
 from transforms.sources.formats import format_by_name
+from transforms.user_code.functions import MLPF_LOADER, UserFunction, as_user_function
 
 if TYPE_CHECKING:
     import apache_beam as beam
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 _BYTES_WORTH_PROCESSES, _FILES_WORTH_PROCESSES = 256 << 20, 500
 _BYTES_FOR_A_WORKER = 64 << 10  # Few, since a small file may expand a thousandfold.
 _PROBED_SOURCES = 3
-_MLPF_LOADER = "beam_jobs.compat.mlpf_events:load"  # Ours, so known to survive a fork.
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,8 @@ def run_pipeline(
     gil_bound = _gains_by_processes(job, files)
     most_workers = max(2, len(files) + sum(file.stamp.size for file in files) // _BYTES_FOR_A_WORKER)
     forking: AbstractContextManager[Runner] = nullcontext(runner)
-    if gil_bound and isinstance(runner, LocalRunner) and all(f.name == _MLPF_LOADER for f in _user_code(job)):
+    # Our MLPF loader is known to survive a fork.
+    if gil_bound and isinstance(runner, LocalRunner) and all(f.name == MLPF_LOADER for f in _user_code(job)):
         forking = runner.with_forked_workers(most_workers)
     with forking as ready, watching(job, len(files)):  # In this order, since watching starts a thread.
         ready.run(build, gil_bound=gil_bound, shared_paths=[probe, *sources], most_workers=most_workers)

@@ -11,6 +11,7 @@ from shardwright.reader.projection import default_inputs
 from shardwright.reader.shards import ShardReader
 
 _IMAGE_SIZE = (224, 224)
+_MOST_NAMED = 20
 
 
 def load_lines(dataset: Snapshot) -> list[str]:
@@ -23,6 +24,11 @@ def load_lines(dataset: Snapshot) -> list[str]:
     arguments = [repr(split), "batch_size=32", "shuffle=True"]
     if (label or "target" in recipe) and default_inputs(dataset):
         arguments.append("supervised=True")
+        inputs = default_inputs(dataset)
+        texts = {feature.name for feature in dataset.features if feature.dtype == "string"}
+        # Text such as an id is no input to a plain model. A long list is left to the user.
+        if 0 < len(numbers := [name for name in inputs if name not in texts]) < min(len(inputs), _MOST_NAMED):
+            arguments.append(f"features={numbers}")
         if label and recipe.get("target", label.feature) == label.feature and _needs_numbers(dataset, label):
             arguments.append("class_index=True")
     with contextlib.suppress(ShardwrightError, OSError):  # Another run may have replaced the shards.

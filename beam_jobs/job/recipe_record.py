@@ -11,7 +11,7 @@ import xxhash
 from shardwright.format.manifest import Commit, Part
 from transforms.recipe.model import Recipe
 from transforms.recipe.output import DEFAULT_SHARD_SIZE
-from transforms.recipe.user_functions import as_user_function
+from transforms.user_code.functions import as_user_function
 
 _UNSET = "not set"
 _CODE_KEY = re.compile(r"source\.(loader|handlers\..*)\.code", re.DOTALL)

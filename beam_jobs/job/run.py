@@ -29,7 +29,7 @@ from shardwright.io import storage
 from transforms.core.errors import SourceChanged, error_text
 from transforms.read.list_files import list_sources
 from transforms.recipe.model import Recipe
-from transforms.recipe.user_functions import with_user_functions
+from transforms.user_code.functions import with_user_functions
 
 
 def run_conversion(recipe: Recipe, output: str | PathLike[str], options: RunOptions) -> Summary:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from beam_jobs.runners.failures import chain_of, to_user_error
-from transforms.recipe.user_functions import one_job
+from transforms.user_code.functions import one_job
 
 if TYPE_CHECKING:
     import apache_beam as beam

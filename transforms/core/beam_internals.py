@@ -27,7 +27,7 @@ from apache_beam.transforms import userstate
 from apache_beam.transforms.userstate import get_dofn_specs
 from google.protobuf import json_format, text_format
 
-from transforms.recipe.one_thread import host
+from transforms.user_code.one_thread import host
 
 _stateless_dofns: set[tuple[Any, ...]] = set()
 

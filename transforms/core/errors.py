@@ -10,7 +10,7 @@ from shardwright.errors import USAGE_MARK, ShardwrightError, SourceError, UsageE
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.files import InputFile, current_stamp, is_untouched
-from transforms.recipe.user_functions import UserCodeError
+from transforms.user_code.functions import UserCodeError
 
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _TRANSIENT = (MemoryError, ConnectionError, TimeoutError, FileNotFoundError, PermissionError)

@@ -56,7 +56,6 @@ class BlockReader:
         self._samples = samples
         self._selection = samples.layout.selection
         self._readers = [FileReader(each) for each in samples.batch.files.load()]
-        self.first_file = self._readers[0].file
         self._bounds: list[int] = samples.batch.bounds.tolist()
 
     def __enter__(self) -> Self:

@@ -13,10 +13,11 @@ from transforms.explode.grid import Grid
 from transforms.explode.one_hot import Evidence, evidence_of
 from transforms.explode.padding import TileAxes
 from transforms.explode.windows import WindowGrid
-from transforms.read.features import Selection, sample_fields
+from transforms.read.features import sample_fields
 from transforms.read.notes import Notes
 from transforms.read.open_file import SourceRef
 from transforms.read.samples import FeatureSource, item_bytes, sample_field
+from transforms.read.selection import Selection
 from transforms.recipe.model import Recipe
 from transforms.sources.base import Field
 

@@ -1,20 +1,20 @@
 """Which arrays of a file become which features, and how many samples they make."""
 
-import dataclasses
 import itertools
 import math
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from shardwright.errors import SourceError, did_you_mean, listed
 from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms import limits
-from transforms.read.derived import Derivation, can_derive, derive
+from transforms.read.derived import can_derive, derive
 from transforms.read.path_values import PlaceholderField
 from transforms.read.risky_guesses import about_fields, about_unfound_names
 from transforms.read.samples import FeatureSource, item_bytes, sample_field
+from transforms.read.selection import Selection
+from transforms.read.shape_warnings import channel_warnings, mask_warnings
 from transforms.read.split_names import without_split
 from transforms.read.views import View, split_warnings, views_of, without
 from transforms.recipe.features import FeatureSpec
@@ -22,34 +22,6 @@ from transforms.recipe.model import Recipe
 from transforms.sources.base import Field
 
 LACKS_SAMPLE_AXIS = "it lacks the sample axis"
-_MOST_LIKELY_CHANNELS = 16
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Arrays that share their sample axes. A file with a split layout has one Selection for each split."""
-
-    split: str | None
-    features: dict[str, FeatureSource]  # Those that are read as they are.
-    label: str | None
-    # What decides a sample's split: the name of a feature or a define, or a field that is not stored.
-    key: str | FeatureSource | None
-    lengths: tuple[int, ...]  # Of the sample axes: one for rows, several for tiles, none for whole files.
-    placeholders: frozenset[str] = frozenset()  # The features whose values come from the file's path.
-    derivation: Derivation | None = None
-    operands: dict[str, FeatureSource] = dataclasses.field(default_factory=dict)  # Of the derivation.
-    derived: tuple[str, ...] = ()  # The features that it computes.
-    within: FeatureSource | None = None
-    absent: tuple[str, ...] = ()  # The label and the like, where this split has none.
-
-    @property
-    def sources(self) -> list[FeatureSource]:
-        sources = [*self.features.values(), *self.operands.values(), self.key, self.within]
-        return [source for source in sources if isinstance(source, FeatureSource)]
-
-    @property
-    def field_names(self) -> list[str]:
-        return [source.field for source in self.sources]
 
 
 class ChosenFeatures(NamedTuple):
@@ -80,8 +52,8 @@ def choose_features(
         warning
         for selection in selections
         for warning in (
-            *_mask_warnings(selection, fields, recipe),
-            *_channel_warnings(selection, fields, recipe),
+            *mask_warnings(selection, fields, recipe),
+            *channel_warnings(selection, fields, recipe),
         )
     ]
     misfits += about_fields(offered, selections, recipe, path)
@@ -164,45 +136,6 @@ def _check_partners(selections: list[Selection], views: list[View], recipe: Reci
         key = name.partition("/")[0]
         if key in recipe.source.files and key not in taken and not field.hidden:
             raise SourceError(_unequal(view, cut[0], view.readable(name), recipe))
-
-
-def _mask_warnings(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
-    """Warn where a whole file is one sample, and its label has the shape of none of its partners."""
-    label = selection.label
-    if not recipe.source.files or recipe.tiles or label not in selection.features:
-        return []
-    shapes = {
-        name: sample_field(source, fields[source.field], recipe).shape
-        for name, source in selection.features.items()
-        if fields[source.field].variable_shape
-    }
-    mask = tuple(length for length in shapes.pop(label, ()) if length != 1)
-    others = {name: shape for name, shape in shapes.items() if len(shape) >= len(mask)}
-    is_declared = recipe.features and recipe.features[label].shape is not None
-    fits = any(Counter(mask) <= Counter(shape) for shape in others.values())
-    if len(mask) < 2 or not others or fits or is_declared:
-        return []
-    name, shape = next(iter(others.items()))
-    return [
-        f"the label '{label}' has the shape {mask}, and '{name}' has {shape}. Correct the file, or if that "
-        f"is meant, write `features: {{{label}: {{shape: [{', '.join(['null'] * len(mask))}]}}, ...}}`."
-    ]
-
-
-def _channel_warnings(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
-    """Warn where tiles seem to be cut across the channels of an image that has them first."""
-    tiles = recipe.tiles
-    if tiles is None or None in tiles.tiles or len(tiles.sizes) < 2:
-        return []
-    shapes = {each.field: fields[each.field].shape for each in selection.sources if each.axes}
-    return [
-        f"'{name}' has the shape {shape}, and tiles are cut from its first {len(tiles.sizes)} axes. If the "
-        f"first holds channels, keep it whole with `tiles: [null, {', '.join(map(str, tiles.sizes))}]`."
-        for name, shape in shapes.items()
-        if len(shape) == len(tiles.sizes) + 1
-        and (shape[0] or 0) <= min(tiles.sizes[0] - 1, _MOST_LIKELY_CHANNELS)
-        and (shape[-1] or 0) >= tiles.sizes[-1]
-    ]
 
 
 def _in_common(selections: list[Selection]) -> list[Selection]:

@@ -16,9 +16,10 @@ from transforms.core.errors import catch_file_errors, check_unchanged
 from transforms.core.files import InputFile, current_stamp, with_fingerprint
 from transforms.core.pickling import Packed
 from transforms.core.space import check_space
-from transforms.read.features import ChosenFeatures, Selection, check_sample_sizes, choose_features
+from transforms.read.features import ChosenFeatures, check_sample_sizes, choose_features
 from transforms.read.notes import Notes
 from transforms.read.open_input import open_input, read_options, spill_path
+from transforms.read.selection import Selection
 from transforms.recipe.model import Recipe
 from transforms.sources.base import Field, Source
 from transforms.sources.common.spill import spill_fields

@@ -14,13 +14,12 @@ from transforms.core.files import InputFile
 from transforms.read.combined import Combined, Part, guesses_of, naming
 from transforms.read.path_values import path_values
 from transforms.recipe.model import Recipe, loosely
-from transforms.recipe.user_functions import as_user_function
 from transforms.sources.base import ReadOptions, Source
 from transforms.sources.formats import open_source
 from transforms.sources.user_code import run_handlers, run_loader
+from transforms.user_code.functions import MLPF_LOADER, as_user_function
 
 _IMAGE = "image"  # The one field of an image file.
-_MLPF_LOADER = "beam_jobs.compat.mlpf_events:load"  # Its samples are independent events.
 
 
 class UnmatchedError(SourceError):
@@ -93,7 +92,8 @@ def _load(file: InputFile, job: Job) -> Source:
             spec.loader_options,
             path,
             by_rows=job.recipe.explode == "rows",
-            warn_if_many=by_sample and loader.name != _MLPF_LOADER,
+            # The samples of our MLPF loader are independent events.
+            warn_if_many=by_sample and loader.name != MLPF_LOADER,
         )
     source.linked = file.partners
     return source

@@ -8,7 +8,7 @@ from transforms.core.context import Job, RecipeLike
 from transforms.core.stage import Apply
 from transforms.read.batch import SourceBatch, in_batches, read_batch
 from transforms.read.list_files import list_sources, numbered, with_distinct_keys
-from transforms.recipe.user_functions import with_user_functions
+from transforms.user_code.functions import with_user_functions
 
 
 class ReadSources(beam.PTransform):

@@ -17,11 +17,11 @@ from shardwright.errors import SourceError, did_you_mean, listed
 from shardwright.io import storage
 from transforms.core.crashes import named_if_it_crashes
 from transforms.core.errors import current_file
-from transforms.recipe.one_thread import on_main_thread
-from transforms.recipe.user_functions import UserFunction, run_on_file
 from transforms.sources.base import Field, Source, common_shape
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.common.spill import CHUNK_BYTES, SpilledSource, SpillWriter
+from transforms.user_code.functions import UserFunction, run_on_file
+from transforms.user_code.one_thread import on_main_thread
 
 _SAMPLES_PER_BATCH = 8192
 _SCALARS = (str, bytes, int, float, complex, np.number, np.bool_, type(None))

@@ -1,7 +1,7 @@
 """Assigning the samples of a block to their classes and splits."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -89,6 +89,10 @@ class AssigningReader(BlockReader):
         """Catch errors as those of the file that holds this sample."""
         ((reader, position, _),) = self.parts(sample, sample + 1)
         return catch_file_errors(reader.file, self._job, position)
+
+    def blaming_a_lone_file(self) -> AbstractContextManager[None]:
+        """Catch errors as the file's, if the range has just one. Of several, a good one might be blamed."""
+        return self._blaming(self._samples.start) if len(self._readers) == 1 else nullcontext()
 
     def _assign(self, start: int, stop: int, names: Collection[str] | None, classes: bool) -> AssignedBlock:
         drops = self._recipe.weights is not None and self._recipe.weights.missing == "drop"

@@ -11,7 +11,6 @@ import numpy as np
 
 from shardwright.example.columns import offsets_of
 from transforms.core.context import Job
-from transforms.core.errors import catch_file_errors
 from transforms.core.parallel import map_in_order
 from transforms.explode.ranges import SampleRange
 from transforms.recipe.model import Recipe
@@ -47,7 +46,7 @@ class CountedRange:
 def assign_splits(samples: SampleRange, job: Job) -> Iterator[CountedRange]:
     """Assign a range's samples to splits, and count what each split gets."""
     samples = with_default_split(samples, job.recipe)
-    with AssigningReader(samples, job) as reader, catch_file_errors(reader.first_file, job, samples.start):
+    with AssigningReader(samples, job) as reader, reader.blaming_a_lone_file():
 
         def count_block(bounds: tuple[int, int]) -> RangeCounts:
             return _count_block(reader, *bounds, samples, job.recipe)

@@ -11,7 +11,7 @@ import xxhash
 from shardwright.example.schema import ClassLabel
 from shardwright.io import storage
 from transforms.core.context import Job
-from transforms.core.errors import BadFile, BadFileError, SourceChanged, catch_file_errors, check_unchanged
+from transforms.core.errors import BadFile, BadFileError, SourceChanged, check_unchanged
 from transforms.core.parallel import map_in_order
 from transforms.explode.feature_type import Schema
 from transforms.explode.ranges import SampleRange
@@ -131,7 +131,7 @@ class SourceTask(Task):
 
         with (
             AssigningReader(samples, job) as reader,
-            catch_file_errors(reader.first_file, job, samples.start),
+            reader.blaming_a_lone_file(),
         ):
             for results in map_in_order(read_block, self._adjacent(samples, group), cores_for(samples, job)):
                 while results:  # Popped, so that a block is freed before the next is read.

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from beam_jobs.runners.children import start_module
 from beam_jobs.runners.failures import LOST_WORKER_ADVICE, JobError
 from shardwright.errors import ShardwrightError
-from transforms.recipe.one_thread import Stopped, stop_thread
+from transforms.user_code.one_thread import Stopped, stop_thread
 
 if TYPE_CHECKING:
     from transforms.core.beam_internals import Bundle

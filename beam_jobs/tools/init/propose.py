@@ -23,10 +23,11 @@ from transforms.core.files import InputFile
 from transforms.explode.feature_type import TIME_DTYPES, FeatureType
 from transforms.explode.layout import feature_types
 from transforms.read.data_files import named_format
-from transforms.read.features import LACKS_SAMPLE_AXIS, Selection, choose_features
+from transforms.read.features import LACKS_SAMPLE_AXIS, choose_features
 from transforms.read.list_files import list_sources
 from transforms.read.open_input import open_input
 from transforms.read.risky_guesses import looks_like_one_sample, repeated_groups
+from transforms.read.selection import Selection
 from transforms.read.views import View
 from transforms.recipe.model import Recipe
 from transforms.sources.base import Field, Source, common_shape

@@ -53,3 +53,8 @@ def test_the_printed_lines_train_on_an_image_folder(tmp_path):
         {"weights": {"label": "label"}},
         SPARSE,
     )
+
+
+def test_the_printed_lines_leave_out_a_column_of_ids(tmp_path):
+    np.savez(tmp_path / "a.npz", x=X, y=ROWS % 2, name=ROWS.astype(str))
+    train([tmp_path / "a.npz"], tmp_path / "out", {"weights": LABEL}, SPARSE)

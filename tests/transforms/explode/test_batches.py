@@ -122,3 +122,11 @@ def test_beam_carries_batches_by_reference(tmp_path, run, batched):
     for number in range(16):
         (tmp_path / f"{number:02d}.pkl").write_bytes(pickle.dumps({"x": np.arange(3) + 3 * number}))
     assert values(run(tmp_path / "*.pkl", workers=2), "x") == list(range(48))
+
+
+def test_too_many_classes_in_a_batch_set_no_file_aside(tmp_path, batched, monkeypatch):
+    monkeypatch.setattr("transforms.limits.CLASSES", 5)
+    for number in range(8):
+        save_npz(tmp_path / f"in/{number}.npz", x=[number], y=[min(number, 5)])
+    with without_beam(), pytest.raises(ShardwrightError, match="more than 5 distinct values"):
+        convert(tmp_path / "in", tmp_path / "out", label="y", skip_bad=8)

@@ -19,9 +19,9 @@ from beam_jobs.convert import convert
 from shardwright import ShardwrightError, open_dataset
 from tests.helpers import save_text, values
 from tests.without_beam import without_beam
-from transforms.recipe import shadowing
-from transforms.recipe.user_functions import UserFunction
 from transforms.sources.user_code import run_loader
+from transforms.user_code import shadowing
+from transforms.user_code.functions import UserFunction
 
 THREADS = ["--direct_running_mode=multi_threading"]
 

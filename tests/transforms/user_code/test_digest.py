@@ -22,7 +22,7 @@ from shardwright import ShardwrightError, open_dataset
 from tests.helpers import save_text, values
 from tests.without_beam import without_beam
 from transforms.recipe.load import load_recipe
-from transforms.recipe.user_functions import UserFunction
+from transforms.user_code.functions import UserFunction
 
 SETTINGS = {"scale": 1, "unread": 0}
 
@@ -152,7 +152,7 @@ def test_a_cache_or_counter_is_no_change_but_an_edit_beside_it_is(tmp_path, beam
 
 SCRIPT = """
 import functools, pathlib, threading
-from transforms.recipe.user_functions import UserFunction
+from transforms.user_code.functions import UserFunction
 HERE, KINDS, LOCK = pathlib.Path(__file__).parent, {"muon", "pion", "kaon", "tau"}, threading.Lock()
 SEEN = {kind: True for kind in KINDS}
 class Reader:

@@ -21,7 +21,8 @@ import cloudpickle
 import numpy as np
 
 from shardwright.errors import ShardwrightError, SourceError, UsageError, did_you_mean
-from transforms.recipe.function_digest import (
+from transforms.recipe.model import Recipe
+from transforms.user_code.digest import (
     CODE,
     INSTALLED,
     Digests,
@@ -34,10 +35,10 @@ from transforms.recipe.function_digest import (
     release_digest,
     source_of,
 )
-from transforms.recipe.model import Recipe
-from transforms.recipe.one_thread import on_main_thread, run_alone
-from transforms.recipe.shadowing import OUR_PACKAGES, prefer_users_module
+from transforms.user_code.one_thread import on_main_thread, run_alone
+from transforms.user_code.shadowing import OUR_PACKAGES, prefer_users_module
 
+MLPF_LOADER = "beam_jobs.compat.mlpf_events:load"  # Ours. Users' manifests hold this name.
 _Result = TypeVar("_Result")
 
 _RELEASE: Place = ()

@@ -27,7 +27,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from transforms.recipe.shadowing import OUR_FOLDERS
+from transforms.user_code.shadowing import OUR_FOLDERS
 
 Place = tuple[str, ...]  # The names that lead from the function to a value.
 Digests = dict[Place, str]

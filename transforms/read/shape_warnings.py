@@ -1,0 +1,50 @@
+"""Warns where the shapes of the chosen arrays suggest a mistake."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from transforms.read.samples import sample_field
+from transforms.read.selection import Selection
+from transforms.recipe.model import Recipe
+from transforms.sources.base import Field
+
+_MOST_LIKELY_CHANNELS = 16
+
+
+def mask_warnings(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
+    """Warn where a whole file is one sample, and its label has the shape of none of its partners."""
+    label = selection.label
+    if not recipe.source.files or recipe.tiles or label not in selection.features:
+        return []
+    shapes = {
+        name: sample_field(source, fields[source.field], recipe).shape
+        for name, source in selection.features.items()
+        if fields[source.field].variable_shape
+    }
+    mask = tuple(length for length in shapes.pop(label, ()) if length != 1)
+    others = {name: shape for name, shape in shapes.items() if len(shape) >= len(mask)}
+    is_declared = recipe.features and recipe.features[label].shape is not None
+    fits = any(Counter(mask) <= Counter(shape) for shape in others.values())
+    if len(mask) < 2 or not others or fits or is_declared:
+        return []
+    name, shape = next(iter(others.items()))
+    return [
+        f"the label '{label}' has the shape {mask}, and '{name}' has {shape}. Correct the file, or if that "
+        f"is meant, write `features: {{{label}: {{shape: [{', '.join(['null'] * len(mask))}]}}, ...}}`."
+    ]
+
+
+def channel_warnings(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
+    """Warn where tiles seem to be cut across the channels of an image that has them first."""
+    tiles = recipe.tiles
+    if tiles is None or None in tiles.tiles or len(tiles.sizes) < 2:
+        return []
+    shapes = {each.field: fields[each.field].shape for each in selection.sources if each.axes}
+    return [
+        f"'{name}' has the shape {shape}, and tiles are cut from its first {len(tiles.sizes)} axes. If the "
+        f"first holds channels, keep it whole with `tiles: [null, {', '.join(map(str, tiles.sizes))}]`."
+        for name, shape in shapes.items()
+        if len(shape) == len(tiles.sizes) + 1
+        and (shape[0] or 0) <= min(tiles.sizes[0] - 1, _MOST_LIKELY_CHANNELS)
+        and (shape[-1] or 0) >= tiles.sizes[-1]
+    ]

@@ -1,0 +1,1 @@
+"""Users' own loaders and handlers: finding them, recording them, and calling them safely."""
