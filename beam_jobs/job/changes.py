@@ -1,5 +1,6 @@
 """Finds how the input files differ from those that a dataset was made of."""
 
+import contextlib
 import os
 import posixpath
 from collections import defaultdict
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
-from transforms.core.files import current_stamp, fingerprint, has_same_content, is_untouched
+from transforms.core.files import current_stamp, fingerprint, has_same_content, is_untouched, md5_etags
 from transforms.core.groups import GROUP_MARK, file_and_group
 from transforms.read.data_files import is_secondary
 from transforms.read.list_files import InputFile, Listing, with_distinct_keys
@@ -184,7 +185,7 @@ class _MissingSources:
         self._listing = listing
         self._by_name: dict[str, list[SourceFile]] = defaultdict(list)
         self._by_content: dict[tuple[int, str | None], list[SourceFile]] = defaultdict(list)
-        self._fingerprinted_sizes = set()
+        self._fingerprinted_sizes, self._md5_sizes = set(), set()
         self._by_etag_alone: dict[tuple[int, str], list[SourceFile]] = defaultdict(list)  # By size and name.
         self._by_group: dict[str | None, list[SourceFile]] = defaultdict(list)  # By fingerprint.
         self._moves: set[tuple[str, str]] = set()  # Roots, from and to, as files of the same content show.
@@ -196,7 +197,9 @@ class _MissingSources:
                 self._by_content[source.stamp.size, digest].append(source)
             if source.stamp.fingerprint:
                 self._fingerprinted_sizes.add(source.stamp.size)
-            else:
+            elif "-" not in (source.stamp.etag or "-"):
+                self._md5_sizes.add(source.stamp.size)
+            else:  # The first release knew a multipart object by its etag alone.
                 self._by_etag_alone[source.stamp.size, posixpath.basename(source.key)].append(source)
 
     def take_by_content(self, file: InputFile) -> SourceFile | None:
@@ -221,6 +224,10 @@ class _MissingSources:
         alike = self._by_content.get((size, file.stamp.etag), [])
         if not alike and size in self._fingerprinted_sizes:
             alike = self._by_content.get((size, _fingerprint_if_readable(file.path)), [])
+        if not alike and size in self._md5_sizes:
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                etags = md5_etags(file.path, file.stamp)
+                alike = [source for etag in etags for source in self._by_content.get((size, etag), [])]
         if not alike and (namesakes := self._by_etag_alone.get((size, posixpath.basename(file.key)))):
             alike = [s for s in namesakes if has_same_content(s.stamp, file.path, file.stamp)]
         return alike

@@ -123,6 +123,9 @@ class HdfsBackend(Backend):
     def sync_folder(self, folder: str) -> None:
         """Do nothing, since the NameNode syncs its log before it answers."""
 
+    def stored_md5(self, path: str) -> None:
+        return None
+
     def free_bytes(self, path: str) -> None:
         return None
 

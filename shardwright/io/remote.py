@@ -1,5 +1,6 @@
 """Implements s3:// and gs:// through fsspec, and turns the clients' errors into OSError."""
 
+import base64
 import contextlib
 import errno
 import functools
@@ -7,6 +8,7 @@ import io
 import logging
 import os
 import posixpath
+import re
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -104,6 +106,17 @@ class RemoteBackend(Backend):
 
     def sync_folder(self, folder: str) -> None:
         """Do nothing, since a store keeps what it has acknowledged."""
+
+    def stored_md5(self, path: str) -> bytes | None:
+        with _connect(path) as (store, key):
+            if not path.startswith("s3://"):
+                return base64.b64decode(store.info(key).get("md5Hash") or "") or None
+            bucket, name, _ = store.split_path(key)
+            head = store.call_s3("head_object", Bucket=bucket, Key=name)
+        etag = head.get("ETag", "").strip('"')
+        # The etag of an object under a key of the user's own looks like an MD5, and is none.
+        is_plain = head.get("ServerSideEncryption") in (None, "AES256") and "SSECustomerAlgorithm" not in head
+        return bytes.fromhex(etag) if is_plain and re.fullmatch("[0-9a-f]{32}", etag) else None
 
     def free_bytes(self, path: str) -> None:
         return None

@@ -164,6 +164,11 @@ def sync_folder(folder: str) -> None:
     _backend(folder).sync_folder(folder)
 
 
+def stored_md5(path: str) -> bytes | None:
+    """Return the MD5 that an object's etag stands for. Multipart, KMS and composite objects have none."""
+    return _backend(path).stored_md5(path)
+
+
 def free_bytes(path: str) -> int | None:
     """Return the room on the device that holds `path`, or would hold it. None if it is remote or unknown."""
     return _backend(path).free_bytes(path)

@@ -1,5 +1,6 @@
 """Describes source files, and tells whether their content is what it was."""
 
+import base64
 import functools
 import hashlib
 import posixpath
@@ -74,7 +75,9 @@ def current_stamp(path: str) -> Stamp:
 
 
 def with_fingerprint(path: str, stamp: Stamp, cores: int = 1) -> Stamp:
-    """Add the file's fingerprint, since the etag of a multipart or encrypted object changes in a copy."""
+    """Add the file's fingerprint, unless it is a large object whose etag is a hash of its content already."""
+    if stamp.etag and stamp.size > _BUFFER and file_and_group(path)[1] is None and storage.stored_md5(path):
+        return stamp
     return replace(stamp, fingerprint=fingerprint(path, cores))
 
 
@@ -87,7 +90,7 @@ def has_same_content(recorded: Stamp, path: str, now: Stamp) -> bool:
         return False
     if recorded.etag and recorded.etag == now.etag:
         return True
-    if recorded.fingerprint is None:  # Datasets of version 0.1 know an object only by its etag.
+    if recorded.fingerprint is None:
         return recorded.etag is not None and _has_etag(path, now, recorded.etag)
     return recorded.fingerprint == fingerprint(path)
 
@@ -117,13 +120,17 @@ def fingerprint(path: str, cores: int = 1) -> str:
         return xxhash.xxh3_128_hexdigest(b"".join(map_in_order(digest, starts, min(cores, len(starts)))))
 
 
+def md5_etags(path: str, stamp: Stamp) -> tuple[str, str]:
+    """Return the etags that S3 and GCS would give the file, uploaded whole."""
+    digest = storage.stored_md5(path) or _md5_of_parts(path, stamp, max(1, stamp.size))
+    return digest.hex(), base64.b64encode(digest).decode()
+
+
 def _has_etag(path: str, stamp: Stamp, etag: str) -> bool:
-    """Tell whether S3 would give the file this etag, uploaded whole or in parts of a usual size."""
+    """Tell whether a store would give the file this etag, uploaded whole or in parts of a usual size."""
     size, (digest, _, count) = stamp.size, etag.partition("-")
-    if len(digest) != 32:
-        return False
     if not count:
-        return _md5_of_parts(path, stamp, max(1, size)).hex() == digest
+        return etag in md5_etags(path, stamp)
     sizes = (min(part, size) for part in _USUAL_PART_SIZES if str(-(-size // part)) == count)
     digests = (hashlib.md5(_md5_of_parts(path, stamp, part), usedforsecurity=False) for part in sizes)
     return any(found.hexdigest() == digest for found in digests)

@@ -1,5 +1,6 @@
 """The lease and the commit on an S3 mock, behind a proxy that gives the replies of real stores."""
 
+import hashlib
 import json
 import subprocess
 import sys
@@ -71,7 +72,16 @@ def test_append_and_an_overwrite_that_fails_while_placing(with_beam, job, folder
     assert (all_ids(out), litter(out)) == (ids_of(7, 8), [])
 
 
-def test_sources_are_known_by_their_content(job, folder):
+@pytest.mark.parametrize("encryption", [{}, {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": "ours"}])
+def test_only_the_etag_of_a_plain_object_counts_as_its_md5(folder, encryption):
+    bucket, key = f"{folder.root}/a".removeprefix("s3://").split("/", 1)
+    fsspec.open(folder.root).fs.call_s3("put_object", Bucket=bucket, Key=key, Body=b"data", **encryption)
+    assert storage.stored_md5(f"{folder.root}/a") == (None if encryption else hashlib.md5(b"data").digest())
+
+
+@pytest.mark.parametrize("fingerprinted_up_to", [1 << 20, 64])
+def test_sources_are_known_by_their_content(job, folder, monkeypatch, fingerprinted_up_to):
+    monkeypatch.setattr("transforms.core.files._BUFFER", fingerprinted_up_to)
     raw = storage.join(storage.parent(folder.root), "raw")
     (local,) = job.add(1)
     storage.write_bytes(f"{raw}/01.npz", local.read_bytes())

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import sys
 import threading
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -65,6 +66,11 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.store_port, self.rule = store_port, rule
         self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def handle_error(self, request, client_address):
+        """Stay quiet when a client hangs up on a download that it no longer needs."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
 
     @contextmanager
     def answering(self, rule):
