@@ -16,7 +16,7 @@ from transforms.explode.ranges import SampleRange
 from transforms.recipe.model import Recipe
 from transforms.weights.assign import AssignedBlock, AssigningReader
 from transforms.weights.counters import ClassCounters, add_class_counts
-from transforms.weights.record_size import record_bytes
+from transforms.weights.record_size import fixed_record_bytes, record_bytes
 from transforms.weights.splits import check_split_count, with_default_split
 
 # Shards are cut between segments, so they come within about this fraction of their size limit.
@@ -46,10 +46,11 @@ class CountedRange:
 def assign_splits(samples: SampleRange, job: Job) -> Iterator[CountedRange]:
     """Assign a range's samples to splits, and count what each split gets."""
     samples = with_default_split(samples, job.recipe)
+    fixed_size = fixed_record_bytes(samples.schema)
     with AssigningReader(samples, job) as reader, reader.blaming_a_lone_file():
 
         def count_block(bounds: tuple[int, int]) -> RangeCounts:
-            return _count_block(reader, *bounds, samples, job.recipe)
+            return _count_block(reader, *bounds, samples, job.recipe, fixed_size)
 
         blocks = samples.layout.grid.blocks(samples.start, samples.stop)
         counted: list[RangeCounts] = []
@@ -72,7 +73,12 @@ def cores_for(samples: SampleRange, job: Job) -> int:
 
 
 def _count_block(
-    reader: AssigningReader, start: int, stop: int, samples: SampleRange, recipe: Recipe
+    reader: AssigningReader,
+    start: int,
+    stop: int,
+    samples: SampleRange,
+    recipe: Recipe,
+    fixed_size: int | None,
 ) -> RangeCounts:
     schema, limit = samples.schema, recipe.output.size_limit
     varying = [f.name for f in schema.features if f.is_text or None in f.shape]
@@ -80,9 +86,9 @@ def _count_block(
     files, kept = block.block.bounds_read, block.block.kept
     sizes = np.zeros(stop - start, np.int64)
     if len(kept):
-        sizes[kept] = (
+        sizes[kept] = fixed_size or (
             record_bytes(schema, block.block.columns, np.unique(block.block.file_bounds))
-            if limit or not varying
+            if limit
             else samples.layout.sample_bytes
         )
     bounds = _segment_bounds(sizes, files, max(1, limit // _SEGMENTS_PER_SHARD)) if limit else files

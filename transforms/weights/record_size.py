@@ -16,14 +16,21 @@ _VARINT_STEPS = 128 ** np.arange(1, 9)
 _LONGEST_VARINT = {"bool": 1, "uint8": 2, "uint16": 3, "uint32": 5}
 
 
+def fixed_record_bytes(schema: Schema) -> int | None:
+    """Bound the size of every record at once, if no feature varies in size."""
+    if any(feature.is_text or None in feature.shape for feature in schema.features):
+        return None
+    return int(record_bytes(schema, {}, np.zeros(1, np.int64)))
+
+
 def record_bytes(schema: Schema, columns: Mapping[str, Column], file_bounds: np.ndarray) -> int | np.ndarray:
     """Bound the size of each sample's framed record. The bound is loose mainly for integers in lists."""
     total: int | np.ndarray = 0
     for feature in schema.encoded:
         if feature is schema.weight and schema.label:
-            column = columns[schema.label.feature]
+            column = columns.get(schema.label.feature)
         elif feature.name in columns or not (feature.is_text or None in feature.shape):
-            column = columns.get(feature.name)  # type: ignore[assignment]
+            column = columns.get(feature.name)
         else:  # The extent of a tile: at most 32 lengths.
             total = total + len(feature.name) + 160
             continue

@@ -26,6 +26,7 @@ _MOST_SHARDS_IN_A_TASK = 1024
 # A task that ends within a block has that block read twice, so it should be several blocks long.
 _BLOCKS_WORTH_A_SECOND_READ = 4
 _CHEAP_TO_READ_AGAIN = 8 << 20
+_WIDE, _MOST_BLOCKS_AT_ONCE = 512, 12  # One more block for every so many features.
 
 
 class ShardPlan(NamedTuple):
@@ -138,16 +139,20 @@ class SourceTask(Task):
                     yield results.pop(0)
 
     def _adjacent(self, samples: SampleRange, group: np.ndarray) -> list[tuple[int, int]]:
-        """Return the first and last of each span of adjacent segments within one block."""
+        """Return the first and last of each span of adjacent segments that are read together."""
         spans: list[tuple[int, int]] = []
         end = block_end = -1
+        grid = samples.layout.grid
+        # Each feature costs time in each block, so a wide table's blocks are read several at once.
+        is_rows = grid.tile is None and grid.step * samples.layout.sample_bytes <= _CHEAP_TO_READ_AGAIN
+        more_blocks = min(_MOST_BLOCKS_AT_ONCE - 1, len(samples.schema.features) // _WIDE) if is_rows else 0
         starts, stops = self.segments.starts[group].tolist(), self.segments.stops[group].tolist()
         for segment, start, stop in zip(group.tolist(), starts, stops, strict=True):
             if start == end and start < block_end:
                 spans[-1] = (spans[-1][0], segment)
             else:
                 spans.append((segment, segment))
-                block_end = samples.layout.grid.block_end(start)
+                block_end = grid.block_end(start + more_blocks * grid.step)
             end = stop
         return spans
 

@@ -166,3 +166,21 @@ def test_a_name_too_long_for_a_file_is_refused_before_anything_is_written(tmp_pa
     with pytest.raises(UsageError, match="limited to 255 bytes"):
         run(source, output={"names": "{stem}.tfrecord"})
     assert not list(tmp_path.glob("out0/**/*.json"))
+
+
+def test_a_wide_table_read_several_blocks_at_once_gives_the_same_bytes(
+    tmp_path, run, small_blocks, monkeypatch
+):
+    source = save_npz(tmp_path / "a.npz", x=np.arange(200), y=np.arange(200) % 3)
+    splits = {"fractions": {"train": 0.7, "test": 0.3}, "stratify": True}
+    recipe = {
+        "where": "x % 5 > 0",
+        "splits": splits,
+        "weights": {"label": "y"},
+        "output": {"shard_size": 2000},
+    }
+    run(source, **recipe)
+    monkeypatch.setattr("transforms.write.tasks._WIDE", 1)
+    run(source, **recipe)
+    assert len(shard_bytes(tmp_path / "out0")) > 4
+    assert shard_bytes(tmp_path / "out1") == shard_bytes(tmp_path / "out0")
