@@ -79,7 +79,7 @@ def run_pipeline(
     if len(summary.sources) != len(files):
         raise ShardwrightError(f"the workers read {len(summary.sources)} of {len(files)} files. Run again.")
     splits = job.recipe.splits
-    has_groups = splits and splits.stratify and splits.by and not splits.by_unit
+    has_groups = splits and splits.stratify and splits.by_column
     return Outcome(
         summary, collect(job.scratch, Plan), written, collect(job.scratch, Groups) if has_groups else Groups()
     )

@@ -11,3 +11,8 @@ NPY_HEADER_BYTES = 1 << 20  # Room for about 40,000 named columns.
 EXPANDED_BYTES = 1 << 30
 EXPANSION_RATIO = 200
 CSV_ROW_BYTES = 64 << 20  # Ends the search for a closing quote.
+
+
+def most_expanded(stored_bytes: int) -> int:
+    """Return the most bytes that something of this stored size may take once it is decoded."""
+    return max(EXPANDED_BYTES, EXPANSION_RATIO * stored_bytes)

@@ -10,6 +10,7 @@ from beam_jobs.job.summary import Summary
 from shardwright import open_dataset
 from shardwright.errors import ShardwrightError, listed
 from shardwright.io import storage
+from transforms.user_code.functions import MLPF_LOADER
 
 _CHUNK = re.compile(r"chunk_\d+\.tfrecords")
 
@@ -19,7 +20,7 @@ def run(arguments: argparse.Namespace, options: RunOptions) -> tuple[Summary, li
     recipe = recipe_of(
         source={
             "path": _event_files(storage.join(datapath, "raw")),
-            "loader": "beam_jobs.compat.mlpf_events:load",
+            "loader": MLPF_LOADER,
             "loader_options": {"target": arguments.target},
         },
         features={"X": {"shape": [None, 15]}, "y": {"shape": [None, 5]}},

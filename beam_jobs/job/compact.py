@@ -10,7 +10,7 @@ from itertools import accumulate, count, takewhile
 import numpy as np
 import xxhash
 
-from beam_jobs.job.record_blocks import Block, BlockQueue, read_shard, shuffled
+from beam_jobs.job.record_blocks import BlockQueue, RecordBlock, read_shard, shuffled
 from beam_jobs.job.upkeep import upkeep_of
 from shardwright.errors import UsageError
 from shardwright.format import statistics
@@ -132,7 +132,7 @@ class _ShardMerger:
         is_cut_as_asked = len(old) <= (self._spec.num_shards or 0) and len(self._own.commits) == 1
         return old if is_cut_as_asked else list(takewhile(stays, old))
 
-    def _blocks(self, old: Sequence[StoredShard]) -> Iterator[Block]:
+    def _blocks(self, old: Sequence[StoredShard]) -> Iterator[RecordBlock]:
         blocks = (
             block
             for stored in old

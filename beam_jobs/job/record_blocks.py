@@ -22,7 +22,7 @@ _BLOCK_BYTES = 1 << 20
 _MOST_BUCKETS = 64  # Open at once. A bucket that is still too large is scattered again.
 
 
-class Block(NamedTuple):
+class RecordBlock(NamedTuple):
     """Holds consecutive framed records, and where each came from."""
 
     data: np.ndarray
@@ -34,15 +34,15 @@ class Block(NamedTuple):
     def records(self) -> Records:
         return Records([self.data], self.lengths)
 
-    def cut(self, records: int) -> tuple["Block", "Block"]:
+    def cut(self, records: int) -> tuple["RecordBlock", "RecordBlock"]:
         ends = (int(self.lengths[:records].sum()), records, records, records)
         return (
-            Block(*(array[:end] for array, end in zip(self, ends, strict=True))),
-            Block(*(array[end:] for array, end in zip(self, ends, strict=True))),
+            RecordBlock(*(array[:end] for array, end in zip(self, ends, strict=True))),
+            RecordBlock(*(array[end:] for array, end in zip(self, ends, strict=True))),
         )
 
 
-def read_shard(snapshot: Snapshot, stored: StoredShard, first_source: int) -> Iterator[Block]:
+def read_shard(snapshot: Snapshot, stored: StoredShard, first_source: int) -> Iterator[RecordBlock]:
     """Yield a shard's records, and then check its checksum, so that no damage gets a new one."""
     path, checksum = snapshot.folder.shard(stored.shard), xxhash.xxh3_64()
     offsets, sources, positions = read_index(snapshot, stored)
@@ -53,7 +53,7 @@ def read_shard(snapshot: Snapshot, stored: StoredShard, first_source: int) -> It
                 data = np.empty(offsets[stop] - offsets[start], np.uint8)
                 _fill(data, stream)
                 lengths = np.diff(offsets[start : stop + 1])
-                yield Block(data, lengths, sources[start:stop] + first_source, positions[start:stop])
+                yield RecordBlock(data, lengths, sources[start:stop] + first_source, positions[start:stop])
             if stream.read_into(memoryview(bytearray(1))) or checksum.hexdigest() != stored.shard.checksum:
                 raise StreamError("its checksum is not the manifest's")
     except (StreamError, FileNotFoundError) as error:
@@ -64,14 +64,14 @@ def read_shard(snapshot: Snapshot, stored: StoredShard, first_source: int) -> It
 class BlockQueue:
     """Hands out a stream of records a shard's worth at a time."""
 
-    def __init__(self, blocks: Iterator[Block]) -> None:
+    def __init__(self, blocks: Iterator[RecordBlock]) -> None:
         self._blocks = blocks
         self._next = next(blocks, None)
 
     def is_empty(self) -> bool:
         return self._next is None
 
-    def take(self, most_records: int, most_bytes: float) -> Iterator[Block]:
+    def take(self, most_records: int, most_bytes: float) -> Iterator[RecordBlock]:
         """Yield as many records as both limits allow, and at least one."""
         least = 1
         while (block := self._next) is not None:
@@ -87,7 +87,9 @@ class BlockQueue:
             self._next, least = next(self._blocks, None), 0
 
 
-def shuffled(blocks: Iterable[Block], size: int, random: np.random.Generator, folder: str) -> Iterator[Block]:
+def shuffled(
+    blocks: Iterable[RecordBlock], size: int, random: np.random.Generator, folder: str
+) -> Iterator[RecordBlock]:
     """Yield `size` bytes of records in a uniformly random order, by way of random buckets."""
     if size <= SHUFFLE_BYTES:
         for whole in _joined(blocks, np.inf):
@@ -125,12 +127,12 @@ def _fill(data: np.ndarray, stream: Inflater) -> None:
         filled += count
 
 
-def _joined(blocks: Iterable[Block], least_bytes: float) -> Iterator[Block]:
-    held: list[Block] = []
+def _joined(blocks: Iterable[RecordBlock], least_bytes: float) -> Iterator[RecordBlock]:
+    held: list[RecordBlock] = []
     size = 0
 
-    def join() -> Block:
-        joined = Block(*map(np.concatenate, zip(*held, strict=True)))
+    def join() -> RecordBlock:
+        joined = RecordBlock(*map(np.concatenate, zip(*held, strict=True)))
         held.clear()
         return joined
 
@@ -143,18 +145,20 @@ def _joined(blocks: Iterable[Block], least_bytes: float) -> Iterator[Block]:
         yield join()
 
 
-def _picked(block: Block, order: np.ndarray, offsets: np.ndarray | None = None) -> Iterator[Block]:
+def _picked(
+    block: RecordBlock, order: np.ndarray, offsets: np.ndarray | None = None
+) -> Iterator[RecordBlock]:
     offsets = offsets_of(block.lengths) if offsets is None else offsets
     view = block.data.data
     for start, stop in _block_bounds(offsets_of(block.lengths[order])):
         chosen = order[start:stop]
         spans = map(slice, offsets[chosen].tolist(), offsets[chosen + 1].tolist())
         data = np.frombuffer(b"".join(map(view.__getitem__, spans)), np.uint8)
-        yield Block(data, block.lengths[chosen], block.sources[chosen], block.positions[chosen])
+        yield RecordBlock(data, block.lengths[chosen], block.sources[chosen], block.positions[chosen])
 
 
-def _saved(file: IO[bytes]) -> Iterator[Block]:
+def _saved(file: IO[bytes]) -> Iterator[RecordBlock]:
     end = file.tell()
     file.seek(0)
     while file.tell() < end:
-        yield Block(*(np.load(file) for _ in Block._fields))
+        yield RecordBlock(*(np.load(file) for _ in RecordBlock._fields))

@@ -145,6 +145,11 @@ class Schema(Shared):
         return [*self.features, *([self.weight] if self.weight else [])]
 
     @cached_property
+    def varying(self) -> list[str]:
+        """Name the features whose size differs from sample to sample."""
+        return [feature.name for feature in self.features if feature.is_text or None in feature.shape]
+
+    @cached_property
     def encoded(self) -> list[Feature]:
         has_extent = self.label is not None and self.label.extent_key is not None
         return [*self.stored, *([Feature(EXTENT_KEY, "int64", (None,), "list")] if has_extent else [])]

@@ -162,7 +162,7 @@ class Recipe(Section):
     def key_column(self) -> str | None:
         """Return the name of what decides a sample's split, if a column does."""
         splits = self.splits
-        return (splits.column or (None if splits.by_unit else splits.by)) if splits else None
+        return (splits.column or splits.by_column) if splits else None
 
     @property
     def derived(self) -> dict[str, Expression]:

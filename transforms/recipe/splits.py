@@ -53,7 +53,7 @@ class SplitsSpec(Section):
             raise ValueError("give one of fractions, column, names and ordered, or folds")
         if not (self.fractions or self.folds) and (self.by is not None or self.seed or self.stratify):
             raise ValueError("by, seed and stratify go with fractions or folds only")
-        if self.column and (self.stratify or (self.by and not self.by_unit)):
+        if self.column and (self.stratify or self.by_column):
             raise ValueError("the folds of a split column cannot be stratified or go by another column")
         named = list(self.fractions or self.names or self.ordered or ())
         if self.folds and named and sum(map(is_training, named)) != 1:
@@ -75,6 +75,11 @@ class SplitsSpec(Section):
         """Return `sample` or `file`, if `by` names one of them and no column."""
         unit = (self.by or "").removeprefix("each-")
         return unit if unit in ("sample", "file") else None
+
+    @property
+    def by_column(self) -> str | None:
+        """Return the column whose groups stay together, if `by` names one."""
+        return None if self.by_unit else self.by
 
     @property
     def ordered_by_fraction(self) -> bool:

@@ -77,7 +77,7 @@ def _screened(header: bytes, body: memoryview, file_size: int) -> io.BytesIO:
     order = "<" if header.endswith(b"IM") else ">"
     plain = io.BytesIO()
     plain.write(header)
-    most = max(limits.EXPANDED_BYTES, limits.EXPANSION_RATIO * file_size)
+    most = limits.most_expanded(file_size)
     for kind, data in _elements(body, order):
         if kind == _COMPRESSED:
             inflater = isal_zlib.decompressobj()

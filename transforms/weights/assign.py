@@ -38,7 +38,7 @@ class AssignedBlock:
     block: Block
     classes: Classes | None
     rows: dict[str, np.ndarray]  # For each split, its samples. Dropped ones are in none.
-    groups: tuple[Sequence[str], np.ndarray] | None = None  # If asked for: `groups_of` those not dropped.
+    groups: tuple[Sequence[bytes], np.ndarray] | None = None  # If asked for: `groups_of` those not dropped.
 
     def take(
         self, rows: np.ndarray, schema: Schema, weights: Mapping[ClassLabel, float]

@@ -81,8 +81,7 @@ def _count_block(
     fixed_size: int | None,
 ) -> RangeCounts:
     schema, limit = samples.schema, recipe.output.size_limit
-    varying = [f.name for f in schema.features if f.is_text or None in f.shape]
-    block = reader.assign(start, stop, varying if limit else ())
+    block = reader.assign(start, stop, schema.varying if limit else ())
     files, kept = block.block.bounds_read, block.block.kept
     sizes = np.zeros(stop - start, np.int64)
     if len(kept):

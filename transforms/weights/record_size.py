@@ -18,9 +18,7 @@ _LONGEST_VARINT = {"bool": 1, "uint8": 2, "uint16": 3, "uint32": 5}
 
 def fixed_record_bytes(schema: Schema) -> int | None:
     """Bound the size of every record at once, if no feature varies in size."""
-    if any(feature.is_text or None in feature.shape for feature in schema.features):
-        return None
-    return int(record_bytes(schema, {}, np.zeros(1, np.int64)))
+    return None if schema.varying else int(record_bytes(schema, {}, np.zeros(1, np.int64)))
 
 
 def record_bytes(schema: Schema, columns: Mapping[str, Column], file_bounds: np.ndarray) -> int | np.ndarray:

@@ -54,26 +54,24 @@ def assign_rows(block: Block, rows: np.ndarray, split: str | None, recipe: Recip
     return names, codes
 
 
-def groups_of(block: Block, rows: np.ndarray, recipe: Recipe) -> tuple[Sequence[str], np.ndarray] | None:
+def groups_of(block: Block, rows: np.ndarray, recipe: Recipe) -> tuple[Sequence[bytes], np.ndarray] | None:
     """Return the groups that must stay whole, and each sample's index into them. None if there are none."""
     splits = recipe.splits
     assert splits is not None
     if not splits.keeps_groups(tiled=recipe.tiles is not None):
         return None
     if block.keys is None or splits.column:
-        return [file.key for file in block.files], block.for_each_sample(np.arange(len(block.files)))[rows]
+        return _file_keys(block), block.for_each_sample(np.arange(len(block.files)))[rows]
     texts, codes = _distinct_texts(
         block.keys.pick(rows), f"'{splits.by}'", lambda row: block.locate(int(rows[row]))
     )
-    return [_as_text(_as_group(text) if block.keys.is_text else text) for text in texts], codes
+    return list(map(_as_group, texts)) if block.keys.is_text else texts, codes
 
 
 def position_hashes(block: Block, recipe: Recipe) -> np.ndarray:
     """Hash each sample of a block by its file's key and its position in that file."""
     assert recipe.splits is not None
-    return _hashes(
-        block.for_each_sample(_bases([file.key for file in block.files], recipe.splits.seed)), block.positions
-    )
+    return _hashes(block.for_each_sample(_bases(_file_keys(block), recipe.splits.seed)), block.positions)
 
 
 def _sample_hashes(block: Block, rows: np.ndarray, recipe: Recipe) -> np.ndarray:
@@ -101,10 +99,6 @@ def _by_column(block: Block, rows: np.ndarray, recipe: Recipe) -> Assignment:
     return names, codes
 
 
-def _as_text(key: bytes) -> str:
-    return key.decode(errors="surrogateescape")
-
-
 def check_split_count(count: int) -> None:
     if count > limits.SPLITS:
         raise SourceError(
@@ -120,10 +114,12 @@ def mix(values: np.ndarray) -> np.ndarray:
     return np.asarray(values ^ values >> 31)
 
 
-def _bases(keys: Sequence[str], seed: int) -> np.ndarray:
-    return np.array(
-        [xxhash.xxh64_intdigest(key.encode(errors="surrogateescape"), seed) for key in keys], np.uint64
-    )
+def _file_keys(block: Block) -> list[bytes]:
+    return [file.key.encode() for file in block.files]
+
+
+def _bases(keys: Sequence[bytes], seed: int) -> np.ndarray:
+    return np.array([xxhash.xxh64_intdigest(key, seed) for key in keys], np.uint64)
 
 
 def _hashes(bases: np.ndarray, positions: np.ndarray | int) -> np.ndarray:

@@ -7,6 +7,7 @@ then shares out the strata of all ranges, and sees only their sizes.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -32,7 +33,7 @@ class Strata:
     """A range whose samples are sorted into strata, and by their hashes within each."""
 
     samples: SampleRange
-    keys: list[ClassLabel]  # Each stratum's class, or its group.
+    keys: list[Any]  # Each stratum's class, or the bytes of its group.
     classes: list[Counter[ClassLabel]]  # What each stratum holds.
     order: Stored[np.ndarray] | None  # The kept samples; None for a split that stays as it is.
     shares: np.ndarray | None = None  # By stratum and split: how many samples go there.
@@ -45,7 +46,7 @@ def find_strata(samples: SampleRange, job: Job) -> Iterator[Strata]:
     if samples.split is not None and not is_training(samples.split):
         yield Strata(samples, [], [], None)
         return
-    strata: dict[ClassLabel, int] = {}
+    strata: dict[ClassLabel | bytes, int] = {}
     classes: defaultdict[int, Counter[ClassLabel]] = defaultdict(Counter)
     kept, numbers, hashes = ([np.empty(0, dtype)] for dtype in (np.int32, np.int32, np.uint64))
     with AssigningReader(replace(samples, split=_UNSPLIT), job, finds_groups=True) as reader:
@@ -83,12 +84,9 @@ def share_out(_: bytes, job: Job, found: Iterable[Strata]) -> Iterator[Strata]:
     if splits.keeps_groups(tiled=job.recipe.tiles is not None):
         placed = job.existing.groups if job.existing else {}
         known = {group: names.index(name) for name in placed for group in placed[name]}
-        digests = [
-            (xxhash.xxh64_hexdigest(str(key).encode(errors="surrogateescape"), splits.seed), each)
-            for key, each in strata
-        ]
+        digests = [(xxhash.xxh64_hexdigest(key, splits.seed), each) for key, each in strata]
         shares, new = share_out_groups(digests, fractions, held, known)
-        if not splits.by_unit and splits.by:  # A file never comes again, but a group may.
+        if splits.by_column:  # A file never comes again, but a group may.
             leave_for_launcher(job, Groups({name: sorted(new[place]) for place, name in enumerate(names)}))
     else:
         shares = share_out_classes(

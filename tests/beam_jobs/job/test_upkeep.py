@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import shardwright
 from beam_jobs.job import locks, record_blocks
-from beam_jobs.job.record_blocks import Block, BlockQueue, shuffled
+from beam_jobs.job.record_blocks import BlockQueue, RecordBlock, shuffled
 from shardwright.format.folder import Folder
 from tests.beam_jobs.job.nightly import command, ids_of, litter, stored_ids, succeed, write_source
 from tests.helpers import shard_lengths, tf_records
@@ -201,7 +201,7 @@ def blocks_of(lengths):
     start = 0
     for block in lengths:
         numbers = np.arange(start, start := start + len(block))
-        yield Block(np.repeat(numbers, block).astype(np.uint8), np.array(block), numbers, numbers)
+        yield RecordBlock(np.repeat(numbers, block).astype(np.uint8), np.array(block), numbers, numbers)
 
 
 LENGTHS = st.lists(st.lists(st.integers(1, 40), min_size=1, max_size=8), max_size=6)

@@ -65,7 +65,7 @@ class DecodedSource(Source):
 
 def check_claimed_size(nbytes: int, file_size: int) -> None:
     """Refuse, before anything is decoded, a file that claims to hold far more than its size suggests."""
-    if nbytes > (most := max(limits.EXPANDED_BYTES, limits.EXPANSION_RATIO * file_size)):
+    if nbytes > (most := limits.most_expanded(file_size)):
         raise SourceError(
             f"it claims to hold {nbytes:,} bytes, and the limit for a file of its size is {most:,}. "
             "If it is not damaged, save it uncompressed or in several files."

@@ -58,7 +58,7 @@ class Budget:
 
     def __init__(self, stored_bytes: int) -> None:
         self._stored_bytes = stored_bytes
-        self.limit = max(limits.EXPANDED_BYTES, limits.EXPANSION_RATIO * stored_bytes)
+        self.limit = limits.most_expanded(stored_bytes)
         self._spent = 0
         self._opcodes = 0
         self.pace = Pace()
