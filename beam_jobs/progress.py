@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 from beam_jobs.cluster.status import Status, watched_status
-from beam_jobs.wording import counted, size_text
+from beam_jobs.wording import counted
+from shardwright.errors import size_text
 from shardwright.format.manifest import from_json
 from shardwright.io import storage
 from transforms.core.context import Job

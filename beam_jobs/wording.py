@@ -4,19 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from shardwright.errors import printable
 
+WHERE_DROPPED = "samples that `where` dropped"  # Also its key among a manifest's counters.
+
 _RAW_BYTES = range(0xDC80, 0xDD00)  # Where "surrogateescape" puts the bytes that are not UTF-8.
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def size_text(size: float, thousands: str = "") -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if size < 1024:
-            return f"{size:{thousands}.{0 if unit == 'B' else 1}f} {unit}"
-        size /= 1024
-    return f"{size:{thousands}.1f} TiB"
 
 
 def escape(value: bytes | str) -> str:

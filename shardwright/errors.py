@@ -45,6 +45,14 @@ def listed(items: Iterable[object], most: int = 20) -> str:
     return (printable(", ".join(texts[:most])) or "none") + more
 
 
+def size_text(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
+        if size < 1024:
+            return f"{size:,.{0 if unit == 'B' else 1}f} {unit}"
+        size /= 1024
+    return f"{size:,.1f} PiB"
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Offer the nearest known name in a sentence with a leading space, or return "" if none is near."""
     nearest = get_close_matches(name, list(known), n=1)

@@ -8,7 +8,7 @@ from beam_jobs.job.commit import Keep, refuse_foreign_files
 from beam_jobs.job.recipe_record import differences
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.pipeline import Outcome
-from beam_jobs.wording import itemised
+from beam_jobs.wording import WHERE_DROPPED, itemised
 from shardwright.errors import ShardwrightError
 from shardwright.format.manifest import Commit, SourceFile
 from shardwright.format.snapshot import Snapshot
@@ -65,7 +65,7 @@ def draft_commit(
         groups=outcome.groups.by_split,
         class_totals=plan.class_totals,
         statistics=written.statistics if recipe.records_statistics else None,
-        counters=found.counters | plan.counters,
+        counters=found.counters | plan.counters | ({WHERE_DROPPED: plan.filtered} if plan.filtered else {}),
         shards=written.shards,
         sources=found.sources,
     )

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from beam_jobs.wording import size_text, table
+from beam_jobs.wording import table
+from shardwright.errors import size_text
 from shardwright.format.folder import Folder
 from shardwright.format.manifest import Commit
 from shardwright.format.snapshot import read_commit

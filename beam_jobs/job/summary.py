@@ -8,8 +8,8 @@ from beam_jobs.job.label_text import class_title, label_rules
 from beam_jobs.job.load_lines import load_lines
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.pipeline import Outcome
-from beam_jobs.wording import counted, size_text, table
-from shardwright.errors import printable
+from beam_jobs.wording import WHERE_DROPPED, counted, table
+from shardwright.errors import printable, size_text
 from shardwright.example.schema import ClassLabel, Feature, Label
 from shardwright.format.manifest import SourceFile
 from shardwright.format.snapshot import Snapshot
@@ -143,7 +143,7 @@ def as_text(summary: Summary) -> str:
         head = f"Wrote {amount} ({size}) in {summary.seconds:.1f} s."
         head += f" {summary.output} is at version {summary.version}."
     counters = [f"{name}: {count:,}" for name, count in summary.counters.items()]
-    counters += [f"samples that `where` dropped: {summary.filtered:,}"] if summary.filtered else []
+    counters += [f"{WHERE_DROPPED}: {summary.filtered:,}"] if summary.filtered else []
     parts = [
         list(map(printable, [head, *counters])),
         *(part(summary) for part in (_features, _splits, _classes, _how_to_load)),

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -98,6 +99,13 @@ class Snapshot:
         return min(
             (commit.reading_rules for commit in self.commits if commit.features), default=READING_RULES
         )
+
+    @property
+    def counters(self) -> dict[str, int]:
+        totals: Counter[str] = Counter()
+        for commit in self.commits:
+            totals.update(commit.counters)
+        return dict(totals)
 
     @property
     def guesses(self) -> dict[str, Any]:

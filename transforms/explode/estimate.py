@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from shardwright.errors import ShardwrightError
+from shardwright.errors import ShardwrightError, size_text
 from shardwright.example.schema import Feature
 from shardwright.io import storage
 from shardwright.tfrecord.framing import FRAME_BYTES
 from transforms.core.context import Job
-from transforms.core.space import in_units, shortage
+from transforms.core.space import shortage
 from transforms.explode.batch import SampleBatch
 from transforms.explode.feature_type import Schema
 from transforms.read.samples import item_bytes
@@ -27,9 +27,9 @@ def check_size(taken: Sequence[tuple[SampleBatch, int]], schema: Schema, job: Jo
     size = sum(count * _least_record_bytes(batch, schema) for batch, count in taken)
     if samples > MOST_SAMPLES or size > MOST_BYTES:
         raise ShardwrightError(
-            f"{taken[0][0].path}: the sources make {samples:,} samples of at least {in_units(size)}, and one "
-            f"run is limited to {MOST_SAMPLES:,} samples and {in_units(MOST_BYTES)}. Check the arrays' "
-            "shapes and `explode`."
+            f"{taken[0][0].path}: the sources make {samples:,} samples of at least {size_text(size)}, and "
+            f"one run is limited to {MOST_SAMPLES:,} samples and {MOST_BYTES:,} bytes. "
+            "Check the arrays' shapes and `explode`."
         )
     output, weights = job.recipe.output, job.recipe.weights
     needed = size // (1 if output.compression == "none" else _BEST_DEFLATE_RATIO) + (

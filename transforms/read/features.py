@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from shardwright.errors import SourceError, did_you_mean, listed
+from shardwright.errors import SourceError, did_you_mean, listed, size_text
 from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms import limits
 from transforms.read.derived import can_derive, derive
@@ -107,7 +107,7 @@ def check_sample_sizes(selections: list[Selection], fields: Mapping[str, Field],
         size = math.prod(length or 1 for length in sample.shape) * item_bytes((spec and spec.dtype) or dtype)
         if size > RECORD_BYTES:
             raise SourceError(
-                f"one sample of '{name}' has the shape {sample.shape} and takes {size / 1e9:.1f} GB, and a "
+                f"one sample of '{name}' has the shape {sample.shape} and takes {size_text(size)}, and a "
                 "record is limited to 2 GB. Cut it up with `explode: {tiles: [...]}`."
             )
 

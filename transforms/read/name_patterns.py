@@ -13,7 +13,11 @@ from shardwright.example.schema import USUAL_SPLITS
 from transforms.read.globbing import compile_pattern
 from transforms.recipe.placeholders import PLACEHOLDER, SPLIT, placeholders_in
 
-TARGET_WORDS = ("label", "y", "target", "mask", "seg", "segmentation", "annotation", "gt", "truth")
+# Names of what a model predicts, the likeliest first.
+_TARGET_NAMES = ("label", "labels", "y", "target", "targets")
+MASK_NAMES = ("mask", "masks", "seg", "segmentation", "annotation", "gt", "truth")
+# In a path, the further ones stand beside a class's own name, as in class_0.
+LABEL_NAMES = (*_TARGET_NAMES, "class", "classes", "cell_type", "celltype")
 
 _START, _END = r"(?<![^\W_])", r"(?![^\W_])"
 # A word of its own, or joined to a lone x or y as in Xtrain and trainY, or numbered as in train01.
@@ -22,7 +26,9 @@ _SPLIT_WORD = re.compile(
 )
 _MAY_NAME_A_SPLIT = re.compile("|".join(USUAL_SPLITS))  # Much faster to search for.
 # The capital may start another word, as in labelsTr.
-_TARGET_WORD = re.compile(rf"(?<![A-Za-z])(?i:({'|'.join(TARGET_WORDS)})s?)(?:(?![A-Za-z])|(?=[A-Z][a-z]))")
+_TARGET_WORD = re.compile(
+    rf"(?<![A-Za-z])(?i:({'|'.join(_TARGET_NAMES + MASK_NAMES)})s?)(?:(?![A-Za-z])|(?=[A-Z][a-z]))"
+)
 _TOKEN = re.compile(r"\{split\}|[^\W\d_]+|\d+|.", re.DOTALL)
 _SUFFIX = re.compile(r"(\.[A-Za-z]\w{0,8})?(\.(gz|bz2|xz))?$")
 _NUMBERS_AT_END = re.compile(r"([-_. ]?\d+)*$")

@@ -13,6 +13,7 @@ from typing import Protocol
 from shardwright.errors import listed
 from transforms.read.data_files import is_secondary
 from transforms.read.name_patterns import (
+    LABEL_NAMES,
     by_split,
     common_folder,
     group_pattern,
@@ -28,8 +29,6 @@ from transforms.recipe.model import Recipe
 from transforms.recipe.placeholders import SPLIT
 from transforms.sources.base import Field
 from transforms.sources.formats import detect_format
-
-LABEL_NAMES = ("label", "labels", "y", "target", "targets", "class", "classes", "cell_type", "celltype")
 
 SMALLEST_PICTURE = 16  # Pixels on a side.
 _CHANNELS = (1, 3, 4)

@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwright.example.schema import TEXT_DTYPES
-from transforms.read.risky_guesses import LABEL_NAMES
+from transforms.read.name_patterns import LABEL_NAMES, MASK_NAMES
 from transforms.sources.base import Source
-
-MASK_NAMES = ("mask", "masks", "seg", "segmentation", "annotation", "gt", "truth")
 
 _BYTES_LOOKED_AT = 1 << 20
 # Unless each has several samples.

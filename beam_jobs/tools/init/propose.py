@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_jobs.tools.init.label import MASK_NAMES, LabelValues, label_values, likely_label
+from beam_jobs.tools.init.label import LabelValues, label_values, likely_label
 from beam_jobs.tools.init.layout import Layout, find_layout, with_classes
 from shardwright.errors import ShardwrightError, SourceError
 from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Shape
@@ -25,6 +25,7 @@ from transforms.explode.layout import feature_types
 from transforms.read.data_files import named_format
 from transforms.read.features import LACKS_SAMPLE_AXIS, choose_features
 from transforms.read.list_files import list_sources
+from transforms.read.name_patterns import MASK_NAMES
 from transforms.read.open_input import open_input
 from transforms.read.risky_guesses import looks_like_one_sample, repeated_groups
 from transforms.read.selection import Selection

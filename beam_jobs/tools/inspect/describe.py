@@ -64,6 +64,7 @@ class Description:
     class_weights: dict[ClassLabel, float] = field(default_factory=dict)
     class_totals: dict[str, dict[ClassLabel, float]] = field(default_factory=dict)
     recipe: dict[str, Any] | None = None
+    counters: dict[str, int] = field(default_factory=dict)
 
 
 def describe(selected: Selected, *, quick: bool, label: str | None) -> Description:
@@ -102,7 +103,7 @@ def describe(selected: Selected, *, quick: bool, label: str | None) -> Descripti
     )
     description.label, description.class_counts = _class_counts(selected, label)
     if snapshot := selected.only_dataset:
-        description.recipe = snapshot.head.recipe
+        description.recipe, description.counters = snapshot.head.recipe, snapshot.counters
         if snapshot.label and snapshot.label.feature == description.label:
             description.label_options, description.class_weights = snapshot.label, snapshot.class_weights()
             description.class_totals = snapshot.class_totals if snapshot.label.times else {}

@@ -29,6 +29,7 @@ def as_json(description: Description) -> dict[str, Any]:
         "class_weights": description.class_weights,
         "class_totals": description.class_totals,
         "recipe": description.recipe,
+        "counters": description.counters,
         "files": [asdict(file) for file in description.files],
     }
 
@@ -54,7 +55,8 @@ def as_text(description: Description) -> str:
     if description.label is not None and description.class_counts:
         sections.append(f"classes of {escape(description.label)}\n{_class_table(description)}")
     rules = label_rules(description.label_options) if description.label_options else []
-    if lines := [*rules, *_derivations(description.recipe or {})]:
+    counters = [f"{what}: {count:,}" for what, count in description.counters.items()]
+    if lines := [*rules, *_derivations(description.recipe or {}), *counters]:
         sections.append("\n".join(map(printable, lines)))
     return "\n\n".join(sections)
 

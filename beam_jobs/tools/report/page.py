@@ -3,7 +3,6 @@
 import functools
 import posixpath
 import statistics
-from collections import Counter
 from importlib import resources
 
 import yaml
@@ -12,8 +11,7 @@ from beam_jobs.job.label_text import class_title, label_rules
 from beam_jobs.tools.report import contents
 from beam_jobs.tools.report.gallery import gallery
 from beam_jobs.tools.report.markup import Markup, bar, figure, join, more, note, palette, percent, table, tag
-from beam_jobs.wording import size_text
-from shardwright.errors import listed
+from shardwright.errors import listed, size_text
 from shardwright.example.schema import Label
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import training_splits
@@ -21,7 +19,6 @@ from shardwright.format.weights import training_splits
 _ROWS = 100
 _CLASS_SPLITS = 7
 _COLUMNS = 240
-_size = functools.partial(size_text, thousands=",")
 _yaml = functools.partial(yaml.safe_dump, sort_keys=False, allow_unicode=True, width=1000)
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -55,7 +52,7 @@ def _header(snapshot: Snapshot, name: str) -> Markup:
     stored_as = "stored" if compression == "none" else f"stored, {compression}"
     facts = {
         "samples": figure(sum(shard.records for shard in shards)),
-        stored_as: _size(sum(shard.bytes for shard in shards)),
+        stored_as: size_text(sum(shard.bytes for shard in shards)),
         "shards": figure(len(shards)),
         "source files": figure(len(snapshot.sources)),
         "skipped files": figure(len(snapshot.skipped)),
@@ -82,21 +79,17 @@ def _splits(snapshot: Snapshot) -> Markup:
             bar(counts[split] / total, colour, percent(counts[split] / total)),
             figure(counts[split]),
             figure(len(shards)),
-            _size(sum(stored.shard.bytes for stored in shards)),
+            size_text(sum(stored.shard.bytes for stored in shards)),
         ]
         for colour, (split, shards) in enumerate(snapshot.shards.items())
     ]
-    counters: Counter[str] = Counter()
-    for commit in snapshot.commits:
-        counters.update(commit.counters)
+    counters = [f"{what}: {count:,}" for what, count in snapshot.counters.items()]
     where = snapshot.head.recipe.get("where")
     return join(
         table(["Split", "Share", "Samples", "Shards", "Size"], rows[:_ROWS], numeric=(2, 3, 4)),
         more(_ROWS, len(rows), "splits"),
         note("Only the samples where ", tag("code", where), " are kept.") if where else None,
-        note("Counted: ", listed(f"{what} {count:,}" for what, count in counters.items()), ".")
-        if counters
-        else None,
+        note("Counted: ", listed(counters), ".") if counters else None,
     )
 
 
@@ -155,12 +148,12 @@ def _shards(snapshot: Snapshot) -> Markup | None:
                 tag(
                     "i",
                     style=f"height:{100 * shard.bytes / largest:.1f}%",
-                    title=f"{shard.name}: {_size(shard.bytes)}, {shard.records:,} samples",
+                    title=f"{shard.name}: {size_text(shard.bytes)}, {shard.records:,} samples",
                     class_=palette(colour),
                 )
                 for shard, _ in stored[:: -(-len(stored) // _COLUMNS)]
             ]
-            figures = map(_size, (min(sizes), statistics.median(sizes), max(sizes)))
+            figures = map(size_text, (min(sizes), statistics.median(sizes), max(sizes)))
             rows.append([tag("b", split), tag("div", *columns, class_="columns"), *figures])
     head = ["Split", "Shards, in order", "Smallest", "Median", "Largest"]
     return table(head, rows[:_ROWS], numeric=(2, 3, 4)) if rows else None
@@ -180,7 +173,7 @@ def _versions(snapshot: Snapshot) -> Markup:
             commit.writer,
             figure(len(commit.sources)),
             figure(sum(shard.records for shard in commit.shards)),
-            _size(sum(shard.bytes for shard in commit.shards)),
+            size_text(sum(shard.bytes for shard in commit.shards)),
         ]
         for commit in reversed(snapshot.commits[-_ROWS:])
     ]

@@ -7,6 +7,7 @@ import pytest
 
 from shardwright import open_dataset
 from tests.beam_jobs.tools.test_report import report
+from tests.helpers import save_npz
 from tests.without_beam import without_beam
 
 RNG = np.random.default_rng(0)
@@ -74,3 +75,15 @@ def test_bins_and_expressions_are_shown(converted_with, cli, tmp_path):
     ]
     assert cli("inspect", tmp_path / "out", "--json").json["class_weights"]["0"] == pytest.approx(2.05)
     assert {"[0, 2.5)", "[2.5, 10]", "x < 12", "w / 2"} <= set(report(tmp_path / "out").texts)
+
+
+def test_what_where_dropped_is_added_up_over_appends_and_outlasts_compact(cli, tmp_path):
+    out, dropped = tmp_path / "out", "samples that `where` dropped"
+    for number, x in enumerate([[0, 0, 1], [0, 0, 0], [0, 1]]):
+        save_npz(tmp_path / f"raw/{number}.npz", x=x)
+        with without_beam():
+            assert cli("convert", tmp_path / "raw", "-o", out, "--where", "x > 0").code == 0
+    assert cli("compact", out).code == 0
+    assert f"{dropped}: 6" in cli("inspect", out).lines
+    assert cli("inspect", out, "--json").json["counters"] == {dropped: 6}
+    assert f"Counted: {dropped}: 6." in report(out).texts

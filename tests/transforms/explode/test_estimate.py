@@ -27,13 +27,13 @@ def test_a_trillion_rows_are_past_the_limit(tmp_path, run):
 def test_overlapping_tiles_that_cannot_fit_are_refused_with_both_sizes(tmp_path, run, free_100_mb):
     source = save_h5(tmp_path / "a.h5", x=np.zeros((1000, 1000), "float32"))
     with pytest.raises(
-        ShardwrightError, match=r"251,001 samples would take at least 251\.0 GB.* 100\.0 MB free"
+        ShardwrightError, match=r"251,001 samples would take at least 233\.8 GiB.* 95\.4 MiB free"
     ):
         run(source, explode={"tiles": [500, 500], "stride": 1})
 
 
 def test_a_shuffle_needs_room_for_its_spills(tmp_path, run, free_100_mb):
-    with pytest.raises(ShardwrightError, match=r"spills of their shuffle, would take at least 160\.0 MB"):
+    with pytest.raises(ShardwrightError, match=r"spills of their shuffle, would take at least 152\.6 MiB"):
         run(unwritten(tmp_path / "a.h5", (20, 10**6)), output={"shuffle": True})
 
 
@@ -41,12 +41,12 @@ def test_a_dry_run_without_room_still_gives_its_plan(tmp_path, free_100_mb, capl
     with without_beam():
         summary = convert(unwritten(tmp_path / "a.h5", (50, 10**6)), tmp_path / "out", dry_run=True)
     assert summary.samples == 50
-    assert "would take at least 200.0 MB" in caplog.text
+    assert "would take at least 190.7 MiB" in caplog.text
 
 
 def test_a_decoded_copy_that_cannot_fit_is_refused(tmp_path, run, free_100_mb):
     np.savez_compressed(tmp_path / "a.npz", x=np.zeros((120, 10**6), "uint8"))
-    with pytest.raises(ShardwrightError, match=r"decoded copy of .*a\.npz would take at least 120\.0 MB"):
+    with pytest.raises(ShardwrightError, match=r"decoded copy of .*a\.npz would take at least 114\.4 MiB"):
         run(tmp_path / "a.npz")
 
 
