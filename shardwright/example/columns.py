@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 _Item = TypeVar("_Item")
+_FEW_TEXTS = 1024
+_NUMPY_DTYPES = {pa.from_numpy_dtype(np.dtype(code)): np.dtype(code) for code in "bBhHiIlLefd"}
 
 
 @dataclass(frozen=True)
@@ -109,11 +111,12 @@ class Column:
         if self.shape is not None and not self.is_text:
             return self.uniform(self.dense().take(rows, axis=0).reshape(-1), len(rows), self.shape, present)
         if self.shape == ():
-            return self.uniform(self.values.take(rows), len(rows), (), present)
-        values = pa.LargeListArray.from_arrays(self.offsets, _as_arrow(self.values)).take(rows).values
-        if not self.is_text:
-            data = values.buffers()[1] or b""
-            values = np.frombuffer(data, self.values.dtype, len(values), values.offset * self.values.itemsize)
+            return self.uniform(self.values.take(as_arrow(rows)), len(rows), (), present)
+        if self.is_text:
+            lists = pa.LargeListArray.from_arrays(as_arrow(self.offsets), self.values)
+            values = lists.take(as_arrow(rows)).values
+        else:
+            values = take_runs(self.values, self.offsets, rows)
         return replace(self, values=values, shapes=self.shapes[rows], present=present)
 
     def sample(self, row: int, dtype: str) -> Any:
@@ -152,6 +155,44 @@ def binary_array(data: np.ndarray, offsets: np.ndarray) -> Any:
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
+def text_array(texts: Sequence[str | bytes]) -> Any:
+    """Make a large_binary array. A few texts are joined here, since `pa.array` would import pandas."""
+    if len(texts) > _FEW_TEXTS:
+        return pa.array(texts, pa.large_binary())
+    encoded = [text.encode() if isinstance(text, str) else text for text in texts]
+    offsets = offsets_of(np.fromiter(map(len, encoded), np.int64))
+    return binary_array(np.frombuffer(b"".join(encoded), np.uint8), offsets)
+
+
+def take_runs(values: np.ndarray, offsets: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    """Cut numbers at the offsets, and join the chosen runs. Each is copied whole."""
+    data = np.ascontiguousarray(values).view(np.uint8)
+    _, bounds, taken = binary_array(data, offsets * values.itemsize).take(as_arrow(runs)).buffers()
+    size = int(np.frombuffer(bounds, np.int64)[len(runs)])
+    return np.frombuffer(taken or b"", np.uint8, size).view(values.dtype)
+
+
+def as_arrow(values: np.ndarray) -> Any:
+    """Do as `pa.array` does for numbers and booleans, but without importing pandas, which is slow."""
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(data)])
+
+
+def as_numpy(array: Any) -> np.ndarray:
+    """Do as `to_numpy` does for numbers and booleans, likewise. A null gives an arbitrary value."""
+    data, start = array.buffers()[1] or b"", array.offset
+    if pa.types.is_boolean(array.type):
+        octets = np.frombuffer(data, np.uint8)[start // 8 :]
+        return np.unpackbits(octets, count=start % 8 + len(array), bitorder="little")[start % 8 :].view(bool)
+    return np.frombuffer(data, _NUMPY_DTYPES[array.type], start + len(array))[start:]
+
+
+@lru_cache(maxsize=256)
+def bytes_dtype(width: int) -> np.dtype:
+    """Return the dtype of `width` opaque bytes. As one item, a short row is copied several times as fast."""
+    return np.dtype((np.void, width))
+
+
 @lru_cache(maxsize=256)  # NumPy works a name out anew each time.
 def dtype_name(dtype: np.dtype) -> str:
     """Return the name that a schema gives to a NumPy dtype."""
@@ -167,14 +208,7 @@ def _repeated(shape: tuple[int, ...], count: int) -> np.ndarray:
 def _flatten(array: np.ndarray) -> Any:
     if array.dtype.kind in "OSUT":
         # By way of Python objects, since pyarrow cuts fixed-width strings at their first NUL.
-        return pa.array(array.reshape(-1).tolist(), pa.large_binary())
+        return text_array(array.reshape(-1).tolist())
     return np.ascontiguousarray(
         array, None if array.dtype.isnative else array.dtype.newbyteorder("=")
     ).reshape(-1)
-
-
-def _as_arrow(values: Any) -> Any:
-    if not isinstance(values, np.ndarray):
-        return values
-    data = pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))
-    return pa.Array.from_buffers(pa.binary(values.itemsize), len(values), [None, data])

@@ -46,19 +46,19 @@ def _list_message(feature: Feature, column: Column) -> list[Part]:
     if feature.list_kind == "int64_list":
         return _int64_list(column)
     floats = column.values.astype("<c8" if column.values.dtype.kind == "c" else "<f4", copy=False)
-    return wire.delimited_unless_empty(1, [_raw(column, floats)], len(column))
+    return wire.delimited_unless_empty(1, [_raw(column, floats)])
 
 
 def _int64_list(column: Column) -> list[Part]:
     values = column.values
     if values.dtype.kind in "bmM":
         values = values.astype(np.uint8 if values.dtype.kind == "b" else np.int64)
-    return wire.delimited_unless_empty(1, [_by_sample(column, wire.varints(values))], len(column))
+    return wire.delimited_unless_empty(1, [wire.regroup(wire.varints(values), column)])
 
 
 def _raw(column: Column, values: np.ndarray) -> Part:
     little_endian = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
-    return _by_sample(column, little_endian.view(np.uint8).reshape(len(values), values.itemsize))
+    return wire.regroup(little_endian.view(np.uint8).reshape(len(values), values.itemsize), column)
 
 
 def _repeated_text(field: int, column: Column) -> list[Part]:
@@ -67,11 +67,7 @@ def _repeated_text(field: int, column: Column) -> list[Part]:
     elements = wire.delimited(field, [wire.part_of(*column.text_buffers())])
     if column.shape is not None and math.prod(column.shape) == 1:
         return elements
-    return [_by_sample(column, wire.join(elements, len(column.values)))]
-
-
-def _by_sample(column: Column, elements: Part) -> Part:
-    return wire.regroup(elements, column.offsets, None if column.shape is None else math.prod(column.shape))
+    return [wire.regroup(wire.join(elements, len(column.values)), column)]
 
 
 def _tensor(feature: Feature, column: Column) -> list[Part]:
@@ -83,4 +79,4 @@ def _tensor(feature: Feature, column: Column) -> list[Part]:
     header = [bytes([8, TENSOR_DTYPES[feature.stored_dtype]]), *wire.delimited(_TENSOR_SHAPE, dimensions)]
     if feature.is_text:
         return header + _repeated_text(_TENSOR_STRINGS, column)
-    return header + wire.delimited_unless_empty(_TENSOR_CONTENT, [_raw(column, column.values)], len(column))
+    return header + wire.delimited_unless_empty(_TENSOR_CONTENT, [_raw(column, column.values)])

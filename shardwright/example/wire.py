@@ -4,14 +4,17 @@ A block of byte strings, one for each record, is a list of parts to be joined re
 Records of one shape share their constant bytes, so a block costs a few array copies.
 """
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.example.columns import binary_array, offsets_of
+from shardwright.example.columns import Column, as_arrow, binary_array, bytes_dtype, offsets_of, text_array
+
+_NARROW = 32  # Bytes in a part, on average.
 
 
 class Varying(NamedTuple):
@@ -35,13 +38,19 @@ def part_of(data: np.ndarray, offsets: np.ndarray) -> np.ndarray | Varying:
 
 def lengths_of(parts: Sequence[Part]) -> Lengths:
     """Return the length of each record's bytes, as one int if all are sure to be equal."""
-    total: Lengths = sum(_width(part) for part in parts if not isinstance(part, Varying))
+    fixed = 0
+    varying: Lengths = 0
     for part in parts:
-        if isinstance(part, Varying):
-            total = total + np.diff(part.offsets)
-    return total
+        if isinstance(part, bytes):
+            fixed += len(part)
+        elif isinstance(part, Varying):
+            varying = varying + np.diff(part.offsets)
+        else:
+            fixed += part.shape[1]
+    return varying + fixed
 
 
+@lru_cache(maxsize=1024)
 def varint(value: int) -> bytes:
     data = bytearray()
     while value >= 0x80:
@@ -73,12 +82,21 @@ def varints(values: Lengths) -> Part:
 
 def delimited(field: int, parts: Sequence[Part]) -> list[Part]:
     """Make a length-delimited field: bytes, a packed list or a nested message."""
-    return [varint(field << 3 | 2), varints(lengths_of(parts)), *parts]
+    tag, lengths = varint(field << 3 | 2), lengths_of(parts)
+    if not isinstance(lengths, int):
+        return [tag, varints(lengths), *parts]
+    head, first = tag + varint(lengths), 0  # Constants are joined now, so outer messages have fewer parts.
+    while first < len(parts) and isinstance(part := parts[first], bytes):
+        head, first = head + part, first + 1
+    return [head, *parts[first:]]
 
 
-def delimited_unless_empty(field: int, parts: Sequence[Part], count: int) -> list[Part]:
+def delimited_unless_empty(field: int, parts: Sequence[Part]) -> list[Part]:
     """Make a length-delimited field, left out of the records where it is empty, as protobuf does."""
-    return only_where(np.broadcast_to(lengths_of(parts) != 0, count), delimited(field, parts))
+    lengths = lengths_of(parts)
+    if isinstance(lengths, int):
+        return delimited(field, parts) if lengths else []
+    return only_where(lengths != 0, delimited(field, parts))
 
 
 def only_where(mask: np.ndarray, parts: Sequence[Part]) -> list[Part]:
@@ -88,17 +106,17 @@ def only_where(mask: np.ndarray, parts: Sequence[Part]) -> list[Part]:
     if not mask.any():
         return []
     joined = _to_arrow(join(parts, len(mask)))
-    return [_from_arrow(pc.if_else(pa.array(mask), joined, _binary(b"")))]
+    return [_from_arrow(pc.if_else(as_arrow(mask), joined, _binary(b"")))]
 
 
-def regroup(part: Part, offsets: np.ndarray, per_record: int | None) -> Part:
-    """Turn bytes for each element into bytes for each record, given where each record's elements start."""
+def regroup(part: Part, column: Column) -> Part:
+    """Turn bytes for each element of a column into bytes for each of its samples."""
     assert not isinstance(part, bytes)
     if isinstance(part, Varying):
-        return Varying(part.data, part.offsets[offsets])
-    if per_record is not None:
-        return part.reshape(len(offsets) - 1, per_record * part.shape[1])
-    return Varying(part.reshape(-1), offsets * part.shape[1])
+        return Varying(part.data, part.offsets[column.offsets])
+    if column.shape is not None:
+        return part.reshape(len(column), math.prod(column.shape) * part.shape[1])
+    return Varying(part.reshape(-1), column.offsets * part.shape[1])
 
 
 def join(parts: Sequence[Part], count: int) -> np.ndarray | Varying:
@@ -132,20 +150,22 @@ def bytes_in_record(part: Part, record: int) -> bytes | np.ndarray:
     return part if isinstance(part, bytes) else part[record]
 
 
-def _width(part: bytes | np.ndarray) -> int:
-    return len(part) if isinstance(part, bytes) else part.shape[1]
-
-
 def _join_fixed(parts: Sequence[bytes | np.ndarray], count: int) -> np.ndarray:
-    matrix = np.empty((count, sum(map(_width, parts))), np.uint8)
+    matrix = np.empty((count, int(lengths_of(parts))), np.uint8)
+    # Between narrow parts, one pass that fills whole records is faster than a pass for each constant.
+    is_prefilled = matrix.shape[1] < _NARROW * len(parts)
+    if is_prefilled:
+        row = b"".join([part if isinstance(part, bytes) else bytes(part.shape[1]) for part in parts])
+        matrix[:] = np.frombuffer(row, np.uint8)
     start = 0
     for part in parts:
-        if width := _width(part):
-            # As one item for each record, a narrow part is copied several times as fast.
-            item = np.dtype((np.void, width))
+        is_constant = isinstance(part, bytes)
+        width = len(part) if isinstance(part, bytes) else part.shape[1]
+        if width and not (is_constant and is_prefilled):
+            item = bytes_dtype(width)
             source = np.frombuffer(part, item) if isinstance(part, bytes) else part.view(item)
             matrix[:, start : start + width].view(item)[:] = source
-            start += width
+        start += width
     return matrix
 
 
@@ -156,8 +176,7 @@ def _fixed_run(parts: list[bytes | np.ndarray], count: int) -> list[Any]:
 
 
 def _binary(data: bytes) -> Any:
-    """Make an Arrow scalar without pa.scalar, which spends a third of a second on importing pandas."""
-    return binary_array(np.frombuffer(data, np.uint8), np.array([0, len(data)]))[0]
+    return text_array([data])[0]
 
 
 def _to_arrow(part: np.ndarray | Varying) -> Any:

@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from shardwright.errors import SourceError, listed
-from shardwright.example.columns import Column
+from shardwright.example.columns import Column, as_numpy
 from shardwright.example.schema import ClassLabel, Label
 from shardwright.format.weights import Weights, class_values, multi_hot_weights, weight_of
 from transforms.explode.block_reader import Block
@@ -119,7 +119,7 @@ def _codes(
     if column.is_text:
         encoded = column.values.dictionary_encode()
         names: Sequence[ClassLabel] = as_names(encoded.dictionary.to_pylist(), f"'{label.feature}'")
-        indices = encoded.indices.to_numpy()
+        indices = as_numpy(encoded.indices)
         if padding is not None:
             indices = indices.copy()
             indices.reshape(padding.size, -1)[padding.reshape(-1)] = len(names)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from shardwright.errors import SourceError
-from shardwright.example.columns import Column, offsets_of
+from shardwright.example.columns import Column, as_arrow, as_numpy, offsets_of
 from shardwright.example.schema import Shape
 from transforms.limits import NESTING
 
@@ -35,11 +35,13 @@ def leaves(name: str, array: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
     elif types.is_map(kind):
         yield from leaves(name, array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))), depth)
     elif is_list(kind):
-        offsets = pa.array(offsets_of(list_lengths(array)))
-        nulls = array.is_null() if array.null_count else None
         for leaf, values in leaves(name, array.flatten(), depth + 1):
-            same = values.type == kind.value_type and leaf == name
-            yield leaf, array if same else pa.LargeListArray.from_arrays(offsets, values, mask=nulls)
+            if values.type == kind.value_type and leaf == name:
+                yield leaf, array
+            else:
+                nulls = array.is_null() if array.null_count else None
+                offsets = as_arrow(offsets_of(list_lengths(array)))
+                yield leaf, pa.LargeListArray.from_arrays(offsets, values, mask=nulls)
     else:
         yield name, array
 
@@ -76,7 +78,7 @@ def dtype_of(kind: Any) -> str:
     if types.is_null(kind):
         return "float64"
     if types.is_boolean(kind) or types.is_integer(kind) or types.is_floating(kind):
-        return str(np.dtype(kind.to_pandas_dtype()).name)
+        return as_numpy(pa.nulls(0, kind)).dtype.name
     raise SourceError(f"its type, {kind}, has no counterpart in a record. Store it as numbers or text.")
 
 
@@ -141,10 +143,9 @@ def _values(array: Any, null_float: float = 0.0) -> Any:
         return _values(counts).astype(np.int64, copy=False).view(dtype)
     if not array.null_count:
         return as_numpy(array)
-    if types.is_floating(array.type):
-        values = as_numpy(array)
-        return np.where(as_numpy(array.is_valid()), values, values.dtype.type(null_float))
-    return as_numpy(array.fill_null(False if dtype == "bool" else 0))
+    values = as_numpy(array)
+    blank = values.dtype.type(null_float if types.is_floating(array.type) else 0)
+    return np.where(as_numpy(array.is_valid()), values, blank)
 
 
 def is_list(kind: Any) -> bool:
@@ -154,8 +155,4 @@ def is_list(kind: Any) -> bool:
 
 
 def list_lengths(array: Any) -> np.ndarray:
-    return as_numpy(pc.list_value_length(array).fill_null(0))
-
-
-def as_numpy(array: Any) -> np.ndarray:
-    return np.asarray(array.to_numpy(zero_copy_only=False))
+    return np.asarray(_values(pc.list_value_length(array)))

@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.example.columns import Column, offsets_of
+from shardwright.example.columns import Column, as_arrow, as_numpy, offsets_of, text_array
 from transforms.recipe.csv import ISO_DATES
 from transforms.sources.base import PARSED_DTYPES
-from transforms.sources.common.arrow_columns import as_numpy
 from transforms.sources.csv.numerals import Notation, Numerals
 from transforms.sources.csv.rows import PADDING, PADDING_FINALS, PADDING_INITIALS, QUOTED, byte_set
 from transforms.sources.csv.strings import Strings, has_any
@@ -90,7 +89,7 @@ class Cells:
                 self._text = cells.array if quoted is None else pc.if_else(quoted, written.array, cells.array)
                 self._trimmed = not self._text.equals(written.array)
         self.present = self._find_present(cells, tuple(missing))
-        self._filled = cells if self.present is None else Strings(cells.array.filter(self.present))
+        self._filled = cells if self.present is None else Strings(cells.array.filter(as_arrow(self.present)))
 
     def tally(self, notation: Notation) -> Tally:
         cells = self._filled
@@ -138,7 +137,7 @@ class Cells:
         if dtype == "bool" or self._are_booleans():
             words = pc.index_in(pc.ascii_lower(self._filled.array), _as_strings(_TRUE + _FALSE))
             self._refuse(as_numpy(words.is_null()))
-            return self._column((words.to_numpy() < len(_TRUE)).astype(dtype))
+            return self._column((as_numpy(words) < len(_TRUE)).astype(dtype))
         numerals = self._numerals(notation)
         self._refuse(numerals.strays)
         if dtype == "float64":
@@ -206,7 +205,7 @@ class Cells:
         initials = _initials(missing)
         if has_any(cells.initials, initials):
             rows = np.flatnonzero(byte_set(initials).take(np.frombuffer(cells.initials, np.uint8)))
-            found = pc.index_in(cells.array.take(rows), _as_strings(missing))
+            found = pc.index_in(cells.array.take(as_arrow(rows)), _as_strings(missing))
             absent[rows[as_numpy(found.is_valid())]] = True
             self.tokens.update(missing[index] for index in pc.unique(found).drop_null().to_pylist())
         return ~absent if self.tokens else None
@@ -226,4 +225,4 @@ def _initials(words: tuple[str, ...]) -> bytes:
 
 @functools.lru_cache(8)
 def _as_strings(words: tuple[str, ...]) -> Any:
-    return pa.array(words, pa.large_string())
+    return text_array(words).view(pa.large_string())

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.errors import SourceError
+from shardwright.example.columns import as_numpy, text_array
 from transforms.recipe.csv import CsvOptions
-from transforms.sources.common.arrow_columns import as_numpy
 from transforms.sources.csv.cells import Tally
 from transforms.sources.csv.layout import Layout
 from transforms.sources.csv.numerals import Notation
@@ -26,8 +26,8 @@ def candidates(
     point, comma = Notation(".", options.thousands), Notation(",", options.thousands)
     usual, other = (comma, point) if layout.dialect.separator == ";" else (point, comma)
     rows = layout.sample[:_JUDGED_ROWS]
-    cells = pa.array(list(itertools.chain.from_iterable(rows)), pa.large_string())
-    absent = pc.is_in(cells, pa.array(missing, pa.large_string()))
+    cells = text_array(list(itertools.chain.from_iterable(rows))).view(pa.large_string())
+    absent = pc.is_in(cells, text_array(missing).view(pa.large_string()))
 
     def fitting_columns(notation: Notation) -> list[bool]:
         fits = as_numpy(pc.or_(absent, pc.match_substring_regex(cells, notation.pattern)))

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from transforms.sources.common.arrow_columns import as_numpy
+from shardwright.example.columns import as_numpy
 from transforms.sources.csv.strings import Strings, has_any
 
 _EXACT_IN_FLOAT = 2.0**53
@@ -98,7 +98,7 @@ class Numerals:
             texts = pc.replace_substring_regex(texts, r"\.0*$", "")
         try:
             texts[:8].cast(dtype)
-            return np.asarray(texts.cast(dtype).to_numpy())
+            return as_numpy(texts.cast(dtype))
         except pa.ArrowInvalid:
             return None
 
@@ -137,7 +137,7 @@ class Numerals:
         try:
             if not self._notation.matches(cells.array[0].as_py()):  # Failing casts are slow.
                 return False
-            self.values = texts.cast(pa.float64()).to_numpy()
+            self.values = as_numpy(texts.cast(pa.float64()))
         except pa.ArrowInvalid:
             return False
         self._texts = texts
@@ -155,7 +155,7 @@ class Numerals:
         for old, new in respellings.items():
             if old != new and self._written.holds(old):
                 self._texts = pc.replace_substring(self._texts, old, new)
-        self.values = self._texts.cast(pa.float64()).to_numpy()
+        self.values = as_numpy(self._texts.cast(pa.float64()))
 
     @functools.cached_property
     def _has_leading_zero(self) -> bool:

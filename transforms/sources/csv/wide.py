@@ -15,6 +15,7 @@ from transforms.sources.csv.numerals import Notation
 JOINED_CELLS = 1 << 17
 
 _FEWEST_JOINED = 8
+_LONGEST_JOINED = 4096  # Rows. For longer columns, joining costs more than it saves.
 
 
 class Typed(NamedTuple):
@@ -27,7 +28,7 @@ def type_columns(
 ) -> Iterator[Typed]:
     """Type each of some columns of one length."""
     rows = len(columns[0])
-    step = max(1, JOINED_CELLS // rows)
+    step = JOINED_CELLS // rows if rows <= _LONGEST_JOINED else 1
     for start in range(0, len(columns), step):
         some = columns[start : start + step]
         found = dict(_type_together(some, cells_of, notations, keep)) if len(some) >= _FEWEST_JOINED else {}

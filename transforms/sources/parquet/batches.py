@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import functools
 import itertools
 import threading
 from collections.abc import Iterator
@@ -33,7 +34,16 @@ class BatchReader:
         self._starts = [0, *itertools.accumulate(group.num_rows for group in self.groups)]
         self.rows = self._starts[-1]
         self._idle: list[_Cursor] = []
+        self._batch_rows: dict[tuple[str, ...], int] = {}  # What the last cursor over these columns reached.
         self._lock = threading.Lock()
+
+    @functools.cached_property
+    def positions(self) -> dict[str, list[int]]:
+        """Find the stored columns that have each dotted path."""
+        found: dict[str, list[int]] = {}
+        for position, column in enumerate(self.metadata.schema):
+            found.setdefault(column.path, []).append(position)
+        return found
 
     def batches(self, columns: tuple[str, ...], start: int, stop: int) -> Iterator[tuple[int, Any]]:
         """Yield one or more batches of top-level columns, each with the number of its first row."""
@@ -48,7 +58,7 @@ class BatchReader:
                 except BaseException:
                     cursor.close()
                     raise
-            self._put_back(cursor)
+            self._put_back(cursor, start + len(batch))
             yield start, batch
             start += len(batch)
 
@@ -66,9 +76,14 @@ class BatchReader:
                 nearest = max(usable, key=lambda cursor: cursor.row)
                 self._idle.remove(nearest)
                 return nearest
-        return _Cursor(self._path, self.metadata, group, columns, first, self._int96_unit)
+        batch_rows = self._batch_rows.get(columns, _FIRST_BATCH_ROWS)
+        return _Cursor(self._path, self.metadata, group, columns, first, self._int96_unit, batch_rows)
 
-    def _put_back(self, cursor: "_Cursor") -> None:
+    def _put_back(self, cursor: "_Cursor", row_after: int) -> None:
+        self._batch_rows[cursor.columns] = cursor.batch_rows
+        if row_after == cursor.end:
+            cursor.close()
+            return
         with self._lock:
             self._idle.append(cursor)
             if len(self._idle) > _IDLE_CURSORS:
@@ -79,10 +94,19 @@ class _Cursor:
     """Moves forward through some columns of one row group. `row` is the first of the batch that it holds."""
 
     def __init__(
-        self, path: str, metadata: Any, group: int, columns: tuple[str, ...], row: int, int96_unit: str
+        self,
+        path: str,
+        metadata: Any,
+        group: int,
+        columns: tuple[str, ...],
+        row: int,
+        int96_unit: str,
+        batch_rows: int,
     ) -> None:
         self.columns = columns
         self.row = row
+        self.end = row + metadata.row_group(group).num_rows
+        self.batch_rows = batch_rows
         self._file = _open(path)
         self._parquet = pq.ParquetFile(
             self._file,
@@ -92,7 +116,7 @@ class _Cursor:
             page_checksum_verification=True,
             coerce_int96_timestamp_unit=int96_unit,
         )
-        self._batches = self._parquet.iter_batches(_FIRST_BATCH_ROWS, [group], columns, use_threads=False)
+        self._batches = self._parquet.iter_batches(batch_rows, [group], columns, use_threads=False)
         self._batch: Any = ()
 
     def rows_from(self, row: int) -> Any:
@@ -103,7 +127,8 @@ class _Cursor:
                 raise SourceError(f"it is damaged: its data ends before row {row}. Fetch it again.")
             # By the rows just decoded, since the stored size of repetitive data says little.
             fitting = BATCH_BYTES * len(self._batch) // max(1, self._batch.nbytes)
-            self._parquet.reader.set_batch_size(max(1, min(fitting, len(self._batch) * 16, _MOST_BATCH_ROWS)))
+            self.batch_rows = max(1, min(fitting, len(self._batch) * 16, _MOST_BATCH_ROWS))
+            self._parquet.reader.set_batch_size(self.batch_rows)
         return self._batch.slice(row - self.row)
 
     def close(self) -> None:

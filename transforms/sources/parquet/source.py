@@ -12,10 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.errors import SourceError, listed
-from shardwright.example.columns import Column
+from shardwright.example.columns import Column, as_numpy
 from transforms.sources.base import PARSED_DTYPES, Box, Field, ReadOptions, Source
 from transforms.sources.common.arrow_columns import (
-    as_numpy,
     column_from_arrow,
     dtype_of,
     element_type,
@@ -27,12 +26,13 @@ from transforms.sources.csv.cells import CellError, Cells
 from transforms.sources.csv.numerals import Notation
 from transforms.sources.parquet import nested
 from transforms.sources.parquet.batches import BatchReader, decoding
+from transforms.sources.parquet.measuring import measured, statistics, with_sampled_sizes
 from transforms.sources.parquet.origins import FieldReader, Origin
 
 # A row group can only be decoded from its start. One above this size is decoded once, not by each worker.
 SEEKABLE_GROUP_BYTES = 256 << 20
 
-_SAMPLED_ROWS = 256
+_COMPARED_ROWS = 4096
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -95,7 +95,7 @@ def open_source(path: str, options: ReadOptions) -> Source:
         found, coarse = _leaf_types(reader), _leaf_types(file.reader("us") if _has_int96(reader) else reader)
         names, tops = Counter(name for _, name, _ in found), Counter(reader.schema.names)
         with decoding():
-            nulls, sizes = _statistics(reader)
+            nulls, sizes = statistics(reader)
         fields, origins, kinds = {}, {}, {}
         for (top, name, kind), (_, _, coarse_kind) in zip(found, coarse, strict=True):
             origins[name] = Origin(top, name)
@@ -112,7 +112,7 @@ def open_source(path: str, options: ReadOptions) -> Source:
         # Only the rows show the shape of lists, and the gaps that the writer did not count.
         unknown = {name: fields[name] for name in kinds if nulls.get(name) is None}
         texts = {name: fields[name] for name in kinds if fields[name].dtype in ("string", "bytes")}
-        fields |= _with_sampled_sizes(texts, origins, file) | _measured(unknown, origins, file)
+        fields |= with_sampled_sizes(texts, origins, file) | measured(unknown, origins, file)
         notices, split = [], {}
         for name, kind in kinds.items():
             problem = fields[name].problem
@@ -128,7 +128,7 @@ def open_source(path: str, options: ReadOptions) -> Source:
                     empty = functools.reduce(lambda array, step: step(array), origin.steps, pa.nulls(0, kind))
                     split[part] = _declared(part, empty.type, reader, True, 0)
                 notices.append(f"the lists of '{name}' make no single array, so they are {listed(parts)}.")
-        fields |= _measured(split, origins, file)
+        fields |= measured(split, origins, file)
     source = ParquetSource(path, fields, origins, file)
     source.notices = notices
     return source
@@ -152,8 +152,10 @@ def _with_int96_unit(origin: Origin, file: FieldReader, options: ReadOptions) ->
     """Choose microseconds for INT96 times outside the years 1677 to 2262, where nanoseconds would wrap."""
 
     def counts(unit: str) -> Iterator[np.ndarray]:
-        for array in file.all_arrays(replace(origin, int96_unit=unit)):
-            times = nested.flattened(array).flatten()
+        own, rows = {"": replace(origin, int96_unit=unit)}, file.reader().rows
+        for start in range(0, rows, _COMPARED_ROWS):
+            arrays = file.arrays(own, start, min(rows, start + _COMPARED_ROWS))
+            times = pa.concat_arrays([nested.flattened(array).flatten() for _, _, array in arrays])
             yield as_numpy(times.drop_null().view(pa.int64()))
 
     if not any((np.abs(batch) >= np.iinfo(np.int64).max // 1000).any() for batch in counts("us")):
@@ -164,7 +166,7 @@ def _with_int96_unit(origin: Origin, file: FieldReader, options: ReadOptions) ->
             refusal="it has times outside the years 1677 to 2262. This dataset began with nanoseconds, which "
             "would turn them into other dates. Run with --rebuild.",
         )
-    # Both readings come in batches of the same rows, and wrap alike.
+    # Both readings wrap alike.
     if any((fine != coarse * 1000).any() for fine, coarse in zip(counts("ns"), counts("us"), strict=True)):
         raise SourceError(
             "it has both nanoseconds and times outside the years 1677 to 2262, which no 64-bit time holds. "
@@ -218,60 +220,3 @@ def _declared(name: str, kind: Any, reader: BatchReader, optional: bool, stored_
             field, candidate_dtypes=() if shape else ("string",), warning=warning, settled_by="dtype"
         )
     return field
-
-
-def _with_sampled_sizes(
-    fields: Mapping[str, Field], origins: Mapping[str, Origin], file: FieldReader
-) -> dict[str, Field]:
-    """Correct the fields' sizes from a sample: repetitive text is much larger in memory than in the file."""
-    reader = file.reader()
-    rows = min(reader.rows, _SAMPLED_ROWS)
-    sizes: Counter[str] = Counter()
-    for name, _, array in file.arrays({name: origins[name] for name in fields}, 0, rows):
-        sizes[name] += array.nbytes
-    return {
-        name: replace(field, nbytes=max(field.nbytes, sizes[name] * reader.rows // max(1, rows)))
-        for name, field in fields.items()
-    }
-
-
-def _measured(
-    fields: Mapping[str, Field], origins: Mapping[str, Origin], file: FieldReader
-) -> dict[str, Field]:
-    found = {name: replace(field, nbytes=0, optional=False) for name, field in fields.items()}
-    lengths: dict[str, list[set[int]]] = {
-        name: [set() for _ in field.shape[1:]] for name, field in fields.items()
-    }
-    rows = file.reader().rows
-    for name, row, array in file.arrays({name: origins[name] for name in fields}, 0, rows):
-        field = found[name]
-        try:
-            column = column_from_arrow(array, None, row)
-        except SourceError as error:
-            found[name] = replace(field, problem=field.problem or str(error))
-            continue
-        shapes = column.shapes[column.presence]
-        for axis, seen in enumerate(lengths[name]):
-            seen.update(np.unique(shapes[:, axis])[:2].tolist())
-            shapes = shapes[shapes[:, axis] > 0]  # An empty list says nothing of the axes inside it.
-        optional = field.optional or column.present is not None
-        found[name] = replace(field, nbytes=field.nbytes + column.values.nbytes, optional=optional)
-    for name, field in found.items():
-        axes = zip(lengths[name], field.shape[1:], strict=True)
-        shape = [seen.pop() if len(seen) == 1 else declared for seen, declared in axes]
-        found[name] = replace(field, shape=(rows, *shape), variable_shape=None in field.shape)
-    return found
-
-
-def _statistics(reader: BatchReader) -> tuple[dict[str, int | None], Counter[str]]:
-    """Return the number of nulls in each stored column, if its writer counted them, and its size."""
-    nulls: dict[str, int | None] = {}
-    sizes: Counter[str] = Counter()
-    for group in reader.groups:
-        for chunk in map(group.column, range(group.num_columns)):
-            name, statistics = chunk.path_in_schema, chunk.statistics
-            before = nulls.get(name, 0)
-            counted = before is not None and statistics is not None and statistics.has_null_count
-            nulls[name] = before + statistics.null_count if counted else None
-            sizes[name] += chunk.total_uncompressed_size
-    return nulls, sizes

@@ -1,7 +1,9 @@
 import datetime
+import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from unittest import mock
 
 import fsspec
 import numpy as np
@@ -269,3 +271,33 @@ def test_far_int96_times_ask_a_dataset_of_the_first_rules_for_a_rebuild(opened):
     assert values(source, "n") == [1, 2, 3]
     with pytest.raises(SourceError, match=r"column 't'.*--rebuild"):
         values(source, "t")
+
+
+@pytest.mark.parametrize("dictionary", [True, False])
+@pytest.mark.parametrize(("null_lists", "null_items"), [*itertools.product([True, False], repeat=2)])
+@pytest.mark.parametrize("last", [[7.0], [], None, [None]])
+def test_a_lists_footer_says_what_its_rows_would(opened, last, null_lists, null_items, dictionary):
+    last = [5.0] if (last is None and not null_lists) or (last == [None] and not null_items) else last
+    kind = pa.list_(pa.field("element", pa.float32(), null_items))
+    rows = [[1.0], [2.0, 3.0], *[[4.0]] * 40, last]
+    table = pa.table({"x": rows}, pa.schema([pa.field("x", kind, null_lists)]))
+    options = {"row_group_size": 10, "use_dictionary": dictionary}
+    with opened(table, **options) as counted, opened(table, write_statistics=False, **options) as read:
+        assert counted.fields == read.fields
+        assert counted.fields["x"].optional == (last is None)
+
+
+@pytest.mark.parametrize(
+    ("writer", "is_believed"), [(b"parquet-cpp-arrow", True), (b"some-other-writer", False)]
+)
+def test_opening_decodes_few_ragged_lists_if_their_writer_counts_nulls(
+    tmp_path, monkeypatch, writer, is_believed
+):
+    path = tmp_path / "t.parquet"
+    pq.write_table(pa.table({"x": [[1], [2, 3]] * 500}), path, row_group_size=100)
+    path.write_bytes(path.read_bytes().replace(b"parquet-cpp-arrow", writer))
+    cursor = mock.Mock(side_effect=parquet_batches._Cursor)
+    monkeypatch.setattr(parquet_batches, "_Cursor", cursor)
+    with parquet.open_source(str(path), ReadOptions()) as source:
+        assert (source.fields["x"].shape, source.fields["x"].nbytes) == ((1000, None), 1500 * 8)
+    assert cursor.call_count == (1 if is_believed else 10)
