@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from shardwright.example.columns import offsets_of
+from shardwright.example.columns import offsets_of, take_runs
 from shardwright.example.schema import Shape
 
 PerSample = Any  # An int, or an int64 array with an entry for each sample.
@@ -94,9 +94,20 @@ class Samples:
             steps = [stride * self.values.itemsize for stride in (self.size, *strides)]
             first = np.ascontiguousarray(self.values)[start:]
             values = np.lib.stride_tricks.as_strided(first, (self.count, *lengths), steps).flatten()
+        elif not self.is_text and self._is_cut_short(lengths, strides, start):
+            starts = self.offsets[:-1]
+            bounds = np.append(np.stack([starts, starts + product(lengths)], axis=1), len(self.values))
+            values = take_runs(self.values, bounds, np.arange(0, 2 * self.count, 2))
         else:
             values = take(self.values, positions(self.offsets[:-1] + start, lengths, strides))
         return replace(self, values=values, lengths=tuple(lengths))
+
+    def _is_cut_short(
+        self, lengths: Sequence[PerSample], strides: Sequence[PerSample], start: PerSample
+    ) -> bool:
+        """Tell whether a view is the first rows of each sample, which lie in one run."""
+        is_whole_rows = are_equal((*lengths[1:], *strides, start), (*self.lengths[1:], *self.strides, 0))
+        return is_whole_rows and bool(np.all(lengths[0] <= self.lengths[0]))
 
     def transposed(self, axes: Sequence[int]) -> Self:
         strides = self.strides
@@ -111,8 +122,10 @@ class Samples:
 
         if is_fixed(self.size):
             values = self.values.reshape(self.count, self.size).take(rows, axis=0).reshape(-1)
-        else:
+        elif self.is_text:
             values = self.values[np.repeat(kept, self.size)]
+        else:
+            values = take_runs(self.values, self.offsets, rows)
         lengths = tuple(map(pick, self.lengths))
         return type(self)(
             values, lengths, len(rows), pick(self.missing), pick(self.failures), is_bytes=self.is_bytes

@@ -86,7 +86,12 @@ def pad(call: Call, x: Samples, value: Samples | None = None, *, lengths: tuple[
         x, value = alike([x, value])
         filler = value.values.item() if value.is_literal else value.values[0]
         values = np.full(starts[-1], in_dtype(filler, common_dtype([x, value])))
-    values[positions(starts[:-1], kept, strides_of(padded))] = x.strided(kept, x.strides).values
+    cut = x.strided(kept, x.strides).values
+    if len(lengths) == 1:  # Each sample is one run, and NumPy copies the runs of a mask whole.
+        runs = np.stack(np.broadcast_arrays(product(kept), np.diff(starts) - product(kept)), axis=1)
+        values[np.repeat(np.tile([True, False], call.count), runs.reshape(-1))] = cut
+    else:
+        values[positions(starts[:-1], kept, strides_of(padded))] = cut
     return Samples(values, padded, call.count)
 
 
