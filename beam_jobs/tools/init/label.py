@@ -1,13 +1,14 @@
 """Finds the feature that is likely the label, and what its first values say about it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from shardwright.errors import listed
 from shardwright.example.schema import TEXT_DTYPES
 from transforms.read.name_patterns import LABEL_NAMES, MASK_NAMES
-from transforms.sources.base import Source
+from transforms.sources.base import Field, Source
 
 _BYTES_LOOKED_AT = 1 << 20
 # Unless each has several samples.
@@ -20,6 +21,34 @@ class LabelValues(NamedTuple):
     are_numbers: bool
     are_sorted: bool
     have_gaps: bool
+    recur: bool = False  # There are several, and most come more than once.
+
+
+class Guess(NamedTuple):
+    label: str | None
+    why: str = ""  # The evidence or, without a label, what is known.
+
+
+def guess_label(
+    source: Source, names: Sequence[str], only_in_training: Sequence[str], *, may_be_mask: bool
+) -> Guess:
+    """Name the label only where the evidence points to one field."""
+    if source.guesses.get("source.csv.header") is False:
+        ends = {names[0]: names[1:], names[-1]: names[:-1]}
+        found = [
+            end
+            for end, others in ends.items()
+            if others and all(_dtype(source.fields[name]) == "float64" for name in others)
+            if (values := label_values(source, end)).are_classes and values.recur
+        ]
+        return Guess(found[0], "it has few values, beside measurements") if len(found) == 1 else Guess(None)
+    named = likely_label(names, may_be_mask=may_be_mask)
+    if not only_in_training:
+        return Guess(named, "by its name" if named else "")
+    lone = only_in_training[0] if len(only_in_training) == 1 and not named else None
+    if label := likely_label(only_in_training, may_be_mask=may_be_mask) or lone:
+        return Guess(label, "another split lacks it")
+    return Guess(None, f"Another split lacks {listed(only_in_training, 10)}.")
 
 
 def likely_label(features: Iterable[str], *, may_be_mask: bool) -> str | None:
@@ -33,7 +62,7 @@ def likely_label(features: Iterable[str], *, may_be_mask: bool) -> str | None:
 
 def label_values(source: Source, name: str) -> LabelValues:
     field = source.fields[name]
-    dtype = (*field.candidate_dtypes, field.dtype)[0]
+    dtype = _dtype(field)
     rows = (field.shape[0] or 0) if field.shape else 1
     rows = min(rows, max(1, rows * _BYTES_LOOKED_AT // max(1, field.nbytes)))
     is_number = dtype.startswith(("int", "uint", "float", "bool"))
@@ -48,4 +77,9 @@ def label_values(source: Source, name: str) -> LabelValues:
     most = _MOST_FLOAT_CLASSES if dtype.startswith("float") else _MOST_CLASSES
     are_classes = is_whole and classes <= max(most, len(values) // 4)
     are_sorted = len(values) <= rows and changes < 2 * classes and len(values) >= 3 * changes
-    return LabelValues(are_classes, is_number, are_sorted, field.optional or bool(is_nan.any()))
+    have_gaps = field.optional or bool(is_nan.any())
+    return LabelValues(are_classes, is_number, are_sorted, have_gaps, 2 <= classes <= len(values) // 2)
+
+
+def _dtype(field: Field) -> str:
+    return (*field.candidate_dtypes, field.dtype)[0]

@@ -1,11 +1,13 @@
-"""Proposes a recipe's `source` from the names of the files alone."""
+"""Proposes a recipe's `source` from the names of the files, with a look into those that may not belong."""
 
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from beam_jobs.tools.init.peek import TABLE_FORMATS, field_names, named_files
 from shardwright.errors import ShardwrightError
 from transforms.read.data_files import is_secondary, named_format, never_data_test
 from transforms.read.list_files import Listing, list_sources
@@ -13,14 +15,18 @@ from transforms.read.name_patterns import (
     by_split,
     class_patterns,
     common_folder,
+    names_a_target,
     partner_patterns,
+    split_in,
     split_pattern,
 )
 from transforms.recipe.load import load_recipe
 from transforms.recipe.model import ONE_SAMPLE_FORMATS, Recipe
-from transforms.sources.formats import detect_format
+from transforms.recipe.splits import is_training
+from transforms.sources.formats import detect_format, stem_of
 
 _FEW_TABLES = 3
+_MOST_OPENED = 20
 
 
 @dataclass
@@ -29,7 +35,8 @@ class Layout:
 
     keys: dict[str, Any]
     listing: Listing
-    unmatched: list[str] = field(default_factory=list)  # Files among the inputs that fit no pattern.
+    offered: list[str] = field(default_factory=list)  # The data files among the inputs.
+    loaded: dict[str, str] = field(default_factory=dict)  # The feature for the files that a table names.
 
     @classmethod
     def of(cls, source: dict[str, Any], **others: Any) -> "Layout":
@@ -44,6 +51,10 @@ class Layout:
         return sorted({path for file in files for path in (file.location, *file.partners)})
 
     @property
+    def unmatched(self) -> list[str]:
+        return sorted(set(self.offered).difference(self.paths))
+
+    @property
     def settings(self) -> dict[str, Any]:
         return {key: value for key, value in self.keys["source"].items() if key != "path"}
 
@@ -56,7 +67,7 @@ class Layout:
 
     def with_source(self, **settings: Any) -> "Layout":
         keys = self.keys | {"source": self.keys["source"] | settings}
-        return Layout(keys, Layout.of(**keys).listing, self.unmatched)
+        return replace(self, keys=keys, listing=Layout.of(**keys).listing)
 
 
 def find_layout(inputs: Sequence[str]) -> Layout:
@@ -70,17 +81,37 @@ def find_layout(inputs: Sequence[str]) -> Layout:
         plain = Layout({"source": {"path": source.path}}, listing)
     if any(map(source.placeholders_of, source.path)):
         return plain
-    paths, settings = plain.paths, plain.settings
-    return _with_images(plain) or _with_partners(paths, settings) or _with_splits(paths, settings) or plain
+    images = list(filter(is_secondary, _maybe_data(plain.listing.left_out)))
+    # A competition's form for the answers has the columns of real data.
+    paths = [path for path in plain.paths if not stem_of(path).lower().endswith("submission")] or plain.paths
+    offered = [*plain.paths, *images]
+    if found := _with_images(paths, images):
+        return replace(found, offered=offered)
+    if named := _with_named_files([*paths, *images]):
+        return replace(named[0], offered=sorted(set(offered).difference(named[1])))
+    paths, settings = _without_side_files(paths), plain.settings
+    found = _with_partners(paths, settings) or _with_splits(paths, settings)
+    if not found and len(paths) < len(plain.paths):
+        by_format = _tried({**plain.keys["source"], "format": named_format(paths[0])}, paths)
+        found = (
+            by_format
+            if by_format and by_format.paths == paths
+            else _tried({"path": paths, **settings}, paths)
+        )
+    return replace(found or plain, offered=offered)
 
 
 def with_classes(layout: Layout, name: str) -> Layout | None:
     """Put a placeholder for the class into a layout that has none, if the names show one."""
-    if layout.placeholders or "files" in layout.keys["source"]:
+    paths = layout.paths
+    if layout.placeholders or layout.loaded or "files" in layout.keys["source"]:
         return None
-    found = _with_classes(layout.paths, name, layout.settings)
+    found = _with_classes(paths, name, layout.settings)
     has_splits = any(file.split for file in layout.listing.files)
-    return found if found and (found.listing.files[0].split or not has_splits) else None
+    if not found or (has_splits and not found.listing.files[0].split):
+        return None
+    are_alike = len(set(map(field_names, found.paths[:: len(paths) // _MOST_OPENED + 1])) - {None}) < 2
+    return replace(found, offered=layout.offered) if are_alike else None
 
 
 def _maybe_data(paths: Sequence[str]) -> list[str]:
@@ -96,10 +127,8 @@ def _format_of(paths: Sequence[str]) -> str | None:
     return None
 
 
-def _with_images(plain: Layout) -> Layout | None:
+def _with_images(paths: list[str], images: list[str]) -> Layout | None:
     """Take the images that their masks or a stray table have pushed aside, if their names show a layout."""
-    paths = plain.paths
-    images = list(filter(is_secondary, _maybe_data(plain.listing.left_out)))
     if len(images) == len(paths):
         return _with_partners(sorted(images + paths), {})
     if len(paths) > _FEW_TABLES or len(images) <= 2 * len(paths):
@@ -107,9 +136,50 @@ def _with_images(plain: Layout) -> Layout | None:
     found, formats = _with_partners(images, {}), set(map(named_format, images))
     if found is None and len(formats) == 1:
         found = _with_classes(images, "label", {"format": formats.pop()})
-    if found:
-        found.unmatched += paths
     return found
+
+
+def _with_named_files(paths: list[str]) -> tuple[Layout, list[str]] | None:
+    """Take the tables whose ids name the other files. Returns those files too."""
+    tables = [path for path in paths if named_format(path) in TABLE_FORMATS]
+    if not 0 < len(tables) <= min(_MOST_OPENED, len(paths) - len(tables)):
+        return None
+    others, kept = sorted(set(paths).difference(tables)), _without_side_files(tables)
+    lone = (
+        _tried({"path": [table]}, tables) for table in sorted(kept, key=lambda path: not _is_training(path))
+    )
+    for layout in filter(None, itertools.chain([_with_splits(kept, {})], lone)):
+        files = sorted(layout.listing.files, key=lambda file: not is_training(file.split or ""))
+        named = named_files({file.split or "": file.path for file in files}, others)
+        if named and len(field_names(named.paths[0]) or ()) < 2:  # `load` takes a file's only array.
+            formats = set(map(named_format, named.paths))
+            layout.loaded = {"from": named.column} | (
+                {"path": named.template} if named.template != "{}" else {}
+            )
+            layout.loaded["load"] = "bytes" if "image" in formats else "array"
+            if named.template.startswith("../"):
+                layout = layout.with_source(allow=[common_folder(named.paths)[0]])
+            return layout, named.paths
+    return None
+
+
+def _is_training(path: str) -> bool:
+    return is_training(split_in(stem_of(path)) or "")
+
+
+def _without_side_files(paths: list[str]) -> list[str]:
+    """Leave out a few tables among many arrays, and beside a training split what is like no split."""
+    tables = [path for path in paths if named_format(path) in TABLE_FORMATS]
+    if len(tables) <= _FEW_TABLES and len(paths) > 3 * len(tables):
+        paths = [path for path in paths if path not in tables or names_a_target(stem_of(path))]
+    folder, names = common_folder(paths)
+    groups = by_split(names)
+    rest = groups.pop(None, [])
+    if not 0 < len(rest) <= _MOST_OPENED or not any(is_training(split or "") for split in groups):
+        return paths
+    usual = {field_names(folder + group[0]) for group in groups.values()}
+    aside = {folder + name for name in rest if None not in usual and field_names(folder + name) not in usual}
+    return [path for path in paths if path not in aside]
 
 
 def _with_partners(paths: list[str], settings: dict[str, Any]) -> Layout | None:
@@ -136,7 +206,9 @@ def _with_classes(paths: list[str], name: str, settings: dict[str, Any]) -> Layo
     folder, names = common_folder([path for path in paths if path.count("/") == depth])
     are_samples = named_format(names[0]) in ONE_SAMPLE_FORMATS
     patterns = class_patterns(names, name, files_are_samples=are_samples)
-    return _tried({"path": [folder + each for each in patterns], **settings}, paths) if patterns else None
+    found = _tried({"path": [folder + each for each in patterns], **settings}, paths) if patterns else None
+    classes = {value.text or "" for file in found.listing.files for value in file.values} if found else ()
+    return None if 2 * sum(1 for each in classes if split_in(each)) > len(classes) else found
 
 
 def _tried(source: dict[str, Any], paths: list[str], **others: Any) -> Layout | None:
@@ -145,6 +217,4 @@ def _tried(source: dict[str, Any], paths: list[str], **others: Any) -> Layout | 
         layout = Layout.of(source, **others)
     except ShardwrightError:
         return None
-    matched = set(layout.paths)
-    layout.unmatched = [path for path in paths if path not in matched]
-    return layout if matched.issubset(paths) else None
+    return layout if set(layout.paths).issubset(paths) else None

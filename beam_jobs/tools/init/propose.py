@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from beam_jobs.tools.init.label import LabelValues, label_values, likely_label
+from beam_jobs.tools.init.label import Guess, LabelValues, guess_label, label_values, likely_label
 from beam_jobs.tools.init.layout import Layout, find_layout, with_classes
-from shardwright.errors import ShardwrightError, SourceError
+from beam_jobs.tools.init.peek import field_names, unequal_column
+from shardwright.errors import ShardwrightError, SourceError, listed
 from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Shape
 from shardwright.io import storage
 from shardwright.tfrecord.framing import RECORD_BYTES
@@ -31,11 +32,14 @@ from transforms.read.risky_guesses import looks_like_one_sample, repeated_groups
 from transforms.read.selection import Selection
 from transforms.read.views import View
 from transforms.recipe.model import Recipe
+from transforms.recipe.weights import WeightsSpec
 from transforms.sources.base import Field, Source, common_shape
 from transforms.sources.formats import detect_format
 
 _FILES_LOOKED_AT = 20
 _SPLIT_NAMES = ("split", "subset")
+_SHORTEST_SERIES = 16
+_UNLIKE = "not alike in all files"
 _LONGEST_TILE = 128
 _TILE_BY_RANK = {2: 256, 3: 64}
 _FRACTIONS = {"train": 0.8, "validation": 0.2}
@@ -94,6 +98,7 @@ class Proposal:
     explode: Any = None  # As in a recipe, if the default does not fit.
     why_explode: str = ""
     label: str | None = None
+    why_label: str = ""
     label_values: list[LabelValues] = field(default_factory=list)  # Of each file that was looked at.
     is_label_given: bool = False
     looked_at: int = 0
@@ -106,8 +111,29 @@ class Proposal:
 
     @property
     def recipe(self) -> Recipe:
-        weights = {"weights": {"label": as_named(self.label)}} if self.label else {}
-        return self.layout.recipe(**weights, **({"explode": self.explode} if self.explode else {}))
+        return self.with_label(self.layout.recipe(**({"explode": self.explode} if self.explode else {})))
+
+    def with_label(self, recipe: Recipe) -> Recipe:
+        weights = WeightsSpec(label=as_named(self.label)) if self.label else None
+        return recipe.model_copy(update={"weights": weights})
+
+    @property
+    def is_nameless(self) -> bool:
+        return self.guesses.get("source.csv.header") == {False}
+
+    @property
+    def series(self) -> list[str]:
+        """List the columns to store as one vector: many measurements without names, beside the label."""
+        others = [name for name in self.features if name != self.label]
+        are_plain = all(
+            self.features[n].dtypes == ["float64"] and not self.features[n].optional for n in others
+        )
+        is_at_an_end = self.label in [*self.features][:1] + [*self.features][-1:]
+        return (
+            others
+            if self.is_nameless and is_at_an_end and are_plain and len(others) >= _SHORTEST_SERIES
+            else []
+        )
 
     @property
     def has_classes(self) -> bool:
@@ -153,7 +179,7 @@ class Proposal:
 
 
 def look_at(inputs: Sequence[str], label: str | None) -> Proposal:
-    proposal = Proposal(find_layout(inputs), is_label_given=bool(label))
+    proposal = Proposal(find_layout(inputs), label=label, is_label_given=bool(label))
     _settle_source(proposal)
     _settle_samples(proposal, label)
     recipe = proposal.recipe
@@ -165,6 +191,11 @@ def look_at(inputs: Sequence[str], label: str | None) -> Proposal:
     for file, source in _some_sources(proposal, recipe):
         with catch_file_errors(file, Job(recipe)):
             _add(proposal, file, source, recipe)
+    if proposal.is_nameless and any(each.problem == _UNLIKE for each in proposal.others.values()):
+        raise ShardwrightError(
+            "the files have different numbers of columns, and no header tells which belong together. "
+            "Give them a header, or convert them apart."
+        )
     _leave_out_inexact(proposal)
     return proposal
 
@@ -177,7 +208,7 @@ def as_named(name: str) -> str:
 def _some_sources(proposal: Proposal, recipe: Recipe) -> Generator[tuple[InputFile, Source], None, None]:
     """Open files from all over the listing. Those that fail are noted, unless all do."""
     listing = proposal.layout.listing
-    job = Job(recipe, input_folders=listing.folders)
+    job = Job(proposal.with_label(recipe), input_folders=listing.folders)  # A label can settle a header.
     files = [file for file in listing.files if not file.problem] or listing.files
     files = sorted(files, key=lambda file: not recipe.needs_labels(file.split))  # The others may have less.
     some, errors = files[:: math.ceil(len(files) / _FILES_LOOKED_AT)], []
@@ -222,36 +253,62 @@ def _settle_source(proposal: Proposal) -> None:
 
 def _settle_samples(proposal: Proposal, label: str | None) -> None:
     """Decide what a sample is, and where its label lies."""
-    recipe = proposal.layout.recipe()
-    keys = list(recipe.source.files)
-    if not keys:
-        with _first_source(proposal, recipe) as (file, source):
-            fields = source.fields
-            selections = choose_features(fields, recipe, file.split).selections
-        weights = {"weights": {"label": as_named(label)}} if label else {}
-        is_own = label and (label in selections[0].features or View(fields, None).find(as_named(label)))
-        if looks_like_one_sample(fields, selections, proposal.layout.recipe(**weights if is_own else {})):
-            proposal.explode, proposal.why_explode = "file", "or `rows`, if a file holds many samples"
-        is_whole = bool(proposal.explode)
-        names = [name for name in fields if not fields[name].hidden] if is_whole else selections[0].features
-        proposal.label = label or likely_label(names, may_be_mask=is_whole)
-        name = label or "label"
-        may_be_in_path = not is_own and (label or not proposal.label) and re.fullmatch(r"[^\W\d]\w*", name)
-        if may_be_in_path and name not in fields and (found := with_classes(proposal.layout, name)):
-            proposal.layout, proposal.label = found, name
-    else:
-        fields = _settle_partners(proposal, label, keys)
+    keys = list(proposal.layout.recipe().source.files)
+    fields = _settle_partners(proposal, label, keys) if keys else _settle_single_files(proposal, label)
     if not proposal.explode and (tiles := _needed_tiles(fields)):
         proposal.explode = {"tiles": tiles, "edge": "pad"}
         proposal.why_explode = "a row is too large for one record"
+
+
+def _settle_single_files(proposal: Proposal, label: str | None) -> Mapping[str, Field]:
+    """Look for the label among the first file's fields, and then in the path."""
+    recipe = proposal.layout.recipe()
+    with _first_source(proposal, recipe) as (file, source):
+        fields = source.fields
+        selections = choose_features(fields, recipe, file.split).selections
+        is_own = label and (label in selections[0].features or View(fields, None).find(as_named(label)))
+        if looks_like_one_sample(fields, selections, proposal.with_label(recipe) if is_own else recipe):
+            proposal.explode, proposal.why_explode = "file", "or `rows`, if a file holds many samples"
+        is_whole = bool(proposal.explode)
+        names = [n for n in fields if not fields[n].hidden] if is_whole else list(selections[0].features)
+        own = [name for name in names if name in fields and name not in proposal.layout.placeholders]
+        lacking = _lacking_in_a_split(proposal.layout, file, own)
+        is_nameless = source.guesses.get("source.csv.header") is False
+        if not label:
+            guess = guess_label(source, own if is_nameless else names, lacking, may_be_mask=is_whole)
+            if not guess.label and (id_column := proposal.layout.loaded.get("from")) in own and len(own) == 2:
+                guess = Guess(own[own[0] == id_column], "it is the only column beside the files' names")
+            if not guess.label and is_nameless:
+                guess = Guess(likely_label(proposal.layout.placeholders, may_be_mask=False), "")
+            proposal.label, proposal.why_label = guess
+    name = label or "label"
+    may_be_in_path = not is_own and (label or not proposal.label) and re.fullmatch(r"[^\W\d]\w*", name)
+    if may_be_in_path and name not in fields and (found := with_classes(proposal.layout, name)):
+        proposal.layout, proposal.label, proposal.why_label = found, name, "from the path"
+    return fields
+
+
+def _lacking_in_a_split(layout: Layout, training: InputFile, names: list[str]) -> list[str]:
+    """List the names in a training file that the first file of another split lacks."""
+    firsts = {
+        f.split: f.path for f in reversed(layout.listing.files) if f.split != training.split and not f.group
+    }
+    others = [found for found in map(field_names, firsts.values()) if found]
+    return [name for name in names if any(name not in found for found in others)]
 
 
 def _settle_partners(proposal: Proposal, label: str | None, keys: list[str]) -> Mapping[str, Field]:
     """Take the last partner for the label, and cut volumes and their masks into tiles."""
     with _first_source(proposal, proposal.layout.recipe(explode="file")) as (file, source):
         fields = {name: each for name, each in source.fields.items() if not each.hidden}
+    if column := unequal_column([file.location, *file.partners]):
+        raise ShardwrightError(
+            f"{listed([file.location, *file.partners])} differ in '{column}'. Rows are joined by position "
+            "and not by key, so sort the tables alike, or merge them."
+        )
     own = [name for name in fields if name.partition("/")[0] == keys[-1]]
     proposal.label = label or (own[0] if len(own) == 1 else likely_label(fields, may_be_mask=True))
+    proposal.why_label = "by its name" if proposal.label else ""
     mask = fields[keys[-1]].shape if keys[-1] in fields else ()
     formats = set(map(named_format, (file.location, *file.partners)))
     shapes = [each.shape for each in fields.values() if each.shape]
@@ -298,6 +355,9 @@ def _add(proposal: Proposal, file: InputFile, source: Source, recipe: Recipe) ->
     proposal.features = proposal.features or {
         name: _proposed(name, selections[0], file, source) for name in selections[0].features
     }
+    for name in sorted(selections[0].features.keys() - proposal.features.keys() - proposal.others.keys()):
+        array = source.fields[selections[0].features[name].field]
+        proposal.others[name] = replace(array, problem=_UNLIKE)
     for selection in selections:
         types = feature_types(selection, source.fields, recipe)
         for name, known in list(proposal.features.items()):
@@ -305,9 +365,7 @@ def _add(proposal: Proposal, file: InputFile, source: Source, recipe: Recipe) ->
                 continue
             if name not in types or (known.types and len(types[name].shape) != len(known.shape)):
                 del proposal.features[name]
-                proposal.others[name] = Field(
-                    known.dtypes[0], known.shape, 0, problem="not alike in all files"
-                )
+                proposal.others[name] = Field(known.dtypes[0], known.shape, 0, problem=_UNLIKE)
             elif types[name] not in known.types:
                 known.types.append(types[name])
     are_in_files = proposal.features.keys() - selections[0].placeholders

@@ -62,8 +62,19 @@ def _features(proposal: Proposal) -> Iterator[str]:
     """List the features: as comments, unless the files differ or hold something that cannot be read."""
     off = "" if _lists_features(proposal) else "# "
     yield _line(f"{off}features:", "each takes from, expr, dtype, encoding, shape, per and load")
-    for name, found in proposal.features.items():
-        yield _line(f"{off}  {_yaml(name)}: {_yaml(_spec(name, found))}", _about(found))
+    specs = {name: (_spec(name, found), _about(found)) for name, found in proposal.features.items()}
+    if series := proposal.series:
+        expression = f"columns('{series[0]}', '{series[-1]}')"
+        specs = {name: specs[name] for name in specs.keys() - series}
+        specs["series"] = {"expr": expression}, _type("float64", (len(series),))
+    if loaded := proposal.layout.loaded:
+        name = "image" if loaded["load"] == "bytes" else "array"
+        specs[f"{name}_content" if name in specs else name] = loaded, "the file that the column names"
+    shown = list(specs)[:_MOST_OTHERS] if off else specs
+    for name in shown:
+        yield _line(f"{off}  {_yaml(name)}: {_yaml(specs[name][0])}", specs[name][1])
+    if len(shown) < len(specs):
+        yield f"#   # and {len(specs) - len(shown):,} more, up to {escape(list(specs)[-1])}"
     for name, field in list(proposal.others.items())[:_MOST_OTHERS]:
         if field.problem:
             yield f"{off}  # {escape(name)} is left out: {escape(field.problem)}"
@@ -121,11 +132,17 @@ def _splits(proposal: Proposal) -> Iterator[str]:
 
 
 def _weights(proposal: Proposal) -> Iterator[str]:
-    name = proposal.label or list(proposal.features)[-1]
+    name = proposal.label or "NAME"
+    if not proposal.label:
+        yield escape(f"# The label is not known. {proposal.why_label}".strip())
+        yield "# Run init again with --label NAME, or write it below."
+    elif not proposal.is_label_given:
+        yield f"# Check the label, which is a guess: {proposal.why_label}."
     label = name if _lists_features(proposal) else as_named(name)
     weights = {"label": label}
     if any(values.have_gaps for values in proposal.label_values):
         weights["missing"] = "drop"
+        yield "# Some labels are empty. `missing: drop` drops those samples, from every split."
     named = proposal.path_splits
     if named and not any(map(is_training, named)):
         weights["split"] = next((split for split in named if not split_in(split)), named[0])
@@ -149,7 +166,8 @@ def _output(proposal: Proposal) -> Iterator[str]:
 
 def _lists_features(proposal: Proposal) -> bool:
     differ = any(found.cast or found.varies for found in proposal.features.values())
-    return differ or any(field.problem for field in proposal.others.values())
+    is_built = bool(proposal.series or proposal.layout.loaded)
+    return differ or is_built or any(field.problem for field in proposal.others.values())
 
 
 def _line(text: str, comment: str) -> str:

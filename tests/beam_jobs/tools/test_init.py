@@ -10,7 +10,7 @@ from PIL import Image
 
 from shardwright import open_dataset
 from tests.beam_jobs.job.nightly import command, succeed
-from tests.helpers import save_h5, save_npz, save_text
+from tests.helpers import save_h5, save_npz, save_text, values
 from tests.without_beam import without_beam
 
 
@@ -114,3 +114,135 @@ def test_files_that_share_only_their_folders_key_are_refused(raw):
     save_npz(raw / "site=a/1.npz", b=[1, 2])
     code, _, error = command("init", raw)
     assert code == 1 and "Convert them apart" in error
+
+
+def competition(raw, train="id,Survived,age\n1,0,22\n2,1,38\n3,1,26\n", test="id,age\n4,35\n"):
+    save_text(raw / "train.csv", train)
+    save_text(raw / "test.csv", test)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("sample_submission.csv", "id,Survived\n4,0\n"),
+        ("sampleSubmission.csv", "id,Survived,age\n4,0,1\n"),
+        ("stores.csv", "id,city\n1,Quito\n"),
+    ],
+)
+def test_a_competition_has_two_splits_and_the_label_that_its_test_file_lacks(raw, name, text):
+    competition(raw)
+    save_text(raw / name, text)
+    recipe, dataset = proposed(raw)
+    assert recipe["weights"] == {"label": "Survived"} and sorted(dataset.splits) == ["test", "train"]
+    assert dataset.class_counts("train") == {0: 1, 1: 2} and values(dataset, "age", "test") == [35]
+    assert f"This leaves out 1 file: {raw / name}" in succeed("init", raw)
+
+
+def test_a_file_with_the_columns_of_a_split_is_one(raw):
+    competition(raw)
+    save_text(raw / "holdout.csv", "id,Survived,age\n5,0,1\n")
+    assert sorted(proposed(raw)[1].splits) == ["holdout", "test", "train"]
+
+
+def test_the_price_that_a_test_file_lacks_is_a_target(raw):
+    competition(raw, train="id,price,age\n1,0.5,22\n2,1.25,38\n")
+    assert proposed(raw)[0]["target"] == "price"
+
+
+@pytest.mark.parametrize(
+    ("train", "test"), [("x,casual,count\n1,2,3\n", "x\n4\n"), ("x,y,casual\n1,2,3\n", "x,y\n4,5\n")]
+)
+def test_several_candidates_for_the_label_are_named_and_none_is_taken(raw, train, test):
+    competition(raw, train, test)
+    assert not {"weights", "target"} & set(proposed(raw)[0])
+    assert "The label is not known. Another split lacks casual" in succeed("init", raw)
+
+
+def test_unlike_tables_are_no_classes(raw):
+    save_text(raw / "patients.csv", "id,age\n1,40\n")
+    save_text(raw / "visits.csv", "id,day\n1,7\n")
+    assert "weights" not in proposed(raw)[0]
+    assert "day is left out" in succeed("init", raw)
+
+
+@pytest.mark.parametrize("ids", [["007", "008", "009"], ["0", "1", "0"], ["a1.png", "b2.png", "c3.png"]])
+def test_the_images_that_a_competitions_tables_name_are_loaded(raw, ids):
+    competition(raw, f"grade,id\n0,{ids[0]}\n0,{ids[1]}\n", f"id\n{ids[2]}\n")
+    save_text(raw / "sample_submission.csv", f"id,grade\n{ids[2]},0\n")
+    splits = ["train", "train", "test"]
+    paths = [(raw / f"{s}_images" / id).with_suffix(".png") for s, id in zip(splits, ids, strict=True)]
+    for colour, path in enumerate(paths):
+        path.parent.mkdir(exist_ok=True)
+        Image.new("L", (2, 2), colour).save(path)
+    recipe, dataset = proposed(raw)
+    assert recipe["weights"] == {"label": "grade"}
+    for split, own in {"train": paths[:2], "test": paths[2:]}.items():
+        assert {sample["image"] for sample in dataset.samples(split)} == {path.read_bytes() for path in own}
+
+
+@pytest.mark.parametrize(("table", "cell"), [("labels.csv", "ecg/r{}.npy"), ("meta/labels.csv", "r{}")])
+def test_the_arrays_that_a_table_names_are_loaded(raw, table, cell):
+    save_text(raw / table, "record,rhythm\n" + "".join(f"{cell.format(n)},k{n % 2}\n" for n in range(3)))
+    (raw / "ecg").mkdir()
+    for n in range(3):
+        np.save(raw / f"ecg/r{n}.npy", np.arange(n + 1))
+    _, dataset = proposed(raw)
+    assert values(dataset, "array") == [[0], [0, 1], [0, 1, 2]] and dataset.classes == ["k0", "k1"]
+
+
+SERIES = np.random.default_rng(0).normal(size=(6, 20))
+CLASSES = np.array([-1, 1, 1, -1, 1, 1])
+
+
+@pytest.mark.parametrize(("place", "number"), [(0, "%.17g"), (0, "%.17e"), (20, "%.17g")])
+def test_series_without_a_header_have_their_class_at_one_end(raw, place, number):
+    for split in ("TRAIN", "TEST"):
+        np.savetxt(raw / f"X_{split}.tsv", np.insert(SERIES, place, CLASSES, axis=1), number, "\t")
+    recipe, dataset = proposed(raw)
+    assert recipe["weights"] == {"label": f"column_{place + 1}"}
+    assert (
+        dataset.class_counts("TRAIN") == {-1: 2, 1: 4}
+        and values(dataset, "series", "TEST") == SERIES.tolist()
+    )
+
+
+def test_series_that_end_early_lose_no_value(raw):
+    table = np.column_stack([CLASSES, SERIES])
+    table[0, -1] = np.nan
+    np.savetxt(raw / "X_TRAIN.tsv", table, "%.17g", "\t")
+    assert values(proposed(raw)[1], "column_2") == SERIES[:, 0].tolist()
+
+
+@pytest.mark.parametrize("columns", [[SERIES], [CLASSES, SERIES, CLASSES], [np.arange(6), SERIES]])
+def test_no_label_is_guessed_without_a_header_unless_one_end_has_classes(raw, columns):
+    np.savetxt(raw / "a.csv", np.column_stack(columns), "%.17g", ",")
+    text = succeed("init", raw)
+    assert "The label is not known" in text and "label: column" not in text
+
+
+def test_without_a_header_a_narrower_split_is_not_shifted_into_other_columns(raw):
+    np.savetxt(raw / "train.csv", np.column_stack([CLASSES, SERIES]), "%.17g", ",")
+    np.savetxt(raw / "test.csv", SERIES, "%.17g", ",")
+    code, _, error = command("init", raw)
+    assert code == 1 and "no header tells which" in error
+
+
+def test_the_given_label_settles_a_doubtful_first_row(raw):
+    save_text(raw / "a.csv", "kind,400.5,401.0\na,0.1,0.2\nb,0.3,0.4\n")
+    assert proposed(raw, "--label", "kind")[1].classes == ["a", "b"]
+
+
+def test_tables_whose_ids_differ_are_not_joined_by_position(raw):
+    save_text(raw / "train_features.csv", "id,a\n1,0.5\n2,0.7\n")
+    save_text(raw / "train_labels.csv", "id,y\n2,1\n1,0\n")
+    code, _, error = command("init", raw)
+    assert code == 1 and "differ in 'id'" in error
+    save_text(raw / "train_labels.csv", "id,y\n1,0\n2,1\n")
+    assert values(proposed(raw)[1], "label/y") == [0, 1]
+
+
+def test_a_table_about_the_runs_is_left_out_beside_their_arrays(raw):
+    for n in range(3):
+        save_h5(raw / f"run{n}.h5", x=np.ones((2, 2)), y=[0, 1])
+    save_text(raw / "runs.csv", "run,energy\nrun0,1\nrun1,2\nrun2,3\n")
+    assert proposed(raw)[1].class_counts("train") == {0: 3, 1: 3}

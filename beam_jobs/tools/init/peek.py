@@ -1,0 +1,90 @@
+"""Looks into a file for what its name cannot tell: its fields, and the files that a table names."""
+
+import contextlib
+import itertools
+import os
+import posixpath
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from shardwright.errors import ShardwrightError
+from shardwright.example.schema import TEXT_DTYPES
+from shardwright.io import storage
+from transforms.read.data_files import named_format
+from transforms.sources.base import ReadOptions
+from transforms.sources.formats import open_source
+
+TABLE_FORMATS = ("csv", "parquet")
+
+_ROWS, _COLUMNS = 1000, 20
+_MOSTLY = 0.75  # A few missing files are for the run to report.
+
+
+class NamedFiles(NamedTuple):
+    column: str
+    template: str  # As a feature's `path`.
+    paths: list[str]  # All that fit it.
+
+
+def field_names(path: str) -> frozenset[str] | None:
+    """Return the names in a file, or None if it cannot be read without a recipe."""
+    with contextlib.suppress(ShardwrightError), open_source(path, None, ReadOptions()) as source:
+        return frozenset(name for name, field in source.fields.items() if not field.hidden)
+    return None
+
+
+def named_files(tables: Mapping[str, str], paths: Collection[str]) -> NamedFiles | None:
+    """Find the column whose ids name some of the paths. The tables are given by split, training first."""
+    known, cells = set(paths), {split: _first_cells(table) for split, table in tables.items()}
+    split = next(iter(tables))
+
+    def filled(template: str, split: str, cell: str) -> str:
+        name = template.replace("{split}", split).replace("{}", cell)
+        return storage.absolute(name, storage.parent(tables[split]))
+
+    def fits(template: str, split: str, ids: list[str]) -> bool:
+        return bool(ids) and len(known & {filled(template, split, i) for i in ids}) >= _MOSTLY * len(ids)
+
+    for column, ids in cells[split].items():
+        found = {each for cell in ids[:2] for each in _templates(cell, paths, storage.parent(tables[split]))}
+        general = {each.replace(split, "{split}") for each in found if split and split in each}
+        for template in [*sorted(general), *sorted(found)]:
+            if all(fits(template, each, cells[each].get(column, [])) for each in tables):
+                ends = [filled(template, each, "{}").partition("{}")[::2] for each in tables]
+                taken = [
+                    path for path in paths if any(path.startswith(a) and path.endswith(b) for a, b in ends)
+                ]
+                return NamedFiles(column, template, taken)
+    return None
+
+
+def unequal_column(partners: Sequence[str]) -> str | None:
+    """Find a column of ids that two tables both have, with other values or in another order."""
+    tables = [_first_cells(path) for path in partners if named_format(path) in TABLE_FORMATS]
+    for first, second in itertools.combinations(tables, 2):
+        for name, ids in first.items():
+            if not re.fullmatch(r"column_\d+", name) and second.get(name, ids) != ids:
+                return name
+    return None
+
+
+def _first_cells(table: str) -> dict[str, list[str]]:
+    """Read as text the start of the columns that could hold ids."""
+    cells = {}
+    with contextlib.suppress(ShardwrightError), open_source(table, None, ReadOptions()) as source:
+        for name, field in list(source.fields.items())[:_COLUMNS]:
+            dtype = (*field.candidate_dtypes, field.dtype)[0]
+            if len(field.shape) == 1 and not field.problem and (dtype in TEXT_DTYPES or "int" in dtype):
+                column = source.read({name: "string"}, (slice(0, min(_ROWS, field.shape[0] or 0)),))[name]
+                values = map(os.fsdecode, column.values.to_pylist()) if column.is_text else column.values
+                cells[name] = [str(value) for value in values if str(value)]
+    return cells
+
+
+def _templates(cell: str, paths: Collection[str], folder: str) -> Iterator[str]:
+    """Yield a template, from the folder on, for each path that ends with the cell and at most a suffix."""
+    for path in paths:
+        start, found, suffix = path.rpartition("/" + cell.removeprefix("./"))
+        if found and suffix[:1] in ("", ".") and "/" not in suffix:
+            yield posixpath.normpath(f"{posixpath.relpath(start or '/', folder)}/{{}}{suffix}")
