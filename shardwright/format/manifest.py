@@ -42,6 +42,9 @@ class Stamp:
     etag: str | None = None
     fingerprint: str | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stamp, (self.size, self.mtime_ns, self.etag, self.fingerprint)  # Far quicker than the default.
+
 
 @dataclass(frozen=True, slots=True)
 class SourceFile:

@@ -1,16 +1,14 @@
 """Defines what each kind of storage implements. The functions in `storage` document the methods."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from shardwright.io.ranged_file import RangedFile, bytes_of
 
 
-@dataclass(frozen=True, slots=True)
-class FileInfo:
+class FileInfo(NamedTuple):
     path: str
     size: int
     mtime_ns: int
@@ -52,3 +50,7 @@ class Backend(Protocol):
     def sync_folder(self, folder: str) -> None: ...
     def stored_md5(self, path: str) -> bytes | None: ...
     def free_bytes(self, path: str) -> int | None: ...
+
+    def gather(self, path: str, pieces: Sequence[tuple[int, memoryview]]) -> None:
+        with self.open_ranged(path) as file:
+            file.gather(pieces)

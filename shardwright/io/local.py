@@ -5,12 +5,12 @@ import errno
 import io
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from stat import S_ISDIR
 from typing import Any, BinaryIO
 
 from shardwright.io.backend import Backend, FileInfo
-from shardwright.io.ranged_file import LocalFile
+from shardwright.io.ranged_file import LocalFile, fill
 
 
 class LocalBackend(Backend):
@@ -35,8 +35,16 @@ class LocalBackend(Backend):
         return open(path, "rb")
 
     def read_bytes(self, path: str) -> bytes:
-        with open(path, "rb") as file:
-            return file.read()
+        with io.FileIO(path) as file:
+            return file.readall()
+
+    def gather(self, path: str, pieces: Sequence[tuple[int, memoryview]]) -> None:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            for offset, view in pieces:
+                fill(view, descriptor, offset, path)
+        finally:
+            os.close(descriptor)
 
     @contextlib.contextmanager
     def create(self, path: str, temporary: str, *, exclusive: bool, durable: bool) -> Iterator[BinaryIO]:

@@ -59,6 +59,27 @@ def ended_early(path: str, offset: int) -> OSError:
     return OSError(errno.EIO, f"the file ends before byte {offset}", path)
 
 
+def fill(view: memoryview, descriptor: int, offset: int, path: str) -> None:
+    """Fill a view of bytes from a local file."""
+    while len(view) > (count := os.preadv(descriptor, [view], offset)):
+        if not count:
+            raise ended_early(path, offset + len(view))
+        offset, view = offset + count, view[count:]
+
+
+class MemoryFile(RangedFile):
+    def __init__(self, path: str, data: bytes) -> None:
+        super().__init__(path, len(data))
+        self._data = memoryview(data)
+
+    def gather(self, pieces: Sequence[tuple[int, Any]]) -> None:
+        for offset, buffer in pieces:
+            view = bytes_of(buffer)
+            if len(view) and offset + len(view) > self.size:
+                raise ended_early(self.path, offset + len(view))
+            view[:] = self._data[offset : offset + len(view)]
+
+
 class LocalFile(RangedFile):
     def __init__(self, path: str) -> None:
         self._file = io.FileIO(path)
@@ -67,12 +88,7 @@ class LocalFile(RangedFile):
     def gather(self, pieces: Sequence[tuple[int, Any]]) -> None:
         descriptor = self._file.fileno()
         for offset, buffer in pieces:
-            view = bytes_of(buffer)
-            while len(view):
-                count = os.preadv(descriptor, [view], offset)
-                if not count:
-                    raise ended_early(self.path, offset + len(view))
-                offset, view = offset + count, view[count:]
+            fill(bytes_of(buffer), descriptor, offset, self.path)
 
     def close(self) -> None:
         if hasattr(self, "_file"):

@@ -6,12 +6,15 @@ Credentials come from the environment, never from a URL.
 """
 
 import contextlib
+import io
 import os
 import posixpath
 import re
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any, BinaryIO, TypeVar
 from urllib.parse import unquote
 
@@ -20,11 +23,12 @@ from shardwright.io.backend import Backend, NewFile
 from shardwright.io.backend import FileInfo as FileInfo
 from shardwright.io.hdfs import HdfsBackend
 from shardwright.io.local import LocalBackend
-from shardwright.io.ranged_file import RangedFile
+from shardwright.io.ranged_file import MemoryFile, RangedFile
 from shardwright.io.remote import REQUESTS_AT_ONCE, RemoteBackend
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://([^/]*)")
 _LOCAL, _HDFS, _REMOTE = LocalBackend(), HdfsBackend(), RemoteBackend()
+_in_memory: ContextVar[Mapping[str, bytes | None]] = ContextVar("in_memory", default=MappingProxyType({}))
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -33,7 +37,7 @@ join = posixpath.join
 
 
 def _backend(path: str) -> Backend:
-    if not is_remote(path):
+    if "://" not in path or not is_remote(path):
         return _LOCAL
     return _HDFS if path.startswith("hdfs://") else _REMOTE
 
@@ -106,16 +110,33 @@ def list_files(folder: str, depth: int | None = None) -> list[FileInfo]:
 
 def open_ranged(path: str) -> RangedFile:
     """Open a file for scattered reads. A remote one fetches little more than what is asked for."""
-    return _backend(path).open_ranged(path)
+    data = _in_memory.get().get(path)
+    return MemoryFile(path, data) if data else _backend(path).open_ranged(path)
 
 
 def open_stream(path: str) -> BinaryIO:
     """Open a file to be read from start to end."""
-    return _backend(path).open_stream(path)
+    data = _in_memory.get().get(path)
+    return io.BufferedReader(io.BytesIO(data)) if data else _backend(path).open_stream(path)
 
 
 def read_bytes(path: str) -> bytes:
-    return _backend(path).read_bytes(path)
+    return _in_memory.get().get(path) or _backend(path).read_bytes(path)
+
+
+def gather(path: str, pieces: Sequence[tuple[int, memoryview]]) -> None:
+    """Fill each view of bytes from its offset in a file. Raises OSError if the file ends first."""
+    _backend(path).gather(path, pieces)
+
+
+@contextlib.contextmanager
+def served_from_memory(path: str, data: bytes | None) -> Iterator[None]:
+    """Within the block, this thread gets `data` when it opens the file, and makes no request for it."""
+    token = _in_memory.set({path: data})
+    try:
+        yield
+    finally:
+        _in_memory.reset(token)
 
 
 def create(

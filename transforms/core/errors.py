@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from shardwright.errors import USAGE_MARK, ShardwrightError, SourceError, UsageError
 from shardwright.io import storage
 from transforms.core.context import Job
-from transforms.core.files import InputFile, current_stamp, is_untouched
+from transforms.core.files import InputFile, is_untouched
 from transforms.user_code.functions import UserCodeError
 
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -75,7 +75,7 @@ def as_bad_file(file: InputFile, error: Exception, sample: int = 0) -> BadFile:
 def check_unchanged(file: InputFile) -> None:
     """Raise SourceChanged if the file is not as it was listed."""
     try:
-        now = current_stamp(file.path)
+        now = storage.stat(file.location)
     except FileNotFoundError:
         if not file.stamp.size:  # A broken link, which was never there.
             return

@@ -4,8 +4,8 @@ import base64
 import functools
 import hashlib
 import posixpath
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -15,6 +15,7 @@ from shardwright.io import storage
 from transforms.core.groups import GROUP_MARK, file_and_group, group_fingerprint
 from transforms.core.parallel import map_in_order
 
+SMALL_FILE = 1 << 20  # Up to this size a file is read at once, to be described and fingerprinted.
 _PIECE = 64 << 20
 _BUFFER = 1 << 20
 _REMOTE_BUFFER = 16 << 20
@@ -30,8 +31,7 @@ class PathValue(NamedTuple):
     is_partition: bool = False
 
 
-@dataclass(frozen=True)
-class InputFile:
+class InputFile(NamedTuple):
     """A source file of this run. Its `key` is its path below `root`, and names it in the dataset."""
 
     root: str
@@ -55,17 +55,21 @@ class InputFile:
         """Return the path to open, which for a group is that of its file."""
         return self.path if self.group is None else self.path.removesuffix(GROUP_MARK + self.group)
 
-    def with_number(self, number: int) -> Self:
-        return type(self)(**{**vars(self), "number": number})  # In half the time of `replace`.
+    # These two are called for every file, and `_replace` takes three times as long.
+    def with_number(self, number: int) -> "InputFile":
+        return tuple.__new__(InputFile, (*self[:4], number, *self[5:]))
 
-    def with_longer_key(self) -> Self:
+    def with_stamp(self, stamp: Stamp) -> "InputFile":
+        return tuple.__new__(InputFile, (*self[:2], stamp, *self[3:]))
+
+    def with_longer_key(self) -> "InputFile":
         if storage.parent(self.root) == self.root:  # Told apart by the bucket's name.
             scheme, _, bucket = self.root.partition("://")
             if not bucket.strip("/"):
                 return self
-            return replace(self, root=f"{scheme}://", key=f"{bucket}/{self.key}")
-        return replace(
-            self, root=storage.parent(self.root), key=f"{posixpath.basename(self.root)}/{self.key}"
+            return self._replace(root=f"{scheme}://", key=f"{bucket}/{self.key}")
+        return self._replace(
+            root=storage.parent(self.root), key=f"{posixpath.basename(self.root)}/{self.key}"
         )
 
 
@@ -76,12 +80,17 @@ def current_stamp(path: str) -> Stamp:
 
 def with_fingerprint(path: str, stamp: Stamp, cores: int = 1) -> Stamp:
     """Add the file's fingerprint, unless it is a large object whose etag is a hash of its content already."""
-    if stamp.etag and stamp.size > _BUFFER and file_and_group(path)[1] is None and storage.stored_md5(path):
+    if (
+        stamp.etag
+        and stamp.size > SMALL_FILE
+        and file_and_group(path)[1] is None
+        and storage.stored_md5(path)
+    ):
         return stamp
     return replace(stamp, fingerprint=fingerprint(path, cores))
 
 
-def is_untouched(recorded: Stamp, now: Stamp) -> bool:
+def is_untouched(recorded: Stamp, now: Stamp | storage.FileInfo) -> bool:
     return (recorded.size, recorded.mtime_ns, recorded.etag) == (now.size, now.mtime_ns, now.etag)
 
 
@@ -101,8 +110,8 @@ def fingerprint(path: str, cores: int = 1) -> str:
     if group is not None:
         return group_fingerprint(location, group)
     with storage.open_ranged(path) as file:
-        if 0 < file.size <= _BUFFER:
-            return xxhash.xxh3_128_hexdigest(xxhash.xxh3_128_digest(file.read_at(0, file.size)))
+        if 0 < file.size <= SMALL_FILE:
+            return small_fingerprint(file.read_at(0, file.size))
 
         def digest(start: int) -> bytes:
             stop = min(start + _PIECE, file.size)
@@ -118,6 +127,11 @@ def fingerprint(path: str, cores: int = 1) -> str:
 
         starts = range(0, file.size, _PIECE)
         return xxhash.xxh3_128_hexdigest(b"".join(map_in_order(digest, starts, min(cores, len(starts)))))
+
+
+def small_fingerprint(data: bytes | bytearray) -> str:
+    """Return the fingerprint of a file that is one piece."""
+    return xxhash.xxh3_128_hexdigest(xxhash.xxh3_128_digest(data))
 
 
 def md5_etags(path: str, stamp: Stamp) -> tuple[str, str]:

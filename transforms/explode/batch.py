@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -18,15 +19,14 @@ from transforms.explode.one_hot import Evidence
 from transforms.read.batch import SourceBatch
 from transforms.read.notes import Notes
 from transforms.read.open_file import SourceRef
-from transforms.sources.base import Source
+from transforms.sources.base import PlainFile, Source
 
 
-@dataclass(frozen=True, slots=True)
-class FileSamples:
+class FileSamples(NamedTuple):
     """The samples of one file, or of one of its splits."""
 
     file: InputFile
-    open: Callable[[], Source]
+    opener: PlainFile | Callable[[], Source]
     layout: SampleLayout
 
 
@@ -114,7 +114,7 @@ class _PendingBatch:
 
     def add(self, source: SourceRef, layout: SampleLayout, kind: Hashable) -> None:
         self._kind = kind
-        self._files.append(FileSamples(source.file, source.open, layout))
+        self._files.append(FileSamples(source.file, source.opener, layout))
         self._contents.append(source.content)
         self._samples += layout.grid.count
         self._bytes += _bytes_of(source, layout)
@@ -126,11 +126,11 @@ class _PendingBatch:
             return []
         numbers = np.array([each.file.number for each in files])
         bounds = np.array([0, *itertools.accumulate(each.layout.grid.count for each in files)], object)
-        layout, content = files[0].layout, contents[0]
+        layout = files[0].layout
         if files[1:]:
             grid = Grid((samples,), (samples,), step=samples, period=samples)
             layout = replace(layout, grid=grid, sample_bytes=max(1, size // samples))
-            content = xxhash.xxh3_128_hexdigest("".join(contents).encode() + numbers.tobytes())
+        content = xxhash.xxh3_128_hexdigest(repr(contents).encode() + numbers.tobytes())
         stored = Stored.of(files, self._job.scratch, f"{numbers[0]}.samples")
         # A count past int64 is refused later, by its size.
         return [

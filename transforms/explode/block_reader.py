@@ -18,8 +18,11 @@ from transforms.explode.file_reader import FileReader, Request
 from transforms.explode.padding import TileAxes
 from transforms.explode.ranges import SampleRange
 from transforms.read.samples import FeatureSource
-from transforms.sources.base import PARSED_DTYPES, Field
+from transforms.sources.base import PARSED_DTYPES, Field, PlainFile
+from transforms.sources.common.plain import read_together
 from transforms.sources.common.whole import absent_rows
+
+Part = tuple[int, int, int]  # A file's place in its batch, and the start and stop of samples within it.
 
 
 @dataclass(frozen=True)
@@ -55,14 +58,15 @@ class BlockReader:
     def __init__(self, samples: SampleRange) -> None:
         self._samples = samples
         self._selection = samples.layout.selection
-        self._readers = [FileReader(each) for each in samples.batch.files.load()]
+        self._files = samples.batch.files.load()
+        self._readers: dict[int, FileReader] = {}
         self._bounds: list[int] = samples.batch.bounds.tolist()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for reader in self._readers:
+        for reader in self._readers.values():
             reader.close()
 
     def read(self, start: int, stop: int, names: Collection[str] | None = None) -> Block:
@@ -112,7 +116,8 @@ class BlockReader:
         positions = kept + np.repeat([first for _, first, _ in parts] - bounds[:-1], np.diff(bounds))
 
         def locate(sample: int) -> str:
-            return parts[int(bounds.searchsorted(sample, "right")) - 1][0].locate(int(positions[sample]))
+            index, _, _ = parts[int(bounds.searchsorted(sample, "right")) - 1]
+            return self._reader(index).locate(int(positions[sample]))
 
         reads = derivation.program.reads(wanted) if derivation else []
         operands = {read: self._operand_request(*read) for read in reads}
@@ -126,7 +131,7 @@ class BlockReader:
             kept, derived = derivation.program.evaluate(columns, stop - start, locate, wanted)
         if 0 < len(kept) < stop - start:
             found = {request: found[request].pick(kept) for request in requests}
-        files = [reader.file for reader, _, _ in parts]
+        files = [self._files[index].file for index, _, _ in parts]
         block = Block(
             {},
             None,
@@ -142,10 +147,9 @@ class BlockReader:
 
     def _with_padding(self, block: Block, start: int, stop: int, *, stored: bool) -> Block:
         parts, tiled, label = self.parts(start, stop), self._samples.layout.tiled, self._samples.schema.label
-        extents = np.concatenate([reader.grid.extents(first, last) for reader, first, last in parts])[
-            block.kept
-        ]
-        if (extents < parts[0][0].grid.tile).any():
+        grids = [(self._files[index].layout.grid, first, last) for index, first, last in parts]
+        extents = np.concatenate([grid.extents(first, last) for grid, first, last in grids])[block.kept]
+        if (extents < grids[0][0].tile).any():
             block = replace(block, extents=extents, tiled=tiled)
         if label is None or label.feature not in block.columns:
             return block
@@ -155,17 +159,17 @@ class BlockReader:
             block.columns[EXTENT_KEY] = Column.of(own)
         return replace(block, padding=block.padding_of(label.feature, np.arange(len(extents))))
 
-    def parts(self, start: int, stop: int) -> list[tuple[FileReader, int, int]]:
-        """Divide samples of the batch by file, and number them within it."""
+    def parts(self, start: int, stop: int) -> list[Part]:
+        """Divide samples of the batch by file."""
         bounds = self._bounds
-        return [
-            (
-                self._readers[index],
-                max(start, bounds[index]) - bounds[index],
-                min(stop, bounds[index + 1]) - bounds[index],
-            )
-            for index in range(bisect.bisect_right(bounds, start) - 1, bisect.bisect_left(bounds, stop))
-        ]
+        first, last = bisect.bisect_right(bounds, start) - 1, bisect.bisect_left(bounds, stop) - 1
+        parts = [(index, 0, bounds[index + 1] - bounds[index]) for index in range(first, last + 1)]
+        parts[0] = first, start - bounds[first], parts[0][2]
+        parts[-1] = last, parts[-1][1], stop - bounds[last]
+        return parts
+
+    def _reader(self, index: int) -> FileReader:
+        return self._readers.get(index) or self._readers.setdefault(index, FileReader(self._files[index]))
 
     def _request(self, source: FeatureSource, feature: Feature | None) -> Request:
         field, derivation = self._samples.layout.fields[source.field], self._selection.derivation
@@ -180,15 +184,21 @@ class BlockReader:
         field = self._samples.layout.fields[source.field]
         return source, dtype if field.candidate_dtypes else field.dtype
 
-    def _fetch(
-        self, requests: list[Request], parts: list[tuple[FileReader, int, int]]
-    ) -> dict[Request, Column]:
-        if not requests or len(self._readers) == 1:
-            reader, start, stop = parts[0]
-            return reader.read(requests, start, stop)
+    def _fetch(self, requests: list[Request], parts: list[Part]) -> dict[Request, Column]:
+        if not requests or len(self._files) == 1:
+            index, start, stop = parts[0]
+            return self._reader(index).read(requests, start, stop)
+        plain = [
+            (opener, start, stop)
+            for index, start, stop in parts
+            if isinstance(opener := self._files[index].opener, PlainFile)
+        ]
+        if len(plain) == len(parts) and not self._files[0].layout.grid.tile:
+            wanted = [(source.field, source.per_file) for source, _ in requests]
+            return dict(zip(requests, read_together(plain, wanted), strict=True))
 
-        def read(part: tuple[FileReader, int, int]) -> dict[Request, Column]:
-            with contextlib.closing(part[0]) as reader:
+        def read(part: Part) -> dict[Request, Column]:
+            with contextlib.closing(FileReader(self._files[part[0]])) as reader:
                 return reader.read(requests, *part[1:])
 
         read_parts = storage.map_requests(self._samples.batch.path, read, parts)

@@ -14,6 +14,7 @@ from shardwright.io import storage
 from transforms.explode.batch import FileSamples
 from transforms.read.samples import FeatureSource, dtype_with_gaps
 from transforms.sources.base import Box, Source
+from transforms.sources.common.plain import reopen
 from transforms.sources.common.whole import as_one_sample
 
 Request = tuple[FeatureSource, str]  # A field, and the dtype to read it as.
@@ -84,7 +85,7 @@ class FileReader:
     @property
     def _source(self) -> Source:
         with self._lock:
-            self._opened = self._opened or self._samples.open()
+            self._opened = self._opened or reopen(self._samples.opener)
             return self._opened
 
     def _cut(self, source: FeatureSource, rows: Column, box: Box, start: int, stop: int) -> Column:

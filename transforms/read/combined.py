@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from shardwright.errors import ShardwrightError, SourceError
 from shardwright.example.columns import Column
-from transforms.sources.base import Box, Field, Source
+from transforms.sources.base import Box, Field, PlainFile, Source
 from transforms.sources.common.whole import as_one_sample
 
 
@@ -95,6 +95,19 @@ class Combined(Source):
         openers = [source.opener() if isinstance(source, Source) else source for source in self._sources]
         found = [opener for opener in openers if opener is not None]
         return functools.partial(Combined, self._parts, found, self._owners) if found == openers else None
+
+    def plain(self, names: list[str]) -> PlainFile | None:
+        if any(part.key for part in self._parts):
+            return None
+        used = self._by_part(names)
+        file, *others = (self._source(n).plain(list(used.get(n, ()))) for n in range(len(self._parts)))
+        # Without keys, any second part has the values of the path.
+        return file and file._replace(
+            constants={n: c for each in others if each for n, c in each.constants.items()}
+        )
+
+    def twin_test(self, data: bytes) -> Callable[[bytes], bool] | None:
+        return self._source(0).twin_test(data)
 
     def verify(self, names: list[str]) -> None:
         for number, own in self._by_part(names).items():

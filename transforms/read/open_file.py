@@ -5,23 +5,24 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
-
-import xxhash
+from typing import NamedTuple
 
 from shardwright.errors import SourceError
 from shardwright.format.manifest import Stamp
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import catch_file_errors, check_unchanged
-from transforms.core.files import InputFile, current_stamp, with_fingerprint
+from transforms.core.files import SMALL_FILE, InputFile, current_stamp, small_fingerprint, with_fingerprint
 from transforms.core.pickling import Packed
 from transforms.core.space import check_space
 from transforms.read.features import ChosenFeatures, check_sample_sizes, choose_features
 from transforms.read.notes import Notes
 from transforms.read.open_input import open_input, read_options, spill_path
 from transforms.read.selection import Selection
+from transforms.read.twins import Twins
 from transforms.recipe.model import Recipe
-from transforms.sources.base import Field, Source
+from transforms.sources.base import Constant, Field, PlainFile, Source
+from transforms.sources.common.plain import reopen
 from transforms.sources.common.spill import spill_fields
 from transforms.sources.path_columns import PathColumn, WithPathColumns, relative_name
 
@@ -35,17 +36,19 @@ class ChosenFields:
     settled: set[str]  # The fields whose warning the recipe has answered.
 
 
-@dataclass(frozen=True, slots=True)
-class SourceRef:
+class SourceRef(NamedTuple):
     """A source file by reference: which of its arrays are features, and how to open it again."""
 
     file: InputFile
-    open: Callable[[], Source]
+    opener: PlainFile | Callable[[], Source]
     chosen: ChosenFields
     nbytes: int  # Of the chosen fields.
     linked: dict[str, Stamp]  # The files that it names, by their paths from its folder.
-    content: str  # A digest of all that its samples are made from.
+    content: str  # Identifies all that its samples are made from.
     notes: Notes | None
+
+    def open(self) -> Source:
+        return reopen(self.opener)
 
 
 _NOTHING = ChosenFeatures([], {}, []), ChosenFields([], {}, set())
@@ -56,16 +59,24 @@ class FileOpener:
 
     def __init__(self, job: Job) -> None:
         self._job = job
+        self._twins: Twins[SourceRef] = Twins(job)
         self._choices: dict[Hashable, tuple[ChosenFeatures, ChosenFields]] = {}
 
     def read(self, file: InputFile) -> SourceRef:
         """Open a file, choose its features, and spill them if it cannot be read in part."""
-        with catch_file_errors(file, self._job), contextlib.ExitStack() as stack:
-            source = self._read(file, stack)
+        with catch_file_errors(file, self._job):
+            is_small = 0 < file.stamp.size <= SMALL_FILE and file.group is None and not file.problem
+            data = storage.read_bytes(file.path) if is_small else None
+            if data and (twin := self._twins.find(file, data)):
+                source = _like_its_twin(file, data, *twin)
+            else:
+                with contextlib.ExitStack() as stack:
+                    stack.enter_context(storage.served_from_memory(file.path, data))
+                    source = self._open(file, data, stack)
             check_unchanged(file)
             return source
 
-    def _read(self, file: InputFile, stack: contextlib.ExitStack) -> SourceRef:
+    def _open(self, file: InputFile, data: bytes | None, stack: contextlib.ExitStack) -> SourceRef:
         job, recipe = self._job, self._job.recipe
         source = first = stack.enter_context(open_input(file, job))
         choice, chosen = _NOTHING if source.is_blank else self._choose(source.fields, file)
@@ -73,12 +84,12 @@ class FileOpener:
         warnings = [*source.warnings_about([n for n in used if n not in chosen.settled]), *choice.warnings]
         linked = source.linked_files(sorted(used))
         source.verify(sorted(used))
-        reopen = source.opener()
-        if reopen is None:
+        opener = source.opener()
+        if opener is None:
             source = stack.enter_context(_spilled(source, used, file, job))
-            reopen = source.opener() if job.scratch else None
+            opener = source.opener() if job.scratch else None
         elif not job.scratch and (recipe.source.loader or recipe.source.handlers):
-            reopen = None
+            opener = None
         found = (column for each in chosen.selections for column in _path_columns(each, recipe).values())
         if columns := list(dict.fromkeys(found)):
             source = WithPathColumns(source, storage.parent(file.location), read_options(file, job), {})
@@ -86,24 +97,26 @@ class FileOpener:
             chosen = _chosen(
                 [_with_loaded_fields(each, recipe) for each in chosen.selections], source.fields, recipe
             )
-            reopen = reopen and source.opener()
+            opener = opener and source.opener()
             warnings += source.warnings
         stamps = {
             relative_name(path, storage.parent(file.path)): with_fingerprint(path, current_stamp(path))
             for path in dict.fromkeys(linked)
         }
         stamp = with_fingerprint(file.path, file.stamp, job.cores)
-        facts = [file.key, getattr(source, "digest", None)]
-        facts += ((each.size, each.fingerprint or each.etag) for each in (stamp, *stamps.values()))
-        return SourceRef(
-            replace(file, stamp=stamp),
-            Packed(reopen or functools.partial(_decode_again, file, job, used, columns)),
+        plain = None if stamps else source.plain(used)
+        opened = SourceRef(
+            file.with_stamp(stamp),
+            plain or Packed(opener or functools.partial(_decode_again, file, job, used, columns)),
             chosen,
             sum(source.fields[name].nbytes for name in chosen.fields),
             stamps,
-            xxhash.xxh3_128_hexdigest(repr(facts).encode()),
+            _content(file, getattr(source, "digest", None), stamp, *stamps.values()),
             _notes(file, first, warnings, choice.left_out),
         )
+        if plain and data:
+            self._twins.keep(file, data, source, opened)
+        return opened
 
     def _choose(self, fields: Mapping[str, Field], file: InputFile) -> tuple[ChosenFeatures, ChosenFields]:
         signature: Hashable = tuple(fields.items())
@@ -118,6 +131,30 @@ class FileOpener:
                 _chosen(choice.selections, fields, self._job.recipe),
             )
         return known
+
+
+def _like_its_twin(
+    file: InputFile, data: bytes, twin: SourceRef, constants: Mapping[str, Constant]
+) -> SourceRef:
+    assert isinstance(twin.opener, PlainFile)
+    stamp = Stamp(file.stamp.size, file.stamp.mtime_ns, file.stamp.etag, small_fingerprint(data))
+    notes = twin.notes
+    if notes and notes.warnings:
+        notes = replace(notes, warnings=dict.fromkeys(notes.warnings, (file.path, 1)))
+    growth = stamp.size - twin.file.stamp.size  # Only a field that is the whole file can differ in size.
+    return SourceRef(
+        file.with_stamp(stamp),
+        PlainFile(file.path, stamp.size, twin.opener.places, constants),
+        twin.chosen,
+        twin.nbytes + (growth if growth and twin.opener.places.keys() <= twin.chosen.fields.keys() else 0),
+        twin.linked,
+        _content(file, None, stamp),
+        notes,
+    )
+
+
+def _content(file: InputFile, digest: str | None, *stamps: Stamp) -> str:
+    return "\0".join([file.key, digest or "", *(f"{s.size} {s.fingerprint or s.etag}" for s in stamps)])
 
 
 def _chosen(selections: list[Selection], fields: Mapping[str, Field], recipe: Recipe) -> ChosenFields:

@@ -17,7 +17,8 @@ from transforms.core.files import PathValue
 from transforms.read.globbing import key_start
 from transforms.read.matching import Match
 from transforms.recipe.placeholders import SPLIT
-from transforms.sources.base import Box, Field, Source
+from transforms.sources.base import Box, Constant, Field, PlainFile, Source
+from transforms.sources.common.plain import constant_column
 
 _WHOLE = re.compile(r"-?[0-9]{1,20}")
 # Python's float would also take `1_000`, which in a file's name is rarely one number.
@@ -82,29 +83,22 @@ class ValueTable:
 class PathValues(Source):
     """Serves the values of one file's path."""
 
-    def __init__(self, values: Mapping[str, tuple[PlaceholderField, str | float | None]]) -> None:
-        self._values = values
-        self.fields = {name: field for name, (field, _) in values.items()}
+    def __init__(self, fields: Mapping[str, Field], constants: Mapping[str, Constant]) -> None:
+        self.fields, self.constants = fields, constants
 
     def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
-        return {name: self._column(*self._values[name]) for name in dtypes}
+        return {name: constant_column([self.constants[name]]) for name in dtypes}
 
     def opener(self) -> Callable[[], Source]:
-        return functools.partial(PathValues, self._values)
+        return functools.partial(PathValues, self.fields, self.constants)
 
-    @staticmethod
-    def _column(field: Field, value: str | float | None) -> Column:
-        array = (
-            np.array([value or ""], object)
-            if field.dtype == "string"
-            else np.array([value or 0], field.dtype)
-        )
-        return Column.of(array, np.zeros(1, bool) if value is None else None)
+    def plain(self, names: list[str]) -> PlainFile:
+        return PlainFile("", 0, {}, self.constants)
 
 
 def path_values(values: Sequence[PathValue], fields: Mapping[str, Field], job: Job) -> PathValues:
     """Make the fields that a file's path adds to its own `fields`."""
-    typed, unread = {}, []
+    added, constants, unread = {}, {}, []
     for value in values:
         if value.name in fields:
             if value.is_partition:
@@ -116,9 +110,11 @@ def path_values(values: Sequence[PathValue], fields: Mapping[str, Field], job: J
             unread.append(value.name)
             continue
         dtype = _dtype(value, job)
-        field = PlaceholderField(dtype, (), _ABOUT_BYTES, optional=value.text is None, whole=value.whole)
-        typed[value.name] = field, _parsed(value, dtype)
-    source = PathValues(typed)
+        added[value.name] = PlaceholderField(
+            dtype, (), _ABOUT_BYTES, optional=value.text is None, whole=value.whole
+        )
+        constants[value.name] = Constant(dtype, _parsed(value, dtype))
+    source = PathValues(added, constants)
     if unread:
         source.notices = [
             f"the dataset began without the values of its key=value folders ({listed(unread)}), and goes on "

@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from shardwright.example.columns import Column
 from shardwright.example.schema import Encoding, Shape
@@ -44,6 +46,29 @@ class Field:
     problem: str | None = None  # Why it cannot be read, and what to do. An error only if it is used.
     encoding: Encoding | None = None  # How a record held it. It is kept, unless the recipe says otherwise.
     settled_by: str | None = None  # The key of its feature, `dtype` or `shape`, that ends the warning.
+
+
+class Place(NamedTuple):
+    """Says where an array of numbers lies in its file, in C order and native byte order."""
+
+    offset: int
+    nbytes: int
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+
+class Constant(NamedTuple):
+    dtype: str
+    value: str | float | None
+
+
+class PlainFile(NamedTuple):
+    """Locates plain fields: those that can be read with no code of the file's format."""
+
+    path: str
+    size: int  # Needed only by a field that is the whole file.
+    places: Mapping[str, Place | None]  # None: the field is the whole file, as one value of bytes.
+    constants: Mapping[str, Constant]
 
 
 @dataclass(frozen=True)
@@ -92,6 +117,14 @@ class Source(ABC):
         None if the file cannot be read in part. The job then reads each field that it needs once, in row
         order, and spills it to staging.
         """
+
+    def plain(self, names: list[str]) -> PlainFile | None:
+        """Locate these fields, if all are plain. Many small files are then read in one loop."""
+        return None
+
+    def twin_test(self, data: bytes) -> Callable[[bytes], bool] | None:
+        """Make a test for files that, but for their values, open just as this one of `data` has."""
+        return None
 
     def verify(self, names: list[str]) -> None:  # noqa: B027 - most formats check as they read
         """Compare any checksum that covers a whole field, which a worker that reads a part of it cannot."""

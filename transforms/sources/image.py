@@ -3,18 +3,18 @@
 import functools
 import io
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from shardwright.errors import SourceError
-from shardwright.example.columns import Column, binary_array
 from shardwright.io import storage
 from shardwright.reader.images import IMAGE_FORMATS
 from shardwright.tfrecord.framing import RECORD_BYTES
-from transforms.sources.base import Box, Field, ReadOptions, Source
+from transforms.sources.base import Field, PlainFile, ReadOptions, Source
 from transforms.sources.common.decoded import DecodedSource, decoding
+from transforms.sources.common.plain import PlainSource
 
 IMAGE = "image"
 IMAGE_PIXELS = 178_956_970  # Pillow's own limit, so readers can decode whatever is stored.
@@ -32,22 +32,30 @@ def open_source(path: str, options: ReadOptions) -> Source:
     return DecodedSource({IMAGE: field}, functools.partial(_decode, path), arrays)
 
 
-class ImageBytes(Source):
+class ImageBytes(PlainSource):
     """Gives the bytes of an image that has been checked."""
 
     one_sample = True
 
     def __init__(self, path: str, size: int) -> None:
+        super().__init__(PlainFile(path, size, {IMAGE: None}, {}))
         self.fields = {IMAGE: Field("bytes", (), size)}
-        self._path = path
-
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
-        data = np.frombuffer(storage.read_bytes(self._path), np.uint8)
-        column = Column.uniform(binary_array(data, np.array([0, len(data)])), 1)
-        return dict.fromkeys(dtypes, column)
 
     def opener(self) -> Callable[[], Source]:
-        return functools.partial(ImageBytes, self._path, self.fields[IMAGE].nbytes)
+        return functools.partial(ImageBytes, self._file.path, self._file.size)
+
+    def plain(self, names: list[str]) -> PlainFile:
+        return self._file
+
+    def twin_test(self, data: bytes) -> Callable[[bytes], bool]:
+        signature = data[:2]
+
+        def is_sound_image(other: bytes) -> bool:
+            if other.startswith(signature):
+                _check(other)
+            return other.startswith(signature)
+
+        return is_sound_image
 
 
 def _read(path: str) -> bytes:

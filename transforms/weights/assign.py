@@ -87,12 +87,12 @@ class AssigningReader(BlockReader):
 
     def _blaming(self, sample: int) -> AbstractContextManager[None]:
         """Catch errors as those of the file that holds this sample."""
-        ((reader, position, _),) = self.parts(sample, sample + 1)
-        return catch_file_errors(reader.file, self._job, position)
+        ((index, position, _),) = self.parts(sample, sample + 1)
+        return catch_file_errors(self._files[index].file, self._job, position)
 
     def blaming_a_lone_file(self) -> AbstractContextManager[None]:
         """Catch errors as the file's, if the range has just one. Of several, a good one might be blamed."""
-        return self._blaming(self._samples.start) if len(self._readers) == 1 else nullcontext()
+        return self._blaming(self._samples.start) if len(self._files) == 1 else nullcontext()
 
     def _assign(self, start: int, stop: int, names: Collection[str] | None, classes: bool) -> AssignedBlock:
         drops = self._recipe.weights is not None and self._recipe.weights.missing == "drop"

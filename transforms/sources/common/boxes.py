@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardwright.io.ranged_file import RangedFile
-from transforms.sources.base import Box
+from transforms.sources.base import Box, Place
 
 _CALL_BYTES = 8 << 10  # One more read costs about as much as copying this many bytes.
 _WINDOW = 1 << 20  # Bytes that are read only to be cut pass through a buffer that stays in the cache.
@@ -24,6 +24,11 @@ class Contiguous:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def place(self) -> Place | None:
+        is_plain = self.dtype.kind in "biufcmM" and self.dtype.isnative and not self.fortran_order
+        return Place(self.offset, self.nbytes, self.dtype, self.shape) if is_plain else None
 
     def read(self, file: RangedFile, box: Box) -> np.ndarray:
         if not self.fortran_order:

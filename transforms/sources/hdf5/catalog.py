@@ -9,7 +9,7 @@ import numpy as np
 
 from shardwright.example.columns import Column
 from transforms.core.pickling import Shared
-from transforms.sources.base import Field
+from transforms.sources.base import Field, Place
 from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.members import MemberPath, member
 from transforms.sources.hdf5.chunks import Chunked
@@ -32,7 +32,7 @@ class WalkOptions(NamedTuple):
 class Stored:
     """Locates a dataset, or an attribute of the object at `path`."""
 
-    file: str | None  # None: the source file itself, so that files can share a catalog.
+    file: str | None  # None: the source file itself.
     path: bytes
     attribute: bytes | None = None
     layout: Contiguous | Chunked | None = None  # None: only the HDF5 library can read it.
@@ -51,6 +51,14 @@ class Entry:
     position: int | None = None  # On axis 1, for one column of a block.
     decode: Callable[[np.ndarray], Column] | None = None  # For rows that are not plain values.
     loaded: Column | None = None
+
+    @property
+    def place(self) -> Place | None:
+        stored = self.stored
+        if stored is None or stored.file or stored.pieces or not isinstance(stored.layout, Contiguous):
+            return None
+        is_as_stored = not (self.member_path or self.decode or self.field.problem) and self.position is None
+        return stored.layout.place if is_as_stored else None
 
     def pick(self, stored: np.ndarray) -> np.ndarray:
         values = member(stored, self.member_path)

@@ -13,14 +13,14 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile, ended_early
-from transforms.sources.base import Box, Field, ReadOptions, Source
+from transforms.sources.base import Box, Field, PlainFile, ReadOptions, Source
 from transforms.sources.common.boxes import Contiguous, box_shape
 from transforms.sources.common.members import column_of_box
 from transforms.sources.common.memory import MemorySource
+from transforms.sources.common.plain import equal_around
 from transforms.sources.common.spill import spill_fields
 from transforms.sources.hdf5.catalog import Catalog, Entry, Stored, WalkOptions
 from transforms.sources.hdf5.chunks import Chunked, ChunkReader
-from transforms.sources.hdf5.twins import catalog_of
 
 if TYPE_CHECKING:
     from transforms.sources.hdf5.library import ChunkIndex, Library
@@ -97,6 +97,18 @@ class Hdf5Source(Source):
         open_spill = self._open_spill if catalog.loaded else None
         return functools.partial(Hdf5Source, self._path, self._options, catalog.carried, open_spill)
 
+    def plain(self, names: list[str]) -> PlainFile | None:
+        places = {name: self._entry(name).place for name in names}
+        return PlainFile(self._path, 0, places, {}) if all(places.values()) else None
+
+    def twin_test(self, data: bytes) -> Callable[[bytes], bool] | None:
+        # With a file open, values have been read, and may have decided something.
+        if self._files or not self._catalog.from_metadata_alone:
+            return None
+        layouts = (entry.stored.layout for entry in self._catalog.entries.values() if entry.stored)
+        arrays = [each for each in layouts if isinstance(each, Contiguous)]
+        return equal_around(data, ((each.offset, each.offset + each.nbytes) for each in arrays))
+
     def linked_files(self, names: list[str]) -> list[str]:
         stored = filter(None, (self._entry(name).stored for name in names))
         return sorted({file for place in stored for file in place.linked} - {self._path})
@@ -110,7 +122,7 @@ class Hdf5Source(Source):
     @property
     def _catalog(self) -> Catalog:
         with self._lock:
-            self._walked = self._walked or catalog_of(self._path, self._options, self._walk)
+            self._walked = self._walked or self._walk()
             return self._walked
 
     def _walk(self) -> Catalog:

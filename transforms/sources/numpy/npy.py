@@ -16,9 +16,10 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.io import storage
 from shardwright.io.ranged_file import LocalFile, RangedFile
-from transforms.sources.base import UNNAMED, Box, Field, ReadOptions, Source
+from transforms.sources.base import UNNAMED, Box, Field, PlainFile, ReadOptions, Source
 from transforms.sources.common.boxes import Contiguous, within
 from transforms.sources.common.members import MemberPath, column_of_box, field_of, member, members_of
+from transforms.sources.common.plain import equal_around
 from transforms.sources.common.streams import is_compressed, open_decompressed
 from transforms.sources.numpy.header import MAGIC, read_header
 
@@ -130,6 +131,21 @@ class NpySource(Source):
             for name, array in self._arrays.items()
         }
         return functools.partial(NpySource, self._path, arrays, self._others)
+
+    def plain(self, names: list[str]) -> PlainFile | None:
+        places = {}
+        for name in names:
+            array = self._arrays.get(name)
+            if array is None or array.start is None or (place := array.layout.place) is None:
+                return None
+            places[name] = place._replace(offset=place.offset + array.start)
+        return PlainFile(self._path, 0, places, {})
+
+    def twin_test(self, data: bytes) -> Callable[[bytes], bool] | None:
+        array = self._arrays.get(UNNAMED)
+        if array is None or array.start != 0:  # In an archive, a checksum would have to be compared.
+            return None
+        return equal_around(data, [(array.layout.offset, array.layout.offset + array.layout.nbytes)])
 
     def verify(self, names: list[str]) -> None:
         for name in self._members.keys() & names:
