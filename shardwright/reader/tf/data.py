@@ -23,7 +23,8 @@ from shardwright.reader.tf.samples import BatchParser
 _BLOCK_RECORDS, _BLOCK_BYTES = 256, 256 << 10
 _SHUFFLE_RECORDS, _SHUFFLE_BYTES = 1 << 18, 256 << 20
 _SHUFFLED_READS = 16
-_RecordsOf = Callable[[tf.data.Dataset], tf.data.Dataset]  # From the numbers of pieces to their records.
+_BUFFER_BYTES = 256 << 10
+_RecordsOf = Callable[[tf.data.Dataset], tf.data.Dataset]  # From the `_steps` of pieces to their records.
 
 
 @dataclass(frozen=True)
@@ -76,26 +77,50 @@ def build(
         buffer = fitting if reading.shuffle is True else reading.shuffle
         records = records.shuffle(max(1, min(buffer, total)), seed=reading.seed)
 
-    parse = _as_graph(BatchParser(projection, batched=bool(reading.batch_size)))
+    parse = BatchParser(projection, batched=bool(reading.batch_size))
     if reading.batch_size:
         batches = records.batch(reading.batch_size, drop_remainder=reading.drop_remainder)
-        samples = batches.map(parse, num_parallel_calls=tf.data.AUTOTUNE)
+        samples = _map(batches, parse)
         total = total // reading.batch_size if reading.drop_remainder else -(-total // reading.batch_size)
     elif (
         block > 1
         and not projection.preparation.images
         and not any(None in f.shape for f in projection.parsed)
     ):
-        samples = records.batch(block).map(parse, num_parallel_calls=tf.data.AUTOTUNE).unbatch()
+        samples = _map(records.batch(block), parse).unbatch()
     else:
         # In a batch of one, nothing is padded.
-        parse_one = _as_graph(lambda record: tf.nest.map_structure(_unwrap, parse(tf.reshape(record, [1]))))
-        samples = records.map(parse_one, num_parallel_calls=tf.data.AUTOTUNE)
+        samples = _map(records, lambda record: tf.nest.map_structure(_unwrap, parse(tf.reshape(record, [1]))))
 
     options = tf.data.Options()
     if reading.worker is not None:
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return samples.apply(tf.data.experimental.assert_cardinality(total)).with_options(options)
+
+
+def _map(records: tf.data.Dataset, function: Callable[[tf.Tensor], Any]) -> tf.data.Dataset:
+    """Map in parallel and in order, with each call on one thread, which `Dataset.map` cannot be told.
+
+    Handing a call's small operations from thread to thread costs a tenth of the whole pipeline.
+    """
+    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+        graph = tf.function(_as_graph(function)).get_concrete_function(records.element_spec)
+    handle = tf.raw_ops.ParallelMapDatasetV2(
+        input_dataset=tf.data.experimental.to_variant(records),
+        other_arguments=graph.captured_inputs,
+        num_parallel_calls=tf.data.AUTOTUNE,
+        f=graph,
+        output_types=[output.dtype for output in graph.outputs],
+        output_shapes=[output.shape for output in graph.outputs],
+        use_inter_op_parallelism=False,
+        deterministic="true",
+        preserve_cardinality=True,
+    )
+    specs = tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype), graph.structured_outputs)
+    mapped = tf.data.experimental.from_variant(handle, specs)
+    # The handle does not own the Python functions and the tables that it uses.
+    mapped.keeps_alive = records, graph, function
+    return mapped
 
 
 def _as_graph(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -145,52 +170,52 @@ def _read(reader: ShardReader, pieces: list[_Piece], block: int, reading: Readin
     else:
         records_of = _opened_by_us(reader, pieces)
     if at_once <= 1:
-        return records_of(order)
+        return records_of(order.flat_map(_as_graph(_steps)))
 
     @_as_graph
     def open_piece(number: tf.Tensor) -> tf.data.Dataset:
-        records = records_of(tf.data.Dataset.from_tensors(number))
+        records = records_of(_steps(number))
         return records.batch(block) if block > 1 else records
 
-    mixed = order.interleave(open_piece, at_once, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+    in_turns = not reading.shuffle or reading.seed is not None  # Otherwise there is no order to keep.
+    mixed = order.interleave(open_piece, at_once, num_parallel_calls=tf.data.AUTOTUNE, deterministic=in_turns)
     return mixed.unbatch() if block > 1 else mixed
+
+
+def _steps(number: tf.Tensor) -> tf.data.Dataset:
+    """Give a piece's number, which says to read it, and then its complement, which says that it was read."""
+    return tf.data.Dataset.from_tensor_slices([number, ~number])
 
 
 def _opened_by_tensorflow(
     reader: ShardReader, pieces: list[_Piece], files: list[FileInfo], *, buffered: bool
 ) -> _RecordsOf:
     compression = TF_COMPRESSION_TYPES[reader.snapshot.head.compression]
-    buffer_size = None if buffered or compression else 0
+    paths = tf.constant([os.fsencode(file.path) for file in files])
     starts, counts = np.array([(piece.start, piece.records) for piece in pieces], np.int64).T
 
-    def confirmed_path(number: np.ndarray) -> bytes:
-        reader.confirm(pieces[int(number)].stored, files[int(number)])
-        return os.fsencode(files[int(number)].path)
+    def confirm(step: np.ndarray) -> np.bool_:
+        # Again once it is read: TensorFlow takes a file cut between records for a whole one.
+        number = max(int(step), ~int(step))
+        reader.confirm(pieces[number].stored, files[number])
+        return np.bool_(step >= 0)
 
     @_as_graph
-    def confirm(number: tf.Tensor) -> tf.Tensor:
-        return tf.ensure_shape(tf.numpy_function(confirmed_path, [number], tf.string), [])
-
-    @_as_graph
-    def path_of(number: tf.Tensor) -> tf.data.Dataset:
-        # Confirmed again once it is read: TensorFlow takes a file cut between records for a whole one.
-        path = tf.data.Dataset.from_tensors(number).map(confirm)
-        return path.concatenate(path.filter(_as_graph(lambda path: path == b"")))
-
-    def whole_shards(numbers: tf.data.Dataset) -> tf.data.Dataset:
-        # The checks are among the paths, since each step that the records pass through costs time.
-        return tf.data.TFRecordDataset(numbers.flat_map(path_of), compression, buffer_size)
-
-    @_as_graph
-    def part_of_shard(number: tf.Tensor) -> tf.data.Dataset:
+    def read(number: tf.Tensor) -> tf.data.Dataset:
+        # The bare operation: `tf.data.TFRecordDataset` adds a step for each record to pass through.
+        handle = tf.raw_ops.TFRecordDataset(
+            filenames=tf.gather(paths, number),
+            compression_type=compression,
+            buffer_size=_BUFFER_BYTES if buffered or compression else 0,
+        )
+        records = tf.data.experimental.from_variant(handle, tf.TensorSpec([], tf.string))
+        if all(piece.records == piece.stored.shard.records for piece in pieces):
+            return records
         # Not one gather and an unstack: tf.data's optimiser crashes if `take` is given a second output.
-        start, count = tf.gather(starts, number), tf.gather(counts, number)
-        records = tf.data.TFRecordDataset(confirm(number), compression, buffer_size).skip(start).take(count)
-        return records.concatenate(path_of(number).skip(1))
+        return records.skip(tf.gather(starts, number)).take(tf.gather(counts, number))
 
-    if all(piece.records == piece.stored.shard.records for piece in pieces):
-        return whole_shards
-    return lambda numbers: numbers.flat_map(part_of_shard)
+    is_to_read = _as_graph(lambda step: tf.ensure_shape(tf.numpy_function(confirm, [step], tf.bool), []))
+    return lambda steps: steps.filter(is_to_read).flat_map(read)
 
 
 def _opened_by_us(reader: ShardReader, pieces: list[_Piece]) -> _RecordsOf:
@@ -210,4 +235,4 @@ def _opened_by_us(reader: ShardReader, pieces: list[_Piece]) -> _RecordsOf:
     read = _as_graph(
         lambda number: tf.data.Dataset.from_generator(blocks, output_signature=spec, args=[number])
     )
-    return lambda numbers: numbers.flat_map(read).unbatch()
+    return lambda steps: steps.filter(_as_graph(lambda step: step >= 0)).flat_map(read).unbatch()

@@ -1,6 +1,9 @@
+import gc
+
 import keras
 import numpy as np
 import pytest
+from tensorflow.python.data.experimental.ops.distribute import _AutoShardDataset
 
 from shardwright import ShardwrightError, open_dataset
 from shardwright.example.schema import Feature, Label
@@ -87,6 +90,13 @@ def test_parallel_reads_lose_nothing(tmp_path):
     write_numbered(tmp_path, 0, 1500, per_shard=600)
     order = numbers(read(open_dataset(tmp_path).to_tf("train", parallel_reads=3)))
     assert order != sorted(order) == [*range(1500)]
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_distribution_strategy_gives_each_worker_its_own_shards(hundred, shuffle):
+    second_of_two = _AutoShardDataset(hundred.to_tf("train", weights=True, shuffle=shuffle), 2, 1)
+    gc.collect()
+    assert sorted(numbers(second_of_two.as_numpy_iterator())) == [*range(30, 60), *range(90, 100)]
 
 
 @pytest.mark.parametrize(("workers", "remote"), [(3, False), (6, False), (6, True)])
