@@ -132,5 +132,7 @@ def _anchored_function(function: Any, folder: str | None) -> Any:
     module, _, name = function.rpartition(":")
     if module.endswith(".py"):
         return f"{storage.absolute(module, folder)}:{name}"
+    if module.startswith("beam_jobs."):  # Ours, also for a command that is run in a clone.
+        return function
     file = storage.absolute(module.replace(".", "/") + ".py", folder)
     return f"{file}:{name}" if storage.exists(file) else function

@@ -1,12 +1,14 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+import beam_jobs
 from shardwright.errors import UsageError
 from transforms import limits
 from transforms.read import globbing
@@ -14,6 +16,7 @@ from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe
 from transforms.recipe.output import OutputSpec
 from transforms.recipe.source import SourceSpec
+from transforms.user_code.functions import MLPF_LOADER
 
 
 @pytest.fixture
@@ -242,3 +245,8 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path):
     )
     for line, (_, expected) in zip(result.stdout.splitlines(), cases, strict=True):
         assert expected in line
+
+
+def test_our_loader_keeps_its_name_in_a_clone(monkeypatch):
+    monkeypatch.chdir(Path(beam_jobs.__file__).parents[1])
+    assert load_recipe({"version": 1, "source": {"loader": MLPF_LOADER}}).source.loader == MLPF_LOADER
