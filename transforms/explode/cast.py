@@ -43,7 +43,7 @@ def conform(column: Column, feature: Feature, locate: Locate) -> Column:
         refuse(wrong, f"which {feature.dtype} cannot hold. Choose a wider dtype.")
     if feature.encoding == "list" and feature.dtype in ("float64", "complex128", "uint64"):
         refuse(_changed_by_list(values), _NOT_IN_LIST[feature.list_kind])
-    return column if values is column.values else replace(column, values=values)
+    return column if values is column.values else Column(values, column.shapes, column.present)
 
 
 def as_numbers(column: Column, dtype: str, name: str, locate: Locate) -> Column:

@@ -34,6 +34,8 @@ def fields_by_split(
 def without_split(name: str, names: Sequence[str] | None) -> tuple[str, str] | None:
     """Separate a name into the split that it holds and the rest."""
     for split in sorted(names, key=len, reverse=True) if names else USUAL_SPLITS:
+        if name.isascii() and split.isascii() and split.lower() not in name.lower():  # Spares the search.
+            continue
         # A word of its own, or joined to a lone x or y as in Xtrain and trainY.
         word = rf"(?:(?<![^\W_])|(?<=^[xy])){re.escape(split)}(?:(?![^\W_])|(?=[xy]$))"
         if match := re.search(word, name, re.IGNORECASE):

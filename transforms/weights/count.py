@@ -62,9 +62,9 @@ def assign_splits(samples: SampleRange, job: Job) -> Iterator[CountedRange]:
     yield result
 
 
-def cores_for(samples: SampleRange, job: Job) -> int:
+def cores_for(samples: SampleRange, job: Job, blocks_at_once: int = 1) -> int:
     """Say how many cores may work ahead on a range. That holds several blocks, so not for large ones."""
-    step = samples.layout.grid.step
+    step = samples.layout.grid.step * blocks_at_once
     return (
         1
         if step >= samples.stop - samples.start or step * samples.layout.sample_bytes > _LARGE_BLOCK

@@ -26,7 +26,7 @@ _MOST_SHARDS_IN_A_TASK = 1024
 # A task that ends within a block has that block read twice, so it should be several blocks long.
 _BLOCKS_WORTH_A_SECOND_READ = 4
 _CHEAP_TO_READ_AGAIN = 8 << 20
-_WIDE, _MOST_BLOCKS_AT_ONCE = 512, 12  # One more block for every so many features.
+_WIDE, _MOST_BLOCKS_AT_ONCE = 400, 26  # One more block for every so many features.
 
 
 class ShardPlan(NamedTuple):
@@ -134,25 +134,24 @@ class SourceTask(Task):
             AssigningReader(samples, job) as reader,
             reader.blaming_a_lone_file(),
         ):
-            for results in map_in_order(read_block, self._adjacent(samples, group), cores_for(samples, job)):
+            blocks = _blocks_at_once(samples)
+            spans = self._adjacent(samples, group, blocks)
+            for results in map_in_order(read_block, spans, cores_for(samples, job, blocks)):
                 while results:  # Popped, so that a block is freed before the next is read.
                     yield results.pop(0)
 
-    def _adjacent(self, samples: SampleRange, group: np.ndarray) -> list[tuple[int, int]]:
+    def _adjacent(self, samples: SampleRange, group: np.ndarray, blocks: int) -> list[tuple[int, int]]:
         """Return the first and last of each span of adjacent segments that are read together."""
         spans: list[tuple[int, int]] = []
         end = block_end = -1
         grid = samples.layout.grid
-        # Each feature costs time in each block, so a wide table's blocks are read several at once.
-        is_rows = grid.tile is None and grid.step * samples.layout.sample_bytes <= _CHEAP_TO_READ_AGAIN
-        more_blocks = min(_MOST_BLOCKS_AT_ONCE - 1, len(samples.schema.features) // _WIDE) if is_rows else 0
         starts, stops = self.segments.starts[group].tolist(), self.segments.stops[group].tolist()
         for segment, start, stop in zip(group.tolist(), starts, stops, strict=True):
             if start == end and start < block_end:
                 spans[-1] = (spans[-1][0], segment)
             else:
                 spans.append((segment, segment))
-                block_end = grid.block_end(start + more_blocks * grid.step)
+                block_end = grid.block_end(start + (blocks - 1) * grid.step)
             end = stop
         return spans
 
@@ -200,6 +199,13 @@ class SegmentFinder:
         """Return the segments that hold these samples of a split."""
         firsts = self._firsts[split]
         return self._used[split][firsts.searchsorted(start, "right") - 1 : firsts.searchsorted(stop)]
+
+
+def _blocks_at_once(samples: SampleRange) -> int:
+    """Say how many blocks to read together: several of a wide table, as each feature costs time in each."""
+    grid = samples.layout.grid
+    is_rows = grid.tile is None and grid.step * samples.layout.sample_bytes <= _CHEAP_TO_READ_AGAIN
+    return min(_MOST_BLOCKS_AT_ONCE, 1 + len(samples.schema.features) // _WIDE) if is_rows else 1
 
 
 def task_bytes(total: int, workers: int) -> int:
