@@ -52,8 +52,10 @@ class Column:
         present = None
         if any(column.present is not None for column in columns):
             present = np.concatenate([column.presence for column in columns])
-        shapes = np.concatenate([column.shapes for column in columns])
-        return cls(join([column.values for column in columns]), shapes, present)
+        values = join([column.values for column in columns])
+        if not columns[0].shapes.shape[1]:
+            return cls.uniform(values, len(values), (), present)
+        return cls(values, np.concatenate([column.shapes for column in columns]), present)
 
     def __len__(self) -> int:
         return len(self.shapes)
@@ -69,7 +71,7 @@ class Column:
     @cached_property
     def shape(self) -> tuple[int, ...] | None:
         """Return the shape that all samples share, if they do."""
-        if not len(self):
+        if not len(self) or not self.shapes.shape[1]:
             return (0,) * self.shapes.shape[1]
         same = self.shapes.strides[0] == 0 or bool((self.shapes == self.shapes[0]).all())
         return tuple(self.shapes[0].tolist()) if same else None

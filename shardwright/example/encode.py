@@ -4,6 +4,7 @@ The bytes are those that protobuf writes for the same message with its keys in t
 so they do not depend on how samples were cut into blocks.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -32,8 +33,18 @@ def encode_examples(features: Sequence[Feature], columns: Mapping[str, Column]) 
 
 
 def _map_entry(key: str, kind: str, message: list[Part]) -> list[Part]:
-    value = wire.delimited(_LIST_FIELDS[kind], message)
-    return wire.delimited(1, wire.delimited(1, [key.encode()]) + wire.delimited(2, value))
+    length = wire.lengths_of(message)
+    head = _known_entry_head(key, kind, length) if isinstance(length, int) else _entry_head(key, kind, length)
+    return [*head, *message]
+
+
+def _entry_head(key: str, kind: str, length: wire.Lengths) -> list[Part]:
+    """Return what comes before a list message of this length."""
+    value = wire.delimited(_LIST_FIELDS[kind], [], length)
+    return wire.delimited(1, wire.delimited(1, [key.encode()]) + wire.delimited(2, value, length), length)
+
+
+_known_entry_head = functools.lru_cache(1 << 15)(_entry_head)
 
 
 def _list_message(feature: Feature, column: Column) -> list[Part]:

@@ -80,9 +80,9 @@ def varints(values: Lengths) -> Part:
     return Varying(groups[np.arange(width, dtype=np.uint8) < lengths[:, None]], offsets_of(lengths))
 
 
-def delimited(field: int, parts: Sequence[Part]) -> list[Part]:
-    """Make a length-delimited field: bytes, a packed list or a nested message."""
-    tag, lengths = varint(field << 3 | 2), lengths_of(parts)
+def delimited(field: int, parts: Sequence[Part], more: Lengths = 0) -> list[Part]:
+    """Make a length-delimited field: bytes, a packed list or a nested message. `more` bytes follow."""
+    tag, lengths = varint(field << 3 | 2), lengths_of(parts) + more
     if not isinstance(lengths, int):
         return [tag, varints(lengths), *parts]
     head, first = tag + varint(lengths), 0  # Constants are joined now, so outer messages have fewer parts.

@@ -3,8 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,8 +29,7 @@ class CellError(Exception):
         self.text = text
 
 
-@dataclass(frozen=True)
-class Tally:
+class Tally(NamedTuple):
     """Sums up what some cells of a column hold. Rows count from the first cell."""
 
     rows: int = 0
@@ -46,7 +44,7 @@ class Tally:
     stray: tuple[int, str] | None = None  # The first cell that is no number.
     inexact: tuple[int, str] | None = None  # The first number that float64 would change.
 
-    def then(self, later: Self) -> "Tally":
+    def then(self, later: "Tally") -> "Tally":
         if not self.rows:
             return later
 

@@ -1,13 +1,9 @@
 """Chooses a file's decimal mark. `1,234` is never read on a hunch."""
 
-import itertools
+import re
 from collections.abc import Callable, Mapping, Sequence
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from shardwright.errors import SourceError
-from shardwright.example.columns import as_numpy, text_array
 from transforms.recipe.csv import CsvOptions
 from transforms.sources.csv.cells import Tally
 from transforms.sources.csv.layout import Layout
@@ -26,12 +22,11 @@ def candidates(
     point, comma = Notation(".", options.thousands), Notation(",", options.thousands)
     usual, other = (comma, point) if layout.dialect.separator == ";" else (point, comma)
     rows = layout.sample[:_JUDGED_ROWS]
-    cells = text_array(list(itertools.chain.from_iterable(rows))).view(pa.large_string())
-    absent = pc.is_in(cells, text_array(missing).view(pa.large_string()))
+    columns = [set(column).difference(missing) for column in zip(*rows, strict=True)]
 
     def fitting_columns(notation: Notation) -> list[bool]:
-        fits = as_numpy(pc.or_(absent, pc.match_substring_regex(cells, notation.pattern)))
-        return list(map(all, fits.reshape(len(rows), len(layout.titles)).T.tolist()))
+        is_number = re.compile(notation.pattern).fullmatch
+        return [all(map(is_number, cells)) for cells in columns]
 
     readings = set(zip(fitting_columns(usual), fitting_columns(other), strict=True))
     settled = (True, False) in readings and (False, True) not in readings and earlier.decimal != other.decimal

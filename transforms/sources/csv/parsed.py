@@ -3,7 +3,6 @@
 A block starts with one row of `_ENTRY` for each column. The arrays that these point to follow.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from shardwright.io.ranged_file import RangedFile
 
 _ENTRY = np.dtype([("kind", "<i8"), ("present", "<i8"), ("values", "<i8"), ("text", "<i8")])
 _INTEGERS = [np.iinfo(name) for name in ("int8", "uint8", "int16", "int32", "int64", "uint64")]
+_SHORT_BYTES, _AHEAD_BYTES = 8 << 10, 128 << 10
 _TEXT, _NOTHING = ord("s"), ord("-")  # Other kinds are NumPy's type characters.
 
 
@@ -45,11 +45,12 @@ class ParsedBlock:
     def __init__(self, file: RangedFile, offset: int, width: int) -> None:
         self._file = file
         self._offset = offset
-        self._entries = self._array(0, _ENTRY, 0, width).tolist()
+        self._ahead, self._ahead_at = bytearray(), 0
+        self._entries = self._array(0, _ENTRY, 0, width)
 
     def read(self, position: int, dtype: str, start: int, stop: int) -> Column | None:
         """Read rows of a column as a candidate dtype; None if this block of it was kept as another kind."""
-        kind, present_at, values_at, text_at = self._entries[position]
+        kind, present_at, values_at, text_at = self._entries.item(position)
         count = stop - start
         if kind == _NOTHING:
             nothing = binary_array(np.empty(0, np.uint8), np.zeros(count + 1, np.int64))
@@ -63,17 +64,17 @@ class ParsedBlock:
         else:
             values = self._array(values_at, np.dtype(chr(kind)), start, stop).astype(dtype, copy=False)
         present = self._array(present_at, np.dtype(bool), start, stop) if present_at else None
-        return Column(values, _scalar_shapes(count), present)
+        return Column.uniform(values, count, (), present)
 
     def _array(self, at: int, dtype: np.dtype, start: int, stop: int) -> np.ndarray:
-        array = np.empty(stop - start, dtype)
-        self._file.gather([(self._offset + at + start * dtype.itemsize, array.view(np.uint8))])
-        return array
-
-
-@functools.lru_cache(8)
-def _scalar_shapes(count: int) -> np.ndarray:
-    return np.broadcast_to(np.empty(0, np.int64), (count, 0))
+        first, size = self._offset + at + start * dtype.itemsize, (stop - start) * dtype.itemsize
+        if size > _SHORT_BYTES:
+            array = np.empty(stop - start, dtype)
+            self._file.gather([(first, array.view(np.uint8))])
+            return array
+        if not 0 <= first - self._ahead_at <= len(self._ahead) - size:  # The next columns come with it.
+            self._ahead, self._ahead_at = self._file.read_at(first, _AHEAD_BYTES), first
+        return np.frombuffer(self._ahead, dtype, stop - start, first - self._ahead_at).copy()
 
 
 def _narrowed(values: np.ndarray) -> np.ndarray:

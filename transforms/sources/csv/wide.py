@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +70,7 @@ def _type_together(
             if (filled, size) not in own:
                 tokens = tallies[0].tokens if filled < rows else frozenset()
                 own[filled, size] = [
-                    replace(tally, rows=rows, filled=filled, numbers=filled, size=size, tokens=tokens)
+                    tally._replace(rows=rows, filled=filled, numbers=filled, size=size, tokens=tokens)
                     for tally in tallies
                 ]
             span, values = slice(number * rows, (number + 1) * rows), None

@@ -1,12 +1,16 @@
-from dataclasses import replace
 from unittest import mock
 
+import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardwright.example.columns import Column
+from shardwright.io.ranged_file import LocalFile
 from transforms.sources.csv.cells import Cells
 from transforms.sources.csv.numerals import Notation
+from transforms.sources.csv.parsed import ParsedBlock, pack
 from transforms.sources.csv.wide import type_columns
 
 TEXTS = [
@@ -37,7 +41,7 @@ def cells_of(array):
 
 def meaning(typed):
     """What a column is, without the hints that only choose a faster way to read it."""
-    tallies = [replace(tally, plain=False, trimmed=False, tokens=frozenset()) for tally in typed.tallies]
+    tallies = [tally._replace(plain=False, trimmed=False, tokens=frozenset()) for tally in typed.tallies]
     return tallies, typed.values.values.tolist(), typed.values.presence.tolist()
 
 
@@ -60,3 +64,13 @@ def test_a_thousand_columns_of_numbers_take_a_few_looks():
     counted = mock.Mock(side_effect=cells_of)
     assert len(list(type_columns(arrays, counted, [POINT], True))) == 1000
     assert counted.call_count == 3
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_kept_values_of_many_short_columns_come_back_in_any_order(tmp_path, order):
+    values = np.random.default_rng(0).random((600, 50))
+    (tmp_path / "kept").write_bytes(b"odd" + pack([Column.of(column) for column in values]))
+    with LocalFile(str(tmp_path / "kept")) as file:
+        block = ParsedBlock(file, 3, len(values))
+        found = [block.read(position, "float64", 7, 50).values for position in range(len(values))[::order]]
+    np.testing.assert_array_equal(found, values[::order, 7:])
