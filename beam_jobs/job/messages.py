@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from beam_jobs.job.recipe_record import reads_unrecorded_data
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.job.warning_log import strict_error
 from beam_jobs.pipeline import Outcome
@@ -48,9 +49,16 @@ def log_plan(request: Request, run_plan: RunPlan) -> None:
         )
     if run_plan.gone:
         fate = "dropped" if run_plan.replaced else "kept"
+        is_there = not run_plan.replaced and not set(run_plan.gone).isdisjoint(request.listing.left_out)
+        fix = ". Some are there, but no longer count as data: --rebuild --drop-gone drops their samples."
         request.warnings.warn(
             f"{counted(len(run_plan.gone), 'source file')} gone from the inputs, "
-            f"with the samples {fate}: {listed(run_plan.gone)}"
+            f"with the samples {fate}: {listed(run_plan.gone)}{fix if is_there else ''}"
+        )
+    if run_plan.files and run_plan.kept and reads_unrecorded_data(run_plan.kept[-1], request.record):
+        _log.info(
+            "the dataset began with no record of the values that your code reads, and goes on as if "
+            "they were the same. If they have changed, use --rebuild."
         )
     if moved := [s for s in run_plan.restamped if s.moved_to and not s.moved_to.endswith(s.key)]:
         _log.info(

@@ -11,6 +11,7 @@ import xxhash
 from shardwright.format.manifest import Commit, Part
 from transforms.recipe.model import Recipe
 from transforms.recipe.output import DEFAULT_SHARD_SIZE
+from transforms.user_code.digest import CODE
 from transforms.user_code.functions import as_user_function
 
 _UNSET = "not set"
@@ -58,6 +59,12 @@ def differences(commit: Commit, record: Mapping[str, Any], part: Part | None) ->
         for key in sorted(before.keys() | now.keys())
         if before.get(key) != now.get(key)
     ]
+
+
+def reads_unrecorded_data(commit: Commit, record: Mapping[str, Any]) -> bool:
+    """Tell whether a user's function reads data that the commit, being the first release's, cannot show."""
+    keys = [key for key, _ in _flatten(record)] if commit.checksum is None else []
+    return any(".reads." in key and not key.endswith(f".{CODE[0]}") for key in keys)
 
 
 def _keep_shared_digests(before: dict[str, str], now: dict[str, str]) -> None:

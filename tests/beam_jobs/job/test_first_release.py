@@ -1,0 +1,53 @@
+"""What an append says where the first release saw other files, or less of a loader."""
+
+import json
+import logging
+import shutil
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from beam_jobs.convert import convert
+from shardwright import open_dataset
+from tests.beam_jobs.job.nightly import Nightly
+from tests.helpers import save_text, values
+from tests.without_beam import without_beam
+
+
+@pytest.fixture(autouse=True)
+def quickly():
+    with without_beam():
+        yield
+
+
+def test_the_samples_of_a_file_that_is_no_longer_data_can_be_dropped_as_advised(tmp_path):
+    job = Nightly(tmp_path)
+    pq.write_table(pa.table({"x": [1]}), job.raw / "a.parquet")
+    (job.raw / "_temporary").mkdir()
+    job.run(inputs=[job.raw, shutil.copy(job.raw / "a.parquet", job.raw / "_temporary")])
+    assert "no longer count as data: --rebuild --drop-gone" in job.run()["warnings"][0]
+    job.run("--rebuild", "--drop-gone")
+    assert values(open_dataset(job.out), "x") == [1]
+
+
+def load(path, scale):
+    yield {"x": scale[0]}
+
+
+def test_an_append_says_once_that_a_loaders_data_could_not_be_compared(tmp_path, caplog):
+    def said_on_adding(name):
+        caplog.clear()
+        save_text(tmp_path / "raw" / name, name)
+        recipe = {"version": 1, "source": {"loader": partial(load, scale=[1])}}
+        convert(tmp_path / "raw", tmp_path / "out", recipe=recipe, workers=1)
+        return "If they have changed, use --rebuild" in caplog.text
+
+    caplog.set_level(logging.INFO, "shardwright")
+    assert not said_on_adding("a")
+    (path,) = (tmp_path / "out/_shardwright").glob("manifest-*")
+    manifest = json.loads(path.read_text())
+    del manifest["checksum"], manifest["recipe"]["source"]["loader"]["reads"]
+    path.write_text(json.dumps(manifest))
+    assert said_on_adding("b") and not said_on_adding("c")
