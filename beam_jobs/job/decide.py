@@ -95,8 +95,9 @@ class RunPlanner:
         return self._options.settle > 0 and self._now - stamp.mtime_ns / 1e9 < self._options.settle
 
     def _is_wanted(self, file: InputFile) -> bool:
-        path = file.path
-        return path not in self._withheld and (self._task_share is None or path in self._task_share)
+        if self._withheld and file.path in self._withheld:
+            return False
+        return self._task_share is None or file.path in self._task_share
 
     def _handed_on(self, converted: set[str]) -> list[SourceFile]:
         """List the files that stay withheld after a rebuild. With --rebuild, only other tasks' do."""
@@ -117,7 +118,7 @@ class RunPlanner:
         skipped = {source.path: source for source in self._snapshot.skipped}
         taken = self._own_keys | self._kept_keys if self._kept_keys else self._own_keys
         for file in filter(self._is_wanted, with_distinct_keys(changes.new, taken)):
-            record = skipped.get(file.path)
+            record = skipped.get(file.path) if skipped else None
             if record and stays_skipped(record, file, may_rebuild=self._options.may_rebuild):
                 run_plan.skipped.append(record)
             elif self.is_unsettled(file.stamp):

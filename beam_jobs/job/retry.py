@@ -19,7 +19,6 @@ from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.expressions.syntax import without_pointer
-from transforms.read.list_files import numbered
 
 
 class Staged(NamedTuple):
@@ -37,7 +36,7 @@ def stage_shards(
     log_plan(request, run_plan)
     bad: dict[str, SourceFile] = {}  # Found by this run, by path.
     attempts = itertools.count(1)
-    while files := numbered([file for file in run_plan.files if file.path not in bad]):
+    while files := [file for file in run_plan.files if not bad or file.path not in bad]:
         job = _job(request, run_plan, runner, staging, storage.join(scratch, str(next(attempts))))
         result = run_pipeline(runner, job, files, request.folder.root)
         if isinstance(result, Outcome):

@@ -33,7 +33,8 @@ class Shard:
             raise ValueError(f"the shard name {self.name!r} leads out of the dataset's folder")
 
 
-@dataclass(frozen=True, slots=True)
+# This and SourceFile are made for every file in every run. Frozen, that would take four times as long.
+@dataclass(slots=True, unsafe_hash=True)
 class Stamp:
     """Tells whether a file has changed: by size and time first, then by content."""
 
@@ -46,7 +47,7 @@ class Stamp:
         return Stamp, (self.size, self.mtime_ns, self.etag, self.fingerprint)  # Far quicker than the default.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class SourceFile:
     root: str
     key: str  # Its path below the root. Unique in the dataset, and what splits are hashed by.

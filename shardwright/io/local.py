@@ -155,7 +155,7 @@ def _walk(folder: str, depth: int | None, ancestors: frozenset[tuple[int, int]])
         return
     with os.scandir(folder) as entries:
         for entry in entries:
-            with contextlib.suppress(FileNotFoundError):  # Deleted since it was listed.
+            try:
                 if entry.is_file():
                     status = entry.stat()
                     yield FileInfo(entry.path, status.st_size, status.st_mtime_ns)
@@ -164,3 +164,5 @@ def _walk(folder: str, depth: int | None, ancestors: frozenset[tuple[int, int]])
                         yield from _walk(entry.path, depth and depth - 1, ancestors | {identity})
                 elif entry.is_symlink():  # Listed, so that whoever opens it reports the broken link.
                     yield FileInfo(entry.path, 0, 0)
+            except FileNotFoundError:  # Deleted since it was listed.
+                continue

@@ -14,6 +14,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
+from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, BinaryIO, TypeVar
 from urllib.parse import unquote
@@ -105,7 +106,7 @@ def list_names(folder: str) -> list[str]:
 
 def list_files(folder: str, depth: int | None = None) -> list[FileInfo]:
     """List every file at most `depth` levels below a folder, sorted by path."""
-    return sorted(_backend(folder).list_files(folder, depth), key=lambda file: file.path)
+    return sorted(_backend(folder).list_files(folder, depth), key=attrgetter("path"))
 
 
 def open_ranged(path: str) -> RangedFile:

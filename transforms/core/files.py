@@ -55,12 +55,8 @@ class InputFile(NamedTuple):
         """Return the path to open, which for a group is that of its file."""
         return self.path if self.group is None else self.path.removesuffix(GROUP_MARK + self.group)
 
-    # These two are called for every file, and `_replace` takes three times as long.
-    def with_number(self, number: int) -> "InputFile":
-        return tuple.__new__(InputFile, (*self[:4], number, *self[5:]))
-
     def with_stamp(self, stamp: Stamp) -> "InputFile":
-        return tuple.__new__(InputFile, (*self[:2], stamp, *self[3:]))
+        return tuple.__new__(InputFile, (*self[:2], stamp, *self[3:]))  # Quicker than `_replace`.
 
     def with_longer_key(self) -> "InputFile":
         if storage.parent(self.root) == self.root:  # Told apart by the bucket's name.

@@ -1,8 +1,10 @@
 """Batches of consecutive files. With many small files, an element for each would cost more than the file."""
 
+import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from shardwright.format.manifest import SourceFile
+from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import BadFile, BadFileError
@@ -16,30 +18,51 @@ _LEAST_BATCHES = 64
 _MOST_FILES = 512
 _MOST_BYTES = 32 << 20
 
-SourceBatch = list[SourceRef]
+
+class SourceBatch(list[SourceRef]):
+    """Consecutive files that have been opened."""
 
 
-def in_batches(files: Sequence[InputFile], job: Job) -> list[Stored[list[InputFile]]]:
-    """Group the files. A pipeline of the user's own has no scratch folder, and gets each file alone."""
+class _Listed(NamedTuple):
+    """Consecutive files as columns, which the launcher pickles five times as quickly."""
+
+    first: int  # The first file's number.
+    columns: dict[str, Sequence[Any]]
+
+    @classmethod
+    def of(cls, files: Sequence[InputFile], first: int) -> "_Listed":
+        columns = dict(zip(InputFile._fields, zip(*files, strict=True), strict=True))
+        return cls(first, columns | {"stamp": [(s.size, s.mtime_ns, s.etag) for s in columns["stamp"]]})
+
+    def files(self) -> list[InputFile]:
+        stamps, numbers = itertools.starmap(Stamp, self.columns["stamp"]), itertools.count(self.first)
+        return list(map(InputFile, *(self.columns | {"stamp": stamps, "number": numbers}).values()))
+
+
+def in_batches(files: Sequence[InputFile], job: Job) -> list[Stored[_Listed]]:
+    """Number and group the files. A pipeline of the user's own has no scratch folder, and gets each alone."""
     # A power of two, so that one more file seldom changes the batches and finished shards can be kept.
     most = min(_MOST_FILES, 1 << max(1, len(files) // _LEAST_BATCHES).bit_length() - 1) if job.scratch else 1
-    batches: list[list[InputFile]] = []
+    firsts: list[int] = []
     size = 0
-    for file in files:
+    for number, file in enumerate(files):
         own_size = 0 if file.group else file.stamp.size  # A group has the size of its whole file.
         size += own_size
-        if not batches or len(batches[-1]) == most or size > _MOST_BYTES:
-            batches.append([])
+        if not firsts or number - firsts[-1] == most or size > _MOST_BYTES:
+            firsts.append(number)
             size = own_size
-        batches[-1].append(file)
-    return storage.map_requests(
-        job.scratch or "", lambda batch: Stored.of(batch, job.scratch, f"{batch[0].number}.files"), batches
-    )
+
+    def store(bounds: tuple[int, int]) -> Stored[_Listed]:
+        first, stop = bounds
+        scratch = job.scratch if stop - first > 1 else None
+        return Stored.in_scratch(_Listed.of(files[first:stop], first), scratch, f"{first}.files")
+
+    return storage.map_requests(job.scratch or "", store, itertools.pairwise([*firsts, len(files)]))
 
 
-def read_batch(batch: Stored[list[InputFile]], job: Job) -> Iterator[SourceBatch | BadFile]:
+def read_batch(batch: Stored[_Listed], job: Job) -> Iterator[SourceBatch | BadFile]:
     """Open each file of a batch, and tell the launcher what the manifest needs of them."""
-    files, opener = batch.load(), FileOpener(job)
+    files, opener = batch.load().files(), FileOpener(job)
 
     def read(file: InputFile) -> SourceRef | BadFile:
         try:
@@ -52,7 +75,7 @@ def read_batch(batch: Stored[list[InputFile]], job: Job) -> Iterator[SourceBatch
     has_user_code = job.recipe.source.loader or job.recipe.source.handlers
     results = storage.map_requests("" if has_user_code or not files[1:] else files[0].path, read, files)
     yield from (result for result in results if isinstance(result, BadFile))
-    if sources := [result for result in results if isinstance(result, SourceRef)]:
+    if sources := SourceBatch(result for result in results if isinstance(result, SourceRef)):
         recorded = [SourceFile(s.file.root, s.file.key, s.file.stamp, s.linked) for s in sources]
         report_sources(job, files[0].number, recorded)
         yield sources

@@ -1,10 +1,11 @@
 """Tells which files of a folder or a pattern are sources, and says why if none is."""
 
 import functools
+import itertools
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from shardwright.errors import SourceError, listed
 from shardwright.format.folder import BOOKKEEPING
@@ -38,21 +39,27 @@ def sort_out(
     if matches.kind == "file" and (source.files or len(source.path) == 1):
         return matches.files, []
     start, files, others = key_start(matches.root), [], []
-    may_hold_output = matches.kind != "file"
     is_never_data = never_data_test()
+    inside_output = storage.join(output, "") if output else "\0"
     for file in matches.files:
-        key = file.path[start:]
-        if may_hold_output and _is_output(file.path, key, matches.root, output):
+        key = (path := file.path)[start:]
+        may_be_output = matches.kind != "file" and (BOOKKEEPING in key or path.startswith(inside_output))
+        if may_be_output and _is_output(path, key, matches.root, output):
             if format_by_name(key) and BOOKKEEPING not in key.split("/"):
-                others.append(file.path)
+                others.append(path)
         elif is_never_data(key):
-            others.append(file.path)
+            others.append(path)
         else:
             files.append(file)
     if matches.kind == "file":
         return files, others
-    taken = _with_data_names(files, source) if takes_any_name(pattern, matches, source) else files
-    stale = uncommitted_files(matches.root, [f.path for f in taken if named_format(f.path) == "parquet"])
+    suffixes = [_suffix(file.path) for file in files]
+    formats = {suffix: _format_by_suffix(suffix) for suffix in set(suffixes)}
+    wanted = _data_suffixes(formats, source) if takes_any_name(pattern, matches, source) else formats.keys()
+    taken = list(itertools.compress(files, map(wanted.__contains__, suffixes)))
+    has_parquet = any(formats[suffix] == "parquet" for suffix in wanted)
+    tables = [file.path for file in taken if named_format(file.path) == "parquet"] if has_parquet else []
+    stale = uncommitted_files(matches.root, tables)
     taken = [file for file in taken if file.path not in stale] if stale else taken
     if len(taken) < len(files):
         kept = {file.path for file in taken}
@@ -125,14 +132,13 @@ def _how_to_take(pattern: str, matches: Matches, others: Sequence[str], source: 
     return f"{posixpath.basename(example)} {what}, {way}."
 
 
-def _with_data_names(files: list[FileInfo], source: SourceSpec) -> list[FileInfo]:
-    """Keep the files whose names suit best. A plot beside HDF5 files is no source, but among plots it is."""
+def _data_suffixes(formats: Mapping[str, Format | None], source: SourceSpec) -> Collection[str]:
+    """Pick the suffixes that suit best. A plot beside HDF5 files is no source, but among plots it is."""
     if source.loader:
-        return files
-    suffixes = [_suffix(file.path) for file in files]
-    ranks = {suffix: _rank(_format_by_suffix(suffix), source.format) for suffix in set(suffixes)}
+        return formats
+    ranks = {suffix: _rank(format, source.format) for suffix, format in formats.items()}
     best = max(ranks.values(), default=0)
-    return [file for file, suffix in zip(files, suffixes, strict=True) if best and ranks[suffix] == best]
+    return {suffix for suffix, rank in ranks.items() if best and rank == best}
 
 
 def _rank(by_name: Format | None, wanted: Format | None) -> int:
@@ -146,10 +152,12 @@ def _rank(by_name: Format | None, wanted: Format | None) -> int:
 
 def _suffix(path: str) -> str:
     """Return a file's suffix, or its two suffixes if it is compressed."""
-    stem, dot, last = path[path.rfind("/") + 1 :].rpartition(".")
-    if last.lower() in _PACKED and "." in stem:
-        return f"{stem[stem.rindex('.') :]}.{last}"
-    return dot and dot + last
+    stem, dot, last = path.rpartition(".")
+    if "/" in last or not dot:
+        return ""
+    if last.lower() in _PACKED and (earlier := stem.rfind(".")) > stem.rfind("/"):
+        return path[earlier:]
+    return dot + last
 
 
 @functools.lru_cache(maxsize=1024)
@@ -187,7 +195,7 @@ def never_data_test() -> Callable[[str], bool]:
 
 
 def _is_output(path: str, key: str, root: str, output: str | None) -> bool:
-    if BOOKKEEPING in key and BOOKKEEPING in key.split("/"):
+    if BOOKKEEPING in key.split("/"):
         return True
     if output is None or not storage.is_within(path, output):
         return False

@@ -1,6 +1,7 @@
 """Expands files, folders and shell-style patterns, the same locally and on object stores."""
 
 import fnmatch
+import functools
 import re
 from collections.abc import Collection
 from typing import Literal, NamedTuple
@@ -51,6 +52,7 @@ def expand(path: str, placeholders: Collection[str] = ()) -> Matches:
     )
 
 
+@functools.lru_cache(maxsize=64)
 def key_start(root: str) -> int:
     """Return the position at which the part below `root` starts in a path."""
     return len(storage.join(root, ""))

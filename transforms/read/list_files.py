@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -50,7 +50,7 @@ def list_sources(recipe: Recipe, output: str | None = None) -> Listing:
     found = _first_of_each_split(sorted(_each_once(matcher.files()), key=attrgetter("path")), most)
     if not found and not matcher.unmatched:
         raise ShardwrightError(f"none of the inputs is a source file: {listed(sorted(matcher.left_out), 5)}.")
-    left_out = sorted(matcher.left_out.difference(file.path for file in found))
+    left_out = sorted(matcher.left_out and matcher.left_out.difference(file.path for file in found))
     warnings = about_paths(recipe, [file.path for file in found], left_out)
     if recipe.source.groups and found:
         groups = storage.map_requests(found[0].path, matcher.groups, found)
@@ -84,11 +84,14 @@ def list_sources(recipe: Recipe, output: str | None = None) -> Listing:
     )
 
 
-def with_distinct_keys(files: Sequence[InputFile], taken: Collection[str] = ()) -> list[InputFile]:
+def with_distinct_keys(files: Sequence[InputFile], taken: Set[str] = frozenset()) -> list[InputFile]:
     """Where keys clash, with each other or with `taken`, put parent folders in front until they do not."""
     result = list(files)
     while True:
-        uses = Counter(file.key for file in result)
+        keys = [file.key for file in result]
+        if len(set(keys)) == len(keys) and taken.isdisjoint(keys):
+            return result
+        uses = Counter(keys)
         longer = [
             file.with_longer_key() if uses[file.key] > 1 or file.key in taken else file for file in result
         ]
@@ -97,13 +100,11 @@ def with_distinct_keys(files: Sequence[InputFile], taken: Collection[str] = ()) 
         result = longer
 
 
-def numbered(files: Sequence[InputFile]) -> list[InputFile]:
-    return [file.with_number(number) for number, file in enumerate(files)]
-
-
 def _first_of_each_split(files: list[Match], most: int | None) -> list[Match]:
+    if most is None:
+        return files
     places: defaultdict[str | None, Iterator[int]] = defaultdict(itertools.count)
-    return [file for file in files if most is None or next(places[file.values.get(SPLIT)]) < most]
+    return [file for file in files if next(places[file.values.get(SPLIT)]) < most]
 
 
 def _was_emptied(place: str, gone: Sequence[str]) -> bool:

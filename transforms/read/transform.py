@@ -1,14 +1,18 @@
 """The PTransform of the read step."""
 
+import pickle
 from dataclasses import replace
+from typing import Any
 
 import apache_beam as beam
 
 from transforms.core.context import Job, RecipeLike
 from transforms.core.stage import Apply
 from transforms.read.batch import SourceBatch, in_batches, read_batch
-from transforms.read.list_files import list_sources, numbered, with_distinct_keys
+from transforms.read.list_files import list_sources, with_distinct_keys
 from transforms.user_code.functions import with_user_functions
+
+_BYTES_FOR_A_FILE = 300
 
 
 class ReadSources(beam.PTransform):
@@ -20,7 +24,7 @@ class ReadSources(beam.PTransform):
         if not job.files:
             listing = list_sources(job.recipe)
             listing.require_matches()
-            files = numbered(with_distinct_keys(listing.files))
+            files = with_distinct_keys(listing.files)
             job = replace(job, files=files, input_folders=listing.folders)
         self._batches = in_batches(job.files, job)
         self._job = replace(job, recipe=with_user_functions(job.recipe)).for_workers(user_code=True)
@@ -31,3 +35,19 @@ class ReadSources(beam.PTransform):
         )
         # Runners deal a Reshuffle's elements out in turn. Keys of our own would be hashed, and collide.
         return batches | beam.Reshuffle() | "Open" >> Apply(read_batch, SourceBatch, self._job)
+
+
+class _BatchCoder(beam.coders.Coder):
+    """Pickles a batch, and sizes it without that. Beam sizes elements even between fused steps."""
+
+    def encode(self, batch: SourceBatch) -> bytes:
+        return pickle.dumps(batch, pickle.HIGHEST_PROTOCOL)
+
+    def decode(self, encoded: bytes) -> Any:
+        return pickle.loads(encoded)
+
+    def estimate_size(self, batch: SourceBatch) -> int:
+        return _BYTES_FOR_A_FILE * len(batch)
+
+
+beam.coders.registry.register_coder(SourceBatch, _BatchCoder)
