@@ -10,6 +10,7 @@ from beam_jobs.progress import watching
 from beam_jobs.runners import Runner
 from beam_jobs.runners.local.runner import LocalRunner
 from shardwright.errors import ShardwrightError
+from shardwright.format.manifest import SourceFile
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
@@ -22,6 +23,7 @@ from transforms.core.results import (
     collect,
     collect_bad_files,
     collect_sources,
+    has_result,
 )
 from transforms.sources.formats import format_by_name
 from transforms.user_code.functions import MLPF_LOADER, UserFunction, as_user_function
@@ -57,13 +59,16 @@ def build_pipeline(pipeline: "beam.Pipeline", job: Job, output: str) -> None:
 
 def run_pipeline(
     runner: Runner, job: Job, files: Sequence[InputFile], output: str
-) -> Outcome | list[BadFile]:
-    """Stage the shards of these files, or return the files that are bad. Commits nothing."""
-    build = partial(build_pipeline, job=replace(job, files=files, file_count=len(files)), output=output)
+) -> tuple[Outcome | None, list[BadFile]]:
+    """Stage the shards of these files, and name the bad ones. Commits nothing.
+
+    There is an outcome only if each bad file showed when it was opened, and so has had no effect.
+    """
+    build = partial(build_pipeline, job=replace(job, files=files), output=output)
     assert job.scratch is not None
     probe = storage.join(job.scratch, "probe")
     storage.write_bytes(probe, b"", durable=False)
-    sources = [file.location for file in files[:: len(files) // _PROBED_SOURCES + 1] if file.stamp.size]
+    probed = [file.location for file in files[:: len(files) // _PROBED_SOURCES + 1] if file.stamp.size]
     gil_bound = _gains_by_processes(job, files)
     most_workers = max(2, len(files) + sum(file.stamp.size for file in files) // _BYTES_FOR_A_WORKER)
     forking: AbstractContextManager[Runner] = nullcontext(runner)
@@ -71,17 +76,30 @@ def run_pipeline(
     if gil_bound and isinstance(runner, LocalRunner) and all(f.name == MLPF_LOADER for f in _user_code(job)):
         forking = runner.with_forked_workers(most_workers)
     with forking as ready, watching(job, len(files)):  # In this order, since watching starts a thread.
-        ready.run(build, gil_bound=gil_bound, shared_paths=[probe, *sources], most_workers=most_workers)
-    if bad_files := collect_bad_files(job.scratch):
-        return bad_files
-    written = collect(job.scratch, Written) if job.staging else Written()
-    summary = replace(collect(job.scratch, SourceSummary), sources=collect_sources(job.scratch))
-    if len(summary.sources) != len(files):
-        raise ShardwrightError(f"the workers read {len(summary.sources)} of {len(files)} files. Run again.")
+        ready.run(build, gil_bound=gil_bound, shared_paths=[probe, *probed], most_workers=most_workers)
+    bad_files = collect_bad_files(job.scratch)
+    bad = {bad_file.number for bad_file in bad_files}
+    good = len(files) - len(job.set_aside) - len(bad)
+    if bad and not (
+        has_result(job.scratch, SourceSummary) and collect(job.scratch, SourceSummary).files == good
+    ):
+        return None, bad_files
+    sources = collect_sources(job.scratch)
+    if bad_paths := {files[number].path for number in bad}:
+        sources = [source for source in sources if source.path not in bad_paths]
+    if len(sources) != good:
+        raise ShardwrightError(f"the workers read {len(sources)} of {good} files. Run again.")
+    return _outcome(job, sources), bad_files
+
+
+def _outcome(job: Job, sources: list[SourceFile]) -> Outcome:
+    assert job.scratch is not None
     splits = job.recipe.splits
-    has_groups = splits and splits.stratify and splits.by_column
     return Outcome(
-        summary, collect(job.scratch, Plan), written, collect(job.scratch, Groups) if has_groups else Groups()
+        replace(collect(job.scratch, SourceSummary), sources=sources),
+        collect(job.scratch, Plan),
+        collect(job.scratch, Written) if job.staging else Written(),
+        collect(job.scratch, Groups) if splits and splits.stratify and splits.by_column else Groups(),
     )
 
 

@@ -1,4 +1,4 @@
-"""Runs the pipeline, and runs it again without the files that turn out to be bad or unfinished."""
+"""Runs the pipeline, and runs it again if files turn out to be unfinished, or bad only in their values."""
 
 import itertools
 from dataclasses import replace
@@ -35,37 +35,42 @@ def stage_shards(
     run_plan = planner.decide()
     log_plan(request, run_plan)
     bad: dict[str, SourceFile] = {}  # Found by this run, by path.
-    attempts = itertools.count(1)
+    folders = (storage.join(scratch, str(attempt)) for attempt in itertools.count(1))
     while files := [file for file in run_plan.files if not bad or file.path not in bad]:
-        job = _job(request, run_plan, runner, staging, storage.join(scratch, str(next(attempts))))
-        result = run_pipeline(runner, job, files, request.folder.root)
-        if isinstance(result, Outcome):
-            settled = _without_unsettled_links(run_plan, result, planner)
-            if settled is run_plan:
-                return Staged(run_plan, result, [*run_plan.skipped, *bad.values()])
-            run_plan = settled
-            log_plan(request, run_plan)
-            continue
-        bad_files = {bad_file.number: bad_file for bad_file in reversed(result)}  # The first of each file.
-        widening = [
-            n for n in sorted(bad_files) if bad_files[n].needs_rebuild and request.options.may_rebuild
-        ]
-        for number in sorted(bad_files.keys() - widening):
-            bad[files[number].path] = skip_record(files[number], bad_files[number], request.recipe)
-        if bad and len(run_plan.skipped) + len(bad) > request.options.skip_bad:
-            raise _too_many(bad, len(run_plan.skipped), request.options.skip_bad)
+        job = _job(request, run_plan, runner, staging)
+        spare = request.options.skip_bad - len(run_plan.skipped) - len(bad)
+        job = replace(
+            job, least_files=max(1, len(files) - max(0, spare)), opened=next(folders) if spare > 0 else None
+        )
+        outcome, widening = None, list[str]()
+        while not (outcome or widening) and len(job.set_aside) < len(files):
+            outcome, found = run_pipeline(
+                runner, replace(job, scratch=next(folders)), files, request.folder.root
+            )
+            bad_files = {bad_file.number: bad_file for bad_file in reversed(found)}  # The first of each file.
+            for number, bad_file in sorted(bad_files.items()):
+                if bad_file.needs_rebuild and request.options.may_rebuild:
+                    widening.append(f"{bad_file.path} needs a wider schema")
+                else:
+                    bad[files[number].path] = skip_record(files[number], bad_file, request.recipe)
+            if bad and len(run_plan.skipped) + len(bad) > request.options.skip_bad:
+                raise _too_many(bad, len(run_plan.skipped), request.options.skip_bad)
+            job = replace(job, set_aside=job.set_aside.union(bad_files))
         if widening:
             # Files that were set aside stay so, or they could outnumber the dataset's and decide the schema.
             bad |= {file.path: file for file in run_plan.skipped}
-            run_plan = planner.rebuild(
-                [f"{bad_files[number].path} needs a wider schema" for number in widening]
-            )
-            run_plan = replace(run_plan, skipped=[])
-            log_plan(request, run_plan)
+            run_plan = replace(planner.rebuild(widening), skipped=[])
+        elif outcome is None:
+            break
+        elif (settled := _without_unsettled_links(run_plan, outcome, planner)) is run_plan:
+            return Staged(run_plan, outcome, [*run_plan.skipped, *bad.values()])
+        else:
+            run_plan = settled
+        log_plan(request, run_plan)
     return Staged(run_plan, None, [*run_plan.skipped, *bad.values()])
 
 
-def _job(request: Request, run_plan: RunPlan, runner: Runner, staging: Staging | None, scratch: str) -> Job:
+def _job(request: Request, run_plan: RunPlan, runner: Runner, staging: Staging | None) -> Job:
     options = request.options
     replaced = frozenset(shard.name for commit in run_plan.replaced for shard in commit.shards)
     return Job(
@@ -73,7 +78,6 @@ def _job(request: Request, run_plan: RunPlan, runner: Runner, staging: Staging |
         workers=runner.parallelism,
         cores=runner.parallelism if runner.is_local else 1,
         staging=staging,
-        scratch=scratch,
         existing=run_plan.existing_dataset(request),
         task=options.task,
         collects_bad_files=True,
@@ -86,9 +90,8 @@ def _job(request: Request, run_plan: RunPlan, runner: Runner, staging: Staging |
 
 def _without_unsettled_links(run_plan: RunPlan, outcome: Outcome, planner: RunPlanner) -> RunPlan:
     """Leave out the sources that name a file that is still changing, which shows only once they are read."""
-    busy = {
-        s.path for s in outcome.source_summary.sources if any(map(planner.is_unsettled, s.linked.values()))
-    }
+    linking = (source for source in outcome.source_summary.sources if source.linked)
+    busy = {source.path for source in linking if any(map(planner.is_unsettled, source.linked.values()))}
     if not busy:
         return run_plan
     waiting = [*run_plan.waiting, *sorted(busy)]

@@ -49,13 +49,17 @@ def read_index(snapshot: Snapshot, stored: StoredShard) -> RecordIndex:
     shard = stored.shard
     try:
         data = base64.b64decode(shard.index) if shard.index else _read_first(snapshot.index_paths(stored))
-        rows = np.frombuffer(inflate(data, shard.records * _ROW_BYTES), "<i8")
-        ends, sources, positions = rows.reshape(shard.records, 3).cumsum(axis=0).T
+        return parse_index(data, shard.records)
     except (FileNotFoundError, ValueError) as error:
         raise DamageError(
             f"{snapshot.folder.shard(shard)}: its record index is missing or damaged ({error}). "
             "Restore it from a copy."
         ) from None
+
+
+def parse_index(data: bytes, records: int) -> RecordIndex:
+    rows = np.frombuffer(inflate(data, records * _ROW_BYTES), "<i8")
+    ends, sources, positions = rows.reshape(records, 3).cumsum(axis=0).T
     return RecordIndex(np.concatenate([[0], ends]), sources, positions)
 
 

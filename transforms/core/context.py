@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from os import PathLike
 from typing import Any, Self
 
@@ -41,7 +42,9 @@ class Job:
 
     recipe: Recipe
     files: Sequence[InputFile] = ()  # Where the launcher has picked them; else the recipe's.
-    file_count: int = 0  # How many the launcher picked.
+    least_files: int = 0  # With fewer that open, the run is going to fail, and nothing is written.
+    set_aside: frozenset[int] = frozenset()  # The numbers of files that an earlier pipeline found bad.
+    opened: str | None = None  # Where opened batches are kept, if another pipeline may follow.
     workers: int = 8  # How many shares to cut the work into. No stored byte depends on it.
     cores: int = 1  # How many a worker may use for one large file.
     staging: Staging | None = None
@@ -61,6 +64,11 @@ class Job:
     @property
     def reading_rules(self) -> int:
         return self.existing.reading_rules if self.existing else READING_RULES
+
+    @cached_property
+    def field_names(self) -> list[str]:
+        """List the fields that the recipe asks for. Every file is opened with them."""
+        return self.recipe.field_names
 
     def for_workers(self, *, user_code: bool = False) -> Self:
         """Leave out what most stages have no use for, and would pay to have pickled."""

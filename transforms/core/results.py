@@ -24,6 +24,7 @@ _BAD_FILES, _SOURCES = "bad-files", "sources"
 class SourceSummary:
     """What the source files hold, and what was guessed or left out."""
 
+    files: int  # How many have opened and fit together.
     features: list[Feature]
     label: Label | None
     splits: list[str]  # Those that the files' names or layouts show.
@@ -80,6 +81,10 @@ _Result = TypeVar("_Result", SourceSummary, Plan, Written, Groups)
 def leave_for_launcher(job: Job, result: _Result) -> None:
     if job.scratch:
         storage.write_bytes(_path(job.scratch, type(result)), to_json(result, type(result)), durable=False)
+
+
+def has_result(scratch: str, kind: type[_Result]) -> bool:
+    return storage.exists(_path(scratch, kind))
 
 
 def collect(scratch: str, kind: type[_Result]) -> _Result:

@@ -36,6 +36,7 @@ class SampleBatch:
 
     files: Stored[list[FileSamples]]
     numbers: np.ndarray  # Of the files within the run.
+    places: np.ndarray  # Among the commit's sources, which lack the bad files.
     bounds: np.ndarray  # Each file's first sample, and the end of the last.
     layout: SampleLayout  # For several files: the first one's, with a grid of one block over them all.
     path: str  # Of the first file.
@@ -49,8 +50,7 @@ class SampleBatch:
 class LaidOutFiles:
     """Consecutive files in brief: all that the stage which sees every file needs of them."""
 
-    first: int  # The first file's number.
-    count: int = 0
+    numbers: list[int] = field(default_factory=list)  # Of the files that are not bad.
     batches: list[SampleBatch] = field(default_factory=list)
     one_hot: Counter[Evidence] = field(default_factory=Counter)
     notes: Notes = field(default_factory=Notes)
@@ -58,7 +58,7 @@ class LaidOutFiles:
 
 def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
     """Lay samples over each file, and join neighbours that are small and alike."""
-    result = LaidOutFiles(sources[0].file.number)
+    result = LaidOutFiles()
     known: dict[int, list[tuple[SampleLayout, Hashable]]] = {}  # Files with equal fields share one choice.
     pending = _PendingBatch(job)
     for source in sources:
@@ -76,7 +76,7 @@ def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
                 raise
             yield error.bad_file
             continue
-        result.count += 1
+        result.numbers.append(source.file.number)
         if source.notes:
             result.notes.add(source.notes)
         for layout, kind in known[id(source.chosen)]:
@@ -130,12 +130,18 @@ class _PendingBatch:
         if files[1:]:
             grid = Grid((samples,), (samples,), step=samples, period=samples)
             layout = replace(layout, grid=grid, sample_bytes=max(1, size // samples))
-        content = xxhash.xxh3_128_hexdigest(repr(contents).encode() + numbers.tobytes())
+        content = xxhash.xxh3_128_hexdigest(repr(contents).encode())
         stored = Stored.of(files, self._job.scratch, f"{numbers[0]}.samples")
         # A count past int64 is refused later, by its size.
         return [
             SampleBatch(
-                stored, numbers, bounds.clip(max=2**62).astype(np.int64), layout, files[0].file.path, content
+                stored,
+                numbers,
+                numbers,
+                bounds.clip(max=2**62).astype(np.int64),
+                layout,
+                files[0].file.path,
+                content,
             )
         ]
 

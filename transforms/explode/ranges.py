@@ -3,7 +3,10 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xxhash
 
 from shardwright.errors import ShardwrightError
 from transforms.core.context import Job
@@ -41,7 +44,7 @@ class SampleRange:
     stop: int
     split: str | None  # None until splits are assigned, and where each sample has its own.
     order: int  # Its place among all ranges of the run.
-    total: int | None  # How many ranges the run has; None if a bad file is missing from them.
+    total: int | None  # How many ranges the run has; None if bad files keep it from being written.
 
     @property
     def layout(self) -> SampleLayout:
@@ -50,12 +53,13 @@ class SampleRange:
     @property
     def content(self) -> str:
         """Identify what the samples depend on beside the recipe, to tell if staged shards still hold."""
-        return self.batch.content
+        places = self.batch.places
+        return self.batch.content + xxhash.xxh3_64_hexdigest((places - places[0]).tobytes())
 
 
 def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[SampleRange | BadFile]:
     """Cut all files of the run into ranges. The schema and ordered splits depend on them all."""
-    files = sorted(laid_out, key=lambda each: each.first)
+    files = sorted(laid_out, key=lambda each: each.numbers[:1])
     batches = [batch for each in files for batch in each.batches]
     groups = with_absent_features(group_by_types(batches), job.existing)
     one_hot = [found for each in files for found in each.one_hot.elements()]
@@ -63,9 +67,10 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
     schema = merge_schemas(groups, one_hot, job, bad_files)
     yield from bad_files
     bad = {bad_file.number for bad_file in bad_files}
-    batches = [batch for batch in batches if batch.numbers[0] not in bad]
-    # With a file missing, the sizes of the splits mean nothing, and only more bad files are of interest.
-    is_whole = not bad and sum(each.count for each in files) >= job.file_count
+    good = np.array([number for each in files for number in each.numbers], np.int64)
+    batches = [replace(b, places=good.searchsorted(b.numbers)) for b in batches if b.numbers[0] not in bad]
+    # Else the schema and the sizes of the splits mean nothing, and only more bad files are of interest.
+    is_whole = not bad and len(good) >= job.least_files
     spans = list(_spans_taken([batch.layout for batch in batches], job.recipe.splits if is_whole else None))
     taken = [
         (batch, sum(stop - start for _, start, stop in own))
@@ -79,6 +84,7 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
         for each in files:
             notes.add(each.notes)
         summary = SourceSummary(
+            files=len(good),
             features=schema.stored,
             label=schema.label,
             splits=_own_splits(batches, job.recipe.splits),

@@ -1,6 +1,7 @@
 """Batches of consecutive files. With many small files, an element for each would cost more than the file."""
 
 import itertools
+import pickle
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -62,7 +63,24 @@ def in_batches(files: Sequence[InputFile], job: Job) -> list[Stored[_Listed]]:
 
 def read_batch(batch: Stored[_Listed], job: Job) -> Iterator[SourceBatch | BadFile]:
     """Open each file of a batch, and tell the launcher what the manifest needs of them."""
-    files, opener = batch.load().files(), FileOpener(job)
+    listed = batch.load()
+    kept = job.opened and storage.join(job.opened, f"{listed.first}.opened")
+    if kept and job.set_aside:
+        results = pickle.loads(storage.read_bytes(kept))
+    else:
+        results = _open_each(listed.files(), job)
+        yield from (result for result in results if isinstance(result, BadFile))
+        if kept:
+            storage.write_bytes(kept, pickle.dumps(results, pickle.HIGHEST_PROTOCOL), durable=False)
+    opened = (result for result in results if isinstance(result, SourceRef))
+    if sources := SourceBatch(source for source in opened if source.file.number not in job.set_aside):
+        recorded = [SourceFile(s.file.root, s.file.key, s.file.stamp, s.linked) for s in sources]
+        report_sources(job, listed.first, recorded)
+        yield sources
+
+
+def _open_each(files: list[InputFile], job: Job) -> list[SourceRef | BadFile]:
+    opener = FileOpener(job)
 
     def read(file: InputFile) -> SourceRef | BadFile:
         try:
@@ -73,9 +91,4 @@ def read_batch(batch: Stored[_Listed], job: Job) -> Iterator[SourceBatch | BadFi
             return error.bad_file
 
     has_user_code = job.recipe.source.loader or job.recipe.source.handlers
-    results = storage.map_requests("" if has_user_code or not files[1:] else files[0].path, read, files)
-    yield from (result for result in results if isinstance(result, BadFile))
-    if sources := SourceBatch(result for result in results if isinstance(result, SourceRef)):
-        recorded = [SourceFile(s.file.root, s.file.key, s.file.stamp, s.linked) for s in sources]
-        report_sources(job, files[0].number, recorded)
-        yield sources
+    return storage.map_requests("" if has_user_code or not files[1:] else files[0].path, read, files)

@@ -56,7 +56,7 @@ def read_options(file: InputFile, job: Job) -> ReadOptions:
         cores=job.cores,
         reading_rules=job.reading_rules,
         decode=spec.decode,
-        wanted_names=tuple(name for name in job.recipe.field_names if name not in in_path),
+        wanted_names=tuple(name for name in job.field_names if name not in in_path),
     )
 
 

@@ -2,8 +2,8 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ from transforms.core.errors import BadFile
 from transforms.core.results import report_bad_file
 from transforms.explode.feature_type import Schema
 from transforms.weights.assign import AssignedBlock
-from transforms.write.shard_writer import ShardWriter
+from transforms.write.shard_writer import ShardWriter, renumbered
 from transforms.write.tasks import ShardPlan, ShardRows, SourceTask
 
 Measured = dict[str, FeatureStatistics]
@@ -46,8 +46,8 @@ class TaskResult:
 
 class Encoded(NamedTuple):
     records: Records
-    sources: np.ndarray  # For each record, its file's number,
-    positions: np.ndarray  # and its place in that file.
+    sources: np.ndarray  # For each record, its file's place among the commit's sources,
+    positions: np.ndarray  # and its position in that file.
     statistics: Measured
 
 
@@ -70,6 +70,13 @@ class ShardFiles:
         for writer, _ in self._open.values():
             writer.__exit__(None, None, None)
 
+    def renumber(self, first_source: Callable[[ShardPlan], int]) -> None:
+        """Correct the indexes of finished shards whose sources have moved up or down the list."""
+        for plan, receipt in self._receipts.items():
+            if (first := first_source(plan)) != receipt.shard.sources[0]:
+                storage.remove(self._staging.receipt(receipt.shard.id))  # It is about to be untrue.
+                self._keep(plan, replace(receipt, shard=renumbered(receipt.shard, first, self._staging)))
+
     def write(self, plan: ShardPlan, encoded: Encoded) -> None:
         if plan not in self._open:
             self._open[plan] = ShardWriter(self._staging, self._ids[plan], *self._compressing), {}
@@ -79,10 +86,7 @@ class ShardFiles:
         if writer.records == plan.stop - plan.start:
             receipt = Receipt(writer.finish(plan.name, self._splits[plan.split]), statistics)
             del self._open[plan]
-            storage.write_bytes(
-                self._staging.receipt(receipt.shard.id), to_json(receipt, Receipt), durable=False
-            )
-            self._receipts[plan] = receipt
+            self._keep(plan, receipt)
 
     def result(self, number: int) -> TaskResult:
         receipts = [self._receipts[plan] for plan in self._ids]
@@ -91,11 +95,16 @@ class ShardFiles:
             add_statistics(result.statistics.setdefault(receipt.shard.split, {}), receipt.statistics)
         return result
 
+    def _keep(self, plan: ShardPlan, receipt: Receipt) -> None:
+        storage.write_bytes(self._staging.receipt(receipt.shard.id), to_json(receipt, Receipt), durable=False)
+        self._receipts[plan] = receipt
+
 
 def write_task(task: SourceTask, job: Job) -> TaskResult:
     """Write those of a task's shards that no earlier run has finished."""
     bad_files: list[BadFile] = []
     with ShardFiles({plan: task.shard_id(plan, job) for plan in task.shards}, task.splits, job) as files:
+        files.renumber(task.first_source)
         label = task.schema.label
         counts = (
             _count_by_shard(task, files.unfinished, job, bad_files)
@@ -134,7 +143,7 @@ def encode_piece(
 
     return Encoded(
         frame_block(encode_examples(schema.encoded, columns), len(shard_rows.rows)),
-        block.block.for_each_sample([file.number for file in block.block.files])[shard_rows.rows],
+        block.block.for_each_sample(block.block.places)[shard_rows.rows],
         block.block.positions[shard_rows.rows],
         {
             feature.name: measure(feature, columns[feature.name], padding(feature.name))

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import functools
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import xxhash
 
 from shardwright.example.schema import Compression
 from shardwright.format.folder import Staging
-from shardwright.format.index import INLINE_BYTES, IndexWriter
+from shardwright.format.index import INLINE_BYTES, IndexWriter, parse_index
 from shardwright.format.manifest import Shard
 from shardwright.io import storage
 from shardwright.tfrecord.compression import DEFAULT_LEVEL, compressing
@@ -59,9 +60,7 @@ class ShardWriter:
         self.records += len(records.lengths)
 
     def finish(self, name: str, split: str) -> Shard:
-        index = self._index.finish()
-        if len(index) > INLINE_BYTES:
-            storage.write_bytes(self._staging.index(self._id), index)
+        index = _stored(self._index.finish(), self._id, self._staging)
         self._open.close()
         return Shard(
             name=name,
@@ -71,13 +70,30 @@ class ShardWriter:
             bytes=self._bytes,
             checksum=self._checksum.hexdigest(),
             sources=(min(self._sources), max(self._sources)),
-            index=base64.b64encode(index).decode() if len(index) <= INLINE_BYTES else None,
+            index=index,
         )
 
     def _store(self, data: Any) -> None:
         self._checksum.update(data)
         self._file.write(data)
         self._bytes += len(data)
+
+
+def renumbered(shard: Shard, first_source: int, staging: Staging) -> Shard:
+    """Shift the sources in a staged shard's index, so that they start at `first_source`."""
+    data = base64.b64decode(shard.index) if shard.index else storage.read_bytes(staging.index(shard.id))
+    old, new = parse_index(data, shard.records), IndexWriter()
+    new.add(np.diff(old.offsets), old.sources - old.sources[0] + first_source, old.positions)
+    last_source = first_source + shard.sources[1] - shard.sources[0]
+    return replace(shard, sources=(first_source, last_source), index=_stored(new.finish(), shard.id, staging))
+
+
+def _stored(index: bytes, shard_id: str, staging: Staging) -> str | None:
+    """Return a small index as text for the manifest, and write any other to its file."""
+    if len(index) <= INLINE_BYTES:
+        return base64.b64encode(index).decode()
+    storage.write_bytes(staging.index(shard_id), index)
+    return None
 
 
 class _Unfinished(Exception):

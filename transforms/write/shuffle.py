@@ -122,7 +122,7 @@ def plan_shuffle(
     for task in make_tasks(parts, ranges, segments, sizes, template, job.workers):
         yield Scatter(task.number, task.splits, task, totals, all_edges)
 
-    contents = [(int(r.batch.numbers[0]), r.content, r.start, r.stop) for r in ranges]
+    contents = [(int(r.batch.places[0]), r.content, r.start, r.stop) for r in ranges]
     everything = xxhash.xxh3_128_hexdigest(repr((job.recipe_digest, ranges[0].schema, contents)).encode())
     if (size := int(sizes.sum())) > _MANY_SPILLS * spills.SPILL_BYTES:  # The share that needs fewest reads.
         target = max(target, min(size // job.workers, math.isqrt(size * spills.SPILL_BYTES)))
