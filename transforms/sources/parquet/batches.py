@@ -76,7 +76,9 @@ class BatchReader:
                 nearest = max(usable, key=lambda cursor: cursor.row)
                 self._idle.remove(nearest)
                 return nearest
-        batch_rows = self._batch_rows.get(columns, _FIRST_BATCH_ROWS)
+        # This group's rows may be far larger than the last one's.
+        fitting = BATCH_BYTES * self.groups[group].num_rows // max(1, self.groups[group].total_byte_size)
+        batch_rows = max(1, min(fitting, self._batch_rows.get(columns, _FIRST_BATCH_ROWS)))
         return _Cursor(self._path, self.metadata, group, columns, first, self._int96_unit, batch_rows)
 
     def _put_back(self, cursor: "_Cursor", row_after: int) -> None:
