@@ -14,7 +14,7 @@ from transforms.read.path_values import PlaceholderField
 from transforms.read.risky_guesses import about_fields, about_unfound_names
 from transforms.read.samples import FeatureSource, item_bytes, sample_field
 from transforms.read.selection import Selection
-from transforms.read.shape_warnings import channel_warnings, mask_warnings
+from transforms.read.shape_warnings import channel_warnings, colour_warnings, mask_warnings
 from transforms.read.split_names import without_split
 from transforms.read.views import View, split_warnings, views_of, without
 from transforms.recipe.features import FeatureSpec
@@ -53,6 +53,7 @@ def choose_features(
         for selection in selections
         for warning in (
             *mask_warnings(selection, fields, recipe),
+            *colour_warnings(selection, fields, recipe),
             *channel_warnings(selection, fields, recipe),
         )
     ]

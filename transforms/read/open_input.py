@@ -12,6 +12,7 @@ from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.files import InputFile
 from transforms.read.combined import Combined, Part, guesses_of, naming
+from transforms.read.partner_ids import check_same_order
 from transforms.read.path_values import path_values
 from transforms.recipe.model import Recipe, loosely
 from transforms.sources.base import ReadOptions, Source
@@ -111,6 +112,7 @@ def _open_files(file: InputFile, job: Job) -> Source:
             with naming(part.path):
                 sources.append(stack.enter_context(open_source(path, spec.format, own)))
             parts.append(part)
+        check_same_order((file.location, *file.partners), sources)
         if not recipe.names_explode and any(source.one_sample for source in sources):
             parts = [part._replace(as_one_row=True) for part in parts]
         elif file.group is not None and recipe.explode == "file":  # Episodes differ in length.

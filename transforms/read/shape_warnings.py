@@ -34,6 +34,23 @@ def mask_warnings(selection: Selection, fields: Mapping[str, Field], recipe: Rec
     ]
 
 
+def colour_warnings(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
+    """Warn where the label is a partner file that looks like a picture in colour."""
+    label, weights = selection.label or "", recipe.weights
+    if label not in recipe.source.files or label not in selection.features or weights is None:
+        return []
+    mask = fields[selection.features[label].field]
+    shape = mask.shape[1:] if mask.variable_shape and mask.shape[:1] == (1,) else mask.shape
+    is_settled = weights.one_hot is not None or weights.column is not None or weights.multilabel
+    if is_settled or mask.dtype != "uint8" or len(shape) != 3 or shape[-1] not in (3, 4):
+        return []
+    return [
+        f"the label '{label}' looks like a picture in colour, and each channel's value counts as a class. "
+        f'Make one class of each pixel, as in `features: {{{label}: {{expr: "{label}[..., 0]"}}, ...}}`. '
+        "If its values are the classes, set weights.one_hot to true or false."
+    ]
+
+
 def channel_warnings(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
     """Warn where tiles seem to be cut across the channels of an image that has them first."""
     tiles = recipe.tiles

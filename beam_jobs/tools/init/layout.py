@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from beam_jobs.tools.init.peek import TABLE_FORMATS, field_names, named_files
+from beam_jobs.tools.init.peek import field_names, named_files
 from shardwright.errors import ShardwrightError
 from transforms.read.data_files import is_secondary, named_format, never_data_test
 from transforms.read.list_files import Listing, list_sources
@@ -25,6 +25,7 @@ from transforms.recipe.model import ONE_SAMPLE_FORMATS, Recipe
 from transforms.recipe.splits import is_training
 from transforms.sources.formats import detect_format, stem_of
 
+_TABLE_FORMATS = ("csv", "parquet")
 _FEW_TABLES = 3
 _MOST_OPENED = 20
 
@@ -106,7 +107,7 @@ def with_classes(layout: Layout, name: str) -> Layout | None:
     paths = layout.paths
     if layout.placeholders or layout.loaded or "files" in layout.keys["source"]:
         return None
-    found = _with_classes(paths, name, layout.settings)
+    found = _with_unlabelled_split(layout, name) or _with_classes(paths, name, layout.settings)
     has_splits = any(file.split for file in layout.listing.files)
     if not found or (has_splits and not found.listing.files[0].split):
         return None
@@ -141,7 +142,7 @@ def _with_images(paths: list[str], images: list[str]) -> Layout | None:
 
 def _with_named_files(paths: list[str]) -> tuple[Layout, list[str]] | None:
     """Take the tables whose ids name the other files. Returns those files too."""
-    tables = [path for path in paths if named_format(path) in TABLE_FORMATS]
+    tables = [path for path in paths if named_format(path) in _TABLE_FORMATS]
     if not 0 < len(tables) <= min(_MOST_OPENED, len(paths) - len(tables)):
         return None
     others, kept = sorted(set(paths).difference(tables)), _without_side_files(tables)
@@ -169,7 +170,7 @@ def _is_training(path: str) -> bool:
 
 def _without_side_files(paths: list[str]) -> list[str]:
     """Leave out a few tables among many arrays, and beside a training split what is like no split."""
-    tables = [path for path in paths if named_format(path) in TABLE_FORMATS]
+    tables = [path for path in paths if named_format(path) in _TABLE_FORMATS]
     if len(tables) <= _FEW_TABLES and len(paths) > 3 * len(tables):
         paths = [path for path in paths if path not in tables or names_a_target(stem_of(path))]
     folder, names = common_folder(paths)
@@ -209,6 +210,18 @@ def _with_classes(paths: list[str], name: str, settings: dict[str, Any]) -> Layo
     found = _tried({"path": [folder + each for each in patterns], **settings}, paths) if patterns else None
     classes = {value.text or "" for file in found.listing.files for value in file.values} if found else ()
     return None if 2 * sum(1 for each in classes if split_in(each)) > len(classes) else found
+
+
+def _with_unlabelled_split(layout: Layout, name: str) -> Layout | None:
+    """Take class folders in the training split, where another split has its files in none."""
+    pattern = layout.keys["source"]["path"][0]
+    if not pattern.endswith("/**") or "{split}" not in pattern:
+        return None
+    patterns = [pattern.removesuffix("**") + end for end in (f"{{{name}}}/*", "*")]
+    found = _tried({"path": patterns, **layout.settings}, layout.paths)
+    if not found or found.paths != layout.paths:
+        return None
+    return found if all(f.values for f in found.listing.files if is_training(f.split or "")) else None
 
 
 def _tried(source: dict[str, Any], paths: list[str], **others: Any) -> Layout | None:

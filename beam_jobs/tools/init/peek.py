@@ -5,19 +5,16 @@ import itertools
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from shardwright.errors import ShardwrightError
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
-from transforms.read.data_files import named_format
 from transforms.sources.base import ReadOptions
 from transforms.sources.formats import open_source
 
-TABLE_FORMATS = ("csv", "parquet")
-
-_ROWS, _COLUMNS = 1000, 20
+_ROWS, _COLUMNS, _TEMPLATES = 1000, 20, 10
 _MOSTLY = 0.75  # A few missing files are for the run to report.
 
 
@@ -51,21 +48,9 @@ def named_files(tables: Mapping[str, str], paths: Collection[str]) -> NamedFiles
         general = {each.replace(split, "{split}") for each in found if split and split in each}
         for template in [*sorted(general), *sorted(found)]:
             if all(fits(template, each, cells[each].get(column, [])) for each in tables):
-                ends = [filled(template, each, "{}").partition("{}")[::2] for each in tables]
-                taken = [
-                    path for path in paths if any(path.startswith(a) and path.endswith(b) for a, b in ends)
-                ]
+                forms = (re.escape(filled(template, each, "{}")).replace(r"\{\}", ".+") for each in tables)
+                taken = list(filter(re.compile("|".join(forms)).fullmatch, paths))
                 return NamedFiles(column, template, taken)
-    return None
-
-
-def unequal_column(partners: Sequence[str]) -> str | None:
-    """Find a column of ids that two tables both have, with other values or in another order."""
-    tables = [_first_cells(path) for path in partners if named_format(path) in TABLE_FORMATS]
-    for first, second in itertools.combinations(tables, 2):
-        for name, ids in first.items():
-            if not re.fullmatch(r"column_\d+", name) and second.get(name, ids) != ids:
-                return name
     return None
 
 
@@ -83,8 +68,8 @@ def _first_cells(table: str) -> dict[str, list[str]]:
 
 
 def _templates(cell: str, paths: Collection[str], folder: str) -> Iterator[str]:
-    """Yield a template, from the folder on, for each path that ends with the cell and at most a suffix."""
-    for path in paths:
-        start, found, suffix = path.rpartition("/" + cell.removeprefix("./"))
-        if found and suffix[:1] in ("", ".") and "/" not in suffix:
-            yield posixpath.normpath(f"{posixpath.relpath(start or '/', folder)}/{{}}{suffix}")
+    """Yield a template, from the folder on, for the first paths that hold the cell as a word."""
+    cell = cell.removeprefix("./")
+    word = re.compile(rf"(?<![^\W_]){re.escape(cell)}(?![^\W_])")
+    names = (posixpath.relpath(path, folder) for path in paths if cell in path)
+    yield from (word.sub("{}", name) for name in itertools.islice(filter(word.search, names), _TEMPLATES))

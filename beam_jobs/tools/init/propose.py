@@ -13,7 +13,7 @@ import numpy as np
 
 from beam_jobs.tools.init.label import Guess, LabelValues, guess_label, label_values, likely_label
 from beam_jobs.tools.init.layout import Layout, find_layout, with_classes
-from beam_jobs.tools.init.peek import field_names, unequal_column
+from beam_jobs.tools.init.peek import field_names
 from shardwright.errors import ShardwrightError, SourceError, listed
 from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Shape
 from shardwright.io import storage
@@ -284,7 +284,11 @@ def _settle_single_files(proposal: Proposal, label: str | None) -> Mapping[str, 
     name = label or "label"
     may_be_in_path = not is_own and (label or not proposal.label) and re.fullmatch(r"[^\W\d]\w*", name)
     if may_be_in_path and name not in fields and (found := with_classes(proposal.layout, name)):
-        proposal.layout, proposal.label, proposal.why_label = found, name, "from the path"
+        classes = sorted(
+            {v.text or "" for file in found.listing.files for v in file.values if v.name == name}
+        )
+        proposal.layout, proposal.label = found, name
+        proposal.why_label = f"the paths give {listed(classes, 5)}"
     return fields
 
 
@@ -301,11 +305,6 @@ def _settle_partners(proposal: Proposal, label: str | None, keys: list[str]) -> 
     """Take the last partner for the label, and cut volumes and their masks into tiles."""
     with _first_source(proposal, proposal.layout.recipe(explode="file")) as (file, source):
         fields = {name: each for name, each in source.fields.items() if not each.hidden}
-    if column := unequal_column([file.location, *file.partners]):
-        raise ShardwrightError(
-            f"{listed([file.location, *file.partners])} differ in '{column}'. Rows are joined by position "
-            "and not by key, so sort the tables alike, or merge them."
-        )
     own = [name for name in fields if name.partition("/")[0] == keys[-1]]
     proposal.label = label or (own[0] if len(own) == 1 else likely_label(fields, may_be_mask=True))
     proposal.why_label = "by its name" if proposal.label else ""

@@ -137,7 +137,7 @@ def _weights(proposal: Proposal) -> Iterator[str]:
         yield escape(f"# The label is not known. {proposal.why_label}".strip())
         yield "# Run init again with --label NAME, or write it below."
     elif not proposal.is_label_given:
-        yield f"# Check the label, which is a guess: {proposal.why_label}."
+        yield f"# Check the label, which is a guess: {escape(proposal.why_label)}."
     label = name if _lists_features(proposal) else as_named(name)
     weights = {"label": label}
     if any(values.have_gaps for values in proposal.label_values):

@@ -180,12 +180,15 @@ def test_the_images_that_a_competitions_tables_name_are_loaded(raw, ids):
         assert {sample["image"] for sample in dataset.samples(split)} == {path.read_bytes() for path in own}
 
 
-@pytest.mark.parametrize(("table", "cell"), [("labels.csv", "ecg/r{}.npy"), ("meta/labels.csv", "r{}")])
+@pytest.mark.parametrize(
+    ("table", "cell"),
+    [("labels.csv", "r{0}/r{0}_ecg.npy"), ("labels.csv", "r{}"), ("meta/labels.csv", "r{}")],
+)
 def test_the_arrays_that_a_table_names_are_loaded(raw, table, cell):
     save_text(raw / table, "record,rhythm\n" + "".join(f"{cell.format(n)},k{n % 2}\n" for n in range(3)))
-    (raw / "ecg").mkdir()
     for n in range(3):
-        np.save(raw / f"ecg/r{n}.npy", np.arange(n + 1))
+        (raw / f"r{n}").mkdir()
+        np.save(raw / f"r{n}/r{n}_ecg.npy", np.arange(n + 1))
     _, dataset = proposed(raw)
     assert values(dataset, "array") == [[0], [0, 1], [0, 1, 2]] and dataset.classes == ["k0", "k1"]
 
@@ -232,17 +235,17 @@ def test_the_given_label_settles_a_doubtful_first_row(raw):
     assert proposed(raw, "--label", "kind")[1].classes == ["a", "b"]
 
 
-def test_tables_whose_ids_differ_are_not_joined_by_position(raw):
-    save_text(raw / "train_features.csv", "id,a\n1,0.5\n2,0.7\n")
-    save_text(raw / "train_labels.csv", "id,y\n2,1\n1,0\n")
-    code, _, error = command("init", raw)
-    assert code == 1 and "differ in 'id'" in error
-    save_text(raw / "train_labels.csv", "id,y\n1,0\n2,1\n")
-    assert values(proposed(raw)[1], "label/y") == [0, 1]
-
-
 def test_a_table_about_the_runs_is_left_out_beside_their_arrays(raw):
     for n in range(3):
         save_h5(raw / f"run{n}.h5", x=np.ones((2, 2)), y=[0, 1])
     save_text(raw / "runs.csv", "run,energy\nrun0,1\nrun1,2\nrun2,3\n")
     assert proposed(raw)[1].class_counts("train") == {0: 3, 1: 3}
+
+
+def test_class_folders_beside_a_test_folder_without_any(raw):
+    for n, name in enumerate(["train/cat/1", "train/cat/2", "train/dog/1", "test/1", "test/2"]):
+        (raw / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (2, 2), n).save(raw / f"{name}.png")
+    _, dataset = proposed(raw)
+    assert dataset.class_counts("train") == {"cat": 2, "dog": 1}
+    assert [list(sample) for sample in dataset.samples("test")] == [["image"]] * 2
