@@ -9,4 +9,4 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr("transforms.sources.common.spill.CHUNK_BYTES", 100)
     monkeypatch.setattr("transforms.sources.user_code._SAMPLES_PER_BATCH", 3)
     monkeypatch.setattr("transforms.write.spills.SPILL_BYTES", 1500)
-    monkeypatch.setattr("transforms.write.shuffle._BUCKET_BYTES", 700)
+    monkeypatch.setattr("transforms.write.spills.BUCKET_BYTES", 700)

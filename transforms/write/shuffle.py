@@ -7,17 +7,13 @@ spill them in files, each sorted into buckets of places. Gather tasks join one b
 import contextlib
 import functools
 import itertools
-import math
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import xxhash
 
-from shardwright.errors import ShardwrightError
 from shardwright.io import storage
-from shardwright.tfrecord.framing import Records
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
 from transforms.explode.ranges import SampleRange
@@ -25,6 +21,7 @@ from transforms.weights.assign import AssignedBlock
 from transforms.weights.splits import mix
 from transforms.write import spills
 from transforms.write.boundaries import Segments, ShardBounds, cut_by_size
+from transforms.write.record_blocks import by_shard
 from transforms.write.run_task import (
     Encoded,
     Measured,
@@ -36,8 +33,6 @@ from transforms.write.run_task import (
 )
 from transforms.write.tasks import ShardPlan, ShardRows, SourceTask, Task, make_tasks, task_bytes
 
-_MANY_SPILLS = 256
-_BUCKET_BYTES = 32 << 20
 _ROUNDS = 12
 # Narrower halves make a Feistel network's permutations measurably uneven.
 _LEAST_HALF_BITS = 4
@@ -65,7 +60,7 @@ class Gather(Task):
     """Shards to join from the spills."""
 
     ids: dict[ShardPlan, str]
-    buckets: dict[ShardPlan, range]
+    bounds: list[int]  # The places at which they start, and the last one ends.
     edges: np.ndarray
     spills: Sequence[str] = ()
     statistics: dict[str, Measured] = field(default_factory=dict)  # The first task carries those of all.
@@ -111,11 +106,11 @@ def plan_shuffle(
     sample_bytes = (sizes.sum(axis=0) // totals).tolist()
     plans = sorted((ShardPlan(name, *bounds[1:]) for bounds, name in shards), key=lambda plan: plan[1:])
     edges: list[int] = []
-    buckets = {}
     for plan in plans:
-        starts = range(plan.start, plan.stop, max(1, _BUCKET_BYTES // sample_bytes[plan.split]))
-        buckets[plan] = range(len(edges), len(edges) + len(starts))
-        edges += (bases[plan.split] + start for start in starts)
+        # Small shards share a bucket, since each bucket costs a read of every spill.
+        base, step = bases[plan.split], max(1, spills.BUCKET_BYTES // sample_bytes[plan.split])
+        if not plan.start or base + plan.stop - edges[-1] > step:
+            edges += range(base + plan.start, base + plan.stop, step)
     target = max(1, task_bytes(int(sizes.sum()), job.workers))
     parts = [(bounds, "") for bounds in cut_by_size(segments, sizes, target, [(0, len(segments))])]
     all_edges = np.array([*edges, bases[-1]])
@@ -124,13 +119,14 @@ def plan_shuffle(
 
     contents = [(int(r.batch.places[0]), r.content, r.start, r.stop) for r in ranges]
     everything = xxhash.xxh3_128_hexdigest(repr((job.recipe_digest, ranges[0].schema, contents)).encode())
-    if (size := int(sizes.sum())) > _MANY_SPILLS * spills.SPILL_BYTES:  # The share that needs fewest reads.
-        target = max(target, min(size // job.workers, math.isqrt(size * spills.SPILL_BYTES)))
+    size = int(sizes.sum())
+    target = max(target, min(size // job.workers, spills.share_bytes(size)))
     ends = itertools.accumulate((plan.stop - plan.start) * sample_bytes[plan.split] for plan in plans)
     for number, group in itertools.groupby(zip(plans, ends, strict=True), lambda item: item[1] // target):
         own = [plan for plan, _ in group]
         ids = {plan: xxhash.xxh3_128_hexdigest(repr((everything, plan)).encode()) for plan in own}
-        yield Gather(number, template.splits, ids, {plan: buckets[plan] for plan in own}, all_edges)
+        bounds = [bases[own[0].split] + own[0].start, *(bases[plan.split] + plan.stop for plan in own)]
+        yield Gather(number, template.splits, ids, bounds, all_edges)
 
 
 def scatter(work: Scatter, job: Job) -> Iterator[Scattered | BadFile]:
@@ -177,36 +173,12 @@ def with_spills(
 
 def gather(work: Gather, job: Job) -> TaskResult:
     """Join the buckets of a task's shards, and write them."""
-    with ShardFiles(work.ids, work.splits, job) as files, _own_spills(work, files.unfinished, job) as paths:
-        for plan in files.unfinished:
-            offsets = {path: spills.bucket_offsets(path, work.buckets[plan]) for path in paths}
-            written = 0
-            for index in range(len(work.buckets[plan])):
-                extents = [(path, own[index], own[index + 1]) for path, own in offsets.items()]
-                table, data = spills.in_order(*spills.read_extents(extents))
-                records = Records([data], table[:, spills.LENGTH])
-                files.write(plan, Encoded(records, table[:, spills.SOURCE], table[:, spills.POSITION], {}))
-                written += len(table)
-            if written != plan.stop - plan.start:
-                raise ShardwrightError(f"{job.scratch}: the shuffle's files are damaged. Run again.")
+    plans = list(work.ids)
+    with ShardFiles(work.ids, work.splits, job) as files:
+        if unfinished := set(files.unfinished):
+            start = work.bounds[plans.index(files.unfinished[0])]
+            blocks = spills.read_in_order(work.spills, work.edges, start, work.bounds[-1], job.scratch or "")
+            for number, block in by_shard(blocks, work.bounds):
+                if plans[number] in unfinished:
+                    files.write(plans[number], Encoded(*block.for_writing(), {}))
         return replace(files.result(work.number), statistics=work.statistics)
-
-
-@contextlib.contextmanager
-def _own_spills(work: Gather, plans: Sequence[ShardPlan], job: Job) -> Iterator[Sequence[str]]:
-    """Give the spills to read. Where they are many, first copy the task's share of them into a few.
-
-    Else the reads, one for each spill and bucket, would grow with the square of the dataset.
-    """
-    if len(work.spills) <= _MANY_SPILLS or not plans:
-        yield work.spills
-        return
-    folder = storage.join(job.scratch or "", f"gather-{uuid.uuid4().hex}")
-    writer = spills.SpillWriter(storage.join(folder, "own"), work.edges)
-    buckets = range(work.buckets[plans[0]].start, work.buckets[plans[-1]].stop)
-    for path in work.spills:
-        offsets = spills.bucket_offsets(path, buckets)
-        table, data = spills.read_extents([(path, offsets[0], offsets[-1])])
-        writer.add(table, [data])
-    yield writer.finish()
-    storage.remove_tree(folder)

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardwright
-from beam_jobs.job import locks, record_blocks
-from beam_jobs.job.record_blocks import BlockQueue, RecordBlock, shuffled
+from beam_jobs.job import locks
+from beam_jobs.job.compact import shard_bounds
 from shardwright.format.folder import Folder
 from tests.beam_jobs.job.nightly import command, ids_of, litter, stored_ids, succeed, write_source
 from tests.helpers import shard_lengths, tf_records
@@ -158,7 +158,9 @@ def test_compact_leaves_full_shards_alone(job):
 
 @pytest.mark.parametrize("memory", [300, 1 << 20])
 def test_compact_shuffles(job, monkeypatch, memory):
-    monkeypatch.setattr(record_blocks, "SHUFFLE_BYTES", memory)
+    for limit in ("SPILL_BYTES", "BUCKET_BYTES"):
+        monkeypatch.setattr(f"transforms.write.spills.{limit}", memory)
+    job.use_recipe(output={"samples_per_shard": 7})
     nights(job, 1, 2, 3)
     succeed("compact", job.out, "--shuffle")
     assert len({id // 100 for id in stored_ids(job.out)["train"][:6]}) > 1
@@ -196,36 +198,17 @@ def test_numbered_tasks_go_on_after_both(job):
     assert_sound(job, [1, 2, 3, 7, 8, 9])
 
 
-def blocks_of(lengths):
-    """Each record is filled with its number, which is also its position."""
-    start = 0
-    for block in lengths:
-        numbers = np.arange(start, start := start + len(block))
-        yield RecordBlock(np.repeat(numbers, block).astype(np.uint8), np.array(block), numbers, numbers)
-
-
-LENGTHS = st.lists(st.lists(st.integers(1, 40), min_size=1, max_size=8), max_size=6)
-
-
-@given(LENGTHS, st.integers(1, 9), st.integers(1, 99))
+@given(
+    st.lists(st.lists(st.integers(1, 40), min_size=1, max_size=8), max_size=6),
+    st.integers(1, 9),
+    st.integers(1, 99),
+)
 def test_shards_are_as_full_as_the_limits_allow(lengths, most_records, most_bytes):
-    left, queue = [length for block in lengths for length in block], BlockQueue(blocks_of(lengths))
-    while not queue.is_empty():
-        taken = [length for block in queue.take(most_records, most_bytes) for length in block.lengths]
-        fitting = max(1, min(most_records, sum(np.cumsum(left) <= most_bytes)))
-        assert taken == left[:fitting]
-        left = left[fitting:]
+    left = [length for run in lengths for length in run]
+    for records in np.diff(shard_bounds((np.cumsum([0, *run]) for run in lengths), most_records, most_bytes)):
+        assert left and records == max(1, min(most_records, sum(np.cumsum(left) <= most_bytes)))
+        left = left[records:]
     assert left == []
-
-
-@given(LENGTHS)
-def test_a_shuffle_keeps_every_record_whole(tmp_path, monkeypatch, lengths):
-    monkeypatch.setattr(record_blocks, "SHUFFLE_BYTES", 30)
-    found = []
-    for block in shuffled(blocks_of(lengths), sum(map(sum, lengths)), np.random.default_rng(0), tmp_path):
-        assert np.array_equal(block.data, np.repeat(block.positions, block.lengths))
-        found += zip(block.positions, block.lengths, strict=True)
-    assert sorted(found) == list(enumerate(length for block in lengths for length in block))
 
 
 def test_class_totals_and_order_outlive_both(job):

@@ -155,7 +155,7 @@ def test_the_shuffle_is_uniform():
 def test_a_shuffle_in_two_passes_gives_the_same_bytes(tmp_path, run, small_blocks, monkeypatch):
     source = save_npz(tmp_path / "a.npz", x=np.arange(600))
     run(source, output={"shuffle": True, "samples_per_shard": 70})
-    monkeypatch.setattr("transforms.write.shuffle._MANY_SPILLS", 2)
+    monkeypatch.setattr("transforms.write.spills._MANY_SPILLS", 2)
     run(source, output={"shuffle": True, "samples_per_shard": 70})
     assert len(shard_bytes(tmp_path / "out0")) == 9
     assert shard_bytes(tmp_path / "out1") == shard_bytes(tmp_path / "out0")
