@@ -20,10 +20,9 @@ from shardwright.example.protos import TENSOR_DTYPES, TENSOR_NAMES, DecodeError,
 from shardwright.example.schema import Feature
 from shardwright.format.numpytf_meta import SUFFIX, Meta, read_meta, write_meta
 from shardwright.io import storage
-from shardwright.tfrecord.framing import frame_block
 from shardwright.tfrecord.reader import count_records, read_records
 from shardwright.tfrecord.sampling import sample_mask
-from shardwright.tfrecord.writer import write_records
+from shardwright.tfrecord.writer import frame_block, write_records
 
 __all__ = ["NumpyTFWriter", "decode_fn", "make_decode_fn", "numpytf_count", "numpytf_read", "sample_tfrec"]
 

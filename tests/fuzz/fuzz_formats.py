@@ -26,7 +26,7 @@ from PIL import Image
 
 from shardwright.errors import ShardwrightError
 from shardwright.example.protos import Example
-from shardwright.tfrecord.framing import frame
+from shardwright.tfrecord.writer import frame
 from transforms import limits
 from transforms.sources.base import ReadOptions
 from transforms.sources.formats import open_source

@@ -15,7 +15,8 @@ from shardwright.format.manifest import FeatureStatistics, Shard, from_json, to_
 from shardwright.format.statistics import measure, merge
 from shardwright.format.weights import class_weights
 from shardwright.io import storage
-from shardwright.tfrecord.framing import Records, frame_block
+from shardwright.tfrecord.framing import Records
+from shardwright.tfrecord.writer import frame_block
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
 from transforms.core.results import report_bad_file

@@ -20,7 +20,7 @@ from shardwright.format.index import read_index
 from shardwright.format.manifest import Commit, Shard, SourceFile
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
-from shardwright.tfrecord.framing import frame
+from shardwright.tfrecord.writer import frame
 from transforms.recipe.names import default_template, shard_name
 from transforms.write.shard_writer import ShardWriter
 

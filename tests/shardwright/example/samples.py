@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from shardwright.example.columns import Column
 from shardwright.example.encode import encode_examples
 from shardwright.example.schema import NUMBER_DTYPES, Feature
-from shardwright.tfrecord.framing import frame_block
+from shardwright.tfrecord.writer import frame_block
 
 DTYPES = [*NUMBER_DTYPES, "datetime64[ns]", "timedelta64[s]", "string", "bytes"]
 ENCODINGS = ["list", "raw", "tensor"]

@@ -14,7 +14,7 @@ from shardwright.example.decode import decode_tensor, example_decoder
 from shardwright.example.encode import encode_examples
 from shardwright.example.schema import Feature
 from shardwright.reader.tf.decode import decode_batch
-from shardwright.tfrecord import framing
+from shardwright.tfrecord import writer
 from tests.shardwright.example.samples import (
     DTYPES,
     ENCODINGS,
@@ -131,7 +131,7 @@ def test_bytes_do_not_depend_on_blocks(table, data):
 
 
 def encoded(features, columns):
-    return file_bytes(framing.frame_block(encode_examples(features, columns), len(columns[features[0].name])))
+    return file_bytes(writer.frame_block(encode_examples(features, columns), len(columns[features[0].name])))
 
 
 def written_by_tensorflow(path, records):
@@ -141,12 +141,12 @@ def written_by_tensorflow(path, records):
     return path.read_bytes()
 
 
-@pytest.mark.parametrize("large_from", [0, framing._LARGE_RECORD])
+@pytest.mark.parametrize("large_from", [0, writer._LARGE_RECORD])
 @given(tables())
 def test_framing_is_tensorflows(tmp_path, monkeypatch, large_from, table):
     records = payloads(*table)
     with monkeypatch.context() as patch:
-        patch.setattr(framing, "_LARGE_RECORD", large_from)
+        patch.setattr(writer, "_LARGE_RECORD", large_from)
         assert file_bytes(frame(*table)) == written_by_tensorflow(tmp_path / "theirs", records)
 
 
@@ -185,7 +185,7 @@ def test_byte_order_and_memory_layout_do_not_matter(encoding):
 
 def test_a_record_above_two_gigabytes_is_refused():
     with pytest.raises(SourceError, match="2 GB"):
-        framing.frame_block([np.broadcast_to(np.uint8(0), (1, 2**31))], 1)
+        writer.frame_block([np.broadcast_to(np.uint8(0), (1, 2**31))], 1)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "uint64", "float16", "float32", "complex128"])

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from shardwright.errors import SourceError
 from shardwright.example.protos import Example, SequenceExample, TensorProto
 from shardwright.tfrecord import reader
-from shardwright.tfrecord.framing import frame
+from shardwright.tfrecord.writer import frame
 from tests.transforms.sources.arrays import lists_of, open_file, reopened
 
 KINDS = {"b": "bytes_list", "f": "float_list", "i": "int64_list"}
