@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 # Below these, starting worker processes costs more than the GIL does.
 _BYTES_WORTH_PROCESSES, _FILES_WORTH_PROCESSES = 256 << 20, 500
 _BYTES_FOR_A_WORKER = 64 << 10  # Few, since a small file may expand a thousandfold.
+_MOST_FILES_IN_A_FORK = 100_000  # A fork keeps the launcher's listing alive, at 500 bytes a file.
 _PROBED_SOURCES = 3
 
 
@@ -72,8 +73,7 @@ def run_pipeline(
     gil_bound = _gains_by_processes(job, files)
     most_workers = max(2, len(files) + sum(file.stamp.size for file in files) // _BYTES_FOR_A_WORKER)
     forking: AbstractContextManager[Runner] = nullcontext(runner)
-    # Our MLPF loader is known to survive a fork.
-    if gil_bound and isinstance(runner, LocalRunner) and all(f.name == MLPF_LOADER for f in _user_code(job)):
+    if gil_bound and isinstance(runner, LocalRunner) and _suits_forks(job, files):
         forking = runner.with_forked_workers(most_workers)
     with forking as ready, watching(job, len(files)):  # In this order, since watching starts a thread.
         ready.run(build, gil_bound=gil_bound, shared_paths=[probe, *probed], most_workers=most_workers)
@@ -106,6 +106,11 @@ def _outcome(job: Job, sources: list[SourceFile]) -> Outcome:
 def _user_code(job: Job) -> list[UserFunction]:
     source = job.recipe.source
     return [as_user_function(function) for function in (source.loader, *source.handlers.values()) if function]
+
+
+def _suits_forks(job: Job, files: Sequence[InputFile]) -> bool:
+    """Tell whether workers may be copies of the launcher. Of all loaders, only ours is known to survive."""
+    return len(files) <= _MOST_FILES_IN_A_FORK and all(f.name == MLPF_LOADER for f in _user_code(job))
 
 
 def _gains_by_processes(job: Job, files: Sequence[InputFile]) -> bool:

@@ -75,12 +75,15 @@ def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
     recorded = list(unfound.values())
     at_new_paths = []
     for file in with_distinct_keys(listing.files):
-        if (source := unfound.pop(file.path, None)) is None:
+        if not unfound or (source := unfound.pop(file.path, None)) is None:
             at_new_paths.append(file)
         elif _is_same(source.stamp, file.path, file.stamp):
             changes.note_same(source, file)
         else:
             changes.note_changed(source, file)
+    if not unfound:  # As is usual, so no new file need be looked at.
+        changes.new = _without_leftovers(at_new_paths, recorded, listing)
+        return changes
     missing = _MissingSources(unfound.values(), listing)
     splits = {file.split for file in listing.files if file.split}
     unknown = []

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from beam_jobs.job.changes import Changes
 from beam_jobs.job.known_files import changes_since, still_withheld
 from beam_jobs.job.recipe_record import differences
 from beam_jobs.job.request import Request, RunPlan
@@ -34,7 +35,7 @@ class RunPlanner:
             listing.require_matches(
                 emptied=[s.path for s in recorded() if not storage.exists(file_and_group(s.path)[0])]
             )
-        self._changes = changes_since(listing, recorded())
+        self._changes = changes_since(listing, recorded()) if snapshot else Changes(listing.files)
         self._task_share = _share(listing.files, self._options.part) if self._options.part else None
         withheld = () if self._options.rebuild else self._snapshot.withheld
         self._withheld = still_withheld(replace(listing, files=self._changes.new), withheld)

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -21,7 +20,6 @@ from transforms.read.risky_guesses import about_split_names
 _EXACT_IN_FLOAT32 = 2**24
 _FEW = 5
 _MEANT = "If that is meant, list all classes in weights.classes."
-_MAY_NAME_A_SPLIT = re.compile("|".join(USUAL_SPLITS), re.IGNORECASE).search
 _ENOUGH_TO_MISS_A_CLASS = 10  # Samples. Nobody expects every class in a smaller split.
 
 _log = logging.getLogger("shardwright")
@@ -184,7 +182,8 @@ def _why_empty(after: Snapshot) -> str:
 def _about_file_names(request: Request, after: Snapshot, outcome: Outcome) -> list[str]:
     if "splits" in after.head.recipe or outcome.source_summary.splits:
         return []
-    if not any(_MAY_NAME_A_SPLIT(source.key) for source in after.head.sources):
+    keys = "/".join(source.key for source in after.head.sources).lower()
+    if not any(split in keys for split in USUAL_SPLITS):
         return []
     return about_split_names(request.recipe, [source.path for source in after.each_source()])
 

@@ -1,15 +1,18 @@
 """The Beam plumbing that the four steps share."""
 
+import pickle
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
+from isal import isal_zlib
 
 from transforms.core.context import Job, RecipeLike
 from transforms.core.errors import BadFile, BadFileError, mark_user_errors
 from transforms.core.results import report_bad_file
 
 _BAD_FILES = "bad_files"
+_USUAL_BYTES = 2 << 10
 
 
 class Step(beam.PTransform):
@@ -28,6 +31,7 @@ class Apply(beam.PTransform):
 
     def __init__(self, function: Callable[..., Iterable[Any]], gives: type, job: Job, *sides: Any) -> None:
         super().__init__()
+        beam.coders.registry.register_coder(gives, _ReferenceCoder)
         self._apply = beam.FlatMap(_tag_bad_files, function, job, *sides).with_output_types(gives)
         self._job = job
 
@@ -36,6 +40,19 @@ class Apply(beam.PTransform):
         if self._job.collects_bad_files:
             _ = outputs[_BAD_FILES] | "Report" >> beam.Map(report_bad_file, self._job)
         return outputs.good
+
+
+class _ReferenceCoder(beam.coders.Coder):
+    """Pickles and deflates an element. Runners hold several copies of each, and its arrays are regular."""
+
+    def encode(self, element: Any) -> bytes:
+        return isal_zlib.compress(pickle.dumps(element, pickle.HIGHEST_PROTOCOL), 1)
+
+    def decode(self, encoded: bytes) -> Any:
+        return pickle.loads(isal_zlib.decompress(encoded))
+
+    def estimate_size(self, element: Any) -> int:
+        return _USUAL_BYTES  # Else Beam would encode elements even between fused steps, for its metrics.
 
 
 def _tag_bad_files(element: Any, function: Callable[..., Any], job: Job, *sides: Any) -> Iterator[Any]:

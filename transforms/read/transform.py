@@ -1,8 +1,6 @@
 """The PTransform of the read step."""
 
-import pickle
 from dataclasses import replace
-from typing import Any
 
 import apache_beam as beam
 
@@ -11,8 +9,6 @@ from transforms.core.stage import Apply
 from transforms.read.batch import SourceBatch, in_batches, read_batch
 from transforms.read.list_files import list_sources, with_distinct_keys
 from transforms.user_code.functions import with_user_functions
-
-_BYTES_FOR_A_FILE = 300
 
 
 class ReadSources(beam.PTransform):
@@ -35,19 +31,3 @@ class ReadSources(beam.PTransform):
         )
         # Runners deal a Reshuffle's elements out in turn. Keys of our own would be hashed, and collide.
         return batches | beam.Reshuffle() | "Open" >> Apply(read_batch, SourceBatch, self._job)
-
-
-class _BatchCoder(beam.coders.Coder):
-    """Pickles a batch, and sizes it without that. Beam sizes elements even between fused steps."""
-
-    def encode(self, batch: SourceBatch) -> bytes:
-        return pickle.dumps(batch, pickle.HIGHEST_PROTOCOL)
-
-    def decode(self, encoded: bytes) -> Any:
-        return pickle.loads(encoded)
-
-    def estimate_size(self, batch: SourceBatch) -> int:
-        return _BYTES_FOR_A_FILE * len(batch)
-
-
-beam.coders.registry.register_coder(SourceBatch, _BatchCoder)
