@@ -65,7 +65,7 @@ def run_pipeline(
 
     There is an outcome only if each bad file showed when it was opened, and so has had no effect.
     """
-    build = partial(build_pipeline, job=replace(job, files=files), output=output)
+    build = partial(build_pipeline, job=replace(job, files=files, file_count=len(files)), output=output)
     assert job.scratch is not None
     probe = storage.join(job.scratch, "probe")
     storage.write_bytes(probe, b"", durable=False)

@@ -53,7 +53,7 @@ def _run_steps(job, output):
         ranges = apply(assign_splits, ranges)
     tasks = apply(plan_shards, [b""], _CountClassesFn(job).apply(ranges), ranges)
     if job.staging:
-        if job.recipe.output.shuffle:
+        if job.may_scatter:
             scattered = apply(scatter, [task for task in tasks if isinstance(task, Scatter)])
             tasks = apply(with_spills, [b""], tasks, scattered)
         sink = PlanSink(job, output, commits_later=True)

@@ -14,6 +14,7 @@ from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe
 
 RecipeLike = Recipe | Mapping[str, Any] | str | PathLike[str]
+_WORKERS_TO_SHARE, _FILES_TO_SHARE = 4, 1000  # For each shard.
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Job:
 
     recipe: Recipe
     files: Sequence[InputFile] = ()  # Where the launcher has picked them; else the recipe's.
+    file_count: int = 0  # How many the launcher picked.
     least_files: int = 0  # With fewer that open, the run is going to fail, and nothing is written.
     set_aside: frozenset[int] = frozenset()  # The numbers of files that an earlier pipeline found bad.
     opened: str | None = None  # Where opened batches are kept, if another pipeline may follow.
@@ -64,6 +66,15 @@ class Job:
     @property
     def reading_rules(self) -> int:
         return self.existing.reading_rules if self.existing else READING_RULES
+
+    @property
+    def may_scatter(self) -> bool:
+        """Tell whether records may go through spills: to be shuffled, or for workers to share a shard."""
+        return bool(self.recipe.output.shuffle) or self.gains_by_sharing(shards=1)
+
+    def gains_by_sharing(self, shards: int) -> bool:
+        """Tell whether so few shards would leave most workers idle, while the others open many files."""
+        return self.workers >= _WORKERS_TO_SHARE * shards and self.file_count >= _FILES_TO_SHARE * shards
 
     @cached_property
     def field_names(self) -> list[str]:

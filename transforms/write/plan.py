@@ -15,6 +15,7 @@ from shardwright.format.weights import class_weights, summed, training_splits
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.results import Plan, SplitPlan, leave_for_launcher
+from transforms.core.space import shortage
 from transforms.explode.ranges import SampleRange
 from transforms.recipe.names import default_template, shard_name
 from transforms.sources.formats import stem_of
@@ -74,7 +75,7 @@ def plan_shards(
             filtered=filtered,
         ),
     )
-    if job.recipe.output.shuffle:
+    if job.recipe.output.shuffle or _shares_shards(len(shards), int(sizes.sum()), job):
         yield from plan_shuffle(shards, ranges, segments, sizes, template, job)
     else:
         yield from make_tasks(shards, ranges, segments, sizes, template, job.workers)
@@ -90,6 +91,14 @@ def stored_weights(counts: ClassCounts, label: Label | None) -> dict[ClassLabel,
             f"Name another in weights.split: {listed(counts)}."
         )
     return class_weights(summed(counts, training), label, summed(counts.totals, training))
+
+
+def _shares_shards(shards: int, size: int, job: Job) -> bool:
+    """Tell whether to encode in more tasks than there are shards, by way of a shuffle that moves nothing."""
+    weights = job.recipe.weights
+    if not job.gains_by_sharing(shards) or (weights and weights.scope == "shard"):
+        return False
+    return job.output is None or not shortage(job.output, 2 * size, "the shards and their spills")
 
 
 def _check_totals(counts: ClassCounts, label: Label | None, job: Job) -> None:

@@ -2,6 +2,7 @@
 
 A seeded permutation gives every sample its final place. Scatter tasks encode samples in source order and
 spill them in files, each sorted into buckets of places. Gather tasks join one bucket of all spills at a time.
+Without the permutation, the same tasks let many workers share the work on a few shards.
 """
 
 import contextlib
@@ -131,15 +132,14 @@ def plan_shuffle(
 
 def scatter(work: Scatter, job: Job) -> Iterator[Scattered | BadFile]:
     task, shuffle = work.samples, job.recipe.output.shuffle
-    assert shuffle is not None
     bases = [0, *itertools.accumulate(work.totals)]
 
     def encode(block: AssignedBlock, shard_rows: ShardRows) -> tuple[Encoded, np.ndarray]:
         split = shard_rows.shard.split
-        seed = xxhash.xxh64_intdigest(task.splits[split].encode(), shuffle.seed)
-        places = permute(
-            np.arange(shard_rows.first, shard_rows.first + len(shard_rows.rows)), work.totals[split], seed
-        )
+        places = np.arange(shard_rows.first, shard_rows.first + len(shard_rows.rows))
+        if shuffle:
+            seed = xxhash.xxh64_intdigest(task.splits[split].encode(), shuffle.seed)
+            places = permute(places, work.totals[split], seed)
         return encode_piece(block, shard_rows, task.schema, task.weights, job), bases[split] + places
 
     writer = spills.SpillWriter(storage.join(job.scratch or "", str(task.number)), work.edges)
@@ -155,9 +155,7 @@ def scatter(work: Scatter, job: Job) -> Iterator[Scattered | BadFile]:
         yield Scattered(task.number, writer.finish(), statistics)
 
 
-def with_spills(
-    _: bytes, job: Job, tasks: Iterable[Task], scattered: Sequence[Scattered]
-) -> Iterator[Gather]:
+def with_spills(_: bytes, job: Job, tasks: Iterable[Task], scattered: Sequence[Scattered]) -> Iterator[Task]:
     """Give the Gather tasks their spills. Gives nothing if a bad file has stopped a Scatter task."""
     planned = list(tasks)
     done = sorted({part.number: part for part in scattered}.items(), reverse=True)
@@ -169,6 +167,8 @@ def with_spills(
         if isinstance(task, Gather):
             yield replace(task, spills=paths, statistics=statistics)
             statistics = {}
+        elif isinstance(task, SourceTask):
+            yield task
 
 
 def gather(work: Gather, job: Job) -> TaskResult:

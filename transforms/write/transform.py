@@ -12,7 +12,7 @@ from transforms.core.beam_internals import replace_sink
 from transforms.core.context import Job, RecipeLike
 from transforms.core.stage import Apply, Step
 from transforms.write.plan import plan_shards
-from transforms.write.shuffle import Gather, Scatter, Scattered, scatter, with_spills
+from transforms.write.shuffle import Scatter, Scattered, scatter, with_spills
 from transforms.write.sink import PlanSink
 from transforms.write.tasks import Task
 
@@ -49,16 +49,16 @@ class WriteShards(beam.io.WriteToTFRecord):
         replace_sink(self, PlanSink(job, output, commits_later))
 
     def expand(self, plans: beam.PCollection) -> beam.PCollection:
-        if self._job.recipe.output.shuffle:
+        if self._job.may_scatter:
             plans = plans | "Shuffle" >> _ScatterSamples(self._job)
         return super().expand(plans | beam.Reshuffle())
 
 
 class _ScatterSamples(Step):
-    """Carries out the Scatter tasks of a shuffle. Gives its Gather tasks, with the spills that they join."""
+    """Carries out the Scatter tasks. Gives the others, each Gather with the spills that it joins."""
 
     def expand(self, tasks: beam.PCollection) -> beam.PCollection:
         scatters = tasks | beam.Filter(lambda task: isinstance(task, Scatter)) | beam.Reshuffle()
         scattered = beam.pvalue.AsList(scatters | "Scatter" >> Apply(scatter, Scattered, self._job))
         once = tasks.pipeline | beam.Impulse()
-        return once | "Gathers" >> Apply(with_spills, Gather, self._job, beam.pvalue.AsIter(tasks), scattered)
+        return once | "Gathers" >> Apply(with_spills, Task, self._job, beam.pvalue.AsIter(tasks), scattered)

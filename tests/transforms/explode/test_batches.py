@@ -11,9 +11,12 @@ from hypothesis import strategies as st
 
 from beam_jobs.convert import convert
 from shardwright import ShardwrightError, open_dataset
-from tests.helpers import save_npz, save_text, shard_bytes, values
+from shardwright.format.index import read_index
+from tests.beam_jobs.job.nightly import snapshot_of
+from tests.helpers import save_h5, save_npz, save_text, shard_bytes, values
 from tests.without_beam import without_beam
 from transforms.explode import batch
+from transforms.write import shuffle
 
 RECIPES = [
     {},
@@ -130,3 +133,25 @@ def test_too_many_classes_in_a_batch_set_no_file_aside(tmp_path, batched, monkey
         save_npz(tmp_path / f"in/{number}.npz", x=[number], y=[min(number, 5)])
     with without_beam(), pytest.raises(ShardwrightError, match="more than 5 distinct values"):
         convert(tmp_path / "in", tmp_path / "out", label="y", skip_bad=8)
+
+
+@pytest.mark.parametrize(
+    "output", [{}, {"compression": "gzip", "statistics": True}, {"samples_per_shard": 5}]
+)
+def test_many_workers_share_the_files_of_a_few_shards(tmp_path, monkeypatch, output):
+    monkeypatch.setattr("transforms.core.context._FILES_TO_SHARE", 10)
+    encoded, encode = [], shuffle.encode_piece
+    monkeypatch.setattr(shuffle, "encode_piece", lambda *given: encoded.append(1) or encode(*given))
+    for number in range(40):
+        save_h5(tmp_path / "in" / f"{number}.h5", x=np.full((3, 100), number), y=np.arange(3))
+    splits = {"fractions": {"train": 0.7, "test": 0.3}}
+    recipe = {"version": 1, "splits": splits, "weights": {"label": "y", "feature": "w"}, "output": output}
+    with without_beam():
+        convert(tmp_path / "in", tmp_path / "one", recipe=recipe, workers=1)
+    assert not encoded
+    convert(tmp_path / "in", tmp_path / "many", recipe=recipe, workers=8)
+    assert bool(encoded) == ("samples_per_shard" not in output)
+    assert shard_bytes(tmp_path / "many") == shard_bytes(tmp_path / "one") != {}
+    one, many = (snapshot_of(tmp_path / name) for name in ("one", "many"))
+    for ours, theirs in zip(many.shards["test"], one.shards["test"], strict=True):
+        np.testing.assert_equal(read_index(many, ours), read_index(one, theirs))
