@@ -111,7 +111,8 @@ def with_classes(layout: Layout, name: str) -> Layout | None:
     has_splits = any(file.split for file in layout.listing.files)
     if not found or (has_splits and not found.listing.files[0].split):
         return None
-    are_alike = len(set(map(field_names, found.paths[:: len(paths) // _MOST_OPENED + 1])) - {None}) < 2
+    some = list(filter(None, map(field_names, found.paths[:: len(paths) // _MOST_OPENED + 1])))
+    are_alike = all(2 * len(names & some[0]) >= len(names | some[0]) for names in some)
     return replace(found, offered=layout.offered) if are_alike else None
 
 

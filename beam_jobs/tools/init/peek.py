@@ -1,4 +1,7 @@
-"""Looks into a file for what its name cannot tell: its fields, and the files that a table names."""
+"""Looks into a file for what its name cannot tell: its fields, and the files that a table names.
+
+A file that cannot be read tells nothing here. It is named later, when it is opened as a source.
+"""
 
 import contextlib
 import itertools
@@ -8,7 +11,6 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from shardwright.errors import ShardwrightError
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
 from transforms.sources.base import ReadOptions
@@ -26,7 +28,7 @@ class NamedFiles(NamedTuple):
 
 def field_names(path: str) -> frozenset[str] | None:
     """Return the names in a file, or None if it cannot be read without a recipe."""
-    with contextlib.suppress(ShardwrightError), open_source(path, None, ReadOptions()) as source:
+    with contextlib.suppress(Exception), open_source(path, None, ReadOptions()) as source:
         return frozenset(name for name, field in source.fields.items() if not field.hidden)
     return None
 
@@ -57,7 +59,7 @@ def named_files(tables: Mapping[str, str], paths: Collection[str]) -> NamedFiles
 def _first_cells(table: str) -> dict[str, list[str]]:
     """Read as text the start of the columns that could hold ids."""
     cells = {}
-    with contextlib.suppress(ShardwrightError), open_source(table, None, ReadOptions()) as source:
+    with contextlib.suppress(Exception), open_source(table, None, ReadOptions()) as source:
         for name, field in list(source.fields.items())[:_COLUMNS]:
             dtype = (*field.candidate_dtypes, field.dtype)[0]
             if len(field.shape) == 1 and not field.problem and (dtype in TEXT_DTYPES or "int" in dtype):

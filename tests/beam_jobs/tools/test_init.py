@@ -249,3 +249,11 @@ def test_class_folders_beside_a_test_folder_without_any(raw):
     _, dataset = proposed(raw)
     assert dataset.class_counts("train") == {"cat": 2, "dog": 1}
     assert [list(sample) for sample in dataset.samples("test")] == [["image"]] * 2
+
+
+@pytest.mark.parametrize("name", ["notes.h5", "notes.parquet", "notes.npz"])
+def test_a_damaged_file_beside_the_splits_is_left_out(raw, name):
+    competition(raw)
+    starts = {"notes.h5": b"\x89HDF\r\n\x1a\n", "notes.parquet": b"PAR1", "notes.npz": b"PK\3\4"}
+    (raw / name).write_bytes(starts[name] + bytes(99))
+    assert sorted(proposed(raw)[1].splits) == ["test", "train"]
