@@ -31,12 +31,12 @@ class SpillWriter:
         self._prefix, self._edges = prefix, edges
         self._paths: list[str] = []
         self._tables: list[np.ndarray] = []
-        self._data = np.empty(SPILL_BYTES, np.uint8)
+        self._data = np.empty(SPILL_BYTES * 5 // 4, np.uint8)  # With room for the block that fills a spill.
         self._filled = self._rows = 0
 
     def add(self, table: np.ndarray, buffers: Sequence[np.ndarray]) -> None:
         size = sum(map(len, buffers))
-        if self._filled + size + (self._rows + len(table)) * _ROW_BYTES > SPILL_BYTES:
+        if self._filled + self._rows * _ROW_BYTES >= SPILL_BYTES or self._filled + size > len(self._data):
             self._flush()
         if size > len(self._data):
             self._data = np.empty(size, np.uint8)

@@ -177,7 +177,8 @@ def _read(reader: ShardReader, pieces: list[_Piece], block: int, reading: Readin
         records = records_of(_steps(number))
         return records.batch(block) if block > 1 else records
 
-    in_turns = not reading.shuffle or reading.seed is not None  # Otherwise there is no order to keep.
+    # A shuffle with no seed, of its own or of the whole process, has no order to keep.
+    in_turns = not reading.shuffle or tf.compat.v1.random.get_seed(reading.seed) != (None, None)
     mixed = order.interleave(open_piece, at_once, num_parallel_calls=tf.data.AUTOTUNE, deterministic=in_turns)
     return mixed.unbatch() if block > 1 else mixed
 

@@ -3,6 +3,7 @@ import gc
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from tensorflow.python.data.experimental.ops.distribute import _AutoShardDataset
 
 from shardwright import ShardwrightError, open_dataset
@@ -84,6 +85,16 @@ def test_shuffling_differs_by_epoch_and_repeats_by_seed(hundred):
     assert sorted(first) == sorted(second) == [*range(100)]
     assert first != second and sum(np.diff(first) == 1) < 10
     assert numbers(read(hundred.to_tf("train", shuffle=True, seed=1))) == first
+
+
+def test_shuffling_repeats_by_tensorflows_own_seed(tmp_path):
+    write_numbered(tmp_path, 0, 3000, per_shard=300)
+    orders = []
+    for _ in range(3):
+        tf.random.set_seed(5)
+        orders.append(numbers(read(open_dataset(tmp_path).to_tf("train", shuffle=10))))
+    tf.random.set_seed(None)
+    assert orders[0] == orders[1] == orders[2] != sorted(orders[0])
 
 
 def test_parallel_reads_lose_nothing(tmp_path):
