@@ -95,7 +95,9 @@ def test_normalising_goes_by_the_training_splits_channels(tmp_path, measured, ax
     deviation = x[:9].std(**over)
     expected = ((x[9:] - x[:9].mean(**over)) / np.where(deviation, deviation, 1)).astype(np.float32)
     for values in each_reader(open_dataset(tmp_path), "test", "x", normalise=["x"]):
-        np.testing.assert_allclose(np.stack(values), expected, atol=1e-5, strict=True)
+        found = np.stack(values)
+        assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+        np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_a_fold_is_normalised_by_its_own_training_split(run, tmp_path):
