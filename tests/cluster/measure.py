@@ -15,6 +15,7 @@ import h5py
 import numpy as np
 
 from beam_jobs.cluster.rest import request_json
+from benchmarks.inputs import tiny_files_and_one
 from tests.cluster.support import COMMAND, Cluster, tile_job, write_recipe
 
 
@@ -24,6 +25,12 @@ def write_two_gibibytes(folder):
         with h5py.File(folder / f"raw/{number}.h5", "w") as file:
             file["x"] = np.random.default_rng(number).integers(0, 999, (512, 512, 512), dtype=np.int16)
     return write_recipe(folder, source={"path": "raw"}, explode={"tiles": [128, 128, 128]})
+
+
+def write_many_files(folder):
+    (folder / "raw").mkdir(parents=True)
+    tiny_files_and_one(folder / "raw", np.random.default_rng(0), 99_999)
+    return write_recipe(folder, source={"path": "raw"}, weights={"label": "y"})
 
 
 def timed(recipe, out, flags):
@@ -48,9 +55,12 @@ def mebibytes(cluster, metric):
 def main(folder):
     large, small = write_two_gibibytes(folder / "large"), tile_job(folder / "small")
     print("2 GiB, DirectRunner:", *timed(large, folder / "out", []), flush=True)
+    many = write_many_files(folder / "many")
+    print("100,000 files, DirectRunner:", *timed(many, folder / "out", []), flush=True)
     cluster = Cluster.start("flink", folder)
     try:
         print("2 GiB, Flink:", *timed(large, folder / "out", cluster.flags), flush=True)
+        print("100,000 files, Flink:", *timed(many, folder / "out", cluster.flags), flush=True)
         print("heap:", mebibytes(cluster, "Heap.Max"), "MiB")
         for number in range(1, 11):
             result = timed(small, folder / "out", cluster.flags)

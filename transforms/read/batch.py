@@ -12,6 +12,7 @@ from transforms.core.errors import BadFile, BadFileError
 from transforms.core.files import InputFile
 from transforms.core.pickling import Stored
 from transforms.core.results import report_sources
+from transforms.read.decoded_batch import DecodedBatch
 from transforms.read.open_file import FileOpener, SourceRef
 
 # Batches depend on the files alone, never on the workers. Few files stay apart, as each may be slow.
@@ -80,7 +81,9 @@ def read_batch(batch: Stored[_Listed], job: Job) -> Iterator[SourceBatch | BadFi
 
 
 def _open_each(files: list[InputFile], job: Job) -> list[SourceRef | BadFile]:
-    opener = FileOpener(job)
+    one_by_one = not files[1:] or job.recipe.source.has_user_code
+    decoded = DecodedBatch(job)
+    opener = FileOpener(job, None if one_by_one else decoded)
 
     def read(file: InputFile) -> SourceRef | BadFile:
         try:
@@ -90,5 +93,5 @@ def _open_each(files: list[InputFile], job: Job) -> list[SourceRef | BadFile]:
                 raise
             return error.bad_file
 
-    has_user_code = job.recipe.source.loader or job.recipe.source.handlers
-    return storage.map_requests("" if has_user_code or not files[1:] else files[0].path, read, files)
+    with decoded:
+        return storage.map_requests("" if one_by_one else files[0].path, read, files)

@@ -15,6 +15,7 @@ from transforms.core.errors import catch_file_errors, check_unchanged
 from transforms.core.files import SMALL_FILE, InputFile, current_stamp, small_fingerprint, with_fingerprint
 from transforms.core.pickling import Packed
 from transforms.core.space import check_space
+from transforms.read.decoded_batch import DecodedBatch
 from transforms.read.features import ChosenFeatures, check_sample_sizes, choose_features
 from transforms.read.notes import Notes
 from transforms.read.open_input import open_input, read_options, spill_path
@@ -57,8 +58,8 @@ _NOTHING = ChosenFeatures([], {}, []), ChosenFields([], {}, set())
 class FileOpener:
     """Opens files, and chooses features only once for all that have equal fields."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, decoded: DecodedBatch | None) -> None:
+        self._job, self._decoded = job, decoded
         self._twins: Twins[SourceRef] = Twins(job)
         self._choices: dict[Hashable, tuple[ChosenFeatures, ChosenFields]] = {}
 
@@ -84,14 +85,18 @@ class FileOpener:
         warnings = [*source.warnings_about([n for n in used if n not in chosen.settled]), *choice.warnings]
         linked = source.linked_files(sorted(used))
         source.verify(sorted(used))
-        opener = source.opener()
-        if opener is None:
+        found = (column for each in chosen.selections for column in _path_columns(each, recipe).values())
+        columns = list(dict.fromkeys(found))
+        plain = in_place = None if linked or columns else source.plain(used)
+        if self._decoded and used and not (plain or columns):
+            plain = self._decoded.add(file, source, used)
+        opener = None if plain else source.opener()
+        if not (plain or opener):
             source = stack.enter_context(_spilled(source, used, file, job))
             opener = source.opener() if job.scratch else None
-        elif not job.scratch and (recipe.source.loader or recipe.source.handlers):
+        elif not job.scratch and recipe.source.has_user_code:
             opener = None
-        found = (column for each in chosen.selections for column in _path_columns(each, recipe).values())
-        if columns := list(dict.fromkeys(found)):
+        if columns:
             source = WithPathColumns(source, storage.parent(file.location), read_options(file, job), {})
             linked += [path for column in columns for path in source.add(column)]
             chosen = _chosen(
@@ -104,7 +109,6 @@ class FileOpener:
             for path in dict.fromkeys(linked)
         }
         stamp = with_fingerprint(file.path, file.stamp, job.cores)
-        plain = None if stamps else source.plain(used)
         opened = SourceRef(
             file.with_stamp(stamp),
             plain or Packed(opener or functools.partial(_decode_again, file, job, used, columns)),
@@ -114,7 +118,7 @@ class FileOpener:
             _content(file, getattr(source, "digest", None), stamp, *stamps.values()),
             _notes(file, first, warnings, choice.left_out),
         )
-        if plain and data:
+        if in_place and data:
             self._twins.keep(file, data, source, opened)
         return opened
 

@@ -123,6 +123,11 @@ def path_values(values: Sequence[PathValue], fields: Mapping[str, Field], job: J
     return source
 
 
+def stored_fields(fields: Mapping[str, Field]) -> dict[str, Field]:
+    """Leave out the fields that a path has added."""
+    return {name: field for name, field in fields.items() if not isinstance(field, PlaceholderField)}
+
+
 def partitions_in(folder: str) -> dict[str, str | None]:
     """Read the key=value folders of a relative path, as Hive, Spark and pyarrow write them."""
     pairs = (name.partition("=") for name in folder.split("/"))

@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from transforms.core.context import Job
 from transforms.core.files import InputFile, PathValue
-from transforms.read.path_values import PathValues, PlaceholderField, path_values
+from transforms.read.path_values import PathValues, path_values, stored_fields
 from transforms.sources.base import Constant, Source
 
 _Facts = TypeVar("_Facts")
@@ -32,7 +32,7 @@ class Twins(Generic[_Facts]):
 
     def keep(self, file: InputFile, data: bytes, source: Source, facts: _Facts) -> None:
         if is_twin := source.twin_test(data):
-            own = {name: f for name, f in source.fields.items() if not isinstance(f, PlaceholderField)}
+            own = stored_fields(source.fields)
             values_of = functools.cache(lambda values: path_values(values, own, self._job))
             opened = _Opened(is_twin, values_of, values_of(file.values).fields, facts)
             self._opened[_kind(file)] = self._opened[_kind(file), len(data)] = opened

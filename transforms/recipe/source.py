@@ -75,6 +75,10 @@ class SourceSpec(Section):
         copy._literal = names
         return copy
 
+    @property
+    def has_user_code(self) -> bool:
+        return bool(self.loader or self.handlers)
+
     def placeholders_of(self, path: str) -> list[str]:
         return placeholders_in(path, self._literal)
 

@@ -2,12 +2,24 @@
 
 import gc
 import importlib
+import os
 import sys
 import threading
 
 # Beam imports these if it can, for connectors and types that the local job never uses.
 # They take half of its time to load.
-_OPTIONAL_TO_BEAM = ("pandas", "boto3", "pymongo", "bson", "google.cloud", "azure", "hdfs", "requests")
+_OPTIONAL_TO_BEAM = (
+    "pandas",
+    "boto3",
+    "pymongo",
+    "bson",
+    "google.cloud",
+    "azure",
+    "hdfs",
+    "requests",
+    "google.api_core",
+    "pyarrow.parquet",
+)
 
 _is_ours = False
 
@@ -17,6 +29,7 @@ def claim() -> None:
     _is_ours = True
     # Importing Beam makes a million objects that stay, and each collection would walk them again.
     gc.set_threshold(200_000, 20, 20)
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Then NumPy can reuse what Arrow has freed.
 
 
 def can_fork() -> bool:

@@ -4,7 +4,9 @@ import pickle
 import tempfile
 from pathlib import Path
 
+import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -15,7 +17,8 @@ from shardwright.format.index import read_index
 from tests.beam_jobs.job.nightly import snapshot_of
 from tests.helpers import save_h5, save_npz, save_text, shard_bytes, values
 from tests.without_beam import without_beam
-from transforms.explode import batch
+from transforms.explode import batch, file_reader
+from transforms.read import decoded_batch
 from transforms.write import shuffle
 
 RECIPES = [
@@ -155,3 +158,34 @@ def test_many_workers_share_the_files_of_a_few_shards(tmp_path, monkeypatch, out
     one, many = (snapshot_of(tmp_path / name) for name in ("one", "many"))
     for ours, theirs in zip(many.shards["test"], one.shards["test"], strict=True):
         np.testing.assert_equal(read_index(many, ours), read_index(one, theirs))
+
+
+def _compressed_h5(path, **arrays):
+    with h5py.File(path, "w") as file:
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array, compression="gzip")
+
+
+SAVERS = {
+    "h5": _compressed_h5,
+    "npz": np.savez_compressed,
+    "pkl": lambda path, **arrays: path.write_bytes(pickle.dumps(arrays)),
+    "parquet": lambda path, **arrays: pd.DataFrame(arrays).to_parquet(path),
+}
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+@pytest.mark.parametrize("suffix", SAVERS)
+def test_small_files_are_decoded_once_if_there_is_room(tmp_path, run, batched, monkeypatch, suffix, has_room):
+    reopened, read = [], file_reader.FileReader.read
+    monkeypatch.setattr(file_reader.FileReader, "read", lambda *given: reopened.append(1) or read(*given))
+    monkeypatch.setattr(decoded_batch, "shortage", lambda *_: None if has_room else "no room")
+    x = np.random.default_rng(0).random((4, 5)).astype(">f4" if suffix != "parquet" else "f4")
+    (tmp_path / "in").mkdir()
+    for number, rows in enumerate(x):
+        SAVERS[suffix](tmp_path / "in" / f"{number}.{suffix}", x=rows, y=rows > 0.5)
+    dataset = run(tmp_path / "in" / f"{{run}}.{suffix}", weights={"label": "y"})
+    assert values(dataset, "x") == x.reshape(-1).tolist()
+    assert values(dataset, "y") == (x > 0.5).reshape(-1).tolist()
+    assert values(dataset, "run") == [str(number) for number in range(4) for _ in range(5)]
+    assert bool(reopened) != has_room

@@ -57,14 +57,15 @@ def read_together(parts: Sequence[Rows], wanted: Sequence[tuple[str, bool]]) -> 
     A field's name comes with a flag, which says that each row gets the whole of it.
     """
     counts = [stop - start for _, start, stop in parts]
-    pieces: list[_Pieces] = [[] for _ in parts]
+    by_path: dict[str, _Pieces] = {}  # The files of a batch may share a spill.
+    pieces = [by_path.setdefault(file.path, []) for file, _, _ in parts]
     columns = [
         constant_column([file.constants[name] for file, _, _ in parts])
         if name in parts[0][0].constants
         else _column_to_fill(name, whole, parts, counts, pieces)
         for name, whole in wanted
     ]
-    reads = [(file.path, own) for (file, _, _), own in zip(parts, pieces, strict=True) if own]
+    reads = [read for read in by_path.items() if read[1]]
     storage.map_requests(reads[0][0] if reads[1:] else "", lambda read: storage.gather(*read), reads)
     owners = np.repeat(np.arange(len(parts)), counts)
     return [column if len(column) == len(owners) else column.take(owners) for column in columns]

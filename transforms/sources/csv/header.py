@@ -5,6 +5,9 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Collection
+from functools import cached_property
+
+import numpy as np
 
 from transforms.recipe.csv import DEFAULT_MISSING, CsvOptions
 from transforms.sources.common.column_names import unique_names
@@ -51,7 +54,7 @@ class Sample:
         """Count the rows above the table. In doubt it is 0, so that they are reported and not lost."""
         top = next(row for row in range(len(self.cells)) if not self._is_comment(row))
         rows = range(top + 1, len(self.cells))
-        gap = next((row for row in rows if self._has_gap(row) and not self._has_gap(row + 1)), None)
+        gap = next((row for row in rows if row in self._below_gaps and row + 1 not in self._below_gaps), None)
         if gap is not None and self._is_set_apart(self.cells[top:gap], self.cells[gap]):
             return gap
         for row, cells in enumerate(self.cells[top:], top):
@@ -194,13 +197,12 @@ class Sample:
         remark = cells[0][1:2] in ("", " ", "#") and below[0].startswith("#")
         return remark or self._names_values(below)
 
-    def _has_gap(self, row: int) -> bool:
-        """Tell whether an empty line stands above a row."""
-        rows = self.rows
-        return (
-            row < len(rows)
-            and rows.lines_before(rows.starts[row]) - rows.lines_before(rows.ends[row - 1]) > 1
-        )
+    @cached_property
+    def _below_gaps(self) -> set[int]:
+        """Return the rows that have an empty line above them."""
+        rows, count = self.rows, min(len(self.rows), len(self.cells) + 1)
+        starts, ends = (rows.line_ends.searchsorted(each[:count]) for each in (rows.starts, rows.ends))
+        return set((np.flatnonzero(starts[1:] - ends[:-1] > 1) + 1).tolist())
 
     def _is_full(self, cells: list[str]) -> bool:
         """Tell whether a row has a cell for each column that is in use. An index column needs none."""

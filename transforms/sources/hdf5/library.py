@@ -25,6 +25,7 @@ from transforms.sources.hdf5.shared_chunks import BANDS, MEMORY_BYTES
 LIBRARY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError)
 
 _CACHE_SLOTS = 100_003
+_USUAL_CACHE_BYTES = 1 << 20  # HDF5's own, for each dataset.
 
 
 class Library:
@@ -57,7 +58,7 @@ class Library:
                 missing_filter(dataset.id.get_create_plist())
                 if dataset.is_virtual:
                     load_plugins()
-                if dataset.chunks:
+                if dataset.chunks and dataset.nbytes > _USUAL_CACHE_BYTES:
                     # Room for every chunk that one row touches, or each row would decode them all again.
                     band = dataset.chunks[0] * math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
                     chunk = math.prod(dataset.chunks) * dataset.dtype.itemsize
