@@ -9,16 +9,8 @@ import threading
 # Beam imports these if it can, for connectors and types that the local job never uses.
 # They take half of its time to load.
 _OPTIONAL_TO_BEAM = (
-    "pandas",
-    "boto3",
-    "pymongo",
-    "bson",
-    "google.cloud",
-    "azure",
-    "hdfs",
-    "requests",
-    "google.api_core",
-    "pyarrow.parquet",
+    *("pandas", "pyarrow.parquet", "pymongo", "bson", "requests"),
+    *("boto3", "google.cloud", "google.api_core", "azure", "hdfs"),
 )
 
 _is_ours = False
