@@ -1,10 +1,11 @@
 """Finds how the input files differ from those that a dataset was made of."""
 
 import contextlib
+import functools
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -33,6 +34,14 @@ class Links(NamedTuple):
     stamps: dict[str, Stamp]  # To record.
 
 
+class Lookalike(NamedTuple):
+    """Pairs a new file with a source that has gone, and that it may be."""
+
+    path: str
+    gone: str
+    is_likely: bool
+
+
 @dataclass
 class Changes:
     """Sorts the files into new, changed, gone and moved. Recorded sources are named by their keys."""
@@ -41,6 +50,7 @@ class Changes:
     found: dict[str, InputFile] = field(default_factory=dict)  # Where each recorded source is now.
     changed: dict[str, Change] = field(default_factory=dict)
     gone: dict[str, str] = field(default_factory=dict)  # Where each was last seen.
+    unhashed: list[SourceFile] = field(default_factory=list)  # Those gone that have only an etag.
     gone_links: dict[str, list[str]] = field(default_factory=dict)
     restamped: list[SourceFile] = field(default_factory=list)  # Moved or touched, with the same content.
 
@@ -103,7 +113,27 @@ def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
             changes.new.append(file)
     changes.new = _without_leftovers(changes.new, recorded, listing)
     changes.gone = {key: source.path for key, source in missing.by_key.items()}
+    changes.unhashed = [source for source in missing.by_key.values() if not source.stamp.fingerprint]
     return changes
+
+
+def lookalikes(new: Iterable[InputFile], unhashed: Iterable[SourceFile]) -> Iterator[Lookalike]:
+    """Find the new files that may be sources which the first release knew by an etag alone.
+
+    The etag of a multipart or KMS object can change in a move, and cannot be computed from the content.
+    """
+    alike = defaultdict(list)  # By size, and by size and name.
+    for source in unhashed:
+        for name in (None, posixpath.basename(source.path)):
+            alike[source.stamp.size, name].append(source)
+    first_gone = functools.cache(lambda key: next((s for s in alike[key] if not _exists(s.path)), None))
+    for file in (file for file in new if file.group is None and (file.stamp.size, None) in alike):
+        namesake = first_gone((file.stamp.size, posixpath.basename(file.path)))
+        if gone := namesake or first_gone((file.stamp.size, None)):
+            # Where the new object has its MD5 as its etag, the old one probably had too.
+            is_opaque = "-" in (gone.stamp.etag or "-") or not storage.stored_md5(file.path)
+            if namesake or is_opaque:
+                yield Lookalike(file.path, gone.path, bool(namesake) and is_opaque)
 
 
 def compare_links(source: SourceFile, folder: str) -> Links:

@@ -7,11 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from beam_jobs.job.changes import Changes
+from beam_jobs.job.changes import Changes, lookalikes
 from beam_jobs.job.known_files import changes_since, still_withheld
 from beam_jobs.job.recipe_record import differences
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.job.skipped import stays_skipped
+from beam_jobs.job.warning_log import strict_error
 from beam_jobs.wording import itemised
 from shardwright.errors import ShardwrightError
 from shardwright.format.manifest import Part, Shard, SourceFile, Stamp
@@ -53,7 +54,7 @@ class RunPlanner:
 
     def decide(self) -> RunPlan:
         append = self._append()
-        reasons = self._why_rebuild(append.files)
+        reasons = self._why_rebuild(append.files) or self._why_doubled(append.files)
         if not reasons:
             return append
         if not self._options.may_rebuild:
@@ -159,6 +160,22 @@ class RunPlanner:
             for shard, size in self._shard_sizes.items()
             if size != shard.bytes
         ]
+
+    def _why_doubled(self, new: list[InputFile]) -> list[str]:
+        """List the new files that are likely to be converted already, and warn of those that may be."""
+        unhashed = self._changes.unhashed if self._snapshot.reading_rules == 1 else []
+        found = list(lookalikes(new, unhashed))
+        doubt = "{0.path} may be {0.gone}, which has gone, and of which version 0.1 kept no fingerprint"
+        if likely := [doubt.format(each) for each in found if each.is_likely]:
+            return [f"{text} (if it is another file, give it another name)" for text in likely]
+        if found:
+            more = f" (and so for {len(found) - 1} more files)" if found[1:] else ""
+            text = f"{doubt.format(found[0])}{more}. If it is, an append doubles its samples"
+            warning = f"{text}: use --rebuild --drop-gone."
+            if self._options.strict:
+                raise strict_error([warning])
+            self._request.warnings.warn(warning)
+        return []
 
     @cached_property
     def _shard_sizes(self) -> dict[Shard, int | None]:

@@ -47,7 +47,8 @@ def uncommitted_files(root: str, paths: Sequence[str]) -> set[str]:
             cause = f"has a log that cannot be read ({error}), so there is no telling which rows it holds"
         if cause:
             raise ShardwrightError(
-                f"{folder}: this {kind} table {cause}. Export it, and convert the export: {_EXPORTS[kind]}."
+                f"{folder}: this {kind} table {cause}. Export it, and convert the export: {_EXPORTS[kind]}. "
+                "A dataset that was made of the table's own files then needs --rebuild --drop-gone."
             )
     return uncommitted
 

@@ -11,7 +11,7 @@ import pytest
 
 from beam_jobs.convert import convert
 from shardwright import open_dataset
-from tests.beam_jobs.job.nightly import Nightly
+from tests.beam_jobs.job.nightly import Nightly, ids_of
 from tests.helpers import save_text, values
 from tests.without_beam import without_beam
 
@@ -51,3 +51,47 @@ def test_an_append_says_once_that_a_loaders_data_could_not_be_compared(tmp_path,
     del manifest["checksum"], manifest["recipe"]["source"]["loader"]["reads"]
     path.write_text(json.dumps(manifest))
     assert said_on_adding("b") and not said_on_adding("c")
+
+
+@pytest.fixture(params=["0" * 32 + "-2", "0" * 32], ids=["multipart", "KMS"])
+def known_by_etag(tmp_path, request):
+    """A dataset of the first release, which kept only an etag that no content gives."""
+    job = Nightly(tmp_path)
+    job.add(1)
+    job.run()
+    (path,) = (job.out / "_shardwright").glob("manifest-*")
+    manifest = json.loads(path.read_text())
+    del manifest["checksum"], manifest["reading_rules"], manifest["sources"][0]["stamp"]["fingerprint"]
+    manifest["sources"][0]["stamp"]["etag"] = request.param
+    path.write_text(json.dumps(manifest))
+    return job
+
+
+def test_a_moved_source_without_a_fingerprint_is_not_converted_twice(known_by_etag):
+    job = known_by_etag
+    (job.raw / "done").mkdir()
+    (job.raw / "01.npz").rename(job.raw / "done/01.npz")
+    assert f"done/01.npz may be {job.raw}/01.npz" in job.refused()
+    assert "--drop-gone" in job.refused("--overwrite")
+    job.run("--overwrite", "--drop-gone")
+    assert job.ids() == ids_of(1)
+
+
+def test_a_file_that_may_be_a_renamed_source_is_warned_of(known_by_etag):
+    job = known_by_etag
+    (job.raw / "01.npz").unlink()
+    job.add(2)
+    assert "doubles its samples" in job.refused("--strict")
+    assert "doubles its samples" in job.run()["warnings"][0]
+    assert job.ids() == ids_of(1, 2)
+
+
+def test_a_dataset_of_a_table_with_removals_is_rebuilt_as_advised(tmp_path):
+    job = Nightly(tmp_path)
+    pq.write_table(pa.table({"x": [1, 2]}), job.raw / "a.parquet")
+    job.run()
+    save_text(job.raw / "_delta_log/0.json", json.dumps({"remove": {"path": "a.parquet"}}))
+    assert "--rebuild --drop-gone" in job.refused()
+    pq.write_table(pa.table({"x": [2]}), tmp_path / "export.parquet")
+    job.run("--rebuild", "--drop-gone", inputs=[tmp_path / "export.parquet"])
+    assert values(open_dataset(job.out), "x") == [2]

@@ -114,7 +114,8 @@ class Links:
         if not _covers(source.id, dataset.id.shape, properties, position):
             raise SourceError(
                 f"its source '{path}' in {file} has shape {source.id.shape}, less than the virtual dataset "
-                "takes from it. Restore that file."
+                "takes from it. Restore that file. A dataset that version 0.1 made of such files holds fill "
+                "values, and then needs --rebuild."
             )
         inner = source.id.get_create_plist()
         if absent := missing_filter(inner):
