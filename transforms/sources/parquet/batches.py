@@ -45,6 +45,21 @@ class BatchReader:
             found.setdefault(column.path, []).append(position)
         return found
 
+    def chunks(self) -> Iterator[Any]:
+        """Yield what the footer says of each column of each row group, once it is known to be sound.
+
+        Asked for a damaged entry, pyarrow aborts the process. Asked to read 0 rows, it raises an error.
+        """
+        kinds = [column.physical_type for column in self.metadata.schema]
+        with _open(self._path) as file:
+            parquet = pq.ParquetFile(file, metadata=self.metadata, buffer_size=64, pre_buffer=False)
+            for number, group in enumerate(self.groups if kinds else ()):
+                next(parquet.reader.iter_batches(0, [number], use_threads=False), None)
+                chunks = [group.column(position) for position in range(len(kinds))]
+                if [chunk.physical_type for chunk in chunks] != kinds:
+                    raise pa.ArrowInvalid("its footer gives a column two types")
+                yield from chunks
+
     def batches(self, columns: tuple[str, ...], start: int, stop: int) -> Iterator[tuple[int, Any]]:
         """Yield one or more batches of top-level columns, each with the number of its first row."""
         if start == stop or not columns:

@@ -101,11 +101,10 @@ def statistics(reader: BatchReader) -> tuple[dict[str, int | None], Counter[str]
     """Return the number of nulls in each stored column, if its writer counted them, and its size."""
     nulls: dict[str, int | None] = {}
     sizes: Counter[str] = Counter()
-    for group in reader.groups:
-        for chunk in map(group.column, range(group.num_columns)):
-            name, counts = chunk.path_in_schema, chunk.statistics
-            before = nulls.get(name, 0)
-            counted = before is not None and counts is not None and counts.has_null_count
-            nulls[name] = before + counts.null_count if counted else None
-            sizes[name] += chunk.total_uncompressed_size
+    for chunk in reader.chunks():
+        name, counts = chunk.path_in_schema, chunk.statistics
+        before = nulls.get(name, 0)
+        counted = before is not None and counts is not None and counts.has_null_count
+        nulls[name] = before + counts.null_count if counted else None
+        sizes[name] += chunk.total_uncompressed_size
     return nulls, sizes

@@ -301,3 +301,16 @@ def test_opening_decodes_few_ragged_lists_if_their_writer_counts_nulls(
     with parquet.open_source(str(path), ReadOptions()) as source:
         assert (source.fields["x"].shape, source.fields["x"].nbytes) == ((1000, None), 1500 * 8)
     assert cursor.call_count == (1 if is_believed else 10)
+
+
+def test_a_damaged_footer_never_aborts_the_process(tmp_path):
+    table, path = pa.table({"x": [0.5, None], "l": [[1], [2, 3]]}), tmp_path / "t.parquet"
+    pq.write_table(table, path, store_schema=False)
+    data, refused = path.read_bytes(), 0
+    for place in range(len(data) - 8 - pq.read_metadata(path).serialized_size, len(data) - 8):
+        path.write_bytes(data[:place] + bytes([data[place] ^ 2]) + data[place + 1 :])
+        try:
+            parquet.open_source(str(path), ReadOptions()).close()
+        except SourceError:
+            refused += 1
+    assert refused > 50
