@@ -23,11 +23,17 @@ from transforms.explode.schema import (
     partly_labelled,
     schema_warnings,
     with_absent_features,
+    without_blank_labels,
 )
 from transforms.read.notes import Notes
 from transforms.recipe.splits import SplitsSpec, is_training
 
 _RANGE_BYTES = 256 << 20
+_BLANK = "samples dropped for a label that is empty in all their file"
+_STILL_DROPS = (
+    "the dataset began by dropping the files whose label is wholly empty, and goes on so. "
+    "To keep a split of such files for predictions, use --rebuild."
+)
 _LEFT_OVER = "samples left over after the splits"
 
 # Some of a batch's samples: its split, if that is known by now, its start and its stop.
@@ -60,9 +66,11 @@ class SampleRange:
 def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[SampleRange | BadFile]:
     """Cut all files of the run into ranges. The schema and ordered splits depend on them all."""
     files = sorted(laid_out, key=lambda each: each.numbers[:1])
-    batches = [batch for each in files for batch in each.batches]
+    found = [batch for each in files for batch in each.batches]
+    batches = without_blank_labels(found, job)
+    blank = sum(b.layout.grid.count for b in found) - sum(b.layout.grid.count for b in batches)
     groups = with_absent_features(group_by_types(batches), job.existing)
-    one_hot = [found for each in files for found in each.one_hot.elements()]
+    one_hot = [seen for each in files for seen in each.one_hot.elements()]
     bad_files = list(partly_labelled(batches, job.existing))
     schema = merge_schemas(groups, one_hot, job, bad_files)
     yield from bad_files
@@ -81,6 +89,10 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
         notes = Notes()
         if left_over := sum(batch.layout.grid.count - count for batch, count in taken):
             notes.counters[_LEFT_OVER] = left_over
+        if blank:
+            notes.counters[_BLANK] = blank
+        if blank and job.reading_rules == 1:
+            notes.notices[_STILL_DROPS] = None
         for each in files:
             notes.add(each.notes)
         summary = SourceSummary(

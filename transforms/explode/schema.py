@@ -51,6 +51,23 @@ def with_absent_features(groups: TypeGroups, existing: ExistingDataset | None) -
     return completed
 
 
+def without_blank_labels(batches: list[SampleBatch], job: Job) -> list[SampleBatch]:
+    """Apply `missing: drop` to the files whose label is wholly empty, unless it is so in all their split."""
+    if not (job.recipe.weights and job.recipe.weights.missing == "drop"):
+        return batches
+    selections = [batch.layout.selection for batch in batches if batch.layout.grid.count]
+    labelled = {each.split for each in selections if each.label not in each.absent}
+    labelled |= (
+        {split for split, counts in job.existing.class_counts.items() if counts} if job.existing else set()
+    )
+    return [
+        batch
+        for batch in batches
+        if not batch.layout.selection.has_blank_label
+        or (batch.layout.selection.split not in labelled and job.reading_rules > 1)
+    ]
+
+
 def partly_labelled(batches: Sequence[SampleBatch], existing: ExistingDataset | None) -> Iterator[BadFile]:
     """Name the files that would leave a split with its label or target in only some of its samples."""
     # What each split lacks, and which file says so.

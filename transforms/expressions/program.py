@@ -115,6 +115,16 @@ class Program:
         ]
         return [(step.settings[0], step.settings[1].dtype) for step in steps if step.operation == "read"]
 
+    def gap_in_columns(self, name: str) -> str | None:
+        """Name a field whose missing cells make a `columns()` missing, and with it this result."""
+        for number in self._needed([self.results[name]]) if self.types[name].optional else ():
+            step = self.steps[number]
+            if step.operation == "stack" and step.place.text.startswith("columns", step.place.column):
+                reads = (self.steps[n].settings for n in step.operands if self.steps[n].operation == "read")
+                if gaps := [field for field, value in reads if value.optional]:
+                    return str(gaps[0])
+        return None
+
     def evaluate(
         self,
         columns: Mapping[Read, Column],

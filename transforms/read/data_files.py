@@ -4,6 +4,7 @@ import functools
 import itertools
 import posixpath
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -29,6 +30,7 @@ _NEVER_DATA_ENDINGS = (
     *(".md", ".md5", ".sha256", ".crc", ".py", ".yaml", ".yml"),
 )
 _ANY_NAME = re.compile(r"\*\*?|\*\.\*")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PACKED = ("gz", "bz2", "xz", "gzip", "zlib", "zz", "z")
 
 
@@ -115,10 +117,10 @@ def _how_to_take(pattern: str, matches: Matches, others: Sequence[str], source: 
         return "Hidden and unfinished files, notes, code and the output are read only if named one by one."
     ((suffix, _),) = Counter(map(_suffix, paths)).most_common(1)
     example = next(path for path in paths if _suffix(path) == suffix)
-    try:
-        format = detect_format(example)
-    except (SourceError, OSError):
-        name = posixpath.basename(example)
+    name = posixpath.basename(example)
+    if suffix.lower() in _WORKBOOKS:
+        return f"{name} is a workbook. Save the sheet as CSV, or read it with a function in source.loader."
+    if not (format := _format_by_content(example)):
         return f"No built-in format reads {name}. Read such files with your own function in source.loader."
     if format == "csv":
         what = "is text. If such files are tables"
@@ -129,7 +131,18 @@ def _how_to_take(pattern: str, matches: Matches, others: Sequence[str], source: 
         glob = storage.join(pattern, "**") if matches.kind == "folder" else pattern
         folder = glob if glob.endswith("**") else posixpath.dirname(glob)
         way = f"give '{folder}/*{suffix}' as the input"
-    return f"{posixpath.basename(example)} {what}, {way}."
+    return f"{name} {what}, {way}."
+
+
+def _format_by_content(path: str) -> Format | None:
+    try:
+        format = detect_format(path)
+        if format == "npz":  # Its signature is that of any ZIP archive.
+            with storage.open_ranged(path) as file, zipfile.ZipFile(file) as archive:
+                return format if any(name.endswith(".npy") for name in archive.namelist()) else None
+    except (SourceError, OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return None
+    return format
 
 
 def _data_suffixes(formats: Mapping[str, Format | None], source: SourceSpec) -> Collection[str]:

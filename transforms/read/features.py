@@ -14,7 +14,13 @@ from transforms.read.path_values import PlaceholderField
 from transforms.read.risky_guesses import about_fields, about_unfound_names
 from transforms.read.samples import FeatureSource, item_bytes, sample_field
 from transforms.read.selection import Selection
-from transforms.read.shape_warnings import channel_warnings, colour_warnings, mask_warnings
+from transforms.read.shape_warnings import (
+    channel_warnings,
+    colour_warnings,
+    dimension_warnings,
+    gap_warnings,
+    mask_warnings,
+)
 from transforms.read.split_names import without_split
 from transforms.read.views import View, split_warnings, views_of, without
 from transforms.recipe.features import FeatureSpec
@@ -55,6 +61,8 @@ def choose_features(
             *mask_warnings(selection, fields, recipe),
             *colour_warnings(selection, fields, recipe),
             *channel_warnings(selection, fields, recipe),
+            *dimension_warnings(selection, fields, recipe),
+            *gap_warnings(selection),
         )
     ]
     misfits += about_fields(offered, selections, recipe, path)
@@ -135,7 +143,7 @@ def _check_partners(selections: list[Selection], views: list[View], recipe: Reci
     taken = {name.partition("/")[0] for selection in selections for name in selection.field_names}
     for name, field in view.fields.items() if cut and not recipe.features else ():
         key = name.partition("/")[0]
-        if key in recipe.source.files and key not in taken and not field.hidden:
+        if key in recipe.source.files and key not in taken and not (field.hidden or field.is_blank):
             raise SourceError(_unequal(view, cut[0], view.readable(name), recipe))
 
 
@@ -195,6 +203,10 @@ def _as_found(view: View, recipe: Recipe, label: str | None) -> Selection:
     in_path = {name: name for name, field in view.fields.items() if isinstance(field, PlaceholderField)}
     names = view.own | in_path if view.own else {name: name for name in view.fields}
     usable = {name: found for name, found in names.items() if not view.fields[found].hidden}
+    if label and label in absent and label not in recipe.derived and (blank := view.find(label)):
+        label = next((name for name, found in names.items() if found == blank), blank)
+        absent = (label, *absent[1:])
+    usable = {name: found for name, found in usable.items() if found not in map(view.find, absent)}
     label_field = view.require(label) if label and label not in (*absent, *recipe.derived) else None
     if label_field is not None:
         label = next((name for name, found in names.items() if found == label_field), label_field)
@@ -261,6 +273,7 @@ def _completed(
         derived=tuple(name for name in computed if name in (recipe.features or recipe.supervision)),
         within=runs,
         absent=absent,
+        has_blank_label=label in absent and _is_blank(view, recipe, label),
     )
 
 
@@ -283,6 +296,8 @@ def _absent(view: View, recipe: Recipe, label: str | None) -> tuple[str, ...]:
         return ()
 
     def lacks(name: str) -> bool:
+        if name in (label, recipe.weights and recipe.weights.times) and _is_blank(view, recipe, name):
+            return True
         if name in recipe.derived:
             return not can_derive(view, recipe, name)
         spec = (recipe.features or {}).get(name)
@@ -290,6 +305,16 @@ def _absent(view: View, recipe: Recipe, label: str | None) -> tuple[str, ...]:
 
     times = recipe.weights.times if recipe.weights and label and lacks(label) else None
     return tuple(name for name in dict.fromkeys((label, times, recipe.target)) if name and lacks(name))
+
+
+def _is_blank(view: View, recipe: Recipe, name: str) -> bool:
+    """Tell whether a feature is made from a column that is wholly empty, and that nothing fills."""
+    spec = (recipe.features or {}).get(name)
+    read = [(spec and spec.source) or name]
+    if expression := recipe.derived.get(name):
+        may_fill = any("fill" in text for text in (expression.text, *recipe.define.values()))
+        read = [] if may_fill else recipe.names_read([expression])
+    return any(view.fields[found].is_blank for found in map(view.find, read) if found)
 
 
 def _key(

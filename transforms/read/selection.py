@@ -23,6 +23,7 @@ class Selection:
     derived: tuple[str, ...] = ()  # The features that it computes.
     within: FeatureSource | None = None
     absent: tuple[str, ...] = ()  # The label and the like, where this split has none.
+    has_blank_label: bool = False  # The label is absent since its column is wholly empty.
 
     @property
     def sources(self) -> list[FeatureSource]:

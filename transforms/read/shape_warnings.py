@@ -65,3 +65,34 @@ def channel_warnings(selection: Selection, fields: Mapping[str, Field], recipe: 
         and (shape[0] or 0) <= min(tiles.sizes[0] - 1, _MOST_LIKELY_CHANNELS)
         and (shape[-1] or 0) >= tiles.sizes[-1]
     ]
+
+
+def dimension_warnings(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
+    """Warn where arrays are cut together along axes that the file names differently."""
+    along = {}
+    for name, source in (selection.operands | selection.features).items():
+        names = fields[source.field].dimensions
+        spec = (recipe.features or {}).get(name)
+        cut = [names[axis] for axis in source.axes if axis < len(names)]
+        if cut and None not in cut and not (spec and spec.shape is not None):
+            along[name] = " x ".join(map(str, cut)), fields[source.field].nbytes
+    leader = max(along, key=lambda name: (name == selection.label, along[name][1]), default="")
+    return [
+        f"'{name}' is cut along {axes} and '{leader}' along {along[leader][0]}, which only have equal "
+        f"lengths. To repeat '{name}' on each sample, write `features: {{{name}: {{per: file}}, ...}}`; to "
+        f"drop it, {'take it out of `features`' if recipe.features else f'`leave_out: [{name}]`'}. "
+        "If they do go together, give the feature the `shape` of one sample."
+        for name, (axes, _) in along.items()
+        if axes != along[leader][0]
+    ]
+
+
+def gap_warnings(selection: Selection) -> list[str]:
+    """Warn where an empty cell takes the other cells of a `columns()` with it."""
+    return [
+        f"'{gap}' has empty cells, and in their rows all of '{name}' is absent. To keep the other cells, "
+        f"write `stack(fill({gap}, nan), ...)` in place of columns(). For a row of NaN, write "
+        "`fill(columns(...), nan)`."
+        for name in selection.derived
+        if selection.derivation and (gap := selection.derivation.program.gap_in_columns(name))
+    ]

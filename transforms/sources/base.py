@@ -46,6 +46,8 @@ class Field:
     problem: str | None = None  # Why it cannot be read, and what to do. An error only if it is used.
     encoding: Encoding | None = None  # How a record held it. It is kept, unless the recipe says otherwise.
     settled_by: str | None = None  # The key of its feature, `dtype` or `shape`, that ends the warning.
+    dimensions: tuple[str | None, ...] = ()  # The names of its axes, where their lengths may mislead.
+    is_blank: bool = False  # A column that has rows, and a value in none.
 
 
 class Place(NamedTuple):

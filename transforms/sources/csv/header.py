@@ -145,7 +145,13 @@ class Sample:
         if extra == 1 and len({cells[0] for cells in rows}) == len(rows):
             starts = self.rows.starts[first - 1 : first + len(rows)]
             quoted = all(self.rows.data[start] == ord('"') for start in starts)
-            if quoted or (len(rows) > 2 and all(cells[0] == str(n) for n, cells in enumerate(rows, 1))):
+            # Beside commas R writes an empty title, so there a title is more likely to be lost.
+            named = self.rows.dialect.separator in "\t " and all(self._is_word(cells[0]) for cells in rows)
+            if (
+                quoted
+                or named
+                or (len(rows) > 2 and all(cells[0] == str(n) for n, cells in enumerate(rows, 1)))
+            ):
                 return ["", *titles]
         return titles
 

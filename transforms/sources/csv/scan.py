@@ -211,7 +211,8 @@ def _width_error(rows: Rows, width: int) -> RowError:
         cells = rows.cells(row)
         if len(cells) != width:
             fix = (
-                "Quote the cells that hold the separator"
+                "Quote the cells that hold the separator. If the first cells are row names, as R writes "
+                "them, put a separator in front of the column names"
                 if len(cells) > width
                 else "Add the separators that it lacks, or fetch the file again if it is cut short"
             )

@@ -27,7 +27,7 @@ KEPT_SIZES = range(1 << 20, 4 << 30)
 
 _KEY = "source.csv."
 _MOST = 0.8
-_NUMBER = r"[-+\u2212]?\d[\d.,'\s]*+"
+_NUMBER = r"[-+\u2212]?(?![\d.]*\. ?\d\d?\.)\d[\d.,'\s]*+"  # Not 14.03.2024, nor a version.
 # A number with a currency, a unit, or a sign in an accountant's place.
 _DECORATED = re.compile(
     rf"-?[$€£¥]? ?{_NUMBER}(?:-|[%‰$€£¥°]\w?|(?<=\s)[^\W\d][\w/]{{0,4}})?|\([$€£¥]?{_NUMBER}\)"
@@ -168,6 +168,7 @@ def _refuse_totals(table: Table, file: RangedFile) -> None:
 def _field(name: str, tally: Tally, layout: Layout, table: Table, file: RangedFile) -> Field:
     position = table.positions[name]
     common: dict[str, Any] = {"optional": tally.filled < tally.rows, "hidden": layout.is_index(position)}
+    common["is_blank"] = tally.filled == 0 < tally.rows
     if name in table.dates:
         return Field(DATE_DTYPE, (tally.rows,), 8 * tally.rows, **common)
     dtypes = tuple(dtype for dtype in PARSED_DTYPES if dtype in tally.candidate_dtypes or dtype == "string")

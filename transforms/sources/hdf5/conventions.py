@@ -1,10 +1,13 @@
 """Notices attributes by which netCDF and MATLAB give values another meaning. It changes no value."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
+
+import h5py
 
 from transforms.sources.base import Field
-from transforms.sources.hdf5.library import read_attribute
+from transforms.sources.hdf5.library import LIBRARY_ERRORS, read_attribute
 from transforms.sources.hdf5.links import Node
 
 _PACKING = {
@@ -44,10 +47,28 @@ def with_conventions(field: Field, node: Node, attributes: Collection[bytes], de
             f"are taken along MATLAB's last axis{stored_as.get(kind, '')}. "
             "If that is meant, give the feature the `shape` of one sample."
         )
-    is_coordinate = b"CLASS" in attributes and attribute_text(node, b"CLASS") == "DIMENSION_SCALE"
+    is_coordinate = b"CLASS" in attributes and is_dimension_scale(node)
     if not warnings and not is_coordinate:
         return field
     return replace(field, warning=" Also, ".join(warnings) or None, hidden=field.hidden or is_coordinate)
+
+
+def is_dimension_scale(node: Node) -> bool:
+    return attribute_text(node, b"CLASS") == "DIMENSION_SCALE"
+
+
+def dimensions_of(node: Node, scales: Mapping[Any, str]) -> tuple[str | None, ...]:
+    """Name a dataset's axes after the dimension scales that are attached to them."""
+    if node.id in scales:
+        return (scales[node.id], *[None] * (node.id.rank - 1))
+    try:
+        names = tuple(
+            scales.get(h5py.h5r.dereference(attached[0], node.id)) if len(attached) == 1 else None
+            for attached in read_attribute(node.id, b"DIMENSION_LIST")
+        )
+    except LIBRARY_ERRORS:  # Copying a dataset to another file breaks these references.
+        return ()
+    return names if len(names) == node.id.rank else ()
 
 
 def attribute_text(node: Node, name: bytes) -> str:

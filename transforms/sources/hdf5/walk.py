@@ -1,8 +1,10 @@
 """Finds every field of an HDF5 file."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import h5py
 
@@ -10,7 +12,7 @@ from shardwright.errors import SourceError
 from transforms import limits
 from transforms.sources.common.members import unreadable
 from transforms.sources.hdf5.catalog import Catalog, Entry, WalkOptions
-from transforms.sources.hdf5.conventions import with_conventions
+from transforms.sources.hdf5.conventions import dimensions_of, is_dimension_scale, with_conventions
 from transforms.sources.hdf5.datasets import attribute_entries, dataset_entries
 from transforms.sources.hdf5.library import LIBRARY_ERRORS, Library
 from transforms.sources.hdf5.links import Links, Node
@@ -24,6 +26,7 @@ def walk(library: Library, path: str, options: WalkOptions) -> Catalog:
     walker = _Walker(links, options)
     with _listing():
         walker.visit_group(links.group(options.group or ""), "", ())
+        walker.name_dimensions()
     entries = walker.named_entries()
     has_problems = any(entry.field.problem for entry in entries.values())  # Their texts may name the file.
     return Catalog(entries, not (walker.has_frames or links.names_files or has_problems))
@@ -74,6 +77,19 @@ class _Walker:
         self._entries: dict[str, Entry] = {}
         self._tables: list[str] = []
         self._visits = 0
+        self._scales: dict[Any, str] = {}  # The name of each dimension scale, by its id.
+        self._with_dimensions: dict[str, Node] = {}
+
+    def name_dimensions(self) -> None:
+        """Name the arrays' axes, if the length of a first one fits several dimensions. That takes time."""
+        lengths = Counter(scale.shape[0] for scale in self._scales)  # An unlimited one may show 0.
+        arrays = (self._entries[name].field for name in self._with_dimensions)
+        if not any(lengths[a.shape[0] or 0] + lengths[0] > 1 for a in arrays if a.shape and not a.hidden):
+            return
+        for name, node in self._with_dimensions.items():
+            entry = self._entries[name]
+            field = replace(entry.field, dimensions=dimensions_of(node, self._scales))
+            self._entries[name] = replace(entry, field=field)
 
     def named_entries(self) -> dict[str, Entry]:
         """Name each entry. The columns of a file's only table go by their own names and their full names."""
@@ -134,6 +150,11 @@ class _Walker:
         attributes = self._visit_attributes(dataset, name)
         if () not in entries:
             self._tables.append(f"{name}/")
+        elif b"DIMENSION_LIST" in attributes:
+            self._with_dimensions[name] = dataset
+        elif b"CLASS" in attributes and dataset.id.shape and is_dimension_scale(dataset):
+            self._with_dimensions[name] = dataset
+            self._scales[dataset.id] = name.rpartition("/")[2]
         for path, entry in entries.items():
             if attributes:
                 field = with_conventions(entry.field, dataset, attributes, self._options.decode)

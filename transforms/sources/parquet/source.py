@@ -106,6 +106,8 @@ def open_source(path: str, options: ReadOptions) -> Source:
                     origins[name] = _with_int96_unit(origins[name], file, options)
                 stored = coarse_kind if origins[name].int96_unit == "us" else kind
                 fields[name] = _declared(name, stored, reader, nulls.get(top) != 0, sizes[top])
+                if reader.rows and (nulls.get(name) == reader.rows or pa.types.is_null(stored)):
+                    fields[name] = replace(fields[name], is_blank=True)
                 kinds[name] = stored
             except SourceError as error:
                 fields[name] = Field("bytes", (reader.rows,), 0, problem=str(error))
