@@ -219,6 +219,13 @@ _AGAINST_SCRIPTS = [
         [faster(1.2, 2.5, "best"), faster(1)],
     ),
     Case(
+        "uneven-files",
+        "20,000 HDF5 files of 32 to 96 images",
+        Input(inputs.uneven_files, 20_000),
+        [convert("--label y"), best("files"), peer("tf_files.py")],
+        [faster(1.2, 2.5, "best"), faster(1)],
+    ),
+    Case(
         "photos",
         "100,000 JPEGs in split/class/name.jpg",
         Input(inputs.photos, 100_000),

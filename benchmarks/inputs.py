@@ -117,6 +117,15 @@ def small_files(folder: Path, rng: Generator, files: int) -> int:
     return _alike_files(folder, rng, _numbers(files), (64, 28, 28))
 
 
+def uneven_files(folder: Path, rng: Generator, files: int) -> int:
+    """As `small_files`, but with 32 to 96 images in a file, so that few files share a layout."""
+    counts = rng.integers(32, 97, files).tolist()
+    for name, count in zip(_numbers(files), counts, strict=True):
+        x = rng.integers(256, size=(count, 28, 28), dtype="u1")
+        _write_hdf5(folder / f"{name}.h5", x=x, y=_labels(rng, count))
+    return sum(counts)
+
+
 def small_files_and_one(folder: Path, rng: Generator, files: int) -> int:
     return _alike_files(folder, rng, [*_numbers(files), "new"], (64, 28, 28))
 
