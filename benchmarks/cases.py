@@ -220,7 +220,7 @@ _AGAINST_SCRIPTS = [
     ),
     Case(
         "uneven-files",
-        "20,000 HDF5 files of 32 to 96 images",
+        "20,000 HDF5 files of 32 to 96 images, each with an attribute of its own",
         Input(inputs.uneven_files, 20_000),
         [convert("--label y"), best("files"), peer("tf_files.py")],
         [faster(1.2, 2.5, "best"), faster(1)],

@@ -118,11 +118,13 @@ def small_files(folder: Path, rng: Generator, files: int) -> int:
 
 
 def uneven_files(folder: Path, rng: Generator, files: int) -> int:
-    """As `small_files`, but with 32 to 96 images in a file, so that few files share a layout."""
+    """As `small_files`, but with 32 to 96 images and an attribute of its own in each, so none is a twin."""
     counts = rng.integers(32, 97, files).tolist()
     for name, count in zip(_numbers(files), counts, strict=True):
         x = rng.integers(256, size=(count, 28, 28), dtype="u1")
-        _write_hdf5(folder / f"{name}.h5", x=x, y=_labels(rng, count))
+        with h5py.File(folder / f"{name}.h5", "w") as file:
+            file.update(x=x, y=_labels(rng, count))
+            file.attrs["run"] = int(name)
     return sum(counts)
 
 

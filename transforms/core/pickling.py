@@ -11,6 +11,7 @@ from shardwright.io import storage
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _PICKLED = "_pickled"
+_SMALL_BYTES = 8 << 10
 
 
 class Shared:
@@ -24,12 +25,18 @@ class Shared:
         return _arrive, (state[_PICKLED],)
 
 
-@functools.lru_cache(maxsize=32)
 def _arrive(pickled: bytes) -> Any:
+    return (_small_ones if len(pickled) < _SMALL_BYTES else _large_ones)(pickled)
+
+
+def _unpickle(pickled: bytes) -> Any:
     kind, fields = pickle.loads(pickled)
     value = kind(*fields)
     vars(value)[_PICKLED] = pickled
     return value
+
+
+_small_ones, _large_ones = functools.lru_cache(1024)(_unpickle), functools.lru_cache(16)(_unpickle)
 
 
 class Packed(Generic[_Result]):

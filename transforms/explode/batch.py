@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import xxhash
@@ -18,8 +19,11 @@ from transforms.explode.layout import SampleLayout, layout_of, note_edges, one_h
 from transforms.explode.one_hot import Evidence
 from transforms.read.batch import SourceBatch
 from transforms.read.notes import Notes
-from transforms.read.open_file import SourceRef
+from transforms.read.open_file import ChosenFields, SourceRef
 from transforms.sources.base import PlainFile, Source
+
+_Layouts = list[tuple[SampleLayout, Hashable]]  # Each with its `_kind`.
+_known_layouts: WeakKeyDictionary[ChosenFields, tuple[Job, _Layouts]] = WeakKeyDictionary()
 
 
 class FileSamples(NamedTuple):
@@ -59,16 +63,12 @@ class LaidOutFiles:
 def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
     """Lay samples over each file, and join neighbours that are small and alike."""
     result = LaidOutFiles()
-    known: dict[int, list[tuple[SampleLayout, Hashable]]] = {}  # Files with equal fields share one choice.
     pending = _PendingBatch(job)
     for source in sources:
         try:
             with catch_file_errors(source.file, job):
-                selections = source.chosen.selections
-                if id(source.chosen) not in known or any(each.within for each in selections):
-                    layouts = [layout_of(each, source, job.recipe) for each in selections]
-                    known[id(source.chosen)] = [(layout, _kind(layout, len(layouts))) for layout in layouts]
-                for layout, _ in known[id(source.chosen)]:
+                layouts = _layouts_of(source, job)
+                for layout, _ in layouts:
                     if evidence := one_hot_evidence(source, layout, job.recipe):
                         result.one_hot[evidence] += 1
         except BadFileError as error:
@@ -79,13 +79,25 @@ def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
         result.numbers.append(source.file.number)
         if source.notes:
             result.notes.add(source.notes)
-        for layout, kind in known[id(source.chosen)]:
+        for layout, kind in layouts:
             note_edges(result.notes, layout, source.file)
             if not pending.takes(source, layout, kind):
                 result.batches += pending.finish()
             pending.add(source, layout, kind)
     result.batches += pending.finish()
     yield result
+
+
+def _layouts_of(source: SourceRef, job: Job) -> _Layouts:
+    """Lay out each split of a file, or take the layouts of an earlier file with equal fields."""
+    chosen = source.chosen
+    if (known := _known_layouts.get(chosen)) and known[0] is job:
+        return known[1]
+    layouts = [layout_of(each, source, job.recipe) for each in chosen.selections]
+    found = [(layout, _kind(layout, len(layouts))) for layout in layouts]
+    if not any(each.within for each in chosen.selections):
+        _known_layouts[chosen] = job, found
+    return found
 
 
 def _kind(layout: SampleLayout, splits_in_file: int) -> Hashable:
@@ -150,4 +162,6 @@ def _bytes_of(source: SourceRef, layout: SampleLayout) -> int:
     """Size a file's samples. A file of one sample shares its layout with others of any size."""
     if layout.grid.count > 1 or layout.grid.tile:
         return layout.grid.count * layout.sample_bytes
-    return max(source.nbytes, layout.sample_bytes) if layout.selection.derivation else source.nbytes
+    if not layout.selection.derivation:
+        return source.nbytes
+    return source.nbytes + max(0, layout.sample_bytes - sum(field.nbytes for field in layout.fields.values()))

@@ -82,12 +82,11 @@ def read_batch(batch: Stored[_Listed], job: Job) -> Iterator[SourceBatch | BadFi
 
 def _open_each(files: list[InputFile], job: Job) -> list[SourceRef | BadFile]:
     one_by_one = not files[1:] or job.recipe.source.has_user_code
-    decoded = DecodedBatch(job)
-    opener = FileOpener(job, None if one_by_one else decoded)
+    opener, decoded = FileOpener.of(job), DecodedBatch(job)
 
     def read(file: InputFile) -> SourceRef | BadFile:
         try:
-            return opener.read(file)
+            return opener.read(file, None if one_by_one else decoded)
         except BadFileError as error:
             if not job.collects_bad_files:
                 raise

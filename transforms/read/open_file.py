@@ -28,7 +28,7 @@ from transforms.sources.common.spill import spill_fields
 from transforms.sources.path_columns import PathColumn, WithPathColumns, relative_name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ChosenFields:
     """The features of a file, and the fields that they use. Files with equal fields share one."""
 
@@ -52,18 +52,30 @@ class SourceRef(NamedTuple):
         return reopen(self.opener)
 
 
+_LEAST_BYTES_REMEMBERED, _MOST_BYTES_REMEMBERED = 32 << 10, 32 << 20
 _NOTHING = ChosenFeatures([], {}, []), ChosenFields([], {}, set())
 
 
 class FileOpener:
     """Opens files, and chooses features only once for all that have equal fields."""
 
-    def __init__(self, job: Job, decoded: DecodedBatch | None) -> None:
-        self._job, self._decoded = job, decoded
+    _latest: "FileOpener | None" = None
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._bytes_opened = 0  # What it remembers of files grows with this.
         self._twins: Twins[SourceRef] = Twins(job)
         self._choices: dict[Hashable, tuple[ChosenFeatures, ChosenFields]] = {}
 
-    def read(self, file: InputFile) -> SourceRef:
+    @classmethod
+    def of(cls, job: Job) -> "FileOpener":
+        """Return the opener of this worker's last batch, which knows its layouts, or else a new one."""
+        opener = cls._latest
+        if opener is None or opener._job is not job or opener._bytes_opened > _MOST_BYTES_REMEMBERED:
+            opener = cls._latest = cls(job)
+        return opener
+
+    def read(self, file: InputFile, decoded: DecodedBatch | None) -> SourceRef:
         """Open a file, choose its features, and spill them if it cannot be read in part."""
         with catch_file_errors(file, self._job):
             is_small = 0 < file.stamp.size <= SMALL_FILE and file.group is None and not file.problem
@@ -73,11 +85,14 @@ class FileOpener:
             else:
                 with contextlib.ExitStack() as stack:
                     stack.enter_context(storage.served_from_memory(file.path, data))
-                    source = self._open(file, data, stack)
+                    source = self._open(file, data, decoded, stack)
+                self._bytes_opened += max(file.stamp.size, _LEAST_BYTES_REMEMBERED)
             check_unchanged(file)
             return source
 
-    def _open(self, file: InputFile, data: bytes | None, stack: contextlib.ExitStack) -> SourceRef:
+    def _open(
+        self, file: InputFile, data: bytes | None, decoded: DecodedBatch | None, stack: contextlib.ExitStack
+    ) -> SourceRef:
         job, recipe = self._job, self._job.recipe
         source = first = stack.enter_context(open_input(file, job))
         choice, chosen = _NOTHING if source.is_blank else self._choose(source.fields, file)
@@ -88,8 +103,8 @@ class FileOpener:
         found = (column for each in chosen.selections for column in _path_columns(each, recipe).values())
         columns = list(dict.fromkeys(found))
         plain = in_place = None if linked or columns else source.plain(used)
-        if self._decoded and used and not (plain or columns):
-            plain = self._decoded.add(file, source, used)
+        if decoded and used and not (plain or columns):
+            plain = decoded.add(file, source, used)
         opener = None if plain else source.opener()
         if not (plain or opener):
             source = stack.enter_context(_spilled(source, used, file, job))

@@ -12,6 +12,7 @@ from transforms.core.files import InputFile, PathValue
 from transforms.read.path_values import PathValues, path_values, stored_fields
 from transforms.sources.base import Constant, Source
 
+_KEPT_VALUES = 16  # Neighbours often have the same values in their paths.
 _Facts = TypeVar("_Facts")
 
 
@@ -33,7 +34,7 @@ class Twins(Generic[_Facts]):
     def keep(self, file: InputFile, data: bytes, source: Source, facts: _Facts) -> None:
         if is_twin := source.twin_test(data):
             own = stored_fields(source.fields)
-            values_of = functools.cache(lambda values: path_values(values, own, self._job))
+            values_of = functools.lru_cache(_KEPT_VALUES)(lambda values: path_values(values, own, self._job))
             opened = _Opened(is_twin, values_of, values_of(file.values).fields, facts)
             self._opened[_kind(file)] = self._opened[_kind(file), len(data)] = opened
 

@@ -52,6 +52,17 @@ def test_twins_are_opened_once_and_give_their_own_values(tmp_path, opened, run):
     assert len(opened) == 1
 
 
+def test_a_worker_knows_the_layouts_of_its_earlier_batches_but_not_of_another_run(
+    tmp_path, opened, run, monkeypatch
+):
+    monkeypatch.setattr(batch, "_MOST_FILES", 2)
+    for number in range(8):
+        save(tmp_path / "in" / f"{number}.h5", x=np.full(1 + number % 2, number), y=np.ones(1 + number % 2))
+    for name in "xy":
+        assert list(next(run(tmp_path / "in", features=[name]).samples("train"))) == [name]
+    assert len(opened) == 4
+
+
 def test_files_of_one_size_with_other_types_shapes_or_attributes_are_told_apart(tmp_path, opened, run):
     arrays = [
         np.arange(12).astype(t).reshape(shape) for t in ("<i4", ">i4", "<f4") for shape in ((3, 4), (4, 3))
