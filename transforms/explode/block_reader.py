@@ -195,7 +195,9 @@ class BlockReader:
             for index, start, stop in parts
             if isinstance(opener := self._files[index].opener, PlainFile)
         ]
-        if len(plain) == len(parts) and not self._files[0].layout.grid.tile:
+        # A file may hold a field that its neighbour has only from a key=value folder.
+        are_alike = len(plain) == len(parts) and len({tuple(file.constants) for file, _, _ in plain}) == 1
+        if are_alike and not self._files[0].layout.grid.tile:
             wanted = [(source.field, source.per_file) for source, _ in requests]
             return dict(zip(requests, read_together(plain, wanted), strict=True))
 

@@ -76,6 +76,17 @@ def test_files_of_one_size_with_other_types_shapes_or_attributes_are_told_apart(
     assert values(dataset, "run") == [0] * 7 + [1]
 
 
+def test_a_file_may_hold_a_field_that_its_neighbours_have_from_their_folder(tmp_path, run):
+    for number, own in enumerate([{}, {"k": np.int32(7)}, {"k": np.int32(8)}, {}]):
+        save(tmp_path / "in" / "k=1" / f"{number}.h5", x=[number], **own)
+    assert values(run(tmp_path / "in", features={"x": {}, "twice": {"expr": "2 * k"}}), "twice") == [
+        2,
+        14,
+        16,
+        2,
+    ]
+
+
 def test_equal_files_follow_their_own_links(tmp_path, run):
     for number in (1, 2):
         save(tmp_path / "in" / str(number) / "data.h5", x=np.arange(3 * number))
