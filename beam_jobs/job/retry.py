@@ -39,9 +39,11 @@ def stage_shards(
     while files := [file for file in run_plan.files if not bad or file.path not in bad]:
         job = _job(request, run_plan, runner, staging)
         spare = request.options.skip_bad - len(run_plan.skipped) - len(bad)
-        job = replace(
-            job, least_files=max(1, len(files) - max(0, spare)), opened=next(folders) if spare > 0 else None
-        )
+        # Stratifying picks samples batch by batch, so its batches are made anew from the good files.
+        is_stratified = request.recipe.splits and request.recipe.splits.stratify
+        goes_on = spare > 0 and not is_stratified
+        least_files = max(1, len(files) - spare) if goes_on else len(files)
+        job = replace(job, least_files=least_files, opened=next(folders) if goes_on else None)
         outcome, widening = None, list[str]()
         while not (outcome or widening) and len(job.set_aside) < len(files):
             outcome, found = run_pipeline(
@@ -53,15 +55,17 @@ def stage_shards(
                     widening.append(f"{bad_file.path} needs a wider schema")
                 else:
                     bad[files[number].path] = skip_record(files[number], bad_file, request.recipe)
-            if bad and len(run_plan.skipped) + len(bad) > request.options.skip_bad:
+            if found and bad and len(run_plan.skipped) + len(bad) > request.options.skip_bad:
                 raise _too_many(bad, len(run_plan.skipped), request.options.skip_bad)
             job = replace(job, set_aside=job.set_aside.union(bad_files))
+            if not goes_on:
+                break
         if widening:
             # Files that were set aside stay so, or they could outnumber the dataset's and decide the schema.
             bad |= {file.path: file for file in run_plan.skipped}
             run_plan = replace(planner.rebuild(widening), skipped=[])
         elif outcome is None:
-            break
+            continue
         elif (settled := _without_unsettled_links(run_plan, outcome, planner)) is run_plan:
             return Staged(run_plan, outcome, [*run_plan.skipped, *bad.values()])
         else:

@@ -5,7 +5,7 @@ import pytest
 
 import shardwright
 from tests.beam_jobs.job.nightly import ROWS, ids_of, write_source
-from tests.helpers import shard_bytes
+from tests.helpers import shard_bytes, values
 from transforms.read import open_input
 from transforms.write import run_task
 
@@ -56,8 +56,7 @@ def test_the_dataset_is_that_of_the_good_files(job, monkeypatch, faults, recipe,
     job.run(inputs=good, out=job.base / "clean")
     clean, skipping = (shardwright.open_dataset(folder) for folder in (job.base / "clean", job.out))
     assert skipping.class_weights() == clean.class_weights()
-    if "splits" not in recipe or least_batches > 1:  # Which samples stratifying picks goes by the batches.
-        assert shard_bytes(job.out) == shard_bytes(job.base / "clean")
+    assert shard_bytes(job.out) == shard_bytes(job.base / "clean")
     expected = [(id, str(path), id % 100) for path in good for id in ids_of(int(path.stem))]
     assert sorted(origins(job.out)) == expected
 
@@ -76,3 +75,12 @@ def test_a_second_pipeline_opens_no_file_and_keeps_renumbered_shards(job, pipeli
     monkeypatch.setattr("transforms.write.tasks._MOST_SHARDS_IN_A_TASK", 1)
     convert_with_faults(job, {1: "opening", 3: "values"}, output={"names": "{stem}.tfrecord"})
     assert (len(pipelines), len(opened), len(written)) == (2, 8, 6)
+
+
+def test_files_that_an_earlier_run_set_aside_do_not_stop_a_wider_schema(job):
+    job.add_text("a.csv", "id\n1\n2\n")
+    broken = job.add_text("b.npz", "PK\x03\x04 cut short")
+    job.run("--skip-bad=1")
+    job.add_text("c.csv", "id\n3.5\n")
+    assert list(job.run("--overwrite")["skipped"]) == [str(broken)]
+    assert values(shardwright.open_dataset(job.out), "id") == [1, 2, 3.5]
