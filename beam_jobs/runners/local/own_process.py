@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import os
 import sys
 import threading
 
@@ -21,7 +20,6 @@ def claim() -> None:
     _is_ours = True
     # Importing Beam makes a million objects that stay, and each collection would walk them again.
     gc.set_threshold(200_000, 20, 20)
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Then NumPy can reuse what Arrow has freed.
 
 
 def can_fork() -> bool:
