@@ -79,12 +79,8 @@ def test_files_of_one_size_with_other_types_shapes_or_attributes_are_told_apart(
 def test_a_file_may_hold_a_field_that_its_neighbours_have_from_their_folder(tmp_path, run):
     for number, own in enumerate([{}, {"k": np.int32(7)}, {"k": np.int32(8)}, {}]):
         save(tmp_path / "in" / "k=1" / f"{number}.h5", x=[number], **own)
-    assert values(run(tmp_path / "in", features={"x": {}, "twice": {"expr": "2 * k"}}), "twice") == [
-        2,
-        14,
-        16,
-        2,
-    ]
+    dataset = run(tmp_path / "in", features={"x": {}, "twice": {"expr": "2 * k"}})
+    assert values(dataset, "twice") == [2, 14, 16, 2]
 
 
 def test_equal_files_follow_their_own_links(tmp_path, run):
