@@ -110,9 +110,9 @@ class Staging:
     def index(self, shard_id: str) -> str:
         return storage.join(self.path, f"{shard_id}.index")
 
-    def receipt(self, shard_id: str) -> str:
+    def receipt(self, content: str) -> str:
         """Name the file that is written once the shard is whole, so that a later run can keep it."""
-        return storage.join(self.path, f"{shard_id}.receipt")
+        return storage.join(self.path, f"{content}.receipt")
 
     def unplaced_mark(self, run: str) -> str:
         """Name the file that exists from just before a commit until its shards are in place."""

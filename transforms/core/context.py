@@ -47,7 +47,7 @@ class Job:
     least_files: int = 0  # With fewer that open, the run is going to fail, and nothing is written.
     set_aside: frozenset[int] = frozenset()  # The numbers of files that an earlier pipeline found bad.
     opened: str | None = None  # Where opened batches are kept, if another pipeline may follow.
-    workers: int = 8  # How many shares to cut the work into. No stored byte depends on it.
+    workers: int = 8  # How many shares to cut the work into. No shard's bytes depend on it.
     cores: int = 1  # How many a worker may use for one large file.
     staging: Staging | None = None
     scratch: str | None = None  # For spilled sources, and for what the launcher reads afterwards.

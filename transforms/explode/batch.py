@@ -40,7 +40,7 @@ class SampleBatch:
 
     files: Stored[list[FileSamples]]
     numbers: np.ndarray  # Of the files within the run.
-    places: np.ndarray  # Among the commit's sources, which lack the bad files.
+    sources: np.ndarray  # Their numbers among the commit's sources, which lack the bad files.
     bounds: np.ndarray  # Each file's first sample, and the end of the last.
     layout: SampleLayout  # For several files: the first one's, with a grid of one block over them all.
     path: str  # Of the first file.

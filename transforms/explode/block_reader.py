@@ -34,7 +34,7 @@ class Block:
     padding: np.ndarray | None  # Marks the label's elements that lie past the edge of the array.
     locate: Locate
     files: list[InputFile]  # Those that the samples come from,
-    places: np.ndarray  # their places among the commit's sources,
+    sources: np.ndarray  # their numbers among the commit's sources,
     file_bounds: np.ndarray  # and where each begins in the block, with the end of the last.
     positions: np.ndarray  # Of each sample within its file.
     kept: np.ndarray  # Of each sample among all that were read.
@@ -139,7 +139,7 @@ class BlockReader:
             None,
             lambda row: locate(int(kept[row])),
             files,
-            self._samples.batch.places[parts[0][0] : parts[-1][0] + 1],
+            self._samples.batch.sources[parts[0][0] : parts[-1][0] + 1],
             kept.searchsorted(bounds),
             positions[kept],
             kept,

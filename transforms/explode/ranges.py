@@ -59,8 +59,8 @@ class SampleRange:
     @property
     def content(self) -> str:
         """Identify what the samples depend on beside the recipe, to tell if staged shards still hold."""
-        places = self.batch.places
-        return self.batch.content + xxhash.xxh3_64_hexdigest((places - places[0]).tobytes())
+        sources = self.batch.sources
+        return self.batch.content + xxhash.xxh3_64_hexdigest((sources - sources[0]).tobytes())
 
 
 def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[SampleRange | BadFile]:
@@ -76,7 +76,7 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
     yield from bad_files
     bad = {bad_file.number for bad_file in bad_files}
     good = np.array([number for each in files for number in each.numbers], np.int64)
-    batches = [replace(b, places=good.searchsorted(b.numbers)) for b in batches if b.numbers[0] not in bad]
+    batches = [replace(b, sources=good.searchsorted(b.numbers)) for b in batches if b.numbers[0] not in bad]
     # Else the schema and the sizes of the splits mean nothing, and only more bad files are of interest.
     is_whole = not bad and len(good) >= job.least_files
     spans = list(_spans_taken([batch.layout for batch in batches], job.recipe.splits if is_whole else None))

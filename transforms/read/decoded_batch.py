@@ -39,12 +39,12 @@ class DecodedBatch(contextlib.ExitStack):
         self._lock = threading.Lock()
 
     def add(self, file: InputFile, source: Source, names: list[str]) -> PlainFile | None:
-        """Copy these fields of a file, if they are small and regular."""
+        """Copy these fields of a file, if they are small, regular arrays of numbers in plain rows."""
         fields = {n: f for n in names if not isinstance(f := source.fields[n], PlaceholderField)}
         size = sum(field.nbytes for field in fields.values())
         if size > _MOST_BYTES or not all(map(_is_regular, fields.values())):
             return None
-        if source.locate(0) != Source.locate(source, 0):  # Errors would lose their line or record.
+        if source.locate(0) != Source.locate(source, 0):  # Errors would no longer name a line or a record.
             return None
         if shortage(self._path, _ROOM_TO_SPARE * size * self._job.file_count, "the spills"):
             return None

@@ -55,7 +55,7 @@ def plan_shards(
         return
     segments, sizes = Segments.of(counted, splits)
     firsts = offsets_of(np.array([len(samples.batch.numbers) for samples in ranges]))
-    files = np.concatenate([samples.batch.places for samples in ranges])[
+    files = np.concatenate([samples.batch.sources for samples in ranges])[
         firsts[segments.ranges] + segments.files
     ]
     bounds = cut_shards(segments, sizes, files, job.recipe.output)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+import xxhash
 
 from shardwright.example.encode import encode_examples
 from shardwright.example.schema import ClassLabel
@@ -47,22 +48,43 @@ class TaskResult:
 
 class Encoded(NamedTuple):
     records: Records
-    sources: np.ndarray  # For each record, its file's place among the commit's sources,
+    sources: np.ndarray  # For each record, its file's number among the commit's sources,
     positions: np.ndarray  # and its position in that file.
     statistics: Measured
 
 
 class ShardFiles:
-    """The shards of one task in staging: those that an earlier run finished, and those being written."""
+    """The shards of one task in staging: those that an earlier run finished, and those being written.
 
-    def __init__(self, ids: Mapping[ShardPlan, str], splits: Sequence[str], job: Job) -> None:
+    `contents` has a digest for each, which names its receipt. Where that digest counts sources from the
+    shard's first, `first_source` gives that one's number.
+    """
+
+    def __init__(
+        self,
+        contents: Mapping[ShardPlan, str],
+        splits: Sequence[str],
+        job: Job,
+        first_source: Callable[[ShardPlan], int] = lambda _: 0,
+    ) -> None:
         assert job.staging is not None
-        self._ids, self._splits, self._staging = ids, splits, job.staging
+        self._contents, self._splits, self._staging = contents, splits, job.staging
+        # An id also names the shard's index, which holds the sources' numbers.
+        self._ids = {
+            plan: xxhash.xxh3_128_hexdigest(content.encode(), first_source(plan))
+            for plan, content in contents.items()
+        }
         self._compressing = job.recipe.output.compression, job.recipe.output.compression_level, job.cores
-        self._receipts = {plan: receipt for plan, id in ids.items() if (receipt := _receipt(job.staging, id))}
+        self._receipts = {
+            plan: found for plan in contents if (found := _receipt(job.staging, contents[plan]))
+        }
+        for plan, receipt in self._receipts.items():
+            if receipt.shard.id != self._ids[plan]:
+                shard = renumbered(receipt.shard, self._ids[plan], first_source(plan), job.staging)
+                self._keep(plan, replace(receipt, shard=shard))
         self._resumed = len(self._receipts)
         self._open: dict[ShardPlan, tuple[ShardWriter, Measured]] = {}
-        self.unfinished = [plan for plan in ids if plan not in self._receipts]
+        self.unfinished = [plan for plan in contents if plan not in self._receipts]
 
     def __enter__(self) -> Self:
         return self
@@ -70,13 +92,6 @@ class ShardFiles:
     def __exit__(self, *exception: object) -> None:
         for writer, _ in self._open.values():
             writer.__exit__(None, None, None)
-
-    def renumber(self, first_source: Callable[[ShardPlan], int]) -> None:
-        """Correct the indexes of finished shards whose sources have moved up or down the list."""
-        for plan, receipt in self._receipts.items():
-            if (first := first_source(plan)) != receipt.shard.sources[0]:
-                storage.remove(self._staging.receipt(receipt.shard.id))  # It is about to be untrue.
-                self._keep(plan, replace(receipt, shard=renumbered(receipt.shard, first, self._staging)))
 
     def write(self, plan: ShardPlan, encoded: Encoded) -> None:
         if plan not in self._open:
@@ -97,15 +112,17 @@ class ShardFiles:
         return result
 
     def _keep(self, plan: ShardPlan, receipt: Receipt) -> None:
-        storage.write_bytes(self._staging.receipt(receipt.shard.id), to_json(receipt, Receipt), durable=False)
+        storage.write_bytes(
+            self._staging.receipt(self._contents[plan]), to_json(receipt, Receipt), durable=False
+        )
         self._receipts[plan] = receipt
 
 
 def write_task(task: SourceTask, job: Job) -> TaskResult:
     """Write those of a task's shards that no earlier run has finished."""
     bad_files: list[BadFile] = []
-    with ShardFiles({plan: task.shard_id(plan, job) for plan in task.shards}, task.splits, job) as files:
-        files.renumber(task.first_source)
+    contents = {plan: task.content_of(plan, job) for plan in task.shards}
+    with ShardFiles(contents, task.splits, job, task.first_source) as files:
         label = task.schema.label
         counts = (
             _count_by_shard(task, files.unfinished, job, bad_files)
@@ -144,7 +161,7 @@ def encode_piece(
 
     return Encoded(
         frame_block(encode_examples(schema.encoded, columns), len(shard_rows.rows)),
-        block.block.for_each_sample(block.block.places)[shard_rows.rows],
+        block.block.for_each_sample(block.block.sources)[shard_rows.rows],
         block.block.positions[shard_rows.rows],
         {
             feature.name: measure(feature, columns[feature.name], padding(feature.name))
@@ -178,9 +195,10 @@ def _count_by_shard(
     return counts
 
 
-def _receipt(staging: Staging, shard_id: str) -> Receipt | None:
+def _receipt(staging: Staging, content: str) -> Receipt | None:
     try:
-        receipt: Receipt = from_json(storage.read_bytes(staging.receipt(shard_id)), Receipt)
+        receipt: Receipt = from_json(storage.read_bytes(staging.receipt(content)), Receipt)
+        shard_id = receipt.shard.id
         has_index = receipt.shard.index is not None or storage.exists(staging.index(shard_id))
         return (
             receipt

@@ -79,13 +79,15 @@ class ShardWriter:
         self._bytes += len(data)
 
 
-def renumbered(shard: Shard, first_source: int, staging: Staging) -> Shard:
-    """Shift the sources in a staged shard's index, so that they start at `first_source`."""
+def renumbered(shard: Shard, new_id: str, first_source: int, staging: Staging) -> Shard:
+    """Give a staged shard a new id, and an index whose sources start at `first_source`."""
     data = base64.b64decode(shard.index) if shard.index else storage.read_bytes(staging.index(shard.id))
     old, new = parse_index(data, shard.records), IndexWriter()
     new.add(np.diff(old.offsets), old.sources - old.sources[0] + first_source, old.positions)
-    last_source = first_source + shard.sources[1] - shard.sources[0]
-    return replace(shard, sources=(first_source, last_source), index=_stored(new.finish(), shard.id, staging))
+    index = _stored(new.finish(), new_id, staging)
+    storage.move(staging.shard(shard.id), staging.shard(new_id))
+    sources = first_source, first_source + shard.sources[1] - shard.sources[0]
+    return replace(shard, id=new_id, sources=sources, index=index)
 
 
 def _stored(index: bytes, shard_id: str, staging: Staging) -> str | None:

@@ -60,7 +60,7 @@ class Scattered:
 class Gather(Task):
     """Shards to join from the spills."""
 
-    ids: dict[ShardPlan, str]
+    contents: dict[ShardPlan, str]  # A digest for each shard.
     bounds: list[int]  # The places at which they start, and the last one ends.
     edges: np.ndarray
     spills: Sequence[str] = ()
@@ -118,16 +118,16 @@ def plan_shuffle(
     for task in make_tasks(parts, ranges, segments, sizes, template, job.workers):
         yield Scatter(task.number, task.splits, task, totals, all_edges)
 
-    contents = [(int(r.batch.places[0]), r.content, r.start, r.stop) for r in ranges]
+    contents = [(int(r.batch.sources[0]), r.content, r.start, r.stop) for r in ranges]
     everything = xxhash.xxh3_128_hexdigest(repr((job.recipe_digest, ranges[0].schema, contents)).encode())
     size = int(sizes.sum())
     target = max(target, min(size // job.workers, spills.share_bytes(size)))
     ends = itertools.accumulate((plan.stop - plan.start) * sample_bytes[plan.split] for plan in plans)
     for number, group in itertools.groupby(zip(plans, ends, strict=True), lambda item: item[1] // target):
         own = [plan for plan, _ in group]
-        ids = {plan: xxhash.xxh3_128_hexdigest(repr((everything, plan)).encode()) for plan in own}
+        digests = {plan: xxhash.xxh3_128_hexdigest(repr((everything, plan)).encode()) for plan in own}
         bounds = [bases[own[0].split] + own[0].start, *(bases[plan.split] + plan.stop for plan in own)]
-        yield Gather(number, template.splits, ids, bounds, all_edges)
+        yield Gather(number, template.splits, digests, bounds, all_edges)
 
 
 def scatter(work: Scatter, job: Job) -> Iterator[Scattered | BadFile]:
@@ -173,8 +173,8 @@ def with_spills(_: bytes, job: Job, tasks: Iterable[Task], scattered: Sequence[S
 
 def gather(work: Gather, job: Job) -> TaskResult:
     """Join the buckets of a task's shards, and write them."""
-    plans = list(work.ids)
-    with ShardFiles(work.ids, work.splits, job) as files:
+    plans = list(work.contents)
+    with ShardFiles(work.contents, work.splits, job) as files:
         if unfinished := set(files.unfinished):
             start = work.bounds[plans.index(files.unfinished[0])]
             blocks = spills.read_in_order(work.spills, work.edges, start, work.bounds[-1], job.scratch or "")

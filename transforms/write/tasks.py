@@ -65,10 +65,10 @@ class SourceTask(Task):
     def schema(self) -> Schema:
         return next(iter(self.ranges.values())).schema
 
-    def shard_id(self, shard: ShardPlan, job: Job) -> str:
+    def content_of(self, shard: ShardPlan, job: Job) -> str:
         """Digest all that decides the shard's bytes, so that any later run can tell that it is done.
 
-        Its sources' places count from the first, so that it stays done when an earlier file drops out.
+        Its sources' numbers count from the first, so that it stays done when an earlier file drops out.
         """
         feeding = self._feeding(shard)
         first = feeding[0]
@@ -79,7 +79,7 @@ class SourceTask(Task):
             self._settings,
             shard.name,
             self.splits[shard.split],
-            [(int(samples.batch.places[0]) - base, samples.content, samples.start) for samples in ranges],
+            [(int(samples.batch.sources[0]) - base, samples.content, samples.start) for samples in ranges],
             int(self.segments.starts[first]),
             shard.start - int(self.segments.firsts[first, shard.split]),
             shard.stop - shard.start,
@@ -87,9 +87,9 @@ class SourceTask(Task):
         return xxhash.xxh3_128_hexdigest(repr(facts).encode())
 
     def first_source(self, shard: ShardPlan) -> int:
-        """Return the place, among the commit's sources, of the first file that feeds the shard."""
+        """Return the number, among the commit's sources, of the first file that feeds the shard."""
         first = self._feeding(shard)[0]
-        return int(self.ranges[int(self.segments.ranges[first])].batch.places[self.segments.files[first]])
+        return int(self.ranges[int(self.segments.ranges[first])].batch.sources[self.segments.files[first]])
 
     def read(
         self,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import shardwright
-from tests.beam_jobs.job.nightly import ROWS, ids_of, write_source
+from tests.beam_jobs.job.nightly import ROWS, ids_of, snapshot_of, write_source
 from tests.helpers import shard_bytes, values
 from transforms.read import open_input
 from transforms.write import run_task
@@ -84,3 +84,16 @@ def test_files_that_an_earlier_run_set_aside_do_not_stop_a_wider_schema(job):
     job.add_text("c.csv", "id\n3.5\n")
     assert list(job.run("--overwrite")["skipped"]) == [str(broken)]
     assert values(shardwright.open_dataset(job.out), "id") == [1, 2, 3.5]
+
+
+def test_a_shard_whose_sources_have_other_numbers_has_another_id(job):
+    """An id names the index, which a reader of the version before may still have to read."""
+    job.use_recipe(output={"names": "{stem}.tfrecord"})
+    first, _ = job.add(0, 1)
+    job.run()
+    before = snapshot_of(job.out).head.shards[-1]
+    first.unlink()
+    job.run("--overwrite", "--drop-gone")
+    (after,) = snapshot_of(job.out).head.shards
+    assert (after.name, after.checksum) == (before.name, before.checksum)
+    assert after.id != before.id
