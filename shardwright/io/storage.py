@@ -125,6 +125,13 @@ def read_bytes(path: str) -> bytes:
     return _in_memory.get().get(path) or _backend(path).read_bytes(path)
 
 
+def read_source(path: str) -> bytes:
+    """Read an input file whole, and refuse it if `open_ranged` would."""
+    if path.startswith(("gs://", "gcs://")):  # GCS unpacks a gzip-encoded object that is fetched whole.
+        open_ranged(path).close()
+    return read_bytes(path)
+
+
 def gather(path: str, pieces: Sequence[tuple[int, memoryview]]) -> None:
     """Fill each view of bytes from its offset in a file. Raises OSError if the file ends first."""
     _backend(path).gather(path, pieces)

@@ -79,7 +79,7 @@ class FileOpener:
         """Open a file, choose its features, and spill them if it cannot be read in part."""
         with catch_file_errors(file, self._job):
             is_small = 0 < file.stamp.size <= SMALL_FILE and file.group is None and not file.problem
-            data = storage.read_bytes(file.path) if is_small else None
+            data = storage.read_source(file.path) if is_small else None
             if data and (twin := self._twins.find(file, data)):
                 source = _like_its_twin(file, data, *twin)
             else:

@@ -142,7 +142,7 @@ class WithPathColumns(Source):
         if path is None:
             return absent_rows(self._loaded[column], 1)
         if column.load == "bytes":
-            return Column.uniform(pa.array([storage.read_bytes(path)], pa.large_binary()), 1)
+            return Column.uniform(pa.array([storage.read_source(path)], pa.large_binary()), 1)
         try:
             with open_source(path, None, self._options) as source:
                 name = _only_array(source)
