@@ -30,6 +30,7 @@ class BatchReader:
         with decoding(), _open(path) as file:
             parquet = pq.ParquetFile(file, coerce_int96_timestamp_unit=int96_unit)
             self.metadata, self.schema = parquet.metadata, parquet.schema_arrow
+            self.writer: str = self.metadata.created_by or ""
         self.groups = [self.metadata.row_group(number) for number in range(self.metadata.num_row_groups)]
         self._starts = [0, *itertools.accumulate(group.num_rows for group in self.groups)]
         self.rows = self._starts[-1]

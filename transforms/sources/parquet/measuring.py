@@ -85,7 +85,7 @@ def _counted_bytes(origin: Origin, reader: BatchReader) -> int | None:
     if not is_plain or not (pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)):
         return None
     positions = reader.positions.get(f"{origin.column}.list.{kind.value_field.name}", [])
-    if len(positions) != 1 or not _COUNTS_NULL_LISTS.match(reader.metadata.created_by or ""):
+    if len(positions) != 1 or not _COUNTS_NULL_LISTS.match(reader.writer):
         return None
     can_be_null = reader.metadata.schema.column(positions[0]).max_definition_level > 1
     elements = 0

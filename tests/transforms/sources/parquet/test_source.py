@@ -303,6 +303,14 @@ def test_opening_decodes_few_ragged_lists_if_their_writer_counts_nulls(
     assert cursor.call_count == (1 if is_believed else 10)
 
 
+def test_a_writers_name_that_is_not_text_is_damage(tmp_path):
+    path = tmp_path / "t.parquet"
+    pq.write_table(pa.table({"x": [[1], [2, 3]] * 500}), path, row_group_size=100)
+    path.write_bytes(path.read_bytes().replace(b"parquet-cpp-arrow", b"parquet\xd3cpp-arrow"))
+    with pytest.raises(SourceError, match="Parquet"):
+        parquet.open_source(str(path), ReadOptions())
+
+
 def test_a_damaged_footer_never_aborts_the_process(tmp_path):
     table, path = pa.table({"x": [0.5, None], "l": [[1], [2, 3]]}), tmp_path / "t.parquet"
     pq.write_table(table, path, store_schema=False)
