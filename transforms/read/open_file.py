@@ -97,6 +97,9 @@ class FileOpener:
         source = first = stack.enter_context(open_input(file, job))
         choice, chosen = _NOTHING if source.is_blank else self._choose(source.fields, file)
         used = list(chosen.fields)
+        for name, field in chosen.fields.items():
+            if field.ambiguity and name not in chosen.settled:
+                raise SourceError(f"'{name}': {field.ambiguity}")
         warnings = [*source.warnings_about([n for n in used if n not in chosen.settled]), *choice.warnings]
         linked = source.linked_files(sorted(used))
         source.verify(sorted(used))

@@ -41,6 +41,8 @@ class FeatureSpec(Section):
     """By default `list` for the scalars that it holds exactly and for text, and `raw` for the rest."""
     shape: list[NonNegativeInt | None] | None = None
     """The shape of one sample, with null where samples differ. Axes of length 1 may be added or dropped."""
+    channels: int | Literal["none"] | None = None
+    """The axis of a sample that statistics and `normalise` treat channel by channel."""
     per: Literal["sample", "file"] = "sample"
     """`file` repeats the whole array on each sample of its file."""
     load: Literal["bytes", "array"] | None = None

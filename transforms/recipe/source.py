@@ -49,6 +49,10 @@ class SourceSpec(Section):
     """A pattern of HDF5 groups, such as data/{demo}. Each that matches counts as a file of its own."""
     max_files: PositiveInt | None = Field(default=None, exclude=True)  # Not recorded, like `path`.
     """Take only the first so many files, in order of path; with {split} in the path, of each split."""
+    leave_out: Paths = Field(default_factory=list)
+    """Patterns of files below the root that are meant to be left out."""
+    copies: Literal["skip", "keep"] = "skip"
+    """Whether to convert a file of several samples although an earlier one has the same content."""
     format: Format | None = None
     """Found from each file's content when left out."""
     csv: CsvOptions = Field(default_factory=CsvOptions)

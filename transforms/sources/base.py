@@ -11,6 +11,7 @@ import numpy as np
 from shardwright.example.columns import Column
 from shardwright.example.schema import Encoding, Shape
 from shardwright.format.manifest import READING_RULES
+from shardwright.format.meaning import NO_MEANING, Meaning
 from transforms.recipe.csv import CsvOptions
 
 # Slices with start and stop, inside the array, for one or more leading axes. A 0-d array takes ().
@@ -42,10 +43,13 @@ class Field:
     variable_shape: bool = False  # Its rows are separate arrays, so other files may have other lengths.
     chunks: tuple[int, ...] = ()  # Reads that are aligned to these lengths on the leading axes cost least.
     hidden: bool = False  # Taken only when the recipe names it: attributes, coordinates, an unnamed index.
-    warning: str | None = None  # Shown if it is used.
+    meaning: Meaning = NO_MEANING
+    warning: str | None = None  # Shown if it is used. Only for values that are right.
+    # It has several plausible readings, with the recipe line for each. An error if it is used.
+    ambiguity: str | None = None
     problem: str | None = None  # Why it cannot be read, and what to do. An error only if it is used.
     encoding: Encoding | None = None  # How a record held it. It is kept, unless the recipe says otherwise.
-    settled_by: str | None = None  # The key of its feature, `dtype` or `shape`, that ends the warning.
+    settled_by: str | None = None  # The key of its feature, `dtype` or `shape`, that answers both.
     dimensions: tuple[str | None, ...] = ()  # The names of its axes, where their lengths may mislead.
     is_blank: bool = False  # A column that has rows, and a value in none.
 
