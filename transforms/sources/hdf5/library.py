@@ -15,7 +15,7 @@ import numpy as np
 from shardwright.errors import SourceError
 from shardwright.io import storage
 from transforms.sources.base import Box
-from transforms.sources.common.boxes import within
+from transforms.sources.common.boxes import box_shape, whole_box, within
 from transforms.sources.common.streams import is_compressed
 from transforms.sources.hdf5.catalog import Stored
 from transforms.sources.hdf5.chunks import Chunked, Corner, Place
@@ -119,6 +119,8 @@ class ChunkIndex:
 
 
 def read_dataset(dataset: h5py.Dataset, box: Box) -> np.ndarray:
+    if _has_single_bits(dataset.id.get_type()):
+        return _read_unconverted(dataset, box)
     try:
         return np.asarray(dataset[box[: dataset.ndim] or ...])
     except ValueError as error:
@@ -137,7 +139,30 @@ def read_dataset(dataset: h5py.Dataset, box: Box) -> np.ndarray:
 def read_attribute(owner: Any, name: bytes) -> np.ndarray:
     attribute = h5py.h5a.open(owner, name)
     values = np.zeros(attribute.shape, attribute.dtype)
-    attribute.read(values, mtype=h5py.h5t.py_create(attribute.dtype))
+    stored = attribute.get_type()
+    attribute.read(values, mtype=stored if _has_single_bits(stored) else h5py.h5t.py_create(attribute.dtype))
+    return values
+
+
+def _has_single_bits(kind: Any) -> bool:
+    """True if a type holds PyTables 3.12's bool: a bit field of one bit, which h5py cannot convert."""
+    if isinstance(kind, h5py.h5t.TypeArrayID):
+        return _has_single_bits(kind.get_super())
+    if isinstance(kind, h5py.h5t.TypeCompoundID):
+        members = map(kind.get_member_type, range(kind.get_nmembers()))
+        return any(map(_has_single_bits, members)) and not kind.dtype.hasobject
+    usual = h5py.h5t.STD_B8LE, h5py.h5t.STD_B8BE
+    return isinstance(kind, h5py.h5t.TypeBitfieldID) and kind.get_size() == 1 and kind not in usual
+
+
+def _read_unconverted(dataset: h5py.Dataset, box: Box) -> np.ndarray:
+    box = whole_box(box[: dataset.ndim], dataset.shape)
+    shape, selected = box_shape(box), dataset.id.get_space()
+    values = np.zeros(shape, dataset.dtype)
+    if shape:
+        selected.select_hyperslab(tuple(axis.start for axis in box), shape)
+    if values.size:
+        dataset.id.read(h5py.h5s.create_simple(shape), selected, values, dataset.id.get_type())
     return values
 
 

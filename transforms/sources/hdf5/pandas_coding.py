@@ -9,6 +9,7 @@ import numpy as np
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from transforms.sources.hdf5.catalog import Entry
+from transforms.sources.hdf5.library import read_dataset
 from transforms.sources.pickle.pandas_objects import categorical
 
 TIME = re.compile(r"(datetime64|timedelta64)(?:\[(\w+))?")
@@ -64,7 +65,7 @@ def with_optional(columns: list[tuple[str, Entry]], table: h5py.Dataset) -> list
     for start in range(0, len(table), step):
         if not undecided:
             break
-        rows = table[start : start + step]
+        rows = read_dataset(table, (slice(start, min(start + step, len(table))),))
         for position, coding in list(undecided.items()):
             name, entry = columns[position]
             if np.ma.is_masked(coding.values(entry.pick(rows))):

@@ -16,7 +16,7 @@ from transforms.sources.common.members import unreadable
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.hdf5.catalog import Entry
 from transforms.sources.hdf5.datasets import dataset_entries
-from transforms.sources.hdf5.library import read_attribute
+from transforms.sources.hdf5.library import read_attribute, read_dataset
 from transforms.sources.hdf5.links import Links, Node
 from transforms.sources.hdf5.pandas_coding import TIME, Coding, with_optional
 from transforms.sources.pickle.pandas_objects import categorical, column_name, name_columns, without_missing
@@ -200,7 +200,7 @@ class _Store:
                     entry.field.problem or "a part of the frame has no values in this file. Save it again."
                 )
             Budget(node.id.get_storage_size()).check(entry.field.nbytes)
-        return np.asarray(h5py.Dataset(node.id)[...])
+        return read_dataset(h5py.Dataset(node.id), ())
 
     def _child(self, *names: str) -> Node:
         node = self._group
