@@ -55,7 +55,6 @@ def read_options(file: InputFile, job: Job) -> ReadOptions:
         earlier_guesses=job.existing.guesses if job.existing else {},
         scratch=job.scratch and storage.join(job.scratch, f"{file.number}.decoded"),
         cores=job.cores,
-        reading_rules=job.reading_rules,
         decode=spec.decode,
         wanted_names=tuple(name for name in job.field_names if name not in in_path),
     )

@@ -98,7 +98,7 @@ class PathValues(Source):
 
 def path_values(values: Sequence[PathValue], fields: Mapping[str, Field], job: Job) -> PathValues:
     """Make the fields that a file's path adds to its own `fields`."""
-    added, constants, unread = {}, {}, []
+    added, constants = {}, {}
     for value in values:
         if value.name in fields:
             if value.is_partition:
@@ -106,21 +106,12 @@ def path_values(values: Sequence[PathValue], fields: Mapping[str, Field], job: J
             raise SourceError(
                 f"it has a field '{value.name}', and so does the pattern. Give {{{value.name}}} another name."
             )
-        if value.is_partition and job.reading_rules == 1:
-            unread.append(value.name)
-            continue
         dtype = _dtype(value, job)
         added[value.name] = PlaceholderField(
             dtype, (), _ABOUT_BYTES, optional=value.text is None, whole=value.whole
         )
         constants[value.name] = Constant(dtype, _parsed(value, dtype))
-    source = PathValues(added, constants)
-    if unread:
-        source.notices = [
-            f"the dataset began without the values of its key=value folders ({listed(unread)}), and goes on "
-            "without them. To have them as features, use --rebuild."
-        ]
-    return source
+    return PathValues(added, constants)
 
 
 def stored_fields(fields: Mapping[str, Field]) -> dict[str, Field]:

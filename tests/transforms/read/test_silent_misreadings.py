@@ -1,6 +1,5 @@
 """Files that could pass for other data than they hold, and what a run says of them."""
 
-import logging
 import zipfile
 
 import h5py
@@ -8,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from beam_jobs.convert import convert
 from tests.beam_jobs.job.nightly import aged
 from tests.transforms.read.trees import rows
 
@@ -97,21 +95,6 @@ def test_a_file_with_an_empty_label_is_dropped_from_a_split_that_has_labels(job)
     assert list(job.run(inputs=[])["counters"].values()) == [1]
     assert rows(job.out, "x", "Y", split="test") == [(4, 0), (5, 1)]
     assert job.run(inputs=[])["action"] == "nothing"
-
-
-def test_an_old_dataset_goes_on_dropping_files_with_an_empty_label(job, monkeypatch, caplog):
-    save_table(job, "train_1.csv", [1, 2], [0, 1])
-    save_table(job, "test_1.csv", [3], [np.nan])
-    use_splits(job)
-    with monkeypatch.context() as patch:
-        patch.setattr("transforms.core.context.READING_RULES", 1)
-        patch.setattr("shardwright.format.snapshot.READING_RULES", 1)
-        job.run(inputs=[])
-    save_table(job, "test_2.csv", [4], [np.nan])
-    caplog.set_level(logging.INFO, "shardwright")
-    convert([], job.out, recipe=job.base / "recipe.yaml", workers=1)
-    assert "use --rebuild" in caplog.text and rows(job.out, "x", split="test") == []
-    assert job.run("--rebuild", inputs=[])["samples"] == 4
 
 
 @pytest.mark.parametrize("separator", ["\t", " "])
