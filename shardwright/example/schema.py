@@ -4,12 +4,17 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 Encoding = Literal["list", "raw", "tensor"]
 Compression = Literal["none", "gzip", "zlib"]
 Scheme = Literal["balanced", "count", "inverse", "inverse_sqrt", "effective", "power", "median_frequency"]
 Shape = tuple[int | None, ...]
 ClassLabel = int | str
 NO_BIN = -1  # The class of a value outside the bins.
+NO_DATA = -(2**63)  # The class of a value that its source marks as missing.
+MOST_CHANNELS = 32  # A longer axis is taken for channels only if the source or the recipe says so.
+_WIDEST_BOX = 5  # Four coordinates and a class.
 
 TF_COMPRESSION_TYPES = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
 USUAL_SPLITS = ("training", "train", "validation", "valid", "val", "dev", "eval", "testing", "test")
@@ -27,6 +32,33 @@ def fixed_size(shape: Shape) -> int | None:
 
 
 @dataclass(frozen=True, slots=True)
+class Missing:
+    """The stored values that stand for "no data". NaN always does, and is not listed."""
+
+    values: tuple[int | float, ...] = ()
+    valid_min: int | float | None = None
+    valid_max: int | float | None = None
+
+    def mask(self, array: np.ndarray) -> np.ndarray:
+        """Return True where the array has no data."""
+        mask = np.isnan(array) if array.dtype.kind == "f" else np.zeros(array.shape, bool)
+        for value in self.values:
+            mask |= array == value
+        if self.valid_min is not None:
+            mask |= array < self.valid_min
+        if self.valid_max is not None:
+            mask |= array > self.valid_max
+        return mask
+
+    def merged(self, other: "Missing") -> "Missing":
+        """Return the values of both, with a valid range that spans both ranges."""
+        lows = [each.valid_min for each in (self, other) if each.valid_min is not None]
+        highs = [each.valid_max for each in (self, other) if each.valid_max is not None]
+        values = tuple(sorted({*self.values, *other.values}))
+        return Missing(values, min(lows, default=None), max(highs, default=None))
+
+
+@dataclass(frozen=True, slots=True)
 class Feature:
     """Describes one value of every sample.
 
@@ -41,7 +73,24 @@ class Feature:
     encoding: Encoding
     optional: bool = False
     channel_axis: int | None = None  # What statistics and normalising go by, if not the last axis.
-    is_input: bool = True  # False for what only says where a sample is from, such as a placeholder.
+    # False for what says where a sample is from, decides its split, or gives its label or target away.
+    is_input: bool = True
+    # How many channels have statistics of their own, so 1 for none. None: the axis's length, up to 32.
+    channel_count: int | None = None
+    missing: Missing | None = None  # Stored values that are in no statistic, and 0 after `normalise`.
+
+    @property
+    def channels(self) -> int:
+        """Return how many channels are measured and normalised apart."""
+        length = self.shape[-1 if self.channel_axis is None else self.channel_axis] if self.shape else None
+        return self.channel_count or (length if length and length <= MOST_CHANNELS else 1)
+
+    @property
+    def is_mask(self) -> bool:
+        """Return True for whole numbers in the shape of a picture. Boxes and points are too narrow."""
+        sides = self.shape[:2] if len(self.shape) in (2, 3) else ()
+        is_whole = self.dtype.startswith(("bool", "int", "uint"))
+        return is_whole and bool(sides) and all(side is None or side > _WIDEST_BOX for side in sides)
 
     @property
     def is_text(self) -> bool:
@@ -99,8 +148,11 @@ class Label:
     multilabel: bool = False  # Each position on the last axis is a class, which a 1 marks as present.
     bins: tuple[float, ...] = ()  # The class is the bin between these edges, as for numpy.histogram.
     times: str | None = None  # The feature that each sample's weight is multiplied by.
+    missing: Missing | None = None  # The feature's values that stand for no data. Their class is NO_DATA.
 
     @property
     def uncounted(self) -> tuple[ClassLabel, ...]:
         """Return the classes that weigh 0."""
-        return (NO_BIN,) if self.bins else self.ignore
+        if self.bins:
+            return (NO_BIN,)
+        return (*self.ignore, NO_DATA) if self.missing else self.ignore

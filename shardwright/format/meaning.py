@@ -1,13 +1,16 @@
 """What an array's values mean, beyond their dtype and shape, as far as the source format says."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 import xxhash
 
+from shardwright.example.schema import Missing as Missing
+
 _SHOWN_LABELS = 3
+_STEP_TOLERANCE, _ORIGIN_TOLERANCE = 1e-4, 1e-2
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,26 +51,6 @@ class Axis:
 
 
 @dataclass(frozen=True, slots=True)
-class Missing:
-    """The stored values that stand for "no data". NaN always does, and is not listed."""
-
-    values: tuple[int | float, ...] = ()
-    valid_min: int | float | None = None
-    valid_max: int | float | None = None
-
-    def mask(self, array: np.ndarray) -> np.ndarray:
-        """Return True where the array has no data."""
-        mask = np.isnan(array) if array.dtype.kind == "f" else np.zeros(array.shape, bool)
-        for value in self.values:
-            mask |= array == value
-        if self.valid_min is not None:
-            mask |= array < self.valid_min
-        if self.valid_max is not None:
-            mask |= array > self.valid_max
-        return mask
-
-
-@dataclass(frozen=True, slots=True)
 class Placement:
     """Where an array lies in space."""
 
@@ -89,3 +72,115 @@ class Meaning:
 
 
 NO_MEANING = Meaning()
+
+
+def conflict(ours: Meaning, theirs: Meaning, other: str, *, partners: bool = False) -> str | None:
+    """Say why an array does not go with another, or return None if nothing that both know differs.
+
+    The result completes a sentence about our array, such as "has the units 'K', and b.nc has 'degC'".
+
+    Args:
+        ours: The meaning of the array that the sentence is about.
+        theirs: The meaning of the other array.
+        other: What to call the other array.
+        partners: False for one feature in two files. Their units, colours and axes must agree, but they may
+            lie in different places. True for two arrays of one sample, such as a scan and its mask. Those
+            must lie in the same place, but may measure different things.
+    """
+    if partners:
+        return _placement_conflict(ours, theirs, other) or _shared_axes_conflict(ours, theirs, other)
+    if ours.units and theirs.units and ours.units.split() != theirs.units.split():
+        return f"has the units {ours.units!r}, and {other} has {theirs.units!r}"
+    if ours.colours and theirs.colours and ours.colours.removesuffix("A") != theirs.colours.removesuffix("A"):
+        return f"has the colours {ours.colours}, and {other} has {theirs.colours}"
+    if len(ours.axes) != len(theirs.axes):
+        return None
+    if _is_reordered(ours.axes, theirs.axes):
+        return f"has the axes {_show_axes(ours.axes)}, and {other} has {_show_axes(theirs.axes)}"
+    found = (
+        _labels_conflict(a, b, a.name or number, other, same_places=a.is_channels or b.is_channels)
+        for number, (a, b) in enumerate(zip(ours.axes, theirs.axes, strict=True))
+    )
+    return next(filter(None, found), None)
+
+
+def merged(ours: Meaning, theirs: Meaning) -> Meaning:
+    """Return all that is known of one feature from two files that are in no `conflict`."""
+    axes = ours.axes or theirs.axes
+    if len(ours.axes) == len(theirs.axes):
+        axes = tuple(
+            Axis(a.name or b.name, a.labels or b.labels, a.is_channels or b.is_channels)
+            for a, b in zip(ours.axes, theirs.axes, strict=True)
+        )
+    missing = ours.missing.merged(theirs.missing) if ours.missing and theirs.missing else None
+    return replace(
+        ours,
+        axes=axes,
+        units=ours.units or theirs.units,
+        missing=missing or ours.missing or theirs.missing,
+        colours=ours.colours or theirs.colours,
+    )
+
+
+def _is_reordered(ours: Sequence[Axis], theirs: Sequence[Axis]) -> bool:
+    """Return True if an axis that both have, by its name or as their channels, is at different positions."""
+
+    def positions(axes: Sequence[Axis]) -> dict[str | bool, list[int]]:
+        found: dict[str | bool, list[int]] = {}
+        for number, axis in enumerate(axes):
+            for key in filter(None, (axis.name, axis.is_channels)):
+                found.setdefault(key, []).append(number)
+        return found
+
+    here, there = positions(ours), positions(theirs)
+    return any(set(here[key]).isdisjoint(there[key]) for key in here.keys() & there.keys())
+
+
+def _labels_conflict(
+    ours: Axis, theirs: Axis, name: str | int, other: str, *, same_places: bool
+) -> str | None:
+    """Compare the labels of one axis. Coordinates need only run the same way, unless `same_places`."""
+    a, b = ours.labels, theirs.labels
+    if a is None or b is None:
+        return None
+    if {a.order, b.order} == {"ascending", "descending"} and 1 not in (len(a.first), len(b.first)):
+        return f"has the axis {name!r} {a.order}, and {other} has it {b.order}"
+    is_permuted = a.sorted_digest == b.sorted_digest
+    if a.digest == b.digest or not (is_permuted or same_places or "names" in (a.order, b.order)):
+        return None
+    return (
+        f"has {'the same labels in another order' if is_permuted else 'other labels'} on the axis {name!r} "
+        f"({', '.join(a.first)}, ...) than {other} ({', '.join(b.first)}, ...)"
+    )
+
+
+def _shared_axes_conflict(ours: Meaning, theirs: Meaning, other: str) -> str | None:
+    """Compare the axes of space and time that two partners both name."""
+    here, there = ({a.name: a for a in each.axes if a.name and not a.is_channels} for each in (ours, theirs))
+    shared = [name for name in here if name in there]
+    if shared != [name for name in there if name in here]:
+        return f"has the axes {_show_axes(ours.axes)}, and {other} has {_show_axes(theirs.axes)}"
+    found = (_labels_conflict(here[name], there[name], name, other, same_places=True) for name in shared)
+    return next(filter(None, found), None)
+
+
+def _placement_conflict(ours: Meaning, theirs: Meaning, other: str) -> str | None:
+    a, b = ours.placement, theirs.placement
+    if a is None or b is None:
+        return None
+    if a.system and b.system and a.system != b.system:
+        return f"has the coordinate system {a.system}, and {other} has {b.system}"
+    here, there = np.array(a.affine), np.array(b.affine)
+    if here.shape != there.shape:
+        return None
+    # Tools round an affine differently, so allow a small fraction of one element's size.
+    steps = here[: here.shape[1] - 1, :-1]
+    slack = np.full(here.shape[1], _STEP_TOLERANCE * np.abs(steps).max())
+    slack[-1] = _ORIGIN_TOLERANCE * np.abs(steps).max()
+    if (np.abs(here - there) <= slack).all():
+        return None
+    return f"lies in space by the affine {here.tolist()}, and {other} by {there.tolist()}"
+
+
+def _show_axes(axes: Sequence[Axis]) -> str:
+    return f"({', '.join(axis.name or ('channels' if axis.is_channels else '?') for axis in axes)})"

@@ -14,7 +14,6 @@ from shardwright.example.schema import Feature
 from shardwright.format.manifest import FeatureStatistics, Moments
 from shardwright.format.snapshot import Snapshot
 
-MOST_CHANNELS = 32
 _CHUNK_VALUES = 1 << 17  # As float64, a chunk stays in the processor's cache for all passes.
 _BLOCK_VALUES = 1 << 22
 _LARGEST = sys.float_info.max  # JSON has no infinity, so an `m2` that overflows is kept as this.
@@ -33,11 +32,11 @@ class Statistics:
     max: int | float | None
     mean: float | None
     std: float | None  # Of the population, as np.std gives it.
-    channels: tuple["Statistics", ...] = ()  # For each position on a channel axis of 2 to 32.
+    channels: tuple["Statistics", ...] = ()  # For each position on the channel axis, if there is one.
 
 
 def measure(feature: Feature, column: Column, padding: np.ndarray | None = None) -> FeatureStatistics:
-    """Measure a column, without the `padding` that is marked on the leading axes of its samples.
+    """Measure a column, without its missing values and the `padding` marked on its samples' leading axes.
 
     Text and complex numbers have no order, so only their missing samples are counted.
     """
@@ -48,18 +47,16 @@ def measure(feature: Feature, column: Column, padding: np.ndarray | None = None)
         padding = None if padding is None else padding[column.presence]
         column = column.take(np.flatnonzero(column.presence))
     axis = len(feature.shape) - 1 if feature.channel_axis is None else feature.channel_axis
-    width = feature.shape[axis] if feature.shape else None
-    width = width if width and width <= MOST_CHANNELS else 1
+    width = feature.channels
     if not len(column.values):
         return FeatureStatistics(missing, [_NOTHING] * width)
     rows, step = _by_channel(column, axis, width), _CHUNK_VALUES // width
-    if padding is not None:
-        real = np.repeat(~padding.reshape(-1), len(column.values) // padding.size)
+    if (real := _real_values(feature, column.values, padding)) is not None:
         real = _by_channel(replace(column, values=real), axis, width)
     total = [_NOTHING] * width
     for start in range(0, len(rows), step):
         chunk = rows[start : start + step]
-        if padding is None:
+        if real is None:
             measured = _measure_chunk(chunk)
         else:
             channels = zip(chunk.T, real[start : start + step].T, strict=True)
@@ -121,6 +118,15 @@ def _unmeasured(feature: Feature) -> FeatureStatistics:
 
 def _count_values(sample: Mapping[str, Any]) -> int:
     return sum(len(value) if isinstance(value, str | bytes) else value.size for value in sample.values())
+
+
+def _real_values(feature: Feature, values: np.ndarray, padding: np.ndarray | None) -> np.ndarray | None:
+    """Mark the values that are neither padding nor the feature's `missing` ones. None if all are."""
+    real = None if padding is None else np.repeat(~padding.reshape(-1), len(values) // padding.size)
+    # NaN stays, to be counted as such.
+    if feature.missing and (no_data := feature.missing.mask(values) & (values == values)).any():
+        return np.asarray(~no_data if real is None else real & ~no_data)
+    return real
 
 
 def _by_channel(column: Column, axis: int, width: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.example.decode import as_array
-from shardwright.example.schema import NO_BIN, ClassLabel, Feature, Label, Shape
+from shardwright.example.schema import NO_BIN, NO_DATA, ClassLabel, Feature, Label, Shape
 
 Weights = Mapping[ClassLabel, float]
 
@@ -94,11 +94,16 @@ def class_values(values: Any, label: Label) -> np.ndarray:
     if label.one_hot:
         return np.asarray(values.argmax(axis=-1))
     values = as_array(values if label.column is None else values[..., label.column])
+    no_data = label.missing.mask(values) if label.missing else np.False_
     if not label.bins:
-        return values
+        return (
+            np.where(no_data, NO_DATA, np.where(no_data, 0, values).astype(np.int64))
+            if no_data.any()
+            else values
+        )
     edges = np.array(label.bins)
     wide = values.astype(np.promote_types(values.dtype, edges.dtype))  # NumPy 1 would round the edges.
-    inside = (wide >= edges[0]) & (wide <= edges[-1]) & ~np.isin(values, label.ignore)
+    inside = (wide >= edges[0]) & (wide <= edges[-1]) & ~np.isin(values, label.ignore) & ~no_data
     return np.where(inside, edges[1:-1].searchsorted(values, "right"), NO_BIN)
 
 

@@ -30,10 +30,6 @@ from transforms.recipe.splits import SplitsSpec, is_training
 
 _RANGE_BYTES = 256 << 20
 _BLANK = "samples dropped for a label that is empty in all their file"
-_STILL_DROPS = (
-    "the dataset began by dropping the files whose label is wholly empty, and goes on so. "
-    "To keep a split of such files for predictions, use --rebuild."
-)
 _LEFT_OVER = "samples left over after the splits"
 
 # Some of a batch's samples: its split, if that is known by now, its start and its stop.
@@ -91,8 +87,6 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
             notes.counters[_LEFT_OVER] = left_over
         if blank:
             notes.counters[_BLANK] = blank
-        if blank and job.reading_rules == 1:
-            notes.notices[_STILL_DROPS] = None
         for each in files:
             notes.add(each.notes)
         summary = SourceSummary(
@@ -104,7 +98,7 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
             counters=dict(notes.counters),
             left_out=notes.left_out,
             warnings=[*warnings, *schema_warnings(groups, one_hot, schema), *notes.warning_lines()],
-            notices=[*notes.notices, *_notices(batches, job)],
+            notices=[*notes.notices, *_notices(batches)],
             leeway=allowed_widening(groups, job.existing),
         )
         leave_for_launcher(job, summary)
@@ -117,20 +111,13 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
         yield SampleRange(batch, schema, start, stop, split, order, len(ranges) if is_whole else None)
 
 
-def _notices(batches: Sequence[SampleBatch], job: Job) -> list[str]:
+def _notices(batches: Sequence[SampleBatch]) -> list[str]:
     absent = {batch.layout.selection.split: batch.layout.selection.absent for batch in batches}
-    notices = [
+    return [
         f"the split {split} has no '{names[0]}', so it serves for predictions only."
         for split, names in absent.items()
         if names
     ]
-    tiles = job.recipe.tiles
-    if job.reading_rules == 1 and job.recipe.output.statistics and tiles and tiles.edge == "pad":
-        notices.append(
-            "the dataset began with the padding of its tiles in its statistics, and goes on so. "
-            "To have it left out, use --rebuild."
-        )
-    return notices
 
 
 def _own_splits(batches: Sequence[SampleBatch], splits: SplitsSpec | None) -> list[str]:

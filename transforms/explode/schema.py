@@ -63,8 +63,7 @@ def without_blank_labels(batches: list[SampleBatch], job: Job) -> list[SampleBat
     return [
         batch
         for batch in batches
-        if not batch.layout.selection.has_blank_label
-        or (batch.layout.selection.split not in labelled and job.reading_rules > 1)
+        if not batch.layout.selection.has_blank_label or batch.layout.selection.split not in labelled
     ]
 
 
@@ -230,8 +229,6 @@ def _fit_to_existing(
             reason = difference(
                 types, fixed, clashes, f"the dataset, which began with {existing.first_source},"
             )
-            if job.reading_rules == 1 and types.keys() - features.keys():
-                reason += " Version 0.1 may have passed over it in the earlier files: then use --rebuild."
             mismatches.append((types, files, reason.replace(",.", ".")))
         else:
             fixed |= {name: replace(fixed[name], optional=True) for name in types if types[name].optional}

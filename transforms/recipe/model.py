@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -50,8 +50,12 @@ class Recipe(Section):
     splits: SplitsSpec | None = None
     """Left out: the splits that the arrays' names show, or else one split, `train`."""
     weights: WeightsSpec | None = None
-    target: str | None = None
-    """The feature to predict in a regression. It is the `y` of a supervised reader, and has no classes."""
+    target: str | Annotated[list[str], Field(min_length=1)] | None = None
+    """The feature to predict in a regression, or a list of them: the `y` of a supervised reader."""
+    inputs: Annotated[list[str], Field(min_length=1)] | None = None
+    """The `x` of a supervised reader. Left out: all features that do not give the answer or the split away."""
+    ignore_meaning: list[str] = Field(default_factory=list)
+    """Features or fields to take as stored, although their files differ in units, axes, labels or place."""
     output: OutputSpec = Field(default_factory=OutputSpec)
 
     @field_validator(
@@ -73,7 +77,9 @@ class Recipe(Section):
             raise ValueError("features is empty. Name some, or leave the key out to take all")
         if self.features and self.leave_out:
             raise ValueError("features and leave_out exclude each other. Keep one")
-        for name in self.supervision:
+        if answers := [name for name in self.inputs or () if name in self.answers]:
+            raise ValueError(f"'{answers[0]}' is to be predicted, so it cannot be among the inputs")
+        for name in (*self.supervision, *(self.inputs or ())):
             if self.features and name not in self.features:
                 self.features[name] = FeatureSpec()
         if self.weights and self.weights.scope == "shard" and self.output.shuffle:
@@ -148,10 +154,19 @@ class Recipe(Section):
         return bool(self.splits and (self.splits.fractions or self.splits.column or self.splits.ordered))
 
     @property
+    def targets(self) -> list[str]:
+        return [self.target] if isinstance(self.target, str) else self.target or []
+
+    @property
+    def answers(self) -> list[str]:
+        """List the features that a model predicts: the targets, or else the label."""
+        return self.targets or ([self.weights.label] if self.weights else [])
+
+    @property
     def supervision(self) -> list[str]:
         """List the features that say what to learn: the label, the target and the event weights."""
         label, times = (self.weights.label, self.weights.times) if self.weights else (None, None)
-        return [name for name in dict.fromkeys((label, self.target, times)) if name is not None]
+        return [name for name in dict.fromkeys((label, *self.targets, times)) if name is not None]
 
     def needs_labels(self, split: str | None) -> bool:
         """Tell whether a split must have the label and the target. A named one for predictions need not."""

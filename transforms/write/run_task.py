@@ -156,15 +156,14 @@ def encode_piece(
     columns = block.take(shard_rows.rows, schema, weights)
     measured = schema.features if job.recipe.records_statistics else ()
 
-    def padding(name: str) -> np.ndarray | None:
-        return block.block.padding_of(name, shard_rows.rows) if job.reading_rules > 1 else None
-
     return Encoded(
         frame_block(encode_examples(schema.encoded, columns), len(shard_rows.rows)),
         block.block.for_each_sample(block.block.sources)[shard_rows.rows],
         block.block.positions[shard_rows.rows],
         {
-            feature.name: measure(feature, columns[feature.name], padding(feature.name))
+            feature.name: measure(
+                feature, columns[feature.name], block.block.padding_of(feature.name, shard_rows.rows)
+            )
             for feature in measured
         },
     )
