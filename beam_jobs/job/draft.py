@@ -58,6 +58,7 @@ def draft_commit(
         draft,
         guesses={key: values[0] for key, values in found.guesses.items()},
         leeway=found.leeway,
+        meanings=found.meanings,
         features=found.features,
         label=found.label,
         splits=list(dict.fromkeys([*draft.splits, *found.splits, *plan.splits])),

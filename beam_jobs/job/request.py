@@ -95,5 +95,6 @@ class RunPlan:
             leeway=kept.leeway,
             class_counts={split: kept.class_counts(split) for split in kept.splits},
             groups=kept.groups,
+            meanings=kept.meanings,
             class_totals=kept.class_totals,
         )

@@ -11,6 +11,7 @@ from pydantic import GetPydanticSchema, TypeAdapter, ValidationError
 
 from shardwright.errors import DamageError, ShardwrightError
 from shardwright.example.schema import ClassLabel, Compression, Feature, Label
+from shardwright.format.meaning import Meaning
 
 FORMAT_VERSION = 2  # The newest. A manifest has the oldest format whose readers understand it.
 # Goes up when a correction changes what some source file gives. An append reads as its dataset began.
@@ -114,7 +115,7 @@ class ListFile:
 
 ListKey = Literal["sources", "restamped", "withheld"]
 LIST_KEYS: tuple[ListKey, ...] = get_args(ListKey)
-_WRITTEN_IF_USED = ("class_totals", "groups", "compacted", "rolled_back_to", "withheld", "lists")
+_WRITTEN_IF_USED = ("meanings", "class_totals", "groups", "compacted", "rolled_back_to", "withheld", "lists")
 # A list in the manifest, or `StoredSources`.
 Sources = Annotated[Sequence[SourceFile], GetPydanticSchema(lambda _, schema_of: schema_of(list[SourceFile]))]
 
@@ -146,6 +147,8 @@ class Commit:
     # By split: each class's sum of the `times` column or, for a multi-hot label, its number of samples.
     class_totals: dict[str, list[tuple[ClassLabel, float]]] = field(default_factory=dict)
     groups: dict[str, list[str]] = field(default_factory=dict)  # Digests of those stratified, by split.
+    # By feature or operand: what all sources so far say of it, which later ones must agree with.
+    meanings: dict[str, Meaning] = field(default_factory=dict)
     compacted: bool = False  # It holds the samples of the commits that it replaces.
     rolled_back_to: int | None = None
     withheld: Sources = field(default_factory=list)  # All files that rollbacks keep out, if it changes those.
@@ -180,7 +183,14 @@ def from_json(data: bytes, kind: Any) -> Any:
 def dump_commit(commit: Commit) -> bytes:
     lists: dict[str, Any] = {k: [] if k in commit.lists else list(getattr(commit, k)) for k in LIST_KEYS}
     unused = {key for key in _WRITTEN_IF_USED if not getattr(commit, key)}
-    body = _adapter(Commit).dump_json(replace(commit, **lists), exclude={"checksum", *unused})[:-1]
+    exclude: dict[str, Any] = dict.fromkeys(("checksum", *unused), True)
+    exclude["features"] = {
+        number: {key for key in ("channel_count", "missing") if getattr(feature, key) is None}
+        for number, feature in enumerate(commit.features)
+    }
+    if commit.label and commit.label.missing is None:
+        exclude["label"] = {"missing"}
+    body = _adapter(Commit).dump_json(replace(commit, **lists), exclude=exclude)[:-1]
     return body + _seal(body)
 
 

@@ -20,6 +20,7 @@ from shardwright.format.manifest import (
     SourceFile,
     parse_commit,
 )
+from shardwright.format.meaning import Meaning
 from shardwright.format.source_lists import column, with_stored_lists
 from shardwright.format.weights import all_class_weights, summed
 from shardwright.io import storage
@@ -81,6 +82,7 @@ class Snapshot:
             guesses={},
             features=self.features,
             leeway={},
+            meanings=self.meanings,
             label=self.label,
             compression=self.head.compression,
             splits=self.splits,
@@ -115,6 +117,11 @@ class Snapshot:
     @property
     def leeway(self) -> dict[str, AllowedWidening]:
         return next((commit.leeway for commit in reversed(self.commits) if commit.sources), {})
+
+    @property
+    def meanings(self) -> dict[str, Meaning]:
+        """Return what the sources say of each feature. A commit's entry includes what earlier ones knew."""
+        return {name: meaning for commit in self.commits for name, meaning in commit.meanings.items()}
 
     @cached_property
     def features(self) -> list[Feature]:

@@ -9,6 +9,7 @@ from typing import Any, Self
 from shardwright.example.schema import ClassLabel, Feature, Label
 from shardwright.format.folder import Staging
 from shardwright.format.manifest import READING_RULES, AllowedWidening
+from shardwright.format.meaning import Meaning
 from transforms.core.files import InputFile
 from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe
@@ -32,6 +33,7 @@ class ExistingDataset:
     class_totals: Mapping[str, Mapping[ClassLabel, float]] = field(default_factory=dict)
     # Digests of the groups that were stratified, by split.
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    meanings: Mapping[str, Meaning] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

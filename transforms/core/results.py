@@ -13,6 +13,7 @@ from shardwright.format.manifest import (
     from_json,
     to_json,
 )
+from shardwright.format.meaning import Meaning
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
@@ -34,6 +35,7 @@ class SourceSummary:
     warnings: list[str]
     notices: list[str]
     leeway: dict[str, AllowedWidening]
+    meanings: dict[str, Meaning] = field(default_factory=dict)
     sources: list[SourceFile] = field(default_factory=list)  # Added by the launcher.
 
 

@@ -53,7 +53,7 @@ class Recipe(Section):
     target: str | Annotated[list[str], Field(min_length=1)] | None = None
     """The feature to predict in a regression, or a list of them: the `y` of a supervised reader."""
     inputs: Annotated[list[str], Field(min_length=1)] | None = None
-    """The `x` of a supervised reader. Left out: all features that do not give the answer or the split away."""
+    """The `x` of a supervised reader. Left out: the features that do not give away the answer or split."""
     ignore_meaning: list[str] = Field(default_factory=list)
     """Features or fields to take as stored, although their files differ in units, axes, labels or place."""
     output: OutputSpec = Field(default_factory=OutputSpec)
