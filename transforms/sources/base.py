@@ -51,6 +51,7 @@ class Field:
     encoding: Encoding | None = None  # How a record held it. It is kept, unless the recipe says otherwise.
     settled_by: str | None = None  # The key of its feature, `dtype` or `shape`, that answers both.
     dimensions: tuple[str | None, ...] = ()  # The names of its axes, where their lengths may mislead.
+    is_auxiliary: bool = False  # It only describes other arrays, as cell bounds do.
     is_blank: bool = False  # A column that has rows, and a value in none.
 
 
@@ -89,7 +90,10 @@ class ReadOptions:
     reading_rules: int = READING_RULES  # Lower for an append to a dataset that began under older ones.
     group: str | None = None  # The HDF5 group that stands for the whole file.
     pixels: bool = False  # An image gives its array, not the bytes of its file.
-    decode: bool = False  # netCDF's scale, offset and fill value are applied.
+    decode: bool | None = None  # As `source.decode`.
+    unwritten_zeros: bool = False  # What an HDF5 file's writer never wrote is meant to be zeros.
+    by_rows: bool = False  # Each row is going to be a sample.
+    label_names: tuple[str, ...] = ()  # The fields of the label and the target. "" is the only array.
     wanted_names: tuple[str, ...] = ()  # The field names that the recipe asks for.
 
 

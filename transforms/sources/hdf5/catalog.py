@@ -25,7 +25,7 @@ class WalkOptions(NamedTuple):
     trusted: bool
     allowed_folders: tuple[str, ...]
     group: str | None
-    decode: bool
+    decode: bool | None
 
 
 @dataclass(frozen=True)

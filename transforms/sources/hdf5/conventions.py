@@ -19,7 +19,7 @@ _PACKING = {
 }
 
 
-def with_conventions(field: Field, node: Node, attributes: Collection[bytes], decode: bool) -> Field:
+def with_conventions(field: Field, node: Node, attributes: Collection[bytes], decode: bool | None) -> Field:
     warnings = [field.warning] if field.warning else []
     packing = {name: attribute_text(node, name) for name in _PACKING if name in attributes}
     packing = {
