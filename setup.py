@@ -1,6 +1,8 @@
 from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import Extension, find_packages, setup
+
+KERNEL = Path("shardwright/kernel")
 
 setup(
     name="shardwright",
@@ -11,10 +13,23 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=find_packages(include=["beam_jobs*", "transforms*", "shardwright*"]),
-    package_data={"": ["py.typed", "*.json", "*.css", "*.html"]},
+    package_data={"": ["py.typed", "*.json", "*.css", "*.html", "*.h"]},
+    ext_modules=[
+        Extension(
+            "_shardwright_kernel",
+            sources=sorted(map(str, KERNEL.glob("*.c"))),
+            depends=[str(KERNEL / "kernel.h")],
+            define_macros=[("Py_LIMITED_API", "0x030B0000")],  # One build serves Python 3.11 and later.
+            extra_compile_args=["-O3", "-fvisibility=hidden"],
+            py_limited_api=True,
+            optional=True,  # Without a compiler, NumPy code does its work.
+        )
+    ],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
     # .ci/oldest.txt holds each of these at its lower bound, for the tests.
     install_requires=[
-        "apache-beam>=2.77,<3",
+        # The local engine uses private names of Beam, and clusters need a job server of the same version.
+        "apache-beam~=2.77.0",
         "tensorflow>=2.16.2",
         "numpy>=1.26",
         "h5py>=3.11",
@@ -36,8 +51,7 @@ setup(
         "zlib-ng>=1.0",  # Earlier ones compress to other bytes.
     ],
     extras_require={
-        # Flink and Spark need a job server of the SDK's version, and two of its classes are changed.
-        "cluster": ["apache-beam~=2.77.0"],
+        "cluster": [],  # Flink and Spark need only Java and Maven.
         "s3": ["s3fs>=2024.12"],
         "gcs": ["gcsfs>=2024.12"],
         "hdfs": ["hdfs-native>=0.14.7,<0.15"],

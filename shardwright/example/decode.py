@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.errors import DamageError
-from shardwright.example.protos import TENSOR_NAMES, DecodeError, Example, TensorProto
+from shardwright.example.protos import TENSOR_NAMES, DecodeError, Example, TensorProto, floats_of
 from shardwright.example.schema import Feature
 
 # Where tf.make_tensor_proto puts values in place of `tensor_content`, and their type there.
@@ -117,14 +117,7 @@ def _flat_reader(feature: Feature) -> Callable[[Any], np.ndarray]:
     if feature.list_kind == "int64_list":
         return lambda entry: np.array(entry.int64_list.value, np.int64).astype(dtype, copy=False)
     held_as = np.dtype("<c8" if dtype.kind == "c" else "<f4")
-
-    def read_floats(entry: Any) -> np.ndarray:
-        # From the packed bytes: the way through Python's floats is slow, and alters some NaNs.
-        floats = entry.float_list
-        packed = floats.SerializeToString()
-        return np.frombuffer(packed, held_as, offset=len(packed) - 4 * len(floats.value)).astype(dtype)
-
-    return read_floats
+    return lambda entry: floats_of(entry.float_list).view(held_as).astype(dtype)
 
 
 def _from_tensor(entry: Any, feature: Feature) -> np.ndarray:

@@ -12,9 +12,28 @@ import numpy as np
 
 from shardwright.example import wire
 from shardwright.example.columns import Column
-from shardwright.example.protos import TENSOR_DTYPES
 from shardwright.example.schema import Feature
 from shardwright.example.wire import Part
+
+# The values of `TensorProto.dtype`, by number and by a schema's name. TensorFlow's one text type is bytes.
+TENSOR_NAMES = {
+    1: "float32",
+    2: "float64",
+    3: "int32",
+    4: "uint8",
+    5: "int16",
+    6: "int8",
+    7: "bytes",
+    8: "complex64",
+    9: "int64",
+    10: "bool",
+    17: "uint16",
+    18: "complex128",
+    19: "float16",
+    22: "uint32",
+    23: "uint64",
+}
+TENSOR_DTYPES = {name: number for number, name in TENSOR_NAMES.items()} | {"string": 7}
 
 _LIST_FIELDS = {"bytes_list": 1, "float_list": 2, "int64_list": 3}
 _TENSOR_SHAPE, _TENSOR_CONTENT, _TENSOR_STRINGS = 2, 4, 8
@@ -30,6 +49,15 @@ def encode_examples(features: Sequence[Feature], columns: Mapping[str, Column]) 
             parts += _map_entry(feature.shape_key, "int64_list", _int64_list(Column.of(column.shapes)))
         entries += parts if column.present is None else wire.only_where(column.present, parts)
     return wire.delimited(1, entries)
+
+
+@functools.lru_cache(1024)
+def tensor_head(feature: Feature) -> bytes:
+    """Return what comes before the values in each serialized tensor of numbers with a fixed shape."""
+    shape = tuple(length or 0 for length in feature.shape)
+    size = math.prod(shape) * np.dtype(feature.dtype).itemsize
+    head = _tensor_type(feature, Column.uniform(None, 1, shape)) + wire.delimited(_TENSOR_CONTENT, [], size)
+    return bytes(wire.bytes_in_record(wire.join(head, 1), 0))
 
 
 def _map_entry(key: str, kind: str, message: list[Part]) -> list[Part]:
@@ -83,11 +111,16 @@ def _repeated_text(field: int, column: Column) -> list[Part]:
 
 def _tensor(feature: Feature, column: Column) -> list[Part]:
     """Return a TensorProto, as tf.io.serialize_tensor writes it."""
+    header = _tensor_type(feature, column)
+    if feature.is_text:
+        return header + _repeated_text(_TENSOR_STRINGS, column)
+    return header + wire.delimited_unless_empty(_TENSOR_CONTENT, [_raw(column, column.values)])
+
+
+def _tensor_type(feature: Feature, column: Column) -> list[Part]:
+    """Return a TensorProto's dtype and shape."""
     dimensions: list[Part] = []
     for axis, sizes in enumerate(column.shapes.T):
         size = wire.varints(sizes if column.shape is None else column.shape[axis])
         dimensions += wire.delimited(2, wire.only_where(sizes != 0, [b"\x08", size]))
-    header = [bytes([8, TENSOR_DTYPES[feature.stored_dtype]]), *wire.delimited(_TENSOR_SHAPE, dimensions)]
-    if feature.is_text:
-        return header + _repeated_text(_TENSOR_STRINGS, column)
-    return header + wire.delimited_unless_empty(_TENSOR_CONTENT, [_raw(column, column.values)])
+    return [bytes([8, TENSOR_DTYPES[feature.stored_dtype]]), *wire.delimited(_TENSOR_SHAPE, dimensions)]

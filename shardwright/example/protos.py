@@ -5,33 +5,16 @@ They live in a descriptor pool of their own, so they clash with no other copy in
 
 from typing import Any
 
+import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
+
+from shardwright.example.encode import TENSOR_DTYPES, TENSOR_NAMES
 
 __all__ = ["TENSOR_DTYPES", "TENSOR_NAMES", "DecodeError", "Example", "SequenceExample", "TensorProto"]
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _PACKAGE = "shardwright"
-
-# The values of `TensorProto.dtype`, by number and by a schema's name. TensorFlow's one text type is bytes.
-TENSOR_NAMES = {
-    1: "float32",
-    2: "float64",
-    3: "int32",
-    4: "uint8",
-    5: "int16",
-    6: "int8",
-    7: "bytes",
-    8: "complex64",
-    9: "int64",
-    10: "bool",
-    17: "uint16",
-    18: "complex128",
-    19: "float16",
-    22: "uint32",
-    23: "uint64",
-}
-TENSOR_DTYPES = {name: number for number, name in TENSOR_NAMES.items()} | {"string": 7}
 
 # Each field is "[repeated|oneof|map] type name number". The keys of a map are strings.
 _MESSAGES = {
@@ -103,3 +86,20 @@ _CLASSES = _message_classes()
 Example = _CLASSES[f"{_PACKAGE}.Example"]
 SequenceExample = _CLASSES[f"{_PACKAGE}.SequenceExample"]
 TensorProto = _CLASSES[f"{_PACKAGE}.TensorProto"]
+
+
+def parse_strictly(message_class: Any, data: bytes) -> Any | None:
+    """Parse a message, or return None if it has fields of another kind of message, which protobuf allows."""
+    try:
+        message = message_class.FromString(data)
+    except DecodeError:
+        return None
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    return message if message.ByteSize() == size else None
+
+
+def floats_of(float_list: Any) -> np.ndarray:
+    """Return a FloatList's values from its packed bytes. Python's floats are slow, and alter some NaNs."""
+    packed = float_list.SerializeToString()
+    return np.frombuffer(packed, "<f4", offset=len(packed) - 4 * len(float_list.value))

@@ -1,16 +1,23 @@
 """Defines and checks a record's frame: a length, its checksum, the payload, and its checksum."""
 
+import struct
 from typing import Any, NamedTuple, TypeVar
 
 import google_crc32c
 import numpy as np
 
+from shardwright import kernel
+
 RECORD_BYTES = 2**31 - 1  # Protobuf's own limit for a message.
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
 FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
+BAD_HEADER = "the checksum of its length is wrong"
+BAD_PAYLOAD = "the checksum of its data is wrong"
 _LENGTH_BYTES = 8
 _ONES = 0xFFFFFFFF
+
+length_at = struct.Struct("<Q").unpack_from
 
 _Crc = TypeVar("_Crc", int, np.ndarray)
 
@@ -31,23 +38,26 @@ def has_sound_payload(record: bytes | np.ndarray) -> bool:
     return _ends_in_its_crc(np.frombuffer(record, np.uint8)[HEADER_BYTES:])
 
 
-def all_sound(data: np.ndarray, bounds: np.ndarray) -> bool:
-    """Check every header and payload between `bounds` with one pass of CRC32C.
+def fault_of(record: bytes) -> str | None:
+    """Say what is wrong with the bytes that an index gives as one framed record, if anything is."""
+    if len(record) >= HEADER_BYTES and not is_header(record):
+        return BAD_HEADER
+    if len(record) < FRAME_BYTES or length_at(record)[0] != len(record) - FRAME_BYTES:
+        return "it is cut short, or is not the record that the index names"
+    return None if has_sound_payload(record) else BAD_PAYLOAD
 
-    Bytes that are followed by their own CRC leave the register at zero, once the mask and the two
-    inversions of CRC32C are undone. So those are undone in place, and the whole run must give zero.
-    """
-    words = _words(data)
-    starts = np.concatenate([bounds[:-1], bounds[:-1] + HEADER_BYTES])
-    checksums = np.concatenate([bounds[:-1] + _LENGTH_BYTES, bounds[1:] - FOOTER_BYTES])
-    stored = words[checksums]
-    rotated = stored - np.uint32(mask_crc(0))
-    words[checksums] = ~(rotated << 15 | rotated >> 17)
-    words[starts] ^= _ONES
-    sound = google_crc32c.extend(_ONES, data[bounds[0] : bounds[-1]]) == _ONES
-    words[starts] ^= _ONES
-    words[checksums] = stored
-    return bool(sound)
+
+def sound_bounds(data: np.ndarray) -> np.ndarray:
+    """Return where the records in `data` start and the last ends, up to the first that is cut or damaged."""
+    if kernel.native:
+        return np.frombuffer(kernel.native.sound_bounds(data), np.int64)
+    bounds = [0]
+    while len(rest := data[bounds[-1] :]) >= FRAME_BYTES and is_header(rest):
+        size = length_at(rest.data)[0] + FRAME_BYTES
+        if size > min(len(rest), RECORD_BYTES + FRAME_BYTES) or not has_sound_payload(rest[:size]):
+            break
+        bounds.append(bounds[-1] + size)
+    return np.array(bounds, np.int64)
 
 
 def find_header(data: np.ndarray) -> int | None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import struct
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -17,9 +16,6 @@ from shardwright.tfrecord.compression import Inflater, StreamError, compression_
 from shardwright.tfrecord.framing import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES, RECORD_BYTES, is_header
 
 _BLOCK_BYTES = 1 << 20
-_BAD_HEADER = "the checksum of its length is wrong"
-_BAD_PAYLOAD = "the checksum of its data is wrong"
-_length_at = struct.Struct("<Q").unpack_from
 
 
 class RecordError(DamageError):
@@ -97,12 +93,8 @@ def read_blocks(
 
 def unframe(data: bytes, path: str, record: int, offset: int) -> bytes:
     """Return the payload of one framed record, which was read from `offset`."""
-    if len(data) >= HEADER_BYTES and not is_header(data):
-        raise RecordError(path, record, offset, _BAD_HEADER)
-    if len(data) < FRAME_BYTES or _length_at(data)[0] != len(data) - FRAME_BYTES:
-        raise RecordError(path, record, offset, "it is cut short, or is not the record that the index names")
-    if not framing.has_sound_payload(data):
-        raise RecordError(path, record, offset, _BAD_PAYLOAD)
+    if fault := framing.fault_of(data):
+        raise RecordError(path, record, offset, fault)
     return bytes(memoryview(data)[HEADER_BYTES:-FOOTER_BYTES])
 
 
@@ -157,10 +149,10 @@ class _Scan:
         while window.extend_to(HEADER_BYTES):
             if not is_header(window.data):
                 hint = "" if window.offset else ", or this is not a TFRecord file"
-                self._report(_BAD_HEADER + hint)
+                self._report(framing.BAD_HEADER + hint)
                 self._skip_to_next_header()
                 continue
-            length = _length_at(window.data.data)[0]
+            length = framing.length_at(window.data.data)[0]
             if length > RECORD_BYTES:
                 self._report(f"it claims {length} bytes, and a record is limited to 2 GB")
                 self._skip_to_next_header()
@@ -169,22 +161,14 @@ class _Scan:
             if not fits or not window.extend_to(length + FRAME_BYTES):
                 self._report(window.failure or f"the file ends inside this record of {length} bytes")
                 return
-            bounds = _whole_records(window.data)
-            if framing.all_sound(window.data, bounds):
-                yield self._take(bounds)
-            else:
-                yield from self._one_by_one(np.diff(bounds).tolist())
+            bounds = framing.sound_bounds(window.data)
+            if len(bounds) == 1:
+                self._report(framing.BAD_PAYLOAD)
+                bounds = np.array([0, length + FRAME_BYTES])
+            yield self._take(bounds)
         if window.failure or len(window.data):
             cut = f"the file ends {len(window.data)} bytes into a header: it was cut, or has leftover bytes"
             self._report(window.failure or cut)
-
-    def _one_by_one(self, lengths: list[int]) -> Iterator[RecordBuffer]:
-        for length in lengths:
-            if not is_header(self._window.data):
-                return
-            if not framing.has_sound_payload(self._window.data[:length]):
-                self._report(_BAD_PAYLOAD)
-            yield self._take(np.array([0, length]))
 
     def _take(self, bounds: np.ndarray) -> RecordBuffer:
         block = RecordBuffer(self._window.data[: bounds[-1]], bounds, self._record, self._window.offset)
@@ -209,18 +193,3 @@ class _Scan:
         if self._on_damage is None:
             raise error
         self._on_damage(error)
-
-
-def _whole_records(data: np.ndarray) -> np.ndarray:
-    """Find the bounds of the records wholly in `data`, going by lengths that are yet to be checked."""
-    view = data.data
-    length = _length_at(view)[0]
-    step = length + FRAME_BYTES
-    count = len(data) // step
-    if count > 1 and (np.ndarray(count, "<u8", data, strides=(step,)) == length).all():
-        return np.arange(count + 1) * step
-    bounds, position, last = [0], 0, len(data) - FRAME_BYTES
-    while position <= last:
-        position += _length_at(view, position)[0] + FRAME_BYTES
-        bounds.append(position)
-    return np.array(bounds[:-1] if position > len(data) else bounds, np.int64)

@@ -1,17 +1,20 @@
-"""Frames records, and writes plain TFRecord files. The job writes its shards, which have an index, itself."""
+"""Encodes and frames records, and writes plain TFRecord files. The job writes its indexed shards itself."""
 
 import itertools
+import math
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import google_crc32c
 import numpy as np
 
+from shardwright import kernel
 from shardwright.errors import SourceError
 from shardwright.example import wire
-from shardwright.example.columns import batches, offsets_of
-from shardwright.example.schema import Compression
+from shardwright.example.columns import Column, batches, offsets_of
+from shardwright.example.encode import TENSOR_DTYPES, encode_examples
+from shardwright.example.schema import Compression, Feature
 from shardwright.example.wire import Part, Varying
 from shardwright.io import storage
 from shardwright.tfrecord.compression import compressing
@@ -28,6 +31,57 @@ _BATCH_BYTES = 256 << 10
 # From this size on, writing a record's parts one by one is cheaper than copying them together.
 _LARGE_RECORD = 512 << 10
 _SMALL_RECORD = 2 << 10  # Up to this size, a copy of a payload is made sooner than a view of it.
+_SHAPES = Feature("", "int64", (None,), "list")
+_RAW, _FLOATS, _SIGNED, _UNSIGNED, _TEXT = range(5)  # The kernel's `Elements`.
+
+
+def encode_records(features: Sequence[Feature], columns: Mapping[str, Column], count: int) -> Records:
+    """Encode `count` samples as framed tf.train.Example records.
+
+    Each column must have its feature's dtype, and only values that the feature's encoding holds.
+    The NumPy code gives the kernel's bytes. It also takes large records, which it need not copy.
+    """
+    if kernel.native:
+        entries = []
+        for feature in features:
+            column = columns[feature.name]
+            entries.append(_entry(feature.value_key, feature, column))
+            if feature.shape_key:
+                shapes = Column.of(column.shapes, column.present)
+                entries.append(_entry(feature.shape_key, _SHAPES, shapes))
+        if encoded := kernel.native.encode(tuple(entries), count, min(count * _LARGE_RECORD, RECORD_BYTES)):
+            return Records([np.frombuffer(encoded[0], np.uint8)], np.frombuffer(encoded[1], np.int64))
+    return frame_block(encode_examples(features, columns), count)
+
+
+def _entry(key: str, feature: Feature, column: Column) -> tuple[Any, ...]:
+    """Describe a column to the kernel: see `Entry` in kernel.h."""
+    values, text_offsets = column.values, None
+    if feature.is_text:
+        elements, (values, text_offsets) = _TEXT, column.text_buffers()
+    elif feature.is_packed:
+        elements = _RAW
+    elif feature.list_kind == "float_list":
+        elements, values = _FLOATS, values.astype("c8" if values.dtype.kind == "c" else "f4", copy=False)
+    else:
+        elements = _UNSIGNED if values.dtype.kind in "ub" else _SIGNED
+        values = values.astype(np.uint8) if values.dtype.kind == "b" else values
+    if not (
+        values.flags.c_contiguous and values.dtype.isnative and (values.flags.aligned or elements == _RAW)
+    ):
+        values = values.astype(values.dtype.newbyteorder("="), order="C")
+    is_tensor = feature.encoding == "tensor"
+    return (
+        key.encode(),
+        elements,
+        values.view(np.uint8),
+        values.itemsize,
+        text_offsets,
+        *((column.offsets, 0) if column.shape is None else (None, math.prod(column.shape))),
+        None if column.present is None else np.ascontiguousarray(column.present, bool),
+        TENSOR_DTYPES[feature.stored_dtype] if is_tensor else 0,
+        np.ascontiguousarray(column.shapes, np.int64) if is_tensor else None,
+    )
 
 
 def write_records(path: str, payloads: Iterable[bytes], compression: Compression = "none") -> int:

@@ -6,9 +6,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 from shardwright.example.columns import Column
-from shardwright.example.encode import encode_examples
 from shardwright.example.schema import NUMBER_DTYPES, Feature
-from shardwright.tfrecord.writer import frame_block
+from shardwright.tfrecord.writer import encode_records
 
 DTYPES = [*NUMBER_DTYPES, "datetime64[ns]", "timedelta64[s]", "string", "bytes"]
 ENCODINGS = ["list", "raw", "tensor"]
@@ -89,7 +88,7 @@ def column_of(feature, samples):
 
 def frame(features, samples):
     columns = {feature.name: column_of(feature, samples) for feature in features}
-    return frame_block(encode_examples(features, columns), len(samples))
+    return encode_records(features, columns, len(samples))
 
 
 def file_bytes(records):

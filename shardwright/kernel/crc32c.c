@@ -1,0 +1,97 @@
+/* CRC32C, with the processor's instructions where it has them. */
+#include "kernel.h"
+
+#if defined(__x86_64__)
+#include <nmmintrin.h>
+#define HARDWARE "sse4.2"
+#define WITH_HARDWARE __attribute__((target("sse4.2")))
+#define HAS_HARDWARE() __builtin_cpu_supports("sse4.2")
+#define ADD_WORD(crc, word) ((uint32_t)_mm_crc32_u64(crc, word))
+#define ADD_BYTE _mm_crc32_u8
+#elif defined(__aarch64__) && (defined(__linux__) || defined(__APPLE__))
+#define HARDWARE "armv8-crc"
+#ifdef __APPLE__
+#define HAS_HARDWARE() true
+#else
+#include <sys/auxv.h>
+#define HAS_HARDWARE() (getauxval(AT_HWCAP) & HWCAP_CRC32)
+#endif
+#ifdef __clang__
+#define WITH_HARDWARE __attribute__((target("crc")))
+#define ADD_WORD __builtin_arm_crc32cd
+#define ADD_BYTE __builtin_arm_crc32cb
+#else
+#define WITH_HARDWARE __attribute__((target("+crc")))
+#define ADD_WORD __builtin_aarch64_crc32cx
+#define ADD_BYTE __builtin_aarch64_crc32cb
+#endif
+#endif
+
+#define POLYNOMIAL 0x82F63B78u
+#define MASK_DELTA 0xA282EAD8u
+enum { LANE = 256 };
+
+/* [n][b] is the register after byte b and n zero bytes. */
+static uint32_t after_byte[8][256];
+/* [n][b] is what LANE zero bytes make of a register whose byte n is b. */
+static uint32_t after_lane[4][256];
+static uint32_t (*extend)(uint32_t crc, const uint8_t *data, size_t size);
+
+static uint32_t extend_by_table(uint32_t crc, const uint8_t *data, size_t size) {
+    for (; size >= 8; data += 8, size -= 8) {
+        uint64_t word = load64(data) ^ crc;
+        crc = 0;
+        for (int n = 0; n < 8; n++) crc ^= after_byte[7 - n][word >> 8 * n & 0xFF];
+    }
+    for (; size; size--) crc = crc >> 8 ^ after_byte[0][(crc ^ *data++) & 0xFF];
+    return crc;
+}
+
+#ifdef HARDWARE
+static inline uint32_t skip_lane(uint32_t crc) {
+    return after_lane[0][crc & 0xFF] ^ after_lane[1][crc >> 8 & 0xFF] ^ after_lane[2][crc >> 16 & 0xFF] ^
+           after_lane[3][crc >> 24];
+}
+
+WITH_HARDWARE static uint32_t extend_by_hardware(uint32_t crc, const uint8_t *data, size_t size) {
+    /* The instruction takes three cycles but can start in each, so three lanes run side by side. */
+    for (; size >= 3 * LANE; data += 3 * LANE, size -= 3 * LANE) {
+        uint32_t second = 0, third = 0;
+        for (size_t at = 0; at < LANE; at += 8) {
+            crc = ADD_WORD(crc, load64(data + at));
+            second = ADD_WORD(second, load64(data + LANE + at));
+            third = ADD_WORD(third, load64(data + 2 * LANE + at));
+        }
+        crc = skip_lane(skip_lane(crc) ^ second) ^ third;
+    }
+    for (; size >= 8; data += 8, size -= 8) crc = ADD_WORD(crc, load64(data));
+    for (; size; size--) crc = ADD_BYTE(crc, *data++);
+    return crc;
+}
+#endif
+
+const char *crc_setup(bool allow_hardware) {
+    static const uint8_t zeros[LANE];
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        uint32_t crc = byte;
+        for (int n = 0; n < 8; n++) {
+            for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? POLYNOMIAL : 0);
+            after_byte[n][byte] = crc;
+        }
+    }
+#ifdef HARDWARE
+    if (allow_hardware && HAS_HARDWARE()) {
+        extend = extend_by_hardware;
+        for (int n = 0; n < 4; n++)
+            for (uint32_t byte = 0; byte < 256; byte++) after_lane[n][byte] = extend(byte << 8 * n, zeros, LANE);
+        return HARDWARE;
+    }
+#endif
+    extend = extend_by_table;
+    return "table";
+}
+
+uint32_t masked_crc(const uint8_t *data, size_t size) {
+    uint32_t crc = ~extend(0xFFFFFFFFu, data, size);
+    return (crc >> 15 | crc << 17) + MASK_DELTA;
+}

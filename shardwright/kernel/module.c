@@ -1,0 +1,281 @@
+/* The kernel as the Python module `_shardwright_kernel`. It checks every size and offset that it is
+ * given, and releases the GIL for the work itself.
+ */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdlib.h>
+
+#include "kernel.h"
+
+/* Arguments */
+
+/* The buffers that one call has borrowed. */
+typedef struct {
+    Py_buffer *views;
+    size_t count;
+} Borrowed;
+
+static bool prepare(Borrowed *borrowed, size_t most) {
+    *borrowed = (Borrowed){PyMem_Malloc(most * sizeof(Py_buffer)), 0};
+    return borrowed->views || PyErr_NoMemory();
+}
+
+static void give_back(Borrowed *borrowed) {
+    while (borrowed->count) PyBuffer_Release(&borrowed->views[--borrowed->count]);
+    PyMem_Free(borrowed->views);
+}
+
+static bool require(bool condition, const char *what) {
+    if (!condition) PyErr_Format(PyExc_ValueError, "the kernel needs %s", what);
+    return condition;
+}
+
+/* Borrow an object's contiguous memory, as `*count` items. None gives NULL. */
+static bool borrow(Borrowed *borrowed, PyObject *object, size_t item_size, void *pointer, size_t *count) {
+    Py_buffer none = {0}, *view = object == Py_None ? &none : &borrowed->views[borrowed->count];
+    if (view != &none && PyObject_GetBuffer(object, view, PyBUF_SIMPLE) < 0) return false;
+    borrowed->count += view != &none;
+    memcpy(pointer, &view->buf, sizeof view->buf);
+    *count = (size_t)view->len / item_size;
+    return true;
+}
+
+static bool is_aligned(const void *pointer, size_t size) { return (uintptr_t)pointer % size == 0; }
+
+static bool borrow_int64(Borrowed *borrowed, PyObject *object, const int64_t **numbers, size_t *count) {
+    return borrow(borrowed, object, sizeof **numbers, numbers, count) &&
+           require(!*count || is_aligned(*numbers, sizeof **numbers), "aligned arrays");
+}
+
+static bool ascend_within(const int64_t *offsets, size_t count, size_t limit) {
+    bool ascend = count && offsets[0] >= 0 && (uint64_t)offsets[count - 1] <= limit;
+    for (size_t at = 1; at < count; at++) ascend &= offsets[at - 1] <= offsets[at];
+    return ascend;
+}
+
+/* Results */
+
+/* Memory from malloc as a writable Python buffer, so that NumPy takes it without a copy. */
+typedef struct {
+    PyObject_HEAD
+    Vector vector;
+} Memory;
+
+static PyTypeObject *memory_type;
+
+static int memory_get_buffer(PyObject *self, Py_buffer *view, int flags) {
+    static int64_t nothing;
+    Vector vector = ((Memory *)self)->vector;
+    return PyBuffer_FillInfo(view, self, vector.data ? (void *)vector.data : &nothing, (Py_ssize_t)vector.size, 0, flags);
+}
+
+static void memory_free(PyObject *self) {
+    free(((Memory *)self)->vector.data);
+    PyObject_Free(self);
+    Py_DECREF(memory_type);
+}
+
+/* Hand a vector's memory over to Python. */
+static PyObject *memory_of(Vector *vector) {
+    Memory *memory = PyObject_New(Memory, memory_type);
+    if (memory) {
+        memory->vector = *vector;
+        *vector = (Vector){0};
+    }
+    return (PyObject *)memory;
+}
+
+static bool allocate(Vector *vector, size_t size) {
+    *vector = (Vector){malloc(size ? size : 1), size, size};
+    return vector->data || PyErr_NoMemory();
+}
+
+/* Encoding */
+
+enum { BUFFERS_IN_ENTRY = 5 };
+
+static bool read_entry(Borrowed *borrowed, PyObject *tuple, size_t records, Entry *entry) {
+    PyObject *values, *text_offsets, *offsets, *present, *shapes;
+    Py_ssize_t key_size, item_size, width;
+    size_t items, text_count, offset_count, present_count, shape_count;
+    int elements;
+    if (!PyArg_ParseTuple(tuple, "y#iOnOOnOiO", &entry->key.start, &key_size, &elements, &values, &item_size,
+                          &text_offsets, &offsets, &width, &present, &entry->tensor_dtype, &shapes) ||
+        !require(elements >= RAW && elements <= TEXT && item_size > 0 && width >= 0, "a known kind of element") ||
+        !borrow(borrowed, values, (size_t)item_size, &entry->values, &items) ||
+        !borrow_int64(borrowed, text_offsets, &entry->text_offsets, &text_count) ||
+        !borrow_int64(borrowed, offsets, &entry->offsets, &offset_count) ||
+        !borrow(borrowed, present, 1, &entry->present, &present_count) ||
+        !borrow_int64(borrowed, shapes, &entry->shapes, &shape_count) || !require(entry->values, "values"))
+        return false;
+    entry->key.end = entry->key.start + key_size;
+    entry->elements = (Elements)elements;
+    entry->item_size = (size_t)item_size;
+    entry->width = (size_t)width;
+    entry->rank = records ? shape_count / records : 0;
+    if (elements == TEXT) {
+        if (!require(ascend_within(entry->text_offsets, text_count, items), "offsets within the text")) return false;
+        items = text_count - 1;
+    }
+    bool are_integers = elements == SIGNED || elements == UNSIGNED;
+    bool has_all = entry->offsets ? offset_count == records + 1 && ascend_within(entry->offsets, offset_count, items)
+                                  : !records || entry->width <= items / records;
+    return require(has_all && (!entry->present || present_count == records), "a sample for each record") &&
+           require(!are_integers || (8 % item_size == 0 && (!items || is_aligned(entry->values, entry->item_size))),
+                   "aligned integers") &&
+           require(entry->tensor_dtype >= 0 && entry->tensor_dtype < 0x80, "a tensor's type number");
+}
+
+static PyObject *encode(PyObject *module, PyObject *arguments) {
+    PyObject *tuples, *result = NULL;
+    Py_ssize_t records, most_bytes;
+    Borrowed borrowed;
+    Vector lengths = {0}, data = {0};
+    if (!PyArg_ParseTuple(arguments, "O!nn", &PyTuple_Type, &tuples, &records, &most_bytes) ||
+        !require(records >= 0 && records <= INT32_MAX && most_bytes >= 0, "counts that are not negative"))
+        return NULL;
+    size_t count = (size_t)PyTuple_Size(tuples), total = 0;
+    if (!prepare(&borrowed, BUFFERS_IN_ENTRY * count)) return NULL;
+    Entry *entries = PyMem_Calloc(count, sizeof(Entry));
+    bool is_ready = (entries || PyErr_NoMemory()) && allocate(&lengths, (size_t)records * sizeof(int64_t));
+    for (size_t at = 0; is_ready && at < count; at++)
+        is_ready = read_entry(&borrowed, PyTuple_GetItem(tuples, (Py_ssize_t)at), (size_t)records, &entries[at]);
+    if (is_ready) {
+        int64_t *each = (int64_t *)lengths.data;
+        Py_BEGIN_ALLOW_THREADS
+        measure_records(entries, count, each, (size_t)records);
+        for (Py_ssize_t row = 0; row < records; row++) total += (size_t)each[row];
+        if (total <= (size_t)most_bytes && (data.data = malloc(total + 1))) {
+            encode_records(entries, count, each, (size_t)records, data.data);
+            data.size = total;
+        }
+        Py_END_ALLOW_THREADS
+        result = total > (size_t)most_bytes ? Py_NewRef(Py_None)
+                 : data.data                ? Py_BuildValue("NN", memory_of(&data), memory_of(&lengths))
+                                            : PyErr_NoMemory();
+    }
+    free(lengths.data);
+    free(data.data);
+    PyMem_Free(entries);
+    give_back(&borrowed);
+    return result;
+}
+
+/* Decoding */
+
+static PyObject *sound_bounds(PyObject *module, PyObject *arguments) {
+    Py_buffer view;
+    Vector bounds;
+    if (!PyArg_ParseTuple(arguments, "y*", &view)) return NULL;
+    Span data = {view.buf, (const uint8_t *)view.buf + view.len};
+    size_t most = span_size(data) / FRAME_BYTES;
+    PyObject *result = NULL;
+    if (allocate(&bounds, (most + 1) * sizeof(int64_t))) {
+        Py_BEGIN_ALLOW_THREADS
+        bounds.size = (find_sound_records(data, (int64_t *)bounds.data, most) + 1) * sizeof(int64_t);
+        Py_END_ALLOW_THREADS
+        result = memory_of(&bounds);
+    }
+    free(bounds.data);
+    PyBuffer_Release(&view);
+    return result;
+}
+
+/* Find each record in its buffer. One that lies outside stays empty, which the parser refuses. */
+static bool locate(Borrowed *borrowed, PyObject *buffers, const int64_t *const places[3], Span *records, size_t count) {
+    size_t buffer_count = (size_t)PyTuple_Size(buffers), size;
+    Span *spans = PyMem_Calloc(buffer_count, sizeof(Span));
+    bool is_ready = spans || PyErr_NoMemory();
+    for (size_t row = 0; is_ready && row < count; row++) {
+        uint64_t which = (uint64_t)places[0][row], start = (uint64_t)places[1][row], end = (uint64_t)places[2][row];
+        if (which >= buffer_count) continue;
+        Span *buffer = &spans[which];
+        if (!buffer->start) { /* Borrowed on first use, since a batch touches few of many shards. */
+            is_ready = borrow(borrowed, PyTuple_GetItem(buffers, (Py_ssize_t)which), 1, &buffer->start, &size);
+            is_ready = is_ready && require(buffer->start, "buffers with memory");
+            if (is_ready) buffer->end = buffer->start + size;
+        }
+        if (start < end && end <= span_size(*buffer)) records[row] = (Span){buffer->start + start, buffer->start + end};
+    }
+    PyMem_Free(spans);
+    return is_ready;
+}
+
+static bool add_keys(Parser *parser, PyObject *keys) {
+    parser->takes_new_keys = keys == Py_None;
+    if (parser->takes_new_keys) return true;
+    if (!require(PyTuple_Check(keys), "a tuple of keys")) return false;
+    for (Py_ssize_t at = 0, size; at < PyTuple_Size(keys); at++) {
+        const uint8_t *key = (const uint8_t *)PyUnicode_AsUTF8AndSize(PyTuple_GetItem(keys, at), &size);
+        if (!key || (add_key(parser, (Span){key, key + size}) != DONE && !PyErr_NoMemory())) return false;
+    }
+    return true;
+}
+
+static PyObject *results_of(Parser *parser) {
+    Py_ssize_t count = (Py_ssize_t)(parser->lists.size / sizeof(Lists));
+    PyObject *results = PyList_New(count);
+    for (Py_ssize_t at = 0; results && at < count; at++) {
+        Lists *lists = (Lists *)parser->lists.data + at;
+        PyObject *one = Py_BuildValue("y#iNNNN", lists->key.start, (Py_ssize_t)span_size(lists->key), lists->kind,
+                                      memory_of(&lists->rows), memory_of(&lists->counts), memory_of(&lists->values),
+                                      memory_of(&lists->offsets));
+        if (!one || PyList_SetItem(results, at, one) < 0) Py_CLEAR(results);
+    }
+    return results;
+}
+
+static PyObject *parse(PyObject *module, PyObject *arguments) {
+    PyObject *buffers, *arrays[3], *keys, *result = NULL;
+    const int64_t *places[3];
+    size_t counts[3];
+    Borrowed borrowed;
+    Parser parser = {0};
+    Span *records = NULL;
+    Status status;
+    if (!PyArg_ParseTuple(arguments, "O!OOOO", &PyTuple_Type, &buffers, &arrays[0], &arrays[1], &arrays[2], &keys) ||
+        !prepare(&borrowed, 3 + (size_t)PyTuple_Size(buffers)))
+        return NULL;
+    bool is_ready = add_keys(&parser, keys);
+    for (int at = 0; is_ready && at < 3; at++)
+        is_ready = borrow_int64(&borrowed, arrays[at], &places[at], &counts[at]) &&
+                   require(counts[at] == counts[0], "a buffer, a start and an end for each record");
+    if (is_ready && ((records = PyMem_Calloc(counts[0], sizeof(Span))) || PyErr_NoMemory()) &&
+        locate(&borrowed, buffers, places, records, counts[0])) {
+        Py_BEGIN_ALLOW_THREADS
+        status = parse_records(&parser, records, counts[0]);
+        Py_END_ALLOW_THREADS
+        result = status == DONE ? results_of(&parser) : status == IRREGULAR ? Py_NewRef(Py_None) : PyErr_NoMemory();
+    }
+    PyMem_Free(records);
+    free_parser(&parser);
+    give_back(&borrowed);
+    return result;
+}
+
+/* The module */
+
+static PyMethodDef functions[] = {
+    {"encode", encode, METH_VARARGS,
+     "encode(entries, records, most_bytes) -> (framed records, int64 lengths), or None if they take more.\n\n"
+     "An entry is (key, elements, values, item_size, text_offsets, offsets, width, present, tensor_dtype, shapes)."},
+    {"sound_bounds", sound_bounds, METH_VARARGS,
+     "sound_bounds(data) -> int64 bounds of the whole, undamaged records that the data starts with."},
+    {"parse", parse, METH_VARARGS,
+     "parse(buffers, which, starts, ends, keys) -> [(key, kind, rows, counts, values, offsets)], or None if a\n"
+     "record is damaged or irregular. If `keys` is None, all keys are taken."},
+    {0},
+};
+
+PyMODINIT_FUNC PyInit__shardwright_kernel(void) {
+    static PyType_Slot slots[] = {{Py_bf_getbuffer, memory_get_buffer}, {Py_tp_dealloc, memory_free}, {0}};
+    static PyType_Spec memory = {"_shardwright_kernel.Memory", sizeof(Memory), 0,
+                                 Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_shardwright_kernel", .m_size = -1,
+                                     .m_methods = functions};
+    if (!(memory_type = (PyTypeObject *)PyType_FromSpec(&memory))) return NULL;
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddStringConstant(module, "CRC", crc_setup(true)) < 0) Py_CLEAR(module);
+    return module;
+}
