@@ -10,7 +10,6 @@ from beam_jobs.progress import watching
 from beam_jobs.runners import Runner
 from beam_jobs.runners.local.runner import LocalRunner
 from shardwright.errors import ShardwrightError
-from shardwright.format.manifest import SourceFile
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
@@ -80,23 +79,27 @@ def run_pipeline(
     bad_files = collect_bad_files(job.scratch)
     bad = {bad_file.number for bad_file in bad_files}
     good = len(files) - len(job.set_aside) - len(bad)
-    if bad and not (
-        has_result(job.scratch, SourceSummary) and collect(job.scratch, SourceSummary).files == good
-    ):
+    if bad and not has_result(job.scratch, SourceSummary):
+        return None, bad_files
+    summary = collect(job.scratch, SourceSummary)
+    if bad and summary.files + len(summary.copies) != good:
         return None, bad_files
     sources = collect_sources(job.scratch)
     if bad_paths := {files[number].path for number in bad}:
         sources = [source for source in sources if source.path not in bad_paths]
     if len(sources) != good:
         raise ShardwrightError(f"the workers read {len(sources)} of {good} files. Run again.")
-    return _outcome(job, sources), bad_files
+    originals = {files[number].path: original for number, original in summary.copies.items()}
+    copied = [replace(s, copy_of=originals[s.path]) for s in sources if originals and s.path in originals]
+    sources = [source for source in sources if source.path not in originals] if originals else sources
+    return _outcome(job, replace(summary, sources=sources, copied=copied)), bad_files
 
 
-def _outcome(job: Job, sources: list[SourceFile]) -> Outcome:
+def _outcome(job: Job, summary: SourceSummary) -> Outcome:
     assert job.scratch is not None
     splits = job.recipe.splits
     return Outcome(
-        replace(collect(job.scratch, SourceSummary), sources=sources),
+        summary,
         collect(job.scratch, Plan),
         collect(job.scratch, Written) if job.staging else Written(),
         collect(job.scratch, Groups) if splits and splits.stratify and splits.by_column else Groups(),

@@ -25,6 +25,7 @@ def run(arguments: argparse.Namespace, options: RunOptions) -> tuple[Summary, li
     start = "{folder}_{stem}" if arguments.prefix_folder else "{stem}"
     recipe = recipe_of(
         source={
+            "copies": "keep",
             "path": storage.join(storage.absolute(arguments.input_dir), "**/*hdf5"),
             "max_files": arguments.max_files,
             "format": "hdf5",

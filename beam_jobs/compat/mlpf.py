@@ -19,6 +19,7 @@ def run(arguments: argparse.Namespace, options: RunOptions) -> tuple[Summary, li
     datapath = storage.absolute(arguments.datapath)
     recipe = recipe_of(
         source={
+            "copies": "keep",
             "path": _event_files(storage.join(datapath, "raw")),
             "loader": MLPF_LOADER,
             "loader_options": {"target": arguments.target},

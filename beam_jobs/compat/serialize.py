@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace, options: RunOptions) -> tuple[Summary, li
 def _table(path: str, sizes: Sizes) -> dict[str, Any]:
     order = _ROW_ORDER if sizes.keys() <= set(_ROW_ORDER) else sizes
     return {
-        "source": {"path": path, "csv": {"header": True}},
+        "source": {"copies": "keep", "path": path, "csv": {"header": True}},
         "leave_out": [0],
         "splits": {"ordered": {split: sizes[split] for split in order if sizes.get(split)}},
     }
@@ -64,7 +64,7 @@ def _arrays(path: str, sizes: Sizes, keys: dict[str, str]) -> dict[str, Any]:
     limit = {split: int(size) for split, size in sizes.items() if size or labels[split]}
     has_floats = any(label and label.dtype.startswith("float") for label in labels.values())
     return {
-        "source": {"path": path},
+        "source": {"copies": "keep", "path": path},
         "features": {
             "X": {"from": keys["x"], "encoding": "raw"},
             "y": {"from": keys["y"], "encoding": "list", "dtype": "float32" if has_floats else None},

@@ -1,7 +1,6 @@
 """Finds how the input files differ from those that a dataset was made of."""
 
 import contextlib
-import functools
 import os
 import posixpath
 from collections import defaultdict
@@ -11,12 +10,23 @@ from typing import NamedTuple
 
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
-from transforms.core.files import current_stamp, fingerprint, has_same_content, is_untouched, md5_etags
+from transforms.core.files import (
+    current_stamp,
+    fingerprint,
+    has_same_content,
+    is_untouched,
+    md5_etags,
+    with_fingerprint,
+)
 from transforms.core.groups import GROUP_MARK, file_and_group
+from transforms.core.parallel import map_in_order, usable_cores
+from transforms.read.content import Prefix, content_of, is_compressed, prefixes, without_compression
 from transforms.read.data_files import is_secondary
 from transforms.read.list_files import InputFile, Listing, with_distinct_keys
 from transforms.read.path_values import partitions_in
 from transforms.recipe.placeholders import SPLIT
+from transforms.sources.common.streams import open_decompressed
+from transforms.sources.formats import format_by_name
 from transforms.sources.path_columns import relative_name
 
 
@@ -34,14 +44,6 @@ class Links(NamedTuple):
     stamps: dict[str, Stamp]  # To record.
 
 
-class Lookalike(NamedTuple):
-    """Pairs a new file with a source that has gone, and that it may be."""
-
-    path: str
-    gone: str
-    is_likely: bool
-
-
 @dataclass
 class Changes:
     """Sorts the files into new, changed, gone and moved. Recorded sources are named by their keys."""
@@ -50,12 +52,12 @@ class Changes:
     found: dict[str, InputFile] = field(default_factory=dict)  # Where each recorded source is now.
     changed: dict[str, Change] = field(default_factory=dict)
     gone: dict[str, str] = field(default_factory=dict)  # Where each was last seen.
-    unhashed: list[SourceFile] = field(default_factory=list)  # Those gone that have only an etag.
+    doubts: dict[str, str] = field(default_factory=dict)  # By a new file's path: why it may be an old one.
     gone_links: dict[str, list[str]] = field(default_factory=dict)
     restamped: list[SourceFile] = field(default_factory=list)  # Moved or touched, with the same content.
 
-    def note_same(self, source: SourceFile, file: InputFile) -> None:
-        """Record that the file has the source's content, and compare the files that it names."""
+    def note_same(self, source: SourceFile, file: InputFile, stamp: Stamp) -> None:
+        """Record that the file has the source's content and now this stamp. Compare the files that it names."""
         self.found[source.key] = file
         if len(set(file.partners)) > len(source.linked):
             self.note_changed(source, file, "was converted without its label, which is there now")
@@ -66,7 +68,6 @@ class Changes:
         if links.changed:
             self.changed[source.key] = Change(*next(iter(links.changed.items())))
             return
-        stamp = replace(file.stamp, fingerprint=source.stamp.fingerprint)
         now = replace(source, stamp=stamp, linked=links.stamps)
         if file.path != source.path:
             now = replace(now, moved_to=file.path)
@@ -87,8 +88,8 @@ def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
     for file in with_distinct_keys(listing.files):
         if not unfound or (source := unfound.pop(file.path, None)) is None:
             at_new_paths.append(file)
-        elif _is_same(source.stamp, file.path, file.stamp):
-            changes.note_same(source, file)
+        elif stamp := _if_same(source.stamp, file.path, file.stamp):
+            changes.note_same(source, file, stamp)
         else:
             changes.note_changed(source, file)
     if not unfound:  # As is usual, so no new file need be looked at.
@@ -96,44 +97,45 @@ def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
         return changes
     missing = _MissingSources(unfound.values(), listing)
     splits = {file.split for file in listing.files if file.split}
-    unknown = []
-    for file in at_new_paths:
-        if (source := missing.take_by_content(file)) is None:
-            unknown.append(file)
-        elif _has_left_its_split(source, file, splits):
+
+    def note_moved(source: SourceFile, file: InputFile, stamp: Stamp) -> None:
+        if _has_left_its_split(source, file, splits):
             changes.note_changed(source, file, f"was converted as {source.path}, for another split")
         elif name := _changed_value(source, file, listing):
             changes.note_changed(source, file, f"was converted as {source.path}, with another '{name}'")
         else:
-            changes.note_same(source, file)
-    for file in unknown:
-        if source := missing.take_by_name(file):
+            changes.note_same(source, file, stamp)
+
+    unknown = []
+    for file in at_new_paths:
+        if source := missing.take_by_content(file):
+            was = source.stamp
+            note_moved(
+                source, file, replace(file.stamp, fingerprint=was.fingerprint, decompressed=was.decompressed)
+            )
+        else:
+            unknown.append(file)
+    for file, (source, start) in missing.take_by_start(unknown):
+        if source and start and start.is_whole:
+            note_moved(source, file, _stamp_of(file.path, file.stamp, start))
+        elif source:
+            changes.note_changed(source, file, f"was converted as {source.path}, and has grown")
+        elif source := missing.take_by_name(file):
             changes.note_changed(source, file, f"takes the place of {source.path}, and differs from it")
         else:
             changes.new.append(file)
     changes.new = _without_leftovers(changes.new, recorded, listing)
     changes.gone = {key: source.path for key, source in missing.by_key.items()}
-    changes.unhashed = [source for source in missing.by_key.values() if not source.stamp.fingerprint]
+    changes.doubts = {file.path: doubt for file in changes.new if (doubt := missing.doubt_about(file))}
     return changes
 
 
-def lookalikes(new: Iterable[InputFile], unhashed: Iterable[SourceFile]) -> Iterator[Lookalike]:
-    """Find the new files that may be sources which the first release knew by an etag alone.
-
-    The etag of a multipart or KMS object can change in a move, and cannot be computed from the content.
-    """
-    alike = defaultdict(list)  # By size, and by size and name.
-    for source in unhashed:
-        for name in (None, posixpath.basename(source.path)):
-            alike[source.stamp.size, name].append(source)
-    first_gone = functools.cache(lambda key: next((s for s in alike[key] if not _exists(s.path)), None))
-    for file in (file for file in new if file.group is None and (file.stamp.size, None) in alike):
-        namesake = first_gone((file.stamp.size, posixpath.basename(file.path)))
-        if gone := namesake or first_gone((file.stamp.size, None)):
-            # Where the new object has its MD5 as its etag, the old one probably had too.
-            is_opaque = "-" in (gone.stamp.etag or "-") or not storage.stored_md5(file.path)
-            if namesake or is_opaque:
-                yield Lookalike(file.path, gone.path, bool(namesake) and is_opaque)
+def is_unchanged(source: SourceFile, file: InputFile) -> bool:
+    """Tell whether a file has a recorded source's size and time, and the files that it names their content."""
+    changes = Changes()
+    if is_untouched(source.stamp, file.stamp):
+        changes.note_same(source, file, source.stamp)
+    return bool(changes.found) and not changes.changed and not changes.gone_links
 
 
 def compare_links(source: SourceFile, folder: str) -> Links:
@@ -145,8 +147,8 @@ def compare_links(source: SourceFile, folder: str) -> Links:
         except FileNotFoundError:
             links.gone.append(path)
             continue
-        if _is_same(recorded, path, now):
-            links.stamps[name] = replace(now, fingerprint=recorded.fingerprint)
+        if stamp := _if_same(recorded, path, now):
+            links.stamps[name] = stamp
         else:
             links.changed[path] = now
     return links
@@ -199,8 +201,31 @@ def _values_in(key: str, listing: Listing) -> dict[str, str | None]:
     return partitions_in("/".join(names[:-1])) | (found.groupdict() if found else {})
 
 
-def _is_same(recorded: Stamp, path: str, now: Stamp) -> bool:
-    return is_untouched(recorded, now) or has_same_content(recorded, path, now)
+def _if_same(recorded: Stamp, path: str, now: Stamp) -> Stamp | None:
+    """Return the stamp to record for a file if it has the recorded content, however it is compressed."""
+    if is_untouched(recorded, now) or has_same_content(recorded, path, now):
+        return replace(now, fingerprint=recorded.fingerprint, decompressed=recorded.decompressed)
+    if recorded.decompressed or is_compressed(path):
+        size, digest = content_of(recorded)
+        start = next(prefixes(path, [size], etags=digest == recorded.etag), None)
+        if start and start.is_whole and digest in start.digests:
+            return _stamp_of(path, now, start)
+    return None
+
+
+def _stamp_of(path: str, now: Stamp, whole: Prefix) -> Stamp:
+    content = (whole.size, whole.digests[0]) if is_compressed(path) else None
+    return replace(with_fingerprint(path, now), decompressed=content)
+
+
+def _may_grow(path: str) -> bool:
+    """Tell whether rows can be added to a file with its start left as it is."""
+    return format_by_name(path, secondary=True) in (None, "csv", "tfrecord", "pickle")
+
+
+def _is_only_a_header(path: str, size: int) -> bool:
+    with open_decompressed(path) as stream:
+        return format_by_name(path) == "csv" and len(stream.readline(size)) == size
 
 
 def _has_left_its_split(source: SourceFile, file: InputFile, splits: set[str]) -> bool:
@@ -219,11 +244,11 @@ class _MissingSources:
         self._by_name: dict[str, list[SourceFile]] = defaultdict(list)
         self._by_content: dict[tuple[int, str | None], list[SourceFile]] = defaultdict(list)
         self._fingerprinted_sizes, self._md5_sizes = set(), set()
-        self._by_etag_alone: dict[tuple[int, str], list[SourceFile]] = defaultdict(list)  # By size and name.
+        self._by_etag_alone: dict[int, list[SourceFile]] = defaultdict(list)  # By size.
         self._by_group: dict[str | None, list[SourceFile]] = defaultdict(list)  # By fingerprint.
         self._moves: set[tuple[str, str]] = set()  # Roots, from and to, as files of the same content show.
         for source in self.by_key.values():
-            self._by_name[posixpath.basename(source.key)].append(source)
+            self._by_name[_bare_name(source.key)].append(source)
             if GROUP_MARK in source.key:
                 self._by_group[source.stamp.fingerprint].append(source)
             for digest in filter(None, (source.stamp.etag, source.stamp.fingerprint)):
@@ -233,7 +258,7 @@ class _MissingSources:
             elif "-" not in (source.stamp.etag or "-"):
                 self._md5_sizes.add(source.stamp.size)
             else:  # The first release knew a multipart object by its etag alone.
-                self._by_etag_alone[source.stamp.size, posixpath.basename(source.key)].append(source)
+                self._by_etag_alone[source.stamp.size].append(source)
 
     def take_by_content(self, file: InputFile) -> SourceFile | None:
         """Take the source that this file is a copy of, under the same name, or that was renamed to it."""
@@ -243,9 +268,52 @@ class _MissingSources:
                 return self.by_key.pop(source.key)
         return None
 
+    def take_by_start(
+        self, files: list[InputFile]
+    ) -> Iterator[tuple[InputFile, tuple[SourceFile | None, Prefix | None]]]:
+        """Pair each file with the source whose content it starts with: compressed otherwise, or grown."""
+        by_content = defaultdict(list)
+        for source in (source for key, source in self.by_key.items() if GROUP_MARK not in key):
+            by_content[content_of(source.stamp)].append(source)
+        sizes = sorted({size for size, _ in by_content if size})
+        unpacked_sizes = {s.stamp.decompressed[0] for s in self.by_key.values() if s.stamp.decompressed}
+
+        def starts(file: InputFile) -> list[tuple[SourceFile, Prefix]]:
+            may_grow = _may_grow(file.path)
+            if file.group or not (may_grow or is_compressed(file.path) or file.stamp.size in unpacked_sizes):
+                return []
+            with contextlib.suppress(OSError):  # Then it counts as new, and is named as a bad file.
+                return [
+                    (source, start)
+                    for start in prefixes(file.path, sizes, etags=bool(self._md5_sizes))
+                    for digest in start.digests
+                    for source in by_content.get((start.size, digest), ())
+                    if start.is_whole or (may_grow and not _is_only_a_header(file.path, start.size))
+                ]
+            return []
+
+        found = map_in_order(starts, files, usable_cores()) if sizes else ([] for _ in files)
+        for file, pairs in zip(files, found, strict=True):
+            free = (
+                p for p in reversed(pairs) if p[0].key in self.by_key and _is_one_file(p[0].path, file.path)
+            )
+            if pair := next(free, None):
+                del self.by_key[pair[0].key]
+            yield file, pair or (None, None)
+
+    def doubt_about(self, file: InputFile) -> str | None:
+        """Say which multipart object a new file may be, where only an etag is known that does not compare."""
+        for source in self._by_etag_alone.get(file.stamp.size, ()) if file.group is None else ():
+            may_be = _bare_name(source.key) == _bare_name(file.key) or _cannot_be_told_apart(
+                source.stamp, file.stamp
+            )
+            if may_be and source.key in self.by_key and not _exists(source.path):
+                return f"{file.path} may be {source.path}, which has gone, and of which only an etag is known"
+        return None
+
     def take_by_name(self, file: InputFile) -> SourceFile | None:
         """Take the source that this file is an edited copy of. Added as new, it would double samples."""
-        for source in self._by_name.get(posixpath.basename(file.key), ()):
+        for source in self._by_name.get(_bare_name(file.key), ()):
             if source.key in self.by_key and self._has_moved(source, file):
                 return self.by_key.pop(source.key)
         return None
@@ -261,11 +329,13 @@ class _MissingSources:
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 etags = md5_etags(file.path, file.stamp)
                 alike = [source for etag in etags for source in self._by_content.get((size, etag), [])]
-        if not alike and (namesakes := self._by_etag_alone.get((size, posixpath.basename(file.key)))):
-            alike = [s for s in namesakes if has_same_content(s.stamp, file.path, file.stamp)]
+        if not alike and (multipart := self._by_etag_alone.get(size)):
+            alike = [s for s in multipart if has_same_content(s.stamp, file.path, file.stamp)]
         return alike
 
     def _has_moved(self, source: SourceFile, file: InputFile) -> bool:
+        if without_compression(source.path) == without_compression(file.path):
+            return not _exists(source.path)
         before, now = _root(source.path, source.key), _root(file.path, source.key)
         if before is None or now is None:
             return False
@@ -274,6 +344,10 @@ class _MissingSources:
         if file.key != source.key or before in self._listing.folders:
             return False
         return not _exists(source.path) or _cannot_be_told_apart(source.stamp, file.stamp)
+
+
+def _bare_name(path: str) -> str:
+    return posixpath.basename(without_compression(path))
 
 
 def _exists(path: str) -> bool:
@@ -286,7 +360,7 @@ def _root(path: str, key: str) -> str | None:
 
 def _is_one_file(before: str, now: str) -> bool:
     """Tell whether two paths with the same content are one source, and not a source and its duplicate."""
-    if posixpath.basename(before) == posixpath.basename(now) or not _exists(before):
+    if _bare_name(before) == _bare_name(now) or not _exists(before):
         return True
     return not storage.is_remote(before) and os.path.realpath(before) == os.path.realpath(now)
 

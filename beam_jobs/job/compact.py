@@ -63,6 +63,7 @@ def _as_one_commit(own: Snapshot) -> Commit:
         counters=dict(counters),
         sources=[own.last_seen(source) for commit in commits for source in commit.sources],
         skipped=own.head.skipped,
+        copies=own.head.copies,
     )
 
 

@@ -1,21 +1,20 @@
 """Compares the input files with the dataset, and decides to append, rebuild, do nothing, or refuse."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from beam_jobs.job.changes import Changes, lookalikes
-from beam_jobs.job.known_files import changes_since, still_withheld
+from beam_jobs.job.changes import Changes, is_unchanged
+from beam_jobs.job.known_files import changes_since, still_withheld, with_contents
 from beam_jobs.job.recipe_record import differences
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.job.skipped import stays_skipped
-from beam_jobs.job.warning_log import strict_error
 from beam_jobs.wording import itemised
 from shardwright.errors import ShardwrightError
-from shardwright.format.manifest import Part, Shard, SourceFile, Stamp
+from shardwright.format.manifest import READING_RULES, Part, Shard, SourceFile, Stamp
 from shardwright.format.snapshot import Snapshot, StoredShard
 from shardwright.io import storage
 from transforms.core.groups import file_and_group
@@ -54,7 +53,7 @@ class RunPlanner:
 
     def decide(self) -> RunPlan:
         append = self._append()
-        reasons = self._why_rebuild(append.files) or self._why_doubled(append.files)
+        reasons = self._why_rebuild(append.files)
         if not reasons:
             return append
         if not self._options.may_rebuild:
@@ -91,6 +90,7 @@ class RunPlanner:
             gone=gone,
             left_out=append.left_out,
             withheld=self._handed_on(wanted),
+            found=changes.found,
         )
 
     def is_unsettled(self, stamp: Stamp) -> bool:
@@ -115,19 +115,30 @@ class RunPlanner:
             restamped=[source for source in changes.restamped if source.key in self._own_keys],
             waiting=self._changing(),
             left_out=sorted(self._withheld),
+            found=changes.found,
             gone=[*changes.gone.values(), *(path for paths in changes.gone_links.values() for path in paths)],
         )
         skipped = {source.path: source for source in self._snapshot.skipped}
+        copies = {c.path: c for c in self._snapshot.copies if self._request.recipe.source.copies == "skip"}
         taken = self._own_keys | self._kept_keys if self._kept_keys else self._own_keys
         for file in filter(self._is_wanted, with_distinct_keys(changes.new, taken)):
             record = skipped.get(file.path) if skipped else None
             if record and stays_skipped(record, file, may_rebuild=self._options.may_rebuild):
                 run_plan.skipped.append(record)
+            elif copies and file.path in copies and is_unchanged(copies[file.path], file):
+                run_plan.copies.append(copies[file.path])
             elif self.is_unsettled(file.stamp):
                 run_plan.waiting.append(file.path)
             else:
                 run_plan.files.append(file)
+        if run_plan.files and self._snapshot.reading_rules < READING_RULES:
+            return replace(
+                run_plan, restamped=with_contents(self._own_sources(), run_plan.restamped, changes)
+            )
         return run_plan
+
+    def _own_sources(self) -> Iterator[SourceFile]:
+        return (source for source in self._snapshot.each_source() if source.key in self._own_keys)
 
     def _changing(self) -> list[str]:
         """List the converted files that have changed, and may be changing still."""
@@ -148,10 +159,14 @@ class RunPlanner:
             for key, change in changes.changed.items()
             if key in self._own_keys and not self.is_unsettled(change.stamp)
         ]
+        reasons += [changes.doubts[file.path] for file in new if file.path in changes.doubts]
         if new and self._own_keys and (reason := _why_no_append(self._request, new)):
             reasons.append(reason)
         if self._options.drop_gone:
             reasons += [f"{path} has gone" for key, path in changes.gone.items() if key in self._own_keys]
+        if self._request.recipe.source.leave_out and changes.gone:
+            unwanted = set(self._request.listing.left_out).intersection(changes.gone.values())
+            reasons += [f"{path} is converted, and is to be left out now" for path in sorted(unwanted)]
         if self._options.never_append:  # The order of the files counts.
             renamed = [source for source in changes.restamped if not source.path.endswith(f"/{source.key}")]
             reasons += [f"{source.path} was renamed" for source in renamed if source.key in self._own_keys]
@@ -160,22 +175,6 @@ class RunPlanner:
             for shard, size in self._shard_sizes.items()
             if size != shard.bytes
         ]
-
-    def _why_doubled(self, new: list[InputFile]) -> list[str]:
-        """List the new files that are likely to be converted already, and warn of those that may be."""
-        unhashed = self._changes.unhashed if self._snapshot.reading_rules == 1 else []
-        found = list(lookalikes(new, unhashed))
-        doubt = "{0.path} may be {0.gone}, which has gone, and of which version 0.1 kept no fingerprint"
-        if likely := [doubt.format(each) for each in found if each.is_likely]:
-            return [f"{text} (if it is another file, give it another name)" for text in likely]
-        if found:
-            more = f" (and so for {len(found) - 1} more files)" if found[1:] else ""
-            text = f"{doubt.format(found[0])}{more}. If it is, an append doubles its samples"
-            warning = f"{text}: use --rebuild --drop-gone."
-            if self._options.strict:
-                raise strict_error([warning])
-            self._request.warnings.warn(warning)
-        return []
 
     @cached_property
     def _shard_sizes(self) -> dict[Shard, int | None]:

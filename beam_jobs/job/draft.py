@@ -12,6 +12,7 @@ from beam_jobs.wording import WHERE_DROPPED, itemised
 from shardwright.errors import ShardwrightError
 from shardwright.format.manifest import Commit, SourceFile
 from shardwright.format.snapshot import Snapshot
+from transforms.read.content import content_of
 
 
 def draft_commit(
@@ -48,6 +49,7 @@ def draft_commit(
         restamped=run_plan.restamped,
         skipped=skipped,
         withheld=run_plan.withheld,
+        copies=run_plan.copies,
     )
     if outcome is None:
         return draft
@@ -69,6 +71,7 @@ def draft_commit(
         counters=found.counters | plan.counters | ({WHERE_DROPPED: plan.filtered} if plan.filtered else {}),
         shards=written.shards,
         sources=found.sources,
+        copies=[*run_plan.copies, *found.copied],
     )
 
 
@@ -94,11 +97,30 @@ def commits_to_keep(request: Request, run_plan: RunPlan, draft: Commit) -> Keep:
                 f"{request.folder.root}: another task has found other types or shapes than this one. "
                 "Run this task again, or give the features a `dtype` and a `shape`."
             )
+        _refuse_equal_sources(request, draft, [commit for commit in kept if commit.version not in seen])
         if not request.options.replaces_any_file:
             refuse_foreign_files(current, [draft])  # The plan checked too, but maybe hours ago.
         return kept
 
     return keep
+
+
+def _refuse_equal_sources(request: Request, draft: Commit, unseen: list[Commit]) -> None:
+    """Refuse a file that equals one which another task has committed since this one looked."""
+    splits = request.recipe.splits
+    if not unseen or (request.recipe.source.copies == "keep" and not splits):
+        return
+
+    def content(source: SourceFile) -> tuple[str, ...]:
+        return tuple(content_of(stamp)[1] for stamp in (source.stamp, *source.linked.values()))
+
+    theirs = {content(source): source for commit in unseen for source in commit.sources}
+    for source in draft.sources:
+        if other := theirs.get(content(source)):
+            raise ShardwrightError(
+                f"{source.path} equals {other.path}, which another task has just converted. "
+                "Run this task again: it then takes that into account."
+            )
 
 
 def _commits_anyway(request: Request, run_plan: RunPlan, skipped: list[SourceFile]) -> bool:

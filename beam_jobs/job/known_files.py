@@ -7,6 +7,8 @@ from dataclasses import replace
 from beam_jobs.job.changes import Changes, compare
 from shardwright.format.manifest import SourceFile
 from transforms.core.files import is_untouched
+from transforms.core.parallel import map_in_order, usable_cores
+from transforms.read.content import is_compressed, with_decompressed
 from transforms.read.list_files import Listing, with_distinct_keys
 
 
@@ -26,6 +28,22 @@ def changes_since(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
     changes = compare(replace(listing, files=list(files.values())), others)
     changes.found = untouched | changes.found
     return changes
+
+
+def with_contents(
+    recorded: Iterable[SourceFile], restamped: list[SourceFile], changes: Changes
+) -> list[SourceFile]:
+    """Add to `restamped` the compressed sources whose content an earlier release did not record."""
+    newer = {source.key: source for source in restamped}
+    present = (
+        newer.get(s.key, s) for s in recorded if s.key in changes.found and s.key not in changes.changed
+    )
+    lacking = [source for source in present if is_compressed(source.path) and not source.stamp.decompressed]
+    stamps = map_in_order(
+        lambda source: with_decompressed(source.path, source.stamp), lacking, usable_cores()
+    )
+    newer |= {source.key: replace(source, stamp=stamp) for source, stamp in zip(lacking, stamps, strict=True)}
+    return list(newer.values())
 
 
 def still_withheld(listing: Listing, withheld: Iterable[SourceFile]) -> set[str]:

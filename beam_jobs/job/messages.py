@@ -4,7 +4,6 @@ import json
 import logging
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 
 from beam_jobs.job.recipe_record import reads_unrecorded_data
 from beam_jobs.job.request import Request, RunPlan
@@ -64,11 +63,6 @@ def log_plan(request: Request, run_plan: RunPlan) -> None:
         )
     if run_plan.replaced:
         _log.info("rebuilding, since %s", "; ".join(run_plan.why_rebuild[:_FEW]))
-    # Before any file is read, since they often explain why the files then do not fit together.
-    if run_plan.files and (warnings := request.listing.warnings):
-        if request.options.strict:
-            raise strict_error(warnings)
-        request.warnings.warn(*warnings)
 
 
 def judge_outcome(request: Request, run_plan: RunPlan, outcome: Outcome, after: Snapshot) -> None:
@@ -102,6 +96,12 @@ def _log_findings(after: Snapshot, outcome: Outcome) -> None:
         guesses.append("weights.one_hot: true")
     if guesses:
         _log.info("found from the files (a recipe can set them): %s", "; ".join(guesses))
+    if copies := [f"{copy.path} = {copy.copy_of}" for copy in found.copied]:
+        _log.info(
+            "left out %s with the content of another (`source: {copies: keep}` converts both): %s",
+            counted(len(copies), "file"),
+            listed(copies, _FEW),
+        )
     if outcome.written.resumed:
         _log.info("kept %s of an earlier, unfinished run", counted(outcome.written.resumed, "shard"))
 
@@ -112,7 +112,6 @@ def _about_run(before: Snapshot, after: Snapshot, outcome: Outcome) -> list[str]
         *found.warnings[: 4 * _FEW],
         *outcome.plan.warnings,
         *_about_renumbering(before, after),
-        *_about_copies(after),
     ]
     if len(found.warnings) > 4 * _FEW:
         warnings.append(f"{len(found.warnings) - 4 * _FEW} more warnings about the sources are not shown.")
@@ -223,26 +222,3 @@ def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:
             f"'{label.stored_as}' is float32, which rounds counts above 2^24; the largest is {largest}."
         )
     return warnings
-
-
-def _about_copies(after: Snapshot) -> list[str]:
-    new = {source.stamp.fingerprint or source.stamp.etag for source in after.head.sources}
-    digests = Counter(filter(new.__contains__, _digests(after)))
-    if len(digests) == digests.total():  # As is usual, so no source need be looked at.
-        return []
-    paths = defaultdict(list)
-    for source, digest in zip(after.each_source(), _digests(after), strict=True):
-        if digests[digest] > 1 and not source.linked:
-            paths[source.stamp.size, digest].append(source.path)
-    new_paths = {source.path for source in after.head.sources}
-    copies = [" = ".join(same[:_FEW]) for same in paths.values() if same[1:] and new_paths.intersection(same)]
-    return (
-        [f"some files have the same content, and each was converted: {listed(copies, _FEW)}."]
-        if copies
-        else []
-    )
-
-
-def _digests(dataset: Snapshot) -> Iterator[str | None]:
-    pairs = zip(dataset.source_column("fingerprint"), dataset.source_column("etag"), strict=True)
-    return (fingerprint or etag for fingerprint, etag in pairs)

@@ -21,7 +21,9 @@ _SECRET_IN_URL = re.compile(r"://[^/ ]*@|://[^ ]*\?")
 
 
 def record_of(recipe: Recipe) -> dict[str, Any]:
-    left_out = {"source": {"path", "allow", "trusted", "loader", "loader_options", "handlers"}}
+    left_out = {
+        "source": {"path", "copies", "leave_out", "allow", "trusted", "loader", "loader_options", "handlers"}
+    }
     record = recipe.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=left_out)
     source, output = record.setdefault("source", {}), record.setdefault("output", {})
     if recipe.source.loader:

@@ -1,7 +1,8 @@
 """Holds what a run is asked to do (`Request`), and what it plans to do (`RunPlan`)."""
 
+import itertools
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,10 +12,13 @@ from shardwright.format.folder import Folder
 from shardwright.format.manifest import Commit, Part, SourceFile
 from shardwright.format.snapshot import Snapshot
 from transforms.core.context import ExistingDataset
+from transforms.core.identity import Identities
+from transforms.core.pickling import Stored
 from transforms.read.list_files import InputFile, Listing
 from transforms.recipe.model import Recipe
 
 MOST_TASKS = 100_000
+_IDENTITIES_IN_A_FILE = 4096
 
 
 @dataclass(frozen=True)
@@ -79,8 +83,10 @@ class RunPlan:
     left_out: list[str] = field(default_factory=list)  # Taken out by a rollback, and unchanged since.
     withheld: list[SourceFile] = field(default_factory=list)  # Their records, which a rebuild hands on.
     postponed: bool = False  # A rebuild is due, and has to wait for a file.
+    copies: list[SourceFile] = field(default_factory=list)  # Found by an earlier run, and unchanged since.
+    found: Mapping[str, InputFile] = field(default_factory=dict)  # The dataset's sources as listed, by key.
 
-    def existing_dataset(self, request: Request) -> ExistingDataset | None:
+    def existing_dataset(self, request: Request, scratch: str) -> ExistingDataset | None:
         kept = Snapshot(request.folder, self.kept)
         if not kept.features:
             return None
@@ -97,4 +103,16 @@ class RunPlan:
             groups=kept.groups,
             meanings=kept.meanings,
             class_totals=kept.class_totals,
+            identities=self._identities(kept, request.recipe, scratch),
         )
+
+    def _identities(self, kept: Snapshot, recipe: Recipe, scratch: str) -> Stored[list[Identities]]:
+        from transforms.explode.equal_files import identity_of
+
+        newer = {source.key: source for source in self.restamped}
+        sources = (
+            identity_of(newer.get(s.key, s), self.found.get(s.key), recipe) for s in kept.each_source()
+        )
+        chunks = iter(lambda: list(itertools.islice(sources, _IDENTITIES_IN_A_FILE)), [])
+        stored = [Identities.of(chunk, scratch, f"dataset-{number}") for number, chunk in enumerate(chunks)]
+        return Stored.in_scratch(stored, scratch, "dataset.identities")

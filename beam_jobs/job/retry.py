@@ -20,6 +20,8 @@ from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.expressions.syntax import without_pointer
 
+_MOST_LINES = 20
+
 
 class Staged(NamedTuple):
     run_plan: RunPlan
@@ -37,7 +39,7 @@ def stage_shards(
     bad: dict[str, SourceFile] = {}  # Found by this run, by path.
     folders = (storage.join(scratch, str(attempt)) for attempt in itertools.count(1))
     while files := [file for file in run_plan.files if not bad or file.path not in bad]:
-        job = _job(request, run_plan, runner, staging)
+        job = _job(request, run_plan, runner, staging, scratch)
         spare = request.options.skip_bad - len(run_plan.skipped) - len(bad)
         # Stratifying picks samples batch by batch, so its batches are made anew from the good files.
         is_stratified = request.recipe.splits and request.recipe.splits.stratify
@@ -55,6 +57,7 @@ def stage_shards(
                     widening.append(f"{bad_file.path} needs a wider schema")
                 else:
                     bad[files[number].path] = skip_record(files[number], bad_file, request.recipe)
+            _refuse_losses(request, run_plan, bad)
             if found and bad and len(run_plan.skipped) + len(bad) > request.options.skip_bad:
                 raise _too_many(bad, len(run_plan.skipped), request.options.skip_bad)
             job = replace(job, set_aside=job.set_aside.union(bad_files))
@@ -74,7 +77,7 @@ def stage_shards(
     return Staged(run_plan, None, [*run_plan.skipped, *bad.values()])
 
 
-def _job(request: Request, run_plan: RunPlan, runner: Runner, staging: Staging | None) -> Job:
+def _job(request: Request, run_plan: RunPlan, runner: Runner, staging: Staging | None, scratch: str) -> Job:
     options = request.options
     replaced = frozenset(shard.name for commit in run_plan.replaced for shard in commit.shards)
     return Job(
@@ -82,7 +85,7 @@ def _job(request: Request, run_plan: RunPlan, runner: Runner, staging: Staging |
         workers=runner.parallelism,
         cores=runner.parallelism if runner.is_local else 1,
         staging=staging,
-        existing=run_plan.existing_dataset(request),
+        existing=run_plan.existing_dataset(request, scratch),
         task=options.task,
         collects_bad_files=True,
         input_folders=request.listing.folders,
@@ -90,6 +93,20 @@ def _job(request: Request, run_plan: RunPlan, runner: Runner, staging: Staging |
         output=request.folder.root,
         replaceable=None if options.replaces_any_file else replaced,
     )
+
+
+def _refuse_losses(request: Request, run_plan: RunPlan, bad: dict[str, SourceFile]) -> None:
+    """Refuse a rebuild that would set aside files whose samples the dataset holds now."""
+    if not (bad and run_plan.replaced and request.options.skip_bad) or request.options.drop_gone:
+        return
+    keys = Snapshot(request.folder, run_plan.replaced).source_column("key")
+    converted = (run_plan.found[key].path for key in keys if key in run_plan.found)
+    if lost := [f"{path}: {bad[path].reason}" for path in converted if path in bad]:
+        raise SourceError(
+            f"the rebuild would set aside {counted(len(lost), 'converted file')}, and lose the samples:"
+            f"{itemised(lost[:_MOST_LINES])}\nNothing was committed. Mend the files or the recipe, "
+            "or add --drop-gone to go without them."
+        )
 
 
 def _without_unsettled_links(run_plan: RunPlan, outcome: Outcome, planner: RunPlanner) -> RunPlan:

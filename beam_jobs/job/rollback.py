@@ -23,6 +23,7 @@ def roll_back(output: str | os.PathLike[str], version: int) -> tuple[Snapshot, S
                     target.empty_commit(),
                     rolled_back_to=version,
                     skipped=target.head.skipped,
+                    copies=target.head.copies,
                     withheld=_withheld(before, target),
                 )
                 upkeep.commit(draft, target.commits)
@@ -58,6 +59,7 @@ def _withheld(current: Snapshot, target: Snapshot) -> list[SourceFile]:
     """List the files that stay out: those that already do, and those of the commits that leave."""
     leaving = [current.last_seen(s) for commit in current.commits_not_in(target) for s in commit.sources]
     files = {source.path: source for source in (*current.withheld, *leaving)}
+    files |= {copy.path: copy for copy in current.copies if copy.copy_of in files}
     for commit in target.commits_not_in(current):
         for source in commit.sources:
             files.pop(target.last_seen(source).path, None)

@@ -62,6 +62,7 @@ def _convert(request: Request, runner: Runner, check_lock: locks.Check) -> Summa
         if not request.options.may_rebuild or snapshot.head.part != request.options.part:
             raise
         request = replace(request, options=replace(request.options, rebuild=True))
+    before = snapshot
     with _cleaning_up(staging):
         run_plan, outcome, skipped = stage_shards(request, snapshot, runner, staging, staging.scratch(run))
         draft = draft_commit(request, run_plan, outcome, skipped, run)
@@ -73,7 +74,7 @@ def _convert(request: Request, runner: Runner, check_lock: locks.Check) -> Summa
         elif not run_plan.waiting:  # Else finished shards may be of use once the files have settled.
             _discard(staging, snapshot)
     _remove_abandoned_work(folder, request.options.part)
-    return summarise(request, run_plan, outcome, snapshot, skipped, committed=draft is not None)
+    return summarise(request, run_plan, outcome, snapshot, skipped, before, committed=draft is not None)
 
 
 def _dry_run(request: Request, runner: Runner) -> Summary:
@@ -82,7 +83,7 @@ def _dry_run(request: Request, runner: Runner) -> Summary:
         run_plan, outcome, skipped = stage_shards(request, before, runner, None, scratch)
     draft = draft_commit(request, run_plan, outcome, skipped, "dry")
     after = _judge(request, run_plan, outcome, draft) if draft else before
-    summary = summarise(request, run_plan, outcome, after, skipped)
+    summary = summarise(request, run_plan, outcome, after, skipped, before)
     return replace(summary, version=before.head.version if before else None)
 
 

@@ -17,6 +17,8 @@ from shardwright.format.weights import training_splits
 
 _MOST_FEATURES = 40
 _MOST_CLASSES = 20
+# "set_aside": a bad file was recorded, and no file was added.
+Action = Literal["created", "appended", "rebuilt", "set_aside", "nothing"]
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Summary:
     """Describes a run. `files_added`, `samples`, `shards` and `bytes` count what it wrote, or would write."""
 
     output: str
-    action: Literal["created", "appended", "rebuilt", "nothing"]
+    action: Action
     dry_run: bool
     version: int | None
     files_added: int
@@ -58,6 +60,8 @@ class Summary:
     filtered: int = 0  # This run's samples that `where` dropped.
     label: Label | None = None
     target: str | None = None
+    copies: dict[str, str] = field(default_factory=dict)  # Files not converted, and the original of each.
+    newly_skipped: list[str] = field(default_factory=list)  # Those of `skipped` that this run set aside.
     load_with: list[str] = field(default_factory=list)  # Lines of Python, if the run wrote a version.
 
 
@@ -67,6 +71,7 @@ def summarise(
     outcome: Outcome | None,
     after: Snapshot | None,
     skipped: list[SourceFile],
+    before: Snapshot | None,
     committed: bool = False,
 ) -> Summary:
     for file in skipped:
@@ -94,9 +99,13 @@ def summarise(
     training = label and label.scope == "dataset" and training_splits(label, splits)
     written = outcome.written.shards if outcome else []
     sizes = [plan.most_bytes for plan in planned.values()] if dry_run else [shard.bytes for shard in written]
+    known = set(map(_bad_state, before.skipped)) if before else set()
+    newly_skipped = [file.path for file in skipped if _bad_state(file) not in known]
+    action = _action(run_plan, outcome, committed, bool(newly_skipped))
+    copies = [*run_plan.copies, *(outcome.source_summary.copied if outcome else ())]
     return Summary(
         output=request.folder.root,
-        action=_action(run_plan) if committed or outcome else "nothing",
+        action=action,
         dry_run=dry_run,
         version=after.head.version if after else None,
         files_added=len(outcome.source_summary.sources) if outcome else 0,
@@ -117,7 +126,11 @@ def summarise(
         filtered=outcome.plan.filtered if outcome else 0,
         label=label,
         target=after.head.recipe.get("target") if after else None,
-        load_with=load_lines(after) if after and not dry_run and (committed or outcome) else [],
+        copies={copy.path: copy.copy_of or "" for copy in copies},
+        newly_skipped=newly_skipped,
+        load_with=load_lines(after)
+        if after and not dry_run and action not in ("set_aside", "nothing")
+        else [],
     )
 
 
@@ -126,11 +139,22 @@ def _trained_weights(dataset: Snapshot, training: list[str]) -> dict[ClassLabel,
     return {name: weight for name, weight in dataset.class_weights().items() if counts.get(name)}
 
 
-def _action(run_plan: RunPlan) -> Literal["created", "appended", "rebuilt"]:
-    return "rebuilt" if run_plan.replaced else "appended" if run_plan.kept else "created"
+def _bad_state(file: SourceFile) -> tuple[object, ...]:
+    return file.path, file.stamp.size, file.stamp.mtime_ns, file.reason
+
+
+def _action(run_plan: RunPlan, outcome: Outcome | None, committed: bool, set_aside: bool) -> Action:
+    if (committed or outcome) and (run_plan.replaced or not run_plan.kept):
+        return "rebuilt" if run_plan.replaced else "created"
+    if outcome and outcome.source_summary.sources:
+        return "appended"
+    # A numbered task's first commit counts even if its share is empty, since it may complete the dataset.
+    return "set_aside" if set_aside else "appended" if committed and not outcome else "nothing"
 
 
 def as_text(summary: Summary) -> str:
+    if summary.action == "set_aside":
+        return f"Set aside {counted(len(summary.newly_skipped), 'file')}, and added none to {printable(summary.output)}."
     if summary.action == "nothing":
         return f"Nothing new: {printable(summary.output)} " + (
             f"stays at version {summary.version}." if summary.version else "was not created."

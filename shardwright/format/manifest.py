@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, get_args
@@ -14,8 +15,8 @@ from shardwright.example.schema import ClassLabel, Compression, Feature, Label
 from shardwright.format.meaning import Meaning
 
 FORMAT_VERSION = 2  # The newest. A manifest has the oldest format whose readers understand it.
-# Goes up when a correction changes what some source file gives. An append reads as its dataset began.
-READING_RULES = 2
+# Goes up when a correction changes what some source file gives. It tells an append who began its dataset.
+READING_RULES = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,9 +44,11 @@ class Stamp:
     mtime_ns: int
     etag: str | None = None
     fingerprint: str | None = None
+    decompressed: tuple[int, str] | None = None  # The size and fingerprint of a compressed file's content.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stamp, (self.size, self.mtime_ns, self.etag, self.fingerprint)  # Far quicker than the default.
+        # Far quicker than the default.
+        return Stamp, (self.size, self.mtime_ns, self.etag, self.fingerprint, self.decompressed)
 
 
 @dataclass(slots=True)
@@ -56,6 +59,9 @@ class SourceFile:
     linked: dict[str, Stamp] = field(default_factory=dict)  # Files that it names, by path from its folder.
     reason: str | None = None  # Why it was set aside, if it was.
     moved_to: str | None = None  # Where it was last seen, if that is not where it was converted from.
+    copy_of: str | None = None  # The path of the source with the same content, if it is a copy.
+    output_digest: str | None = None  # Of what a loader or handlers made of it.
+    row_digests: str | None = None  # In base64: 64 bits for each row, of the files that the row loads.
 
     @property
     def path(self) -> str:
@@ -115,7 +121,17 @@ class ListFile:
 
 ListKey = Literal["sources", "restamped", "withheld"]
 LIST_KEYS: tuple[ListKey, ...] = get_args(ListKey)
-_WRITTEN_IF_USED = ("meanings", "class_totals", "groups", "compacted", "rolled_back_to", "withheld", "lists")
+_WRITTEN_IF_USED = (
+    "meanings",
+    "class_totals",
+    "groups",
+    "compacted",
+    "rolled_back_to",
+    "withheld",
+    "lists",
+    "copies",
+)
+_UNUSED_IN_SOURCES = re.compile(rb',"(?:decompressed|copy_of|output_digest|row_digests)":null')
 # A list in the manifest, or `StoredSources`.
 Sources = Annotated[Sequence[SourceFile], GetPydanticSchema(lambda _, schema_of: schema_of(list[SourceFile]))]
 
@@ -152,6 +168,7 @@ class Commit:
     compacted: bool = False  # It holds the samples of the commits that it replaces.
     rolled_back_to: int | None = None
     withheld: Sources = field(default_factory=list)  # All files that rollbacks keep out, if it changes those.
+    copies: list[SourceFile] = field(default_factory=list)  # All of this part's that are left out now.
     lists: dict[ListKey, ListFile] = field(default_factory=dict)
     checksum: str | None = None  # Of the manifest's bytes before this key. The first release wrote none.
 
@@ -172,8 +189,8 @@ def is_safe_name(name: str) -> bool:
     return "\0" not in name and all(step not in ("", ".", "..") for step in name.split("/"))
 
 
-def to_json(value: Any, kind: Any) -> bytes:
-    return _adapter(kind).dump_json(value)
+def to_json(value: Any, kind: Any, *, exclude_defaults: bool = False) -> bytes:
+    return _adapter(kind).dump_json(value, exclude_defaults=exclude_defaults)
 
 
 def from_json(data: bytes, kind: Any) -> Any:
@@ -191,6 +208,7 @@ def dump_commit(commit: Commit) -> bytes:
     if commit.label and commit.label.missing is None:
         exclude["label"] = {"missing"}
     body = _adapter(Commit).dump_json(replace(commit, **lists), exclude=exclude)[:-1]
+    body = _UNUSED_IN_SOURCES.sub(b"", body)
     return body + _seal(body)
 
 

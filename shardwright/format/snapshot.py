@@ -184,6 +184,12 @@ class Snapshot:
             files.pop(source.path, None)
         return list(files.values())
 
+    @cached_property
+    def copies(self) -> list[SourceFile]:
+        """Return the files that were not converted, since a source has the same content."""
+        newest_of_part = {commit.part: commit for commit in self.commits}
+        return [file for commit in newest_of_part.values() for file in commit.copies]
+
     @property
     def missing_tasks(self) -> list[int]:
         """Return the numbered tasks that have yet to commit their part."""

@@ -6,7 +6,7 @@ A list's file is gzip. Each line is a JSON object with up to 10,000 sources, as 
 import array
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +33,9 @@ class _Columns:
     fingerprint: list[str | None]
     moved_to: list[str | None]
     linked: dict[int, dict[str, Stamp]]  # By place in the line, for the sources that name other files.
+    decompressed: dict[int, tuple[int, str]] = field(default_factory=dict)  # These too are by place.
+    output_digest: dict[int, str] = field(default_factory=dict)
+    row_digests: dict[int, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, sources: Sequence[SourceFile]) -> "_Columns":
@@ -45,12 +48,20 @@ class _Columns:
             fingerprint=[source.stamp.fingerprint for source in sources],
             moved_to=[source.moved_to for source in sources],
             linked={place: source.linked for place, source in enumerate(sources) if source.linked},
+            decompressed={p: s.stamp.decompressed for p, s in enumerate(sources) if s.stamp.decompressed},
+            output_digest={p: s.output_digest for p, s in enumerate(sources) if s.output_digest},
+            row_digests={p: s.row_digests for p, s in enumerate(sources) if s.row_digests},
         )
 
     def source(self, place: int) -> SourceFile:
         stamp = Stamp(self.size[place], self.mtime_ns[place], self.etag[place], self.fingerprint[place])
         linked = self.linked.get(place, {})
-        return SourceFile(self.root[place], self.key[place], stamp, linked, None, self.moved_to[place])
+        source = SourceFile(self.root[place], self.key[place], stamp, linked, None, self.moved_to[place])
+        if self.decompressed or self.output_digest or self.row_digests:
+            stamp.decompressed = self.decompressed.get(place)
+            source.output_digest = self.output_digest.get(place)
+            source.row_digests = self.row_digests.get(place)
+        return source
 
 
 class StoredSources(Sequence[SourceFile]):
@@ -114,7 +125,8 @@ def _store(folder: Folder, commit: Commit, key: str) -> ListFile:
     sources, buffer = getattr(commit, key), io.BytesIO()
     with igzip.IGzipFile(fileobj=buffer, mode="wb", compresslevel=1, mtime=0) as file:
         for start in range(0, len(sources), _SOURCES_PER_LINE):
-            file.write(to_json(_Columns.of(sources[start : start + _SOURCES_PER_LINE]), _Columns) + b"\n")
+            line = _Columns.of(sources[start : start + _SOURCES_PER_LINE])
+            file.write(to_json(line, _Columns, exclude_defaults=True) + b"\n")
     data = buffer.getvalue()
     checksum = xxhash.xxh3_64_hexdigest(data)
     # With the checksum in the name, a rival for this version cannot replace the list.

@@ -11,6 +11,8 @@ from shardwright.format.folder import Staging
 from shardwright.format.manifest import READING_RULES, AllowedWidening
 from shardwright.format.meaning import Meaning
 from transforms.core.files import InputFile
+from transforms.core.identity import Identities
+from transforms.core.pickling import Stored
 from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe
 
@@ -28,11 +30,12 @@ class ExistingDataset:
     shard_counts: Mapping[str, int]  # By split: where numbering goes on.
     first_source: str
     leeway: Mapping[str, AllowedWidening]
-    reading_rules: int
+    reading_rules: int  # Those of the release that began it.
     class_counts: Mapping[str, Mapping[ClassLabel, int]] = field(default_factory=dict)  # By split.
     class_totals: Mapping[str, Mapping[ClassLabel, float]] = field(default_factory=dict)
     # Digests of the groups that were stratified, by split.
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    identities: Stored[list[Identities]] | None = None  # Of its sources, to find new ones that equal them.
     meanings: Mapping[str, Meaning] = field(default_factory=dict)
 
 
@@ -67,7 +70,7 @@ class Job:
 
     @property
     def reading_rules(self) -> int:
-        return self.existing.reading_rules if self.existing else READING_RULES
+        return READING_RULES
 
     @property
     def may_scatter(self) -> bool:

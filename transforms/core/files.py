@@ -4,6 +4,7 @@ import base64
 import functools
 import hashlib
 import posixpath
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from transforms.core.groups import GROUP_MARK, file_and_group, group_fingerprint
 from transforms.core.parallel import map_in_order
 
 SMALL_FILE = 1 << 20  # Up to this size a file is read at once, to be described and fingerprinted.
-_PIECE = 64 << 20
+FINGERPRINT_PIECE = 64 << 20
 _BUFFER = 1 << 20
 _REMOTE_BUFFER = 16 << 20
 _USUAL_PART_SIZES = [size << 20 for size in (8, 5, 16, 50, 64, 100, 128, 10, 15, 32, 256, 512, 1024)]
@@ -44,6 +45,9 @@ class InputFile(NamedTuple):
     lacks: tuple[str, ...] = ()  # The keys of `source.files` that its split does without.
     group: str | None = None  # The HDF5 group that counts as this file. The key ends with it.
     problem: str | None = None  # Why the listing already knows it for a bad file.
+    # These two are set once all files are open. Samples are hashed into splits as those of the earliest.
+    equal_to: str | None = None  # The key of the earliest equal source, which may be this one.
+    equal_rows: Mapping[int, tuple[str, int]] | None = None  # By row: the earliest that loads equal files.
 
     @property
     def path(self) -> str:
@@ -110,7 +114,7 @@ def fingerprint(path: str, cores: int = 1) -> str:
             return small_fingerprint(file.read_at(0, file.size))
 
         def digest(start: int) -> bytes:
-            stop = min(start + _PIECE, file.size)
+            stop = min(start + FINGERPRINT_PIECE, file.size)
             buffer = np.empty(
                 min(_REMOTE_BUFFER if storage.is_remote(path) else _BUFFER, stop - start), np.uint8
             )
@@ -121,7 +125,7 @@ def fingerprint(path: str, cores: int = 1) -> str:
                 state.update(part.data)
             return state.digest()
 
-        starts = range(0, file.size, _PIECE)
+        starts = range(0, file.size, FINGERPRINT_PIECE)
         return xxhash.xxh3_128_hexdigest(b"".join(map_in_order(digest, starts, min(cores, len(starts)))))
 
 

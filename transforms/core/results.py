@@ -25,7 +25,7 @@ _BAD_FILES, _SOURCES = "bad-files", "sources"
 class SourceSummary:
     """What the source files hold, and what was guessed or left out."""
 
-    files: int  # How many have opened and fit together.
+    files: int  # How many have opened and fit together, not counting copies.
     features: list[Feature]
     label: Label | None
     splits: list[str]  # Those that the files' names or layouts show.
@@ -36,7 +36,9 @@ class SourceSummary:
     notices: list[str]
     leeway: dict[str, AllowedWidening]
     meanings: dict[str, Meaning] = field(default_factory=dict)
-    sources: list[SourceFile] = field(default_factory=list)  # Added by the launcher.
+    sources: list[SourceFile] = field(default_factory=list)  # Added by the launcher, as `copied` is.
+    copies: dict[int, str] = field(default_factory=dict)  # By the file's number: the path of its original.
+    copied: list[SourceFile] = field(default_factory=list)  # The manifest's entries for those.
 
 
 @dataclass(frozen=True)

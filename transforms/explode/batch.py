@@ -13,7 +13,9 @@ import xxhash
 from transforms.core.context import Job
 from transforms.core.errors import BadFile, BadFileError, catch_file_errors
 from transforms.core.files import InputFile
+from transforms.core.identity import Identities
 from transforms.core.pickling import Stored
+from transforms.explode.equal_files import identity_of
 from transforms.explode.grid import Grid, fits_a_block
 from transforms.explode.layout import SampleLayout, layout_of, note_edges, one_hot_evidence
 from transforms.explode.one_hot import Evidence
@@ -58,12 +60,14 @@ class LaidOutFiles:
     batches: list[SampleBatch] = field(default_factory=list)
     one_hot: Counter[Evidence] = field(default_factory=Counter)
     notes: Notes = field(default_factory=Notes)
+    identities: Identities | None = None
 
 
 def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
     """Lay samples over each file, and join neighbours that are small and alike."""
     result = LaidOutFiles()
     pending = _PendingBatch(job)
+    identities = []
     for source in sources:
         try:
             with catch_file_errors(source.file, job):
@@ -77,6 +81,8 @@ def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
             yield error.bad_file
             continue
         result.numbers.append(source.file.number)
+        samples = sum(layout.grid.count for layout, _ in layouts)
+        identities.append(identity_of(source.entry(), source.file, job.recipe, source.file.number, samples))
         if source.notes:
             result.notes.add(source.notes)
         for layout, kind in layouts:
@@ -85,6 +91,8 @@ def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
                 result.batches += pending.finish()
             pending.add(source, layout, kind)
     result.batches += pending.finish()
+    if identities:
+        result.identities = Identities.of(identities, job.scratch, str(result.numbers[0]))
     yield result
 
 

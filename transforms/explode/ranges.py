@@ -13,6 +13,7 @@ from transforms.core.context import Job
 from transforms.core.errors import BadFile
 from transforms.core.results import SourceSummary, leave_for_launcher
 from transforms.explode.batch import LaidOutFiles, SampleBatch
+from transforms.explode.equal_files import EqualFiles
 from transforms.explode.estimate import check_size
 from transforms.explode.feature_type import Schema
 from transforms.explode.layout import SampleLayout
@@ -62,7 +63,8 @@ class SampleRange:
 def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[SampleRange | BadFile]:
     """Cut all files of the run into ranges. The schema and ordered splits depend on them all."""
     files = sorted(laid_out, key=lambda each: each.numbers[:1])
-    found = [batch for each in files for batch in each.batches]
+    equal = EqualFiles.among([each.identities for each in files if each.identities], job)
+    found = list(equal.applied_to(batch for each in files for batch in each.batches))
     batches = without_blank_labels(found, job)
     blank = sum(b.layout.grid.count for b in found) - sum(b.layout.grid.count for b in batches)
     groups = with_absent_features(group_by_types(batches), job.existing)
@@ -71,16 +73,17 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
     schema = merge_schemas(groups, one_hot, job, bad_files)
     yield from bad_files
     bad = {bad_file.number for bad_file in bad_files}
-    good = np.array([number for each in files for number in each.numbers], np.int64)
+    good = np.array([n for each in files for n in each.numbers if n not in equal.copies], np.int64)
     batches = [replace(b, sources=good.searchsorted(b.numbers)) for b in batches if b.numbers[0] not in bad]
     # Else the schema and the sizes of the splits mean nothing, and only more bad files are of interest.
-    is_whole = not bad and len(good) >= job.least_files
+    is_whole = not bad and len(good) + len(equal.copies) >= job.least_files
     spans = list(_spans_taken([batch.layout for batch in batches], job.recipe.splits if is_whole else None))
     taken = [
         (batch, sum(stop - start for _, start, stop in own))
         for batch, own in zip(batches, spans, strict=True)
     ]
     warnings = check_size(taken, schema, job)
+    warnings += equal.warnings
     if is_whole:
         notes = Notes()
         if left_over := sum(batch.layout.grid.count - count for batch, count in taken):
@@ -99,6 +102,7 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
             left_out=notes.left_out,
             warnings=[*warnings, *schema_warnings(groups, one_hot, schema), *notes.warning_lines()],
             notices=[*notes.notices, *_notices(batches)],
+            copies=equal.copies,
             leeway=allowed_widening(groups, job.existing),
         )
         leave_for_launcher(job, summary)

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from shardwright.format.manifest import SourceFile, Stamp
+from shardwright.format.manifest import Stamp
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import BadFile, BadFileError
@@ -75,8 +75,7 @@ def read_batch(batch: Stored[_Listed], job: Job) -> Iterator[SourceBatch | BadFi
             storage.write_bytes(kept, pickle.dumps(results, pickle.HIGHEST_PROTOCOL), durable=False)
     opened = (result for result in results if isinstance(result, SourceRef))
     if sources := SourceBatch(source for source in opened if source.file.number not in job.set_aside):
-        recorded = [SourceFile(s.file.root, s.file.key, s.file.stamp, s.linked) for s in sources]
-        report_sources(job, listed.first, recorded)
+        report_sources(job, listed.first, [source.entry() for source in sources])
         yield sources
 
 

@@ -1,5 +1,6 @@
 """Opening one source file to learn what it holds, and how to read it in parts."""
 
+import base64
 import contextlib
 import functools
 from collections import Counter
@@ -7,14 +8,17 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import xxhash
+
 from shardwright.errors import SourceError
-from shardwright.format.manifest import Stamp
+from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import catch_file_errors, check_unchanged
-from transforms.core.files import SMALL_FILE, InputFile, current_stamp, small_fingerprint, with_fingerprint
+from transforms.core.files import SMALL_FILE, InputFile, current_stamp, small_fingerprint
 from transforms.core.pickling import Packed
 from transforms.core.space import check_space
+from transforms.read.content import content_of, with_content
 from transforms.read.decoded_batch import DecodedBatch
 from transforms.read.features import ChosenFeatures, check_sample_sizes, choose_features
 from transforms.read.notes import Notes
@@ -47,6 +51,15 @@ class SourceRef(NamedTuple):
     linked: dict[str, Stamp]  # The files that it names, by their paths from its folder.
     content: str  # Identifies all that its samples are made from.
     notes: Notes | None
+    output_digest: str | None = None
+    row_digests: str | None = None
+
+    def entry(self) -> SourceFile:
+        """Return what the manifest records of it."""
+        root, key, stamp = self.file[:3]
+        return SourceFile(
+            root, key, stamp, self.linked, None, None, None, self.output_digest, self.row_digests
+        )
 
     def open(self) -> Source:
         return reopen(self.opener)
@@ -122,19 +135,20 @@ class FileOpener:
             )
             opener = opener and source.opener()
             warnings += source.warnings
-        stamps = {
-            relative_name(path, storage.parent(file.path)): with_fingerprint(path, current_stamp(path))
-            for path in dict.fromkeys(linked)
-        }
-        stamp = with_fingerprint(file.path, file.stamp, job.cores)
+        by_path = {path: with_content(path, current_stamp(path)) for path in dict.fromkeys(linked)}
+        stamps = {relative_name(path, storage.parent(file.path)): each for path, each in by_path.items()}
+        stamp = with_content(file.path, file.stamp, job.cores)
+        digest = getattr(source, "digest", None)
         opened = SourceRef(
             file.with_stamp(stamp),
             plain or Packed(opener or functools.partial(_decode_again, file, job, used, columns)),
             chosen,
             sum(source.fields[name].nbytes for name in chosen.fields),
             stamps,
-            _content(file, getattr(source, "digest", None), stamp, *stamps.values()),
+            _content(file, digest, stamp, *stamps.values()),
             _notes(file, first, warnings, choice.left_out),
+            digest if recipe.source.has_user_code else None,
+            _row_digests(source, chosen, by_path, recipe) if isinstance(source, WithPathColumns) else None,
         )
         if in_place and data:
             self._twins.keep(file, data, source, opened)
@@ -177,6 +191,24 @@ def _like_its_twin(
 
 def _content(file: InputFile, digest: str | None, *stamps: Stamp) -> str:
     return "\0".join([file.key, digest or "", *(f"{s.size} {s.fingerprint or s.etag}" for s in stamps)])
+
+
+def _row_digests(
+    table: WithPathColumns, chosen: ChosenFields, stamps: Mapping[str, Stamp], recipe: Recipe
+) -> str | None:
+    """Digest, row by row, the content of the files that a table loads as inputs. 0 stands for no file."""
+    fields = {
+        s.field for each in chosen.selections for n, s in each.features.items() if n not in recipe.supervision
+    }
+    columns = [column for name, column in table._columns.items() if name in fields]
+    if not columns or len(chosen.selections) > 1:
+        return None
+    every_row = slice(0, table.fields[columns[0].column].shape[0])
+    digests = bytearray()
+    for row in zip(*(table._paths(column, every_row) for column in columns), strict=True):
+        contents = [content_of(stamps[path])[1] if path else "" for _, path in row]
+        digests += xxhash.xxh3_64_digest(" ".join(contents).encode()) if any(contents) else bytes(8)
+    return base64.b64encode(digests).decode()
 
 
 def _chosen(selections: list[Selection], fields: Mapping[str, Field], recipe: Recipe) -> ChosenFields:

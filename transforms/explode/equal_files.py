@@ -1,0 +1,221 @@
+"""Finds sources with equal content: a copy is converted once, and other equal files share one split."""
+
+import base64
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xxhash
+
+from shardwright.errors import listed
+from shardwright.format.manifest import SourceFile
+from transforms.core.context import Job
+from transforms.core.files import InputFile, fingerprint
+from transforms.core.identity import IN_DATASET, Identities, Identity
+from transforms.core.pickling import Stored
+from transforms.read.content import content_of, without_compression
+from transforms.recipe.model import Recipe
+
+if TYPE_CHECKING:
+    from transforms.explode.batch import FileSamples, SampleBatch
+
+_FEW = 5
+
+
+def identity_of(
+    source: SourceFile, file: InputFile | None, recipe: Recipe, number: int = IN_DATASET, samples: int = 0
+) -> Identity:
+    """Describe a source by its manifest entry. `file` is how it is listed now, unless it has gone."""
+    stamp = source.stamp
+    size, content = content_of(stamp)
+    rest = file and (repr((file.split, [value[:2] for value in file.values])) if file.values else file.split)
+    if source.linked:
+        members = [content, *(content_of(link)[1] for link in source.linked.values())]
+        names = [name for name in recipe.source.files if not (file and name in file.lacks)]
+        answers = {place for place, name in enumerate(names) if name in recipe.supervision}
+        inputs = [digest for place, digest in enumerate(members) if place not in answers]
+        content = xxhash.xxh3_128_hexdigest(" ".join(inputs or members).encode())
+        rest = f"{rest} {xxhash.xxh3_128_hexdigest(' '.join(members).encode())}"
+    elif not size or not content:  # An empty file only names what a loader reads elsewhere.
+        content = source.path
+    elif not (stamp.fingerprint or stamp.decompressed):
+        size = -size
+    return Identity(
+        number,
+        source.key,
+        source.path,
+        file.split if file else None,
+        samples,
+        content,
+        (rest or "") if file else None,
+        source.output_digest,
+        size,
+        base64.b64decode(source.row_digests) if source.row_digests else b"",
+    )
+
+
+@dataclass
+class EqualFiles:
+    """The sources of a run that equal others, by their numbers."""
+
+    copies: dict[int, str] = field(default_factory=dict)  # The path of each one's original.
+    marks: dict[int, dict[str, Any]] = field(default_factory=dict)  # Values for fields of its InputFile.
+    parted: list[str] = field(default_factory=list)  # Equal files that the user's own splits may part.
+
+    @classmethod
+    def among(cls, new: Sequence[Identities], job: Job) -> "EqualFiles":
+        """Compare the run's sources, in their order, with each other and with the dataset's."""
+        found = cls()
+        if not new:
+            return found
+        known = job.existing.identities.load() if job.existing and job.existing.identities else []
+        for group in _equal_groups(known, new):
+            found._settle(group, job.recipe)
+        if any(len(each.rows) for each in new):
+            found._join_rows([*known, *new], job.recipe)
+        return found
+
+    def applied_to(self, batches: Iterable["SampleBatch"]) -> Iterator["SampleBatch"]:
+        """Take the copies out of the batches, and mark the other equal files for the choice of splits."""
+        for batch in batches:
+            numbers = batch.numbers.tolist() if self.copies or self.marks else []
+            kept = [place for place, number in enumerate(numbers) if number not in self.copies]
+            marks = {number: self.marks[number] for number in numbers if number in self.marks}
+            if len(kept) == len(numbers) and not marks:
+                yield batch
+            elif kept:
+                yield _changed(batch, kept, marks)
+
+    @property
+    def warnings(self) -> list[str]:
+        text = (
+            f"some files are equal, and the splits that you chose can part them: {listed(self.parted, _FEW)}."
+        )
+        return [text] if self.parted else []
+
+    def _settle(self, group: list[Identity], recipe: Recipe) -> None:
+        if recipe.source.copies == "skip":
+            originals: defaultdict[str | None, list[Identity]] = defaultdict(list)
+            by_name: dict[tuple[str | None, str], Identity] = {}
+            # A copy's name is usually the longer one, as in `a (1).csv` and `a.csv.gz`.
+            for each in sorted(group, key=lambda each: (each.number != IN_DATASET, len(each.key))):
+                original = by_name.setdefault((each.rest, without_compression(each.path)), each)
+                if original is each and each.samples > 1:
+                    alike = (o for o in originals[each.rest] if o.output in (None, each.output))
+                    original = next(alike, each)
+                if original is each or each.number == IN_DATASET:
+                    originals[each.rest].append(each)
+                else:
+                    self.copies[each.number] = original.path
+            group = [each for each in group if each.number not in self.copies]
+        if len(group) < 2 or group[-1].number == IN_DATASET:
+            return
+        if _is_parted(group, recipe):
+            self.parted.append(" = ".join(each.path for each in group[:_FEW]))
+        if _are_drawn(recipe):
+            self.marks |= {e.number: {"equal_to": group[0].key} for e in group if e.number != IN_DATASET}
+
+    def _join_rows(self, chunks: Sequence[Identities], recipe: Recipe) -> None:
+        """Give each row that loads the same content as an earlier one the place of the earliest."""
+        repeated = _repeated(np.concatenate([each.rows for each in chunks]))
+        repeated = repeated[repeated != 0]
+        groups: defaultdict[int, list[tuple[Identity, int]]] = defaultdict(list)
+        for chunk in (chunk for chunk in chunks if np.isin(chunk.rows, repeated).any()):
+            for table in (each for each in chunk.details.load() if each.number not in self.copies):
+                digests = np.frombuffer(table.rows, "<u8")
+                for row in np.flatnonzero(np.isin(digests, repeated)).tolist():
+                    groups[int(digests[row])].append((table, row))
+        for rows in (rows for rows in groups.values() if rows[1:] and rows[-1][0].number != IN_DATASET):
+            if _is_parted([table for table, _ in rows], recipe, by_rows=True):
+                self.parted.append(" = ".join(f"row {row} of {table.path}" for table, row in rows[:_FEW]))
+            for table, row in rows if _are_drawn(recipe) else ():
+                if table.number != IN_DATASET:
+                    marks = self.marks.setdefault(table.number, {}).setdefault("equal_rows", {})
+                    marks[row] = rows[0][0].key, rows[0][1]
+
+
+def _equal_groups(known: Sequence[Identities], new: Sequence[Identities]) -> Iterable[list[Identity]]:
+    """Group the sources whose content repeats, each group in the order of conversion."""
+    chunks = [*known, *new]
+    digests = np.concatenate([each.digests for each in chunks])
+    sizes = np.concatenate([each.sizes for each in chunks])
+    fresh = digests[sum(len(each.digests) for each in known) :]
+    # An etag does not compare with a fingerprint, so an object of such a size has to be read after all.
+    in_doubt = np.intersect1d(-sizes[sizes < 0], sizes) if (sizes < 0).any() else sizes[:0]
+    repeated = _repeated(digests)
+    wanted = np.isin(digests, repeated[np.isin(repeated, fresh)]) | np.isin(np.abs(sizes), in_doubt)
+    doubtful_sizes = set((-in_doubt).tolist())
+    groups = defaultdict(list)
+    ends = np.cumsum([len(each.digests) for each in chunks])
+    for chunk, own in zip(chunks, np.split(wanted, ends[:-1]), strict=True):
+        details = chunk.details.load() if own.any() else []
+        for each in (details[place] for place in np.flatnonzero(own)):
+            content = each.content
+            if each.size in doubtful_sizes:
+                with contextlib.suppress(FileNotFoundError):
+                    content = fingerprint(each.path)
+            if each.samples or each.number == IN_DATASET:
+                groups[content].append(each)
+    return groups.values()
+
+
+def _repeated(digests: np.ndarray) -> np.ndarray:
+    ordered = np.sort(digests)
+    return np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+
+
+def _are_drawn(recipe: Recipe) -> bool:
+    return bool(recipe.splits and (recipe.splits.fractions or recipe.splits.folds))
+
+
+def _is_parted(group: Sequence[Identity], recipe: Recipe, *, by_rows: bool = False) -> bool:
+    """Tell whether splits that the user chose, by paths, order or a column, can part these equal sources."""
+    if len({each.split for each in group if each.rest is not None}) > 1:
+        return True
+    if recipe.key_column:  # Equal files with equal values in their paths have equal columns too.
+        return by_rows or len({each.rest for each in group}) > 1
+    return bool(recipe.splits and recipe.splits.ordered)
+
+
+@dataclass(frozen=True)
+class _ChangedFiles(Stored["list[FileSamples]"]):
+    """A batch's files, changed by the worker that loads them: one stage cannot rewrite every batch."""
+
+    kept: Sequence[int] = ()
+    marks: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+
+    def load(self) -> "list[FileSamples]":
+        files = map(super().load().__getitem__, self.kept)
+        return [
+            each._replace(file=each.file._replace(**marks))
+            if (marks := self.marks.get(each.file.number))
+            else each
+            for each in files
+        ]
+
+
+def _changed(batch: "SampleBatch", kept: list[int], marks: Mapping[int, Mapping[str, Any]]) -> "SampleBatch":
+    files = _ChangedFiles(batch.files.path, batch.files.value, kept, marks)
+    content = xxhash.xxh3_128_hexdigest(repr((batch.content, kept, list(marks.values()))).encode())
+    if len(kept) == len(batch.numbers):
+        return replace(batch, files=files, content=content)
+    left = files.load()
+    bounds = np.concatenate([[0], np.diff(batch.bounds)[kept].cumsum()])
+    layout, total = left[0].layout, int(bounds[-1])
+    if left[1:]:
+        grid = type(batch.layout.grid)((total,), (total,), step=total, period=total)
+        layout = replace(batch.layout, grid=grid)
+    numbers = batch.numbers[kept]
+    return replace(
+        batch,
+        files=files,
+        numbers=numbers,
+        sources=numbers,
+        bounds=bounds,
+        layout=layout,
+        path=left[0].file.path,
+        content=content,
+    )
