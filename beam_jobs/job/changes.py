@@ -57,7 +57,7 @@ class Changes:
     restamped: list[SourceFile] = field(default_factory=list)  # Moved or touched, with the same content.
 
     def note_same(self, source: SourceFile, file: InputFile, stamp: Stamp) -> None:
-        """Record that the file has the source's content and now this stamp. Compare the files that it names."""
+        """Record that the file has the source's content, with this stamp. Compare its linked files."""
         self.found[source.key] = file
         if len(set(file.partners)) > len(source.linked):
             self.note_changed(source, file, "was converted without its label, which is there now")
@@ -131,7 +131,7 @@ def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
 
 
 def is_unchanged(source: SourceFile, file: InputFile) -> bool:
-    """Tell whether a file has a recorded source's size and time, and the files that it names their content."""
+    """Tell whether a file has its recorded size and time, and its linked files their content."""
     changes = Changes()
     if is_untouched(source.stamp, file.stamp):
         changes.note_same(source, file, source.stamp)

@@ -154,7 +154,8 @@ def _action(run_plan: RunPlan, outcome: Outcome | None, committed: bool, set_asi
 
 def as_text(summary: Summary) -> str:
     if summary.action == "set_aside":
-        return f"Set aside {counted(len(summary.newly_skipped), 'file')}, and added none to {printable(summary.output)}."
+        files = counted(len(summary.newly_skipped), "file")
+        return f"Set aside {files}, and added none to {printable(summary.output)}."
     if summary.action == "nothing":
         return f"Nothing new: {printable(summary.output)} " + (
             f"stays at version {summary.version}." if summary.version else "was not created."
