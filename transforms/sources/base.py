@@ -92,6 +92,9 @@ class ReadOptions:
     pixels: bool = False  # An image gives its array, not the bytes of its file.
     decode: bool | None = None  # As `source.decode`.
     unwritten_zeros: bool = False  # What an HDF5 file's writer never wrote is meant to be zeros.
+    is_label: bool = False  # The file's one array is the label, or the label is made from it.
+    key_names: tuple[str, ...] = ()  # The fields whose values are classes, or the keys of groups.
+    is_annotation: bool = False  # It is a partner in a sample of whole files, such as an image's caption.
     by_rows: bool = False  # Each row is going to be a sample.
     label_names: tuple[str, ...] = ()  # The fields of the label and the target. "" is the only array.
     wanted_names: tuple[str, ...] = ()  # The field names that the recipe asks for.
@@ -104,6 +107,8 @@ class Source(ABC):
     guesses: Mapping[str, Any] = MappingProxyType({})  # Settings found from the content, by recipe key.
     counters: Mapping[str, int] = MappingProxyType({})  # Summed over all files, and reported.
     one_sample: bool = False  # With `explode` left out, the whole file is one sample.
+    image_size: tuple[int, int] | None = None  # Height and width of an image's pixels as stored.
+    orientation: int = 1  # An image's EXIF orientation.
     is_blank: bool = False  # It rightly has neither samples nor fields, as a shard without records.
     # A source that is made from others passes on their warnings, and the files that they link to.
     warnings: Sequence[str] = ()
