@@ -28,6 +28,7 @@ _MOST_IN_A_CONSTANT = 1 << 16  # Constants travel to every worker.
 _MEETING = {
     **dict.fromkeys((*EQUALITIES, *ORDERINGS, "in", "not in", "index", "fill", "stack", "list", "pad"), 0),
     **dict.fromkeys(("where", "if"), 1),
+    "concatenate": 0,
 }
 _AS_IT_IS = ("len", "mode", "transpose", "subscript")
 

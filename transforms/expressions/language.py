@@ -58,7 +58,7 @@ CASTS = {
     "float": "float64",
     **{name: name for name in NUMBER_DTYPES if "complex" not in name},
 }
-REDUCTIONS = ("any", "all", "sum", "min", "max", "mean", "mode")
+REDUCTIONS = ("any", "all", "sum", "min", "max", "mean", "mode", "std", "argmin", "argmax")
 
 
 class Signature(NamedTuple):
@@ -72,6 +72,9 @@ FUNCTIONS = {
     **dict.fromkeys((*UNARY, *CASTS, "len"), Signature(("x",))),
     **dict.fromkeys(BINARY, Signature(("x", "y"))),
     **dict.fromkeys(REDUCTIONS, Signature(("x", "axis?"), ("axis",))),
+    **dict.fromkeys(("argsort", "cumsum"), Signature(("x", "axis?"), ("axis",))),
+    "concatenate": Signature(("arrays", "axis?"), ("axis",)),
+    "arange": Signature(("start", "stop?", "step?")),
     "round": Signature(("x", "decimals?"), ("decimals",)),
     "where": Signature(("condition", "x", "y")),
     "clip": Signature(("x", "min", "max")),

@@ -12,7 +12,7 @@ import pyarrow as pa
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.example.schema import Shape
-from transforms.expressions import elementwise, language, reductions, shapes
+from transforms.expressions import elementwise, language, reductions, sequences, shapes
 from transforms.expressions.call import BlockTooLarge, Call, Cause
 from transforms.expressions.language import MOST_ELEMENTS, MOST_GROWTH
 from transforms.expressions.samples import PerSample, Samples, are_equal, blank, is_fixed, per_sample, spread
@@ -42,6 +42,9 @@ _OPERATIONS: dict[str, Callable[..., Samples]] = {
     "stack": shapes.stack,
     "list": shapes.as_list,
     "transpose": shapes.transpose,
+    "arange": sequences.arange,
+    "argsort": sequences.argsort,
+    "cumsum": sequences.cumsum,
 }
 
 
@@ -85,6 +88,8 @@ class Step:
                 result = shapes.subscript(call, *operands, kinds=self.settings)
             elif self.operation == "pad":
                 result = shapes.pad(call, *operands, lengths=self.settings[0])
+            elif self.operation == "concatenate":
+                result = sequences.concatenate(call, *operands, axis=next(iter(self.settings), (0,)))
             else:
                 result = _OPERATIONS[self.operation](call, *operands, *self.settings)
         masks = [

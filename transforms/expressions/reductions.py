@@ -11,6 +11,7 @@ from shardwright.errors import listed
 from transforms.expressions.call import Call, Mistake
 from transforms.expressions.elementwise import alike, apply, has_wrapped, overflow, require_numbers
 from transforms.expressions.samples import PerSample, Samples, blank, is_fixed, product, spread, starts_of
+from transforms.expressions.sequences import over_runs
 from transforms.expressions.shapes import axes_of
 
 _UFUNCS = {"any": np.logical_or, "all": np.logical_and, "min": np.minimum, "max": np.maximum}
@@ -21,7 +22,7 @@ def reduce(name: str, call: Call, x: Samples, axis: Sequence[int] | None = None)
     others = [number for number in range(x.rank) if number not in reduced]
     x = x.transposed([*others, *reduced])
     lengths, size = x.lengths[: len(others)], product(x.lengths[len(others) :])
-    if name in ("min", "max", "mode"):
+    if name in ("min", "max", "mode", "argmin", "argmax"):
         call.fail(size == 0, f"an empty array has no {name}. Rule such samples out with len().")
     # Each element of the result comes from one run of consecutive values.
     parts = product(lengths)
@@ -30,7 +31,10 @@ def reduce(name: str, call: Call, x: Samples, axis: Sequence[int] | None = None)
         return Samples(_modes(x.values, runs, count), lengths, call.count)
     require_numbers(x)
     kind = x.values.dtype.kind
-    if name == "mean":
+    if name in ("std", "argmin", "argmax"):
+        call.fail(name != "std" and len(axis or ()) > 1, f"{name}() works along one axis, or over all.")
+        values = over_runs(lambda rows: getattr(rows, name)(axis=1), x.values, runs, count)
+    elif name == "mean":
         dtype = x.values.dtype if kind in "fc" else np.dtype(np.float64)
         call.fail(kind in "mM", "mean() takes no dates or durations. Count them with int().")
         sums = _reduce_runs(np.add, x.values, runs, count, np.promote_types(dtype, np.float32))

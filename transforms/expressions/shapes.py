@@ -125,7 +125,7 @@ def subscript(call: Call, x: Samples, *operands: Samples, kinds: tuple[Any, ...]
                 strides.append(stride)
         else:
             length, stride = next(axes)
-            start = start + _position(call, _whole_number(item), length) * stride
+            start = start + _position(call, whole_number(item), length) * stride
     call.allow(lengths)
     if array is None:
         return x.strided(lengths, strides, start)
@@ -144,7 +144,7 @@ def _items(x: Samples, operands: Sequence[Samples], kinds: tuple[Any, ...]) -> l
     """Put the operands back into the subscript, and add whole slices for the axes that it leaves out."""
     rest = iter(operands)
     items = [
-        slice(*[_whole_number(next(rest)) if is_given else None for is_given in kind])
+        slice(*[whole_number(next(rest)) if is_given else None for is_given in kind])
         if isinstance(kind, tuple)
         else next(rest)
         if kind == "index"
@@ -168,7 +168,7 @@ def _integers(x: Samples) -> np.ndarray:
     return np.clip(x.values.astype(np.float64), -_FAR, _FAR).astype(np.int64)
 
 
-def _whole_number(x: Samples) -> PerSample:
+def whole_number(x: Samples) -> PerSample:
     if x.rank:
         raise Mistake("a slice takes single numbers.")
     return int(_integers(x)[0]) if x.is_constant else _integers(x)

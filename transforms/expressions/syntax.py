@@ -220,8 +220,14 @@ class _Parser:
         if len(given) != len(call.args) + len(call.keywords) or not required <= set(given) <= set(names):
             usage = ", ".join(f"[{p[:-1]}]" if p.endswith("?") else p for p in parameters)
             raise self._error(column, f"it is called as {name}({usage}).")
+        if name == "arange" and "step" in given and "stop" not in given:
+            raise self._error(column, "with a step, it is called as arange(start, stop, step).")
         nodes = {key: self._node(given[key], depth + 1) for key in names if key in given}
         settings = tuple(self._setting(name, key, nodes.pop(key)) for key in literals if key in nodes)
+        if name == "concatenate":
+            if nodes["arrays"].operation != "list" or not nodes["arrays"].operands:
+                raise self._error(column, "concatenate() takes a list, as in concatenate([x, y]).")
+            return Node(name, column, nodes["arrays"].operands, settings)
         return Node(name, column, tuple(nodes.values()), settings)
 
     def _setting(self, function: str, name: str, node: Node) -> Any:

@@ -45,7 +45,19 @@ FORMS = [
     ),
     *(
         f"{name}(@{axis})"
-        for name in ("sum", "min", "max", "mean", "any", "all")
+        for name in (
+            "sum",
+            "min",
+            "max",
+            "mean",
+            "any",
+            "all",
+            "std",
+            "argmin",
+            "argmax",
+            "cumsum",
+            "argsort",
+        )
         for axis in ("", ", axis=-1")
     ),
     *("sum(@, axis=0)", "max(@, axis=(0, 2))", "mode(@)", "mode(@, axis=0)", "len(@)", "transpose(@)"),
@@ -70,6 +82,9 @@ FORMS = [
         "(len(#) > 1 and any(#[1]))",
         "bool(2 in @[None])",
     ),
+    *("concatenate([@, @])", "concatenate((#, # * 2, @), axis=-1)", "concatenate([#[None], #[None]], 1)"),
+    *("concatenate([[0.5], @])", "arange(len(@))", "arange(i, 4)", "arange(5, i, -2)", "#[argsort(#)]"),
+    *("cumsum(@, axis=0)", "argsort(@, axis=0)", "argmax(@, axis=0)", "std(@, axis=(0, 1))"),
     *("(0 < sum(@) <= max(@))", "(# if b else #[1:])"),
 ]
 
@@ -103,6 +118,7 @@ def stack(*arrays):
 
 
 NUMPY = {**vars(np), "mode": mode, "pad": pad, "stack": stack, "len": lambda x: np.int64(len(x))}
+NUMPY["argsort"] = lambda x, axis=-1: np.argsort(x, axis, kind="stable")
 NUMPY["floor"] = lambda x: np.floor(x).astype(x.dtype)  # NumPy 1 makes floats of integers.
 
 
