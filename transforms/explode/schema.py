@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from shardwright.errors import ShardwrightError, SourceError, did_you_mean, listed
 from shardwright.format.manifest import AllowedWidening
+from transforms.checks.arrays import SMALLEST_PICTURE
 from transforms.core.context import ExistingDataset, Job
 from transforms.core.errors import BadFile, SchemaMismatch, as_bad_file
 from transforms.explode.batch import SampleBatch
 from transforms.explode.feature_type import FeatureType, Schema, difference
 from transforms.explode.label import label_of
 from transforms.explode.one_hot import Evidence
-from transforms.read.risky_guesses import SMALLEST_PICTURE
 from transforms.sources.base import PARSED_DTYPES
 
 # Each distinct set of types, and the files that have it.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from shardwright.errors import ShardwrightError, SourceError
 from shardwright.example.columns import Column
+from shardwright.format.meaning import Axis
 from transforms.sources.base import Box, Field, PlainFile, Source
 from transforms.sources.common.whole import as_one_sample
 
@@ -42,7 +43,7 @@ class Combined(Source):
         owners = {
             name: (number, own)
             for number, (part, source) in enumerate(zip(parts, sources, strict=True))
-            for own, name in _names(part.key, source.fields).items()
+            for own, name in names_in_whole(part.key, source.fields).items()
         }
         whole = cls(parts, sources, owners)
         whole.guesses = {
@@ -63,6 +64,8 @@ class Combined(Source):
             field = self._source(number).fields[own]
             if self._parts[number].as_one_row:
                 field = replace(field, shape=(1, *field.shape), chunks=(), variable_shape=bool(field.shape))
+                if axes := field.meaning.axes:
+                    field = replace(field, meaning=replace(field.meaning, axes=(Axis(), *axes)))
             elif self._parts[number].variable_shape and field.shape:
                 field = replace(field, variable_shape=True)
             fields[name] = field
@@ -180,7 +183,8 @@ def _guess_key(name: str, key: str | None) -> str:
     return name if key is None else f"{name} of '{key}'"
 
 
-def _names(key: str | None, fields: Mapping[str, Field]) -> dict[str, str]:
+def names_in_whole(key: str | None, fields: Mapping[str, Field]) -> dict[str, str]:
+    """Name the fields of one of `source.files`: its only array by its key, and several as key/array."""
     if key is None:
         return {name: name for name in fields}
     shown = [name for name, field in fields.items() if not field.hidden]

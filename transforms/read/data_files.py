@@ -1,49 +1,72 @@
 """Tells which files of a folder or a pattern are sources, and says why if none is."""
 
-import functools
 import itertools
 import posixpath
 import re
-import zipfile
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
-from shardwright.errors import SourceError, listed
+from shardwright.errors import listed
 from shardwright.format.folder import BOOKKEEPING
 from shardwright.format.tfds import NAMES as TFDS_NAMES
 from shardwright.io import storage
 from shardwright.io.storage import FileInfo
+from transforms.checks.file_kinds import (
+    format_by_content,
+    format_by_suffix,
+    named_format,
+    never_data_test,
+    suffix_of,
+)
+from transforms.checks.file_kinds import is_secondary as is_secondary
 from transforms.read.globbing import Matches, key_start
 from transforms.read.table_logs import uncommitted_files
 from transforms.recipe.source import Format, SourceSpec
-from transforms.sources.formats import FORMATS, detect_format, format_by_name
+from transforms.sources.formats import FORMATS, format_by_name
 
-_HIDDEN = (".", "~$")
-_NEVER_DATA_FOLDERS = {"__macosx", "__pycache__", "_temporary", "_delta_log"}
-_NEVER_DATA_NAMES = {
-    name + suffix
-    for name in ("readme", "license", "licence", "thumbs.db", "desktop.ini", "_success")
-    for suffix in ("", ".txt", ".rst", ".pdf", ".html")
-}
-_NEVER_DATA_ENDINGS = (
-    *(".part", ".partial", ".tmp", ".temp", ".crdownload", ".filepart", ".lock", ".bak", ".swp", "~"),
-    *(".md", ".md5", ".sha256", ".crc", ".py", ".yaml", ".yml"),
-)
 _ANY_NAME = re.compile(r"\*\*?|\*\.\*")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_PACKED = ("gz", "bz2", "xz", "gzip", "zlib", "zz", "z")
 
 
-def sort_out(
-    pattern: str, matches: Matches, source: SourceSpec, output: str | None
-) -> tuple[list[FileInfo], list[str]]:
-    """Divide the matches of a pattern into the source files, and the paths of those that are left out."""
+class Sorted(NamedTuple):
+    """The matches of a pattern, by what becomes of them."""
+
+    taken: list[FileInfo]
+    no_data: list[str]  # Hidden, unfinished, notes, the output, or left out by the user's `source.format`.
+    other_kinds: list[str]  # Left out only because their suffix is not that of the files that are taken.
+
+
+def sort_out(pattern: str, matches: Matches, source: SourceSpec, output: str | None) -> Sorted:
+    """Divide the matches of a pattern into the source files and the others."""
     if matches.kind == "file" and (source.files or len(source.path) == 1):
-        return matches.files, []
-    start, files, others = key_start(matches.root), [], []
+        return Sorted(matches.files, [], [])
+    files, others = possible_data(matches.files, matches, output)
+    if matches.kind == "file":
+        return Sorted(files, others, [])
+    suffixes = [suffix_of(file.path) for file in files]
+    formats = {suffix: format_by_suffix(suffix) for suffix in set(suffixes)}
+    wanted = _data_suffixes(formats, source) if takes_any_name(pattern, matches, source) else formats.keys()
+    taken, other_kinds = list(itertools.compress(files, map(wanted.__contains__, suffixes))), []
+    for file, suffix in zip(files, suffixes, strict=True) if len(taken) < len(files) else ():
+        if suffix not in wanted:
+            (others if source.format and formats[suffix] else other_kinds).append(file.path)
+    has_parquet = any(formats[suffix] == "parquet" for suffix in wanted)
+    tables = [file.path for file in taken if named_format(file.path) == "parquet"] if has_parquet else []
+    if stale := uncommitted_files(matches.root, tables):
+        others += [file.path for file in taken if file.path in stale]
+        taken = [file for file in taken if file.path not in stale]
+    return Sorted(taken, others, other_kinds)
+
+
+def possible_data(
+    files: Sequence[FileInfo], matches: Matches, output: str | None
+) -> tuple[list[FileInfo], list[str]]:
+    """Divide files below a pattern's root into those that may be data, and the paths of the others."""
+    start, data, others = key_start(matches.root), [], []
     is_never_data = never_data_test()
     inside_output = storage.join(output, "") if output else "\0"
-    for file in matches.files:
+    for file in files:
         key = (path := file.path)[start:]
         may_be_output = matches.kind != "file" and (BOOKKEEPING in key or path.startswith(inside_output))
         if may_be_output and _is_output(path, key, matches.root, output):
@@ -52,21 +75,8 @@ def sort_out(
         elif is_never_data(key):
             others.append(path)
         else:
-            files.append(file)
-    if matches.kind == "file":
-        return files, others
-    suffixes = [_suffix(file.path) for file in files]
-    formats = {suffix: _format_by_suffix(suffix) for suffix in set(suffixes)}
-    wanted = _data_suffixes(formats, source) if takes_any_name(pattern, matches, source) else formats.keys()
-    taken = list(itertools.compress(files, map(wanted.__contains__, suffixes)))
-    has_parquet = any(formats[suffix] == "parquet" for suffix in wanted)
-    tables = [file.path for file in taken if named_format(file.path) == "parquet"] if has_parquet else []
-    stale = uncommitted_files(matches.root, tables)
-    taken = [file for file in taken if file.path not in stale] if stale else taken
-    if len(taken) < len(files):
-        kept = {file.path for file in taken}
-        others += [file.path for file in files if file.path not in kept]
-    return taken, others
+            data.append(file)
+    return data, others
 
 
 def takes_any_name(pattern: str, matches: Matches, source: SourceSpec) -> bool:
@@ -75,16 +85,6 @@ def takes_any_name(pattern: str, matches: Matches, source: SourceSpec) -> bool:
     for placeholder in source.placeholders_of(name):
         name = name.replace(f"{{{placeholder}}}", "*")
     return matches.kind == "folder" or (matches.kind == "glob" and bool(_ANY_NAME.fullmatch(name)))
-
-
-def named_format(path: str) -> Format | None:
-    """Return the format that a file's suffix stands for. A million files have only a few suffixes."""
-    return _format_by_suffix(_suffix(path))
-
-
-def is_secondary(path: str) -> bool:
-    format = named_format(path)
-    return format is not None and FORMATS[format].secondary
 
 
 def why_no_match(pattern: str, matches: Matches, others: Sequence[str], source: SourceSpec) -> str:
@@ -115,12 +115,12 @@ def _how_to_take(pattern: str, matches: Matches, others: Sequence[str], source: 
         return f"They are named like {listed(sorted(map(str, formats)))}. Leave out source.format."
     if not (paths := [path for path in paths if named_format(path) is None]):
         return "Hidden and unfinished files, notes, code and the output are read only if named one by one."
-    ((suffix, _),) = Counter(map(_suffix, paths)).most_common(1)
-    example = next(path for path in paths if _suffix(path) == suffix)
+    ((suffix, _),) = Counter(map(suffix_of, paths)).most_common(1)
+    example = next(path for path in paths if suffix_of(path) == suffix)
     name = posixpath.basename(example)
     if suffix.lower() in _WORKBOOKS:
         return f"{name} is a workbook. Save the sheet as CSV, or read it with a function in source.loader."
-    if not (format := _format_by_content(example)):
+    if not (format := format_by_content(example)):
         return f"No built-in format reads {name}. Read such files with your own function in source.loader."
     if format == "csv":
         what = "is text. If such files are tables"
@@ -132,17 +132,6 @@ def _how_to_take(pattern: str, matches: Matches, others: Sequence[str], source: 
         folder = glob if glob.endswith("**") else posixpath.dirname(glob)
         way = f"give '{folder}/*{suffix}' as the input"
     return f"{name} {what}, {way}."
-
-
-def _format_by_content(path: str) -> Format | None:
-    try:
-        format = detect_format(path)
-        if format == "npz":  # Its signature is that of any ZIP archive.
-            with storage.open_ranged(path) as file, zipfile.ZipFile(file) as archive:
-                return format if any(name.endswith(".npy") for name in archive.namelist()) else None
-    except (SourceError, OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        return None
-    return format
 
 
 def _data_suffixes(formats: Mapping[str, Format | None], source: SourceSpec) -> Collection[str]:
@@ -161,50 +150,6 @@ def _rank(by_name: Format | None, wanted: Format | None) -> int:
     if by_name is None:
         return 1 if FORMATS[wanted].secondary else 2
     return 2 if by_name == wanted or (by_name, wanted) == ("hdf5", "mat") else 0  # Both are named `.mat`.
-
-
-def _suffix(path: str) -> str:
-    """Return a file's suffix, or its two suffixes if it is compressed."""
-    stem, dot, last = path.rpartition(".")
-    if "/" in last or not dot:
-        return ""
-    if last.lower() in _PACKED and (earlier := stem.rfind(".")) > stem.rfind("/"):
-        return path[earlier:]
-    return dot + last
-
-
-@functools.lru_cache(maxsize=1024)
-def _format_by_suffix(suffix: str) -> Format | None:
-    return format_by_name(f"name{suffix}", secondary=True)
-
-
-def never_data_test() -> Callable[[str], bool]:
-    """Make a test for keys that looks at each folder only once."""
-
-    @functools.cache
-    def names_in(folder: str) -> list[str]:
-        return folder.lower().split("/")
-
-    @functools.cache
-    def is_never_data_folder(folder: str) -> bool:
-        return any(name.startswith(_HIDDEN) or name in _NEVER_DATA_FOLDERS for name in names_in(folder))
-
-    @functools.cache
-    def is_hidden_from_pyarrow(folder: str) -> bool:
-        return any(name.startswith("_") and "=" not in name for name in names_in(folder))
-
-    def is_never_data(key: str) -> bool:
-        folder, _, name = key.rpartition("/")
-        name = name.lower()
-        return (
-            name.startswith(_HIDDEN)
-            or name.endswith(_NEVER_DATA_ENDINGS)
-            or name in _NEVER_DATA_NAMES
-            or is_never_data_folder(folder)
-            or (is_hidden_from_pyarrow(folder) and named_format(name) == "parquet")
-        )
-
-    return is_never_data
 
 
 def _is_output(path: str, key: str, root: str, output: str | None) -> bool:

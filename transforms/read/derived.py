@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -48,7 +48,7 @@ def derive(
         return None, {}
     asked = recipe.names_read([*results.values(), *filter(None, [where])])
     sources, operands = {}, {}
-    for name, found in _visible(view, asked).items():
+    for name, found in _in_order(_visible(view, asked), view, recipe.source.column_order).items():
         array = view.fields[found]
         sources[name] = (
             FeatureSource(found, ()) if found in whole else FeatureSource.of(found, array, recipe, within)
@@ -86,6 +86,11 @@ def _visible(view: View, asked: list[str]) -> dict[str, str]:
         if found in names or not (found in view.foreign or array.hidden or array.problem)
         for name in names.get(found, [usual.get(found, found)])
     }
+
+
+def _in_order(visible: dict[str, str], view: View, order: Sequence[str]) -> dict[str, str]:
+    """Put first the columns that `columns()` spans in every file, whatever their order in this one."""
+    return {name: visible.get(name) or view.require(name) for name in order} | visible
 
 
 def _operand(source: FeatureSource, array: Field, recipe: Recipe) -> Operand:

@@ -9,20 +9,16 @@ from typing import NamedTuple
 from shardwright.errors import SourceError, did_you_mean, listed, size_text
 from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms import limits
+from transforms.checks.arrays import Choice, doubt_about_arrays, reading_groups
+from transforms.checks.doubt import Doubt
+from transforms.checks.names import group_pattern
+from transforms.expressions import parse
 from transforms.read.derived import can_derive, derive
-from transforms.read.path_values import PlaceholderField
-from transforms.read.risky_guesses import about_fields, about_unfound_names
+from transforms.read.path_values import PlaceholderField, stored_fields
 from transforms.read.samples import FeatureSource, item_bytes, sample_field
 from transforms.read.selection import Selection
-from transforms.read.shape_warnings import (
-    channel_warnings,
-    colour_warnings,
-    dimension_warnings,
-    gap_warnings,
-    mask_warnings,
-)
 from transforms.read.split_names import without_split
-from transforms.read.views import View, split_warnings, views_of, without
+from transforms.read.views import View, doubt_about_own_splits, views_of, without
 from transforms.recipe.features import FeatureSpec
 from transforms.recipe.model import Recipe
 from transforms.sources.base import Field
@@ -39,34 +35,86 @@ class ChosenFeatures(NamedTuple):
 def choose_features(
     fields: Mapping[str, Field], recipe: Recipe, split: str | None, path: str | None = None
 ) -> ChosenFeatures:
-    """Choose a file's features from its fields, so files with equal fields can share them.
+    """Choose a file's features from its fields, and stop if that leaves a doubt.
 
-    `path` serves only to fit advice to the file's format.
+    Files with equal fields share the result. `path` serves only to fit advice to the file's format.
     """
     offered = without(fields, recipe)
+    chosen = propose_features(fields, recipe, split, path)
+    for selection in chosen.selections[:1]:
+        doubt = None if split else doubt_about_own_splits(offered, recipe)
+        doubt = doubt or doubt_about_arrays(choice_of(offered, chosen.selections, recipe, path))
+        if doubt := doubt or _about_gaps(selection):
+            raise SourceError(str(doubt))
+    return chosen
+
+
+def propose_features(
+    fields: Mapping[str, Field], recipe: Recipe, split: str | None, path: str | None = None
+) -> ChosenFeatures:
+    """Choose a file's features by the likeliest reading, whatever the doubts."""
+    offered = without(fields, recipe)
     # A user's code that yields nothing leaves no fields to select from.
-    is_empty = not offered and bool(recipe.source.loader or recipe.source.handlers)
+    is_empty = not offered and recipe.source.has_user_code
     try:
         selections = [] if is_empty else select(offered, recipe, split)
     except SourceError as error:
-        if advice := about_unfound_names(offered, recipe, path):
+        if advice := _about_unfound_names(offered, recipe, path):
             raise SourceError(f"{error} {advice}") from None
         raise
     unused = {} if recipe.features else left_out(offered, selections, recipe)
     unreadable = [f"'{name}' is left out: {why}" for name, why in unused.items() if offered[name].problem]
-    misfits = [
-        warning
-        for selection in selections
-        for warning in (
-            *mask_warnings(selection, fields, recipe),
-            *colour_warnings(selection, fields, recipe),
-            *channel_warnings(selection, fields, recipe),
-            *dimension_warnings(selection, fields, recipe),
-            *gap_warnings(selection),
-        )
-    ]
-    misfits += about_fields(offered, selections, recipe, path)
-    return ChosenFeatures(selections, unused, [*split_warnings(offered, recipe), *unreadable, *misfits])
+    return ChosenFeatures(selections, unused, unreadable)
+
+
+def choice_of(
+    fields: Mapping[str, Field], selections: list[Selection], recipe: Recipe, path: str | None
+) -> Choice:
+    """Describe the selections as the checks take them."""
+    first, own = selections[0], stored_fields(fields)
+    label = first.label or ""
+    behind = recipe.names_read([recipe.derived[label]]) if label in first.derived else []
+    in_path = {name for name, source in first.operands.items() if source.field not in own}
+    return Choice(
+        recipe,
+        path,
+        own,
+        taken=frozenset(name for selection in selections for name in selection.field_names),
+        features={n: s.field for n, s in (first.operands | first.features).items() if s.field in own},
+        stored=[*first.features, *first.derived],
+        cut_along={source.field: source.axes for source in first.sources if source.field in own},
+        lengths=first.lengths,
+        label=first.label,
+        label_is_in_path=label in first.placeholders or (bool(behind) and in_path.issuperset(behind)),
+        has_splits=len(selections) > 1,
+    )
+
+
+def _about_gaps(selection: Selection) -> Doubt | None:
+    """Tell if an empty cell would take the other cells of a `columns()` with it."""
+    for name in selection.derived:
+        if selection.derivation and (gap := selection.derivation.program.gap_in_columns(name)):
+            return Doubt(
+                f"'{gap}' has empty cells, and in their rows all of '{name}' would be absent. To keep the "
+                f"other cells, write `stack(fill({gap}, nan), ...)` in place of columns(). For a row of NaN, "
+                "write `fill(columns(...), nan)`."
+            )
+    return None
+
+
+def _about_unfound_names(fields: Mapping[str, Field], recipe: Recipe, path: str | None) -> str | None:
+    """Give advice where the recipe names an array that several groups have, or the label of a lone array."""
+    if recipe.source.loader or recipe.source.files:
+        return None
+    label = recipe.weights.label if recipe.weights else ""
+    is_lone = len(fields) == 1 and label.isidentifier() and not recipe.features
+    if is_lone and not View(fields, None).find(label):
+        return f"If the class is in the name of a folder or file, write {{{label}}} for it in the path."
+    for name in recipe.field_names:
+        alike = [found for found in fields if found.endswith(f"/{name}")]
+        if alike[1:] and name not in fields and (found := group_pattern(alike)):
+            return f"Several groups have '{name}'. {str(reading_groups(found.pattern, recipe, path)).strip()}"
+    return None
 
 
 def select(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> list[Selection]:
@@ -84,12 +132,34 @@ def select(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> li
     if recipe.source.files:
         _check_partners(selections, views, recipe)
     taken = [*selections[0].features, *selections[0].derived, *selections[0].absent]
-    if recipe.target and recipe.target not in taken:
+    if unknown := [target for target in recipe.targets if target not in taken]:
         raise SourceError(
-            f"the target '{recipe.target}' is no feature.{did_you_mean(recipe.target, taken)} "
+            f"the target '{unknown[0]}' is no feature.{did_you_mean(unknown[0], taken)} "
             f"They are: {listed(taken, 50)}."
         )
-    return [replace(s, placeholders=frozenset(_from_the_path(s.features, fields))) for s in selections]
+    selections = [replace(s, placeholders=frozenset(_from_the_path(s.features, fields))) for s in selections]
+    return [replace(each, non_inputs=_non_inputs(each, recipe)) for each in selections]
+
+
+def _non_inputs(selection: Selection, recipe: Recipe) -> frozenset[str]:
+    """Name the features that would give a model the answer, or the group that decides the split."""
+    answers = [name for name in (selection.label, *recipe.targets) if name]
+    fields = {selection.features[name].field for name in answers if name in selection.features}
+    expressions = [recipe.derived[name] for name in answers if name in selection.derived]
+    if expressions and selection.derivation:
+        read = selection.derivation.program.reads([name for name in answers if name in selection.derived])
+        fields |= {selection.operands[name].field for name, _ in read}
+    defines: set[str] = set()
+    for expression in expressions:
+        found = set(expression.names).intersection(recipe.define) - defines
+        defines |= found
+        expressions += [parse(recipe.define[name]) for name in found]
+    others = {*selection.features, *selection.derived} - {*answers, *recipe.supervision}
+    behind = {name for name, source in selection.features.items() if source.field in fields} | defines
+    key = {selection.key} if isinstance(selection.key, str) else set()
+    # With nothing else to learn from, what the target is made from is the input, as in an autoencoder.
+    has_more = bool(others - behind - key - set(selection.placeholders))
+    return frozenset(others & (key | behind if has_more else key))
 
 
 def left_out(fields: Mapping[str, Field], selections: list[Selection], recipe: Recipe) -> dict[str, str]:
@@ -212,7 +282,7 @@ def _as_found(view: View, recipe: Recipe, label: str | None) -> Selection:
         label = next((name for name, found in names.items() if found == label_field), label_field)
         usable.setdefault(label, label_field)
     usable |= {name: names[name] for name in recipe.supervision if name in names}
-    asked = [found for found in (label_field, usable.get(recipe.target or "")) if found]
+    asked = [found for found in (label_field, *map(usable.get, recipe.targets)) if found]
     for found in usable.values():
         if not view.fields[found].shape:  # A broken link has no shape, yet may stand for the main array.
             view.readable(found)
@@ -304,7 +374,7 @@ def _absent(view: View, recipe: Recipe, label: str | None) -> tuple[str, ...]:
         return view.find((spec and spec.source) or name) is None
 
     times = recipe.weights.times if recipe.weights and label and lacks(label) else None
-    return tuple(name for name in dict.fromkeys((label, times, recipe.target)) if name and lacks(name))
+    return tuple(name for name in dict.fromkeys((label, times, *recipe.targets)) if name and lacks(name))
 
 
 def _is_blank(view: View, recipe: Recipe, name: str) -> bool:
@@ -370,9 +440,6 @@ def _unequal(view: View, first: str, second: str, recipe: Recipe) -> str:
         lengths = FeatureSource.of(name, array, recipe).lengths(array) or array.shape[:axes]
         sizes.append(" x ".join(map(str, lengths)) or "none")
     fix = "Name arrays of one length under `features`"
-    for row, other in ((first, second), (second, first)):
-        if view.fields[row].shape == (1, *view.fields[other].shape[:1]):
-            fix = f"'{row}' is a row vector: save it as a column, as `{row}(:)` in MATLAB. Or n{fix[1:]}"
     if recipe.source.files:
         fix = "Correct the file whose shape is wrong, or name the arrays under `features`"
     return (

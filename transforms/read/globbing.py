@@ -1,16 +1,13 @@
 """Expands files, folders and shell-style patterns, the same locally and on object stores."""
 
-import fnmatch
 import functools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from shardwright.io import storage
 from shardwright.io.storage import FileInfo
-from transforms.recipe.placeholders import PLACEHOLDER, WILDCARD, placeholders_in
-
-_TOKEN = re.compile(rf"\*+|\[!?+\]?+[^\]]*\]|{PLACEHOLDER.pattern}|.", re.DOTALL)
+from transforms.recipe.placeholders import PLACEHOLDER, WILDCARD, compile_pattern, placeholders_in
 
 
 class Matches(NamedTuple):
@@ -18,6 +15,8 @@ class Matches(NamedTuple):
     root: str  # The folder itself, a file's folder, or the part of a pattern before its first wildcard.
     files: list[FileInfo]
     pattern: re.Pattern[str] | None = None  # Of the paths below the root. Its groups are the placeholders.
+    # Files that would match, if they did not lie deeper or less deep in a folder that a placeholder names.
+    misplaced: Sequence[FileInfo] = ()
 
 
 def expand(path: str, placeholders: Collection[str] = ()) -> Matches:
@@ -46,33 +45,30 @@ def expand(path: str, placeholders: Collection[str] = ()) -> Matches:
     if not WILDCARD.search(below) and not has_placeholder(below):
         return Matches("file", root, [])
     names, pattern, start = below.split("/"), compile_pattern(below, placeholders), key_start(root)
-    candidates = storage.list_files(root, None if "**" in names else len(names))
-    return Matches(
-        "glob", root, [file for file in candidates if pattern.fullmatch(file.path, start)], pattern
-    )
+    loose = _at_any_depth(names, placeholders)
+    candidates = storage.list_files(root, None if loose or "**" in names else len(names))
+    files = [file for file in candidates if pattern.fullmatch(file.path, start)]
+    others = candidates if loose and len(files) < len(candidates) else []
+    misplaced = [
+        file
+        for file in others
+        if not pattern.fullmatch(file.path, start) and loose and loose.fullmatch(file.path, start)
+    ]
+    return Matches("glob", root, files, pattern, misplaced)
+
+
+def _at_any_depth(names: list[str], placeholders: Collection[str]) -> re.Pattern[str] | None:
+    """Loosen a pattern such as {split}/{label}/*.jpg to {split}/**/*.jpg, if a placeholder names a folder."""
+    *folders, last = names
+    named = [n for n, folder in enumerate(folders) if set(placeholders_in(folder)) & set(placeholders)]
+    if not named or "**" in names or not ("*" in last or placeholders_in(last)):
+        return None
+    while len(folders) > named[0] + 1 and (folders[-1] == "*" or PLACEHOLDER.fullmatch(folders[-1])):
+        folders.pop()
+    return compile_pattern("/".join([*folders, "**", last]), placeholders)
 
 
 @functools.lru_cache(maxsize=64)
 def key_start(root: str) -> int:
     """Return the position at which the part below `root` starts in a path."""
     return len(storage.join(root, ""))
-
-
-def compile_pattern(pattern: str, placeholders: Collection[str]) -> re.Pattern[str]:
-    """Translate a relative pattern. A placeholder takes all it can, and a wildcard as little as it must."""
-    seen: set[str] = set()
-
-    def translate(token: re.Match[str]) -> str:
-        text, name = token[0], token[1]
-        if name in seen:
-            return f"(?P={name})"
-        if name in placeholders:
-            seen.add(name)
-            return f"(?P<{name}>[^/]+)"
-        if text.startswith("*"):
-            return "[^/]*?"
-        return f"(?!/){fnmatch.translate(text)[:-2]}" if WILDCARD.match(text) else re.escape(text)
-
-    *folders, last = pattern.split("/")
-    parts = ["(?:[^/]+/)*?" if name == "**" else _TOKEN.sub(translate, name) + "/" for name in folders]
-    return re.compile("".join(parts) + (".+" if last == "**" else _TOKEN.sub(translate, last)), re.DOTALL)

@@ -14,11 +14,13 @@ from shardwright.errors import ShardwrightError, listed
 from shardwright.format.manifest import Stamp
 from shardwright.io import storage
 from transforms import limits
+from transforms.checks.doubt import Doubt
+from transforms.checks.paths import doubts_about_paths
+from transforms.checks.strays import doubts_about_strays
 from transforms.core.files import InputFile
 from transforms.read.globbing import key_start
 from transforms.read.matching import Match, Matcher
 from transforms.read.path_values import ValueTable
-from transforms.read.risky_guesses import about_paths
 from transforms.recipe.model import Recipe
 from transforms.recipe.names import check_split_name
 from transforms.recipe.placeholders import SPLIT
@@ -36,6 +38,8 @@ class Listing:
     warnings: list[str] = field(default_factory=list)
     patterns: tuple[re.Pattern[str], ...] = ()  # Those with placeholders, for paths below their roots.
     secondary_folders: tuple[str, ...] = ()  # They give images and the like only for want of other files.
+    excluded: frozenset[str] = frozenset()  # By `source.leave_out`.
+    doubts: Sequence[Doubt] = ()
 
     def require_matches(self, emptied: Sequence[str] = ()) -> None:
         """Refuse an input that matches nothing, unless files converted from it, `emptied`, have gone."""
@@ -45,13 +49,26 @@ class Listing:
 
 
 def list_sources(recipe: Recipe, output: str | None = None) -> Listing:
-    """List the recipe's files. Their keys may still clash: see `with_distinct_keys`."""
+    """List the recipe's files, and stop if their names leave a doubt about how to read them."""
+    listing = find_sources(recipe, output)
+    if listing.doubts:
+        raise ShardwrightError("\n".join(map(str, listing.doubts)))
+    return listing
+
+
+def find_sources(recipe: Recipe, output: str | None = None) -> Listing:
+    """List the recipe's files, with any doubts. Their keys may still clash: see `with_distinct_keys`."""
     matcher, most = Matcher(recipe, output), recipe.source.max_files
-    found = _first_of_each_split(sorted(_each_once(matcher.files()), key=attrgetter("path")), most)
+    every = sorted(_each_once(matcher.files()), key=attrgetter("path"))
+    found = _first_of_each_split(every, most)
     if not found and not matcher.unmatched:
-        raise ShardwrightError(f"none of the inputs is a source file: {listed(sorted(matcher.left_out), 5)}.")
+        names = listed(sorted(matcher.left_out | matcher.excluded), 5)
+        why = "is a source file" if not matcher.excluded else "is left by source.leave_out"
+        raise ShardwrightError(f"none of the inputs {why}: {names}.")
     left_out = sorted(matcher.left_out and matcher.left_out.difference(file.path for file in found))
-    warnings = about_paths(recipe, [file.path for file in found], left_out)
+    taken = {path for file in every for path in (file.path, *file.partners)} if matcher.strays else set()
+    doubts = doubts_about_strays(recipe, matcher.strays, taken)
+    doubts += doubts_about_paths(recipe, [file.path for file in found])
     if recipe.source.groups and found:
         groups = storage.map_requests(found[0].path, matcher.groups, found)
         found = _first_of_each_split(list(itertools.chain.from_iterable(groups)), most)
@@ -78,9 +95,10 @@ def list_sources(recipe: Recipe, output: str | None = None) -> Listing:
         tuple(sorted(matcher.folders)),
         matcher.unmatched,
         table.notices(),
-        warnings,
-        tuple(matcher.patterns),
-        tuple(sorted(matcher.secondary_folders)),
+        patterns=tuple(matcher.patterns),
+        secondary_folders=tuple(sorted(matcher.secondary_folders)),
+        excluded=frozenset(matcher.excluded),
+        doubts=doubts,
     )
 
 

@@ -3,17 +3,20 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shardwright.errors import SourceError, listed
+from shardwright.io import storage
 from shardwright.io.storage import FileInfo
+from transforms.checks.file_kinds import is_secondary
+from transforms.checks.strays import Strays
 from transforms.core.groups import GROUP_MARK
-from transforms.read.data_files import is_secondary, sort_out, takes_any_name, why_no_match
-from transforms.read.globbing import compile_pattern, expand, key_start
+from transforms.read.data_files import possible_data, sort_out, takes_any_name, why_no_match
+from transforms.read.globbing import Matches, expand, key_start
 from transforms.recipe.model import Recipe
-from transforms.recipe.placeholders import SPLIT, placeholders_in, with_each_split
+from transforms.recipe.placeholders import SPLIT, compile_pattern, placeholders_in, with_each_split
 
 _NO_VALUES: Mapping[str, str] = {}
 
@@ -42,6 +45,8 @@ class Matcher:
     unmatched: dict[str, str] = field(default_factory=dict)
     patterns: list[re.Pattern[str]] = field(default_factory=list)
     secondary_folders: set[str] = field(default_factory=set)
+    excluded: set[str] = field(default_factory=set)  # By `source.leave_out`.
+    strays: list[Strays] = field(default_factory=list)
 
     def files(self) -> Iterator[Match]:
         source = self.recipe.source
@@ -81,20 +86,27 @@ class Matcher:
         return [
             found
             for split, spelt in with_each_split(path, self.recipe.split_names).items()
-            for found in self._match_split(spelt, split, is_needed=not _may_lack(self.recipe, key, split))
+            for found in self._match_split(
+                path, spelt, split, is_needed=not _may_lack(self.recipe, key, split)
+            )
         ]
 
-    def _match_split(self, pattern: str, split: str | None, *, is_needed: bool) -> list[Match]:
+    def _match_split(self, written: str, pattern: str, split: str | None, *, is_needed: bool) -> list[Match]:
         source = self.recipe.source
         names = source.placeholders_of(pattern)
         may_name_folders = names and not source.files and not re.search(r"[.*]", posixpath.basename(pattern))
         for tried in [f"{pattern}/**", pattern] if may_name_folders else [pattern]:
-            matches = expand(tried, names)
-            files, others = sort_out(tried, matches, source, self.output)
-            self.left_out.update(others)
+            found = expand(tried, names)
+            matches = self._without_excluded(found)
+            files, no_data, other_kinds = sort_out(tried, matches, source, self.output)
+            self.left_out.update(others := [*no_data, *other_kinds])
             if files:
                 break
         root, start = matches.root, key_start(matches.root)
+        misplaced = [file.path for file in possible_data(matches.misplaced, matches, self.output)[0]]
+        if files and (other_kinds or misplaced):
+            self.strays.append(Strays(written, root, [file.path for file in files], other_kinds, misplaced))
+        is_needed &= bool(matches.files) or not found.files
         if matches.kind != "file":
             self.folders.add(root)
         if is_needed and not files and not (matches.kind == "file" and others):
@@ -108,10 +120,41 @@ class Matcher:
             return [Match(file.path, root, file, fixed) for file in files]
         self.patterns.append(matches.pattern)
         return [
-            Match(file.path, root, file, {**found.groupdict(), **fixed})
+            Match(file.path, root, file, {**values.groupdict(), **fixed})
             for file in files
-            if (found := matches.pattern.fullmatch(file.path, start))
+            if (values := matches.pattern.fullmatch(file.path, start))
         ]
+
+    def _without_excluded(self, matches: Matches) -> Matches:
+        source = self.recipe.source
+        if not source.leave_out:
+            return matches
+        is_excluded = _exclusion(source.leave_out, {matches.root, _common_root(source.path, matches.root)})
+        self.excluded.update(filter(is_excluded, (f.path for f in (*matches.files, *matches.misplaced))))
+        return matches._replace(
+            files=[file for file in matches.files if file.path not in self.excluded],
+            misplaced=[file for file in matches.misplaced if file.path not in self.excluded],
+        )
+
+
+def _common_root(patterns: Sequence[str], root: str) -> str:
+    """Return `root`, or the nearest folder above it with which all patterns start."""
+    while root != storage.parent(root) and not all(storage.is_within(each, root) for each in patterns):
+        root = storage.parent(root)
+    return root
+
+
+def _exclusion(patterns: Sequence[str], roots: Collection[str]) -> Callable[[str], object]:
+    """Return a predicate for `source.leave_out`. As in .gitignore, a lone name matches at any depth."""
+    below = "|".join(re.escape(storage.join(root, "")) for root in roots)
+    own = re.escape(storage.join(max(roots, key=len), ""))
+    choices = []
+    for pattern in (each.removeprefix("./").rstrip("/") for each in patterns):
+        start = "" if pattern.startswith("/") or storage.is_remote(pattern) else f"(?:{below})"
+        start = start if "/" in pattern else f"{own}(?:[^/]*/)*?"
+        # The text itself counts too, since real names may hold brackets.
+        choices.append(f"{start}(?:{compile_pattern(pattern, ()).pattern}|{re.escape(pattern)})(?:/|$)")
+    return re.compile("|".join(choices), re.DOTALL).match
 
 
 def _matching_groups(

@@ -3,19 +3,21 @@
 import contextlib
 import errno
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from shardwright.errors import SourceError
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
+from transforms.checks.file_kinds import named_format
+from transforms.checks.partners import Partner, doubt_about_partners
 from transforms.core.context import Job
 from transforms.core.files import InputFile
-from transforms.read.combined import Combined, Part, guesses_of, naming
-from transforms.read.partner_ids import check_same_order
+from transforms.read.combined import Combined, Part, guesses_of, names_in_whole, naming
 from transforms.read.path_values import path_values
-from transforms.recipe.model import Recipe, loosely
-from transforms.sources.base import ReadOptions, Source
+from transforms.recipe.model import ONE_SAMPLE_FORMATS, Recipe, loosely
+from transforms.recipe.source import COLUMN_ORDER
+from transforms.sources.base import UNNAMED, ReadOptions, Source
 from transforms.sources.formats import open_source
 from transforms.sources.user_code import run_handlers, run_loader
 from transforms.user_code.functions import MLPF_LOADER, as_user_function
@@ -36,6 +38,8 @@ def open_input(file: InputFile, job: Job) -> Source:
     if handlers := job.recipe.source.handlers:
         with source, spill_path(file, job, "handled") as path:
             source = run_handlers({name: as_user_function(h) for name, h in handlers.items()}, source, path)
+    if order := job.recipe.source.column_order:
+        source.guesses = {**source.guesses, COLUMN_ORDER: list(order)}
     if not file.values or not source.fields:
         return source
     with contextlib.ExitStack() as stack:
@@ -56,8 +60,25 @@ def read_options(file: InputFile, job: Job) -> ReadOptions:
         scratch=job.scratch and storage.join(job.scratch, f"{file.number}.decoded"),
         cores=job.cores,
         decode=spec.decode,
+        unwritten_zeros=spec.unwritten == "zeros",
+        key_names=tuple(name for name in _key_names(job.recipe) if name not in in_path),
         wanted_names=tuple(name for name in job.field_names if name not in in_path),
     )
+
+
+def _key_names(recipe: Recipe) -> list[str]:
+    """List the fields whose values name classes or groups, and so must stay distinct."""
+    label = recipe.weights.label if recipe.weights and not recipe.weights.bins else None
+    return fields_behind(recipe, filter(None, (label, recipe.key_column)))
+
+
+def fields_behind(recipe: Recipe, features: Iterable[str]) -> list[str]:
+    """List the fields that features are read or computed from, as the recipe spells them."""
+    specs, derived, names = recipe.features or {}, recipe.derived, []
+    for name in features:
+        source = (name in specs and specs[name].source) or name
+        names += recipe.names_read([derived[name]]) if name in derived else [source]
+    return names
 
 
 def needs_pixels(recipe: Recipe, name: str) -> bool:
@@ -102,17 +123,39 @@ def _load(file: InputFile, job: Job) -> Source:
 def _open_files(file: InputFile, job: Job) -> Source:
     recipe, spec, options = job.recipe, job.recipe.source, read_options(file, job)
     keys = [key for key in spec.files if key not in file.lacks]
-    parts, sources = [], []
+    paths, parts, sources = (file.location, *file.partners), [], []
+    label = [recipe.weights.label] if recipe.weights else []
+    of_label = set(map(loosely, fields_behind(recipe, label)))
+    supervised = fields_behind(
+        recipe, (name for name in (*label, *recipe.targets) if name not in recipe.derived)
+    )
+    options = replace(
+        options, by_rows=recipe.explode == "rows", label_names=tuple(supervised), group=file.group
+    )
+    is_whole = recipe.explode == "file" or (
+        not recipe.names_explode and any(named_format(path) in ONE_SAMPLE_FORMATS for path in paths)
+    )
     with contextlib.ExitStack() as stack:
-        for number, path in enumerate((file.location, *file.partners)):
+        for number, path in enumerate(paths):
             part = Part(keys[number] if keys else None, path if number else None)
-            own = options if part.key is None else _options_of(part.key, number, path, options)
-            own = replace(own, group=file.group, pixels=needs_pixels(recipe, part.key or _IMAGE))
+            own = replace(
+                options if part.key is None else _options_of(part.key, number, path, options),
+                pixels=needs_pixels(recipe, part.key or _IMAGE),
+                is_label=not of_label.isdisjoint([loosely(part.key)] if part.key else [_IMAGE, UNNAMED]),
+                is_annotation=part.key is not None and is_whole,
+            )
             with naming(part.path):
                 sources.append(stack.enter_context(open_source(path, spec.format, own)))
             parts.append(part)
-        check_same_order((file.location, *file.partners), sources)
-        if not recipe.names_explode and any(source.one_sample for source in sources):
+        is_one_row = not recipe.names_explode and any(source.one_sample for source in sources)
+        partners = [
+            Partner(key, path, source, names_in_whole(key, source.fields))
+            for key, path, source in zip(keys, paths, sources, strict=False)
+        ]
+        by_rows = recipe.explode != "file" and not is_one_row
+        if partners[1:] and (doubt := doubt_about_partners(recipe, partners, by_rows=by_rows)):
+            raise SourceError(str(doubt))
+        if is_one_row:
             parts = [part._replace(as_one_row=True) for part in parts]
         elif file.group is not None and recipe.explode == "file":  # Episodes differ in length.
             parts = [part._replace(variable_shape=True) for part in parts]
@@ -130,4 +173,10 @@ def _options_of(key: str, number: int, path: str, options: ReadOptions) -> ReadO
         earlier_guesses=guesses_of(key, options.earlier_guesses),
         scratch=options.scratch and f"{options.scratch}{number}",
         wanted_names=tuple(name.removeprefix(prefix) for name in options.wanted_names if name != key),
+        key_names=tuple(name.removeprefix(prefix) for name in options.key_names),
+        label_names=tuple(
+            "" if name == key else name.removeprefix(prefix)
+            for name in options.label_names
+            if name == key or name.startswith(prefix)
+        ),
     )

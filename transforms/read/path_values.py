@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -52,9 +52,9 @@ class ValueTable:
             for name, value in partitions.items():
                 if name not in self._texts:
                     self._partition_texts[name].update(() if value is None else [value])
-        self._whole = {name: all(is_whole(text, 64) for text in texts) for name, texts in self._texts.items()}
+        self._whole = {name: _are_integers(texts, 64) for name, texts in self._texts.items()}
         for name, texts in self._partition_texts.items():
-            self._whole[name] = all(is_whole(text, 32) for text in texts)
+            self._whole[name] = _are_integers(texts, 32)
         self._known: dict[tuple[str, ...], tuple[PathValue, ...]] = {}
 
     def values_of(self, file: Match, key: str) -> tuple[PathValue, ...]:
@@ -133,6 +133,11 @@ def is_whole(text: str, bits: int) -> bool:
     return bool(_WHOLE.fullmatch(text)) and -(2 ** (bits - 1)) <= int(text) < 2 ** (bits - 1)
 
 
+def _are_integers(texts: Collection[str], bits: int) -> bool:
+    """Tell whether texts can be stored as integers, and stay distinct: 1 and 01 cannot."""
+    return all(is_whole(text, bits) for text in texts) and len(set(map(int, texts))) == len(texts)
+
+
 def _dtype(value: PathValue, job: Job) -> str:
     """Choose a value's type: by the recipe, else as the dataset began, else by the values of all files."""
     recipe = job.recipe
@@ -142,7 +147,7 @@ def _dtype(value: PathValue, job: Job) -> str:
         return "string" if not numbers else "float64" if {"f", "c"}.intersection(numbers) else "int64"
     weights = recipe.weights
     is_binned = weights and weights.bins and recipe.is_label(value.name) and not value.whole
-    is_quantity = is_binned or not {recipe.target, weights.times if weights else None}.isdisjoint(features)
+    is_quantity = is_binned or not {*recipe.targets, weights.times if weights else None}.isdisjoint(features)
     if is_quantity and not (value.is_partition and value.whole) and _NUMBER.fullmatch(value.text or "0"):
         return "float64"
     if not value.is_partition and not recipe.is_label(value.name):
@@ -150,7 +155,7 @@ def _dtype(value: PathValue, job: Job) -> str:
     bits, whole = 32 if value.is_partition else 64, value.whole
     for stored in job.existing.features if job.existing else ():
         if stored.name in features:
-            whole = not stored.is_text and (value.text is None or is_whole(value.text, bits))
+            whole = not stored.is_text and (value.text is None or value.whole)
     return f"int{bits}" if whole else "string"
 
 

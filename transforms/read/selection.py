@@ -18,6 +18,7 @@ class Selection:
     key: str | FeatureSource | None
     lengths: tuple[int, ...]  # Of the sample axes: one for rows, several for tiles, none for whole files.
     placeholders: frozenset[str] = frozenset()  # The features whose values come from the file's path.
+    non_inputs: frozenset[str] = frozenset()  # What the label or target is made from, and the split key.
     derivation: Derivation | None = None
     operands: dict[str, FeatureSource] = dataclasses.field(default_factory=dict)  # Of the derivation.
     derived: tuple[str, ...] = ()  # The features that it computes.

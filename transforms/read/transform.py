@@ -7,6 +7,7 @@ import apache_beam as beam
 from transforms.core.context import Job, RecipeLike
 from transforms.core.stage import Apply
 from transforms.read.batch import SourceBatch, in_batches, read_batch
+from transforms.read.column_ranges import with_column_ranges
 from transforms.read.list_files import list_sources, with_distinct_keys
 from transforms.user_code.functions import with_user_functions
 
@@ -23,7 +24,8 @@ class ReadSources(beam.PTransform):
             files = with_distinct_keys(listing.files)
             job = replace(job, files=files, input_folders=listing.folders)
         self._batches = in_batches(job.files, job)
-        self._job = replace(job, recipe=with_user_functions(job.recipe)).for_workers(user_code=True)
+        job = replace(job, recipe=with_user_functions(job.recipe))
+        self._job = with_column_ranges(job).for_workers(user_code=True)
 
     def expand(self, pipeline: beam.pvalue.PBegin) -> beam.PCollection:
         batches = (

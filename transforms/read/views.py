@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from shardwright.errors import SourceError, did_you_mean, listed
+from transforms.checks.doubt import Doubt, with_features
 from transforms.expressions.language import CONSTANTS
 from transforms.read.split_names import fields_by_split
 from transforms.recipe.model import Recipe, loosely
@@ -73,7 +74,7 @@ def views_of(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> 
     layout = fields_by_split(fields, names, unfound)
     if recipe.divides_anew:
         if any(name in own for name in unfound for own in layout.values()):
-            raise SourceError(_own_splits(layout))
+            raise SourceError(str(_own_splits(layout, fields, recipe)))
         return [plain]
     if names and (empty := [name for name in names if not layout.get(name)]):
         raise SourceError(
@@ -87,11 +88,10 @@ def views_of(fields: Mapping[str, Field], recipe: Recipe, split: str | None) -> 
     ] or [plain]
 
 
-def split_warnings(fields: Mapping[str, Field], recipe: Recipe) -> list[str]:
-    """Warn where the recipe's splits override the file's own, and it does not name the arrays."""
-    overridden = recipe.divides_anew and not recipe.features
-    layout = fields_by_split(fields, None) if overridden else None
-    return [_own_splits(layout)] if layout else []
+def doubt_about_own_splits(fields: Mapping[str, Field], recipe: Recipe) -> Doubt | None:
+    """Tell if the recipe's splits override the file's own, and it does not name the arrays to divide."""
+    layout = fields_by_split(fields, None) if recipe.divides_anew and not recipe.features else None
+    return _own_splits(layout, fields, recipe) if layout else None
 
 
 def without(fields: Mapping[str, Field], recipe: Recipe) -> Mapping[str, Field]:
@@ -117,10 +117,24 @@ def without(fields: Mapping[str, Field], recipe: Recipe) -> Mapping[str, Field]:
     return {**fields, **hidden}
 
 
-def _own_splits(layout: Mapping[str, Mapping[str, str]]) -> str:
-    first = next(iter(layout.values()))
-    return (
+def _own_splits(
+    layout: Mapping[str, Mapping[str, str]], fields: Mapping[str, Field], recipe: Recipe
+) -> Doubt:
+    split, own = next(iter(layout.items()))
+    rows = fields[max(own.values(), key=lambda found: fields[found].nbytes)].shape[:1]
+    own = {name: found for name, found in own.items() if fields[found].shape[:1] == rows}
+    own = {name: found for name, found in own.items() if not fields[found].hidden}
+    if recipe.features:
+        own = {
+            name: own[spec.source or name]
+            for name, spec in recipe.features.items()
+            if (spec.source or name) in own
+        }
+    elif own.keys().isdisjoint(recipe.field_names):  # They keep their full names.
+        own = {found: found for found in own.values()}
+    changes = {name: {} if name == found else {"from": found} for name, found in own.items()}
+    return Doubt(
         f"its arrays have splits of their own ({listed(layout)}), which --split or `splits` overrides. "
-        "Leave that out to keep them, or name the arrays to divide under `features`: "
-        f"{listed(first.values())}."
+        "Leave that out to keep them.",
+        [with_features(f"To divide {split} alone, and drop the others", recipe, [], changes)],
     )

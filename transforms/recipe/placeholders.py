@@ -1,5 +1,6 @@
-"""Finds the `{name}` placeholders of a path, and tells them from braces in the names of real files."""
+"""Path patterns: their wildcards, and their `{name}` placeholders as opposed to braces in real names."""
 
+import fnmatch
 import re
 from collections.abc import Collection, Sequence
 
@@ -8,12 +9,34 @@ from shardwright.io import storage
 SPLIT = "split"
 PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)\}")
 WILDCARD = re.compile(r"[*?\[]")
+_TOKEN = re.compile(rf"\*+|\[!?+\]?+[^\]]*\]|{PLACEHOLDER.pattern}|.", re.DOTALL)
 
 
 def placeholders_in(pattern: str, literal: Collection[str] = ()) -> list[str]:
     """List the names of a pattern's placeholders in order, each once. The `literal` ones are plain text."""
     names = dict.fromkeys(PLACEHOLDER.findall(pattern))
     return [name for name in names if name.isidentifier() and name not in literal]
+
+
+def compile_pattern(pattern: str, placeholders: Collection[str]) -> re.Pattern[str]:
+    """Translate a relative pattern. A placeholder takes all it can, and a wildcard as little as it must."""
+    seen: set[str] = set()
+
+    def translate(token: re.Match[str]) -> str:
+        text, name = token[0], token[1]
+        if name in seen:
+            return f"(?P={name})"
+        if name in placeholders:
+            seen.add(name)
+            return f"(?P<{name}>[^/]+)"
+        if text.startswith("*"):
+            return "[^/]*?"
+        return f"(?!/){fnmatch.translate(text)[:-2]}" if WILDCARD.match(text) else re.escape(text)
+
+    *folders, last = pattern.split("/")
+    # A name may be empty, as in the object key a//b.
+    parts = ["(?:[^/]*/)*?" if name == "**" else _TOKEN.sub(translate, name) + "/" for name in folders]
+    return re.compile("".join(parts) + (".+" if last == "**" else _TOKEN.sub(translate, last)), re.DOTALL)
 
 
 def from_first_placeholder(pattern: str, literal: Collection[str]) -> str:

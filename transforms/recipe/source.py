@@ -1,7 +1,7 @@
 """The `source` section of a recipe."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -28,6 +28,7 @@ def _check_function(function: Any) -> Any:
 Format = Literal[
     "hdf5", "npy", "npz", "pickle", "csv", "parquet", "image", "tiff", "nifti", "mat", "tfrecord"
 ]
+COLUMN_ORDER = "columns()"  # Its key among the guesses that a manifest records.
 _TEXT = {"type": "string"}
 Paths = Annotated[
     list[str],
@@ -49,15 +50,20 @@ class SourceSpec(Section):
     """A pattern of HDF5 groups, such as data/{demo}. Each that matches counts as a file of its own."""
     max_files: PositiveInt | None = Field(default=None, exclude=True)  # Not recorded, like `path`.
     """Take only the first so many files, in order of path; with {split} in the path, of each split."""
-    leave_out: Paths = Field(default_factory=list)
-    """Patterns of files below the root that are meant to be left out."""
+    leave_out: Paths = Field(default_factory=list, exclude=True)
+    """Patterns of files or folders below the root to leave out. One without a / matches at any depth."""
     copies: Literal["skip", "keep"] = "skip"
     """Whether to convert a file of several samples although an earlier one has the same content."""
     format: Format | None = None
     """Found from each file's content when left out."""
     csv: CsvOptions = Field(default_factory=CsvOptions)
-    decode: bool = False
-    """Apply netCDF's scale, offset and fill value, as xarray does."""
+    decode: bool | None = None
+    """netCDF: by default what has a scale or an offset is unpacked. `false` keeps the stored integers.
+
+    `true` also turns every fill value into NaN, as xarray does.
+    """
+    unwritten: Literal["stop", "zeros"] = "stop"
+    """What to do about parts of an HDF5 dataset that were never written, and have no chosen fill value."""
     loader: Function | None = None
     """Your own reader, as module:function. It takes a path and yields a dict of arrays for each sample."""
     loader_options: dict[str, Any] = Field(default_factory=dict)
@@ -69,6 +75,7 @@ class SourceSpec(Section):
     allow: Paths = Field(default_factory=list)
     """Further folders that links and paths inside the sources may lead to."""
     _literal: frozenset[str] = PrivateAttr(frozenset())  # Names in braces that real files have.
+    _column_order: tuple[str, ...] = PrivateAttr(())
 
     @property
     def literal_names(self) -> frozenset[str]:
@@ -77,6 +84,16 @@ class SourceSpec(Section):
     def with_literal_names(self, names: frozenset[str]) -> Self:
         copy = self.model_copy()
         copy._literal = names
+        return copy
+
+    @property
+    def column_order(self) -> tuple[str, ...]:
+        """Return the names that the recipe's `columns()` span, in order, once a run has resolved them."""
+        return self._column_order
+
+    def with_column_order(self, names: Sequence[str]) -> Self:
+        copy = self.model_copy()
+        copy._column_order = tuple(names)
         return copy
 
     @property

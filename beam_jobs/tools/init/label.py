@@ -7,7 +7,7 @@ import numpy as np
 
 from shardwright.errors import listed
 from shardwright.example.schema import TEXT_DTYPES
-from transforms.read.name_patterns import LABEL_NAMES, MASK_NAMES
+from transforms.checks.names import LABEL_NAMES, MASK_NAMES
 from transforms.sources.base import Field, Source
 
 _BYTES_LOOKED_AT = 1 << 20

@@ -9,9 +9,8 @@ from typing import Any
 
 from beam_jobs.tools.init.peek import field_names, named_files
 from shardwright.errors import ShardwrightError
-from transforms.read.data_files import is_secondary, named_format, never_data_test
-from transforms.read.list_files import Listing, list_sources
-from transforms.read.name_patterns import (
+from transforms.checks.file_kinds import is_secondary, named_format, never_data_test
+from transforms.checks.names import (
     by_split,
     class_patterns,
     common_folder,
@@ -20,6 +19,7 @@ from transforms.read.name_patterns import (
     split_in,
     split_pattern,
 )
+from transforms.read.list_files import Listing, find_sources
 from transforms.recipe.load import load_recipe
 from transforms.recipe.model import ONE_SAMPLE_FORMATS, Recipe
 from transforms.recipe.splits import is_training
@@ -42,7 +42,7 @@ class Layout:
     @classmethod
     def of(cls, source: dict[str, Any], **others: Any) -> "Layout":
         keys = {"source": source, **others}
-        listing = list_sources(load_recipe({"version": 1, **keys}))
+        listing = find_sources(load_recipe({"version": 1, **keys}))
         listing.require_matches()
         return cls(keys, listing)
 
@@ -74,7 +74,7 @@ class Layout:
 def find_layout(inputs: Sequence[str]) -> Layout:
     """Join the files that are named like partners, or else find the splits in the names."""
     recipe = load_recipe(None, {"source.path": list(inputs)})
-    source, listing = recipe.source, list_sources(recipe)
+    source, listing = recipe.source, find_sources(recipe)
     if not listing.files and (format := _format_of(listing.left_out)):
         plain = Layout.of({"path": source.path, "format": format})
     else:

@@ -18,17 +18,17 @@ from shardwright.errors import ShardwrightError, SourceError, listed
 from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Shape
 from shardwright.io import storage
 from shardwright.tfrecord.framing import RECORD_BYTES
+from transforms.checks.arrays import about_groups, about_one_sample
+from transforms.checks.file_kinds import named_format
+from transforms.checks.names import MASK_NAMES
 from transforms.core.context import Job
 from transforms.core.errors import BadFileError, catch_file_errors
 from transforms.core.files import InputFile
 from transforms.explode.feature_type import TIME_DTYPES, FeatureType
 from transforms.explode.layout import feature_types
-from transforms.read.data_files import named_format
-from transforms.read.features import LACKS_SAMPLE_AXIS, choose_features
-from transforms.read.list_files import list_sources
-from transforms.read.name_patterns import MASK_NAMES
+from transforms.read.features import LACKS_SAMPLE_AXIS, choice_of, propose_features
+from transforms.read.list_files import find_sources
 from transforms.read.open_input import open_input
-from transforms.read.risky_guesses import looks_like_one_sample, repeated_groups
 from transforms.read.selection import Selection
 from transforms.read.views import View
 from transforms.recipe.model import Recipe
@@ -186,7 +186,7 @@ def look_at(inputs: Sequence[str], label: str | None) -> Proposal:
     if (
         recipe.source.files and proposal.label and proposal.path_splits
     ):  # One may do without the label's file.
-        proposal.layout.listing = list_sources(recipe)
+        proposal.layout.listing = find_sources(recipe)
     proposal.bad_files = [file.path for file in proposal.layout.listing.files if file.problem]
     for file, source in _some_sources(proposal, recipe):
         with catch_file_errors(file, Job(recipe)):
@@ -241,12 +241,10 @@ def _settle_source(proposal: Proposal) -> None:
     with _first_source(proposal, recipe) as (file, source):
         fields, format = source.fields, detect_format(file.location)
         proposal.holds_records = format == "tfrecord"
-        if any("source.decode" in (each.warning or "") for each in fields.values() if not each.hidden):
-            settings["decode"] = True
         if format == "hdf5" and not recipe.source.files:
-            selections = choose_features(fields, recipe, file.split).selections
-            if groups := repeated_groups(fields, {name for s in selections for name in s.field_names}):
-                settings["groups"] = groups
+            selections = propose_features(fields, recipe, file.split).selections
+            if doubt := about_groups(choice_of(fields, selections, recipe, file.location)):
+                settings = doubt.readings[0].keys["source"]
     if settings:
         proposal.layout = proposal.layout.with_source(**settings)
 
@@ -265,9 +263,13 @@ def _settle_single_files(proposal: Proposal, label: str | None) -> Mapping[str, 
     recipe = proposal.layout.recipe()
     with _first_source(proposal, recipe) as (file, source):
         fields = source.fields
-        selections = choose_features(fields, recipe, file.split).selections
+        selections = propose_features(fields, recipe, file.split).selections
         is_own = label and (label in selections[0].features or View(fields, None).find(as_named(label)))
-        if looks_like_one_sample(fields, selections, proposal.with_label(recipe) if is_own else recipe):
+        choice = choice_of(fields, selections, recipe, file.location)
+        if is_own and (own_label := View(fields, None).find(as_named(label or ""))):
+            features = {**choice.features, own_label: own_label}
+            choice = replace(choice, recipe=proposal.with_label(recipe), label=own_label, features=features)
+        if about_one_sample(choice):
             proposal.explode, proposal.why_explode = "file", "or `rows`, if a file holds many samples"
         is_whole = bool(proposal.explode)
         names = [n for n in fields if not fields[n].hidden] if is_whole else list(selections[0].features)
@@ -340,7 +342,7 @@ def _leave_out_inexact(proposal: Proposal) -> None:
 
 
 def _add(proposal: Proposal, file: InputFile, source: Source, recipe: Recipe) -> None:
-    selections, left_out, _ = choose_features(source.fields, recipe, file.split)
+    selections, left_out, _ = propose_features(source.fields, recipe, file.split)
     for key, value in source.guesses.items():
         proposal.guesses.setdefault(key, set()).add(tuple(value) if isinstance(value, list) else value)
     for name, why in left_out.items():

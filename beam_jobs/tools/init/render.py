@@ -10,7 +10,7 @@ from beam_jobs.tools.init.propose import Proposal, ProposedFeature, as_named
 from beam_jobs.wording import counted, escape
 from shardwright.errors import listed
 from shardwright.example.schema import Shape
-from transforms.read.name_patterns import split_in
+from transforms.checks.names import split_in
 from transforms.recipe.splits import is_training
 
 _COMMENT_COLUMN = 44

@@ -237,7 +237,7 @@ def test_the_given_label_settles_a_doubtful_first_row(raw):
 
 def test_a_table_about_the_runs_is_left_out_beside_their_arrays(raw):
     for n in range(3):
-        save_h5(raw / f"run{n}.h5", x=np.ones((2, 2)), y=[0, 1])
+        save_h5(raw / f"run{n}.h5", x=np.full((2, 2), n), y=[0, 1])
     save_text(raw / "runs.csv", "run,energy\nrun0,1\nrun1,2\nrun2,3\n")
     assert proposed(raw)[1].class_counts("train") == {0: 3, 1: 3}
 

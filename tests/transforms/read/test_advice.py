@@ -32,8 +32,8 @@ def test_a_label_in_each_group_is_refused_with_the_groups_line(job):
 
 def test_groups_are_advised_only_for_hdf5(job):
     np.savez(job.raw / "a.npz", **DEMOS)
-    (warning,) = job.run()["warnings"]
-    assert "source.loader" in warning and "groups:" not in warning
+    error = job.refused()
+    assert "source.loader" in error and "groups:" not in error
 
 
 def test_groups_below_splits_are_not_put_side_by_side_in_silence(job):
@@ -86,16 +86,6 @@ def test_folds_take_the_place_of_the_train_in_the_path(job):
     dataset = open_dataset(job.out)
     assert dataset.splits == ["fold0", "fold1", "test"]
     assert dataset.fold(0).count(["train", "validation"]) == 20
-
-
-def test_a_feature_that_an_old_dataset_lacks_is_advised_a_rebuild(job, monkeypatch):
-    job.add(1)
-    with monkeypatch.context() as patch:
-        patch.setattr("transforms.core.context.READING_RULES", 1)
-        patch.setattr("shardwright.format.snapshot.READING_RULES", 1)
-        job.run()
-    np.savez(job.raw / "02.npz", **np.load(job.raw / "01.npz"), more=np.arange(6))
-    assert "--rebuild" in job.refused()
 
 
 @pytest.mark.parametrize(

@@ -44,9 +44,3 @@ def test_an_id_cannot_lead_out_of_the_source_folder(tmp_path, run):
 def test_a_path_needs_a_place_for_the_id(tmp_path, run):
     with pytest.raises(UsageError, match=r"needs \{\} where"):
         run(tmp_path, features={"x": {"path": "images/id.png", "load": "bytes"}})
-
-
-def test_a_label_saved_as_a_row_vector_is_named_as_one(tmp_path, run):
-    scipy.io.savemat(tmp_path / "a.mat", {"x": np.zeros((5, 2)), "y": np.arange(5)})
-    with pytest.raises(ShardwrightError, match="'y' is a row vector"):
-        run(tmp_path / "a.mat", weights={"label": "y"})

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from beam_jobs.convert import convert
 from shardwright import ShardwrightError
 from tests.helpers import save_h5, save_npz, save_text, values
 
@@ -35,18 +34,6 @@ def test_two_splits_never_take_the_same_rows(run, layout):
         run(layout, features={"x": "x_{split}", "y": "y_train"}, splits=NAMES)
 
 
-def test_the_summary_says_why_an_array_is_left_out(tmp_path, unlabelled_test):
-    summary = convert(unlabelled_test, tmp_path / "out", dry_run=True)
-    assert summary.left_out == {"train/y": "there is no 'y' for test"}
-
-
-def test_hashed_splits_over_a_layout_say_so(run, layout, caplog):
-    with pytest.raises(ShardwrightError, match=r"splits of their own \(train, test\)"):
-        run(layout, splits=HALVES, weights={"label": "y"})
-    run(layout, splits=HALVES)
-    assert "splits of their own" in caplog.text
-
-
 def test_splits_of_one_length_are_a_layout_unless_they_are_a_table(tmp_path, run, layout):
     assert values(run(layout), "x", "test") == ["c", "d"]
     assert list(run(layout, leave_out=["y"]).features) == ["x"]
@@ -59,11 +46,6 @@ def test_splits_of_one_length_are_a_layout_unless_they_are_a_table(tmp_path, run
 def test_weights_come_from_a_split_named_training(tmp_path, run):
     path = save_npz(tmp_path / "a.npz", training_y=[0, 1, 1], testing_y=[0, 1])
     assert run(path, weights={"label": "y"}).class_weights() == {0: 1.5, 1: 0.75}
-
-
-def test_files_named_like_splits_get_a_warning(tmp_path, run, caplog):
-    run([save_text(tmp_path / f"{split}.csv", f"x\n{split}\n") for split in ("train", "test")])
-    assert "{split}.csv" in caplog.text
 
 
 def test_max_files_applies_to_each_split(tmp_path, run):

@@ -6,9 +6,8 @@ import pytest
 
 from shardwright import ShardwrightError
 from shardwright.format.manifest import Stamp
-from tests.transforms.read.trees import keys, recipe_of, touch
+from tests.transforms.read.trees import keys, touch
 from transforms.core.files import current_stamp, has_same_content, with_fingerprint
-from transforms.read.list_files import list_sources
 
 
 @pytest.mark.parametrize(
@@ -35,12 +34,6 @@ def test_a_plot_that_stays_in_an_emptied_folder_is_not_appended(job):
     job.run()
     source.unlink()
     assert job.run()["action"] == "nothing"
-
-
-def test_a_stray_table_among_images_is_warned_about(tmp_path):
-    touch(tmp_path, "cat/1.jpg", "cat/2.jpg", "dog/3.jpg", "dog/index.csv")
-    (warning,) = list_sources(recipe_of(tmp_path / "{label}/*")).warnings
-    assert "because of" in warning and "index.csv" in warning
 
 
 def test_the_advice_for_unknown_names_works(run, tmp_path):

@@ -69,14 +69,3 @@ def test_volumes_and_their_masks_in_tiles(run, tmp_path):
     dataset = run(None, source={"files": files}, explode={"tiles": [2, 2, 2]}, weights={"label": "mask"})
     expected = [("c_1", tile.tolist(), (tile % 2).tolist()) for tile in (volume[:2], volume[2:])]
     assert rows(dataset, "case", "image", "mask") == expected
-
-
-def test_a_whole_mask_of_another_shape_is_warned_about(job):
-    for name, shape in {"a.tif": (4, 5), "a_m.tif": (4, 5), "b.tif": (4, 5), "b_m.tif": (4, 6)}.items():
-        tifffile.imwrite(job.raw / name, np.full(shape, 2, np.uint8))
-    recipe = {"source": {"files": {"x": "raw/{id}.tif", "y": "raw/{id}_m.tif"}}, "weights": {"label": "y"}}
-    job.use_recipe(**recipe)
-    (warning,) = [w for w in job.run("--dry-run", inputs=[])["warnings"] if "has the shape" in w]
-    assert "b.tif: the label 'y' has the shape (4, 6), and 'x' has (4, 5)" in warning
-    job.use_recipe(**recipe, features={"x": {}, "y": {"shape": [None, None]}})
-    assert not [w for w in job.run("--dry-run", inputs=[])["warnings"] if "has the shape" in w]

@@ -1,5 +1,4 @@
 import fnmatch
-import logging
 import pickle
 
 import numpy as np
@@ -10,8 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beam_jobs.convert import convert
-from shardwright import ShardwrightError, open_dataset
+from shardwright import ShardwrightError
 from tests.transforms.read.trees import keys, recipe_of, record, rows, save, touch
 from transforms.core.context import Job
 from transforms.read.features import choose_features
@@ -160,20 +158,6 @@ def test_key_value_folders_are_read_as_pyarrow_reads_them(run, tmp_path):
 def test_a_column_wins_over_a_folder_and_folders_above_the_input_do_not_count(run, tmp_path):
     touch(tmp_path, "c=3/a=5/t.csv")
     assert [dict(sample) for sample in run(tmp_path / "c=3").samples("train")] == [{"a": 1, "b": 2}]
-
-
-def test_a_dataset_that_began_without_key_value_folders_goes_on_without_them(job, monkeypatch, caplog):
-    save(job.raw / "site=a/1.npy", [1])
-    with monkeypatch.context() as patch:
-        patch.setattr("transforms.core.context.READING_RULES", 1)
-        patch.setattr("shardwright.format.snapshot.READING_RULES", 1)
-        job.run()
-    save(job.raw / "site=b/2.npy", [2])
-    monkeypatch.setattr(logging.getLogger("shardwright"), "propagate", True)
-    caplog.set_level(logging.INFO, "shardwright")
-    convert(job.raw, job.out)
-    assert "goes on without them" in caplog.text
-    assert [dict(sample) for sample in open_dataset(job.out).samples("train")] == [{"data": 1}, {"data": 2}]
 
 
 def test_max_files_counts_for_each_split_that_is_found(tmp_path):

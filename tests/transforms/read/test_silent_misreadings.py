@@ -24,8 +24,8 @@ def save_netcdf(path, unlimited=(), **variables):
 @pytest.mark.parametrize("unlimited", [(), ("time",)])
 def test_dimensions_that_only_have_equal_lengths_are_told_apart(job, unlimited):
     data = save_netcdf(job.raw / "a.nc", unlimited, t=("time", "lat", "lon"), oro=("lat", "lon"))
-    error = job.refused("--strict")
-    assert "'oro' is cut along lat and 't' along time" in error and "{oro: {per: file}" in error
+    error = job.refused()
+    assert "'oro' is cut along lat and 't' along time" in error and "oro: {per: file}" in error
     job.use_recipe(features={"t": {}, "oro": {"shape": [3]}})
     assert job.run("--strict", "--dry-run")["samples"] == 3
     job.use_recipe(features={"t": {}, "oro": {"per": "file"}})
@@ -46,10 +46,10 @@ def test_dimensions_that_were_lost_in_a_copy_give_no_warning(job):
     assert job.run("--strict")["samples"] == 3
 
 
-def test_an_empty_cell_that_takes_a_vector_with_it_is_warned_of(job):
+def test_an_empty_cell_that_takes_a_vector_with_it_stops_the_run(job):
     path = job.add_text("a.csv", "t1,t2,t3,u\n1,2,3,4\n5,,7,8\n")
     job.use_recipe(features={"v": {"expr": "2 * columns('t1', 't3')"}})
-    assert "'t2' has empty cells, and in their rows all of 'v' is absent" in job.refused("--strict")
+    assert "'t2' has empty cells, and in their rows all of 'v' would be absent" in job.refused()
     job.use_recipe(
         features={"v": {"expr": "stack(t1, fill(t2, nan), t3)"}, "w": {"expr": "columns('t3', 'u')"}}
     )

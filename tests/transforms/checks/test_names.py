@@ -1,6 +1,6 @@
 import pytest
 
-from transforms.read.name_patterns import (
+from transforms.checks.names import (
     by_split,
     class_patterns,
     group_pattern,

@@ -10,14 +10,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from shardwright.example.schema import USUAL_SPLITS
-from transforms.read.globbing import compile_pattern
-from transforms.recipe.placeholders import PLACEHOLDER, SPLIT, placeholders_in
+from transforms.recipe.placeholders import PLACEHOLDER, SPLIT, compile_pattern, placeholders_in
 
 # Names of what a model predicts, the likeliest first.
 _TARGET_NAMES = ("label", "labels", "y", "target", "targets")
 MASK_NAMES = ("mask", "masks", "seg", "segmentation", "annotation", "gt", "truth")
 # In a path, the further ones stand beside a class's own name, as in class_0.
 LABEL_NAMES = (*_TARGET_NAMES, "class", "classes", "cell_type", "celltype")
+ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|ids|uid|uuid|key|barcode|file_?name))$|[a-z]I[dD]$")
 
 _START, _END = r"(?<![^\W_])", r"(?![^\W_])"
 # A word of its own, or joined to a lone x or y as in Xtrain and trainY, or numbered as in train01.
@@ -185,7 +185,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return compile_pattern(pattern, placeholders_in(pattern))
 
 
-def _suffix(name: str) -> str:
+def _name_suffix(name: str) -> str:
     found = _SUFFIX.search(name)
     return found[0] if found else ""
 
@@ -271,7 +271,7 @@ def _keys(patterns: Sequence[str]) -> list[str]:
     """Name each pattern by its first word that not all of them have, in the singular."""
     words = [
         [word.lower() for word in re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*|\d+", re.sub(r"\{\w+\}", "/", bare))]
-        for bare in (pattern.removesuffix(_suffix(pattern)) for pattern in patterns)
+        for bare in (pattern.removesuffix(_name_suffix(pattern)) for pattern in patterns)
     ]
     keys = []
     for own in words[:-1]:
@@ -285,13 +285,13 @@ def _keys(patterns: Sequence[str]) -> list[str]:
 
 def _after_class(name: str) -> str:
     """Return the numbers and the suffix with which a file's name ends."""
-    suffix = _suffix(name)
+    suffix = _name_suffix(name)
     numbers = _NUMBERS_AT_END.search(name.removesuffix(suffix))
     return (numbers[0] if numbers else "") + suffix
 
 
 def _any_numbers(end: str) -> str:
     """Write a glob for such an ending. A placeholder would take the digits that no mark sets apart."""
-    suffix = _suffix(end)
+    suffix = _name_suffix(end)
     numbers = re.sub(r"(?<=[-_. ])\d+", "*", end.removesuffix(suffix))
     return re.sub(r"\d", "[0-9]", numbers) + suffix

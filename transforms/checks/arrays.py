@@ -1,0 +1,329 @@
+"""Finds doubts about the arrays of a file: those that would be left out, and what one sample is.
+
+A doubt holds no size, where it can do without, so that a million similar files share it.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from shardwright.errors import listed
+from shardwright.example.schema import TEXT_DTYPES
+from transforms.checks.doubt import Doubt, Reading, with_features
+from transforms.checks.names import ID_NAME, LABEL_NAMES, MASK_NAMES, group_pattern
+from transforms.recipe.model import Recipe
+from transforms.sources.base import Field
+from transforms.sources.formats import detect_format
+
+SMALLEST_PICTURE = 16  # Pixels on a side.
+_CHANNELS = (1, 3, 4)
+_MOST_CHANNELS = 16
+_MANY_ARRAYS = 8
+_SETTING_VALUES = 16  # As in a 4 x 4 affine.
+_LOOKUP_ROWS = 1000
+_LOOKUP_NAME = re.compile(
+    r"(^|[\W_])(class|classes|categories|vocab|vocabulary|palette|colou?rmap|columns)$"
+    r"|(class|label|target|feature|column|channel|category)[_ ]?(names?|map)$",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a run would take from a file. All but `taken` is about its first split."""
+
+    recipe: Recipe
+    path: str | None
+    fields: Mapping[str, Field]  # The file's own. Those of `leave_out` are hidden.
+    taken: frozenset[str]  # The fields that any split reads.
+    features: Mapping[str, str]  # The field of each feature, and of each operand of an expression.
+    stored: Sequence[str]  # The features' names.
+    cut_along: Mapping[str, tuple[int, ...]]  # For each field that is read: the axes that samples lie along.
+    lengths: tuple[int, ...]  # Of those axes.
+    label: str | None  # The name of the label's feature.
+    label_is_in_path: bool
+    has_splits: bool  # The names of its arrays give several.
+
+    @cached_property
+    def arrays(self) -> dict[str, Field]:
+        return {name: field for name, field in self.fields.items() if field.shape and not field.hidden}
+
+    @cached_property
+    def cut(self) -> dict[str, Field]:
+        return {name: self.fields[name] for name, axes in self.cut_along.items() if axes}
+
+    def naming_features(self, condition: str, changes: Mapping[str, Any] | None = None) -> Reading:
+        return with_features(condition, self.recipe, self.stored, changes or {})
+
+
+def doubt_about_arrays(choice: Choice) -> Doubt | None:
+    """Return the doubt that best explains what is wrong with a choice, if there is one."""
+    checks = (
+        about_groups,
+        _about_numbered_arrays,
+        about_one_sample,
+        _about_left_out,
+        _about_path_label,
+        _about_colours,
+        _about_channels,
+        _about_axis_names,
+    )
+    return next(filter(None, (check(choice) for check in checks)), None)
+
+
+def about_groups(choice: Choice) -> Doubt | None:
+    """Find sibling groups that seem to be sources of their own, and not columns of one table."""
+    recipe, arrays = choice.recipe, choice.arrays
+    if recipe.features or recipe.source.loader or recipe.source.files or not (found := group_pattern(arrays)):
+        return None
+    groups, depth = set(found.groups), found.groups[0].count("/") + 1
+    inside = {name for name in arrays if "/".join(name.split("/")[:depth]) in groups}
+    size = sum(arrays[name].nbytes for name in inside)
+    if 2 * size < sum(array.nbytes for array in arrays.values()):
+        return None
+    is_dropped = not inside <= choice.taken and not inside.isdisjoint(choice.taken)
+    is_dropped |= 2 * sum(arrays[name].nbytes for name in inside - choice.taken) >= size
+    is_zipped = choice.taken.intersection(arrays) <= inside and (
+        found.numbered or len(groups) >= _MANY_ARRAYS
+    )
+    if not (is_dropped or is_zipped):
+        return None
+    doubt = reading_groups(found.pattern, recipe, choice.path)
+    return Doubt(
+        "it has several groups with the same arrays, which would be put side by side or left out. "
+        f"{doubt.finding}".strip(),
+        [*doubt.readings, choice.naming_features("To take these side by side, and no others")],
+    )
+
+
+def reading_groups(pattern: str, recipe: Recipe, path: str | None) -> Doubt:
+    """Say how to read each group that matches a pattern as a source."""
+    source = recipe.source
+    if path and (source.format or detect_format(path)) != "hdf5":
+        return Doubt("If each group holds samples of its own, yield them from a `source.loader`.")
+    if source.groups:
+        pattern = f"{source.groups.strip('/')}/{pattern.replace('}', '_id}')}"
+    return Doubt("", [Reading("To read each HDF5 group as a source", {"source": {"groups": pattern}})])
+
+
+def _about_numbered_arrays(choice: Choice) -> Doubt | None:
+    recipe, arrays = choice.recipe, choice.arrays
+    if recipe.features or recipe.source.loader or recipe.source.files or recipe.explode == "file":
+        return None
+    stems = Counter(re.sub(r"\d+", "*", name) for name, array in arrays.items() if len(array.shape) > 1)
+    for stem, count in stems.most_common(1):
+        if count >= _MANY_ARRAYS and count == len(arrays):
+            return Doubt(
+                f"its arrays are all named like '{stem}', and would be put side by side or left out. "
+                "If each is a sample, yield them from a `source.loader`.",
+                [choice.naming_features("To take them side by side")],
+            )
+    return None
+
+
+def about_one_sample(choice: Choice) -> Doubt | None:
+    """Tell if rows are the samples only by default, and the file has a single label or is a picture."""
+    recipe = choice.recipe
+    if not _cuts_rows_by_default(choice) or choice.has_splits or recipe.source.groups:
+        return None
+    if any(spec.per == "file" for spec in (recipe.features or {}).values()):
+        return None
+    arrays = list(choice.cut.values())
+    if not arrays or (len(arrays) > 1 and any(len(array.shape) == 1 for array in arrays)):  # A table.
+        return None
+    if recipe.weights:
+        labels = [choice.fields.get(choice.features.get(choice.label or "", ""))]
+    else:
+        labels = [field for name, field in choice.fields.items() if name.lower() in LABEL_NAMES]
+    has_one_label = any(label and label.shape in ((), (1,)) for label in labels)
+    if not has_one_label and not all(_is_picture(array, choice.label_is_in_path) for array in arrays):
+        return None
+    return Doubt(
+        "it looks like a single sample, but each of its rows would be taken for one.",
+        [
+            Reading("If the file is one sample", {"explode": "file"}),
+            Reading("If its rows are the samples", {"explode": "rows"}),
+        ],
+    )
+
+
+def _cuts_rows_by_default(choice: Choice) -> bool:
+    return not (choice.recipe.names_explode or choice.recipe.source.loader) and choice.lengths != (1,)
+
+
+def _is_picture(array: Field, has_a_class: bool) -> bool:
+    """Tell whether an array has the shape of a picture or volume. A table has it only by chance."""
+    shape = tuple(length or 0 for length in array.shape)
+    has_colours = len(shape) > 2 and shape[-1] in _CHANNELS
+    sides = shape[:-1] if has_colours else shape
+    if has_a_class and len(shape) == 3 and shape[0] in _CHANNELS and not has_colours:
+        sides, has_colours = shape[1:], True
+    if len(sides) < 2 or min(sides) < SMALLEST_PICTURE:
+        return False
+    signs = has_colours + has_a_class + (array.dtype == "uint8")
+    return len(set(sides)) == 1 or (len(sides) == 2 and max(sides) <= 3 * min(sides) and signs >= 2)
+
+
+def _about_path_label(choice: Choice) -> Doubt | None:
+    splits = choice.recipe.splits
+    if not (choice.label_is_in_path and _cuts_rows_by_default(choice) and splits) or splits.by:
+        return None
+    if not (splits.fractions or splits.folds) or len(splits.shares) < 2 or splits.column:
+        return None
+    return Doubt(
+        "its path gives it one label, but its rows would be hashed into different splits.",
+        [
+            Reading("If its rows are independent samples", {"explode": "rows"}),
+            Reading("If they belong together, as in a recording", {"splits": {"by": "each-file"}}),
+            Reading("If the file is one sample", {"explode": "file"}),
+        ],
+    )
+
+
+def _about_left_out(choice: Choice) -> Doubt | None:
+    """Find the arrays that do not fit the samples, and are not plainly settings or lookup tables."""
+    recipe = choice.recipe
+    left = {} if recipe.features else {n: a for n, a in choice.arrays.items() if n not in choice.taken}
+    if not (lost := [name for name, array in left.items() if not _is_lookup(name, array, choice)]):
+        return None
+    leader = max(choice.cut, key=lambda name: choice.cut[name].nbytes, default=None)
+    shapes = listed((f"'{name}' {left[name].shape}" for name in lost), 5)
+    beside = f" as '{leader}' {choice.cut[leader].shape}" if leader else ""
+    finding = f"{shapes} would be left out, for not making the same samples{beside}"
+    finding += " in every split." if choice.has_splits else "."
+    readings = [
+        Reading("To leave that out of all files", {"leave_out": [*recipe.leave_out, *lost]}),
+        choice.naming_features("If only some files have it"),
+    ]
+    if not choice.has_splits and not any(left[name].problem for name in lost):
+        whole = {name: {"per": "file"} for name in lost}
+        readings.append(choice.naming_features("To repeat it on each sample", whole))
+    return Doubt(f"{finding} If a length is wrong, correct the file.", readings)
+
+
+def _is_lookup(name: str, array: Field, choice: Choice) -> bool:
+    """Tell a setting, a list of class names, or a table about an axis of the samples, such as wavelengths."""
+    shape, samples = tuple(length or 0 for length in array.shape), math.prod(choice.lengths)
+    values, rows = math.prod(shape), math.prod(shape[: len(choice.lengths)])
+    bare = name.rpartition("/")[2]
+    if (
+        values <= 1
+        or array.is_auxiliary
+        or array.is_blank
+        or (_LOOKUP_NAME.search(name) and rows != samples and array.nbytes < 1 << 20)
+    ):
+        return True
+    if bare.lower() in (*LABEL_NAMES, *MASK_NAMES) and array.dtype not in TEXT_DTYPES:
+        return values <= _SETTING_VALUES and 4 * rows <= samples and bare.lower().endswith("s")
+    inner = [
+        tuple(length for axis, length in enumerate(field.shape) if axis not in choice.cut_along[found])
+        for found, field in choice.cut.items()
+    ]
+    axes = {*(length for each in inner for length in each), *(choice.lengths if choice.recipe.tiles else ())}
+    is_near = abs(rows - samples) <= max(1, samples // 10) and len(shape) >= len(choice.lengths)
+    is_smaller = array.nbytes <= sum(field.nbytes for field in choice.cut.values())
+    if shape in inner or (shape[0] in axes and len(shape) == 1):
+        return not (is_near and ID_NAME.search(bare))
+    if is_near:
+        return False
+    if values <= _SETTING_VALUES or (shape[0] in axes and is_smaller):
+        return True
+    if shape[1:] and (shape[1:] in inner or samples in shape[1:]):  # More samples, or transposed ones.
+        return rows <= _SETTING_VALUES and 10 * rows <= samples and samples not in shape[1:]
+    return is_smaller and 2 * rows < samples and (rows <= _LOOKUP_ROWS or 100 * rows <= samples)
+
+
+def _about_colours(choice: Choice) -> Doubt | None:
+    """Tell if the label is a file that looks like a picture in colour, whose channels are no classes."""
+    recipe, label = choice.recipe, choice.label or ""
+    weights, found = recipe.weights, choice.features.get(label)
+    if weights is None or found not in recipe.source.files or label in recipe.derived:
+        return None
+    mask = choice.fields[found]
+    is_settled = weights.one_hot is not None or weights.column is not None or weights.multilabel
+    is_colour = mask.dtype == "uint8" and len(mask.shape) >= 3 and mask.shape[-1] in (3, 4)
+    if is_settled or not is_colour or (mask.meaning.placement and not mask.meaning.colours):
+        return None
+    if sum(length != 1 for length in mask.shape) < 3:
+        return None
+    name = found if found.isidentifier() else f"`{found}`"
+    packed = " + ".join(
+        f"int32({name}[..., {n}]){times}" for n, times in enumerate((" * 65536", " * 256", ""))
+    )
+    return Doubt(
+        f"the label '{label}' looks like a picture in colour, and each channel's value would be a class. "
+        "If it is one-hot, set weights.one_hot to true.",
+        [
+            choice.naming_features("For a class for each colour, as 0xRRGGBB", {label: {"expr": packed}}),
+            choice.naming_features("If it is grey in all channels", {label: {"expr": f"{name}[..., 0]"}}),
+            Reading("If each of its values is a class", {"weights": {"one_hot": False}}),
+        ],
+    )
+
+
+def _about_channels(choice: Choice) -> Doubt | None:
+    """Tell if tiles would be cut across the channels of an image that has them first."""
+    tiles = choice.recipe.tiles
+    if tiles is None or None in tiles.tiles or len(tiles.sizes) < 2:
+        return None
+    specs = choice.recipe.features or {}
+    for name, found in choice.features.items():
+        shape = choice.cut[found].shape if found in choice.cut else ()
+        if (
+            len(shape) == len(tiles.sizes) + 1
+            and (shape[0] or 0) <= min(tiles.sizes[0] - 1, _MOST_CHANNELS)
+            and (shape[-1] or 0) >= tiles.sizes[-1]
+            and not (name in specs and specs[name].shape is not None)
+        ):
+            whole = {"explode": {"tiles": [None, *tiles.sizes]}}
+            tile = {name: {"shape": [*tiles.sizes, shape[-1]]}}
+            return Doubt(
+                f"'{found}' has the shape {shape}, and tiles are cut from its first {len(tiles.sizes)} axes.",
+                [Reading("If the first holds channels", whole), choice.naming_features("If not", tile)],
+            )
+    return None
+
+
+def _about_axis_names(choice: Choice) -> Doubt | None:
+    """Tell if arrays are cut together along axes that the file names differently."""
+    specs, along = choice.recipe.features or {}, {}
+    for name, found in choice.features.items():
+        names = _axis_names(choice.fields[found]) if found in choice.cut else ()
+        cut = [names[axis] for axis in choice.cut_along.get(found, ()) if axis < len(names)]
+        if cut and None not in cut and not (name in specs and specs[name].shape is not None):
+            along[name] = " x ".join(map(str, cut))
+
+    def rank(name: str) -> tuple[bool, int]:
+        return name == choice.label, choice.fields[choice.features[name]].nbytes
+
+    leader = max(along, key=rank, default="")
+    # Partner files each name their own axes.
+    file_of = {
+        name: choice.features[name].partition("/")[0] * bool(choice.recipe.source.files) for name in along
+    }
+    if not (others := [n for n in along if along[n] != along[leader] and file_of[n] == file_of[leader]]):
+        return None
+    shapes = {name: {"shape": list(_sample_shape(choice, choice.features[name]))} for name in others}
+    return Doubt(
+        f"'{others[0]}' is cut along {along[others[0]]} and '{leader}' along {along[leader]}, "
+        "which only have equal lengths.",
+        [
+            choice.naming_features("To repeat it on each sample", {n: {"per": "file"} for n in others}),
+            choice.naming_features("If they do go together", shapes),
+        ],
+    )
+
+
+def _axis_names(field: Field) -> Sequence[str | None]:
+    return [axis.name for axis in field.meaning.axes]
+
+
+def _sample_shape(choice: Choice, found: str) -> Iterator[int | None]:
+    tiles = choice.recipe.tiles
+    sizes = dict(zip(choice.cut_along[found], tiles.sizes, strict=False)) if tiles else {}
+    shape = choice.fields[found].shape
+    return (sizes.get(axis, length) for axis, length in enumerate(shape) if tiles or axis)

@@ -1,0 +1,62 @@
+"""A doubt: something in the input that has several plausible readings, and the recipe lines for each."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from shardwright.errors import printable
+from transforms.recipe.model import Recipe
+
+_MOST_NAMES = 50  # In a recipe line.
+_WORD = re.compile(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z_][\w/]*")
+
+
+class Reading(NamedTuple):
+    """One way to read the input."""
+
+    condition: str  # The start of a sentence, such as "If each file is one sample".
+    keys: Mapping[str, Any]  # What to add to the recipe. The keys of a section join those that it has.
+
+    def __str__(self) -> str:
+        lines = [f"`{key}: {flow_yaml(value)}`" for key, value in self.keys.items()]
+        return printable(f"{self.condition}, write {' and '.join(lines)}.")
+
+
+class Doubt(NamedTuple):
+    finding: str
+    readings: Sequence[Reading] = ()  # The likeliest first.
+
+    def __str__(self) -> str:
+        return " ".join([self.finding, *map(str, self.readings)])
+
+
+def flow_yaml(value: Any) -> str:
+    """Write a value as YAML on one line. Text is quoted unless it is a plain word."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{flow_yaml(key)}: {flow_yaml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(flow_yaml, value)) + "]"
+    if isinstance(value, str) and _WORD.fullmatch(value):
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def with_features(
+    condition: str, recipe: Recipe, taken: Sequence[str], changes: Mapping[str, Any]
+) -> Reading:
+    """Give a reading whose `features` are the recipe's, or else those `taken`, with some keys changed."""
+    specs: dict[str, Any] = {name: {} for name in taken}
+    if recipe.features:
+        specs = {
+            n: spec.model_dump(by_alias=True, exclude_defaults=True) for n, spec in recipe.features.items()
+        }
+    for name, keys in changes.items():
+        kept = {} if "expr" in keys else specs.get(name, {})
+        specs[name] = kept | keys
+    if len(specs) > _MOST_NAMES:
+        specs = {name: specs[name] for name in changes or list(specs)[:3]}
+        condition += ", then beside your other features"
+    # `features` and `leave_out` exclude each other.
+    cleared: dict[str, Any] = {"leave_out": []} if recipe.leave_out else {}
+    return Reading(condition, {"features": specs if any(specs.values()) else list(specs)} | cleared)

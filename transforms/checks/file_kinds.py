@@ -1,0 +1,88 @@
+"""Tells what kind of file a path names: its suffix, its format, and whether it can be data at all."""
+
+import functools
+import zipfile
+from collections.abc import Callable
+
+from shardwright.errors import SourceError
+from shardwright.io import storage
+from transforms.recipe.source import Format
+from transforms.sources.formats import FORMATS, detect_format, format_by_name
+
+_HIDDEN = (".", "~$")
+_NEVER_DATA_FOLDERS = {"__macosx", "__pycache__", "_temporary", "_delta_log"}
+_NEVER_DATA_NAMES = {
+    name + suffix
+    for name in ("readme", "license", "licence", "thumbs.db", "desktop.ini", "_success")
+    for suffix in ("", ".txt", ".rst", ".pdf", ".html")
+}
+_NEVER_DATA_ENDINGS = (
+    *(".part", ".partial", ".tmp", ".temp", ".crdownload", ".filepart", ".lock", ".bak", ".swp", "~"),
+    *(".md", ".md5", ".sha256", ".crc", ".py", ".yaml", ".yml"),
+)
+_PACKED = ("gz", "bz2", "xz", "gzip", "zlib", "zz", "z")
+
+
+def named_format(path: str) -> Format | None:
+    """Return the format that a file's suffix stands for. A million files have only a few suffixes."""
+    return format_by_suffix(suffix_of(path))
+
+
+def is_secondary(path: str) -> bool:
+    format = named_format(path)
+    return format is not None and FORMATS[format].secondary
+
+
+def format_by_content(path: str) -> Format | None:
+    try:
+        format = detect_format(path)
+        if format == "npz":  # Its signature is that of any ZIP archive.
+            with storage.open_ranged(path) as file, zipfile.ZipFile(file) as archive:
+                return format if any(name.endswith(".npy") for name in archive.namelist()) else None
+    except (SourceError, OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return None
+    return format
+
+
+def suffix_of(path: str) -> str:
+    """Return a file's suffix, or its two suffixes if it is compressed."""
+    stem, dot, last = path.rpartition(".")
+    if "/" in last or not dot:
+        return ""
+    if last.lower() in _PACKED and (earlier := stem.rfind(".")) > stem.rfind("/"):
+        return path[earlier:]
+    return dot + last
+
+
+@functools.lru_cache(maxsize=1024)
+def format_by_suffix(suffix: str) -> Format | None:
+    return format_by_name(f"name{suffix}", secondary=True)
+
+
+def never_data_test() -> Callable[[str], bool]:
+    """Make a test for keys that looks at each folder only once."""
+
+    @functools.cache
+    def names_in(folder: str) -> list[str]:
+        return folder.lower().split("/")
+
+    @functools.cache
+    def is_never_data_folder(folder: str) -> bool:
+        return any(name.startswith(_HIDDEN) or name in _NEVER_DATA_FOLDERS for name in names_in(folder))
+
+    @functools.cache
+    def is_hidden_from_pyarrow(folder: str) -> bool:
+        return any(name.startswith("_") and "=" not in name for name in names_in(folder))
+
+    def is_never_data(key: str) -> bool:
+        folder, _, name = key.rpartition("/")
+        name = name.lower()
+        return (
+            name.startswith(_HIDDEN)
+            or name.endswith(_NEVER_DATA_ENDINGS)
+            or name in _NEVER_DATA_NAMES
+            or is_never_data_folder(folder)
+            or (is_hidden_from_pyarrow(folder) and named_format(name) == "parquet")
+        )
+
+    return is_never_data

@@ -1,0 +1,201 @@
+"""Accounts for the files that a folder or pattern does not take. Those that may be samples are a doubt."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from shardwright.errors import listed
+from shardwright.io import storage
+from transforms.checks.doubt import Doubt, Reading
+from transforms.checks.file_kinds import format_by_content, is_secondary, named_format, suffix_of
+from transforms.checks.names import names_a_target, spread
+from transforms.recipe.model import Recipe
+
+
+def _suffixes(text: str) -> frozenset[str]:
+    return frozenset(f".{word}" for word in text.split())
+
+
+_LOGS = _suffixes("log out err")
+_NOTES = _LOGS | _suffixes(
+    "txt text rst tex bib cff html htm css js pdf doc docx odt rtf ppt pptx url lnk "  # Documents.
+    "json xml ini cfg conf toml properties pbtxt pb proto names meta info schema db lst list "  # Settings.
+    "sh bat ps1 r rmd m jl c cpp h ipynb pyc sql slurm sbatch pid done ok flag dvc "  # Code and its traces.
+    "sha1 sha512 sum sig asc idx index tfindex cache xmp aae thm aux ovr tfw prj hdr bval bvec"  # Companions.
+)
+_ARCHIVES = _suffixes("zip tar tgz 7z rar")
+_FIGURES = _suffixes("svg eps ps fig mp4 avi mov avif heic")
+_FIGURE_NAME = re.compile(
+    r"(?<![a-z])(plot|fig|figure|chart|graph|preview|overview|thumb|thumbnail|quicklook|viz|doc)s?(?![a-z])"
+)
+_DIGITS = re.compile(r"\d+")
+_MOST_PLOTS = 50  # For each source.
+_MOST_OPENED = 20  # For each suffix.
+
+
+class Strays(NamedTuple):
+    """The files that one pattern comes upon."""
+
+    pattern: str  # As in the recipe.
+    root: str
+    taken: Sequence[str]
+    other_kinds: Sequence[str]  # They match, but have other suffixes than those that are taken.
+    misplaced: Sequence[str]  # They would match at another depth.
+
+
+def doubts_about_strays(recipe: Recipe, found: Sequence[Strays], taken: Collection[str]) -> list[Doubt]:
+    """Find the files that may be samples and that no pattern takes. `taken` are those of all patterns."""
+    doubts = []
+    for strays in found:
+        sources = _Sources(strays, recipe)
+        others = [path for path in strays.other_kinds if path not in taken]
+        if unexplained := sources.may_be_samples(others):
+            doubts.append(_about_other_kinds(recipe, strays, unexplained))
+        elsewhere = [path for path in strays.misplaced if path not in taken]
+        if misplaced := sources.of_the_same_kind(elsewhere):
+            doubts.append(_about_misplaced(recipe, strays, misplaced))
+    return doubts
+
+
+class _Sources:
+    """What the files that are taken say about those beside them."""
+
+    def __init__(self, strays: Strays, recipe: Recipe) -> None:
+        self._paths, self._start = strays.taken, len(storage.join(strays.root, ""))
+        self._are_secondary = is_secondary(strays.taken[0])
+        self._format = recipe.source.format or named_format(strays.taken[0])
+        folders = recipe.source.placeholders_of(strays.pattern)
+        self._has_placeholders = bool(folders)
+        self._are_in_classes = any(map(recipe.is_label, folders))
+
+    @cached_property
+    def _stems(self) -> set[str]:
+        return set(map(_stem, self._paths))
+
+    @cached_property
+    def _forms(self) -> set[str]:
+        return set(map(_form, spread(self._paths)))
+
+    def of_the_same_kind(self, paths: Sequence[str]) -> list[str]:
+        suffixes = set(map(suffix_of, self._paths)) if paths else set()
+        formats = {named_format(f"name{suffix}") for suffix in suffixes} - {None}
+        return [path for path in paths if suffix_of(path) in suffixes or named_format(path) in formats]
+
+    def may_be_samples(self, paths: Sequence[str]) -> list[str]:
+        by_suffix = defaultdict(list)
+        for path in paths:
+            by_suffix[suffix_of(path).lower()].append(path)
+        return sorted(
+            path for suffix, alike in by_suffix.items() for path in self._unexplained(suffix, alike)
+        )
+
+    def _unexplained(self, suffix: str, paths: list[str]) -> list[str]:
+        """Pick, from files of one suffix, those that are not plainly something other than samples."""
+        format, last = named_format(paths[0]), posixpath.splitext(f"name{suffix}")[1]
+        is_note = not _NOTES.isdisjoint([last, suffix.removesuffix(last)])
+        if format == "tfrecord" or last in _LOGS or (is_note and self._format != "csv"):
+            return []  # TFRecords beside other sources are what an earlier conversion made of them.
+        if format == "nifti":
+            return paths
+        # Markers start with `_`. A file with a source's own name is its original, a copy or a plot of it.
+        paths = [
+            p for p in paths if not posixpath.basename(p).startswith("_") and _stem(p) not in self._stems
+        ]
+        if format in ("image", "tiff") or (last in _FIGURES and not self._are_secondary):
+            paths = [path for path in paths if not _FIGURE_NAME.search(path[self._start :].lower())]
+            return paths if self._are_in_classes or self._are_no_plots(paths) else []
+        is_archive = not _ARCHIVES.isdisjoint([last, suffix.removesuffix(last)]) and not self._are_in_classes
+        if is_note or is_archive or not suffix:
+            opened = set() if is_archive else set(paths[:: len(paths) // _MOST_OPENED + 1])
+            return [p for p in paths if self._is_named_alike(p) or (p in opened and self._holds_data(p))]
+        return paths
+
+    def _are_no_plots(self, pictures: Sequence[str]) -> bool:
+        """Tell whether pictures are likely the samples, and the files that are taken only their labels."""
+        count, names = len(pictures), {posixpath.basename(stem) for stem in self._stems}
+        if 2 * sum(posixpath.basename(_stem(path)) in names for path in pictures) > max(count, len(names)):
+            return True
+        if count <= 2 * len(self._paths):
+            return False
+        is_series = (
+            2 * len(set(map(_form, pictures))) <= count or len(set(map(posixpath.dirname, pictures))) > 1
+        )
+        beside_labels = self._format in ("csv", "parquet") or names_a_target(self._paths[0][self._start :])
+        return (
+            self._has_placeholders or (is_series and beside_labels) or count > _MOST_PLOTS * len(self._paths)
+        )
+
+    def _is_named_alike(self, path: str) -> bool:
+        """Tell a further file of a numbered series, as day3.txt beside day1.csv and day2.csv."""
+        return "#" in (form := _form(path)) and form in self._forms
+
+    def _holds_data(self, path: str) -> bool:
+        format = format_by_content(path)
+        if format == "csv":  # Any text is.
+            return self._format == "csv" and _first_line(path) == _first_line(self._paths[0])
+        return format not in (None, "tfrecord")
+
+
+def _stem(path: str) -> str:
+    folder, _, name = path.rpartition("/")
+    return f"{folder}/{name.removesuffix(suffix_of(name))}"
+
+
+def _form(path: str) -> str:
+    return _DIGITS.sub("#", posixpath.basename(_stem(path)))
+
+
+def _first_line(path: str) -> bytes:
+    with storage.open_stream(path) as file:
+        return file.readline(1 << 16).strip()
+
+
+def _about_other_kinds(recipe: Recipe, strays: Strays, paths: list[str]) -> Doubt:
+    finding = (
+        f"{listed(paths, 3)} would be left out, for being of another kind than {listed(strays.taken, 1)}."
+    )
+    readings = [_leaving_out(recipe, strays, paths, lambda key: f"*{suffix_of(key)}" if "." in key else key)]
+    if formats := sorted(set(filter(None, map(named_format, paths)))):
+        readings.append(Reading("If they are the samples instead", {"source": {"format": formats[0]}}))
+        finding += " `shardwright init` finds how such files go together."
+    else:
+        finding += " To take them too, save them like the others, or read all with a `source.loader`."
+    return Doubt(finding, readings)
+
+
+def _about_misplaced(recipe: Recipe, strays: Strays, paths: list[str]) -> Doubt:
+    folder, _, last = strays.pattern.rpartition("/")
+    depth, readings = strays.taken[0].count("/"), []
+    source = recipe.source
+    wider = [f"{folder}/**/{last}" if any(path.count("/") > depth for path in paths) else strays.pattern]
+    shallow = sorted({path.count("/") for path in paths if path.count("/") < depth})
+    wider += ["/".join([*folder.split("/")[: each - depth], last]) for each in shallow]
+    # Files without a class can only be a split of their own.
+    has_own_split = "{split}" in wider[-1] and not any(
+        path.startswith(posixpath.dirname(paths[0]) + "/") for path in strays.taken
+    )
+    if source.files and not shallow:
+        files = {key: "/**/".join(pattern.rsplit("/", 1)) for key, pattern in source.files.items()}
+        readings.append(Reading("To take them too", {"source": {"files": files}}))
+    elif not source.files and (not shallow or has_own_split):
+        patterns = [each for path in source.path for each in (wider if path == strays.pattern else [path])]
+        readings.append(Reading("To take them too", {"source": {"path": patterns}}))
+
+    def by_depth(key: str) -> str:
+        return "*/" * key.count("/") + f"*{suffix_of(key)}"
+
+    readings.append(_leaving_out(recipe, strays, paths, by_depth))
+    return Doubt(
+        f"{listed(paths, 3)} would be left out, for lying at another depth than {strays.pattern} asks for.",
+        readings,
+    )
+
+
+def _leaving_out(recipe: Recipe, strays: Strays, paths: list[str], general: Callable[[str], str]) -> Reading:
+    """Give patterns for `source.leave_out`: the paths themselves, or `general` ones where they are many."""
+    keys = [path[len(storage.join(strays.root, "")) :] for path in paths]
+    patterns = keys if len(keys) <= 3 else sorted(set(map(general, keys)))
+    return Reading("If they are no samples", {"source": {"leave_out": [*recipe.source.leave_out, *patterns]}})
