@@ -46,11 +46,11 @@ FORMATS: dict[Format, FormatSpec] = {
     "parquet": FormatSpec("parquet.source", ".parquet .pq", (b"PAR1\x15",)),
     "image": FormatSpec(
         "image",
-        ".jpg .jpeg .jpe .jfif .png .gif .bmp .webp .ppm .pgm .pbm .jp2",
+        ".jpg .jpeg .jpe .jfif .png .gif .bmp .webp .ppm .pgm .pbm .pnm .jp2 .j2k .avif .heic .heif .jxl",
         (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"GIF87a", b"GIF89a"),
         secondary=True,
     ),
-    "tiff": FormatSpec("tiff", ".tif .tiff .btf", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), secondary=True),
+    "tiff": FormatSpec("tiff.source", ".tif .tiff .btf", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), secondary=True),
     "nifti": FormatSpec("nifti", ".nii", (b"n+1\0", b"n+2\0"), (4, 344), secondary=True),
     # By its name, a `.mat` file is HDF5, as those of version 7.3 are.
     "mat": FormatSpec("matlab", "", (b"MATLAB 5.0 MAT-file",), secondary=True),

@@ -3,33 +3,57 @@
 import functools
 import io
 import math
+import re
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from shardwright.errors import SourceError
+from shardwright.format.meaning import Axis, Meaning
 from shardwright.io import storage
 from shardwright.reader.images import IMAGE_FORMATS
 from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms.sources.base import Field, PlainFile, ReadOptions, Source
-from transforms.sources.common.decoded import DecodedSource, decoding
+from transforms.sources.common.decoded import DecodedSource, decoding, import_extra
 from transforms.sources.common.plain import PlainSource
 
 IMAGE = "image"
+INDICES = "indices"  # A hidden field: the numbers that a palette image stores in place of its colours.
 IMAGE_PIXELS = 178_956_970  # Pillow's own limit, so readers can decode whatever is stored.
+PALETTE_COLOURS, STORED_DEPTH = "palette colours", "stored depth"  # Values of `Meaning.decoding`.
+
 _PIXELS_PER_BYTE = 1000  # About the most that deflate packs.
+_AXES = (Axis("y"), Axis("x"), Axis("channel", is_channels=True))
+_COLOURS = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_UPRIGHT: dict[int, Callable[[np.ndarray], np.ndarray]] = {  # By EXIF orientation.
+    2: lambda pixels: pixels[:, ::-1],
+    3: lambda pixels: pixels[::-1, ::-1],
+    4: lambda pixels: pixels[::-1],
+    5: lambda pixels: pixels.swapaxes(0, 1),
+    6: lambda pixels: pixels.swapaxes(0, 1)[:, ::-1],
+    7: lambda pixels: pixels.swapaxes(0, 1)[::-1, ::-1],
+    8: lambda pixels: pixels.swapaxes(0, 1)[::-1],
+}
+_NETPBM_HEADER = re.compile(rb"P[2356](?:(?:\s|#[^\r\n]*+)++(\d+)){3}\s")  # The group is left at maxval.
+_UNREAD = re.compile(rb"(?s)....ftyp(?:avi[fs]|hei[cxms]|hev[cx]|m[is]f1)|\xff\x0a|....JXL ")
 
 
 def open_source(path: str, options: ReadOptions) -> Source:
     data = _read(path)
-    if not options.pixels:
+    wants_indices = INDICES in options.wanted_names
+    source: Source
+    if options.pixels or wants_indices:
+        arrays, fields = _pixels(data, options.is_label, wants_indices)
+        decode = functools.partial(_decode, path, options.is_label, wants_indices)
+        source = DecodedSource(fields, decode, arrays)
+    else:
         _check(data)
-        return ImageBytes(path, len(data))
-    arrays = {IMAGE: _pixels(data)}
-    array = arrays[IMAGE]
-    field = Field(array.dtype.name, array.shape, array.nbytes, variable_shape=True)
-    return DecodedSource({IMAGE: field}, functools.partial(_decode, path), arrays)
+        source = ImageBytes(path, len(data))
+    with decoding("image"):
+        image = _open(data)
+        source.image_size, source.orientation = (image.height, image.width), _orientation(image, data)
+    return source
 
 
 class ImageBytes(PlainSource):
@@ -72,6 +96,10 @@ def _open(data: bytes) -> Image.Image:
     except Image.DecompressionBombError as error:
         raise SourceError(too_large) from error
     except UnidentifiedImageError as error:
+        if _UNREAD.match(data):
+            raise SourceError(
+                "it is a HEIC, AVIF or JPEG XL image, which cannot be read here. Save it as PNG or JPEG."
+            ) from error
         raise ValueError("its start is damaged, or is not that of an image") from error
     if math.prod(image.size) > IMAGE_PIXELS:  # The user's code may have lifted Pillow's limit.
         raise SourceError(too_large)
@@ -88,17 +116,85 @@ def _check(data: bytes) -> None:
         image.load()
 
 
-def _decode(path: str) -> dict[str, np.ndarray]:
-    return {IMAGE: _pixels(_read(path))}
+def _orientation(image: Image.Image, data: bytes) -> int:
+    if image.format == "PNG" and not re.search(rb"eXIf|Raw profile type exif|tiff:Orientation", data):
+        return 1  # Pillow would decode all pixels to look behind them.
+    found = image.getexif().get(ExifTags.Base.Orientation)
+    return int(found) if found in _UPRIGHT else 1
 
 
-def _pixels(data: bytes) -> np.ndarray:
+def _decode(path: str, is_label: bool, wants_indices: bool) -> dict[str, np.ndarray]:
+    return _pixels(_read(path), is_label, wants_indices)[0]
+
+
+def _pixels(
+    data: bytes, is_label: bool, wants_indices: bool
+) -> tuple[dict[str, np.ndarray], dict[str, Field]]:
+    """Decode an image to upright arrays, and describe them."""
     with decoding("image"):
         image = _open(data)
         if image.format == "PNG":
             _open(data).verify()  # Pillow skips the checksums when it decodes.
         if image.format != "MPO" and getattr(image, "is_animated", False):  # A camera's MPO adds a preview.
             raise SourceError("it has several frames, so it is no one array. Save them as a TIFF stack.")
-        ImageOps.exif_transpose(image, in_place=True)
-        array = np.asarray(image)
-    return array.view(np.uint8) != 0 if array.dtype == bool else array  # Pillow's True is the byte 255.
+        stored = _at_stored_depth(image, data)
+        how = None if stored is None else STORED_DEPTH
+        if stored is None:
+            stored = np.asarray(image)
+        if stored.dtype == bool:
+            stored = stored.view(np.uint8) != 0  # Pillow's True is the byte 255.
+        found = {IMAGE: (stored, how)} | ({INDICES: (stored, how)} if wants_indices else {})
+        if image.mode in ("P", "PA") and not is_label:
+            has_alpha = image.mode == "PA" or "transparency" in image.info
+            found[IMAGE] = np.asarray(image.convert("RGBA" if has_alpha else "RGB")), PALETTE_COLOURS
+        turn = _UPRIGHT.get(_orientation(image, data), np.asarray)
+    arrays, fields = {}, {}
+    for name, (pixels, how) in found.items():
+        array = arrays[name] = np.ascontiguousarray(turn(pixels))
+        colours = "CMYK" if image.mode == "CMYK" else _COLOURS.get(math.prod(array.shape[2:]))
+        meaning = Meaning(_AXES[: array.ndim], colours=colours, decoding=how)
+        fields[name] = Field(
+            array.dtype.name,
+            array.shape,
+            array.nbytes,
+            variable_shape=True,
+            hidden=name == INDICES,
+            meaning=meaning,
+        )
+    return arrays, fields
+
+
+def _at_stored_depth(image: Image.Image, data: bytes) -> np.ndarray | None:
+    """Return the stored values where Pillow would scale them to 8 or 16 unsigned bits, and else None."""
+    if image.format == "PNG":
+        bits, colour_type = data[24:26]
+        if bits in (2, 4) and colour_type == 0:
+            return np.asarray(image) // np.uint8(255 // (2**bits - 1))
+        if bits == 16 and colour_type != 0:
+            channels = {2: 3, 4: 2, 6: 4}[colour_type]  # libpng adds alpha for a transparent colour.
+            return np.asarray(import_extra("imagecodecs", "tiff").png_decode(data))[..., :channels]
+    elif image.format == "PPM" and (header := _NETPBM_HEADER.match(data)):
+        return _netpbm_values(image, data, int(header[1]), header.end())
+    elif image.format == "JPEG2000" and image.mode not in ("P", "PA"):
+        start = data.index(b"\xff\x4f\xff\x51") + 42  # The SIZ segment has three bytes for each component.
+        depths = set(data[start : start + 3 * data[start - 1] : 3])  # Bits less one, plus 128 if signed.
+        if depths != {7} and (depths != {15} or len(image.getbands()) > 1):
+            return np.asarray(import_extra("imagecodecs", "tiff").jpeg2k_decode(data))
+    elif image.format == "AVIF" and data[data.index(b"av1C") + 6] & 0x40:
+        raise SourceError("it has more than 8 bits, which would be lost. Save it as a 16-bit PNG or TIFF.")
+    return None
+
+
+def _netpbm_values(image: Image.Image, data: bytes, maxval: int, start: int) -> np.ndarray | None:
+    is_grey = len(image.getbands()) == 1
+    if maxval == 255 or (maxval == 65535 and is_grey):
+        return None
+    shape = (image.height, image.width) if is_grey else (image.height, image.width, 3)
+    if data[:2] in (b"P2", b"P3"):
+        values = np.array(re.sub(rb"#[^\r\n]*", b"", data[start:]).split(), np.int64)
+    else:
+        values = np.frombuffer(data, ">u2" if maxval > 255 else "u1", math.prod(shape), start)
+    if not 0 <= values.min() <= values.max() <= maxval:
+        raise ValueError(f"it has values outside 0 to its maxval of {maxval}")
+    # int32 is what Pillow gives for a grey file of all 16 bits.
+    return values.reshape(shape).astype("uint8" if maxval < 256 else "int32" if is_grey else "uint16")

@@ -2,41 +2,81 @@
 
 import functools
 import io
-import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from shardwright.errors import SourceError
+from shardwright.example.columns import Column
+from shardwright.format.meaning import Axis, Meaning, Placement
 from shardwright.io import storage
-from transforms.sources.base import UNNAMED, Field, ReadOptions, Source
+from transforms.sources.base import UNNAMED, Box, Field, ReadOptions, Source
+from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.decoded import DecodedSource, check_claimed_size, decoding, import_extra
 from transforms.sources.common.members import field_of
-from transforms.sources.common.streams import open_decompressed
+from transforms.sources.common.memory import cut
+from transforms.sources.common.streams import is_compressed, open_decompressed
 
 AFFINE = "@affine"
 _HEADER_BYTES = 540  # Of NIfTI-2, which has the longer one.
 _PIECE_BYTES = 1 << 20
+_AXES = (Axis("i"), Axis("j"), Axis("k"), Axis("time"), Axis("channel", is_channels=True), Axis(), Axis())
+
+Scaling = tuple[float, float]  # Slope and intercept.
 
 
 def open_source(path: str, options: ReadOptions) -> Source:
-    with decoding("NIfTI file"), open_decompressed(path) as stream:
+    with decoding("NIfTI file"), open_decompressed(path) as stream, storage.open_ranged(path) as file:
         header = _header(stream)
         shape, stored = tuple(map(int, header.get_data_shape())), header.get_data_dtype()
         if not shape or min(shape) < 1:
             raise ValueError(f"its shape is {shape}")
         if stored.names:
             raise SourceError("its voxels are colours. Read it with a function in `source.loader`.")
-        check_claimed_size(
-            header.get_data_offset() + math.prod(shape) * stored.itemsize, storage.stat(path).size
-        )
-        scaled = _voxels(header, io.BytesIO(bytes(stored.itemsize)), (1,), 0).dtype
+        layout = Contiguous(header.get_data_offset(), stored, shape, fortran_order=True)
+        check_claimed_size(layout.offset + layout.nbytes, file.size)
+        in_place = not is_compressed(bytes(file.read_at(0, _HEADER_BYTES)))
+        if in_place and layout.offset + layout.nbytes > file.size:
+            raise ValueError("it is cut short")
+        slope, intercept = header.get_slope_inter()
+        scaling = slope or 1.0, intercept or 0.0
+        dtype, affine = _scaled(np.zeros(1, stored), scaling).dtype, header.get_best_affine()
+    is_placed = header["sform_code"] or header["qform_code"]
+    placement = Placement(tuple(map(tuple, affine.tolist()))) if is_placed else None
+    meaning = Meaning(_AXES[: len(shape)], placement=placement)
     fields = {
-        UNNAMED: replace(field_of(scaled, shape), variable_shape=True),
+        UNNAMED: replace(field_of(dtype, shape), variable_shape=True, meaning=meaning),
         AFFINE: Field("float64", (4, 4), 128, hidden=True),
     }
-    return DecodedSource(fields, functools.partial(_decode, path))
+    if in_place:
+        return _InPlace(path, fields, layout, scaling, affine)
+    return DecodedSource(fields, functools.partial(_decode, path, layout, scaling, affine))
+
+
+class _InPlace(Source):
+    """Reads parts of a volume that is not compressed."""
+
+    one_sample = True
+
+    def __init__(
+        self, path: str, fields: Mapping[str, Field], layout: Contiguous, scaling: Scaling, affine: np.ndarray
+    ) -> None:
+        self.fields = fields
+        self._path, self._layout, self._scaling, self._affine = path, layout, scaling, affine
+
+    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+        return {
+            name: cut(self._affine, box, name) if name == AFFINE else self._voxels(box) for name in dtypes
+        }
+
+    def opener(self) -> Callable[[], Source]:
+        return functools.partial(_InPlace, self._path, self.fields, self._layout, self._scaling, self._affine)
+
+    def _voxels(self, box: Box) -> Column:
+        with storage.open_ranged(self._path) as file:
+            return Column.of(_scaled(self._layout.read(file, box), self._scaling))
 
 
 def _header(stream: BinaryIO) -> Any:
@@ -47,23 +87,35 @@ def _header(stream: BinaryIO) -> Any:
             header = kind(head[: kind.sizeof_hdr], check=False)
             if header["magic"] != kind.single_magic:
                 raise SourceError("its voxels are in a separate .img file. Save both as one .nii file.")
+            if header.get_data_offset() == 0:
+                if any(head[kind.sizeof_hdr : kind.sizeof_hdr + 1]):
+                    raise ValueError("it has header extensions, and does not say where its voxels start")
+                header.set_data_offset(kind.single_vox_offset)
+            # As nibabel.load repairs them: qfac is -1 or 1, and a voxel's size is positive.
+            header["pixdim"][0] = -1 if header["pixdim"][0] == -1 else 1
+            header["pixdim"][1:4] = [abs(size) or 1 for size in header["pixdim"][1:4]]
             if header.get_data_offset() < kind.single_vox_offset:
                 raise ValueError("its voxels start inside its header")
             return header
     raise ValueError("it has no NIfTI header")
 
 
-def _decode(path: str) -> dict[str, np.ndarray]:
+def _decode(path: str, layout: Contiguous, scaling: Scaling, affine: np.ndarray) -> dict[str, np.ndarray]:
     with decoding("NIfTI file"), open_decompressed(path) as stream:
-        header = _header(stream)
-        stream.seek(0)
-        voxels = _voxels(header, stream, header.get_data_shape(), header.get_data_offset())
+        voxels = _read_scaled(stream, layout, scaling)
         while stream.read(_PIECE_BYTES):  # A compressed stream's checksum is at its end.
             pass
-        return {UNNAMED: voxels, AFFINE: header.get_best_affine()}
+        return {UNNAMED: voxels, AFFINE: affine}
 
 
-def _voxels(header: Any, stream: BinaryIO, shape: tuple[int, ...], offset: int) -> np.ndarray:
-    slope, intercept = header.get_slope_inter()
-    layout = shape, header.get_data_dtype(), offset, slope or 1.0, intercept or 0.0
-    return np.asarray(import_extra("nibabel.arrayproxy", "nifti").ArrayProxy(stream, layout, mmap=False))
+def _scaled(stored: np.ndarray, scaling: Scaling) -> np.ndarray:
+    if scaling == (1.0, 0.0):
+        return stored
+    layout = Contiguous(0, stored.dtype, stored.shape)
+    return _read_scaled(io.BytesIO(stored.tobytes("F")), layout, scaling)
+
+
+def _read_scaled(stream: BinaryIO, layout: Contiguous, scaling: Scaling) -> np.ndarray:
+    """Let nibabel read the voxels, since it chooses the dtype of the scaled values."""
+    described = layout.shape, layout.dtype, layout.offset, *scaling
+    return np.asarray(import_extra("nibabel.arrayproxy", "nifti").ArrayProxy(stream, described, mmap=False))

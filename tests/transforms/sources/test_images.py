@@ -48,7 +48,7 @@ def test_an_image_gives_its_own_bytes_and_a_cut_one_is_bad(tmp_path, suffix):
     source = open_file(path)
     assert source.one_sample
     assert reopened(source).read({"image": "bytes"}, ())["image"].values.to_pylist() == [data]
-    assert_array(path, "image", np.asarray(Image.open(io.BytesIO(data))), pixels=True)
+    assert_array(path, "image", np.asarray(Image.open(io.BytesIO(data)).convert("RGB")), pixels=True)
     for kept in (20, len(data) // 2, len(data) - 40):
         path.write_bytes(data[:kept])
         for pixels in (False, True):
@@ -56,7 +56,7 @@ def test_an_image_gives_its_own_bytes_and_a_cut_one_is_bad(tmp_path, suffix):
                 open_file(path, pixels=pixels)
 
 
-def test_pixels_are_upright_and_a_palette_gives_indices(tmp_path):
+def test_pixels_are_upright_and_a_palette_gives_a_label_its_indices(tmp_path):
     exif = Image.Exif()
     exif[0x112] = 6
     Image.fromarray(PIXELS).save(tmp_path / "a.jpg", exif=exif)
@@ -67,7 +67,7 @@ def test_pixels_are_upright_and_a_palette_gives_indices(tmp_path):
     mask = Image.fromarray(PIXELS[..., 0] % 3)
     mask.putpalette([9, 9, 9, 200, 0, 0, 0, 200, 0])
     mask.save(tmp_path / "mask.png")
-    assert_array(tmp_path / "mask.png", "image", PIXELS[..., 0] % 3, pixels=True)
+    assert_array(tmp_path / "mask.png", "image", PIXELS[..., 0] % 3, pixels=True, is_label=True)
     Image.fromarray(PIXELS[..., 0] > 99).save(tmp_path / "bits.png")
     bits = open_file(tmp_path / "bits.png", pixels=True).read({"image": "bool"}, (slice(0, 40),))["image"]
     assert bits.values.tobytes() == (PIXELS[..., 0] > 99).tobytes()

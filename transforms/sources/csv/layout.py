@@ -36,7 +36,6 @@ class Layout:
     line: int  # The line number at `start`.
     sample: list[list[str]]  # The first data rows.
     header_row: bytes  # As written. Empty unless it is unlike any sample.
-    notices: list[str]
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -56,7 +55,8 @@ def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions, read
     skipped = int(bool(hint)) if options.skip_lines is None else options.skip_lines
     start = _after_lines(file, start, skipped)
     separator = options.separator or (hint[1].decode() if hint else None)
-    notices = [] if separator else _refuse_other_formats(file, start, reading)
+    if not separator:
+        _refuse_other_formats(file, start)
     sample = _best_sample(file, start, separator, options, earlier)
     if not sample.cells:
         where = f"below line {skipped}. Check `source.csv.skip_lines`" if skipped else "in it. Fetch it again"
@@ -71,16 +71,6 @@ def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions, read
     if header is None:
         by_types = sample.is_header(top, options.columns)
         header = by_types if options.columns else sample.reconsider(top, by_types, reading.wanted_names)
-        if (
-            header is None
-            and by_types is not None
-            and reading.reading_rules == 1
-            and earlier.header == by_types
-        ):
-            notices.append(
-                f"the first row of a table is read as {'column names' if by_types else 'a sample'}, as when "
-                "this dataset began. If it is not, set `source.csv.header` and run with --rebuild."
-            )
     if header is None:
         header = earlier.header
     if header is None:
@@ -104,23 +94,16 @@ def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions, read
         bytes(rows.data[rows.starts[top] : rows.ends[top]]) if header and sample.is_distinct(top) else b""
     )
     above = line_of(top) - 1 if top else skipped
-    return Layout(rows.dialect, above, header, titles, start + offset, line, data, header_row, notices)
+    return Layout(rows.dialect, above, header, titles, start + offset, line, data, header_row)
 
 
-def _refuse_other_formats(file: RangedFile, start: int, reading: ReadOptions) -> list[str]:
-    """Refuse a file in another text format. A dataset that began with such files gets a notice instead."""
-    found = other_formats.other_format(file.read_at(start, other_formats.HEAD_BYTES))
-    if found is None:
-        return []
-    name, function = found
-    fix = f"Read it with a function in `source.loader` that calls {function}"
-    if reading.reading_rules == 1:
-        return [
-            f"a file in the {name} format is read as CSV, as when this dataset began. {fix}, with --rebuild."
-        ]
-    raise SourceError(
-        f"it is in the {name} format, not CSV. {fix}, or set `source.csv.separator` if it is CSV."
-    )
+def _refuse_other_formats(file: RangedFile, start: int) -> None:
+    if found := other_formats.other_format(file.read_at(start, other_formats.HEAD_BYTES)):
+        name, function = found
+        raise SourceError(
+            f"it is in the {name} format, not CSV. Read it with a function in `source.loader` that calls "
+            f"{function}, or set `source.csv.separator` if it is CSV."
+        )
 
 
 def _titles(

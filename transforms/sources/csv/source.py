@@ -131,7 +131,6 @@ def _scan_file(
     source.guesses = {
         _KEY + key: value for key, value in guesses.items() if getattr(options.csv, key) is None
     }
-    source.notices = layout.notices
     source.counters = {"empty rows": found.empty_rows} if found.empty_rows else {}
     if text.encoding == WESTERN and options.csv.encoding is None:
         source.warnings = [western_warning(file)]

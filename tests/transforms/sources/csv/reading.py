@@ -11,7 +11,7 @@ class Reader:
     def __init__(self, folder):
         self.path = folder / "table.csv"
 
-    def open(self, content, *, earlier=None, scratch=None, cores=1, wanted=(), rules=2, **settings):
+    def open(self, content, *, earlier=None, scratch=None, cores=1, wanted=(), **settings):
         self.path.write_bytes(content.encode() if isinstance(content, str) else content)
         options = ReadOptions(
             CsvOptions(**settings),
@@ -19,7 +19,6 @@ class Reader:
             scratch=scratch,
             cores=cores,
             wanted_names=wanted,
-            reading_rules=rules,
         )
         return open_source(str(self.path), options)
 

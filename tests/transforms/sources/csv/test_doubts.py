@@ -37,14 +37,6 @@ def test_a_doubtful_first_row_is_asked_about_and_a_wanted_name_settles_it(read, 
     assert len(read(text, wanted=(name,))[name]) == rows
 
 
-@pytest.mark.parametrize("text", NUMERIC_HEADERS + TEXT_SAMPLES)
-def test_a_dataset_of_the_first_rules_goes_on_as_it_began_and_says_so(read, text):
-    header = text in TEXT_SAMPLES
-    with read.open(text, rules=1, earlier={"source.csv.header": header}) as source:
-        assert next(iter(source.fields.values())).shape == (text.count("\n") - header,)
-        assert "--rebuild" in source.notices[0]
-
-
 @pytest.mark.parametrize(
     ("text", "first"),
     [
@@ -95,8 +87,6 @@ def test_other_text_formats_are_refused_by_name(read, text, name):
         read(text)
 
 
-def test_what_only_resembles_libsvm_or_began_as_such_is_read(read):
+def test_what_only_resembles_libsvm_is_read(read):
     assert read("1 10:30\n2 11:45\n")["column_2"] == ["10:30", "11:45"]
     assert read(LIBSVM, separator=",", header=False) == {"column_1": LIBSVM.splitlines()}
-    with read.open(LIBSVM, rules=1, header=False) as source:
-        assert "libsvm" in source.notices[0]

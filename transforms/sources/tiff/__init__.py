@@ -1,0 +1,1 @@
+"""Reads TIFF files. `source` makes the fields, `pixels` reads parts of them, `tags` gives their meaning."""

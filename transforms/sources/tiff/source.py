@@ -1,0 +1,183 @@
+"""Reads a TIFF file as the array that `tifffile.imread` gives, or as a stack of its image series."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardwright.errors import listed
+from shardwright.example.columns import Column
+from shardwright.format.meaning import Axis
+from shardwright.io import storage
+from shardwright.io.ranged_file import RangedFile
+from transforms.sources.base import UNNAMED, Box, Field, ReadOptions, Source
+from transforms.sources.common import decoded
+from transforms.sources.common.boxes import Contiguous
+from transforms.sources.common.members import field_of
+from transforms.sources.image import INDICES, PALETTE_COLOURS
+from transforms.sources.tiff import tags
+from transforms.sources.tiff.pixels import Segments, check_pages, opened, reporting_damage
+
+ALL_SERIES = "all image series"  # A value of `Meaning.decoding`.
+
+_PREVIEWS = ("thumbnail", "label", "macro", "overview")  # What slide scanners store beside the scan.
+_LARGEST_STRIP = 1 << 20  # A larger one would be decoded too often, so its file is spilled.
+_SPARSE_GAIN = 1000  # How much further than the usual limit a file may expand if it is read in parts.
+
+
+class _Whole(NamedTuple):
+    """Stands for series that only tifffile can put together."""
+
+    numbers: tuple[int, ...]
+
+
+class _Array(NamedTuple):
+    field: Field
+    layout: Contiguous | Segments | _Whole
+    palette: np.ndarray | None = None
+
+
+def open_source(path: str, options: ReadOptions) -> Source:
+    with opened(path) as tiff:
+        numbers = [n for n, series in enumerate(tiff.series) if n == 0 or not _is_preview(series)]
+        first = tiff.series[0]
+        kinds = [(tiff.series[n].shape, tiff.series[n].dtype.name) for n in numbers]
+        are_alike = len(set(kinds)) == 1
+        stored = _array(tiff, numbers if are_alike else [0])
+        main = stored if options.is_label else _coloured(stored, first)
+        if not are_alike:
+            ambiguity = (
+                f"the file has {len(numbers)} image series that make no one array: "
+                f"{listed([f'{dtype} {shape}' for shape, dtype in kinds])}. Name each that you want, as in "
+                f"`features: {{image: {{from: series/0}}, second: {{from: series/{numbers[1]}}}}}`."
+            )
+            main = main._replace(field=replace(main.field, ambiguity=ambiguity))
+        named = {INDICES: stored} if INDICES in options.wanted_names else {}
+        for number in numbers:
+            if (name := f"series/{number}") in options.wanted_names:
+                named[name] = _array(tiff, [number])
+        hidden = {name: each._replace(field=replace(each.field, hidden=True)) for name, each in named.items()}
+        source = TiffSource(path, {UNNAMED: main} | hidden)
+        source.image_size = first.keyframe.imagelength, first.keyframe.imagewidth
+    return source
+
+
+class TiffSource(Source):
+    """Reads parts of the arrays in a TIFF file."""
+
+    one_sample = True
+
+    def __init__(self, path: str, arrays: Mapping[str, _Array]) -> None:
+        self.fields = {name: array.field for name, array in arrays.items()}
+        self._path, self._arrays = path, arrays
+        self._decoded: dict[str, np.ndarray] = {}
+        self._decoders: dict[int, Callable[..., Any]] = {}
+        self._latest: tuple[tuple[int, ...], np.ndarray | None] = (), None  # The segment last decoded.
+
+    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+        return {name: Column.of(self._read(name, box)) for name in dtypes}
+
+    def opener(self) -> Callable[[], Source] | None:
+        if any(map(_is_spilled, self._arrays.values())):
+            return None
+        return functools.partial(TiffSource, self._path, self._arrays)
+
+    def verify(self, names: list[str]) -> None:
+        for name in names:
+            if _is_small(array := self._arrays[name]) and not isinstance(array.layout, Contiguous):
+                self._decoded[name] = self._stored(name, ())
+
+    def _read(self, name: str, box: Box) -> np.ndarray:
+        field, _, palette = self._arrays[name]
+        if palette is None:
+            return self._stored(name, box)
+        spatial = len(field.shape) - 1
+        return palette[(slice(None), *box[spatial:])][self._stored(name, box[:spatial]).astype(np.uint16)]
+
+    def _stored(self, name: str, box: Box) -> np.ndarray:
+        layout = self._arrays[name].layout
+        if isinstance(layout, _Whole):
+            if name not in self._decoded:
+                with opened(self._path) as tiff:
+                    parts = [tiff.asarray(series=number, maxworkers=1) for number in layout.numbers]
+                self._decoded[name] = np.stack(parts) if parts[1:] else parts[0]
+            return self._decoded[name][box]
+        if name in self._decoded:
+            return self._decoded[name][box]
+        with storage.open_ranged(self._path) as file:
+            if isinstance(layout, Contiguous):
+                return layout.read(file, box)
+            if needed := set(layout.keyframes).difference(self._decoders):
+                with opened(self._path) as tiff:
+                    self._decoders |= {number: tiff.pages[number].decode for number in needed}
+            with reporting_damage(self._path):
+                return layout.read(box, functools.partial(self._segment, file, layout))
+
+    def _segment(self, file: RangedFile, layout: Segments, page: int, number: int) -> np.ndarray | None:
+        offset, size = layout.spans[page, number].tolist()
+        if not offset or not size:
+            return None
+        key, segment = self._latest
+        if key != (offset, size):
+            decode = self._decoders[layout.keyframes[page]]
+            data = bytes(file.read_at(offset, size))
+            segment = decode(data, number, jpegtables=layout.jpeg_tables[page])[0][np.newaxis]
+            self._latest = (offset, size), segment
+        return segment
+
+
+def _is_preview(series: Any) -> bool:
+    is_slide = series.kind not in ("shaped", "generic", "uniform")
+    return bool(series.keyframe.is_reduced) or (is_slide and series.name.lower().startswith(_PREVIEWS))
+
+
+def _is_small(array: _Array) -> bool:
+    return array.field.nbytes <= decoded.DECODED_AGAIN_BYTES
+
+
+def _is_spilled(array: _Array) -> bool:
+    layout = array.layout
+    if isinstance(layout, Contiguous) or _is_small(array):
+        return False
+    if isinstance(layout, _Whole):
+        return True
+    return layout.segment_bytes > _LARGEST_STRIP and layout.segment_shape[3] >= layout.page_shape[3]
+
+
+def _array(tiff: Any, numbers: list[int]) -> _Array:
+    """Describe one series, or several equal ones as a stack."""
+    parts, size = [tiff.series[number] for number in numbers], tiff.filehandle.size
+    series = parts[0]
+    shape, meaning = series.shape, tags.meaning_of(series)
+    if parts[1:]:
+        shape = (len(parts), *shape)
+        meaning = replace(meaning, axes=(Axis(), *meaning.axes), decoding=ALL_SERIES)
+    dtype = np.dtype(series.dtype).newbyteorder(tiff.byteorder)
+    field = replace(field_of(dtype, shape), variable_shape=True, meaning=meaning)
+    decoded.check_claimed_size(field.nbytes, size * _SPARSE_GAIN)
+    is_transformed = any(part.transform is not None for part in parts)
+    if len(parts) == 1 and series.dataoffset is not None and not is_transformed:
+        if series.dataoffset + field.nbytes > size:
+            raise ValueError("it is cut short")
+        return _Array(field, Contiguous(series.dataoffset, dtype, shape))
+    pages = [page for part in parts for page in part]
+    check_pages(pages, size)
+    segments = None if is_transformed else Segments.of(pages, shape)
+    decoded.check_claimed_size(segments.segment_bytes if segments else field.nbytes, size)
+    if segments is None:
+        return _Array(field, _Whole(tuple(numbers)))
+    array = _Array(field, segments)
+    return array if _is_small(array) else array._replace(field=replace(field, chunks=segments.chunks))
+
+
+def _coloured(array: _Array, series: Any) -> _Array:
+    """Replace the indices of a palette image by their colours."""
+    if (palette := tags.palette_of(series)) is None:
+        return array
+    old = array.field
+    axes = (*old.meaning.axes, tags.CHANNEL)
+    meaning = replace(old.meaning, axes=axes, colours="RGB", missing=None, decoding=PALETTE_COLOURS)
+    field = field_of(palette.dtype, (*(length or 0 for length in old.shape), 3))
+    return _Array(replace(field, variable_shape=True, meaning=meaning, chunks=old.chunks), array.layout, palette)
