@@ -20,6 +20,7 @@ _KEYS = {
     "where": "where",
     "tiles": "explode.tiles",
     "edge": "explode.edge",
+    "csv_encoding": "source.csv.encoding",
     "trust_pickles": "source.trusted",
     **{name: f"output.{name}" for name in _OUTPUT},
 }
@@ -59,6 +60,7 @@ def add_recipe_flags(parser: argparse.ArgumentParser) -> None:
     add("--compression-level", type=int, metavar="1..9", help="default: 2; 1 is the fastest")
     add("--shuffle", action="store_const", const={"seed": 0}, help="shuffle each split across its shards")
     add("--statistics", action="store_const", const=True, help="record min, max, mean and deviation")
+    add("--csv-encoding", metavar="NAME", help="of CSV files that are not UTF-8, such as cp1252")
     add("--trust-pickles", action="store_const", const=True, help="let pickles run any code")
     sharding = group.add_mutually_exclusive_group()
     sharding.add_argument("--shard-size", metavar="SIZE", help="default: 256MiB")

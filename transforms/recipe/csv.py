@@ -18,7 +18,7 @@ class CsvOptions(Section):
     """How CSV files are read. What is left out is found from each file."""
 
     encoding: str | None = None
-    """Such as utf-8, utf-16, cp1252 or shift_jis."""
+    """Of the files that are not UTF-8 and have no byte order mark, such as cp1252 or shift_jis."""
     separator: str | None = None
     """The character between cells. A space stands for any run of spaces."""
     quote: Literal['"', "'", ""] | None = None
@@ -45,6 +45,8 @@ class CsvOptions(Section):
     """Whether text loses the spaces around it, as it does by default. Those inside quotes always stay."""
     dates: dict[str, str] = Field(default_factory=dict)
     """Columns to read as datetime64[us], each with `iso` or a format such as "%d/%m/%Y"."""
+    types: dict[str, Literal["text", "number"]] = Field(default_factory=dict)
+    """Columns that are `text` as written, where only an empty cell is missing, or that hold a `number`."""
 
     @field_validator("separator", "quote", "escape", "thousands", mode="before")
     @classmethod

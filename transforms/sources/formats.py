@@ -58,11 +58,16 @@ FORMATS: dict[Format, FormatSpec] = {
 }
 _BY_SUFFIX = {suffix: format for format, spec in FORMATS.items() for suffix in spec.suffixes.split()}
 _SHARD_NAME = re.compile(r"\.tfrec(ords?)?(-\d+(-of-\d+)?)?(\.(gz|gzip|zlib|zz|z))?$", re.IGNORECASE)
+_ANNOTATION_SUFFIXES = (".txt", ".text", ".caption")
 _COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
 _SNIFFED_BYTES = max(max(spec.offsets) + len(mark) for spec in FORMATS.values() for mark in spec.signatures)
 
 
 def open_source(path: str, format: Format | None, options: ReadOptions) -> Source:
+    if options.is_annotation and format in (None, "csv") and path.lower().endswith(_ANNOTATION_SUFFIXES):
+        _head(path)
+        annotation: Source = _module("csv.annotations").open_source(path, options)
+        return annotation
     if format:
         _head(path)
     spec = FORMATS[format or detect_format(path)]

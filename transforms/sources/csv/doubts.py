@@ -8,6 +8,12 @@ from collections.abc import Collection, Sequence
 _EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,4}$")
 _ADDRESS = re.compile(r"\w++://|[\w.+-]++@\w|\.{0,2}/\w")
 _DIGEST = re.compile(r"[0-9a-fA-F-]{16,}")
+_USUAL_NAME = re.compile(
+    r"_|name|text|label|class|categor|type|kind|title|file|path|image|question|answer|prompt|response|input|"
+    r"output|source|target|sentence|descr|caption|comment|content|city|country|smiles|sequence|species|"
+    r"\b(id|key|value|word|tag|url|code|group|split|src|tgt|en|user|item|from)\b",
+    re.IGNORECASE,
+)
 _SENTENCE_WORDS = 6
 _FAR = 5  # In widths of the range that the values below span.
 
@@ -49,6 +55,31 @@ def numbers_look_like_names(cells: Sequence[str], below: Sequence[Sequence[str]]
     return (is_far and (is_labelled or len(numbers) > 1)) or (is_labelled and len(numbers) > 1)
 
 
+def are_scales(heads: Sequence[Sequence[str]], below: Sequence[Sequence[str]], is_expected: bool) -> bool:
+    """Tell whether each of `heads` runs one way, and is plainly no sample like the rows `below`.
+
+    Where such a line `is_expected`, as below another, less evidence is enough.
+    """
+    scales, rows = list(map(_numbers, heads)), [found for row in below if (found := _numbers(row))]
+    if len(rows) < (1 if is_expected else 4) or not all(len(each) > 1 and _is_scale(each) for each in scales):
+        return False
+    if is_expected and len(scales[0]) > 5 and not any(map(_is_scale, rows)):
+        return True
+    values = list(itertools.chain.from_iterable(rows))
+    low, high = min(values), max(values)
+    reach = (1 if is_expected else _FAR) * (high - low or max(abs(high), 1))
+    # The steps of a scale are alike, which those between a total's columns seldom are.
+    return all(
+        (is_expected or _is_even(scale)) and not any(low - reach <= number <= high + reach for number in scale)
+        for scale in scales
+    )
+
+
+def is_usual_name(cell: str) -> bool:
+    """Tell whether a word is one that people give to columns."""
+    return len(cell) < 2 or _USUAL_NAME.search(cell) is not None
+
+
 def is_named_in(names: Collection[str], cells: Sequence[str]) -> bool:
     """Tell whether one of the cells is among the names, as a recipe may spell them."""
     return not {name.strip().casefold() for name in names}.isdisjoint(cell.casefold() for cell in cells)
@@ -78,3 +109,8 @@ def _numbers(cells: Sequence[str]) -> list[float]:
 def _is_scale(numbers: list[float]) -> bool:
     steps = [after - before for before, after in itertools.pairwise(numbers)]
     return all(step > 0 for step in steps) or all(step < 0 for step in steps)
+
+
+def _is_even(numbers: list[float]) -> bool:
+    steps = [abs(after - before) for before, after in itertools.pairwise(numbers)]
+    return max(steps) <= 2 * min(steps)

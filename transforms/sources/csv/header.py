@@ -22,6 +22,11 @@ _VALUE = re.compile(
 _VOID = ("?", "-", "--", ".", "None")  # Not missing unless the recipe says so, but no names either.
 _YEARS = range(1800, 2200)
 _JUDGED_ROWS = 40
+_MOST_HEADERS = 3
+
+
+def is_value(cell: str) -> bool:
+    return _VALUE.fullmatch(cell) is not None
 
 
 class Sample:
@@ -71,12 +76,12 @@ class Sample:
             return True
         below = [other for other in self.cells[row + 1 :] if len(other) == len(cells)]
         if len(cells) != self.width or not below:
-            return not any(map(self._is_value, cells))
+            return not any(map(is_value, cells))
         typed = self._typed_columns(below)
         if len(typed) < len(cells) and cells == list(map(str, range(len(cells)))):
             return True  # What pandas calls columns that have no names.
         words = [column for column in typed if self._is_word(cells[column]) and cells[column] not in _VOID]
-        values = [column for column in typed if self._is_value(cells[column])]
+        values = [column for column in typed if is_value(cells[column])]
         if words:
             return True if len(words) > len(values) or {typed[0], typed[-1]} & set(words) else None
         if values:
@@ -103,12 +108,15 @@ class Sample:
         is_labelled = any(doubts.stands_out(cell, others) for cell, others in texts)
         if is_header and not typed:
             forms = [doubts.looks_like_its_column(cell, others[:_JUDGED_ROWS]) for cell, others in texts]
-            if any(forms):
+            is_unsure = len(below) > 2 and not is_labelled and not any(map(doubts.is_usual_name, cells))
+            if any(forms) or is_unsure:
                 return False if doubts.is_named_in(wanted, unique_names([""] * len(cells))) else None
         elif is_header is False and len(words) == len(texts):
-            values = [column for column in typed if self._is_value(cells[column])]
+            values = [column for column in typed if is_value(cells[column])]
             rows = [[other[column] for column in values] for other in below]
             if values and doubts.numbers_look_like_names([cells[n] for n in values], rows, is_labelled):
+                return None
+            if texts and self._numbers_head(row, typed):
                 return None
         return is_header
 
@@ -125,7 +133,9 @@ class Sample:
             )
         words = [cells[column] for column in typed if self._is_word(cells[column])]
         bracketed = any(word[0] + word[-1] in ("()", "[]") for word in words)
-        return (len(words) > 1 or bracketed) and not any(self._is_value(cell) for cell in cells)
+        if any(map(is_value, cells)):
+            return self._numbers_head(row, typed)
+        return len(words) > 1 or bracketed
 
     def is_distinct(self, row: int) -> bool:
         """Tell whether no sample could be equal to this header."""
@@ -173,6 +183,21 @@ class Sample:
                 if sum(map(bool, map(_VALUE.fullmatch, filled))) * 2 > len(filled)
             ]
         return self._typed_among[key]
+
+    def _numbers_head(self, row: int, typed: list[int]) -> bool:
+        """Tell whether a row starts a few lines of wavelengths or the like, each behind a word of its own."""
+        rows = [cells for cells in self.cells[row:] if len(cells) == self.width]
+        if not rows or not self._is_word(rows[0][0]) or 0 in typed:
+            return False
+        is_under_numbers = row > 0 and self._has_values(self.cells[row - 1])
+        numbers = [[cells[column] for column in typed if cells[column] not in self._missing] for cells in rows]
+        for count in range(1, min(_MOST_HEADERS, len(rows) - 1) + 1):
+            if any(cells[0] == rows[0][0] for cells in rows[count:]):
+                continue
+            is_expected = is_under_numbers or count > 1
+            if doubts.are_scales(numbers[:count], numbers[count:], is_expected):
+                return True
+        return False
 
     def _is_set_apart(self, notes: list[list[str]], cells: list[str]) -> bool:
         """Tell whether the table starts with `cells`, which follow an empty line."""
@@ -225,13 +250,10 @@ class Sample:
         return bool(named) and all(named)
 
     def _has_values(self, cells: list[str]) -> bool:
-        return any(self._is_value(cells[column]) for column in self._typed if column < len(cells))
-
-    def _is_value(self, cell: str) -> bool:
-        return _VALUE.fullmatch(cell) is not None
+        return any(is_value(cells[column]) for column in self._typed if column < len(cells))
 
     def _is_word(self, cell: str) -> bool:
-        return cell not in self._missing and not self._is_value(cell)
+        return cell not in self._missing and not is_value(cell)
 
 
 def _numbers_are_names(

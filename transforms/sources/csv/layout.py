@@ -77,6 +77,16 @@ def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions, read
         raise SourceError(
             f"line {line_of(top)} could be the column names or the first sample. "
             "Set `source.csv.header` to true or false."
+            + (
+                " If the next line has names too, also set `source.csv.skip_after_header: 1`."
+                if sample.is_second_header(top + 1)
+                else ""
+            )
+        )
+    if header and any("\0" in cell for cell in sample.cells[top]):
+        raise SourceError(
+            f"line {line_of(top)} has zero bytes. If it is UTF-16, set `source.csv.encoding` to utf-16-le "
+            "or utf-16-be."
         )
     first = top + header + (options.skip_after_header or 0)
     if header and options.skip_after_header is None and sample.is_second_header(first):

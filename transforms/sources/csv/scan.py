@@ -18,7 +18,7 @@ from transforms.sources.csv.layout import Layout, row_too_long
 from transforms.sources.csv.numerals import Notation
 from transforms.sources.csv.parsed import pack
 from transforms.sources.csv.rows import Bytes, Quotes, Rows, find_quotes, parse, whole_rows
-from transforms.sources.csv.text import detect_encoding, not_encoded
+from transforms.sources.csv.text import not_encoded
 from transforms.sources.csv.wide import type_columns
 
 BLOCK_BYTES = 2 << 20
@@ -26,7 +26,8 @@ BLOCK_BYTES = 2 << 20
 _WIDEST_BLOCK = 32 << 20  # Blocks grow with the table's width, since each column of one has a fixed cost.
 _TAIL_BYTES = 64 << 10
 _TOTALS = re.compile(
-    r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|gesamtsumme|итого|合计|合計):?", re.IGNORECASE
+    r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|gesamtsumme|итого|合计|合計|average|mean|mittelwert):?",
+    re.IGNORECASE,
 )
 
 
@@ -133,10 +134,8 @@ def check_utf8(data: Bytes, first_line: int = 0) -> None:
         if not data.isascii():
             data.decode()
     except UnicodeDecodeError as error:
-        # Without padding, and between line ends: else it might pass for binary, or for cut-off UTF-8.
-        encoding = detect_encoding(b"\n" + data.replace(b"\0", b"") + b"\n")
-        remedy = {"encoding": encoding} if encoding else None
-        raise RowError(first_line + data.count(b"\n", 0, error.start), not_encoded("UTF-8"), remedy) from None
+        line = first_line + data.count(b"\n", 0, error.start)
+        raise RowError(line, not_encoded("UTF-8", error)) from None
 
 
 def _pieces(file: RangedFile, layout: Layout, end: int) -> Iterator[tuple[bytearray, Quotes] | RowError]:

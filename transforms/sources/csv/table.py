@@ -33,6 +33,7 @@ class Table:
     blocks: list[BlockStart]
     tidy: bool
     candidate_dtypes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    texts: frozenset[str] = frozenset()  # The columns in which only an empty cell is missing.
     plain: frozenset[str] = frozenset()  # The columns whose numbers pyarrow reads as they stand.
 
     def read(
@@ -99,6 +100,11 @@ class Table:
                 return self.cell_at(file, name, block.row + row, column.sample(row, "string"))
         raise SourceError(_CHANGED)
 
+    def numbers_in(self, texts: pa.Array) -> np.ndarray:
+        """Parse cells that are known to be numbers."""
+        values: np.ndarray = Cells(texts.view(pa.large_string()), ()).read("float64", self.notation).values
+        return values
+
     def _block_of(self, row: int) -> int:
         return bisect.bisect_right(self.blocks, row, key=lambda block: block.row) - 1
 
@@ -134,7 +140,7 @@ class Table:
     def _convert(self, file: RangedFile, name: str, dtype: str, array: pa.Array, first_row: int) -> Column:
         if array.type != pa.large_string():
             return column_from_arrow(array)
-        cells = Cells(array, self.missing, self.trim)
+        cells = Cells(array, ("",) if name in self.texts else self.missing, self.trim)
         format = self.dates.get(name) if dtype != "string" else None
         try:
             return cells.read_dates(format) if format else cells.read(dtype, self.notation)

@@ -2,7 +2,7 @@
 
 import codecs
 import contextlib
-import re
+import json
 import tempfile
 from dataclasses import dataclass
 from typing import IO
@@ -12,12 +12,13 @@ from shardwright.io import storage
 from shardwright.io.ranged_file import LocalFile, RangedFile
 from transforms.sources.common.streams import is_compressed, open_decompressed
 
-UTF8, WESTERN = "utf-8", "cp1252"
+UTF8 = "utf-8"
 
 _CHUNK = 1 << 20
 _HEAD = 4096
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # The names for text with a byte order mark.
-_WIDE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+_SHOWN_BYTES = 40  # On each side of a byte that cannot be decoded.
+_SURELY_UTF8 = 8  # So many characters of a multi-byte encoding are not valid UTF-8 by chance.
 _NOT_TEXT = {
     b"PK\x03\x04": "a ZIP archive or an Excel workbook. Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
@@ -70,11 +71,11 @@ class Text:
                 if isinstance(error, UnicodeDecodeError):
                     with contextlib.suppress(UnicodeError):
                         line += error.object[: error.start].decode(self.encoding, "replace").count("\n")
-                raise SourceError(f"line {line}: {not_encoded(self.encoding)}") from error
+                raise SourceError(f"line {line}: {not_encoded(self.encoding, error)}") from error
 
 
 def find_text(path: str, encoding: str | None, copy: str | None) -> Text:
-    """Judge a file by its start. A byte order mark overrules `encoding`; only the scan can rule out UTF-8."""
+    """Choose a file's encoding. `encoding` is for the files that are neither marked nor UTF-8."""
     with storage.open_ranged(path) as file:
         head = bytes(file.read_at(0, _HEAD))
     if compressed := is_compressed(head):
@@ -85,53 +86,48 @@ def find_text(path: str, encoding: str | None, copy: str | None) -> Text:
             raise SourceError(f"it is {what}.")
     if head.startswith(b"ustar", 257):
         raise SourceError("it is a tar archive. Unpack it.")
-    # The mark is judged alone, so that it holds for damaged text too. Other wide text has zero bytes.
-    if not head[:1].isascii() and (marked := detect_encoding(head[:4])) in _MARKED:
-        encoding = marked.removesuffix("-sig")
-    elif (
-        encoding is None and b"\0" in head and (wide := detect_encoding(head * (_HEAD // len(head)))) in _WIDE
-    ):
-        encoding = wide
-    return Text(path, encoding or UTF8, compressed, copy)
+    unicode_form = json.detect_encoding(head)  # By the byte order mark, or the zero bytes of wide text.
+    if unicode_form in _MARKED or encoding is None:
+        encoding = unicode_form.removesuffix("-sig")
+    elif codecs.lookup(encoding).name != UTF8 and b"\0" not in head and _is_utf8(path, encoding):
+        encoding = UTF8
+    return Text(path, encoding, compressed, copy)
 
 
-def detect_encoding(data: bytes | bytearray) -> str:
-    """Name the encoding of some bytes; empty if they are no text."""
-    import chardet  # It takes 0.1 s to load, which ASCII and unmarked UTF-8 need not pay.
+def decoded_text(path: str, encoding: str | None) -> str:
+    """Return all of a small file's text, without the white space around it."""
+    with find_text(path, encoding, None).open() as file:
+        data = bytes(file.read_at(0, file.size))
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").strip()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SourceError(f"line {line}: {not_encoded('UTF-8', error)}") from None
 
-    among = [UTF8, *_MARKED, *_WIDE, WESTERN]
-    found = chardet.detect(data, max_bytes=len(data), include_encodings=among, compat_names=False)
-    return found["encoding"] or ""
+
+def not_encoded(encoding: str, error: UnicodeError) -> str:
+    shown = ""
+    if isinstance(error, UnicodeDecodeError):
+        before = error.object[max(0, error.start - _SHOWN_BYTES) : error.start].rpartition(b"\n")[2]
+        after = error.object[error.start : error.start + _SHOWN_BYTES].splitlines()[0]
+        shown = f": {repr(bytes(before + after))[1:]}"
+    return (
+        f"the text is not {encoding}{shown}. Save the file as UTF-8, or name its encoding with "
+        "--csv-encoding or in the recipe, as in `source.csv.encoding: cp1252` for Western Europe. Others "
+        "are cp1250, cp1251, gb18030, shift_jis and mac_roman."
+    )
 
 
-def refuse_damaged_utf8(path: str) -> None:
-    """Refuse a file in which most of what is not ASCII is sound UTF-8. As cp1252 that would be garbled."""
-    decoder = codecs.getincrementaldecoder(UTF8)("replace")
-    line, beyond_ascii, bad = 1, 0, 0
+def _is_utf8(path: str, otherwise: str) -> bool:
+    """Tell whether a file among those of another encoding is UTF-8, and would be garbled by that one."""
+    decoder, beyond_ascii = codecs.getincrementaldecoder(UTF8)(), 0
     with open_decompressed(path) as stream:
-        while chunk := stream.read(_CHUNK):
-            text = decoder.decode(chunk)
-            if not bad:
-                line += text.partition("\ufffd")[0].count("\n")
-            bad += text.count("\ufffd")
-            beyond_ascii += len(text) - len(text.encode("ascii", "ignore"))
-    if beyond_ascii >= 2 * max(1, bad):
-        raise SourceError(f"line {line}: {not_encoded('UTF-8')} If it is UTF-8 elsewhere, correct this line.")
-
-
-def western_warning(file: RangedFile) -> str:
-    """Show the first accented word of a decoded file, since no detector can tell cp1252 from its kin."""
-    chunks = (file.read_at(offset, _CHUNK) for offset in range(0, file.size, _CHUNK))
-    text = next((chunk for chunk in chunks if not chunk.isascii()), b"").decode(errors="ignore")
-    word = re.search(r"\w{0,20}[^\0-\x7f](?:\w|[^\0-\x7f]){0,20}", text)
-    return (
-        f"the text is not UTF-8, so it is read as cp1252, which gives {word[0] if word else ''!r}. "
-        "Set `source.csv.encoding` to cp1252 if that is right, or else to the file's encoding."
-    )
-
-
-def not_encoded(encoding: str) -> str:
-    return (
-        f"the text is not {encoding}. Save the file as UTF-8, or name its encoding in "
-        "`source.csv.encoding`, such as cp1252, cp1251, gb18030, shift_jis or mac_roman."
-    )
+        try:
+            while chunk := stream.read(_CHUNK):
+                text = decoder.decode(chunk)
+                beyond_ascii += len(text) - len(text.encode("ascii", "ignore"))
+            decoder.decode(b"", final=True)
+        except UnicodeDecodeError:
+            return False
+    is_single_byte = len(bytes(range(256)).decode(otherwise, "replace")) == 256
+    return beyond_ascii >= (1 if is_single_byte else _SURELY_UTF8)

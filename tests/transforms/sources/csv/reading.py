@@ -11,7 +11,7 @@ class Reader:
     def __init__(self, folder):
         self.path = folder / "table.csv"
 
-    def open(self, content, *, earlier=None, scratch=None, cores=1, wanted=(), **settings):
+    def open(self, content, *, earlier=None, scratch=None, cores=1, wanted=(), keys=(), **settings):
         self.path.write_bytes(content.encode() if isinstance(content, str) else content)
         options = ReadOptions(
             CsvOptions(**settings),
@@ -19,6 +19,7 @@ class Reader:
             scratch=scratch,
             cores=cores,
             wanted_names=wanted,
+            key_names=keys,
         )
         return open_source(str(self.path), options)
 

@@ -1,0 +1,88 @@
+"""Reads the text file that goes with one image or volume: a caption, or a row for each object in it."""
+
+import contextlib
+import functools
+import itertools
+import posixpath
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from shardwright.errors import SourceError
+from shardwright.example.columns import Column
+from shardwright.io import storage
+from transforms.recipe.csv import CsvOptions
+from transforms.sources.base import PARSED_DTYPES, UNNAMED, Box, Field, ReadOptions, Source
+from transforms.sources.common.column_names import unique_names
+from transforms.sources.common.whole import absent_rows
+from transforms.sources.csv import source as tables
+from transforms.sources.csv.header import is_value
+from transforms.sources.csv.text import decoded_text
+
+_YOLO_COLUMNS = 5
+_NOT_ANNOTATIONS = ("classes.", "labels.", "readme", "license", "notes.")
+_NEIGHBOURS = 1000  # How many files are tried for one that is not empty.
+_JUDGED_LINES = 20
+
+
+def open_source(path: str, options: ReadOptions) -> Source:
+    text = decoded_text(path, options.csv.encoding)
+    folder, suffix = storage.parent(path), posixpath.splitext(path)[1]
+    model, model_text = (path, text) if text else _first_with_text(folder, suffix, options.csv.encoding)
+    describes_table = options.csv.model_copy(update={"encoding": None}).model_dump() != CsvOptions().model_dump()
+    if model_text and not describes_table and not _is_table(model_text):
+        return _Caption(text)
+    if text:
+        return tables.open_source(path, options)
+    names = options.csv.columns or unique_names([""] * _YOLO_COLUMNS)
+    if model_text:
+        with tables.open_source(model, replace(options, scratch=None)) as other:
+            names = [name for name, field in other.fields.items() if not field.hidden]
+    return _NoRows(names)
+
+
+class _Caption(Source):
+    def __init__(self, text: str) -> None:
+        self.fields = {UNNAMED: Field("string", (), len(text.encode()))}
+        self._text = text
+
+    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+        return dict.fromkeys(dtypes, Column.of(np.array([self._text], object)))
+
+    def opener(self) -> Callable[[], Source]:
+        return functools.partial(_Caption, self._text)
+
+
+class _NoRows(Source):
+    def __init__(self, names: list[str]) -> None:
+        self.fields = dict.fromkeys(names, Field(PARSED_DTYPES[0], (0,), 0, PARSED_DTYPES))
+
+    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+        return {name: absent_rows(Field(dtype, (0,), 0), 0) for name, dtype in dtypes.items()}
+
+    def opener(self) -> Callable[[], Source]:
+        return functools.partial(_NoRows, list(self.fields))
+
+
+def _is_table(text: str) -> bool:
+    """Tell rows that are mostly numbers from prose. The first of several may hold names."""
+    lines = [line for line in text.splitlines() if line.strip() and not line.startswith("#")][:_JUDGED_LINES]
+    words = " ".join(lines[1:] or lines).translate(str.maketrans(",;|", "   ")).split()
+    numbers = sum(map(is_value, words))
+    return numbers == len(words) > 0 or (numbers > 2 and numbers * 2 > len(words))
+
+
+@functools.lru_cache(16)
+def _first_with_text(folder: str, suffix: str, encoding: str | None) -> tuple[str, str]:
+    """Return the path and text of a file beside an empty one, which shows what kind of file that is."""
+    names = (
+        name
+        for name in storage.list_names(folder)
+        if name.endswith(suffix) and not name.lower().startswith((".", *_NOT_ANNOTATIONS))
+    )
+    for name in itertools.islice(names, _NEIGHBOURS):
+        with contextlib.suppress(SourceError):  # It is reported when its own turn comes.
+            if text := decoded_text(path := storage.join(folder, name), encoding):
+                return path, text
+    return "", ""
