@@ -29,6 +29,7 @@ from transforms.recipe.model import Recipe
 from transforms.sources.base import Constant, Field, PlainFile, Source
 from transforms.sources.common.plain import reopen
 from transforms.sources.common.spill import spill_fields
+from transforms.sources.masks import is_mask_name
 from transforms.sources.path_columns import PathColumn, WithPathColumns, relative_name
 
 
@@ -200,12 +201,12 @@ def _row_digests(
     fields = {
         s.field for each in chosen.selections for n, s in each.features.items() if n not in recipe.supervision
     }
-    columns = [column for name, column in table._columns.items() if name in fields]
+    columns = [column for name, column in table.columns.items() if name in fields]
     if not columns or len(chosen.selections) > 1:
         return None
     every_row = slice(0, table.fields[columns[0].column].shape[0])
     digests = bytearray()
-    for row in zip(*(table._paths(column, every_row) for column in columns), strict=True):
+    for row in zip(*(table.paths(column, every_row) for column in columns), strict=True):
         contents = [content_of(stamps[path])[1] if path else "" for _, path in row]
         digests += xxhash.xxh3_64_digest(" ".join(contents).encode()) if any(contents) else bytes(8)
     return base64.b64encode(digests).decode()
@@ -264,7 +265,9 @@ def _path_columns(selection: Selection, recipe: Recipe) -> dict[str, PathColumn]
             if recipe.explode != "rows":
                 raise SourceError("`load` reads a file for each row of a table, so it needs `explode: rows`.")
             template = (spec.path or "{}").replace("{split}", selection.split or "{split}")
-            columns[name] = PathColumn(selection.features[name].field, spec.load, template)
+            is_label = recipe.weights is not None and recipe.weights.label == name
+            is_mask = is_label or is_mask_name(name)
+            columns[name] = PathColumn(selection.features[name].field, spec.load, template, is_label, is_mask)
     return columns
 
 

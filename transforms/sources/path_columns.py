@@ -1,5 +1,6 @@
 """Reads columns of file paths as the bytes or the array of each file."""
 
+import contextlib
 import functools
 import os
 import posixpath
@@ -12,11 +13,13 @@ import pyarrow as pa
 from shardwright.errors import SourceError, listed
 from shardwright.example.columns import Column
 from shardwright.example.schema import TEXT_DTYPES
+from shardwright.format.meaning import Axis, conflict, merged
 from shardwright.io import storage
 from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms.sources.base import Box, Field, ReadOptions, Source, common_shape
 from transforms.sources.common.whole import absent_rows, as_one_sample
-from transforms.sources.formats import open_source
+from transforms.sources.formats import format_by_name, open_source
+from transforms.sources.masks import Extent, extent_of, misfit
 
 _ROWS_AT_ONCE = 65536
 
@@ -26,6 +29,8 @@ class PathColumn:
     column: str
     load: Literal["bytes", "array"]
     template: str = "{}"  # The path, with {} for the cell.
+    is_label: bool = False  # A palette image then gives its indices.
+    is_mask: bool = False  # It must lie on the images in its row.
 
     @property
     def field_name(self) -> str:
@@ -40,11 +45,12 @@ class WithPathColumns(Source):
     ) -> None:
         self.table = table
         self._folder = folder
-        self._options = replace(options, scratch=None, group=None, pixels=True)
+        self._options = replace(options, scratch=None, group=None, pixels=True, wanted_names=(), key_names=())
         self._loaded = dict(loaded)
         self._links: list[str] = []
         self._first_warned: dict[str, str] = {}  # Each warning, and the first file that has it.
-        self._columns = {column.field_name: column for column in loaded}
+        self._extents: dict[tuple[PathColumn, str], Extent | None] = {}
+        self.columns = {column.field_name: column for column in loaded}
         self.fields = {**table.fields, **{column.field_name: field for column, field in loaded.items()}}
 
     def add(self, column: PathColumn) -> list[str]:
@@ -54,27 +60,36 @@ class WithPathColumns(Source):
         if not (names.dtype in TEXT_DTYPES or holds_ids) or len(names.shape) != 1:
             raise SourceError(f"'{column.column}' is not a column of text, so it holds no paths to load.")
         rows = names.shape[0] or 0
-        paths, merged = [], None
+        paths, so_far = [], None
         for start in range(0, rows, _ROWS_AT_ONCE):
-            for row, path in self._paths(column, slice(start, min(start + _ROWS_AT_ONCE, rows))):
+            for row, path in self.paths(column, slice(start, min(start + _ROWS_AT_ONCE, rows))):
                 if path is not None:
                     paths.append(path)
-                    merged = self._merge_file(column, row, path, merged)
-        field = merged or Field("bytes", (), 0)
+                    so_far = self._merge_file(column, row, path, so_far)
+        each = so_far or Field("bytes", (), 0)
+        axes = each.meaning.axes and (Axis(), *each.meaning.axes)
         field = Field(
-            field.dtype, (rows, *field.shape), field.nbytes, optional=len(paths) < rows, variable_shape=True
+            each.dtype,
+            (rows, *each.shape),
+            each.nbytes,
+            optional=len(paths) < rows,
+            variable_shape=True,
+            meaning=replace(each.meaning, axes=axes, placement=None),
         )
-        self._loaded[column], self._columns[column.field_name] = field, column
+        for other in self._loaded:
+            if other.is_mask != column.is_mask:
+                self._check_masks(*((other, column) if column.is_mask else (column, other)), rows)
+        self._loaded[column], self.columns[column.field_name] = field, column
         self.fields = {**self.fields, column.field_name: field}
         self.warnings = [f"{path}: {warning}" for warning, path in self._first_warned.items()]
         return [*paths, *self._links]
 
     def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
-        plain = {name: dtype for name, dtype in dtypes.items() if name not in self._columns}
+        plain = {name: dtype for name, dtype in dtypes.items() if name not in self.columns}
         columns = self.table.read(plain, box) if plain else {}
         for name in dtypes.keys() - plain.keys():
-            column = self._columns[name]
-            samples = [self._load(column, row, path) for row, path in self._paths(column, box[0])]
+            column = self.columns[name]
+            samples = [self._load(column, row, path) for row, path in self.paths(column, box[0])]
             columns[name] = Column.concatenate(samples)
         return columns
 
@@ -90,7 +105,8 @@ class WithPathColumns(Source):
     def close(self) -> None:
         self.table.close()
 
-    def _paths(self, column: PathColumn, rows: slice) -> Iterator[tuple[int, str | None]]:
+    def paths(self, column: PathColumn, rows: slice) -> Iterator[tuple[int, str | None]]:
+        """Yield each row's number, and the path of its file if it names one."""
         cells = self.table.read({column.column: "string"}, (rows,))[column.column]
         texts = map(os.fsdecode, cells.values.to_pylist()) if cells.is_text else map(str, cells.values)
         for row, (cell, present) in enumerate(zip(texts, cells.presence, strict=True), rows.start):
@@ -116,9 +132,10 @@ class WithPathColumns(Source):
             if column.load == "bytes":
                 field = Field("bytes", (), storage.stat(path).size)
             else:
-                with open_source(path, None, self._options) as source:
+                with self._open(column, path) as source:
                     name = _only_array(source)
                     field = source.fields[name]
+                    self._extents[column, path] = extent_of(source, name)
                     source.verify([name])
                     self._links += source.linked_files([name])
                     for warning in source.warnings_about([name]):
@@ -135,8 +152,31 @@ class WithPathColumns(Source):
             raise self._error(
                 row, path, f"it is {found}, and the files before it are {wanted}. Make them alike."
             )
+        if cause := conflict(field.meaning, earlier.meaning, "a file before it"):
+            raise self._error(row, path, f"it {cause}. Make them alike.")
+        meaning = merged(earlier.meaning, field.meaning)
+        meaning = replace(meaning, decoding=meaning.decoding or field.meaning.decoding)
         shape = common_shape(earlier.shape, field.shape)
-        return Field(field.dtype, shape, earlier.nbytes + field.nbytes)
+        return Field(field.dtype, shape, earlier.nbytes + field.nbytes, meaning=meaning)
+
+    def _check_masks(self, images: PathColumn, masks: PathColumn, rows: int) -> None:
+        pairs = zip(self.paths(images, slice(0, rows)), self.paths(masks, slice(0, rows)), strict=True)
+        for (row, image), (_, mask) in pairs:
+            extent = self._extent(masks, mask)
+            if extent and (cause := misfit(self._extent(images, image), extent)):
+                raise self._error(row, f"{image} and {mask}", cause)
+
+    def _extent(self, column: PathColumn, path: str | None) -> Extent | None:
+        if path is None or column.load == "array":
+            return self._extents.get((column, path or ""))
+        if format_by_name(path, secondary=True) in ("image", "tiff", "nifti"):
+            # Bytes are stored as they are, whatever they hold.
+            with contextlib.suppress(SourceError), open_source(path, None, ReadOptions()) as source:
+                return extent_of(source, next(iter(source.fields)))
+        return None
+
+    def _open(self, column: PathColumn, path: str) -> Source:
+        return open_source(path, None, replace(self._options, is_label=column.is_label, is_annotation=True))
 
     def _load(self, column: PathColumn, row: int, path: str | None) -> Column:
         if path is None:
@@ -144,7 +184,7 @@ class WithPathColumns(Source):
         if column.load == "bytes":
             return Column.uniform(pa.array([storage.read_source(path)], pa.large_binary()), 1)
         try:
-            with open_source(path, None, self._options) as source:
+            with self._open(column, path) as source:
                 name = _only_array(source)
                 return as_one_sample(source, name, source.fields[name], source.fields[name].dtype)
         except SourceError as error:
@@ -176,6 +216,6 @@ def _only_array(source: Source) -> str:
     names = [name for name, field in source.fields.items() if not field.hidden]
     if len(names) != 1:
         raise SourceError(f"`load: array` needs one array, and it has {listed(names)}. Use a handler.")
-    if problem := source.fields[names[0]].problem:
+    if problem := source.fields[names[0]].problem or source.fields[names[0]].ambiguity:
         raise SourceError(problem)
     return names[0]

@@ -83,11 +83,6 @@ def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions, read
                 else ""
             )
         )
-    if header and any("\0" in cell for cell in sample.cells[top]):
-        raise SourceError(
-            f"line {line_of(top)} has zero bytes. If it is UTF-16, set `source.csv.encoding` to utf-16-le "
-            "or utf-16-be."
-        )
     first = top + header + (options.skip_after_header or 0)
     if header and options.skip_after_header is None and sample.is_second_header(first):
         raise SourceError(

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import json
+import re
 import tempfile
 from dataclasses import dataclass
 from typing import IO
@@ -87,6 +88,11 @@ def find_text(path: str, encoding: str | None, copy: str | None) -> Text:
     if head.startswith(b"ustar", 257):
         raise SourceError("it is a tar archive. Unpack it.")
     unicode_form = json.detect_encoding(head)  # By the byte order mark, or the zero bytes of wide text.
+    if encoding is None and unicode_form == UTF8 and re.match(rb"[^\n]*(\0\n|\n\0)", head):
+        raise SourceError(
+            "line 1 ends in a zero byte, as in UTF-16 without a byte order mark. "
+            "Set `source.csv.encoding` to utf-16-le, utf-16-be or utf-8, whichever it is."
+        )
     if unicode_form in _MARKED or encoding is None:
         encoding = unicode_form.removesuffix("-sig")
     elif codecs.lookup(encoding).name != UTF8 and b"\0" not in head and _is_utf8(path, encoding):

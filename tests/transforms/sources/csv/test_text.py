@@ -11,23 +11,29 @@ def read(tmp_path):
     return Reader(tmp_path)
 
 
-@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
+@pytest.mark.parametrize("encoding", UNICODE)
 @pytest.mark.parametrize("word", ["€41", "12°C", "xÄÖÜäöü", "café"])
-def test_the_encoding_is_found_and_only_cp1252_warns(read, word, encoding):
+def test_unicode_needs_no_setting(read, word, encoding):
     data = f"n,a\n1,b\n2,{word}".encode(encoding)
     assert read(data) == {"n": [1, 2], "a": ["b", word]}
     with read.open(data) as source:
         assert source.guesses["source.csv.encoding"] == encoding.removesuffix("-sig")
-        assert [f"'{word}'" in warning for warning in source.warnings] == [True] * (encoding == "cp1252")
-    with read.open(data, encoding=encoding) as source:
-        assert not source.warnings
 
 
 @pytest.mark.parametrize("encoding", UNICODE)
 @pytest.mark.parametrize("name", ["x", "город", "一月"])
 def test_tiny_tables_in_any_script(read, name, encoding):
-    rows = 1 if name == "x" else 3
-    assert read((name + "\n1" * rows).encode(encoding)) == {name: [1] * rows}
+    data = (name + "\n1" * 3).encode(encoding)
+    try:
+        assert read(data) == {name: [1] * 3}
+    except SourceError as error:
+        assert name != "x" and encoding.endswith(("-le", "-be")) and "source.csv.encoding" in str(error)
+    assert read(data, encoding=encoding) == {name: [1] * 3}
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1251", "gb18030"])
+def test_utf8_among_files_of_another_encoding_is_not_garbled(read, encoding):
+    assert read("a,n\nМосква и Київ,1\n", encoding=encoding)["a"] == ["Москва и Київ"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
@@ -36,8 +42,8 @@ def test_a_mark_overrules_the_recipe(read, encoding):
 
 
 def test_the_only_accent_is_the_last_byte_of_a_long_file(read):
-    with read.open(b"n,a\n" + (b"1," + b"b" * 1000 + b"\n") * 2500 + b"2,caf\xe9") as source:
-        assert "'café'" in source.warnings[0]
+    with pytest.raises(SourceError, match=r"line 2502: the text is not UTF-8: '2,caf\\xe9'"):
+        read(b"n,a\n" + (b"1," + b"b" * 1000 + b"\n") * 2500 + b"2,caf\xe9")
 
 
 @pytest.mark.parametrize(
@@ -48,14 +54,13 @@ def test_the_only_accent_is_the_last_byte_of_a_long_file(read):
         ("北京", "gb18030"),
         ("Białystok", "cp1250"),
         ("Zoé", "mac_roman"),
+        ("Zoé", "cp1252"),
     ],
 )
-def test_other_encodings_are_never_taken_for_cp1252_in_silence(read, word, encoding):
+def test_other_encodings_stop_until_they_are_named(read, word, encoding):
     for text, expected in ((f"a,n\n{word},1\n", {"a": [word], "n": [1]}), (f"{word}\n1\n", {word: [1]})):
-        with read.open(text.encode(encoding)) as source:
-            (warning,) = source.warnings
-        assert "source.csv.encoding" in warning
-        assert repr(word.encode(encoding).decode("cp1252")) in warning
+        with pytest.raises(SourceError, match=r"line \d: .*--csv-encoding.*source.csv.encoding"):
+            read(text.encode(encoding))
         assert read(text.encode(encoding), encoding=encoding) == expected
 
 
@@ -69,7 +74,7 @@ def test_utf8_with_a_stray_byte_is_an_error_with_its_line(read, rows, stray_firs
 
 
 def test_cp1252_that_is_padded_with_zeros(read):
-    assert read("n,a\n1,café\0\0\0\0\n2,b\0\0\0\0\0\0\0\n".encode("cp1252"))["a"] == ["café", "b"]
+    assert read("n,a\n1,café\0\0\0\0\n2,b\0\0\0\0\0\0\0\n".encode("cp1252"), encoding="cp1252")["a"] == ["café", "b"]
 
 
 def test_a_mark_holds_for_damaged_text(read):
