@@ -122,7 +122,7 @@ def _delta_actions(log: str) -> Iterator[dict[str, Any]]:
     names = storage.list_names(log)
     commits = {int(name.partition(".")[0]): name for name in names if _DELTA_COMMIT.fullmatch(name)}
     checkpoints = [int(name.partition(".")[0]) for name in names if re.match(r"\d+\.checkpoint\.", name)]
-    # All commits from `first` on are there. Those before it have been cleaned up, and live on in a checkpoint.
+    # All commits from `first` on are there. Earlier ones were cleaned up, and live on in a checkpoint.
     first = max([*commits, *checkpoints], default=-1) + 1
     while first - 1 in commits:
         first -= 1
@@ -173,7 +173,9 @@ def _uncommitted_iceberg(folder: str, files: Sequence[str]) -> set[str]:
     names = {field["id"]: field["name"] for field in schemas.get(metadata.get("current-schema-id"), [])}
     for field in (field for fields in schemas.values() for field in fields):
         if names.get(field["id"]) != field["name"] or field.get("initial-default") is not None:
-            raise _UnreadableError(f"has renamed or dropped the column '{field['name']}', or given it a default")
+            raise _UnreadableError(
+                f"has renamed or dropped the column '{field['name']}', or given it a default"
+            )
     return set()
 
 
@@ -181,13 +183,19 @@ def _iceberg_fields(kind: Any) -> Iterator[dict[str, Any]]:
     """Yield the named fields of a type, at any depth."""
     if isinstance(kind, dict):
         yield from kind.get("fields", ())
-        for inner in (*(field["type"] for field in kind.get("fields", ())), kind.get("element"), kind.get("value")):
+        for inner in (
+            *(field["type"] for field in kind.get("fields", ())),
+            kind.get("element"),
+            kind.get("value"),
+        ):
             yield from _iceberg_fields(inner)
 
 
 def _uncommitted_hudi(folder: str, files: Sequence[str]) -> set[str]:
     meta = storage.join(folder, ".hoodie")
-    timeline = [name for place in (meta, storage.join(meta, "timeline")) for name in storage.list_names(place)]
+    timeline = [
+        name for place in (meta, storage.join(meta, "timeline")) for name in storage.list_names(place)
+    ]
     if "hoodie.properties" in timeline:
         _check_hudi_features(storage.read_bytes(storage.join(meta, "hoodie.properties")).decode("latin-1"))
     # A file is named by its file group, a token, and the instant of the commit that wrote it.

@@ -50,7 +50,9 @@ FORMATS: dict[Format, FormatSpec] = {
         (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"GIF87a", b"GIF89a"),
         secondary=True,
     ),
-    "tiff": FormatSpec("tiff.source", ".tif .tiff .btf", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), secondary=True),
+    "tiff": FormatSpec(
+        "tiff.source", ".tif .tiff .btf", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), secondary=True
+    ),
     "nifti": FormatSpec("nifti", ".nii", (b"n+1\0", b"n+2\0"), (4, 344), secondary=True),
     # By its name, a `.mat` file is HDF5, as those of version 7.3 are.
     "mat": FormatSpec("matlab", "", (b"MATLAB 5.0 MAT-file",), secondary=True),

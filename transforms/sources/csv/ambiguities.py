@@ -38,12 +38,11 @@ class Columns:
 
     def with_doubts(self, name: str, field: Field, tally: Tally) -> Field:
         """Give a field the ambiguity or the warning that its column calls for."""
-        position = self.table.positions[name]
+        position, keys = self.table.positions[name], self.options.key_names
         if (title := self.layout.titles[position]) and title != name:
             field = dataclasses.replace(field, warning=self._repeated(title, name))
-        elif name in self.options.wanted_names and f"{name}.1" in self.table.positions:
-            if self.layout.titles.count(name) > 1 and f"{name}.1" not in self.options.wanted_names:
-                return dataclasses.replace(field, ambiguity=self._repeated(name, f"{name}.1"))
+        elif name in keys and self.layout.titles.count(name) > 1 and f"{name}.1" not in keys:
+            return dataclasses.replace(field, ambiguity=self._repeated(name, f"{name}.1"))
         if name in self.table.texts or name in self.table.dates:
             return field
         if self.options.csv.missing is None and tally.tokens - {""}:
@@ -53,14 +52,15 @@ class Columns:
                 return dataclasses.replace(field, ambiguity=doubt)
         if field.dtype == "string":
             return self._as_text(name, field, tally)
-        if field.dtype == "float64" and name not in self.types and is_named_in(self.options.key_names, [name]):
-            if doubt := _codes_taken_for_numbers(name, self.table, self.file):
-                return dataclasses.replace(field, ambiguity=doubt, settled_by="dtype")
+        may_be_codes = field.dtype == "float64" and name not in self.types and is_named_in(keys, [name])
+        if may_be_codes and (doubt := _codes_taken_for_numbers(name, self.table, self.file)):
+            return dataclasses.replace(field, ambiguity=doubt, settled_by="dtype")
         return field
 
     def _repeated(self, title: str, name: str) -> str:
+        number = self.table.positions.get(name, 0) + 1
         return (
-            f"more than one column is named '{title}', so column {self.table.positions[name] + 1} is '{name}'. "
+            f"more than one column is named '{title}', so column {number} is '{name}'. "
             "Choose the names with `source.csv.columns`."
         )
 
@@ -72,20 +72,21 @@ class Columns:
             return field
         sample = [cells[self.table.positions[name]] for cells in self.layout.sample[:50]]
         if tally.stray is None:
-            cause = "fits no number type together with the rest. Give the feature `dtype: float64` to round it"
+            cause = "fits no number type with the rest, so the column is text. `dtype: float64` rounds it"
         elif all(cell in self.table.missing or _DECORATED.fullmatch(cell) for cell in [found[1], *sample]):
-            cause = "is not a bare number. Correct such cells, or check `source.csv.thousands`"
+            cause = "is no bare number, so the column is text. Correct it, or check `source.csv.thousands`"
         elif tally.numbers and tally.filled - tally.numbers <= max(1, tally.filled // 5):
+            missing = _missing_line({*self.tokens, found[1][:40]})
             ambiguity = (
-                f"{self.table.cell_at(self.file, name, *found)} is not a number, and {tally.numbers:,} of the "
-                f"{tally.filled:,} cells are. Set {_missing_line({*self.tokens, found[1][:40]})} if it "
-                f"stands for a missing value, or {_types_line(name, 'text')} if the column is text. "
+                f"{self.table.cell_at(self.file, name, *found)} is not a number, and {tally.numbers:,} of "
+                f"the {tally.filled:,} cells are. Set {missing} if it stands for a missing value, or "
+                f"{_types_line(name, 'text')} if the column is text. "
                 "Else correct it, or check `source.csv.decimal` and `source.csv.thousands`."
             )
             return dataclasses.replace(field, ambiguity=ambiguity, settled_by="dtype")
         else:
             return field
-        warning = f"the column is kept as text, since {self.table.cell_at(self.file, name, *found)} {cause}."
+        warning = f"{self.table.cell_at(self.file, name, *found)} {cause}."
         return dataclasses.replace(field, warning=warning, settled_by="dtype")
 
     def _as_numbers(self, name: str, field: Field, tally: Tally) -> Field:
@@ -129,14 +130,14 @@ def _word_taken_for_missing(
         if is_word:
             beside = f" beside {min(values)!r}" if values else ""
             return (
-                f"{token}{beside} may be a value, or stand for a missing one. Set {_types_line(name, 'text')} "
-                f"to keep it, or {_missing_line(tokens)} if it is missing."
+                f"{token}{beside} may be a value, or stand for a missing one. Set {_types_line(name, 'text')}"
+                f" to keep it, or {_missing_line(tokens)} if it is missing."
             )
     return None
 
 
 def _codes_taken_for_numbers(name: str, table: Table, file: RangedFile) -> str | None:
-    """Describe codes that would become one number, as 250.1 and 250.10 would, in this file or with another."""
+    """Describe codes that would become one number, as 250.1 and 250.10 would, even in two files."""
     spellings: dict[float, set[str]] = {}
     for text, number in _distinct_cells(name, table, file):
         spellings.setdefault(number, set()).add(text.removeprefix("+"))

@@ -30,7 +30,9 @@ def open_source(path: str, options: ReadOptions) -> Source:
     text = decoded_text(path, options.csv.encoding)
     folder, suffix = storage.parent(path), posixpath.splitext(path)[1]
     model, model_text = (path, text) if text else _first_with_text(folder, suffix, options.csv.encoding)
-    describes_table = options.csv.model_copy(update={"encoding": None}).model_dump() != CsvOptions().model_dump()
+    describes_table = (
+        options.csv.model_copy(update={"encoding": None}).model_dump() != CsvOptions().model_dump()
+    )
     if model_text and not describes_table and not _is_table(model_text):
         return _Caption(text)
     if text:

@@ -14,6 +14,9 @@ _USUAL_NAME = re.compile(
     r"\b(id|key|value|word|tag|url|code|group|split|src|tgt|en|user|item|from)\b",
     re.IGNORECASE,
 )
+_SCALE_NAME = re.compile(
+    r"wave|freq|lambda|energy|shift|\b([nuµ]m|cm|k?ev|[kmg]?hz|ppm|m/z)\b", re.IGNORECASE
+)
 _SENTENCE_WORDS = 6
 _FAR = 5  # In widths of the range that the values below span.
 
@@ -58,10 +61,12 @@ def numbers_look_like_names(cells: Sequence[str], below: Sequence[Sequence[str]]
 def are_scales(heads: Sequence[Sequence[str]], below: Sequence[Sequence[str]], is_expected: bool) -> bool:
     """Tell whether each of `heads` runs one way, and is plainly no sample like the rows `below`.
 
-    Where such a line `is_expected`, as below another, less evidence is enough.
+    Where such a line `is_expected`, as behind a unit, less evidence is enough.
     """
     scales, rows = list(map(_numbers, heads)), [found for row in below if (found := _numbers(row))]
-    if len(rows) < (1 if is_expected else 4) or not all(len(each) > 1 and _is_scale(each) for each in scales):
+    if len(rows) < (1 if is_expected else 3 if len(scales[0]) > 2 else 8) or not all(
+        len(each) > 1 and _is_scale(each) for each in scales
+    ):
         return False
     if is_expected and len(scales[0]) > 5 and not any(map(_is_scale, rows)):
         return True
@@ -70,9 +75,15 @@ def are_scales(heads: Sequence[Sequence[str]], below: Sequence[Sequence[str]], i
     reach = (1 if is_expected else _FAR) * (high - low or max(abs(high), 1))
     # The steps of a scale are alike, which those between a total's columns seldom are.
     return all(
-        (is_expected or _is_even(scale)) and not any(low - reach <= number <= high + reach for number in scale)
+        (is_expected or _is_even(scale))
+        and not any(low - reach <= number <= high + reach for number in scale)
         for scale in scales
     )
+
+
+def names_a_scale(cell: str) -> bool:
+    """Tell whether a word has a unit or names a quantity, as `Sample/nm` and `wavelength` do."""
+    return _SCALE_NAME.search(cell) is not None
 
 
 def is_usual_name(cell: str) -> bool:

@@ -108,7 +108,12 @@ class Sample:
         is_labelled = any(doubts.stands_out(cell, others) for cell, others in texts)
         if is_header and not typed:
             forms = [doubts.looks_like_its_column(cell, others[:_JUDGED_ROWS]) for cell, others in texts]
-            is_unsure = len(below) > 2 and not is_labelled and not any(map(doubts.is_usual_name, cells))
+            is_unsure = (
+                len(below) > 2
+                and len(cells) > 1
+                and not is_labelled
+                and not any(map(doubts.is_usual_name, cells))
+            )
             if any(forms) or is_unsure:
                 return False if doubts.is_named_in(wanted, unique_names([""] * len(cells))) else None
         elif is_header is False and len(words) == len(texts):
@@ -189,12 +194,13 @@ class Sample:
         rows = [cells for cells in self.cells[row:] if len(cells) == self.width]
         if not rows or not self._is_word(rows[0][0]) or 0 in typed:
             return False
-        is_under_numbers = row > 0 and self._has_values(self.cells[row - 1])
-        numbers = [[cells[column] for column in typed if cells[column] not in self._missing] for cells in rows]
+        numbers = [
+            [cells[column] for column in typed if cells[column] not in self._missing] for cells in rows
+        ]
         for count in range(1, min(_MOST_HEADERS, len(rows) - 1) + 1):
-            if any(cells[0] == rows[0][0] for cells in rows[count:]):
-                continue
-            is_expected = is_under_numbers or count > 1
+            if any(cells[0] == rows[0][0] for cells in rows[1:]):
+                break
+            is_expected = doubts.names_a_scale(rows[count - 1][0])
             if doubts.are_scales(numbers[:count], numbers[count:], is_expected):
                 return True
         return False

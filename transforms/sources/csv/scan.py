@@ -26,7 +26,8 @@ BLOCK_BYTES = 2 << 20
 _WIDEST_BLOCK = 32 << 20  # Blocks grow with the table's width, since each column of one has a fixed cost.
 _TAIL_BYTES = 64 << 10
 _TOTALS = re.compile(
-    r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|gesamtsumme|итого|合计|合計|average|mean|mittelwert):?",
+    r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|gesamtsumme|итого|合计|合計|"
+    r"average|mean|mittelwert):?",
     re.IGNORECASE,
 )
 

@@ -144,7 +144,9 @@ def _by_column(
         if name := known.get(asked) or known.get(asked.strip().casefold()):
             found[name] = setting
         elif must_exist:
-            raise SourceError(f"`source.csv.{key}` names '{asked}', but the columns are {listed(layout.names)}.")
+            raise SourceError(
+                f"`source.csv.{key}` names '{asked}', but the columns are {listed(layout.names)}."
+            )
     return found
 
 

@@ -55,10 +55,14 @@ class Segments:
             return None
         if any(min(len(page.dataoffsets), len(page.databytecounts)) < count for page in pages):
             raise ValueError("some of its tiles or strips are missing")
-        spans = np.array([(page.dataoffsets[:count], page.databytecounts[:count]) for page in pages], np.int64)
+        spans = np.array(
+            [(page.dataoffsets[:count], page.databytecounts[:count]) for page in pages], np.int64
+        )
         numbers = [keyframes[page.keyframe.hash].index for page in pages]
         tables = [page.jpegtables for page in pages]
-        return cls(shape, first.dtype, first.shaped, segment, spans.swapaxes(1, 2), numbers, tables, first.nodata)
+        return cls(
+            shape, first.dtype, first.shaped, segment, spans.swapaxes(1, 2), numbers, tables, first.nodata
+        )
 
     @property
     def segment_bytes(self) -> int:
@@ -77,7 +81,9 @@ class Segments:
         pages = pages[tuple(box[axis] for axis in stacked)].reshape(-1)
         inner = tuple(box[axes[own]] if own in axes else slice(0, 1) for own in range(5))
         result = np.empty((len(pages), *box_shape(inner)), self.dtype)
-        counts = [-(-length // step) for length, step in zip(self.page_shape, self.segment_shape, strict=True)]
+        counts = [
+            -(-length // step) for length, step in zip(self.page_shape, self.segment_shape, strict=True)
+        ]
         overlaps = list(map(_overlaps, inner, self.segment_shape))
         for target, page in zip(result, pages.tolist(), strict=True):
             for touched in itertools.product(*overlaps):
@@ -88,7 +94,9 @@ class Segments:
 
     def _page_axes(self) -> dict[int, int]:
         """Map the axes of a page that are longer than 1 to those of the array."""
-        own, whole = ([n for n, length in enumerate(each) if length != 1] for each in (self.page_shape, self.shape))
+        own, whole = (
+            [n for n, length in enumerate(each) if length != 1] for each in (self.page_shape, self.shape)
+        )
         return dict(zip(reversed(own), reversed(whole), strict=False))
 
 

@@ -180,4 +180,6 @@ def _coloured(array: _Array, series: Any) -> _Array:
     axes = (*old.meaning.axes, tags.CHANNEL)
     meaning = replace(old.meaning, axes=axes, colours="RGB", missing=None, decoding=PALETTE_COLOURS)
     field = field_of(palette.dtype, (*(length or 0 for length in old.shape), 3))
-    return _Array(replace(field, variable_shape=True, meaning=meaning, chunks=old.chunks), array.layout, palette)
+    return _Array(
+        replace(field, variable_shape=True, meaning=meaning, chunks=old.chunks), array.layout, palette
+    )

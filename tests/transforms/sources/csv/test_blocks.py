@@ -91,14 +91,14 @@ def test_a_table_from_pandas_in_parts_from_many_threads(read, small_blocks):
         (b"0.5", "float64", 0.5),
         (b'"0,5"', "float64", 0.5),
         (b"", "int64", None),
-        (b"caf\xe9", "string", "café"),
+        ("café".encode(), "string", "café"),
     ],
 )
 def test_the_last_row_has_its_say(read, small_blocks, last, dtype, value):
     with read.open(b"x,y\n" + b"1,2\n" * 20_000 + last + b",2\n") as source:
         assert source.fields["x"].dtype == dtype
         assert values(source, "x", dtype, 20_000) == [value]
-        assert ("line 20002" in (source.fields["x"].warning or "")) == (dtype == "string")
+        assert ("line 20002" in (source.fields["x"].ambiguity or "")) == (dtype == "string")
 
 
 @pytest.mark.parametrize("cores", [1, 2])
@@ -157,7 +157,7 @@ def test_limits(read, small_blocks, monkeypatch):
 
 
 def test_a_compressed_file_is_decoded_once(read, tmp_path):
-    with read.open(gzip.compress("x\né\n".encode("cp1252")), scratch=str(tmp_path / "copy")) as source:
+    with read.open(gzip.compress("x\né\n".encode("utf-16")), scratch=str(tmp_path / "copy")) as source:
         opener = source.opener()
     read.path.unlink()
     with opener() as source:

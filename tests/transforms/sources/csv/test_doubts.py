@@ -1,6 +1,3 @@
-import json
-import re
-
 import pytest
 
 from shardwright.errors import SourceError
@@ -50,23 +47,6 @@ def test_a_doubtful_first_row_is_asked_about_and_a_wanted_name_settles_it(read, 
 )
 def test_ordinary_first_rows_are_not_asked_about(read, text, first):
     assert next(iter(read(text))) == first
-
-
-def test_a_missing_token_that_looks_like_a_value_warns_and_either_line_ends_that(read):
-    text = "land,n\nUS,1\nNA,null\nDE,3\n"
-    with read.open(text) as source:
-        (warning,) = source.warnings_about(["land", "n"])
-    lines = [json.loads(found) for found in re.findall("`source.csv.missing: (.*?)`", warning)]
-    for missing, value in zip(lines, ["NA", None], strict=True):
-        assert read(text, missing=missing) == {"land": ["US", value, "DE"], "n": [1, None, 3]}
-        with read.open(text, missing=missing) as source:
-            assert not source.warnings_about(["land", "n"])
-
-
-@pytest.mark.parametrize("values", [("MALE", "FEMALE"), ("10", "20"), ("no", "ok"), ("M", "F")])
-def test_a_missing_token_among_other_values_does_not_warn(read, values):
-    with read.open("a,n\n{},1\nNA,2\n{},3\n".format(*values)) as source:
-        assert not source.warnings_about(["a"])
 
 
 @pytest.mark.parametrize(

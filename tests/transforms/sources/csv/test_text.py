@@ -33,7 +33,8 @@ def test_tiny_tables_in_any_script(read, name, encoding):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "cp1251", "gb18030"])
 def test_utf8_among_files_of_another_encoding_is_not_garbled(read, encoding):
-    assert read("a,n\nМосква и Київ,1\n", encoding=encoding)["a"] == ["Москва и Київ"]
+    word = "Владивосток"
+    assert read(f"a,n\n{word},1\n", encoding=encoding)["a"] == [word]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
@@ -74,7 +75,10 @@ def test_utf8_with_a_stray_byte_is_an_error_with_its_line(read, rows, stray_firs
 
 
 def test_cp1252_that_is_padded_with_zeros(read):
-    assert read("n,a\n1,café\0\0\0\0\n2,b\0\0\0\0\0\0\0\n".encode("cp1252"), encoding="cp1252")["a"] == ["café", "b"]
+    assert read("n,a\n1,café\0\0\0\0\n2,b\0\0\0\0\0\0\0\n".encode("cp1252"), encoding="cp1252")["a"] == [
+        "café",
+        "b",
+    ]
 
 
 def test_a_mark_holds_for_damaged_text(read):

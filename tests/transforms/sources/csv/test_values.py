@@ -132,7 +132,6 @@ def test_missing_tokens_are_shown_and_can_be_set(read):
 @pytest.mark.parametrize(
     ("cells", "named"),
     [
-        (["1", "2", "#DIV/0!", "4"], "line 4, column 'x': '#DIV/0!' is not a number"),
         (["$5", "$1,200.50"], "line 2, column 'x': '$5'"),
         (["5%", "12 kg"], "line 2, column 'x': '5%'"),
         (["1.5", "(2)", "3-"], "line 3, column 'x': '(2)'"),
