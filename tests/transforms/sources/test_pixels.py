@@ -94,7 +94,9 @@ def test_a_palette_gives_colours_and_a_label_its_indices(tmp_path, run, suffix):
     np.testing.assert_array_equal(values(run(files, weights={"label": own}), own), [indices] * 2)
     np.testing.assert_array_equal(values(run(files, features={"indices": {}}), "indices"), [indices] * 2)
     (tmp_path / "t.csv").write_text(f"x,y\na.{suffix},b.{suffix}\n")
-    table = run(tmp_path / "t.csv", features=dict.fromkeys("xy", {"load": "array"}), weights={"label": "y"})
+    table = run(
+        tmp_path / "t.csv", features={name: {"load": "array"} for name in "xy"}, weights={"label": "y"}
+    )
     np.testing.assert_array_equal(values(table, "x"), [palettes[0, indices]])
     np.testing.assert_array_equal(values(table, "y"), [indices])
 
