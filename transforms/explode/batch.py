@@ -2,38 +2,30 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import xxhash
 
+from shardwright.example.schema import Missing
 from transforms.core.context import Job
 from transforms.core.errors import BadFile, BadFileError, catch_file_errors
-from transforms.core.files import InputFile
 from transforms.core.identity import Identities
 from transforms.core.pickling import Stored
 from transforms.explode.equal_files import identity_of
+from transforms.explode.file_reader import FileSamples
 from transforms.explode.grid import Grid, fits_a_block
-from transforms.explode.layout import SampleLayout, layout_of, note_edges, one_hot_evidence
-from transforms.explode.one_hot import Evidence
+from transforms.explode.layout import SampleLayout, layout_of, note_edges
+from transforms.explode.meanings import FilesByMeaning, check_decoding
+from transforms.explode.one_hot import Evidence, evidence_of
 from transforms.read.batch import SourceBatch
 from transforms.read.notes import Notes
 from transforms.read.open_file import ChosenFields, SourceRef
-from transforms.sources.base import PlainFile, Source
 
 _Layouts = list[tuple[SampleLayout, Hashable]]  # Each with its `_kind`.
 _known_layouts: WeakKeyDictionary[ChosenFields, tuple[Job, _Layouts]] = WeakKeyDictionary()
-
-
-class FileSamples(NamedTuple):
-    """The samples of one file, or of one of its splits."""
-
-    file: InputFile
-    opener: PlainFile | Callable[[], Source]
-    layout: SampleLayout
 
 
 @dataclass(frozen=True)
@@ -61,6 +53,8 @@ class LaidOutFiles:
     one_hot: Counter[Evidence] = field(default_factory=Counter)
     notes: Notes = field(default_factory=Notes)
     identities: Identities | None = None
+    meanings: FilesByMeaning = field(default_factory=dict)
+    nodata: set[tuple[str, Missing]] = field(default_factory=set)  # Each with its feature's name.
 
 
 def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
@@ -73,7 +67,7 @@ def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
             with catch_file_errors(source.file, job):
                 layouts = _layouts_of(source, job)
                 for layout, _ in layouts:
-                    if evidence := one_hot_evidence(source, layout, job.recipe):
+                    if evidence := evidence_of(FileSamples(source.file, source.opener, layout), job.recipe):
                         result.one_hot[evidence] += 1
         except BadFileError as error:
             if not job.collects_bad_files:
@@ -87,6 +81,10 @@ def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
             result.notes.add(source.notes)
         for layout, kind in layouts:
             note_edges(result.notes, layout, source.file)
+            for named in layout.meanings.items() if layout.grid.count else ():
+                result.meanings.setdefault(named, (source.file.path, []))[1].append(source.file.number)
+            if layout.nodata.own:
+                result.nodata.update(layout.nodata.stored)
             if not pending.takes(source, layout, kind):
                 result.batches += pending.finish()
             pending.add(source, layout, kind)
@@ -101,6 +99,7 @@ def _layouts_of(source: SourceRef, job: Job) -> _Layouts:
     chosen = source.chosen
     if (known := _known_layouts.get(chosen)) and known[0] is job:
         return known[1]
+    check_decoding(chosen.fields, job)
     layouts = [layout_of(each, source, job.recipe) for each in chosen.selections]
     found = [(layout, _kind(layout, len(layouts))) for layout in layouts]
     if not any(each.within for each in chosen.selections):

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,8 +15,9 @@ from shardwright.io import storage
 from transforms.core.files import InputFile
 from transforms.explode.cast import Locate, as_numbers, conform
 from transforms.explode.feature_type import EXTENT_KEY
-from transforms.explode.file_reader import FileReader, Request
+from transforms.explode.file_reader import FileReader, Request, as_operands, operand_request
 from transforms.explode.padding import TileAxes
+from transforms.explode.programs import evaluate_unpadded, operands_of
 from transforms.explode.ranges import SampleRange
 from transforms.read.samples import FeatureSource
 from transforms.sources.base import PARSED_DTYPES, Field, PlainFile
@@ -62,6 +64,10 @@ class BlockReader:
         self._files = samples.batch.files.load()
         self._readers: dict[int, FileReader] = {}
         self._bounds: list[int] = samples.batch.bounds.tolist()
+        self._tile = self._files[0].layout.grid.tile
+        self._has_nodata = any(feature.missing for feature in samples.schema.features) or any(
+            each.layout.nodata.own for each in self._files
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -121,15 +127,18 @@ class BlockReader:
             return self._reader(index).locate(int(positions[sample]))
 
         reads = derivation.program.reads(wanted) if derivation else []
-        operands = {read: self._operand_request(*read) for read in reads}
+        operands = {read: operand_request(self._samples.layout, *read) for read in reads}
         found = self._fetch(list(dict.fromkeys([*requests, *operands.values()])), parts)
         derived: dict[str, Column] = {}
         if derivation:
-            columns = {read: found[request] for read, request in operands.items()}
-            for (name, dtype), column in columns.items():
-                if column.is_text and dtype not in TEXT_DTYPES:
-                    columns[name, dtype] = as_numbers(column, dtype, name, locate)
-            kept, derived = derivation.program.evaluate(columns, stop - start, locate, wanted)
+            columns = as_operands(operands, found, locate)
+            extents = self._extents(parts) if self._tile else None
+            if extents is not None and (extents < self._tile).any():
+                kept, derived = evaluate_unpadded(derivation, columns, extents, locate, wanted)
+            else:
+                kept, derived = derivation.program.evaluate(columns, stop - start, locate, wanted)
+        if self._has_nodata:
+            self._check_nodata(found, wanted, parts, np.split(kept, kept.searchsorted(bounds[1:-1])), locate)
         if 0 < len(kept) < stop - start:
             found = {request: found[request].pick(kept) for request in requests}
         files = [self._files[index].file for index, _, _ in parts]
@@ -147,11 +156,37 @@ class BlockReader:
         )
         return block, found, derived
 
+    def _check_nodata(
+        self,
+        found: Mapping[Request, Column],
+        wanted: Collection[str],
+        parts: list[Part],
+        kept: list[np.ndarray],
+        locate: Locate,
+    ) -> None:
+        """Check the `kept` samples of each file whose missing values are not those of the schema."""
+        selection, columns = self._selection, {source.field: column for (source, _), column in found.items()}
+        for feature in self._samples.schema.features:
+            if feature.name not in wanted or feature.name in selection.absent:
+                continue
+            if source := selection.features.get(feature.name):
+                sources = [source.field]
+            else:
+                assert selection.derivation is not None
+                reads = operands_of(selection.derivation.program, feature.name)
+                sources = [selection.operands[name].field for name, _ in reads]
+            for ((index, _, _), rows), name in itertools.product(zip(parts, kept, strict=True), sources):
+                nodata = self._files[index].layout.nodata
+                if len(rows) and nodata.differs(feature, name):
+                    nodata.check(feature, name, columns[name].pick(rows), lambda row: locate(int(rows[row])))  # noqa: B023
+
+    def _extents(self, parts: list[Part]) -> np.ndarray:
+        return np.concatenate([self._files[index].layout.grid.extents(*span) for index, *span in parts])
+
     def _with_padding(self, block: Block, start: int, stop: int, *, stored: bool) -> Block:
         parts, tiled, label = self.parts(start, stop), self._samples.layout.tiled, self._samples.schema.label
-        grids = [(self._files[index].layout.grid, first, last) for index, first, last in parts]
-        extents = np.concatenate([grid.extents(first, last) for grid, first, last in grids])[block.kept]
-        if (extents < grids[0][0].tile).any():
+        extents = self._extents(parts)[block.kept]
+        if (extents < self._tile).any():
             block = replace(block, extents=extents, tiled=tiled)
         if label is None or label.feature not in block.columns:
             return block
@@ -180,11 +215,6 @@ class BlockReader:
         if may_fail and derivation and derivation.program.condition is not None:
             dtype = field.candidate_dtypes[0]  # The cells that do not fit may all be dropped.
         return source, dtype
-
-    def _operand_request(self, name: str, dtype: str) -> Request:
-        source = self._selection.operands[name]
-        field = self._samples.layout.fields[source.field]
-        return source, dtype if field.candidate_dtypes else field.dtype
 
     def _fetch(self, requests: list[Request], parts: list[Part]) -> dict[Request, Column]:
         if not requests or len(self._files) == 1:

@@ -20,7 +20,8 @@ from transforms.read.content import content_of, without_compression
 from transforms.recipe.model import Recipe
 
 if TYPE_CHECKING:
-    from transforms.explode.batch import FileSamples, SampleBatch
+    from transforms.explode.batch import SampleBatch
+    from transforms.explode.file_reader import FileSamples
 
 _FEW = 5
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self
 
 from shardwright.errors import SourceError, UsageError, listed
-from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Encoding, Feature, Label, Shape
+from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Encoding, Feature, Label, Missing, Shape
 from shardwright.format.weights import weight_shape
 from transforms.core.pickling import Shared
 from transforms.explode.cast import can_cast
@@ -33,6 +33,8 @@ class FeatureType:
     encoding: Encoding | None = None  # How the source's own records held it.
     channel_axis: int | None = None
     is_input: bool = True
+    channel_count: int | None = None
+    missing: Missing | None = None
 
     @classmethod
     def of(cls, name: str, field: Field, recipe: Recipe) -> Self:
@@ -88,6 +90,8 @@ class FeatureType:
             optional=self.optional or other.optional,
             variable_shape=self.variable_shape and other.variable_shape,
             encoding=self.encoding or other.encoding,
+            channel_axis=other.channel_axis if self.channel_axis is None else self.channel_axis,
+            channel_count=(other if self.channel_axis is None else self).channel_count,
         )
 
     def _is_list_of_one_beside(self, other: "FeatureType") -> bool:
@@ -198,6 +202,8 @@ def _feature(name: str, feature_type: FeatureType, recipe: Recipe) -> Feature:
         feature_type.optional,
         feature_type.channel_axis,
         feature_type.is_input,
+        feature_type.channel_count,
+        feature_type.missing,
     )
 
 

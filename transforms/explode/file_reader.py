@@ -2,7 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +12,24 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
-from transforms.explode.batch import FileSamples
+from transforms.core.files import InputFile
+from transforms.explode.cast import Locate, as_numbers
+from transforms.explode.layout import SampleLayout
+from transforms.expressions.program import Read
 from transforms.read.samples import FeatureSource, dtype_with_gaps
-from transforms.sources.base import Box, Source
+from transforms.sources.base import Box, PlainFile, Source
 from transforms.sources.common.plain import reopen
 from transforms.sources.common.whole import as_one_sample
 
 Request = tuple[FeatureSource, str]  # A field, and the dtype to read it as.
+
+
+class FileSamples(NamedTuple):
+    """The samples of one file, or of one of its splits."""
+
+    file: InputFile
+    opener: PlainFile | Callable[[], Source]
+    layout: SampleLayout
 
 
 class FileReader:
@@ -132,6 +144,24 @@ class FileReader:
                     self._source, name, self._samples.layout.fields[name], dtype
                 )
             return self._whole[request]
+
+
+def operand_request(layout: SampleLayout, name: str, dtype: str) -> Request:
+    """Say what to read for an operand of an expression."""
+    source = layout.selection.operands[name]
+    field = layout.fields[source.field]
+    return source, dtype if field.candidate_dtypes else field.dtype
+
+
+def as_operands(
+    requests: Mapping[Read, Request], found: Mapping[Request, Column], locate: Locate
+) -> dict[Read, Column]:
+    """Give each operand its column, with text parsed where the expression needs numbers."""
+    columns = {read: found[request] for read, request in requests.items()}
+    for (name, dtype), column in columns.items():
+        if column.is_text and dtype not in TEXT_DTYPES:
+            columns[name, dtype] = as_numbers(column, dtype, name, locate)
+    return columns
 
 
 def _able_to_hold_gaps(values: np.ndarray, name: str) -> np.ndarray:

@@ -152,6 +152,17 @@ class Grid:
         assert self.tile is not None
         return np.asarray(np.minimum(self.tile, self._edges(start, stop) - self.corners(start, stop)))
 
+    def first_clear_of(self, sample: int) -> int:
+        """Return the sample from which on none shares an element with this one or an earlier one."""
+        if self.tile is None or self.stride is None:
+            return sample + 1
+        index, last = np.array(np.unravel_index(sample, self.counts)), np.array(self.counts) - 1
+        reach = (np.array(self.tile) - 1) // self.stride  # How many tiles on an axis each one runs into.
+        # At the far edge, the end of the row or plane before may reach further than the sample itself.
+        ends = [[*index[:axis], at - 1, *last[axis + 1 :]] for axis, at in enumerate(index) if at]
+        furthest = np.minimum(np.array([index, *ends]) + reach, last)
+        return int(np.ravel_multi_index(tuple(furthest.T), self.counts).max()) + 1
+
     def corners(self, start: int, stop: int) -> np.ndarray:
         """Return where each tile starts on each axis."""
         assert self.stride is not None

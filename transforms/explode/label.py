@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from shardwright.errors import UsageError, did_you_mean
 from shardwright.example.schema import TEXT_DTYPES, ClassLabel, Label
@@ -10,6 +11,8 @@ from transforms.explode.feature_type import EXTENT_KEY, TIME_DTYPES, FeatureType
 from transforms.explode.layout import SampleLayout
 from transforms.explode.one_hot import Evidence, is_one_hot
 from transforms.recipe.model import Recipe
+
+_NARROWEST_MASK = 5  # A shorter last axis is more likely to list classes or colours.
 
 
 def label_of(
@@ -51,7 +54,42 @@ def label_of(
         times=weights.times,
     )
     _check(label, types)
-    return label
+    if not label.one_hot:
+        _check_by_element(name, types, evidence)
+    return label if label.one_hot or label.multilabel else replace(label, missing=types[name].missing)
+
+
+def _check_by_element(name: str, types: Mapping[str, FeatureType], evidence: Sequence[Evidence]) -> None:
+    """Refuse to count each element as a class where the last axis may as well be tags or colours.
+
+    There is `evidence` only if the recipe leaves that open, and the last axis is not cut into tiles.
+    """
+    if not evidence:
+        return
+    own, by_element = (
+        types[name],
+        f"If each element is a class, write `weights: {{label: {name}, one_hot: false}}`.",
+    )
+    is_binary, width = all(found.binary for found in evidence), own.shape[-1] or _NARROWEST_MASK
+    if is_binary and len(own.shape) == 1 and own.shape[0]:
+        raise UsageError(
+            f"the label '{name}' holds only 0 and 1, but is not one-hot. If a sample has any number "
+            f"of tags, write `weights: {{label: {name}, multilabel: true}}`. {by_element} If it should be "
+            "one-hot, `one_hot: true` names the first sample that is not."
+        )
+    others = [each.shape for other, each in types.items() if other != name]
+    is_mask = len(own.shape) > 1 and any(own.shape in (other, other[:-1], other[1:]) for other in others)
+    if is_binary and len(own.shape) > 1 and width < _NARROWEST_MASK and not (is_mask or own.variable_shape):
+        raise UsageError(
+            f"the label '{name}' holds only 0 and 1, but is not one-hot throughout its last axis. "
+            f"{by_element} If it should be one-hot, `one_hot: true` names the first sample that is not."
+        )
+    if not is_binary and own.dtypes[0] == "uint8" and len(own.shape) == 3 and width in (3, 4):
+        colour = f"int({name}[..., 0]) * 65536 + int({name}[..., 1]) * 256 + int({name}[..., 2])"
+        raise UsageError(
+            f"the label '{name}' is {own}, like a picture in colour. To make a class of each colour, write "
+            f'`features: {{{name}: {{expr: "{colour}"}}, ...}}`. {by_element}'
+        )
 
 
 def _whole_number(text: str) -> int | None:

@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 
 from shardwright.errors import SourceError
 from shardwright.example.schema import TEXT_DTYPES
+from shardwright.format.meaning import Meaning
 from transforms.core.files import InputFile
 from transforms.core.pickling import Shared
+from transforms.explode.channels import with_known_channels
 from transforms.explode.feature_type import FeatureType
 from transforms.explode.grid import Grid
-from transforms.explode.one_hot import Evidence, evidence_of
+from transforms.explode.meanings import shared_meanings
+from transforms.explode.nodata import NoData
 from transforms.explode.padding import TileAxes
 from transforms.explode.windows import WindowGrid
 from transforms.read.features import sample_fields
@@ -35,6 +38,8 @@ class SampleLayout(Shared):
     grid: Grid
     sample_bytes: int  # On average.
     tiled: dict[str, TileAxes]  # The features that have axes of the tiles.
+    meanings: dict[str, Meaning]  # What other files must agree with.
+    nodata: NoData
 
 
 def feature_types(
@@ -51,11 +56,11 @@ def feature_types(
     within = [name for name, source in selection.features.items() if source.per_window]
     for name in types.keys() & {*selection.placeholders, *within}:
         types[name] = replace(types[name], is_input=False)
-    if recipe.tiles and None in recipe.tiles.tiles:
-        for name, tiled in _tiled(selection, fields, recipe).items():
-            if (axis := tiled.channel_axis(len(recipe.tiles.tiles))) is not None:
-                types[name] = replace(types[name], channel_axis=tiled.moved(axis, types[name].shape))
-    return types
+    tiled = _tiled(selection, fields, recipe)
+    return {
+        name: with_known_channels(name, own, tiled.get(name), selection, fields, recipe)
+        for name, own in types.items()
+    }
 
 
 def layout_of(selection: Selection, source: SourceRef, recipe: Recipe) -> SampleLayout:
@@ -85,33 +90,20 @@ def layout_of(selection: Selection, source: SourceRef, recipe: Recipe) -> Sample
         grid.in_blocks(sample_bytes, chunks),
         sample_bytes,
         _tiled(selection, fields, recipe),
+        shared_meanings(selection, fields, recipe),
+        NoData.of(selection, fields, recipe),
     )
 
 
-def one_hot_evidence(source: SourceRef, layout: SampleLayout, recipe: Recipe) -> Evidence | None:
-    name = layout.selection.label
-    if name is None or name not in layout.selection.features:
-        return None
-    return evidence_of(source, layout.selection.features[name], layout.types[name].shape, layout.grid, recipe)
-
-
 def note_edges(notes: Notes, layout: SampleLayout, file: InputFile) -> None:
-    """Note what the edge of the tiles drops, and padding that an expression would take for values."""
-    grid, derivation = layout.grid, layout.selection.derivation
+    """Note what the edge of the tiles drops."""
+    grid = layout.grid
     if grid.tile and grid.dropped:
         notes.counters[_DROPPED] += grid.dropped
         if not grid.count:
             notes.warn(
                 "it is smaller than a tile, so it gives no sample. `edge: pad` would keep it.", file.path
             )
-    if (
-        derivation
-        and grid.is_padded
-        and any(step.operation in ("mode", "mean") for step in derivation.program.steps)
-    ):
-        notes.warn(
-            "`mode` and `mean` take the padding of its tiles for values. `edge: drop` has none.", file.path
-        )
 
 
 def _sample_bytes(source: FeatureSource, field: Field, grid: Grid, recipe: Recipe) -> int:

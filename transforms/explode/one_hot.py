@@ -1,18 +1,16 @@
 """Guessing whether a label's last axis is one-hot, from the first samples of each file."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from shardwright.example.schema import NUMBER_DTYPES, Shape
-from transforms.explode.grid import Grid
-from transforms.read.open_file import SourceRef
-from transforms.read.samples import FeatureSource
+from shardwright.example.columns import Column
+from transforms.explode.file_reader import FileReader, FileSamples, as_operands, operand_request
 from transforms.recipe.model import Recipe
-from transforms.sources.common.whole import as_one_sample
 
-_SAMPLES_TO_JUDGE = 4096
+_SAMPLES_TO_JUDGE, _TILES_TO_JUDGE = 4096, 1
 
 
 @dataclass(frozen=True)
@@ -25,37 +23,27 @@ class Evidence:
     more_axes: bool
 
 
-def evidence_of(
-    source: SourceRef, label: FeatureSource, shape: Shape, grid: Grid, recipe: Recipe
-) -> Evidence | None:
-    """Count the one-hot vectors among a file's first labels, each of this `shape`, if they could be."""
-    weights, field = recipe.weights, source.chosen.fields[label.field]
-    width = (shape and shape[-1]) or 0
-    is_tiled_axis = len(field.shape) - 1 in label.tile_axes(recipe)
+def evidence_of(samples: FileSamples, recipe: Recipe) -> Evidence | None:
+    """Count the one-hot vectors among a file's first labels, if they could be."""
+    layout, weights = samples.layout, recipe.weights
+    name = layout.selection.label
+    if weights is None or name not in layout.types or not (shape := layout.types[name].shape):
+        return None
+    is_settled = (
+        weights.one_hot is not None or weights.column is not None or weights.multilabel or weights.bins
+    )
+    is_tiled_axis = name in layout.tiled and len(shape) - 1 in layout.tiled[name].reshaped(shape).axes
+    width = shape[-1] or 0
+    if is_settled or is_tiled_axis or width < 2 or not layout.grid.count:
+        return None
+    column = _first_labels(samples, name)
     if (
-        weights is None
-        or weights.one_hot is not None
-        or weights.column is not None
-        or weights.multilabel
-        or weights.bins
+        column is None
+        or column.is_text
+        or column.values.dtype.kind not in "biuf"
+        or not column.presence.any()
     ):
         return None
-    if (
-        width < 2
-        or is_tiled_axis
-        or not grid.count
-        or field.candidate_dtypes
-        or field.dtype not in NUMBER_DTYPES
-    ):
-        return None
-    with source.open() as opened:
-        if label.per_file:
-            column = as_one_sample(opened, label.field, field, field.dtype)
-        else:
-            box = grid.box_of(
-                label.axes, field.shape, 0, 1 if grid.tile else min(_SAMPLES_TO_JUDGE, grid.block_end(0))
-            )
-            column = opened.read({label.field: field.dtype}, box)[label.field]
     values = column.pick(np.flatnonzero(column.presence)).values
     if len(values) % width:
         return None
@@ -65,6 +53,29 @@ def evidence_of(
     odd = int(not_one_hot(vectors).sum())
     binary = bool(((vectors == 0) | (vectors == 1)).all())
     return Evidence(len(vectors) - odd, odd, binary, len(shape) > 1) if len(vectors) else None
+
+
+def _first_labels(samples: FileSamples, name: str) -> Column | None:
+    """Read or compute the label of a file's first samples. None if `where` drops them all."""
+    layout, selection = samples.layout, samples.layout.selection
+    most = _TILES_TO_JUDGE if layout.grid.tile else _SAMPLES_TO_JUDGE
+    count = min(most, layout.grid.count, layout.grid.block_end(0))
+    with contextlib.closing(FileReader(samples)) as reader:
+        if source := selection.features.get(name):
+            request = source, layout.fields[source.field].dtype
+            return (
+                None
+                if layout.fields[source.field].candidate_dtypes
+                else reader.read([request], 0, count)[request]
+            )
+        assert selection.derivation is not None
+        program = selection.derivation.program
+        requests = {read: operand_request(layout, *read) for read in program.reads([name])}
+        found = reader.read(list(dict.fromkeys(requests.values())), 0, count)
+        kept, results = program.evaluate(
+            as_operands(requests, found, reader.locate), count, reader.locate, [name]
+        )
+        return results[name] if len(kept) else None
 
 
 def is_one_hot(files: Sequence[Evidence]) -> bool:

@@ -27,10 +27,11 @@ class TileAxes:
         lengths = {to: self.shape[axis] for axis, to in places.items()}
         return TileAxes(tuple(lengths.get(axis, 1) for axis in range(len(shape))), axes) if axes else self
 
-    def channel_axis(self, tile_rank: int) -> int | None:
-        """Return the axis that a `null` in the tiles keeps whole, unless that is the last anyway."""
-        whole = [axis for axis in range(min(tile_rank, len(self.shape))) if axis not in self.axes]
-        return whole[-1] if whole and whole[-1] != len(self.shape) - 1 else None
+    def whole_axis(self, tile_rank: int) -> int | None:
+        """Return the axis that a `null` in the tiles keeps whole, or else the only one that is not cut."""
+        whole = [axis for axis in range(len(self.shape)) if axis not in self.axes]
+        nulls = [axis for axis in whole if axis < tile_rank]
+        return nulls[-1] if nulls else whole[0] if len(whole) == 1 else None
 
     def extents(self, of_tiles: np.ndarray) -> np.ndarray:
         """Return each sample's unpadded lengths, up to its last axis of the tiles."""

@@ -2,21 +2,23 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import xxhash
 
-from shardwright.errors import ShardwrightError
+from shardwright.errors import ShardwrightError, SourceError, UsageError
 from transforms.core.context import Job
-from transforms.core.errors import BadFile
+from transforms.core.errors import BadFile, as_bad_file
 from transforms.core.results import SourceSummary, leave_for_launcher
 from transforms.explode.batch import LaidOutFiles, SampleBatch
 from transforms.explode.equal_files import EqualFiles
 from transforms.explode.estimate import check_size
 from transforms.explode.feature_type import Schema
 from transforms.explode.layout import SampleLayout
+from transforms.explode.meanings import merge_meanings
+from transforms.explode.nodata import merged_nodata
 from transforms.explode.schema import (
     allowed_widening,
     group_by_types,
@@ -27,10 +29,12 @@ from transforms.explode.schema import (
     without_blank_labels,
 )
 from transforms.read.notes import Notes
+from transforms.recipe.model import Recipe
 from transforms.recipe.splits import SplitsSpec, is_training
 
 _RANGE_BYTES = 256 << 20
 _BLANK = "samples dropped for a label that is empty in all their file"
+_OVERLAPPING = "samples dropped for overlapping an earlier split"
 _LEFT_OVER = "samples left over after the splits"
 
 # Some of a batch's samples: its split, if that is known by now, its start and its stop.
@@ -70,14 +74,26 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
     groups = with_absent_features(group_by_types(batches), job.existing)
     one_hot = [seen for each in files for seen in each.one_hot.elements()]
     bad_files = list(partly_labelled(batches, job.existing))
-    schema = merge_schemas(groups, one_hot, job, bad_files)
+    nodata = merged_nodata(pair for each in files for pair in each.nodata)
+    schema = merge_schemas(groups, one_hot, nodata, job, bad_files)
+    misfits: dict[int, SourceError] = {}
+    meanings = merge_meanings([each.meanings for each in files], job, misfits)
+    # A meaning says more than the shape that follows from it, such as colours on another axis.
+    bad_files = [*_as_bad_files(misfits, found), *(each for each in bad_files if each.number not in misfits)]
     yield from bad_files
     bad = {bad_file.number for bad_file in bad_files}
     good = np.array([n for each in files for n in each.numbers if n not in equal.copies], np.int64)
-    batches = [replace(b, sources=good.searchsorted(b.numbers)) for b in batches if b.numbers[0] not in bad]
+    batches = [
+        replace(b, sources=good.searchsorted(b.numbers))
+        for b in batches
+        if not bad or bad.isdisjoint(b.numbers.tolist())
+    ]
     # Else the schema and the sizes of the splits mean nothing, and only more bad files are of interest.
     is_whole = not bad and len(good) + len(equal.copies) >= job.least_files
-    spans = list(_spans_taken([batch.layout for batch in batches], job.recipe.splits if is_whole else None))
+    _check_overlap(job.recipe)
+    shared = list(_spans_taken([batch.layout for batch in batches], job.recipe.splits if is_whole else None))
+    spans = [_without_overlap(own, batch) for own, batch in zip(shared, batches, strict=True)]
+    overlapping = _samples_in(shared) - _samples_in(spans)
     taken = [
         (batch, sum(stop - start for _, start, stop in own))
         for batch, own in zip(batches, spans, strict=True)
@@ -86,8 +102,10 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
     warnings += equal.warnings
     if is_whole:
         notes = Notes()
-        if left_over := sum(batch.layout.grid.count - count for batch, count in taken):
+        if left_over := sum(batch.layout.grid.count - count for batch, count in taken) - overlapping:
             notes.counters[_LEFT_OVER] = left_over
+        if overlapping:
+            notes.counters[_OVERLAPPING] = overlapping
         if blank:
             notes.counters[_BLANK] = blank
         for each in files:
@@ -100,9 +118,10 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
             guesses=notes.guesses,
             counters=dict(notes.counters),
             left_out=notes.left_out,
-            warnings=[*warnings, *schema_warnings(groups, one_hot, schema), *notes.warning_lines()],
+            warnings=[*warnings, *schema_warnings(groups, schema), *notes.warning_lines()],
             notices=[*notes.notices, *_notices(batches)],
             copies=equal.copies,
+            meanings=meanings,
             leeway=allowed_widening(groups, job.existing),
         )
         leave_for_launcher(job, summary)
@@ -113,6 +132,16 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
     ]
     for order, (batch, (split, start, stop)) in enumerate(ranges):
         yield SampleRange(batch, schema, start, stop, split, order, len(ranges) if is_whole else None)
+
+
+def _as_bad_files(errors: Mapping[int, SourceError], batches: Sequence[SampleBatch]) -> Iterator[BadFile]:
+    files = {
+        each.file.number: each.file
+        for batch in (batches if errors else ())
+        if not errors.keys().isdisjoint(batch.numbers.tolist())
+        for each in batch.files.load()
+    }
+    return (as_bad_file(files[number], errors[number]) for number in sorted(files.keys() & errors.keys()))
 
 
 def _notices(batches: Sequence[SampleBatch]) -> list[str]:
@@ -156,6 +185,37 @@ def _spans_taken(parts: Sequence[SampleLayout], splits: SplitsSpec | None) -> It
                 remaining[name] -= count
                 start += count
         yield found
+
+
+def _samples_in(spans: list[list[_Span]]) -> int:
+    return sum(stop - start for own in spans for _, start, stop in own)
+
+
+def _check_overlap(recipe: Recipe) -> None:
+    """Refuse to hash overlapping tiles one by one, which puts the same elements in several splits."""
+    splits, tiles = recipe.splits, recipe.tiles
+    if not (splits and tiles and splits.by_unit == "sample" and len(splits.shares) > 1):
+        return
+    if any(stride < size for stride, size in zip(tiles.strides, tiles.sizes, strict=True)):
+        raise UsageError(
+            "the tiles overlap, so `by: sample` would put the same elements in several splits. Keep files "
+            "whole with `by: file`, cut each series with `splits: {ordered: {train: 0.8, test: 0.2}}`, or "
+            "leave out `stride`."
+        )
+
+
+def _without_overlap(spans: list[_Span], batch: SampleBatch) -> list[_Span]:
+    """Start each of a batch's ordered splits after the last tile that overlaps an earlier split."""
+    if not spans[1:]:
+        return spans
+    files, kept = batch.files.load(), spans[:1]
+    for split, start, stop in spans[1:]:
+        last = kept[-1][2] - 1
+        index = int(batch.file_indices(np.array(last)))
+        first = int(batch.bounds[index])
+        if (start := max(start, first + files[index].layout.grid.first_clear_of(last - first))) < stop:
+            kept.append((split, start, stop))
+    return kept
 
 
 def _ordered_sizes(splits: SplitsSpec, total: int) -> dict[str, int]:

@@ -1,14 +1,16 @@
 """One schema for all files of a run, and the files that do not fit it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from shardwright.errors import ShardwrightError, SourceError, did_you_mean, listed
+from shardwright.errors import ShardwrightError, SourceError, UsageError, did_you_mean, listed
+from shardwright.example.schema import Missing
 from shardwright.format.manifest import AllowedWidening
 from transforms.checks.arrays import SMALLEST_PICTURE
 from transforms.core.context import ExistingDataset, Job
 from transforms.core.errors import BadFile, SchemaMismatch, as_bad_file
 from transforms.explode.batch import SampleBatch
+from transforms.explode.channels import with_settled_channels
 from transforms.explode.feature_type import FeatureType, Schema, difference
 from transforms.explode.label import label_of
 from transforms.explode.one_hot import Evidence
@@ -94,7 +96,11 @@ def partly_labelled(batches: Sequence[SampleBatch], existing: ExistingDataset | 
 
 
 def merge_schemas(
-    groups: TypeGroups, one_hot: Sequence[Evidence], job: Job, bad_files: list[BadFile]
+    groups: TypeGroups,
+    one_hot: Sequence[Evidence],
+    nodata: Mapping[str, Missing],
+    job: Job,
+    bad_files: list[BadFile],
 ) -> Schema:
     """Merge the files' types into one schema. Where they disagree, what most files have counts as right."""
     if job.existing and job.existing.features:
@@ -109,6 +115,17 @@ def merge_schemas(
             clashes = [name for name in merged if name in types and not merged[name].merged(types[name])]
             error = SourceError(difference(types, merged, clashes, model.path))
             bad_files += (as_bad_file(each.file, error) for batch in files for each in batch.files.load())
+    if unknown := [name for name in job.recipe.inputs or () if name not in merged]:
+        raise UsageError(
+            f"`inputs` names '{unknown[0]}', which is no feature.{did_you_mean(unknown[0], merged)} "
+            f"They are: {listed(merged, 50)}."
+        )
+    settled = {}
+    for name, own in merged.items():
+        holds_numbers = own.dtypes[0].startswith(("int", "uint", "float"))
+        own = replace(own, missing=nodata[name]) if name in nodata and holds_numbers else own
+        settled[name] = with_settled_channels(own)
+    merged = settled
     label = label_of(merged, one_hot, model.layout, job.recipe)
     return Schema.of(merged, job.recipe, label, unlabelled=_lack_the_label(groups))
 
@@ -118,7 +135,7 @@ def _lack_the_label(groups: TypeGroups) -> bool:
     return any(selection.label in selection.absent for selection in selections)
 
 
-def schema_warnings(groups: TypeGroups, evidence: Sequence[Evidence], schema: Schema) -> list[str]:
+def schema_warnings(groups: TypeGroups, schema: Schema) -> list[str]:
     """Warn where the one schema takes values for something else than their owner may expect."""
     warnings = []
     for name in (feature.name for feature in schema.features if feature.dtype == "string"):
@@ -131,27 +148,7 @@ def schema_warnings(groups: TypeGroups, evidence: Sequence[Evidence], schema: Sc
                 f"{text[0]}: '{name}' has text here, so it is stored as text for all files, though "
                 f"{numbers[0]} has numbers. Give the feature a `dtype` to have the first such cell reported."
             )
-    is_binary = evidence and all(found.binary for found in evidence)
-    if (
-        schema.label
-        and not schema.label.one_hot
-        and is_binary
-        and not _is_mask(schema.label.feature, groups[0][0])
-    ):
-        warnings.append(
-            f"the label '{schema.label.feature}' holds only 0 and 1 but is not one-hot throughout, so each "
-            "element is counted as the class 0 or 1. Set weights.one_hot to true or false to decide."
-        )
     return warnings
-
-
-def _is_mask(label: str, types: dict[str, FeatureType]) -> bool:
-    """Tell whether a label's last axis is a side of a picture, and so no list of classes."""
-    shape = types[label].shape
-    if len(shape) < 2 or (shape[-1] or SMALLEST_PICTURE) < SMALLEST_PICTURE:
-        return False
-    others = [each.shape for name, each in types.items() if name != label]
-    return types[label].variable_shape or any(shape in (other, other[:-1], other[1:]) for other in others)
 
 
 def allowed_widening(groups: TypeGroups, existing: ExistingDataset | None) -> dict[str, AllowedWidening]:
@@ -215,6 +212,8 @@ def _fit_to_existing(
             f.encoding,
             f.channel_axis,
             f.is_input,
+            f.channel_count,
+            f.missing,
         )
         for name, f in features.items()
     }

@@ -66,6 +66,12 @@ class WindowGrid(Grid):
         rows = self.starts[runs] + (np.arange(start, stop) - self.firsts[runs]) * self.stride[0]
         return np.asarray(rows[:, None])
 
+    def first_clear_of(self, sample: int) -> int:
+        assert self.tile is not None and self.stride is not None
+        (run,) = self._runs(sample, sample + 1)
+        next_run = int(self.firsts[run + 1]) if run + 1 < len(self.firsts) else self.count
+        return min(next_run, sample + 1 + (self.tile[0] - 1) // self.stride[0])
+
     def cut(self, box: np.ndarray, start: int, stop: int) -> np.ndarray:
         windows, extents = super().cut(box, start, stop), self.extents(start, stop)
         if (extents < windows.shape[1]).any():  # What lies past a run's end belongs to the next.

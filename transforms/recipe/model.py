@@ -56,6 +56,8 @@ class Recipe(Section):
     """The `x` of a supervised reader. Left out: the features that do not give away the answer or split."""
     ignore_meaning: list[str] = Field(default_factory=list)
     """Features or fields to take as stored, although their files differ in units, axes, labels or place."""
+    ignore_nodata: list[str] = Field(default_factory=list)
+    """Features or fields whose fill value, nodata value and valid range count as data like any other."""
     output: OutputSpec = Field(default_factory=OutputSpec)
 
     @field_validator(

@@ -5,13 +5,14 @@ Only labels, keys, what `where` needs and the features whose size varies are rea
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from shardwright.example.columns import offsets_of
 from transforms.core.context import Job
 from transforms.core.parallel import map_in_order
+from transforms.core.pickling import Stored
 from transforms.explode.ranges import SampleRange
 from transforms.recipe.model import Recipe
 from transforms.weights.assign import AssignedBlock, AssigningReader
@@ -35,12 +36,15 @@ class RangeCounts:
     neighbours: int  # Pairs of consecutive samples with one label each,
     class_changes: int  # and those among them whose labels differ.
     filtered: int = 0  # Samples that `where` drops.
+    # For each split, the size of each sample. Only for one block, and only where a shuffle needs them.
+    sample_sizes: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class CountedRange:
     samples: SampleRange
     counts: RangeCounts
+    sample_sizes: Stored[dict[str, np.ndarray]] | None = None  # Those of all its blocks.
 
 
 def assign_splits(samples: SampleRange, job: Job) -> Iterator[CountedRange]:
@@ -59,6 +63,12 @@ def assign_splits(samples: SampleRange, job: Job) -> Iterator[CountedRange]:
             counted.append(replace(block, classes={}))
             add_class_counts(classes, block.classes, samples.layout.selection.label or "")
         result = CountedRange(samples, _join(counted, classes))
+    if any(block.sample_sizes for block in counted):
+        sizes = {
+            split: np.concatenate([block.sample_sizes[split] for block in counted if split in block.samples])
+            for split in result.counts.samples
+        }
+        result = replace(result, sample_sizes=Stored.in_scratch(sizes, job.scratch, f"{samples.order}.sizes"))
     yield result
 
 
@@ -97,7 +107,11 @@ def _count_block(
         counts[split] = np.diff(ends)
         totals[split] = np.diff(offsets_of(sizes[kept[rows]])[ends])
     classes = {split: block.classes.count(rows) for split, rows in block.rows.items() if block.classes}
-    return RangeCounts(start + bounds, counts, totals, classes, *_mixing(block), stop - start - len(kept))
+    needs_sizes = limit and recipe.output.shuffle and not fixed_size
+    each = {split: sizes[kept[rows]].astype(np.uint32) for split, rows in block.rows.items() if needs_sizes}
+    return RangeCounts(
+        start + bounds, counts, totals, classes, *_mixing(block), stop - start - len(kept), each
+    )
 
 
 def _segment_bounds(sizes: np.ndarray, files: np.ndarray, segment_bytes: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardwright.errors import SourceError, listed
 from shardwright.example.columns import Column, as_numpy
-from shardwright.example.schema import ClassLabel, Label
+from shardwright.example.schema import NO_DATA, ClassLabel, Label
 from shardwright.format.weights import Weights, class_values, multi_hot_weights, weight_of
 from transforms.explode.block_reader import Block
 from transforms.explode.cast import Locate, as_names
@@ -65,7 +65,7 @@ class Classes:
                 "Fill it in, or leave such samples out with `where`."
             )
         if label.classes and len(rows):
-            allowed, codes = {*label.classes, *label.ignore}, self.codes.pick(rows)
+            allowed, codes = {*label.classes, *label.uncounted}, self.codes.pick(rows)
             for code in np.flatnonzero(_bincount(codes.values, len(self.names) + 1)[:-1]).tolist():
                 if self.names[code] not in allowed:
                     sample = rows[_samples_of(codes, np.flatnonzero(codes.values == code)[:1])[0]]
@@ -133,16 +133,25 @@ def _codes(
     if label.one_hot or label.column is not None:
         rows = column.values.reshape(-1, int(column.shapes[:, -1].max(initial=1)))
         column = Column(
-            np.ascontiguousarray(class_values(rows, replace(label, bins=()))), column.shapes[:, :-1]
+            np.ascontiguousarray(class_values(rows, replace(label, bins=(), missing=None))),
+            column.shapes[:, :-1],
         )
     values = column.values
     if label.bins:
         missing[_samples_of(column, np.flatnonzero(values != values))] = True
         values = class_values(values, replace(label, column=None))
-    elif values.dtype.kind == "f":
-        values, unknown = _whole_numbers(column, label, locate)
+    # NaN is no exception to the rule that a label must be there, whatever else its file marks.
+    no_data = None
+    if label.missing and not label.bins:
+        no_data = label.missing.mask(values) & (values == values)
+        values = np.where(no_data, values.dtype.type(0), values)
+    if values.dtype.kind == "f":
+        values, unknown = _whole_numbers(replace(column, values=values), label, locate)
         missing[_samples_of(column, np.flatnonzero(unknown))] = True
     names, codes = _factorize(values)
+    if no_data is not None and no_data.any():
+        codes = codes.astype(np.promote_types(codes.dtype, np.min_scalar_type(len(names) + 1)))
+        codes[no_data], names = len(names), [*names, NO_DATA]
     if padding is not None:
         codes = codes.astype(np.promote_types(codes.dtype, np.min_scalar_type(len(names))))
         codes.reshape(padding.size, -1)[padding.reshape(-1)] = len(names)

@@ -124,7 +124,7 @@ def cut_by_size(
 def _by_count(start: int, stop: int, total_bytes: int, output: OutputSpec) -> Sequence[int]:
     if output.samples_per_shard:
         return range(start, stop, output.samples_per_shard)
-    # Shuffled samples cannot be weighed shard by shard, so their mean size decides.
+    # For a shuffle the mean size decides at first; see `within_size_limit`.
     count = stop - start
     shards = output.num_shards or -(-count // max(1, (output.size_limit or 0) * count // max(1, total_bytes)))
     shards = min(shards, count)

@@ -22,8 +22,9 @@ from transforms.sources.formats import stem_of
 from transforms.weights.count import CountedRange
 from transforms.weights.counters import ClassCounts
 from transforms.weights.splits import check_split_count
+from transforms.weights.withheld import check_withheld_labels
 from transforms.write.boundaries import Segments, ShardBounds, cut_shards
-from transforms.write.shuffle import plan_shuffle
+from transforms.write.shuffle import plan_shuffle, within_size_limit
 from transforms.write.tasks import SourceTask, Task, make_tasks
 
 _LONGEST_NAME = 255
@@ -59,9 +60,12 @@ def plan_shards(
         firsts[segments.ranges] + segments.files
     ]
     bounds = cut_shards(segments, sizes, files, job.recipe.output)
+    if job.recipe.output.shuffle:
+        bounds = within_size_limit(bounds, counted, splits, job.recipe.output)
     shards = list(zip(bounds, _names(bounds, ranges, segments, splits, job), strict=True))
     _check_names([name for _, name in shards], job)
     _check_totals(counts, ranges[0].schema.label, job)
+    check_withheld_labels(counts, ranges[0].schema.label, job)
     template = SourceTask(0, splits, [], {}, segments, stored_weights(counts, ranges[0].schema.label))
     leave_for_launcher(
         job,

@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 import numpy as np
 import xxhash
 
-from shardwright.example.encode import encode_examples
 from shardwright.example.schema import ClassLabel
 from shardwright.format.folder import Staging
 from shardwright.format.manifest import FeatureStatistics, Shard, from_json, to_json
@@ -17,7 +16,7 @@ from shardwright.format.statistics import measure, merge
 from shardwright.format.weights import class_weights
 from shardwright.io import storage
 from shardwright.tfrecord.framing import Records
-from shardwright.tfrecord.writer import frame_block
+from shardwright.tfrecord.writer import encode_records
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
 from transforms.core.results import report_bad_file
@@ -157,7 +156,7 @@ def encode_piece(
     measured = schema.features if job.recipe.records_statistics else ()
 
     return Encoded(
-        frame_block(encode_examples(schema.encoded, columns), len(shard_rows.rows)),
+        encode_records(schema.encoded, columns, len(shard_rows.rows)),
         block.block.for_each_sample(block.block.sources)[shard_rows.rows],
         block.block.positions[shard_rows.rows],
         {

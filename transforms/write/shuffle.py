@@ -14,11 +14,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import xxhash
 
+from shardwright.example.columns import offsets_of
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
 from transforms.explode.ranges import SampleRange
+from transforms.recipe.output import OutputSpec, Shuffle
 from transforms.weights.assign import AssignedBlock
+from transforms.weights.count import CountedRange
 from transforms.weights.splits import mix
 from transforms.write import spills
 from transforms.write.boundaries import Segments, ShardBounds, cut_by_size
@@ -38,6 +41,7 @@ _ROUNDS = 12
 # Narrower halves make a Feistel network's permutations measurably uneven.
 _LEAST_HALF_BITS = 4
 _TABLED_HALF_BITS = 16
+_MOST_SIZES = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,47 @@ def _rounds(half: int, seed: int) -> list[Callable[[np.ndarray], np.ndarray]]:
     return [scramble(key, np.arange(1 << half, dtype=np.int64)).take for key in keys]
 
 
+def _places(numbers: np.ndarray, total: int, split: str, shuffle: Shuffle) -> np.ndarray:
+    """Return where the shuffle puts these samples of a split."""
+    return permute(numbers, total, xxhash.xxh64_intdigest(split.encode(), shuffle.seed))
+
+
+def within_size_limit(
+    shards: Sequence[ShardBounds], ranges: Sequence[CountedRange], splits: Sequence[str], output: OutputSpec
+) -> list[ShardBounds]:
+    """Cut a split anew by its shuffled samples' sizes, if shards of equal counts would be too large."""
+    result: list[ShardBounds] = []
+    for number, split in enumerate(splits):
+        own = sorted((shard for shard in shards if shard.split == number), key=lambda shard: shard.start)
+        if own[1:] and output.size_limit and output.shuffle and any(each.sample_sizes for each in ranges):
+            starts, total = [shard.start for shard in own], own[-1].stop
+            # Sizes are summed between these places, which bounds the memory.
+            edges = np.union1d(np.arange(0, total, -(-total // _MOST_SIZES)), [*starts, total])
+            ends = offsets_of(_shuffled_sizes(ranges, split, edges, output.shuffle))
+            if np.diff(ends[edges.searchsorted([*starts, total])]).max() > output.size_limit:
+                cuts = [0]
+                while (at := cuts[-1]) < len(edges) - 1:
+                    cuts.append(
+                        max(at + 1, int(ends.searchsorted(ends[at] + output.size_limit, "right")) - 1)
+                    )
+                own = [ShardBounds(0, number, *span) for span in itertools.pairwise(edges[cuts].tolist())]
+        result += own
+    return sorted(result)
+
+
+def _shuffled_sizes(
+    ranges: Sequence[CountedRange], split: str, edges: np.ndarray, shuffle: Shuffle
+) -> np.ndarray:
+    """Sum the sizes of the samples that the shuffle puts between each two edges."""
+    totals, first = np.zeros(len(edges) - 1, np.int64), 0
+    for counted in ranges:
+        if counted.sample_sizes and split in counted.counts.samples:
+            sizes = counted.sample_sizes.load()[split].astype(np.int64)
+            places = _places(np.arange(first, first := first + len(sizes)), int(edges[-1]), split, shuffle)
+            np.add.at(totals, edges.searchsorted(places, "right") - 1, sizes)
+    return totals
+
+
 def plan_shuffle(
     shards: Sequence[tuple[ShardBounds, str]],
     ranges: Sequence[SampleRange],
@@ -138,8 +183,7 @@ def scatter(work: Scatter, job: Job) -> Iterator[Scattered | BadFile]:
         split = shard_rows.shard.split
         places = np.arange(shard_rows.first, shard_rows.first + len(shard_rows.rows))
         if shuffle:
-            seed = xxhash.xxh64_intdigest(task.splits[split].encode(), shuffle.seed)
-            places = permute(places, work.totals[split], seed)
+            places = _places(places, work.totals[split], task.splits[split], shuffle)
         return encode_piece(block, shard_rows, task.schema, task.weights, job), bases[split] + places
 
     writer = spills.SpillWriter(storage.join(job.scratch or "", str(task.number)), work.edges)

@@ -1,0 +1,113 @@
+"""Checks that a feature means the same in all files of a run, and in the dataset that they are added to."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from shardwright.errors import SourceError
+from shardwright.format.meaning import NO_MEANING, Axis, Labels, Meaning, conflict, merged
+from transforms.core.context import Job
+from transforms.core.errors import SchemaMismatch
+from transforms.read.samples import FeatureSource
+from transforms.read.selection import Selection
+from transforms.recipe.model import Recipe
+from transforms.sources.base import Field
+
+# For each name and meaning: the path of the first file that has it, and the numbers of all that do.
+FilesByMeaning = dict[tuple[str, Meaning], tuple[str, list[int]]]
+
+_FIRST_RULES_WITH_MEANINGS = 3
+_LINES_FOR_STORED_VALUES = {
+    "unpacked": "`source: {decode: false}`",
+    "unsigned": "`source: {decode: false}`",
+    "palette colours": "the feature's `from: indices` (for one of source.files, `from: KEY/indices`)",
+}
+
+
+def shared_meanings(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> dict[str, Meaning]:
+    """Return what other files must agree with, for each feature and each operand of an expression."""
+    key = {selection.key.field: selection.key} if isinstance(selection.key, FeatureSource) else {}
+    found = {}
+    for name, source in (*selection.features.items(), *selection.operands.items(), *key.items()):
+        field = fields[source.field]
+        if field.meaning is NO_MEANING or {name, source.field} & set(recipe.ignore_meaning):
+            continue
+        spec = (recipe.features or {}).get(name)
+        if (meaning := _shared(source, field, spec and spec.shape, recipe)) != NO_MEANING:
+            found[source.field if name in found and selection.features[name] != source else name] = meaning
+    return found
+
+
+def check_decoding(fields: Mapping[str, Field], job: Job) -> None:
+    """Refuse to append values that the release which began the dataset would have read differently."""
+    if not job.existing or job.existing.reading_rules >= _FIRST_RULES_WITH_MEANINGS:
+        return
+    source = job.recipe.source
+    for name, field in fields.items():
+        is_unpacked = field.meaning.decoding in ("unpacked", "unsigned")
+        was_asked_for = is_unpacked and source.decode and "decode" in source.model_fields_set
+        if field.meaning.decoding and not was_asked_for:
+            line = _LINES_FOR_STORED_VALUES.get(field.meaning.decoding)
+            other = f", or keep the stored values with {line}" if line else ""
+            raise SchemaMismatch(
+                f"'{name}' is now read as {field.meaning.decoding}, which the release that began this "
+                f"dataset did not do. Convert all files alike with --rebuild{other}."
+            )
+
+
+def merge_meanings(
+    found: Sequence[FilesByMeaning], job: Job, misfits: dict[int, SourceError]
+) -> dict[str, Meaning]:
+    """Merge the meanings of all files, and add those that conflict to `misfits`, by their numbers.
+
+    The dataset's meaning counts as right or, in a new dataset, the one that most files have.
+    """
+    meanings = dict(job.existing.meanings) if job.existing else {}
+    # Each meaning that was accepted, with who has it, so that a message names a file that really differs.
+    accepted = {name: [(meaning, "the dataset")] for name, meaning in meanings.items()}
+    for name, meaning, path, numbers in _most_common_first(found):
+        others = accepted.setdefault(name, [])
+        if clause := next(filter(None, (conflict(meaning, *other) for other in others)), None):
+            fix = "Make the files alike, or convert them apart."
+            if " since " in (meaning.units or "") and " units " in clause:
+                fix = f"For one unit, read it with `features: {{{name}: {{from: {name}/datetime}}, ...}}`."
+            error = SourceError(
+                f"'{name}' {clause}. {fix} If they do mean the same, "
+                f"write `ignore_meaning: [{', '.join(dict.fromkeys([*job.recipe.ignore_meaning, name]))}]`."
+            )
+            misfits |= dict.fromkeys(numbers, error)
+        elif (both := merged(meanings.get(name, meaning), meaning)) != meanings.get(name):
+            meanings[name] = both
+            others.append((meaning, path))
+    return meanings
+
+
+def _most_common_first(found: Sequence[FilesByMeaning]) -> Iterator[tuple[str, Meaning, str, list[int]]]:
+    total: FilesByMeaning = {}
+    for part in found:
+        for key, (path, numbers) in part.items():
+            total.setdefault(key, (path, []))[1].extend(numbers)
+    for key, files in sorted(total.items(), key=lambda item: -len(item[1][1])):
+        yield *key, *files
+
+
+def _shared(
+    source: FeatureSource, field: Field, declared: Sequence[int | None] | None, recipe: Recipe
+) -> Meaning:
+    """Leave out what rightly differs between files: their place, and which samples they hold."""
+    axes = field.meaning.axes
+    free = set(source.axes)
+    if source.per_file and len(axes) > 1 and not axes[0].is_channels:
+        free.add(0)  # The rows of a whole table.
+    if declared and len(declared) <= len(axes):
+        free |= {axis for axis, n in enumerate(declared, len(axes) - len(declared)) if n is None}
+
+    def labels_of(number: int, axis: Axis) -> Labels | None:
+        labels, is_free = axis.labels, number in free
+        if labels is None or (number in source.axes and not source.tile_axes(recipe)):
+            return None
+        if labels.order in ("ascending", "descending") and (is_free or not axis.is_channels):
+            return Labels("", "", (), labels.order) if labels.first[1:] else None
+        return None if is_free else labels
+
+    shared = tuple(replace(axis, labels=labels_of(number, axis)) for number, axis in enumerate(axes))
+    return Meaning(shared, field.meaning.units, colours=field.meaning.colours)
