@@ -13,6 +13,7 @@ from transforms.explode.one_hot import Evidence, is_one_hot
 from transforms.recipe.model import Recipe
 
 _NARROWEST_MASK = 5  # A shorter last axis is more likely to list classes or colours.
+_SHORTEST_SERIES = 16  # A vector this long, beside a feature as long, marks the steps of a series.
 
 
 def label_of(
@@ -70,16 +71,22 @@ def _check_by_element(name: str, types: Mapping[str, FeatureType], evidence: Seq
         types[name],
         f"If each element is a class, write `weights: {{label: {name}, one_hot: false}}`.",
     )
-    is_binary, width = all(found.binary for found in evidence), own.shape[-1] or _NARROWEST_MASK
-    if is_binary and len(own.shape) == 1 and own.shape[0]:
+    is_binary, width = all(found.binary for found in evidence), own.shape[-1] or _SHORTEST_SERIES
+    others = [each.shape for other, each in types.items() if other != name]
+    fits_a_feature = any(own.shape in (other, other[:-1], other[1:]) for other in others)
+    is_series = own.shape[-1] is None or (fits_a_feature and width >= _SHORTEST_SERIES)
+    if is_binary and len(own.shape) == 1 and not is_series:
         raise UsageError(
             f"the label '{name}' holds only 0 and 1, but is not one-hot. If a sample has any number "
             f"of tags, write `weights: {{label: {name}, multilabel: true}}`. {by_element} If it should be "
             "one-hot, `one_hot: true` names the first sample that is not."
         )
-    others = [each.shape for other, each in types.items() if other != name]
-    is_mask = len(own.shape) > 1 and any(own.shape in (other, other[:-1], other[1:]) for other in others)
-    if is_binary and len(own.shape) > 1 and width < _NARROWEST_MASK and not (is_mask or own.variable_shape):
+    if (
+        is_binary
+        and len(own.shape) > 1
+        and width < _NARROWEST_MASK
+        and not (fits_a_feature or own.variable_shape)
+    ):
         raise UsageError(
             f"the label '{name}' holds only 0 and 1, but is not one-hot throughout its last axis. "
             f"{by_element} If it should be one-hot, `one_hot: true` names the first sample that is not."

@@ -1,5 +1,6 @@
 """Sharing out classes, or whole groups, among splits as nearly to their fractions as can be."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -65,7 +66,7 @@ def share_out_groups(
     places = dict(known)
     new: list[list[str]] = [[] for _ in fractions]
     for group in sorted(groups, key=turn):
-        parts = [(name, size / totals[name]) for name, size in groups[group].items()]
+        parts = [(name, size / totals[name]) for name, size in sorted(groups[group].items())]
         if group not in known:
             places[group] = int(np.argmax(np.sum([part * lacking[name] for name, part in parts], axis=0)))
             new[places[group]].append(group)
@@ -75,6 +76,38 @@ def share_out_groups(
     for row, (group, classes) in enumerate(strata):
         shares[row, places[group]] = classes.total()
     return shares, new
+
+
+class HashCut:
+    """Divides one class's samples among the splits in the order of their hashes, across several ranges.
+
+    The hashes are uniform, so where each cut falls is nearly known. Only those close to it are kept, which
+    takes memory for about the square root of the samples.
+    """
+
+    def __init__(self, shares: np.ndarray) -> None:
+        total, self._ranks = int(shares.sum()), shares.cumsum()[:-1]
+        # By the Dvoretzky-Kiefer-Wolfowitz inequality, the chance of a cut outside this is below 1e-30.
+        self._windows = self._ranks[:, None] / total + np.array([-6, 6]) / math.sqrt(total)
+        self._below: list[np.ndarray] = []
+        self._near: list[list[np.ndarray]] = []
+        self._sizes: list[int] = []
+
+    def add(self, hashes: np.ndarray) -> None:
+        """Take the sorted hashes of the next range."""
+        bounds = (hashes / 2.0**64).searchsorted(self._windows)
+        self._below.append(bounds[:, 0])
+        self._near.append([hashes[low:high].copy() for low, high in bounds.tolist()])
+        self._sizes.append(len(hashes))
+
+    def shares(self) -> np.ndarray:
+        """Return, for each range, how many of its samples each split gets."""
+        ends = np.array(self._below)
+        for cut, (rank, near) in enumerate(zip(self._ranks, zip(*self._near, strict=True), strict=True)):
+            owners = np.repeat(np.arange(len(near)), list(map(len, near)))
+            lowest = np.concatenate(near).argsort(kind="stable")[: max(0, rank - ends[:, cut].sum())]
+            ends[:, cut] += np.bincount(owners[lowest], minlength=len(near))
+        return np.diff(np.column_stack([ends, self._sizes]), prepend=0)
 
 
 def _apportion(before: np.ndarray, added: int, fractions: np.ndarray, owed: np.ndarray) -> np.ndarray:

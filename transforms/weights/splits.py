@@ -1,8 +1,9 @@
 """Which split a sample goes to. docs/format.md defines the hash, which is part of the format."""
 
+import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ import xxhash
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from transforms import limits
+from transforms.core.files import InputFile
 from transforms.explode.block_reader import Block
 from transforms.explode.cast import Locate, as_names
 from transforms.explode.ranges import SampleRange
@@ -69,9 +71,25 @@ def groups_of(block: Block, rows: np.ndarray, recipe: Recipe) -> tuple[Sequence[
 
 
 def position_hashes(block: Block, recipe: Recipe) -> np.ndarray:
-    """Hash each sample of a block by its file's key and its position in that file."""
+    """Hash each sample of a block by its file's key and its position, or by an earlier equal sample's."""
     assert recipe.splits is not None
-    return _hashes(block.for_each_sample(_bases(_file_keys(block), recipe.splits.seed)), block.positions)
+    seed = recipe.splits.seed
+    hashes = _hashes(block.for_each_sample(_bases(_file_keys(block), seed)), block.positions)
+    if any(file.equal_rows for file in block.files) and (equal := list(equal_samples(block))):
+        rows, _, keys, positions = zip(*equal, strict=True)
+        hashes[list(rows)] = _hashes(_bases([key.encode() for key in keys], seed), np.array(positions))
+    return hashes
+
+
+def equal_samples(block: Block) -> Iterator[tuple[int, InputFile, str, int]]:
+    """Yield each row that equals another sample, its file, and the key and position of the earliest such."""
+    for file, bounds in zip(block.files, itertools.pairwise(block.file_bounds.tolist()), strict=True):
+        for row in range(*bounds) if file.equal_to or file.equal_rows else ():
+            position = int(block.positions[row])
+            if file.equal_rows and position in file.equal_rows:
+                yield row, file, *file.equal_rows[position]
+            elif file.equal_to:
+                yield row, file, file.equal_to, position
 
 
 def _sample_hashes(block: Block, rows: np.ndarray, recipe: Recipe) -> np.ndarray:
@@ -115,7 +133,7 @@ def mix(values: np.ndarray) -> np.ndarray:
 
 
 def _file_keys(block: Block) -> list[bytes]:
-    return [file.key.encode() for file in block.files]
+    return [(file.equal_to or file.key).encode() for file in block.files]
 
 
 def _bases(keys: Sequence[bytes], seed: int) -> np.ndarray:

@@ -110,7 +110,9 @@ def test_files_that_are_alike_share_a_block_and_others_do_not(tmp_path, run, bat
 )
 def test_each_bad_file_of_a_block_is_named_with_its_own_row(tmp_path, run, batched, cell, recipe):
     for number in range(8):
-        save_text(tmp_path / f"in/{number}.csv", f"x,y\n1,0.0\n{cell if number in (2, 5) else '2,1.0'}\n")
+        save_text(
+            tmp_path / f"in/{number}.csv", f"x,y\n{number},0.0\n{cell if number in (2, 5) else '2,1.0'}\n"
+        )
     with pytest.raises(ShardwrightError) as failure:
         run(tmp_path / "in", weights={"label": "y"}, **recipe)
     named = [line.split("/")[-1].split(":")[:2] for line in str(failure.value).splitlines() if ".csv" in line]
@@ -119,7 +121,7 @@ def test_each_bad_file_of_a_block_is_named_with_its_own_row(tmp_path, run, batch
 
 def test_a_batch_that_does_not_fit_the_schema_has_all_its_files_named(tmp_path, run, batched):
     for number in range(8):
-        save_npz(tmp_path / f"in/{number}.npz", x=np.zeros((2, 3 if number in (3, 4) else 2)))
+        save_npz(tmp_path / f"in/{number}.npz", x=np.full((2, 3 if number in (3, 4) else 2), number))
     with pytest.raises(ShardwrightError, match=r"(?s)2 files.*3\.npz.*4\.npz"):
         run(tmp_path / "in")
 

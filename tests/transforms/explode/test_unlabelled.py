@@ -44,7 +44,7 @@ def test_the_target_may_be_lacking_too(add):
 def test_appends_keep_a_split_labelled_or_not(add, tmp_path):
     add({"train/a": LABELLED, "valid/a": LABELLED})
     add({"test/a": UNLABELLED})
-    dataset = add({"test/b": UNLABELLED, "train/b": LABELLED, "valid/b": LABELLED})
+    dataset = add({"test/b": UNLABELLED, "train/b": f"{LABELLED}\n", "valid/b": f"{LABELLED}\n"})
     assert (values(dataset, "x", "test"), dataset.class_counts("train")) == ([4, 4], {0: 2, 1: 4})
     for name, text, message in (("test/c", LABELLED, "it has 'y'"), ("valid/c", UNLABELLED, "it lacks 'y'")):
         with pytest.raises(ShardwrightError, match=message):

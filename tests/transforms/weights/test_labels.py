@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from beam_jobs.convert import convert
-from shardwright import ShardwrightError
+from shardwright import ShardwrightError, UsageError
 from tests.helpers import save_npz, values
 
 LABEL = {"label": "y"}
@@ -37,12 +37,12 @@ def test_one_hot_is_found_behind_more_axes(tmp_path, run, one_hot, explode):
     assert dataset.class_counts("train") == {0: 2, 1: 1, 2: 3}
 
 
-def test_a_guess_for_single_elements_is_announced(tmp_path, run, caplog):
+def test_a_vector_of_0_and_1_may_be_tags_or_elements(tmp_path, run):
     path = save_npz(tmp_path / "a.npz", y=[[0, 1, 1], [0, 0, 0]])
-    run(path, weights=LABEL | {"one_hot": False})
-    assert "weights.one_hot" not in caplog.text
-    run(path, weights=LABEL)
-    assert "weights.one_hot" in caplog.text
+    with pytest.raises(UsageError, match=r"multilabel: true.*one_hot: false"):
+        run(path, weights=LABEL)
+    assert run(path, weights=LABEL | {"one_hot": False}).class_counts("train") == {0: 4, 1: 2}
+    assert run(path, weights=LABEL | {"multilabel": True}).class_counts("train") == {1: 1, 2: 1}
 
 
 def test_empty_text_is_a_missing_label(tmp_path, run):

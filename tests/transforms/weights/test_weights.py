@@ -38,7 +38,7 @@ def test_stored_weights_are_scikit_learns_for_the_training_split(tmp_path, run, 
         ([1.0, 1.0, 7.0], {1: 2, 7: 1}),
         ([[4], [4], [5]], {4: 2, 5: 1}),
         ([[0, 1, 0], [0, 1, 0], [0, 0, 1]], {1: 2, 2: 1}),
-        ([[0, 1, 1], [0, 1, 0], [0, 0, 1]], {0: 5, 1: 4}),
+        ([[0, 2, 2], [0, 2, 0], [0, 0, 2]], {0: 5, 2: 4}),
     ],
 )
 def test_counts_are_keyed_by_the_labels_value(tmp_path, run, labels, counts):
@@ -111,7 +111,7 @@ def test_a_class_that_training_never_saw_weighs_one(tmp_path, run, caplog):
 
 
 def test_a_count_that_float32_rounds_gets_a_warning(tmp_path, run, caplog):
-    path = save_npz(tmp_path / "a.npz", y=np.zeros((17, 1 << 20), bool))
+    path = save_npz(tmp_path / "a.npz", y=np.zeros((17, 1 << 10, 1 << 10), bool))
     run(path, weights=STORED | {"scheme": "count"}, output={"compression": "gzip"})
     assert "rounds counts above 2^24" in caplog.text
 

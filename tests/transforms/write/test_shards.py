@@ -43,7 +43,7 @@ def test_shards_come_close_to_their_size_and_never_pass_it(tmp_path, run):
 
 def test_a_template_names_shards_by_file_and_in_folders(tmp_path, run):
     for folder in "ab":
-        save_npz(tmp_path / f"in/{folder}/u.npz", x=[1, 2, 3])
+        save_npz(tmp_path / f"in/{folder}/u.npz", x=[1, 2, ord(folder)])
     run(
         tmp_path / "in",
         output={"names": "{split}/{folder}_{stem}_{index:03d}.tfrecord", "samples_per_shard": 2},
