@@ -54,7 +54,7 @@ def feature_types(
     samples = sample_fields(selection, fields, recipe)
     types = {name: FeatureType.of(name, sample, recipe) for name, sample in samples.items()}
     within = [name for name, source in selection.features.items() if source.per_window]
-    for name in types.keys() & {*selection.placeholders, *within}:
+    for name in types.keys() & {*selection.placeholders, *within, *selection.non_inputs}:
         types[name] = replace(types[name], is_input=False)
     tiled = _tiled(selection, fields, recipe)
     return {
