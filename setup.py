@@ -34,7 +34,6 @@ setup(
         "numpy>=1.26",
         "h5py>=3.11",
         "pandas>=2.2",
-        "chardet>=7.8,<8",
         "cloudpickle>=2.2.1",
         "fsspec>=2024.12",  # The first with conditional writes, on which the locks in a store rest.
         # Our CRC32C, and the one that Beam's stock WriteToTFRecord needs.

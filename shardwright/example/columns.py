@@ -1,5 +1,6 @@
 """Holds many samples of one feature as flat arrays, the form in which data is read and encoded."""
 
+import importlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,16 @@ import pyarrow as pa
 _Item = TypeVar("_Item")
 _FEW_TEXTS = 1024
 _NUMPY_DTYPES = {pa.from_numpy_dtype(np.dtype(code)): np.dtype(code) for code in "bBhHiIlLefd"}
+
+
+class _ArrowFunctions:
+    """Stands for `pyarrow.compute`, and imports it on first use. It loads slowly, and few jobs need it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module("pyarrow.compute"), name)
+
+
+pc: Any = _ArrowFunctions()
 
 
 @dataclass(frozen=True)

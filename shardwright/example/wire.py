@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardwright.example.columns import Column, as_arrow, binary_array, bytes_dtype, offsets_of, text_array
+from shardwright.example.columns import (
+    Column,
+    as_arrow,
+    binary_array,
+    bytes_dtype,
+    offsets_of,
+    pc,
+    text_array,
+)
 
 _NARROW = 32  # Bytes in a part, on average.
 
@@ -105,7 +113,7 @@ def only_where(mask: np.ndarray, parts: Sequence[Part]) -> list[Part]:
     if not mask.any():
         return []
     joined = _to_arrow(join(parts, len(mask)))
-    return [_from_arrow(_compute().if_else(as_arrow(mask), joined, _binary(b"")))]
+    return [_from_arrow(pc.if_else(as_arrow(mask), joined, _binary(b"")))]
 
 
 def regroup(part: Part, column: Column) -> Part:
@@ -130,7 +138,7 @@ def join(parts: Sequence[Part], count: int) -> np.ndarray | Varying:
             fixed.append(part)
     if not runs:
         return _join_fixed(fixed, count)
-    return _from_arrow(_compute().binary_join_element_wise(*runs, *_fixed_run(fixed, count), _binary(b"")))
+    return _from_arrow(pc.binary_join_element_wise(*runs, *_fixed_run(fixed, count), _binary(b"")))
 
 
 def merge_constants(parts: Sequence[Part]) -> list[Part]:
@@ -172,13 +180,6 @@ def _fixed_run(parts: list[bytes | np.ndarray], count: int) -> list[Any]:
     if len(parts) == 1 and isinstance(parts[0], bytes):
         return [_binary(parts[0])]
     return [_to_arrow(_join_fixed(parts, count))] if parts else []
-
-
-def _compute() -> Any:
-    """Import Arrow's functions on first use. That is slow, and a run with the kernel seldom needs them."""
-    import pyarrow.compute
-
-    return pyarrow.compute
 
 
 def _binary(data: bytes) -> Any:

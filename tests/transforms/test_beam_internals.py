@@ -14,6 +14,7 @@ from apache_beam.runners.worker import sdk_worker, sdk_worker_main
 from apache_beam.runners.worker.bundle_processor import BundleProcessor
 from apache_beam.runners.worker.statecache import StateCache
 from apache_beam.transforms import core
+from apache_beam.typehints.decorators import IOTypeHints
 
 from transforms.core.beam_internals import Options
 
@@ -22,6 +23,9 @@ from transforms.core.beam_internals import Options
     ("function", "text"),
     [
         (core.ParDo.to_runner_api_parameter, "userstate.get_dofn_specs("),
+        (core.ParDo.__init__, "if _check_fn_use_yield_and_return("),
+        (core.get_function_args_defaults, "= get_signature("),
+        (IOTypeHints._make_origin, "limit=TRACEBACK_LIMIT"),
         (BundleProcessor.process_bundle, "self.state_sampler.stop_if_still_running()"),
         (StateCache.is_cache_enabled, "self._max_weight > 0"),
         (FnApiRunner.run_pipeline, "self.run_via_runner_api("),

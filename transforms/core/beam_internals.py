@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
-from types import MethodType, SimpleNamespace
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
 import grpc
@@ -23,13 +23,16 @@ from apache_beam.runners.portability.fn_api_runner import execution, worker_hand
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.worker import bundle_processor, sdk_worker, sdk_worker_main, statesampler
-from apache_beam.transforms import userstate
+from apache_beam.transforms import core, userstate
 from apache_beam.transforms.userstate import get_dofn_specs
+from apache_beam.typehints import decorators
+from apache_beam.typehints.decorators import get_signature
 from google.protobuf import json_format, text_format
 
 from transforms.user_code.one_thread import host
 
 _stateless_dofns: set[tuple[Any, ...]] = set()
+_signatures: dict[tuple[FunctionType, bool], Any] = {}
 
 ReadState = Callable[[bytes, bytes | None], tuple[bytes, bytes | None]]
 
@@ -73,6 +76,20 @@ def start_pipeline(build: Callable[[Pipeline], None], runner: Any, flags: Sequen
 def patch_beam() -> None:
     """Speed Beam up for the rest of this process. Only a process that exists for the job may call this."""
     userstate.get_dofn_specs = cached_dofn_specs
+    core.get_signature = decorators.get_signature = _cached_signature
+    # These two read source files, and serve only Beam's messages to the author of a pipeline.
+    core._check_fn_use_yield_and_return = lambda function: False
+    decorators.TRACEBACK_LIMIT = 0
+
+
+def _cached_signature(function: Any) -> Any:
+    """Inspect each function once. Beam does so a thousand times for one pipeline, mostly for methods."""
+    is_method = isinstance(function, MethodType)
+    if not isinstance(plain := function.__func__ if is_method else function, FunctionType):
+        return get_signature(function)
+    if (plain, is_method) not in _signatures:
+        _signatures[plain, is_method] = get_signature(function)
+    return _signatures[plain, is_method]
 
 
 def cached_dofn_specs(dofn: Any) -> tuple[set[Any], set[Any]]:

@@ -7,9 +7,12 @@ import sys
 from collections.abc import Iterable, Sequence
 from importlib import metadata
 
+from shardwright import kernel
+from shardwright.errors import printable
 from shardwright.io import storage
 
 _EXPERIMENT = "shardwright_expects="
+_NO_KERNEL = ".no-kernel"  # After the first shared path, it names a worker's note to the launcher.
 
 
 def expectation_flags(shared_paths: Sequence[str]) -> list[str]:
@@ -21,7 +24,7 @@ def expectation_flags(shared_paths: Sequence[str]) -> list[str]:
 
 
 def unmet_expectation(experiments: Iterable[str]) -> str | None:
-    """Say what is wrong with this worker, if anything."""
+    """Say what is wrong with this worker, if anything. A missing kernel is only noted for the launcher."""
     packed = next(
         (item.removeprefix(_EXPERIMENT) for item in experiments if item.startswith(_EXPERIMENT)), ""
     )
@@ -48,7 +51,16 @@ def unmet_expectation(experiments: Iterable[str]) -> str | None:
                 "or on object storage."
             )
             return f"{worker} cannot see {path}: {reason}. {fix}"
+    if not kernel.native and expected["paths"]:
+        storage.write_bytes(expected["paths"][0] + _NO_KERNEL, worker.encode(), durable=False)
     return None
+
+
+def worker_without_kernel(shared_paths: Sequence[str]) -> str | None:
+    """Name a worker of the finished job that lacked the native kernel, if one did."""
+    if not shared_paths or not storage.exists(note := shared_paths[0] + _NO_KERNEL):
+        return None
+    return printable(storage.read_bytes(note).decode())
 
 
 def _versions() -> dict[str, str]:

@@ -66,7 +66,7 @@ class PortableRunner(RemoteRunner):
         """Return the traces that the cluster has kept of the job's failures."""
         return []
 
-    def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None:
+    def _run_on_cluster(self, build: Build, shared_paths: Sequence[str]) -> None:
         check_beam()
         endpoint = self._given.get("job_endpoint")
         java = None if endpoint else find_java(self._given.get("job_server_java_launcher"))

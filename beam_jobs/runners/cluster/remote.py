@@ -8,7 +8,7 @@ from typing import Any
 
 from beam_jobs.runners.base import Build, Runner
 from beam_jobs.runners.children import bypass_proxy_for_loopback
-from beam_jobs.runners.cluster.expectations import expectation_flags
+from beam_jobs.runners.cluster.expectations import expectation_flags, worker_without_kernel
 from beam_jobs.runners.failures import JobError
 from shardwright.errors import UsageError
 
@@ -31,6 +31,11 @@ class RemoteRunner(Runner):
         return int(self._workers or ASSUMED_WORKERS)
 
     def _run(self, build: Build, gil_bound: bool, shared_paths: Sequence[str]) -> None:
+        self._run_on_cluster(build, shared_paths)
+        if worker := worker_without_kernel(shared_paths):
+            self._note_missing_kernel(worker)
+
+    def _run_on_cluster(self, build: Build, shared_paths: Sequence[str]) -> None:
         self._submit(build, [*expectation_flags(shared_paths), *self._beam_args])
 
     @bypass_proxy_for_loopback()

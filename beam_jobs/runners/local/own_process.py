@@ -2,14 +2,23 @@
 
 import gc
 import importlib
+import os
 import sys
 import threading
+
+from beam_jobs.runners.local.deferred import deferring
 
 # Beam imports these if it can, for connectors and types that the local job never uses.
 # They take half of its time to load.
 _OPTIONAL_TO_BEAM = (
     *("pandas", "pyarrow.parquet", "pymongo", "bson", "requests"),
-    *("boto3", "google.cloud", "google.api_core", "azure", "hdfs"),
+    *("boto3", "google.cloud", "google.api_core", "azure", "hdfs", "absl"),
+    "apache_beam.io.gcp.bigquery",
+)
+# Beam insists on these, for Avro, HTTP, encryption and unusual type hints. They load if that is needed.
+_SELDOM_USED_BY_BEAM = (
+    *("beartype", "beartype.door", "beartype.roar", "cryptography", "cryptography.fernet"),
+    *("fastavro", "fastavro.read", "fastavro.write", "httplib2"),
 )
 
 _is_ours = False
@@ -20,6 +29,8 @@ def claim() -> None:
     _is_ours = True
     # Importing Beam makes a million objects that stay, and each collection would walk them again.
     gc.set_threshold(200_000, 20, 20)
+    # To find its plugins, pydantic would read the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 
 
 def can_fork() -> bool:
@@ -40,7 +51,8 @@ def prepare_for_local_job() -> None:
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
     try:
-        importlib.import_module("apache_beam")
+        with deferring(_SELDOM_USED_BY_BEAM, "apache_beam"):
+            importlib.import_module("apache_beam")
     finally:
         gc.freeze()
         gc.enable()

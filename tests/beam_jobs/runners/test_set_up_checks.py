@@ -1,6 +1,7 @@
 """The checks that the launcher makes before it starts anything."""
 
 import json
+import logging
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -11,7 +12,9 @@ from beam_jobs.cli.main import main
 from beam_jobs.cluster.programs import BEAM_LINE
 from beam_jobs.runners import choose_runner
 from beam_jobs.runners.cluster.expectations import expectation_flags, unmet_expectation
+from beam_jobs.runners.cluster.remote import RemoteRunner
 from beam_jobs.runners.flags import parse_flags
+from shardwright import kernel
 from shardwright.errors import ShardwrightError
 
 
@@ -159,3 +162,29 @@ def test_expectations_survive_beams_flag_parser(tmp_path):
 def test_a_port_that_is_taken(master, capsys):
     assert main(["cluster", "start", "flink", f"--port={master.server_port}"]) == 1
     assert f"port {master.server_port} cannot be used" in capsys.readouterr().err
+
+
+def test_a_missing_kernel_is_named_once_and_is_no_warning(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(kernel, "native", None)
+    runner = choose_runner([], workers=1)
+    with caplog.at_level(logging.INFO, "shardwright"):
+        for _ in range(2):
+            runner.run(lambda pipeline: None)
+    (record,) = caplog.records
+    assert record.levelno == logging.INFO and "this machine lacks the native kernel" in record.message
+
+
+@pytest.mark.parametrize("has_kernel", [True, False])
+def test_a_worker_without_the_kernel_works_and_the_launcher_says_so(
+    tmp_path, monkeypatch, caplog, has_kernel
+):
+    def be_the_worker(runner, build, flags):
+        with monkeypatch.context() as worker:
+            worker.setattr(kernel, "native", kernel.native if has_kernel else None)
+            assert unmet_expectation(parse_flags(flags)["experiments"]) is None
+
+    (tmp_path / "probe").touch()
+    monkeypatch.setattr(RemoteRunner, "_submit", be_the_worker)
+    with caplog.at_level(logging.INFO, "shardwright"):
+        RemoteRunner([], {}, None).run(lambda pipeline: None, shared_paths=[str(tmp_path / "probe")])
+    assert ("the worker on" in caplog.text and "lacks the native kernel" in caplog.text) != has_kernel
