@@ -22,6 +22,9 @@ RESTARTS = {
     "restart-strategy.fixed-delay.attempts": 20,
     "restart-strategy.fixed-delay.delay": "3 s",
 }
+MIN_BUFFERS, SEGMENT_SIZE = "taskmanager.network.sort-shuffle.min-buffers", "taskmanager.memory.segment-size"
+# Our tasks exchange only references. Flink's default of 16 MiB for each output leaves room for one slot.
+SMALL_BUFFERS = {MIN_BUFFERS: 32, SEGMENT_SIZE: "8kb"}
 ON_LOOPBACK = dict.fromkeys(
     (
         *("jobmanager.bind-host", "jobmanager.rpc.address", "rest.address", "rest.bind-address"),
@@ -40,6 +43,7 @@ def start(
     settings = {
         **ON_LOOPBACK,
         **RESTARTS,
+        **SMALL_BUFFERS,
         "env.java.opts.all": " ".join([shipped["env"]["java"]["opts"]["all"], *QUICK_START]),
         "classloader.resolve-order": "parent-first",
         "jobmanager.memory.process.size": shipped["jobmanager"]["memory"]["process"]["size"],

@@ -96,6 +96,12 @@ def permanent_failure(trace: str) -> str | None:
 
 def out_of_memory(trace: str) -> str | None:
     """Return the message for a JVM that ran out of memory, if `trace` shows one."""
+    if "Insufficient number of network buffers" in trace:
+        return (
+            "Flink ran out of network buffers. Use fewer --workers, or in the cluster's config.yaml set "
+            "`taskmanager.network.sort-shuffle.min-buffers: 32` or a larger "
+            "taskmanager.memory.network.min and .max."
+        )
     found = _JAVA_OUT_OF_MEMORY.search(trace)
     return found and (
         f"a JVM ran out of memory ({found[1]}). Raise taskmanager.memory.process.size on Flink, "

@@ -8,6 +8,7 @@ x-flink: &flink
       jobmanager.rpc.address: jobmanager
       restart-strategy.type: fixed-delay
       restart-strategy.fixed-delay.attempts: 20
+      taskmanager.network.sort-shuffle.min-buffers: 32
       taskmanager.numberOfTaskSlots: ${SLOTS:-2}
 
 services:

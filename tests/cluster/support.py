@@ -32,13 +32,13 @@ class Cluster:
     page: str
 
     @classmethod
-    def start(cls, engine, folder):
+    def start(cls, engine, folder, slots=1):
         arguments = [
             "cluster",
             "start",
             engine,
             "--port=0",
-            "--slots=1",
+            f"--slots={slots}",
             "--memory=1500MiB",
             f"--dir={folder}",
         ]

@@ -13,11 +13,11 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from beam_jobs.cluster.flink import ON_LOOPBACK, RESTARTS
+from beam_jobs.cluster.flink import MIN_BUFFERS, ON_LOOPBACK, RESTARTS, SMALL_BUFFERS
 from beam_jobs.cluster.programs import FLINK_VERSION, flink_class_path, flink_line
 from beam_jobs.cluster.relay import Relay
 from beam_jobs.cluster.status import report_waiting
-from beam_jobs.runners.cluster import flink_master
+from beam_jobs.runners.cluster import flink_buffers, flink_master
 from beam_jobs.runners.cluster.flink_job import FlinkJob
 from beam_jobs.runners.cluster.flink_settings import read_settings
 from beam_jobs.runners.cluster.job_server import JobServer, Launch
@@ -44,7 +44,12 @@ class FlinkRunner(PortableRunner):
     @property
     def parallelism(self) -> int:
         # A cluster that starts TaskManagers on demand has no slots while it is idle.
-        return int(self._workers or self._overview["slots-total"] or ASSUMED_WORKERS)
+        return int(self._workers or self._most_slots or self._overview["slots-total"] or ASSUMED_WORKERS)
+
+    @cached_property
+    def _most_slots(self) -> int | None:
+        """Return the slots that the cluster has network buffers for, if those are not all."""
+        return flink_buffers.most_slots(self._master) if self._master and not self._workers else None
 
     @cached_property
     def _master(self) -> str | None:
@@ -71,11 +76,17 @@ class FlinkRunner(PortableRunner):
         if self._master and "job_endpoint" not in self._given and flink_master.needs_relay(self._master):
             self._relay = job.enter_context(closing(Relay(self._master)))
         slots_each = -(-self._overview["slots-total"] // max(1, self._overview["taskmanagers"]))
-        flags = [f"--sdk_worker_parallelism={slots_each}"]
+        flags = [f"--sdk_worker_parallelism={min(slots_each, self.parallelism)}"]
         # Stage by stage, a job can go on with fewer slots than it began with.
         return [*flags, "--execution_mode_for_batch=BATCH_FORCED"] if self._is_flink_1 else flags
 
     def _warn_of_limits(self) -> None:
+        if self._most_slots:
+            _log.info(
+                "Flink has network buffers for only %s of its %s slots, so the job uses no more. "
+                "To use all, set `%s: %s` in the cluster's config.yaml, or give it more network memory.",
+                *(self._most_slots, self._overview["slots-total"], MIN_BUFFERS, SMALL_BUFFERS[MIN_BUFFERS]),
+            )
         if not self._overview["slots-total"]:
             _log.warning("Flink has no TaskManagers. Unless it starts them on demand, the job will time out.")
         if self._overview["flink-version"] == "2.0.0":
@@ -114,7 +125,7 @@ class FlinkRunner(PortableRunner):
     def _launch(self, scratch: Path) -> Launch:
         folder = self._given.get("flink_conf_dir") or os.environ.get("FLINK_CONF_DIR")
         # Flink 2 takes a job's own restart strategy. For Flink 1's batch jobs only the cluster's counts.
-        settings = dict(RESTARTS) if self._master else {**ON_LOOPBACK, "rest.bind-port": "0"}
+        settings = dict(RESTARTS) if self._master else {**ON_LOOPBACK, **SMALL_BUFFERS, "rest.bind-port": "0"}
         settings |= read_settings(folder) if folder else {}
         program = self._own_jar("flink_job_server_jar")
         if not program:

@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from beam_jobs.cluster.flink import MIN_BUFFERS, SEGMENT_SIZE
 from beam_jobs.cluster.relay import Relay
 from beam_jobs.cluster.status import watched_status
 from beam_jobs.runners import choose_runner
@@ -204,3 +205,27 @@ def test_a_memory_error_that_only_the_taskmanagers_log_has(gateway, is_ours, cap
 def test_the_users_settings_are_taken_without_secrets(name, text, tmp_path):
     (tmp_path / name).write_text(text)
     assert read_settings(str(tmp_path)) == {"rest.retry.delay": "5"}
+
+
+@pytest.mark.parametrize(
+    ("slots", "mebibytes", "settings", "flags", "expected"),
+    [
+        (8, 128, {}, [], 1),
+        (8, 512, {}, [], 4),
+        (1, 128, {}, [], 12),
+        (8, 128, {MIN_BUFFERS: "32"}, [], 12),
+        (8, 128, {SEGMENT_SIZE: "16 kb"}, [], 2),
+        (8, 128, {}, ["--parallelism=5"], 5),
+    ],
+)
+def test_a_job_takes_only_the_slots_that_have_network_buffers(
+    gateway, caplog, slots, mebibytes, settings, flags, expected
+):
+    manager = {"slotsNumber": slots, "memoryConfiguration": {"networkMemory": mebibytes << 20}}
+    gateway.pages["/taskmanagers"] = {"taskmanagers": [manager]}
+    gateway.pages["/jobmanager/config"] = [{"key": k, "value": v} for k, v in {"a": "b", **settings}.items()]
+    runner = runner_for(gateway.url, *flags)
+    with caplog.at_level(logging.INFO, "shardwright"), ExitStack() as job:
+        runner._prepare(job)
+    assert runner.parallelism == expected
+    assert (f"`{MIN_BUFFERS}: 32`" in caplog.text) == (expected < 5)
