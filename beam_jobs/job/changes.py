@@ -245,6 +245,7 @@ class _MissingSources:
         self._by_content: dict[tuple[int, str | None], list[SourceFile]] = defaultdict(list)
         self._fingerprinted_sizes, self._md5_sizes = set(), set()
         self._by_etag_alone: dict[int, list[SourceFile]] = defaultdict(list)  # By size.
+        self._unhashed: dict[int, list[SourceFile]] = defaultdict(list)  # Those and the ones with an MD5.
         self._by_group: dict[str | None, list[SourceFile]] = defaultdict(list)  # By fingerprint.
         self._moves: set[tuple[str, str]] = set()  # Roots, from and to, as files of the same content show.
         for source in self.by_key.values():
@@ -253,6 +254,8 @@ class _MissingSources:
                 self._by_group[source.stamp.fingerprint].append(source)
             for digest in filter(None, (source.stamp.etag, source.stamp.fingerprint)):
                 self._by_content[source.stamp.size, digest].append(source)
+            if not source.stamp.fingerprint and GROUP_MARK not in source.key:
+                self._unhashed[source.stamp.size].append(source)
             if source.stamp.fingerprint:
                 self._fingerprinted_sizes.add(source.stamp.size)
             elif "-" not in (source.stamp.etag or "-"):
@@ -303,7 +306,7 @@ class _MissingSources:
 
     def doubt_about(self, file: InputFile) -> str | None:
         """Say which multipart object a new file may be, where only an etag is known that does not compare."""
-        for source in self._by_etag_alone.get(file.stamp.size, ()) if file.group is None else ():
+        for source in self._unhashed.get(file.stamp.size, ()) if file.group is None else ():
             may_be = _bare_name(source.key) == _bare_name(file.key) or _cannot_be_told_apart(
                 source.stamp, file.stamp
             )

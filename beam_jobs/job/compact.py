@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 from beam_jobs.job.merge_shards import ShardMerger
 from beam_jobs.job.upkeep import upkeep_of
@@ -55,6 +56,7 @@ def _as_one_commit(own: Snapshot) -> Commit:
         own.empty_commit(),
         compacted=True,
         guesses=own.guesses,
+        other_guesses=_other_guesses(own),
         leeway=own.leeway,
         class_counts={s: list(counts.items()) for s in own.splits if (counts := own.class_counts(s))},
         statistics=None if own.head.statistics is None else _statistics(own),
@@ -65,6 +67,14 @@ def _as_one_commit(own: Snapshot) -> Commit:
         skipped=own.head.skipped,
         copies=own.head.copies,
     )
+
+
+def _other_guesses(own: Snapshot) -> dict[str, list[Any]]:
+    found = {key: [value] for key, value in own.guesses.items()}
+    for commit in own.commits:
+        for key, first in commit.guesses.items():
+            found[key] += [v for v in (first, *commit.other_guesses.get(key, ())) if v not in found[key]]
+    return {key: values[1:] for key, values in found.items() if values[1:]}
 
 
 def _statistics(own: Snapshot) -> dict[str, dict[str, FeatureStatistics]]:

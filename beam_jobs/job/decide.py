@@ -9,7 +9,7 @@ import numpy as np
 
 from beam_jobs.job.changes import Changes, is_unchanged
 from beam_jobs.job.known_files import changes_since, still_withheld, with_contents
-from beam_jobs.job.recipe_record import differences
+from beam_jobs.job.recipe_record import changes_in
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.job.skipped import stays_skipped
 from beam_jobs.wording import itemised
@@ -40,7 +40,7 @@ class RunPlanner:
         withheld = () if self._options.rebuild else self._snapshot.withheld
         self._withheld = still_withheld(replace(listing, files=self._changes.new), withheld)
         self._recipe_changes = (
-            differences(snapshot.head, request.record, self._options.part) if snapshot else []
+            changes_in(request.recipe, request.record, self._options.part, snapshot) if snapshot else []
         )
         # What a rebuild would replace: under another recipe everything, and else this task's part.
         self._own = [
@@ -159,7 +159,8 @@ class RunPlanner:
             for key, change in changes.changed.items()
             if key in self._own_keys and not self.is_unsettled(change.stamp)
         ]
-        reasons += [changes.doubts[file.path] for file in new if file.path in changes.doubts]
+        if self._snapshot.reading_rules == 1:  # Since then an etag is recorded alone only if it is an MD5.
+            reasons += [changes.doubts[file.path] for file in new if file.path in changes.doubts]
         if new and self._own_keys and (reason := _why_no_append(self._request, new)):
             reasons.append(reason)
         if self._options.drop_gone:

@@ -11,6 +11,7 @@ from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import WHERE_DROPPED, itemised
 from shardwright.errors import ShardwrightError
 from shardwright.format.manifest import Commit, SourceFile
+from shardwright.format.meaning import conflict
 from shardwright.format.snapshot import Snapshot
 from transforms.read.content import content_of
 
@@ -59,6 +60,7 @@ def draft_commit(
     return replace(
         draft,
         guesses={key: values[0] for key, values in found.guesses.items()},
+        other_guesses={key: values[1:] for key, values in found.guesses.items() if values[1:]},
         leeway=found.leeway,
         meanings=found.meanings,
         features=found.features,
@@ -97,12 +99,23 @@ def commits_to_keep(request: Request, run_plan: RunPlan, draft: Commit) -> Keep:
                 f"{request.folder.root}: another task has found other types or shapes than this one. "
                 "Run this task again, or give the features a `dtype` and a `shape`."
             )
+        _refuse_other_meanings(request, draft, kept)
         _refuse_equal_sources(request, draft, [commit for commit in kept if commit.version not in seen])
         if not request.options.replaces_any_file:
             refuse_foreign_files(current, [draft])  # The plan checked too, but maybe hours ago.
         return kept
 
     return keep
+
+
+def _refuse_other_meanings(request: Request, draft: Commit, kept: list[Commit]) -> None:
+    """Refuse features that mean something else in a task that ran at the same time."""
+    for commit in (commit for commit in kept if commit.part != draft.part):
+        for name in (commit.meanings.keys() & draft.meanings.keys()) - set(request.recipe.ignore_meaning):
+            if cause := conflict(draft.meanings[name], commit.meanings[name], "another task's"):
+                raise ShardwrightError(
+                    f"{request.folder.root}: '{name}' {cause}. Run this task again: it then names the files."
+                )
 
 
 def _refuse_equal_sources(request: Request, draft: Commit, unseen: list[Commit]) -> None:
@@ -129,7 +142,8 @@ def _commits_anyway(request: Request, run_plan: RunPlan, skipped: list[SourceFil
         return not run_plan.postponed
     if own := [commit for commit in run_plan.kept if commit.part == request.options.part]:
         # A set-aside file that has gone is no reason for a commit; it drops out at the next one.
-        return any(file not in own[-1].skipped for file in skipped)
+        has_other_inputs = own[-1].recipe.get("inputs") != request.record.get("inputs")  # For readers.
+        return has_other_inputs or any(file not in own[-1].skipped for file in skipped)
     # A numbered task commits even an empty share, or the dataset would count as incomplete.
     return bool(skipped) or not run_plan.waiting
 

@@ -27,6 +27,7 @@ from transforms.write.record_blocks import PLACE, RecordBlock, by_shard, read_sh
 from transforms.write.shard_writer import ShardWriter
 
 _FULL = 0.9  # Of the size limit. Such a shard is not worth copying.
+_RECORDS_AT_ONCE = 1 << 20
 _MOST_THREADS = 8  # More would only wait for the disk, and each holds records.
 
 _Result = TypeVar("_Result")
@@ -114,10 +115,27 @@ class ShardMerger:
         if not self._shuffle:
             offsets = (read_index(self._own, stored).offsets for stored in old)
             return write(read, shard_bounds(offsets, most_records, most_bytes), self._threads.count)
-        size, total = sum(map(self._plain_bytes, old)), starts[-1]
-        per_shard = max(1, int(min(most_records, most_bytes * total / size)))
+        size = sum(map(self._plain_bytes, old))
+        bounds = self._shuffled_bounds(old, starts, most_records, most_bytes)
         with self._shuffled(read, starts, size) as (read_shuffled, runs):
-            return write(read_shuffled, [*range(0, total, per_shard), total], runs)
+            return write(read_shuffled, bounds, runs)
+
+    def _shuffled_bounds(
+        self, old: Sequence[StoredShard], starts: Sequence[int], most_records: int, most_bytes: float
+    ) -> list[int]:
+        """Cut the shuffled order into shards, by the length of the record that each place is going to get."""
+        from transforms.write.shuffle import permute
+
+        total, seed = starts[-1], self._spec.shuffle.seed if self._spec.shuffle else 0
+        lengths = np.empty(total, np.uint32)
+        for stored, (start, stop) in zip(old, pairwise(starts), strict=True):
+            lengths[permute(np.arange(start, stop), total, seed)] = np.diff(
+                read_index(self._own, stored).offsets
+            )
+        runs = (lengths[start : start + _RECORDS_AT_ONCE] for start in range(0, total, _RECORDS_AT_ONCE))
+        return shard_bounds(
+            (np.insert(run.cumsum(dtype=np.int64), 0, 0) for run in runs), most_records, most_bytes
+        )
 
     @contextlib.contextmanager
     def _shuffled(self, read: _Read, starts: Sequence[int], size: int) -> Iterator[tuple[_Read, int]]:

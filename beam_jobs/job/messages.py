@@ -5,7 +5,7 @@ import logging
 import unicodedata
 from collections import Counter, defaultdict
 
-from beam_jobs.job.recipe_record import reads_unrecorded_data
+from beam_jobs.job.recipe_record import unrecorded_files
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.job.warning_log import strict_error
 from beam_jobs.pipeline import Outcome
@@ -52,10 +52,11 @@ def log_plan(request: Request, run_plan: RunPlan) -> None:
             f"{counted(len(run_plan.gone), 'source file')} gone from the inputs, "
             f"with the samples {fate}: {listed(run_plan.gone)}{fix if is_there else ''}"
         )
-    if run_plan.files and run_plan.kept and reads_unrecorded_data(run_plan.kept[-1], request.record):
+    if run_plan.files and run_plan.kept and (names := unrecorded_files(run_plan.kept[-1], request.record)):
         _log.info(
-            "the dataset began with no record of the values that your code reads, and goes on as if "
-            "they were the same. If they have changed, use --rebuild."
+            "your code reads %s, which the dataset watches from now on. If that has changed since the "
+            "last run, use --rebuild.",
+            listed(names, _FEW),
         )
     if moved := [s for s in run_plan.restamped if s.moved_to and not s.moved_to.endswith(s.key)]:
         _log.info(
@@ -91,6 +92,7 @@ def _log_findings(after: Snapshot, outcome: Outcome) -> None:
     guesses = [
         f"{key}: {' or '.join(json.dumps(value, ensure_ascii=False) for value in values[:_FEW])}"
         for key, values in found.guesses.items()
+        if key != "columns()"  # No recipe key.
     ]
     if found.label and found.label.one_hot and "one_hot" not in after.head.recipe["weights"]:
         guesses.append("weights.one_hot: true")

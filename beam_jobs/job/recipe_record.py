@@ -8,16 +8,19 @@ from typing import Any
 
 import xxhash
 
-from shardwright.format.manifest import Commit, Part
+from beam_jobs.job.confirmations import without_confirmations
+from shardwright.format.manifest import Commit, Part, option_digest
+from shardwright.format.snapshot import Snapshot
 from transforms.recipe.model import Recipe
 from transforms.recipe.output import DEFAULT_SHARD_SIZE
-from transforms.user_code.digest import CODE
-from transforms.user_code.functions import as_user_function
+from transforms.user_code.functions import FILE_MARK, as_user_function
 
 _UNSET = "not set"
+_FILE = f".reads.{FILE_MARK}"
 _CODE_KEY = re.compile(r"source\.(loader|handlers\..*)\.code", re.DOTALL)
-_SECRET_NAME = re.compile(r"token|secret|passw|credential|auth|(api|access|private).?key", re.IGNORECASE)
-_SECRET_IN_URL = re.compile(r"://[^/ ]*@|://[^ ]*\?")
+# These answer a stop or guide a reader, and change no record.
+_NO_CHANGE = ("ignore_meaning", "inputs", "source.unwritten")
+_OPTION = "source.loader_options."
 
 
 def record_of(recipe: Recipe) -> dict[str, Any]:
@@ -29,13 +32,13 @@ def record_of(recipe: Recipe) -> dict[str, Any]:
     if recipe.source.loader:
         source["loader"] = _function_record(recipe.source.loader)
     if recipe.source.loader_options:
-        # A manifest has no NaN or Infinity, so they are kept as text.
-        options = json.dumps(recipe.source.loader_options, default=_plain)
-        source["loader_options"] = json.loads(options, parse_constant=str, object_hook=_without_secrets)
+        source["loader_options"] = {name: option_digest(value) for name, value in _options(recipe).items()}
     if recipe.source.handlers:
         source["handlers"] = {
             name: _function_record(handler) for name, handler in recipe.source.handlers.items()
         }
+    if recipe.explode == "rows" and recipe.names_explode and not recipe.source.loader:
+        record["explode"] = "rows"  # Not the default for every format.
     if output.get("shard_size") == DEFAULT_SHARD_SIZE:
         del output["shard_size"]
     if recipe.splits and recipe.splits.by_unit:
@@ -51,22 +54,40 @@ def digest_of(record: Mapping[str, Any]) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(record, sort_keys=True).encode())
 
 
+def changes_in(recipe: Recipe, record: Mapping[str, Any], part: Part | None, dataset: Snapshot) -> list[str]:
+    """List what a run's recipe changes in a dataset's, going by meaning and not by spelling."""
+    before = dataset.head.recipe
+    if record != before:
+        record = without_confirmations(before, record, dataset)
+    for name, value in _options(recipe).items():
+        # Earlier releases digested a secret list or mapping as one text.
+        recorded = before.get("source", {}).get("loader_options", {}).get(name)
+        if (
+            isinstance(value, dict | list)
+            and recorded == f"sha256:{hashlib.sha256(repr(value).encode()).hexdigest()}"
+        ):
+            record["source"]["loader_options"][name] = recorded
+    return differences(dataset.head, record, part)
+
+
 def differences(commit: Commit, record: Mapping[str, Any], part: Part | None) -> list[str]:
-    """List each recipe key in which a run differs from a commit, with both values."""
+    """List each recipe key that a run spells otherwise than a commit, with both values."""
     before = dict(_flatten(commit.recipe | ({"--n-tasks": commit.part.of} if commit.part else {})))
     now = dict(_flatten({**record, **({"--n-tasks": part.of} if part else {})}))
     _keep_shared_digests(before, now)
     return [
-        f"{key}: {before.get(key, _UNSET)} before, {now.get(key, _UNSET)} now"
+        f"{key}: its value has changed"
+        if key.startswith(_OPTION) and key in before and key in now
+        else f"{key}: {before.get(key, _UNSET)} before, {now.get(key, _UNSET)} now"
         for key in sorted(before.keys() | now.keys())
-        if before.get(key) != now.get(key)
+        if before.get(key) != now.get(key) and key not in _NO_CHANGE
     ]
 
 
-def reads_unrecorded_data(commit: Commit, record: Mapping[str, Any]) -> bool:
-    """Tell whether a user's function reads data that the commit, being the first release's, cannot show."""
-    keys = [key for key, _ in _flatten(record)] if commit.checksum is None else []
-    return any(".reads." in key and not key.endswith(f".{CODE[0]}") for key in keys)
+def unrecorded_files(commit: Commit, record: Mapping[str, Any]) -> list[str]:
+    """Name the modules and files that a user's code depends on, and of which the commit has no digest."""
+    before = dict(_flatten(commit.recipe))
+    return [key.partition(_FILE)[2] for key, _ in _flatten(record) if _FILE in key and key not in before]
 
 
 def _keep_shared_digests(before: dict[str, str], now: dict[str, str]) -> None:
@@ -77,6 +98,13 @@ def _keep_shared_digests(before: dict[str, str], now: dict[str, str]) -> None:
         for record in (before, now):
             for key in [code] if both_have else [key for key in record if key.startswith(reads)]:
                 record.pop(key, None)
+    for key in [key for key in before.keys() ^ now.keys() if _FILE in key]:
+        del (before if key in before else now)[key]
+
+
+def _options(recipe: Recipe) -> dict[str, Any]:
+    """Return the loader's options as JSON values, with NaN and Infinity as text."""
+    return dict(json.loads(json.dumps(recipe.source.loader_options, default=_plain), parse_constant=str))
 
 
 def _plain(value: Any) -> Any:
@@ -84,16 +112,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)
     return value.tolist() if hasattr(value, "tolist") else repr(value)
-
-
-def _without_secrets(options: dict[str, Any]) -> dict[str, Any]:
-    """Replace each secret by its digest, which still shows when the value has changed."""
-    return {
-        name: f"sha256:{hashlib.sha256(repr(value).encode()).hexdigest()}"
-        if _SECRET_NAME.search(name) or _SECRET_IN_URL.search(repr(value))
-        else value
-        for name, value in options.items()
-    }
 
 
 def _function_record(function: Any) -> dict[str, Any]:

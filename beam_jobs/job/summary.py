@@ -59,7 +59,7 @@ class Summary:
     warnings: list[str] = field(default_factory=list)
     filtered: int = 0  # This run's samples that `where` dropped.
     label: Label | None = None
-    target: str | None = None
+    target: str | list[str] | None = None
     copies: dict[str, str] = field(default_factory=dict)  # Files not converted, and the original of each.
     newly_skipped: list[str] = field(default_factory=list)  # Those of `skipped` that this run set aside.
     load_with: list[str] = field(default_factory=list)  # Lines of Python, if the run wrote a version.

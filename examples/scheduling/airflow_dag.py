@@ -1,4 +1,4 @@
-"""An Airflow 3 DAG that adds new files every night, and goes on only when there is a new version.
+"""An Airflow 3 DAG that adds new files every night, trains on new samples, and alerts on bad files.
 
 Shardwright stays in an environment of its own, since Beam and Airflow pin different libraries.
 """
@@ -30,12 +30,19 @@ with DAG(
     )
 
     @task.short_circuit
-    def has_new_version(summary: dict) -> bool:
-        return summary["action"] != "nothing"
+    def has_new_samples(summary: dict) -> bool:
+        return summary["action"] in ("created", "appended", "rebuilt")
+
+    @task
+    def alert_on_bad_files(summary: dict) -> None:
+        """Fail once for each file that is set aside, so that your failure alerts fire. Training goes on."""
+        if bad := summary["newly_skipped"]:
+            raise ValueError("\n".join(f"set aside {path}: {summary['skipped'][path]}" for path in bad))
 
     @task
     def train(summary: dict) -> None:
         """Put your own step here. With the version, it reads the same samples however late it runs."""
         print(f"shardwright.open_dataset({summary['output']!r}, version={summary['version']})")
 
-    has_new_version(convert.output) >> train(convert.output)
+    alert_on_bad_files(convert.output)
+    has_new_samples(convert.output) >> train(convert.output)

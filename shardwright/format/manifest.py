@@ -1,6 +1,7 @@
 """Defines the manifest: an immutable, numbered JSON file for each commit, holding what it added."""
 
 import functools
+import hashlib
 import json
 import re
 from collections.abc import Sequence
@@ -130,6 +131,7 @@ _WRITTEN_IF_USED = (
     "withheld",
     "lists",
     "copies",
+    "other_guesses",
 )
 _UNUSED_IN_SOURCES = re.compile(rb',"(?:decompressed|copy_of|output_digest|row_digests)":null')
 # A list in the manifest, or `StoredSources`.
@@ -169,6 +171,7 @@ class Commit:
     rolled_back_to: int | None = None
     withheld: Sources = field(default_factory=list)  # All files that rollbacks keep out, if it changes those.
     copies: list[SourceFile] = field(default_factory=list)  # All of this part's that are left out now.
+    other_guesses: dict[str, list[Any]] = field(default_factory=dict)  # Where later files gave other values.
     lists: dict[ListKey, ListFile] = field(default_factory=dict)
     checksum: str | None = None  # Of the manifest's bytes before this key. The first release wrote none.
 
@@ -233,7 +236,22 @@ def parse_commit(data: bytes, path: str) -> Commit:
         raise DamageError(f"{path}: the manifest is damaged (its checksum is wrong). Restore it from a copy.")
     if not all(1 <= first <= last < commit.version for first, last in commit.builds_on):
         raise DamageError(f"{path}: the manifest builds on impossible versions. Restore it from a copy.")
+    source = commit.recipe.get("source")
+    if isinstance(source, dict) and isinstance(options := source.get("loader_options"), dict):
+        # Earlier releases stored most of them in clear. No tool is to show or copy those.
+        source["loader_options"] = {name: option_digest(value) for name, value in options.items()}
     return commit
+
+
+def option_digest(value: Any) -> str:
+    """Digest a loader's option, given as JSON values. Any part may be its own digest already."""
+    if isinstance(value, dict):
+        value = {name: option_digest(value[name]) for name in sorted(value)}
+    elif isinstance(value, list):
+        value = list(map(option_digest, value))
+    elif isinstance(value, str) and re.fullmatch("sha256:[0-9a-f]{64}", value):
+        return value
+    return f"sha256:{hashlib.sha256(repr(value).encode()).hexdigest()}"
 
 
 def _format_of(data: bytes) -> int:

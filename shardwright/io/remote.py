@@ -20,6 +20,7 @@ from shardwright.io.ranged_file import STREAM_BUFFER, RangedFile, Ranges, Remote
 
 REQUESTS_AT_ONCE = 16
 _EXTRAS = {"s3": "s3", "gs": "gcs"}
+_COLONS = "\0"
 _UPLOAD_PART = 32 << 20
 _OPTIONS = {"s3": {"fixed_upload_size": True}}  # Cloudflare R2 refuses parts of unequal size.
 _PAUSES_AFTER_CONFLICT = (0.1, 0.3, 0.9, 2.7)
@@ -47,14 +48,16 @@ class RemoteBackend(Backend):
             return bool(store.isdir(key))
 
     def list_names(self, folder: str) -> list[str]:
-        return list({name for name, _ in _entries(folder)})
+        return list({name for name, _ in _entries(folder) if name})
 
     def list_files(self, folder: str, depth: int | None) -> list[FileInfo]:
         if depth is None:
             return _all_files(folder)
         files = []  # fsspec's own walk takes a folder that it fails to list for an empty one.
         for name, details in _entries(folder):
-            if details["type"] != "directory":
+            if not name:  # Keys such as d//b.npy. The drivers cannot list a folder without a name.
+                files += (file for file in _all_files(folder) if file.path.startswith(f"{folder}//"))
+            elif details["type"] != "directory":
                 files.append(_file_info(posixpath.join(folder, name), details))
             elif depth > 1:
                 files += self.list_files(posixpath.join(folder, name), depth - 1)
@@ -129,14 +132,17 @@ def _connect(url: str) -> Iterator[tuple[Any, str]]:
 
     scheme = url.partition("://")[0]
     try:
-        store, key = fsspec.core.url_to_fs(url, use_listings_cache=False, **_OPTIONS.get(scheme, {}))
+        # In fsspec `::` chains two URLs, and in a key it is ordinary text.
+        store, key = fsspec.core.url_to_fs(
+            url.replace("::", _COLONS), use_listings_cache=False, **_OPTIONS.get(scheme, {})
+        )
     except ImportError as error:
         fix = f"Install Shardwright with the '{_EXTRAS[scheme]}' extra." if scheme in _EXTRAS else str(error)
         raise UsageError(f"{url}: no driver for {scheme}:// is installed. {fix}") from error
     except ValueError as error:
         raise UsageError(f"{url}: {error}. Use a local path, s3://, gs:// or hdfs://.") from error
     with _as_os_errors(url):
-        yield store, key
+        yield store, key.replace(_COLONS, "::")
 
 
 def _file_details(url: str) -> dict[str, Any]:
@@ -174,8 +180,15 @@ def _entries(folder: str) -> list[tuple[str, dict[str, Any]]]:
             listing = store.ls(key, detail=True)
     except FileNotFoundError:
         return []
-    named = ((details["name"].rstrip("/"), details) for details in listing)
-    return [(posixpath.basename(name), details) for name, details in named if name != key.rstrip("/")]
+    own = key.rstrip("/")
+    return [
+        (
+            "" if details["name"].rstrip("/") == own else posixpath.basename(details["name"].rstrip("/")),
+            details,
+        )
+        for details in listing
+        if details["name"].rstrip("/") != own or (details["type"] == "directory" and details["name"] != own)
+    ]
 
 
 def _all_files(folder: str) -> list[FileInfo]:
@@ -188,7 +201,7 @@ def _all_files(folder: str) -> list[FileInfo]:
         return []  # It is empty. What was refused is the driver's look for a file of the same name.
     prefix = key.rstrip("/") + "/"
     return [
-        _file_info(posixpath.join(folder, name.removeprefix(prefix)), details)
+        _file_info(f"{folder.rstrip('/')}/{name.removeprefix(prefix)}", details)
         for name, details in found.items()
         if name.startswith(prefix) and not name.endswith("/")
     ]

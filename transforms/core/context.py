@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from shardwright.example.schema import ClassLabel, Feature, Label
 from shardwright.format.folder import Staging
-from shardwright.format.manifest import READING_RULES, AllowedWidening
+from shardwright.format.manifest import AllowedWidening
 from shardwright.format.meaning import Meaning
 from transforms.core.files import InputFile
 from transforms.core.identity import Identities
@@ -67,10 +67,6 @@ class Job:
     @classmethod
     def of(cls, recipe: "RecipeLike | Self") -> Self:
         return recipe if isinstance(recipe, cls) else cls(load_recipe(recipe))  # type: ignore[arg-type]
-
-    @property
-    def reading_rules(self) -> int:
-        return READING_RULES
 
     @property
     def may_scatter(self) -> bool:

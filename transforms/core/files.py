@@ -45,9 +45,10 @@ class InputFile(NamedTuple):
     lacks: tuple[str, ...] = ()  # The keys of `source.files` that its split does without.
     group: str | None = None  # The HDF5 group that counts as this file. The key ends with it.
     problem: str | None = None  # Why the listing already knows it for a bad file.
-    # These two are set once all files are open. Samples are hashed into splits as those of the earliest.
+    # These are set once all files are open. Samples are hashed into splits as those of the earliest.
     equal_to: str | None = None  # The key of the earliest equal source, which may be this one.
     equal_rows: Mapping[int, tuple[str, int]] | None = None  # By row: the earliest that loads equal files.
+    equal_splits: Mapping[int, str] | None = None  # If stratified, by position: where the dataset has those.
 
     @property
     def path(self) -> str:

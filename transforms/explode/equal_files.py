@@ -11,7 +11,10 @@ import numpy as np
 import xxhash
 
 from shardwright.errors import listed
+from shardwright.format.index import read_index
 from shardwright.format.manifest import SourceFile
+from shardwright.format.snapshot import Snapshot, StoredShard, find_dataset
+from shardwright.format.source_lists import column
 from transforms.core.context import Job
 from transforms.core.files import InputFile, fingerprint
 from transforms.core.identity import IN_DATASET, Identities, Identity
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     from transforms.explode.file_reader import FileSamples
 
 _FEW = 5
+WHOLE_FILE = -1  # In place of a position, for the split of a file that is kept whole.
 
 
 def identity_of(
@@ -33,8 +37,11 @@ def identity_of(
     stamp = source.stamp
     size, content = content_of(stamp)
     rest = file and (repr((file.split, [value[:2] for value in file.values])) if file.values else file.split)
-    if source.linked:
-        members = [content, *(content_of(link)[1] for link in source.linked.values())]
+    links = list(source.linked.values())
+    if links and recipe.source.has_user_code:  # What else the code has read shows in its output.
+        links = links[: max(0, len(recipe.source.files) - 1)]
+    if links:
+        members = [content, *(content_of(link)[1] for link in links)]
         names = [name for name in recipe.source.files if not (file and name in file.lacks)]
         answers = {place for place, name in enumerate(names) if name in recipe.supervision}
         inputs = [digest for place, digest in enumerate(members) if place not in answers]
@@ -77,6 +84,8 @@ class EqualFiles:
             found._settle(group, job.recipe)
         if any(len(each.rows) for each in new):
             found._join_rows([*known, *new], job.recipe)
+        if known and found.marks and job.output and job.recipe.splits and job.recipe.splits.stratify:
+            found._look_up_splits(job.output)
         return found
 
     def applied_to(self, batches: Iterable["SampleBatch"]) -> Iterator["SampleBatch"]:
@@ -136,6 +145,24 @@ class EqualFiles:
                 if table.number != IN_DATASET:
                     marks = self.marks.setdefault(table.number, {}).setdefault("equal_rows", {})
                     marks[row] = rows[0][0].key, rows[0][1]
+
+    def _look_up_splits(self, output: str) -> None:
+        """Read from the record indexes where the dataset has the earliest samples: no hash tells that."""
+        wanted = {marks["equal_to"] for marks in self.marks.values() if "equal_to" in marks}
+        wanted |= {key for marks in self.marks.values() for key, _ in marks.get("equal_rows", {}).values()}
+        splits: defaultdict[str, dict[int, str]] = defaultdict(dict)
+        dataset = Snapshot.load(find_dataset(output))
+        for commit in dataset.commits:
+            keys = {place: key for place, key in enumerate(column(commit.sources, "key")) if key in wanted}
+            for shard in commit.shards if keys else ():
+                index = read_index(dataset, StoredShard(shard, commit))
+                for record in np.flatnonzero(np.isin(index.sources, list(keys))):
+                    positions = splits[keys[index.sources[record]]]
+                    positions[WHOLE_FILE] = positions[int(index.positions[record])] = shard.split
+        for marks in self.marks.values():
+            rows = marks.get("equal_rows", {})
+            own = {row: splits[key][at] for row, (key, at) in rows.items() if at in splits[key]}
+            marks["equal_splits"] = splits[marks.get("equal_to", "")] | own or None
 
 
 def _equal_groups(known: Sequence[Identities], new: Sequence[Identities]) -> Iterable[list[Identity]]:

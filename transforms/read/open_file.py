@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import functools
+import os
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
@@ -31,6 +32,8 @@ from transforms.sources.common.plain import reopen
 from transforms.sources.common.spill import spill_fields
 from transforms.sources.masks import is_mask_name
 from transforms.sources.path_columns import PathColumn, WithPathColumns, relative_name
+from transforms.sources.user_code import files_opened_by_user_code
+from transforms.user_code.functions import is_near
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,14 +111,15 @@ class FileOpener:
         self, file: InputFile, data: bytes | None, decoded: DecodedBatch | None, stack: contextlib.ExitStack
     ) -> SourceRef:
         job, recipe = self._job, self._job.recipe
-        source = first = stack.enter_context(open_input(file, job))
+        with files_opened_by_user_code() as opened_files:
+            source = first = stack.enter_context(open_input(file, job))
         choice, chosen = _NOTHING if source.is_blank else self._choose(source.fields, file)
         used = list(chosen.fields)
         for name, field in chosen.fields.items():
             if field.ambiguity and name not in chosen.settled:
                 raise SourceError(f"'{name}': {field.ambiguity}")
         warnings = [*source.warnings_about([n for n in used if n not in chosen.settled]), *choice.warnings]
-        linked = source.linked_files(sorted(used))
+        linked = [*source.linked_files(sorted(used)), *_beside(file, opened_files, job)]
         source.verify(sorted(used))
         found = (column for each in chosen.selections for column in _path_columns(each, recipe).values())
         columns = list(dict.fromkeys(found))
@@ -136,7 +140,7 @@ class FileOpener:
             )
             opener = opener and source.opener()
             warnings += source.warnings
-        by_path = {path: with_content(path, current_stamp(path)) for path in dict.fromkeys(linked)}
+        by_path = {path: _linked_stamp(path, current_stamp(path)) for path in dict.fromkeys(linked)}
         stamps = {relative_name(path, storage.parent(file.path)): each for path, each in by_path.items()}
         stamp = with_content(file.path, file.stamp, job.cores)
         digest = getattr(source, "digest", None)
@@ -188,6 +192,27 @@ def _like_its_twin(
         _content(file, None, stamp),
         notes,
     )
+
+
+def _beside(file: InputFile, opened: list[str], job: Job) -> list[str]:
+    """Pick the files to watch among those that a user's code read: near the sources, or named by an option."""
+    if not opened:
+        return []
+    spec = job.recipe.source
+    folders = [storage.parent(file.location), *job.input_folders, *spec.allow]
+    named = {os.path.abspath(v) for v in spec.loader_options.values() if isinstance(v, str | os.PathLike)}
+    own = [folder for folder in (job.output, job.scratch) if folder]
+    return [
+        path
+        for path in opened
+        if (is_near(path, folders) or path in named) and path != file.location
+        if not any(storage.is_within(path, folder) for folder in own)
+    ]
+
+
+@functools.lru_cache(maxsize=16)  # Every source may read one large calibration table.
+def _linked_stamp(path: str, stamp: Stamp) -> Stamp:
+    return with_content(path, stamp)
 
 
 def _content(file: InputFile, digest: str | None, *stamps: Stamp) -> str:

@@ -114,7 +114,7 @@ def _load(file: InputFile, job: Job) -> Source:
             path,
             by_rows=job.recipe.explode == "rows",
             # The samples of our MLPF loader are independent events.
-            warn_if_many=by_sample and loader.name != MLPF_LOADER,
+            refuse_many=by_sample and loader.name != MLPF_LOADER,
         )
     source.linked = file.partners
     return source

@@ -8,27 +8,41 @@ import copy
 import itertools
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from shardwright.errors import SourceError, did_you_mean, listed
+from shardwright.errors import ShardwrightError, SourceError, did_you_mean, listed
 from shardwright.io import storage
 from transforms.core.crashes import named_if_it_crashes
 from transforms.core.errors import current_file
 from transforms.sources.base import Field, Source, common_shape
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.common.spill import CHUNK_BYTES, SpilledSource, SpillWriter
+from transforms.user_code.dependencies import files_read
 from transforms.user_code.functions import UserFunction, run_on_file
 from transforms.user_code.one_thread import on_main_thread
 
 _SAMPLES_PER_BATCH = 8192
 _SCALARS = (str, bytes, int, float, complex, np.number, np.bool_, type(None))
 _SPLIT_BY_SAMPLE = (
-    "the loader makes several samples of one file, and they are split one by one, so the same file is in "
-    "several splits. Set `splits: {by: file}` to keep them together, or `by: sample` if they are independent."
+    "{} makes several samples of one file, and the recipe does not say how to split them. Set "
+    "`splits: {{by: file}}` (--split-by file) to keep them together, as patches of one scan must be, or "
+    "`splits: {{by: sample}}` if they are independent."
 )
+_opened_files: ContextVar[list[str]] = ContextVar("opened_files")
+
+
+@contextlib.contextmanager
+def files_opened_by_user_code() -> Iterator[list[str]]:
+    """Give a list that collects the local files which loaders and handlers read within the block."""
+    token = _opened_files.set(opened := list[str]())
+    try:
+        yield opened
+    finally:
+        _opened_files.reset(token)
 
 
 def run_loader(
@@ -38,17 +52,17 @@ def run_loader(
     scratch: str,
     *,
     by_rows: bool,
-    warn_if_many: bool = False,
+    refuse_many: bool = False,
 ) -> Source:
     """Run a loader. With `by_rows`, each dict that it yields is a sample; else its one dict holds arrays.
 
-    `warn_if_many` says that samples are hashed into splits one by one, without the recipe asking for that.
+    `refuse_many` says that samples are hashed into splits one by one, without the recipe asking for that.
     """
     # Off the main thread, the next file's call may fill the same arrays again while these are being read.
     keep = _boxed if on_main_thread() else _boxed_copy
 
     def load() -> Source:
-        with loader.catch_errors():
+        with loader.catch_errors(options=options):
             result = loader(path, **options)
         if isinstance(result, Mapping):
             return _whole_arrays(result, keep)
@@ -57,11 +71,12 @@ def run_loader(
                 f"{loader.name} returned {type(result).__name__}. Have it yield dicts of arrays."
             )
         counters: Counter[str] = Counter()
-        with contextlib.closing(_checked(loader, result, counters)) as samples:
+        with contextlib.closing(_checked(loader, result, options, counters)) as samples:
             source = _spill_samples(samples, scratch) if by_rows else _only_dict(loader, samples, keep)
         source.counters = counters
-        if warn_if_many and by_rows and any((field.shape[0] or 0) > 1 for field in _with_rows(source)):
-            source.warnings = [*source.warnings, _SPLIT_BY_SAMPLE]
+        if refuse_many and by_rows and any((field.shape[0] or 0) > 1 for field in _with_rows(source)):
+            source.close()
+            raise ShardwrightError(_SPLIT_BY_SAMPLE.format(loader.name))  # Not the file's fault.
         return source
 
     return _run_guarded([loader], load)
@@ -86,9 +101,16 @@ def _run_guarded(functions: Sequence[UserFunction], work: Callable[[], Source]) 
     names = " or ".join(dict.fromkeys(function.name for function in functions))
     activity = f"{names} was reading {file.path if file else 'a file'}"
 
+    opened = _opened_files.get([])
+
     def watched() -> Source:
-        with named_if_it_crashes(activity if activity.isprintable() else repr(activity)[1:-1]):
-            return work()
+        with (
+            named_if_it_crashes(activity if activity.isprintable() else repr(activity)[1:-1]),
+            files_read() as read,
+        ):
+            source = work()
+        opened.extend(read)
+        return source
 
     return run_on_file(functions, file.key if file else "", watched)
 
@@ -143,14 +165,14 @@ def _handle(handlers: Mapping[str, UserFunction], row: dict[str, Any], place: st
 
 
 def _checked(
-    loader: UserFunction, result: Iterable[Any], counters: Counter[str]
+    loader: UserFunction, result: Iterable[Any], options: Mapping[str, Any], counters: Counter[str]
 ) -> Generator[Mapping[str, Any], None, None]:
     """Yield a loader's samples, checked. It may return a dict of counts, such as of the rows that it cut."""
-    with loader.catch_errors():
+    with loader.catch_errors(options=options):
         samples = iter(result)
     try:
         for number in itertools.count():
-            with loader.catch_errors(f"sample {number}: "):
+            with loader.catch_errors(f"sample {number}: ", options):
                 try:
                     sample = next(samples)
                 except StopIteration as end:
@@ -163,7 +185,7 @@ def _checked(
             yield sample
     finally:
         if isinstance(samples, Generator):  # Else it closes its files later, on whichever thread frees it.
-            with loader.catch_errors():
+            with loader.catch_errors(options=options):
                 samples.close()
 
 

@@ -71,20 +71,12 @@ def digests_of(function: Callable[..., Any]) -> Digests:
     return _Walk(file_of(definition_of(function))).digests(function)
 
 
-def release_digest(function: Callable[..., Any]) -> str:
-    """Digest what manifests without `reads` recorded: the source, and bound text and numbers."""
-    if isinstance(function, functools.partial):
-        bound = [*function.args, *function.keywords, *function.keywords.values()]
-    else:
-        bound = [_content(cell) for cell in getattr(function, "__closure__", None) or ()]
-    return digest(source_of(definition_of(function)) + repr(_scalars(bound)))
-
-
 def source_of(thing: Any) -> str:
     """Return source code without comments and layout, so that only a real change counts as one."""
     try:
-        if isinstance(thing, ModuleType):
-            return ast.unparse(ast.parse(Path(str(thing.__file__)).read_bytes()))
+        if isinstance(thing, ModuleType | Path):
+            file = thing if isinstance(thing, Path) else Path(str(thing.__file__))
+            return ast.unparse(ast.parse(file.read_bytes()))
         return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(thing))))
     except (OSError, TypeError, SyntaxError, ValueError, AttributeError):
         code = getattr(thing, "__code__", None)

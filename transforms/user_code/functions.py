@@ -2,26 +2,37 @@
 
 import contextlib
 import functools
+import hashlib
 import importlib
 import pickle
 import pkgutil
 import random
+import re
 import sys
 import threading
 import traceback
 import uuid
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import cloudpickle
 import numpy as np
 
 from shardwright.errors import ShardwrightError, SourceError, UsageError, did_you_mean
 from transforms.recipe.model import Recipe
+from transforms.user_code.dependencies import (
+    Generator,
+    files_read,
+    generators_of,
+    imported_files,
+    is_users,
+    reseeded,
+)
 from transforms.user_code.digest import (
     CODE,
     INSTALLED,
@@ -32,19 +43,20 @@ from transforms.user_code.digest import (
     digests_of,
     file_of,
     is_ours,
-    release_digest,
     source_of,
 )
 from transforms.user_code.one_thread import on_main_thread, run_alone
 from transforms.user_code.shadowing import OUR_PACKAGES, prefer_users_module
 
 MLPF_LOADER = "beam_jobs.compat.mlpf_events:load"  # Ours. Users' manifests hold this name.
+_SHORTEST_SECRET = 4
 _Result = TypeVar("_Result")
 
-_RELEASE: Place = ()
+FILE_MARK = "file "  # In `reads`, before the name of a module or of a file that is read on import.
 _TRAVELLING = ("name", "digest", "reads", "_token", "_folder", "_seeds", "_pickled")
 _in_this_process: "weakref.WeakValueDictionary[str, UserFunction]" = weakref.WeakValueDictionary()
 _offered_folders: set[str] = set()
+_imported: dict[str, str] = {}  # The digests of users' modules that were imported here, by file.
 # What functions did to their own caches and counters, by their names: (place, digest after) -> digest before.
 _own_changes: defaultdict[str, dict[tuple[Place, str | None], str | None]] = defaultdict(dict)
 _called_by_job: dict[int, set["UserFunction"]] = {}  # By the thread that launched it.
@@ -71,15 +83,24 @@ class UserFunction:
         _in_this_process[self._token] = self
 
     def _import(self, reference: str) -> None:
-        self.function, module = _find(reference)
+        _forget_edited_modules()
+        with files_read() as read:
+            self.function, module = _find(reference)
         self.name = f"{module.__name__}:{reference.rpartition(':')[2]}"
         self._folder = _folder_of(self.function)
         self._seeds = _draw_seeds()
         # Ours change with each release, and keep their results.
         has_our_name = module.__name__.partition(".")[0] in OUR_PACKAGES
         self.digest = digest("" if has_our_name else source_of(module))
-        if has_our_name and not is_ours(str(module.__file__)):
-            self.reads = {CODE[0]: digest(source_of(module))}
+        if is_ours(file := str(module.__file__)):
+            return
+        modules = imported_files(source_of(module), file) if is_users(file) else {}
+        _imported.update({str(path): digest(source_of(path)) for path in (Path(file), *modules.values())})
+        files = {FILE_MARK + name: _imported[str(path)] for name, path in modules.items()}
+        for path in (Path(path) for path in read if self._folder and is_near(path, [self._folder])):
+            files[FILE_MARK + str(path.relative_to(str(self._folder)))] = _file_digest(path)
+        if has_our_name or files:
+            self.reads = {CODE[0]: digest(source_of(module))} | files
 
     def _adopt(self, function: Callable[..., Any]) -> None:
         self.function, named = function, definition_of(function)
@@ -91,16 +112,18 @@ class UserFunction:
             place: was for (place, left), was in _own_changes[self.name].items() if now.get(place) == left
         }
         self._at_launch = {place: value for place, value in (now | undone).items() if value is not None}
-        self.digest = self._at_launch[_RELEASE]
         variables = defaultdict(list)
         for place, value in sorted(self._at_launch.items()):
-            if place != _RELEASE:
-                variables[place[0]].append((place, value))
+            variables[place[0]].append((place, value))
         self.reads = {name: digest(repr(values)) for name, values in variables.items()}
+        self.digest = digest(repr(self.reads))
+        if self._folder:  # What it imports only when it is called is not among its variables.
+            modules = imported_files(source_of(named), file_of(named))
+            self.reads |= {FILE_MARK + name: digest(source_of(path)) for name, path in modules.items()}
 
     def _digests(self) -> Digests:
         try:
-            return {_RELEASE: release_digest(self.function), **digests_of(self.function)}
+            return digests_of(self.function)
         except RecursionError:
             raise UsageError(
                 f"{self.name} reads data that is nested too deeply to be recorded. "
@@ -139,22 +162,43 @@ class UserFunction:
         return _arrive, ({name: getattr(self, name) for name in _TRAVELLING},)
 
     @contextlib.contextmanager
-    def catch_errors(self, place: str = "") -> Iterator[None]:
-        """Report what the function raises with the line that raised it, in place of a traceback."""
+    def catch_errors(self, place: str = "", options: Mapping[str, Any] | None = None) -> Iterator[None]:
+        """Report what the function raises with the line that raised it, and without the text of `options`."""
         try:
             yield
-        except ShardwrightError:
-            raise
+        except ShardwrightError as error:
+            if (text := _redacted(str(error), options or {})) == str(error):
+                raise
+            raise UserCodeError(text) from None
         except (Exception, SystemExit) as error:
             if isinstance(error, MemoryError):
                 raise
-            frames = traceback.extract_tb(error.__traceback__)
-            own_file = getattr(getattr(self.function, "__code__", None), "co_filename", None)
-            frame = next((frame for frame in reversed(frames) if frame.filename == own_file), frames[-1])
+            # By the modules' globals, since code that was pickled has lost the name of its file.
+            lines = [
+                (str(frame.f_globals.get("__file__") or frame.f_code.co_filename), line)
+                for frame, line in traceback.walk_tb(error.__traceback__)
+            ]
+            own_file = file_of(definition_of(self.function))
+            own = (each for each in reversed(lines) if each[0] == own_file or is_users(each[0]))
+            file, line = next(own, lines[-1])
+            text = _redacted(str(error), options or {})
             raise UserCodeError(
-                f"{place}{self.name} raised {type(error).__name__}: {error} "
-                f"({frame.filename}, line {frame.lineno})."
-            ) from error
+                f"{place}{self.name} raised {type(error).__name__}: {text} ({file}, line {line})."
+            ) from (error if text == str(error) else _without_text(error))
+
+    @functools.cached_property
+    def _generators(self) -> list[Generator]:
+        return generators_of(self.function) if self.name != MLPF_LOADER else []
+
+    def _refuse_late_generators(self, known_modules: set[str]) -> None:
+        """Refuse a module that was first imported during a call, and whose generator was thus not seeded."""
+        for module in _modules_in(self._folder):
+            if module.__name__ not in known_modules and set(generators_of(module)) - set(self._generators):
+                del sys.modules[module.__name__]  # So that the next run says the same.
+                raise UsageError(
+                    f"{self.name} imports {module.__name__} while it runs, and that keeps a random generator, "
+                    "whose numbers would depend on the workers. Import it at the top of the file."
+                )
 
     @property
     def can_travel(self) -> bool:
@@ -197,8 +241,15 @@ def run_on_file(functions: Sequence[UserFunction], key: str, work: Callable[[], 
         for function in functions:
             function._load()
         try:
-            with _seeded(functions[0]._seeds, key):
-                return work()
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(_seeded(functions[0]._seeds, key))
+                for generator in {each for function in functions for each in function._generators}:
+                    stack.enter_context(reseeded(generator, int(digest(key), 16)))
+                known_modules = sys.modules.copy()
+                result = work()
+            for function in functions if len(sys.modules) > len(known_modules) else ():
+                function._refuse_late_generators(set(known_modules))
+            return result
         finally:
             for function in functions:
                 if (called := _called_by_job.get(function._launcher or 0)) is None:
@@ -220,6 +271,62 @@ def one_job() -> Iterator[None]:
         _called_by_job.pop(launcher, None)
         for function in list(called):
             run_alone(function._note_own_changes)
+
+
+def is_near(path: str, folders: Sequence[str]) -> bool:
+    """Tell whether a file lies below one of the folders, and not in a hidden one such as a cache."""
+    inside = (path[len(folder) :] for folder in folders if path.startswith(f"{folder}/"))
+    return any("/." not in rest for rest in inside)
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _redacted(text: str, options: Mapping[str, Any]) -> str:
+    """Replace each option's text, and each word of it such as the password in a URL, by the option's name."""
+    names = {}
+    for name, value in options.items():
+        for leaf in _leaves(value):
+            words = re.findall(rf"\w{{{_SHORTEST_SECRET},}}", leaf)
+            names |= dict.fromkeys([leaf, repr(leaf)[1:-1], quote(leaf, safe=""), *words], f"<{name}>")
+    spellings = [
+        re.escape(each) if len(each) > 2 * _SHORTEST_SECRET else rf"(?<!\w){re.escape(each)}(?!\w)"
+        for each in sorted(filter(str.strip, names), key=len, reverse=True)
+    ]
+    return re.sub("|".join(spellings), lambda found: names[found[0]], text) if spellings else text
+
+
+def _without_text(error: BaseException | None) -> OSError | None:
+    """Stand in for an exception that quotes a secret. All that counts is whether the system caused it."""
+    seen = []
+    while error and error not in seen:
+        if isinstance(error, ConnectionError | TimeoutError) or (
+            isinstance(error, OSError) and (error.errno or 0) > 0
+        ):
+            return ConnectionError()
+        seen.append(error)
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping | list | tuple | set | frozenset):
+        for item in (*value, *value.values()) if isinstance(value, Mapping) else value:
+            yield from _leaves(item)
+    elif isinstance(value, str) or len(str(value)) >= _SHORTEST_SECRET:
+        yield str(value)
+
+
+def _forget_edited_modules() -> None:
+    """Have users' modules imported anew if one was edited, or the old code would run under the new digest."""
+    if any(digest(source_of(Path(file))) != was for file, was in _imported.items()):
+        for name, module in list(sys.modules.items()):
+            file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+            if file in _imported and is_users(str(file)) and name != "__main__":
+                del sys.modules[name]
+        _imported.clear()
 
 
 def _draw_seeds() -> tuple[int, int]:

@@ -9,6 +9,7 @@ from shardwright.format import statistics
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.statistics import Statistics
 from shardwright.reader.dataset import Dataset
+from transforms.recipe.section import as_list
 
 _FEATURES, _MEASURED_SPLITS = 300, 6
 # What is read of a split whose statistics were not recorded.
@@ -86,7 +87,7 @@ def _shape(feature: Feature) -> str:
 def _role(feature: Feature, snapshot: Snapshot) -> Markup:
     label, recipe = snapshot.label, snapshot.head.recipe
     roles = {
-        "target": feature.name == recipe.get("target"),
+        "target": feature.name in as_list(recipe.get("target") or []),
         "label": label and feature.name == label.feature,
         "weight": label and feature.name == label.stored_as,
         "event weight": label and feature.name == label.times,

@@ -2,6 +2,7 @@
 
 import functools
 import posixpath
+import re
 import statistics
 from importlib import resources
 
@@ -17,6 +18,7 @@ from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import training_splits
 
 _ROWS = 100
+_FOLDERS = re.compile(r"""(?<![^\s'"(=\[])(\w+:/)?/(?=\S)([^\s'"/]*( [^\s'"/]+)??/)+""")
 _CLASS_SPLITS = 7
 _COLUMNS = 240
 _yaml = functools.partial(yaml.safe_dump, sort_keys=False, allow_unicode=True, width=1000)
@@ -38,7 +40,7 @@ def render(snapshot: Snapshot) -> str:
         "Shard sizes": _shards(snapshot),
         "Skipped files": _skipped(snapshot),
         "Versions": _versions(snapshot),
-        "Recipe": tag("pre", _yaml(snapshot.head.recipe)),
+        "Recipe": tag("pre", _without_folders(_yaml(snapshot.head.recipe))),
     }
     style = Markup(resources.files(__package__).joinpath("style.css").read_text("utf-8"))
     head = tag("head", _HEAD, tag("title", f"{name} · Shardwright"), tag("style", style))
@@ -62,7 +64,7 @@ def _header(snapshot: Snapshot, name: str) -> Markup:
         "header",
         tag("p", "Shardwright dataset", class_="kicker"),
         tag("h1", name),
-        note(f"{snapshot.folder.root} · version {snapshot.head.version} · {snapshot.head.time}"),
+        note(f"Version {snapshot.head.version} · {snapshot.head.time}"),
         tag("p", f"Incomplete: these tasks have yet to commit: {listed(missing)}.", class_="alert")
         if missing
         else None,
@@ -160,9 +162,17 @@ def _shards(snapshot: Snapshot) -> Markup | None:
 
 
 def _skipped(snapshot: Snapshot) -> Markup | None:
-    rows = [[file.path, file.reason] for file in snapshot.skipped[:_ROWS]]
+    rows = [
+        [file.key, _without_folders((file.reason or "").replace(f"{file.root}/", ""))]
+        for file in snapshot.skipped[:_ROWS]
+    ]
     rest = more(_ROWS, len(snapshot.skipped), "files")
     return join(table(["File", "Reason"], rows), rest) if rows else None
+
+
+def _without_folders(text: str) -> str:
+    """Cut each absolute path or URL down to its last name, since a report gets passed on."""
+    return _FOLDERS.sub("", text)
 
 
 def _versions(snapshot: Snapshot) -> Markup:

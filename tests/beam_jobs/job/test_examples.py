@@ -52,6 +52,18 @@ def test_cron_mails_only_failures(tmp_path, code, result):
     assert (done.returncode, done.stdout) == result
 
 
+def test_cron_mails_once_about_a_file_that_is_set_aside(job, tmp_path):
+    line = (EXAMPLES / "crontab").read_text().splitlines()[-1].split(maxsplit=5)[5]
+    setting = with_exit_codes(tmp_path)
+    (tmp_path / "shardwright").write_text("#!/bin/sh\ncat summary\n")
+    job.add(1)
+    job.add_text("bad.npz", "")
+    for is_first_night in (True, False):
+        (tmp_path / "summary").write_text(job.attempt("--skip-bad=5")[1])
+        done = subprocess.run(["sh", "-c", line], capture_output=True, **setting)
+        assert (done.returncode, b"bad.npz" in done.stdout) == (is_first_night, is_first_night)
+
+
 @pytest.mark.parametrize("codes", [(0,), (2,), (75, 75, 0), (75, 1)])
 def test_the_pod_waits_while_the_output_is_held(tmp_path, codes):
     done = subprocess.run(container()["command"], capture_output=True, **with_exit_codes(tmp_path, *codes))

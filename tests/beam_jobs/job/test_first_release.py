@@ -1,15 +1,12 @@
-"""What an append says where the first release saw other files, or less of a loader."""
+"""What an append says where the first release saw other files."""
 
 import json
-import logging
 import shutil
-from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from beam_jobs.convert import convert
 from shardwright import open_dataset
 from tests.beam_jobs.job.nightly import Nightly, ids_of
 from tests.helpers import save_text, values
@@ -30,27 +27,6 @@ def test_the_samples_of_a_file_that_is_no_longer_data_can_be_dropped_as_advised(
     assert "no longer count as data: --rebuild --drop-gone" in job.run()["warnings"][0]
     job.run("--rebuild", "--drop-gone")
     assert values(open_dataset(job.out), "x") == [1]
-
-
-def load(path, scale):
-    yield {"x": scale[0]}
-
-
-def test_an_append_says_once_that_a_loaders_data_could_not_be_compared(tmp_path, caplog):
-    def said_on_adding(name):
-        caplog.clear()
-        save_text(tmp_path / "raw" / name, name)
-        recipe = {"version": 1, "source": {"loader": partial(load, scale=[1])}}
-        convert(tmp_path / "raw", tmp_path / "out", recipe=recipe, workers=1)
-        return "If they have changed, use --rebuild" in caplog.text
-
-    caplog.set_level(logging.INFO, "shardwright")
-    assert not said_on_adding("a")
-    (path,) = (tmp_path / "out/_shardwright").glob("manifest-*")
-    manifest = json.loads(path.read_text())
-    del manifest["checksum"], manifest["recipe"]["source"]["loader"]["reads"]
-    path.write_text(json.dumps(manifest))
-    assert said_on_adding("b") and not said_on_adding("c")
 
 
 @pytest.fixture(params=["0" * 32 + "-2", "0" * 32], ids=["multipart", "KMS"])
@@ -77,13 +53,10 @@ def test_a_moved_source_without_a_fingerprint_is_not_converted_twice(known_by_et
     assert job.ids() == ids_of(1)
 
 
-def test_a_file_that_may_be_a_renamed_source_is_warned_of(known_by_etag):
+def test_a_file_that_may_be_a_renamed_multipart_object_stops_the_run(known_by_etag):
     job = known_by_etag
-    (job.raw / "01.npz").unlink()
-    job.add(2)
-    assert "doubles its samples" in job.refused("--strict")
-    assert "doubles its samples" in job.run()["warnings"][0]
-    assert job.ids() == ids_of(1, 2)
+    (job.raw / "01.npz").rename(job.raw / "02.npz")
+    assert f"02.npz may be {job.raw}/01.npz" in job.refused()
 
 
 def test_a_dataset_of_a_table_with_removals_is_rebuilt_as_advised(tmp_path):

@@ -295,3 +295,15 @@ def test_parts_are_of_equal_size_as_r2_demands(folder, proxy, monkeypatch):
     with proxy.answering(measure), storage.create(f"{folder.root}/a") as file:
         file.writelines(pieces)
     assert sizes == [5, 5, 3] and storage.read_bytes(f"{folder.root}/a") == b"".join(pieces)
+
+
+@pytest.mark.parametrize("pattern", ["**/*.npz", ""])
+def test_keys_with_empty_names_and_double_colons_are_converted(job, folder, pattern):
+    raw = f"{storage.parent(folder.root)}/raw"
+    keys = ["d/a.npz", "d//b.npz", "/c.npz", "d/e::f.npz"]
+    for key, path in zip(keys, job.add(1, 2, 3, 4), strict=True):
+        fsspec.filesystem("s3").pipe_file(f"{raw}/{key}", path.read_bytes())
+    assert [file.path for file in storage.list_files(raw, 3)] == sorted(f"{raw}/{key}" for key in keys)
+    assert job.run(inputs=[f"{raw}/{pattern}"])["files_added"] == 4
+    assert job.ids() == ids_of(1, 2, 3, 4)
+    assert job.run(inputs=[f"{raw}/{pattern}"])["action"] == "nothing"

@@ -252,3 +252,12 @@ def test_stratified_groups_stay_in_their_splits(job):
     dataset = shardwright.open_dataset(job.out)
     train, test = ({int(sample["patient"]) for sample in dataset.samples(split)} for split in dataset.splits)
     assert train and test and train.isdisjoint(test)
+
+
+def test_a_shuffling_compact_holds_the_size_limit_with_uneven_records(job):
+    lengths = np.random.default_rng(0).choice([10, 3000], 200, p=[0.9, 0.1])
+    job.add_text("a.csv", "id,text\n" + "".join(f"{n},{'a' * size}\n" for n, size in enumerate(lengths)))
+    job.run("--shard-size=8KiB")
+    succeed("compact", job.out, "--shuffle")
+    assert max(path.stat().st_size for path in job.out.glob("*.tfrecord")) <= 8192
+    assert job.ids() == list(range(200))

@@ -177,14 +177,6 @@ def test_the_digest_is_the_same_in_another_process_and_folder(tmp_path):
     assert len(printed) == 1 and "(class)" in printed.pop()
 
 
-def test_a_record_of_the_first_release_is_judged_as_it_was():
-    source = "def load(path, scale=1):\n    yield {'x': np.ravel(scale)[0] * int(Path(path).read_text())}"
-    code = xxhash.xxh3_64_hexdigest(f"{source}['scale', 2]".encode())
-    released = {"version": 1, "source": {"loader": {"name": f"{__name__}:load", "code": code}}}
-    assert not changes(released, record(partial(load, scale=2)))
-    assert changes(released, record(partial(load, scale=3))) == ["source.loader.code"]
-
-
 def test_our_own_loader_keeps_its_digest():
     ours = UserFunction("beam_jobs.compat.mlpf_events:load")
     assert (ours.digest, ours.reads) == (xxhash.xxh3_64_hexdigest(b""), None)

@@ -1,0 +1,149 @@
+"""Recognises recipe lines that only spell out what a dataset has already, and so are no change."""
+
+import codecs
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from shardwright.example.schema import Feature
+from shardwright.format.snapshot import Snapshot
+from transforms.recipe.csv import DEFAULT_MISSING
+from transforms.recipe.model import ONE_SAMPLE_FORMATS, loosely
+from transforms.recipe.splits import DEFAULT_SPLIT
+from transforms.sources.formats import format_by_name
+
+Record = dict[str, Any]
+
+# What the CSV reader takes where a file gives no evidence, and so records no guess.
+_USUAL_CSV = {"quote": '"', "escape": "", "skip_lines": 0, "skip_after_header": 0, "skip_footer": 0}
+_UNICODE = ("utf-", "ascii")
+_NETCDF_DECODINGS = ("unpacked", "unsigned")
+
+
+def without_confirmations(before: Mapping[str, Any], now: Mapping[str, Any], dataset: Snapshot) -> Record:
+    """Return the record `now`, spelt as `before` wherever the two mean the same for this dataset.
+
+    Only a line that is added can confirm: what the files would give without a line is not recorded.
+    """
+    now, facts = copy.deepcopy(dict(now)), _Facts(dataset, before)
+    if not dataset.features:
+        return now
+    source, old_source = now.get("source", {}), before.get("source", {})
+    _drop_added(source, old_source, facts.confirms_source)
+    _drop_added(source.get("csv", {}), old_source.get("csv", {}), facts.confirms_csv)
+    _drop_added(now.get("weights", {}), before.get("weights", {}), facts.confirms_weights)
+    _drop_added(now.get("splits", {}), before.get("splits", {}), facts.confirms_splits)
+    for name, spec in now.get("features", {}).items():
+        if feature := facts.features.get(name):
+            old = before.get("features", {}).get(name, {})
+            _drop_added(spec, old, lambda key, value, f=feature: facts.confirms_feature(f, key, value))
+    if "features" not in before and now.get("features") == {name: {} for name in facts.features}:
+        del now["features"]
+        _respell(now, before, "leave_out")
+    elif facts.leaves_out_no_more(now.get("leave_out", [])):
+        _respell(now, before, "leave_out")
+    if now.get("explode", facts.usual_explode) == before.get("explode", facts.explode):
+        _respell(now, before, "explode")
+    if source.get("csv") == {}:
+        del source["csv"]
+    return {key: value for key, value in now.items() if value != {}}
+
+
+def _drop_added(section: Record, old: Mapping[str, Any], confirms: Any) -> None:
+    for key in [key for key, value in section.items() if key not in old and confirms(key, value)]:
+        del section[key]
+
+
+def _respell(now: Record, before: Mapping[str, Any], key: str) -> None:
+    now.pop(key, None)
+    now |= {key: before[key]} if key in before else {}
+
+
+class _Facts:
+    """What a dataset's manifests show of how its sources were read."""
+
+    def __init__(self, dataset: Snapshot, record: Mapping[str, Any]) -> None:
+        self._dataset, self._record = dataset, record
+        weight = dataset.label.stored_as if dataset.label else None
+        self.features = {feature.name: feature for feature in dataset.features if feature.name != weight}
+        first = next(dataset.each_source(), None)
+        source = record.get("source", {})
+        paths = [first.key, *first.linked][: len(source.get("files", ())) or 1] if first else []
+        self._formats = {source.get("format") or format_by_name(path, secondary=True) for path in paths}
+        samples = sum(shard.records for commit in dataset.commits for shard in commit.shards)
+        self._is_one_each = samples <= sum(len(commit.sources) for commit in dataset.commits)
+        is_whole = not self._formats.isdisjoint(ONE_SAMPLE_FORMATS) and "loader" not in source
+        self.usual_explode = "file" if is_whole else "rows"
+        # Earlier releases did not always record `explode: rows`.
+        self.explode = self.usual_explode if self._is_one_each else "rows"
+
+    def confirms_source(self, key: str, value: Any) -> bool:
+        if key == "decode":
+            decodings = (meaning.decoding for meaning in self._dataset.meanings.values())
+            return value is False and not any(each in _NETCDF_DECODINGS for each in decodings)
+        return key == "format" and self._formats == {value}
+
+    def confirms_csv(self, key: str, value: Any) -> bool:
+        found = self._guessed(f"source.csv.{key}")
+        has_text = any(feature.is_text for feature in self.features.values())
+        if key == "encoding":  # A file that is valid Unicode is read as that, whatever the line says.
+            names = {codecs.lookup(each).name for each in found}
+            return all(name.startswith(_UNICODE) or name == codecs.lookup(value).name for name in names)
+        if key == "missing":
+            return {token for tokens in found for token in tokens} <= {"", *value} <= set(DEFAULT_MISSING)
+        if key == "columns":
+            return bool(value == list(self.features))
+        if key == "types":
+            stored = ((kind, self.features.get(name)) for name, kind in value.items())
+            return all(kind != "text" or not f or (f.is_text and not f.optional) for kind, f in stored)
+        if found:
+            return all(each == value for each in found)
+        if key == "decimal":  # No number had a mark, but text such as 1,5 would now be one.
+            return value == "." or not has_text
+        if key == "thousands":
+            return not value or not (has_text or value in self._guessed("source.csv.decimal"))
+        return key == "trim" or (key in _USUAL_CSV and value == _USUAL_CSV[key])
+
+    def confirms_weights(self, key: str, value: Any) -> bool:
+        label = self._dataset.label
+        return label is not None and key in ("one_hot", "multilabel") and value == getattr(label, key)
+
+    def confirms_splits(self, key: str, value: Any) -> bool:
+        if key == "by":  # A file's hash is that of its first sample.
+            return value == "file" and self._is_one_each and not self._dataset.counters
+        if "splits" in self._record:
+            return False
+        if key == "fractions":
+            return value == {DEFAULT_SPLIT: 1} and self._dataset.splits == [DEFAULT_SPLIT]
+        return key == "names" and set(value) == set(self._dataset.splits)
+
+    def confirms_feature(self, feature: Feature, key: str, value: Any) -> bool:
+        if key == "shape":
+            pairs = zip(value, feature.shape, strict=False)
+            return len(value) == len(feature.shape) and all(given in (None, own) for given, own in pairs)
+        if key == "channels":
+            if value == "none" or not feature.shape:
+                return bool(value == "none" and feature.channel_count == 1)
+            own = -1 if feature.channel_axis is None else feature.channel_axis
+            return feature.channel_count != 1 and (value - own) % len(feature.shape) == 0
+        if key == "from":
+            if value.rpartition("/")[2] == "indices":  # Of a palette image: all that earlier releases gave.
+                return feature.name not in self._dataset.meanings and not feature.is_text
+            return loosely(value) == loosely(feature.name)
+        return key in ("dtype", "encoding") and value == getattr(feature, key)
+
+    def leaves_out_no_more(self, names: list[str | int]) -> bool:
+        """Tell whether `leave_out` has only gained names that are not stored."""
+        old, stored = self._record.get("leave_out", []), set(map(loosely, self.features))
+        added = [name for name in names if name not in old]
+        return set(old) <= set(names) and all(isinstance(n, str) and loosely(n) not in stored for n in added)
+
+    def _guessed(self, key: str) -> list[Any]:
+        """List all that was found for a key, in any file. For partners, the file's name follows the key."""
+        return [
+            value
+            for commit in self._dataset.commits
+            for name, first in commit.guesses.items()
+            if name.partition(" of ")[0] == key
+            for value in (first, *commit.other_guesses.get(name, ()))
+        ]

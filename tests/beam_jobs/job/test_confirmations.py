@@ -1,0 +1,87 @@
+"""A recipe is compared with the dataset's by what it means."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import shardwright
+
+
+def night(job, number):
+    return job.add_text(f"{number}.csv", f"id;x;kind\n{number}0;1,5;a\n{number}1;NA;b\n")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        {"explode": "rows"},
+        {"source": {"format": "csv", "decode": False, "copies": "keep", "leave_out": ["*.md"]}},
+        {"source": {"csv": {"separator": ";", "header": True, "decimal": ",", "encoding": "UTF8"}}},
+        {"source": {"csv": {"missing": ["", "NA"], "skip_footer": 0, "skip_after_header": 0}}},
+        {"splits": {"fractions": {"train": 1}, "by": "sample"}},
+        {"features": ["kind", "x", "id"]},
+        {"features": {"id": {"dtype": "int64", "shape": []}, "x": "x", "kind": {"encoding": "list"}}},
+        {"ignore_meaning": ["x"]},
+    ],
+    ids=str,
+)
+def test_a_line_that_confirms_the_dataset_is_no_change(job, lines):
+    night(job, 1)
+    job.run()
+    job.use_recipe(**lines)
+    assert job.run()["action"] == "nothing"
+    night(job, 2)
+    assert job.run()["action"] == "appended"
+    assert job.run()["action"] == "nothing"
+    assert job.ids() == [10, 11, 20, 21]
+
+
+@pytest.mark.parametrize(
+    ("lines", "key"),
+    [
+        ({"explode": "file"}, "explode"),
+        ({"source": {"csv": {"header": False}}}, "source.csv.header"),
+        ({"source": {"csv": {"missing": [""]}}}, "source.csv.missing"),
+        ({"source": {"csv": {"missing": ["", "NA", "a"]}}}, "source.csv.missing"),
+        ({"source": {"csv": {"skip_footer": 1}}}, "source.csv.skip_footer"),
+        ({"splits": {"fractions": {"train": 0.5, "test": 0.5}}}, "splits.fractions"),
+        ({"features": ["id", "x"]}, "features"),
+        ({"features": {"id": {"dtype": "int32"}, "x": None, "kind": None}}, "features.id.dtype"),
+        ({"features": {"id": None, "x": "id", "kind": None}}, "features.x.from"),
+        ({"leave_out": ["x"]}, "leave_out"),
+    ],
+    ids=str,
+)
+def test_a_line_that_would_change_a_record_is_a_change(job, lines, key):
+    night(job, 1)
+    job.run()
+    job.use_recipe(**lines)
+    assert f"the recipe differs in {key}" in job.refused()
+
+
+def test_a_guess_that_held_for_only_some_files_is_not_confirmed(job):
+    night(job, 1)
+    job.add_text("2.csv", "id,x,kind\n20,2,a\n21,3,b\n")
+    job.run()
+    job.use_recipe(source={"csv": {"separator": ";"}})
+    assert "source.csv.separator" in job.refused()
+
+
+def test_a_cast_that_is_taken_out_is_a_change(job):
+    night(job, 1)
+    job.use_recipe(features={"x": {"dtype": "float32"}})
+    job.run()
+    job.use_recipe(features=["x"])
+    assert job.run("--overwrite")["features"][0]["dtype"] == "float64"
+
+
+def test_what_is_a_sample_of_an_image_by_default_may_be_said(job):
+    Image.fromarray(np.eye(3, dtype=np.uint8)).save(job.raw / "a.tif")
+    job.run()
+    job.use_recipe(explode="file")
+    assert job.run()["action"] == "nothing"
+    job.use_recipe(explode="rows")
+    assert job.run("--overwrite")["samples"] == 3
+    job.use_recipe()
+    job.run("--overwrite")
+    assert shardwright.open_dataset(job.out).count("train") == 1
