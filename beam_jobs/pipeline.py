@@ -24,6 +24,7 @@ from transforms.core.results import (
     collect_sources,
     has_result,
 )
+from transforms.read.column_ranges import with_column_ranges
 from transforms.sources.formats import format_by_name
 from transforms.user_code.functions import MLPF_LOADER, UserFunction, as_user_function
 
@@ -64,7 +65,8 @@ def run_pipeline(
 
     There is an outcome only if each bad file showed when it was opened, and so has had no effect.
     """
-    build = partial(build_pipeline, job=replace(job, files=files, file_count=len(files)), output=output)
+    whole_job = with_column_ranges(replace(job, files=files, file_count=len(files)))
+    build = partial(build_pipeline, job=whole_job, output=output)
     assert job.scratch is not None
     probe = storage.join(job.scratch, "probe")
     storage.write_bytes(probe, b"", durable=False)

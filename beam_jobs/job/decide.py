@@ -165,8 +165,8 @@ class RunPlanner:
             reasons.append(reason)
         if self._options.drop_gone:
             reasons += [f"{path} has gone" for key, path in changes.gone.items() if key in self._own_keys]
-        if self._request.recipe.source.leave_out and changes.gone:
-            unwanted = set(self._request.listing.left_out).intersection(changes.gone.values())
+        if changes.gone:
+            unwanted = set(self._request.listing.excluded).intersection(changes.gone.values())
             reasons += [f"{path} is converted, and is to be left out now" for path in sorted(unwanted)]
         if self._options.never_append:  # The order of the files counts.
             renamed = [source for source in changes.restamped if not source.path.endswith(f"/{source.key}")]

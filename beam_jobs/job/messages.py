@@ -10,11 +10,12 @@ from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.job.warning_log import strict_error
 from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import counted
-from shardwright.errors import listed
+from shardwright.errors import ShardwrightError, listed
 from shardwright.example.schema import USUAL_SPLITS, ClassLabel
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import training_splits
-from transforms.read.risky_guesses import about_split_names
+from transforms.checks.paths import doubt_about_splits
+from transforms.recipe.source import COLUMN_ORDER
 
 _EXACT_IN_FLOAT32 = 2**24
 _FEW = 5
@@ -72,8 +73,10 @@ def judge_outcome(request: Request, run_plan: RunPlan, outcome: Outcome, after: 
         _log.info("%s", notice)
     _log_findings(after, outcome)
     before = Snapshot(after.folder, run_plan.kept)
+    if before.features:
+        _refuse_split_names(request, after, outcome)
     about_dataset = _about_dataset(after, outcome)
-    about_run = [*_about_run(before, after, outcome), *_about_file_names(request, after, outcome)]
+    about_run = _about_run(before, after, outcome)
     if request.options.strict:
         # What was true of the dataset before is not this run's doing, and would stop every night.
         standing = _about_dataset(before, outcome) if before.features else []
@@ -92,7 +95,7 @@ def _log_findings(after: Snapshot, outcome: Outcome) -> None:
     guesses = [
         f"{key}: {' or '.join(json.dumps(value, ensure_ascii=False) for value in values[:_FEW])}"
         for key, values in found.guesses.items()
-        if key != "columns()"  # No recipe key.
+        if key != COLUMN_ORDER  # No recipe key.
     ]
     if found.label and found.label.one_hot and "one_hot" not in after.head.recipe["weights"]:
         guesses.append("weights.one_hot: true")
@@ -180,13 +183,15 @@ def _why_empty(after: Snapshot) -> str:
     return ""
 
 
-def _about_file_names(request: Request, after: Snapshot, outcome: Outcome) -> list[str]:
+def _refuse_split_names(request: Request, after: Snapshot, outcome: Outcome) -> None:
+    """Refuse an append such as test.csv to a dataset of train.csv, which the listing alone cannot show."""
     if "splits" in after.head.recipe or outcome.source_summary.splits:
-        return []
+        return
     keys = "/".join(source.key for source in after.head.sources).lower()
-    if not any(split in keys for split in USUAL_SPLITS):
-        return []
-    return about_split_names(request.recipe, [source.path for source in after.each_source()])
+    if any(split in keys for split in USUAL_SPLITS) and (
+        doubt := doubt_about_splits(request.recipe, [source.path for source in after.each_source()])
+    ):
+        raise ShardwrightError(str(doubt))
 
 
 def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:

@@ -19,7 +19,7 @@ _UNSET = "not set"
 _FILE = f".reads.{FILE_MARK}"
 _CODE_KEY = re.compile(r"source\.(loader|handlers\..*)\.code", re.DOTALL)
 # These answer a stop or guide a reader, and change no record.
-_NO_CHANGE = ("ignore_meaning", "inputs", "source.unwritten")
+_NO_CHANGE = ("ignore_meaning", "ignore_nodata", "inputs", "source.unwritten")
 _OPTION = "source.loader_options."
 
 

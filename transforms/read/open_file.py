@@ -195,7 +195,7 @@ def _like_its_twin(
 
 
 def _beside(file: InputFile, opened: list[str], job: Job) -> list[str]:
-    """Pick the files to watch among those that a user's code read: near the sources, or named by an option."""
+    """Of the files that a user's code read, pick those near the sources or named by an option."""
     if not opened:
         return []
     spec = job.recipe.source

@@ -15,14 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from transforms.user_code.digest import INSTALLED, file_of, is_ours
+from transforms.user_code.digest import file_of, is_installed, is_ours
 
 Generator = np.random.BitGenerator | random.Random
 _listening = threading.local()
 
 
 def is_users(file: str) -> bool:
-    return bool(file) and not (file.startswith(INSTALLED) or is_ours(file))
+    return bool(file) and not (is_installed(file) or is_ours(file))
 
 
 def imported_files(source: str, file: str) -> dict[str, Path]:
@@ -93,7 +93,7 @@ def _install_hook() -> None:
 
 
 def generators_of(start: Any) -> list[Generator]:
-    """Find the random generators that outlive a call: in the globals, closures and objects of a user's code."""
+    """Find the random generators that outlive a call: in a user's globals, closures and objects."""
     own_file = file_of(start)
     shared = np.random.random.__self__, random.random.__self__  # type: ignore[attr-defined]
     seen, pending, found = {id(start), *map(id, shared)}, [start], []

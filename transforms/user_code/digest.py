@@ -33,7 +33,7 @@ Place = tuple[str, ...]  # The names that lead from the function to a value.
 Digests = dict[Place, str]
 
 CODE: Place = ("(code)",)
-INSTALLED = (
+_INSTALLED = (
     *(sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib")),
     *site.getsitepackages(),
     site.getusersitepackages(),
@@ -48,6 +48,11 @@ _ABSENT = object()
 
 def digest(text: str | bytes) -> str:
     return xxhash.xxh3_64_hexdigest(text.encode(errors="surrogatepass") if isinstance(text, str) else text)
+
+
+def is_installed(file: str) -> bool:
+    """Tell whether a file is a library's. A .pth file can add another environment's packages."""
+    return file.startswith(_INSTALLED) or "/site-packages/" in file or "/dist-packages/" in file
 
 
 def is_ours(file: str) -> bool:
@@ -138,7 +143,7 @@ class _Walk:
 
     def _is_users(self, thing: Any) -> bool:
         if file := file_of(thing):
-            return file == self._file or not (file.startswith(INSTALLED) or is_ours(file))
+            return file == self._file or not (is_installed(file) or is_ours(file))
         return isinstance(thing, FunctionType) or getattr(thing, "__module__", None) == "__main__"
 
     def _is_namespace(self, value: Any) -> bool:

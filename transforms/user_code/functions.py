@@ -35,13 +35,13 @@ from transforms.user_code.dependencies import (
 )
 from transforms.user_code.digest import (
     CODE,
-    INSTALLED,
     Digests,
     Place,
     definition_of,
     digest,
     digests_of,
     file_of,
+    is_installed,
     is_ours,
     source_of,
 )
@@ -196,7 +196,7 @@ class UserFunction:
             if module.__name__ not in known_modules and set(generators_of(module)) - set(self._generators):
                 del sys.modules[module.__name__]  # So that the next run says the same.
                 raise UsageError(
-                    f"{self.name} imports {module.__name__} while it runs, and that keeps a random generator, "
+                    f"{self.name} imports {module.__name__} while it runs, which keeps a random generator "
                     "whose numbers would depend on the workers. Import it at the top of the file."
                 )
 
@@ -408,7 +408,7 @@ def _offer_neighbours(folder: str) -> None:
 def _folder_of(function: Any) -> str | None:
     """Return the folder of the function's code, unless that is an installed one."""
     file = file_of(definition_of(function))
-    return None if not file or file.startswith(INSTALLED) or is_ours(file) else str(Path(file).parent)
+    return str(Path(file).parent) if is_users(file) else None
 
 
 def _modules_in(folder: str | None) -> list[ModuleType]:
@@ -420,7 +420,7 @@ def _modules_in(folder: str | None) -> list[ModuleType]:
         and isinstance(module, ModuleType)
         and (origin := str(vars(module).get("__file__"))).startswith(f"{folder}/")
         and origin.endswith(".py")
-        and not origin.startswith(INSTALLED)
+        and not is_installed(origin)
         and name == module.__name__
         and name.partition(".")[0] not in OUR_PACKAGES
     ]
