@@ -12,6 +12,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from transforms.user_code.shadowing import users_imports
+
 _Result = TypeVar("_Result")
 
 _POLL_SECONDS = 0.05
@@ -39,7 +41,8 @@ def run_alone(work: Callable[[], _Result], *, prefers_main: bool = False) -> _Re
         while not turn.acquire(timeout=_POLL_SECONDS):
             pass
         try:
-            return work()
+            with users_imports():
+                return work()
         finally:
             turn.release()
 

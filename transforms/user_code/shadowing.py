@@ -2,7 +2,9 @@
 
 import builtins
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from importlib import machinery, util
 from pathlib import Path
 from types import ModuleType
@@ -16,17 +18,27 @@ OUR_PACKAGES = ("beam_jobs", NAME, "shardwright")
 OUR_FOLDERS = tuple(f"{_ROOT / name}/" for name in OUR_PACKAGES)
 
 _aliases: dict[str, str] = {}  # The name under which each folder's own module is imported.
-_plain_import = builtins.__import__
+
+
+@contextmanager
+def users_imports() -> Iterator[None]:
+    """Redirect users' imports of `transforms` while their code runs, and then restore `__import__`."""
+    before = builtins.__import__
+    if _aliases:
+        _redirect_imports()
+    try:
+        yield
+    finally:
+        if _is_redirected():
+            builtins.__import__ = before
 
 
 def prefer_users_module(folder: str, imported: ModuleType | None = None) -> None:
     """If `folder` has a `transforms` of its own, make that the one which the code there imports."""
-    global _plain_import
     spec = machinery.PathFinder.find_spec(NAME, [folder])
     if not spec or not spec.origin or Path(folder).resolve() == _ROOT.resolve():
         return
-    if not _aliases:
-        _plain_import, builtins.__import__ = builtins.__import__, _import  # type: ignore[assignment]
+    _redirect_imports()
     alias = _aliases.setdefault(folder, f"{NAME}_{xxhash.xxh3_64_hexdigest(bytes(Path(folder)))}")
     if imported:
         imported.__name__ = alias
@@ -35,7 +47,17 @@ def prefer_users_module(folder: str, imported: ModuleType | None = None) -> None
         sys.path.insert(sys.path.index(folder) if folder in sys.path else len(sys.path), str(_ROOT))
 
 
+def _is_redirected() -> bool:
+    return getattr(builtins.__import__, "func", None) is _import
+
+
+def _redirect_imports() -> None:
+    if not _is_redirected():
+        builtins.__import__ = partial(_import, builtins.__import__)
+
+
 def _import(
+    plain_import: Callable[..., ModuleType],
     name: str,
     globals: Mapping[str, Any] | None = None,
     locals: Mapping[str, Any] | None = None,
@@ -45,7 +67,7 @@ def _import(
     if not level and name.partition(".")[0] == NAME and (folder := _folder_of(globals or {})):
         _load(folder)
         name = _aliases[folder] + name.removeprefix(NAME)
-    return _plain_import(name, globals, locals, fromlist, level)
+    return plain_import(name, globals, locals, fromlist, level)
 
 
 def _folder_of(importer: Mapping[str, Any]) -> str | None:

@@ -169,6 +169,18 @@ def test_a_loader_gets_the_users_own_transforms(tmp_path, files, own_transforms)
     ]
 
 
+def test_a_call_leaves_import_as_it_found_it(tmp_path, files, own_transforms):
+    save_text(
+        tmp_path / "reader.py",
+        "def load(path):\n    import transforms\n    yield {'x': transforms.double(2)}\n",
+    )
+    before = builtins.__import__
+    with without_beam():
+        dataset = converted(files, tmp_path / "out", {"loader": f"{tmp_path}/reader.py:load"})
+    assert values(dataset, "x") == [4, 4, 4]
+    assert builtins.__import__ is before
+
+
 def test_a_script_gets_its_own_transforms_and_the_job_gets_ours(tmp_path, own_transforms):
     script = save_text(
         tmp_path / "train.py",
