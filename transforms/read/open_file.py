@@ -14,6 +14,7 @@ import xxhash
 from shardwright.errors import SourceError
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
+from transforms.checks.loaded_files import check_loaded_masks
 from transforms.core.context import Job
 from transforms.core.errors import catch_file_errors, check_unchanged
 from transforms.core.files import SMALL_FILE, InputFile, current_stamp, small_fingerprint
@@ -30,7 +31,6 @@ from transforms.recipe.model import Recipe
 from transforms.sources.base import Constant, Field, PlainFile, Source
 from transforms.sources.common.plain import reopen
 from transforms.sources.common.spill import spill_fields
-from transforms.sources.masks import is_mask_name
 from transforms.sources.path_columns import PathColumn, WithPathColumns, relative_name
 from transforms.sources.user_code import files_opened_by_user_code
 from transforms.user_code.functions import is_near
@@ -135,6 +135,8 @@ class FileOpener:
         if columns:
             source = WithPathColumns(source, storage.parent(file.location), read_options(file, job), {})
             linked += [path for column in columns for path in source.add(column)]
+            for each in chosen.selections:
+                check_loaded_masks(recipe, source, _path_columns(each, recipe))
             chosen = _chosen(
                 [_with_loaded_fields(each, recipe) for each in chosen.selections], source.fields, recipe
             )
@@ -291,8 +293,10 @@ def _path_columns(selection: Selection, recipe: Recipe) -> dict[str, PathColumn]
                 raise SourceError("`load` reads a file for each row of a table, so it needs `explode: rows`.")
             template = (spec.path or "{}").replace("{split}", selection.split or "{split}")
             is_label = recipe.weights is not None and recipe.weights.label == name
-            is_mask = is_label or is_mask_name(name)
-            columns[name] = PathColumn(selection.features[name].field, spec.load, template, is_label, is_mask)
+            load = "indices" if is_label and spec.load == "array" else spec.load
+            field = selection.features[name].field
+            ignores = not {name, field}.isdisjoint(recipe.ignore_meaning)
+            columns[name] = PathColumn(field, load, template, ignores)
     return columns
 
 

@@ -1,6 +1,5 @@
 """Reads columns of file paths as the bytes or the array of each file."""
 
-import contextlib
 import functools
 import os
 import posixpath
@@ -18,8 +17,7 @@ from shardwright.io import storage
 from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms.sources.base import Box, Field, ReadOptions, Source, common_shape
 from transforms.sources.common.whole import absent_rows, as_one_sample
-from transforms.sources.formats import format_by_name, open_source
-from transforms.sources.masks import Extent, extent_of, misfit
+from transforms.sources.formats import open_source
 
 _ROWS_AT_ONCE = 65536
 
@@ -27,10 +25,9 @@ _ROWS_AT_ONCE = 65536
 @dataclass(frozen=True)
 class PathColumn:
     column: str
-    load: Literal["bytes", "array"]
+    load: Literal["bytes", "array", "indices"]  # "indices" is "array", but for palette images.
     template: str = "{}"  # The path, with {} for the cell.
-    is_label: bool = False  # A palette image then gives its indices.
-    is_mask: bool = False  # It must lie on the images in its row.
+    ignores_meaning: bool = False
 
     @property
     def field_name(self) -> str:
@@ -45,11 +42,12 @@ class WithPathColumns(Source):
     ) -> None:
         self.table = table
         self._folder = folder
-        self._options = replace(options, scratch=None, group=None, pixels=True, wanted_names=(), key_names=())
+        self._options = replace(
+            options, scratch=None, group=None, pixels=True, is_annotation=True, wanted_names=(), key_names=()
+        )
         self._loaded = dict(loaded)
         self._links: list[str] = []
         self._first_warned: dict[str, str] = {}  # Each warning, and the first file that has it.
-        self._extents: dict[tuple[PathColumn, str], Extent | None] = {}
         self.columns = {column.field_name: column for column in loaded}
         self.fields = {**table.fields, **{column.field_name: field for column, field in loaded.items()}}
 
@@ -76,9 +74,6 @@ class WithPathColumns(Source):
             variable_shape=True,
             meaning=replace(each.meaning, axes=axes, placement=None),
         )
-        for other in self._loaded:
-            if other.is_mask != column.is_mask:
-                self._check_masks(*((other, column) if column.is_mask else (column, other)), rows)
         self._loaded[column], self.columns[column.field_name] = field, column
         self.fields = {**self.fields, column.field_name: field}
         self.warnings = [f"{path}: {warning}" for warning, path in self._first_warned.items()]
@@ -104,6 +99,10 @@ class WithPathColumns(Source):
 
     def close(self) -> None:
         self.table.close()
+
+    def open_undecoded(self, path: str) -> Source:
+        """Open a file that the table names. An image gives its bytes and its size."""
+        return open_source(path, None, replace(self._options, pixels=False))
 
     def paths(self, column: PathColumn, rows: slice) -> Iterator[tuple[int, str | None]]:
         """Yield each row's number, and the path of its file if it names one."""
@@ -135,7 +134,6 @@ class WithPathColumns(Source):
                 with self._open(column, path) as source:
                     name = _only_array(source)
                     field = source.fields[name]
-                    self._extents[column, path] = extent_of(source, name)
                     source.verify([name])
                     self._links += source.linked_files([name])
                     for warning in source.warnings_about([name]):
@@ -152,31 +150,17 @@ class WithPathColumns(Source):
             raise self._error(
                 row, path, f"it is {found}, and the files before it are {wanted}. Make them alike."
             )
-        if cause := conflict(field.meaning, earlier.meaning, "a file before it"):
+        if not column.ignores_meaning and (
+            cause := conflict(field.meaning, earlier.meaning, "a file before it")
+        ):
             raise self._error(row, path, f"it {cause}. Make them alike.")
         meaning = merged(earlier.meaning, field.meaning)
         meaning = replace(meaning, decoding=meaning.decoding or field.meaning.decoding)
         shape = common_shape(earlier.shape, field.shape)
         return Field(field.dtype, shape, earlier.nbytes + field.nbytes, meaning=meaning)
 
-    def _check_masks(self, images: PathColumn, masks: PathColumn, rows: int) -> None:
-        pairs = zip(self.paths(images, slice(0, rows)), self.paths(masks, slice(0, rows)), strict=True)
-        for (row, image), (_, mask) in pairs:
-            extent = self._extent(masks, mask)
-            if extent and (cause := misfit(self._extent(images, image), extent)):
-                raise self._error(row, f"{image} and {mask}", cause)
-
-    def _extent(self, column: PathColumn, path: str | None) -> Extent | None:
-        if path is None or column.load == "array":
-            return self._extents.get((column, path or ""))
-        if format_by_name(path, secondary=True) in ("image", "tiff", "nifti"):
-            # Bytes are stored as they are, whatever they hold.
-            with contextlib.suppress(SourceError), open_source(path, None, ReadOptions()) as source:
-                return extent_of(source, next(iter(source.fields)))
-        return None
-
     def _open(self, column: PathColumn, path: str) -> Source:
-        return open_source(path, None, replace(self._options, is_label=column.is_label, is_annotation=True))
+        return open_source(path, None, replace(self._options, is_label=column.load == "indices"))
 
     def _load(self, column: PathColumn, row: int, path: str | None) -> Column:
         if path is None:

@@ -209,8 +209,8 @@ def raster(**options):
     ("suffix", "image", "mask", "cause"),
     [
         ("png", picture(20, 30), picture(20, 30), None),
-        ("png", picture(20, 30, 6), picture(30, 20), None),
-        ("png", picture(20, 30), picture(10, 15), "20 x 30 and its mask 10 x 15"),
+        ("png", picture(20, 30, 6), picture(20, 30, 6), None),
+        ("png", picture(20, 30), picture(10, 15), "is 10 x 15, and .* is 20 x 30"),
         ("png", picture(20, 30, 6), picture(20, 30), "EXIF"),
         ("png", picture(20, 30, 3), picture(20, 30), "EXIF"),
         ("nii", volume(1), volume(1), None),
@@ -229,8 +229,9 @@ def test_a_mask_that_a_table_names_must_fit_its_image(tmp_path, run, suffix, ima
     if cause:
         with pytest.raises(ShardwrightError, match=f"line 2.*{cause}"):
             run(tmp_path / "t.csv", features=features, weights={"label": "y"})
-    else:
-        assert len(values(run(tmp_path / "t.csv", features=features, weights={"label": "y"}), "y")) == 1
+    confirmed = {"ignore_meaning": ["y"]} if cause else {}
+    dataset = run(tmp_path / "t.csv", features=features, weights={"label": "y"}, **confirmed)
+    assert len(values(dataset, "y")) == 1
 
 
 @pytest.mark.parametrize(("offset", "value"), [(76, 0.0), (80, -2.0), (108, 0.0)])

@@ -1,0 +1,32 @@
+"""Checks the masks that a table names under `load` against the images in their rows."""
+
+import contextlib
+from collections.abc import Mapping
+
+from shardwright.errors import SourceError
+from transforms.checks.names import MASK_NAMES
+from transforms.checks.partners import Partner, doubt_about_partners
+from transforms.recipe.model import ONE_SAMPLE_FORMATS, Recipe
+from transforms.sources.formats import format_by_name
+from transforms.sources.path_columns import PathColumn, WithPathColumns
+
+
+def check_loaded_masks(recipe: Recipe, table: WithPathColumns, columns: Mapping[str, PathColumn]) -> None:
+    """Compare the files of each row as partners, if one is a mask. `columns` are by feature name."""
+    has_mask = any(column.load == "indices" or name.lower() in MASK_NAMES for name, column in columns.items())
+    if len(columns) < 2 or not has_mask:
+        return
+    every_row = slice(0, table.fields[next(iter(columns.values())).column].shape[0])
+    for cells in zip(*(table.paths(column, every_row) for column in columns.values()), strict=True):
+        with contextlib.ExitStack() as stack:
+            partners = []
+            for (name, column), (_, path) in zip(columns.items(), cells, strict=True):
+                is_opaque = column.load == "bytes"
+                if not path or (is_opaque and format_by_name(path, secondary=True) not in ONE_SAMPLE_FORMATS):
+                    continue
+                with contextlib.suppress(SourceError):  # Bytes are stored as they are, whatever they hold.
+                    source = stack.enter_context(table.open_undecoded(path))
+                    shown = [own for own, field in source.fields.items() if not field.hidden]
+                    partners.append(Partner(name, path, source, dict.fromkeys(shown, column.column)))
+            if doubt := doubt_about_partners(recipe, partners, by_rows=False):
+                raise SourceError(f"{table.locate(cells[0][0])}: {doubt}")
