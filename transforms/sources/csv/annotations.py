@@ -29,7 +29,8 @@ _JUDGED_LINES = 20
 def open_source(path: str, options: ReadOptions) -> Source:
     text = decoded_text(path, options.csv.encoding)
     folder, suffix = storage.parent(path), posixpath.splitext(path)[1]
-    model, model_text = (path, text) if text else _first_with_text(folder, suffix, options.csv.encoding)
+    run = options.scratch and storage.parent(options.scratch)
+    model, model_text = (path, text) if text else _first_with_text(folder, suffix, options.csv.encoding, run)
     describes_table = (
         options.csv.model_copy(update={"encoding": None}).model_dump() != CsvOptions().model_dump()
     )
@@ -76,8 +77,11 @@ def _is_table(text: str) -> bool:
 
 
 @functools.lru_cache(16)
-def _first_with_text(folder: str, suffix: str, encoding: str | None) -> tuple[str, str]:
-    """Return the path and text of a file beside an empty one, which shows what kind of file that is."""
+def _first_with_text(folder: str, suffix: str, encoding: str | None, run: str | None) -> tuple[str, str]:
+    """Return the path and text of a file beside an empty one, which shows what kind of file that is.
+
+    `run` only keeps one run from using what another has cached.
+    """
     names = (
         name
         for name in storage.list_names(folder)
