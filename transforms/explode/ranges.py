@@ -24,7 +24,6 @@ from transforms.explode.schema import (
     group_by_types,
     merge_schemas,
     partly_labelled,
-    schema_warnings,
     with_absent_features,
     without_blank_labels,
 )
@@ -118,7 +117,7 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
             guesses=notes.guesses,
             counters=dict(notes.counters),
             left_out=notes.left_out,
-            warnings=[*warnings, *schema_warnings(groups, schema), *notes.warning_lines()],
+            warnings=[*warnings, *notes.warning_lines()],
             notices=[*notes.notices, *_notices(batches)],
             copies=equal.copies,
             meanings=meanings,

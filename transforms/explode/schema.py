@@ -6,7 +6,6 @@ from dataclasses import replace
 from shardwright.errors import ShardwrightError, SourceError, UsageError, did_you_mean, listed
 from shardwright.example.schema import Missing
 from shardwright.format.manifest import AllowedWidening
-from transforms.checks.arrays import SMALLEST_PICTURE
 from transforms.core.context import ExistingDataset, Job
 from transforms.core.errors import BadFile, SchemaMismatch, as_bad_file
 from transforms.explode.batch import SampleBatch
@@ -115,6 +114,7 @@ def merge_schemas(
             clashes = [name for name in merged if name in types and not merged[name].merged(types[name])]
             error = SourceError(difference(types, merged, clashes, model.path))
             bad_files += (as_bad_file(each.file, error) for batch in files for each in batch.files.load())
+    bad_files += () if bad_files else list(_stray_text(groups, merged))
     if unknown := [name for name in job.recipe.inputs or () if name not in merged]:
         raise UsageError(
             f"`inputs` names '{unknown[0]}', which is no feature.{did_you_mean(unknown[0], merged)} "
@@ -135,20 +135,23 @@ def _lack_the_label(groups: TypeGroups) -> bool:
     return any(selection.label in selection.absent for selection in selections)
 
 
-def schema_warnings(groups: TypeGroups, schema: Schema) -> list[str]:
-    """Warn where the one schema takes values for something else than their owner may expect."""
-    warnings = []
-    for name in (feature.name for feature in schema.features if feature.dtype == "string"):
-        types = [(types[name].dtypes, files[0].path) for types, files in groups]
-        text = [path for dtypes, path in types if dtypes == ("string",)]
+def _stray_text(groups: TypeGroups, merged: dict[str, FeatureType]) -> Iterator[BadFile]:
+    """Name the files whose text would turn a column into text that has numbers in at least as many files."""
+    named: set[int] = set()
+    for name in (name for name, own in merged.items() if own.dtypes == ("string",)):
+        own = [(types[name].dtypes, batch) for types, batches in groups if name in types for batch in batches]
+        text = [batch for dtypes, batch in own if dtypes == ("string",)]
         # A column that fits every type has no values.
-        numbers = [path for dtypes, path in types if 1 < len(dtypes) < len(PARSED_DTYPES)]
-        if text and numbers:
-            warnings.append(
-                f"{text[0]}: '{name}' has text here, so it is stored as text for all files, though "
-                f"{numbers[0]} has numbers. Give the feature a `dtype` to have the first such cell reported."
-            )
-    return warnings
+        numbers = [batch for dtypes, batch in own if 1 < len(dtypes) < len(PARSED_DTYPES)]
+        if not numbers or sum(len(b.numbers) for b in text) > sum(len(b.numbers) for b in numbers):
+            continue
+        error = SourceError(
+            f"'{name}' has text here, and numbers in {numbers[0].path}. If it is text, write `features: "
+            f"{{{name}: {{dtype: string}}, ...}}`. If not, `dtype: float64` names the first cell to correct."
+        )
+        files = [each.file for batch in text for each in batch.files.load() if each.file.number not in named]
+        named.update(file.number for file in files)
+        yield from (as_bad_file(file, error) for file in files)
 
 
 def allowed_widening(groups: TypeGroups, existing: ExistingDataset | None) -> dict[str, AllowedWidening]:

@@ -184,3 +184,16 @@ def test_a_wide_table_read_several_blocks_at_once_gives_the_same_bytes(
     run(source, **recipe)
     assert len(shard_bytes(tmp_path / "out0")) > 4
     assert shard_bytes(tmp_path / "out1") == shard_bytes(tmp_path / "out0")
+
+
+def test_shuffled_shards_of_uneven_samples_keep_to_the_size_limit(tmp_path, run, small_blocks):
+    lengths = np.random.default_rng(0).choice([5, 3000], 200, p=[0.9, 0.1])
+    rows = "".join(f"{number},{'a' * length}\n" for number, length in enumerate(lengths))
+    (tmp_path / "a.csv").write_text(f"id,text\n{rows}")
+    splits = {"fractions": {"train": 0.7, "test": 0.3}}
+    dataset = run(tmp_path / "a.csv", splits=splits, output={"shard_size": 8000, "shuffle": True})
+    whole = run(tmp_path / "a.csv", splits=splits, output={"shuffle": True})
+    for split in ("train", "test"):
+        *sizes, last = map(os.path.getsize, dataset.files(split))
+        assert 4000 < min(sizes) <= max(*sizes, last) <= 8000
+        assert values(dataset, "id", split) == values(whole, "id", split)
