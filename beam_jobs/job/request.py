@@ -102,6 +102,7 @@ class RunPlan:
             class_counts={split: kept.class_counts(split) for split in kept.splits},
             groups=kept.groups,
             meanings=kept.meanings,
+            earlier_file=next(filter(None, (self.found.get(s.key) for s in kept.each_source())), None),
             class_totals=kept.class_totals,
             identities=self._identities(kept, request.recipe, scratch),
         )

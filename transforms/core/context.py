@@ -37,6 +37,7 @@ class ExistingDataset:
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
     identities: Stored[list[Identities]] | None = None  # Of its sources, to find new ones that equal them.
     meanings: Mapping[str, Meaning] = field(default_factory=dict)
+    earlier_file: InputFile | None = None  # One of its sources that is still there.
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardwright.errors import SourceError
-from shardwright.example.columns import Column
+from shardwright.example.columns import Column, pc
 from shardwright.example.schema import TEXT_DTYPES, Feature, Shape
 
 Locate = Callable[[int], str]

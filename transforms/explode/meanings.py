@@ -1,5 +1,6 @@
 """Checks that a feature means the same in all files of a run, and in the dataset that they are added to."""
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -7,6 +8,8 @@ from shardwright.errors import SourceError
 from shardwright.format.meaning import NO_MEANING, Axis, Labels, Meaning, conflict, merged
 from transforms.core.context import Job
 from transforms.core.errors import SchemaMismatch
+from transforms.read.features import propose_features
+from transforms.read.open_input import open_input
 from transforms.read.samples import FeatureSource
 from transforms.read.selection import Selection
 from transforms.recipe.model import Recipe
@@ -61,7 +64,7 @@ def merge_meanings(
 
     The dataset's meaning counts as right or, in a new dataset, the one that most files have.
     """
-    meanings = dict(job.existing.meanings) if job.existing else {}
+    meanings = _of_the_dataset(job) if any(found) else {}
     # Each meaning that was accepted, with who has it, so that a message names a file that really differs.
     accepted = {name: [(meaning, "the dataset")] for name, meaning in meanings.items()}
     for name, meaning, path, numbers in _most_common_first(found):
@@ -79,6 +82,19 @@ def merge_meanings(
             meanings[name] = both
             others.append((meaning, path))
     return meanings
+
+
+def _of_the_dataset(job: Job) -> dict[str, Meaning]:
+    """Return the recorded meanings. For a dataset that is older than those, look into one of its sources."""
+    existing = job.existing
+    if existing is None or existing.meanings or existing.reading_rules >= _FIRST_RULES_WITH_MEANINGS:
+        return dict(existing.meanings) if existing else {}
+    if file := existing.earlier_file:
+        # A number that no file of the run has, since it names files in scratch.
+        with contextlib.suppress(SourceError), open_input(file._replace(number=-1), job) as source:
+            for selection in propose_features(source.fields, job.recipe, file.split).selections:
+                return shared_meanings(selection, source.fields, job.recipe)
+    return {}
 
 
 def _most_common_first(found: Sequence[FilesByMeaning]) -> Iterator[tuple[str, Meaning, str, list[int]]]:

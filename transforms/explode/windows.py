@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow.compute as pc
 
 from shardwright.errors import SourceError
+from shardwright.example.columns import pc
 from transforms.explode.grid import Grid, tile_count
 from transforms.recipe.features import Tiles
 from transforms.sources.base import Field, Source

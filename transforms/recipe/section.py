@@ -1,5 +1,8 @@
 """Defines the base class of every section of a recipe."""
 
+import ast
+import inspect
+from itertools import pairwise
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -14,10 +17,20 @@ class Section(BaseModel):
         extra="forbid",
         frozen=True,
         validate_by_name=True,
-        use_attribute_docstrings=True,
         coerce_numbers_to_str=True,
         defer_build=True,
     )
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> Any:
+        # Pydantic's `use_attribute_docstrings` would parse the source files at every start.
+        schema = handler(core_schema)
+        properties = handler.resolve_ref_schema(schema)["properties"]
+        for statements in pairwise(ast.parse(inspect.getsource(cls)).body[0].body):  # type: ignore[attr-defined]
+            match statements:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    properties[cls.model_fields[name].alias or name]["description"] = inspect.cleandoc(text)
+        return schema
 
 
 def as_list(value: Any) -> Any:

@@ -140,11 +140,10 @@ def _codes(
     if label.bins:
         missing[_samples_of(column, np.flatnonzero(values != values))] = True
         values = class_values(values, replace(label, column=None))
-    # NaN is no exception to the rule that a label must be there, whatever else its file marks.
     no_data = None
     if label.missing and not label.bins:
-        no_data = label.missing.mask(values) & (values == values)
-        values = np.where(no_data, values.dtype.type(0), values)
+        no_data = label.missing.mask(values) & (values == values)  # NaN is a missing label, as in any file.
+        values = np.where(no_data, values.dtype.type(0), values) if no_data.any() else values
     if values.dtype.kind == "f":
         values, unknown = _whole_numbers(replace(column, values=values), label, locate)
         missing[_samples_of(column, np.flatnonzero(unknown))] = True

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import anndata
 import netCDF4
 import numpy as np
@@ -8,6 +10,7 @@ from PIL import Image
 
 from beam_jobs.convert import convert
 from shardwright import ShardwrightError, UsageError, open_dataset
+from shardwright.format.manifest import dump_commit, parse_commit
 from shardwright.format.meaning import Axis, Labels, Meaning, Placement, conflict
 from tests.helpers import save_npz, save_text, values
 from tests.without_beam import without_beam
@@ -58,6 +61,25 @@ def test_files_that_mean_different_things_stop(tmp_path, nightly, other, cause, 
     with pytest.raises(ShardwrightError, match=rf"b\.nc: 'v' {cause}.*`ignore_meaning: \[v\]`"):
         nightly()
     assert values(nightly(ignore_meaning=["v"]), "v") == [*GRID.tolist()] * 2
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"units": "degC"}, "has the units 'degC'"),
+        ({"scale_factor": np.float32(2)}, "--rebuild.*decode: false"),
+    ],
+)
+def test_an_append_is_held_to_a_dataset_that_recorded_no_meanings(tmp_path, nightly, other, message):
+    save_nc(tmp_path / "in/a.nc")
+    nightly()
+    (path,) = (tmp_path / "out").rglob("*1.json")
+    path.write_bytes(dump_commit(replace(parse_commit(path.read_bytes(), ""), meanings={}, reading_rules=2)))
+    save_nc(tmp_path / "in/b.nc", start=2, **other)
+    with pytest.raises(ShardwrightError, match=message):
+        nightly()
+    line = {"ignore_meaning": ["v"]} if "units" in other else {"source": {"decode": False}}
+    assert values(nightly(**line), "v") == GRID.tolist() * 2
 
 
 def test_the_operands_of_an_expression_are_compared_too(tmp_path, run):

@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwright import UsageError
+from beam_jobs.convert import convert
+from shardwright import UsageError, open_dataset
 from tests.helpers import save_npz, save_text, values
+from tests.without_beam import without_beam
 from transforms.explode.grid import Grid
 from transforms.recipe.features import Tiles
 from transforms.weights.shares import HashCut
@@ -19,15 +21,14 @@ def elements(dataset, split):
     return set(np.ravel(values(dataset, "x", split)).tolist())
 
 
-def test_windows_that_share_a_row_with_an_earlier_split_are_dropped_and_counted(tmp_path, run):
-    dataset = run(
-        save_npz(tmp_path / "a.npz", x=np.arange(1090)),
-        explode={"tiles": [100], "stride": 10},
-        splits=ORDERED,
-    )
+def test_windows_that_share_a_row_with_an_earlier_split_are_dropped_and_counted(tmp_path):
+    recipe = {"version": 1, "explode": {"tiles": [100], "stride": 10}, "splits": ORDERED}
+    with without_beam():
+        summary = convert(save_npz(tmp_path / "a.npz", x=np.arange(1090)), tmp_path / "out", recipe=recipe)
+    dataset = open_dataset(tmp_path / "out")
     spans = [range(690), range(690, 890), range(890, 1090)]
     assert [elements(dataset, split) for split in ORDERED["ordered"]] == list(map(set, spans))
-    assert dataset.snapshot.counters == {"samples dropped for overlapping an earlier split": 18}
+    assert summary.counters == {"samples dropped for overlapping an earlier split": 18}
 
 
 def test_windows_of_the_next_run_overlap_nothing(tmp_path, run):
