@@ -128,8 +128,9 @@ def _is_reordered(ours: Sequence[Axis], theirs: Sequence[Axis]) -> bool:
     def positions(axes: Sequence[Axis]) -> dict[str | bool, list[int]]:
         found: dict[str | bool, list[int]] = {}
         for number, axis in enumerate(axes):
-            for key in filter(None, (axis.name, axis.is_channels)):
-                found.setdefault(key, []).append(number)
+            for key in (axis.name, axis.is_channels):
+                if key:
+                    found.setdefault(key, []).append(number)
         return found
 
     here, there = positions(ours), positions(theirs)

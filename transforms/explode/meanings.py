@@ -22,7 +22,8 @@ _FIRST_RULES_WITH_MEANINGS = 3
 _LINES_FOR_STORED_VALUES = {
     "unpacked": "`source: {decode: false}`",
     "unsigned": "`source: {decode: false}`",
-    "palette colours": "the feature's `from: indices` (for one of source.files, `from: KEY/indices`)",
+    "palette colours": "the feature's `from: indices`, `from: KEY/indices` in source.files, or `load: indices`",
+    "all image series": "the feature's `from: series/0`",
 }
 
 
@@ -35,7 +36,7 @@ def shared_meanings(selection: Selection, fields: Mapping[str, Field], recipe: R
         if field.meaning is NO_MEANING or {name, source.field} & set(recipe.ignore_meaning):
             continue
         spec = (recipe.features or {}).get(name)
-        if (meaning := _shared(source, field, spec and spec.shape, recipe)) != NO_MEANING:
+        if (meaning := _shared(source, field, spec.shape if spec else None, recipe)) != NO_MEANING:
             found[source.field if name in found and selection.features[name] != source else name] = meaning
     return found
 

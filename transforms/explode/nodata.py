@@ -87,8 +87,8 @@ class NoData:
             )
         missing = self.own[feature.name, source]
         if feature.name in self.computed:
-            tests = [("==", each) for each in missing.values]
-            tests += [("<", missing.valid_min), (">", missing.valid_max)]
+            bounds = [("<", missing.valid_min), (">", missing.valid_max)]
+            tests = [*(("==", each) for each in missing.values), *bounds]
             name = source if source.isidentifier() else f"`{source}`"
             test = " | ".join(f"({name} {sign} {bound})" for sign, bound in tests if bound is not None)
             raise SourceError(

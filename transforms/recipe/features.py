@@ -45,8 +45,8 @@ class FeatureSpec(Section):
     """The axis of a sample that statistics and `normalise` treat channel by channel."""
     per: Literal["sample", "file"] = "sample"
     """`file` repeats the whole array on each sample of its file."""
-    load: Literal["bytes", "array"] | None = None
-    """The column holds file paths: store each file's bytes, or the one array in it."""
+    load: Literal["bytes", "array", "indices"] | None = None
+    """The column holds file paths: store each file's bytes, the one array in it, or its palette indices."""
     path: str | None = None
     """With `load`, where the column holds only ids: the file's path, with {} for the id. May hold {split}."""
 

@@ -152,7 +152,7 @@ def _share_out_samples(
     # Within a file, numbers go by size and text by its first sample.
     ordered = sorted(pools, key=lambda pool: (pool[0], 0 if isinstance(pool[1], str) else pool[1]))
     sizes = [(pool[1], sum(strata[row][2].total() for row in pools[pool])) for pool in ordered]
-    cuts = {}
+    cuts: dict[int, HashCut] = {}
     for pool, share in zip(ordered, share_out_classes(sizes, fractions, held, seed), strict=True):
         if pools[pool][1:]:
             cuts |= dict.fromkeys(pools[pool], HashCut(share))
