@@ -25,7 +25,7 @@ from transforms.core.beam_internals import Options
         (core.ParDo.to_runner_api_parameter, "userstate.get_dofn_specs("),
         (core.ParDo.__init__, "if _check_fn_use_yield_and_return("),
         (core.get_function_args_defaults, "= get_signature("),
-        (IOTypeHints._make_origin, "limit=TRACEBACK_LIMIT"),
+        (IOTypeHints.with_input_types, "origin=self._make_origin("),
         (BundleProcessor.process_bundle, "self.state_sampler.stop_if_still_running()"),
         (StateCache.is_cache_enabled, "self._max_weight > 0"),
         (FnApiRunner.run_pipeline, "self.run_via_runner_api("),

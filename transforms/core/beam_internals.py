@@ -79,7 +79,7 @@ def patch_beam() -> None:
     core.get_signature = decorators.get_signature = _cached_signature
     # These two read source files, and serve only Beam's messages to the author of a pipeline.
     core._check_fn_use_yield_and_return = lambda function: False
-    decorators.TRACEBACK_LIMIT = 0
+    decorators.IOTypeHints._make_origin = staticmethod(lambda bases, tb=True, msg=(): [])
 
 
 def _cached_signature(function: Any) -> Any:

@@ -31,6 +31,8 @@ def claim() -> None:
     gc.set_threshold(200_000, 20, 20)
     # To find its plugins, pydantic would read the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # As NumPy loads, each of OpenBLAS's threads would spin for a tenth of a second, waiting for work.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
 
 
 def can_fork() -> bool:
