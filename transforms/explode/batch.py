@@ -15,7 +15,7 @@ from transforms.core.errors import BadFile, BadFileError, catch_file_errors
 from transforms.core.identity import Identities
 from transforms.core.pickling import Stored
 from transforms.explode.equal_files import identity_of
-from transforms.explode.file_reader import FileSamples
+from transforms.explode.file_reader import FileSamples, SampleBatch
 from transforms.explode.grid import Grid, fits_a_block
 from transforms.explode.layout import SampleLayout, layout_of, note_edges
 from transforms.explode.meanings import FilesByMeaning, check_decoding
@@ -26,22 +26,6 @@ from transforms.read.open_file import ChosenFields, SourceRef
 
 _Layouts = list[tuple[SampleLayout, Hashable]]  # Each with its `_kind`.
 _known_layouts: WeakKeyDictionary[ChosenFields, tuple[Job, _Layouts]] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class SampleBatch:
-    """The samples of one file, or of several small ones with the same features, numbered through."""
-
-    files: Stored[list[FileSamples]]
-    numbers: np.ndarray  # Of the files within the run.
-    sources: np.ndarray  # Their numbers among the commit's sources, which lack the bad files.
-    bounds: np.ndarray  # Each file's first sample, and the end of the last.
-    layout: SampleLayout  # For several files: the first one's, with a grid of one block over them all.
-    path: str  # Of the first file.
-    content: str  # A digest of all that the samples are made from.
-
-    def file_indices(self, samples: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.bounds, samples, "right") - 1
 
 
 @dataclass

@@ -5,7 +5,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -19,12 +19,9 @@ from transforms.core.context import Job
 from transforms.core.files import InputFile, fingerprint
 from transforms.core.identity import IN_DATASET, Identities, Identity
 from transforms.core.pickling import Stored
+from transforms.explode.file_reader import FileSamples, SampleBatch
 from transforms.read.content import content_of, without_compression
 from transforms.recipe.model import Recipe
-
-if TYPE_CHECKING:
-    from transforms.explode.batch import SampleBatch
-    from transforms.explode.file_reader import FileSamples
 
 _FEW = 5
 WHOLE_FILE = -1  # In place of a position, for the split of a file that is kept whole.
@@ -88,7 +85,7 @@ class EqualFiles:
             found._look_up_splits(job.output)
         return found
 
-    def applied_to(self, batches: Iterable["SampleBatch"]) -> Iterator["SampleBatch"]:
+    def applied_to(self, batches: Iterable[SampleBatch]) -> Iterator[SampleBatch]:
         """Take the copies out of the batches, and mark the other equal files for the choice of splits."""
         for batch in batches:
             numbers = batch.numbers.tolist() if self.copies or self.marks else []
@@ -209,13 +206,13 @@ def _is_parted(group: Sequence[Identity], recipe: Recipe, *, by_rows: bool = Fal
 
 
 @dataclass(frozen=True)
-class _ChangedFiles(Stored["list[FileSamples]"]):
+class _ChangedFiles(Stored[list[FileSamples]]):
     """A batch's files, changed by the worker that loads them: one stage cannot rewrite every batch."""
 
     kept: Sequence[int] = ()
     marks: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
 
-    def load(self) -> "list[FileSamples]":
+    def load(self) -> list[FileSamples]:
         files = map(super().load().__getitem__, self.kept)
         return [
             each._replace(file=each.file._replace(**marks))
@@ -225,7 +222,7 @@ class _ChangedFiles(Stored["list[FileSamples]"]):
         ]
 
 
-def _changed(batch: "SampleBatch", kept: list[int], marks: Mapping[int, Mapping[str, Any]]) -> "SampleBatch":
+def _changed(batch: SampleBatch, kept: list[int], marks: Mapping[int, Mapping[str, Any]]) -> SampleBatch:
     files = _ChangedFiles(batch.files.path, batch.files.value, kept, marks)
     content = xxhash.xxh3_128_hexdigest(repr((batch.content, kept, list(marks.values()))).encode())
     if len(kept) == len(batch.numbers):

@@ -9,8 +9,8 @@ from shardwright.io import storage
 from shardwright.tfrecord.framing import FRAME_BYTES
 from transforms.core.context import Job
 from transforms.core.space import shortage
-from transforms.explode.batch import SampleBatch
 from transforms.explode.feature_type import Schema
+from transforms.explode.file_reader import SampleBatch
 from transforms.read.samples import item_bytes
 
 MOST_SAMPLES = 10**11

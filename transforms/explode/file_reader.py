@@ -1,8 +1,9 @@
-"""Reading the samples of one file, as they are stored."""
+"""Refers to the samples of a file or of a batch of files, and reads those of one as they are stored."""
 
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from shardwright.example.columns import Column
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
 from transforms.core.files import InputFile
+from transforms.core.pickling import Stored
 from transforms.explode.cast import Locate, as_numbers
 from transforms.explode.layout import SampleLayout
 from transforms.expressions.program import Read
@@ -30,6 +32,22 @@ class FileSamples(NamedTuple):
     file: InputFile
     opener: PlainFile | Callable[[], Source]
     layout: SampleLayout
+
+
+@dataclass(frozen=True)
+class SampleBatch:
+    """The samples of one file, or of several small ones with the same features, numbered through."""
+
+    files: Stored[list[FileSamples]]
+    numbers: np.ndarray  # Of the files within the run.
+    sources: np.ndarray  # Their numbers among the commit's sources, which lack the bad files.
+    bounds: np.ndarray  # Each file's first sample, and the end of the last.
+    layout: SampleLayout  # For several files: the first one's, with a grid of one block over them all.
+    path: str  # Of the first file.
+    content: str  # A digest of all that the samples are made from.
+
+    def file_indices(self, samples: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.bounds, samples, "right") - 1
 
 
 class FileReader:

@@ -22,7 +22,7 @@ _FIRST_RULES_WITH_MEANINGS = 3
 _LINES_FOR_STORED_VALUES = {
     "unpacked": "`source: {decode: false}`",
     "unsigned": "`source: {decode: false}`",
-    "palette colours": "the feature's `from: indices`, `from: KEY/indices` in source.files, or `load: indices`",
+    "palette colours": "the feature's `from: indices`, `from: KEY/indices` for a partner, or `load: indices`",
     "all image series": "the feature's `from: series/0`",
 }
 

@@ -96,6 +96,11 @@ class NoData:
                 f"would compute with it. Say what it becomes, as with where({test}, nan, {name}) in place "
                 f"of {name}. To take it for a number, write {line}."
             )
+        if not feature.dtype.startswith(("int", "uint", "float")):
+            raise SourceError(
+                f"{place}: '{source}' holds {value}, which its file marks as no data, and {feature.dtype} "
+                f"cannot mark. Leave out the `dtype` of '{feature.name}', or take it for data with {line}."
+            )
         if feature.missing and not feature.missing.merged(missing).mask(column.values[element:][:1]).any():
             raise SourceError(
                 f"{place}: '{source}' holds {value}, which is outside this file's valid range and inside "

@@ -12,10 +12,11 @@ from shardwright.errors import ShardwrightError, SourceError, UsageError
 from transforms.core.context import Job
 from transforms.core.errors import BadFile, as_bad_file
 from transforms.core.results import SourceSummary, leave_for_launcher
-from transforms.explode.batch import LaidOutFiles, SampleBatch
+from transforms.explode.batch import LaidOutFiles
 from transforms.explode.equal_files import EqualFiles
 from transforms.explode.estimate import check_size
 from transforms.explode.feature_type import Schema
+from transforms.explode.file_reader import SampleBatch
 from transforms.explode.layout import SampleLayout
 from transforms.explode.meanings import merge_meanings
 from transforms.explode.nodata import merged_nodata

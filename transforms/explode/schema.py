@@ -8,9 +8,9 @@ from shardwright.example.schema import Missing
 from shardwright.format.manifest import AllowedWidening
 from transforms.core.context import ExistingDataset, Job
 from transforms.core.errors import BadFile, SchemaMismatch, as_bad_file
-from transforms.explode.batch import SampleBatch
 from transforms.explode.channels import with_settled_channels
 from transforms.explode.feature_type import FeatureType, Schema, difference
+from transforms.explode.file_reader import SampleBatch
 from transforms.explode.label import label_of
 from transforms.explode.one_hot import Evidence
 from transforms.sources.base import PARSED_DTYPES
