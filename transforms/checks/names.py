@@ -15,6 +15,7 @@ from transforms.recipe.placeholders import PLACEHOLDER, SPLIT, compile_pattern, 
 # Names of what a model predicts, the likeliest first.
 _TARGET_NAMES = ("label", "labels", "y", "target", "targets")
 MASK_NAMES = ("mask", "masks", "seg", "segmentation", "annotation", "gt", "truth")
+_OUTPUT_NAMES = ("groundtruth", "annot", "output", "clean", "sharp", "hr")  # They count only in a path.
 # In a path, the further ones stand beside a class's own name, as in class_0.
 LABEL_NAMES = (*_TARGET_NAMES, "class", "classes", "cell_type", "celltype")
 ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|ids|uid|uuid|key|barcode|file_?name))$|[a-z]I[dD]$")
@@ -25,10 +26,9 @@ _SPLIT_WORD = re.compile(
     rf"(?:{_START}|(?<={_START}[xy]))({'|'.join(USUAL_SPLITS)})(?=[xy]?(?![^\W\d_]))", re.IGNORECASE
 )
 _MAY_NAME_A_SPLIT = re.compile("|".join(USUAL_SPLITS))  # Much faster to search for.
+_TARGET_WORDS = "|".join(_TARGET_NAMES + MASK_NAMES + _OUTPUT_NAMES)
 # The capital may start another word, as in labelsTr.
-_TARGET_WORD = re.compile(
-    rf"(?<![A-Za-z])(?i:({'|'.join(_TARGET_NAMES + MASK_NAMES)})s?)(?:(?![A-Za-z])|(?=[A-Z][a-z]))"
-)
+_TARGET_WORD = re.compile(rf"(?<![A-Za-z])(?i:({_TARGET_WORDS})s?)(?:(?![A-Za-z])|(?=[A-Z][a-z]))")
 _TOKEN = re.compile(r"\{split\}|[^\W\d_]+|\d+|.", re.DOTALL)
 _SUFFIX = re.compile(r"(\.[A-Za-z]\w{0,8})?(\.(gz|bz2|xz))?$")
 _NUMBERS_AT_END = re.compile(r"([-_. ]?\d+)*$")

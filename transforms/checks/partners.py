@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardwright.errors import printable
+from shardwright.example.columns import pc
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.format.meaning import Meaning, conflict
 from transforms.checks.doubt import Doubt, Reading

@@ -17,6 +17,7 @@ from transforms.checks.names import (
     split_pattern,
     spread,
 )
+from transforms.core.groups import GROUP_MARK
 from transforms.recipe.model import Recipe
 from transforms.recipe.placeholders import PLACEHOLDER, SPLIT, compile_pattern, placeholders_in
 from transforms.recipe.splits import is_training
@@ -40,7 +41,7 @@ def doubt_about_splits(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
         return None
     folder, names = common_folder(paths)
     text = "/".join(names).lower()
-    if not any(split in text for split in USUAL_SPLITS):
+    if not any(text.count(split) % len(names) for split in USUAL_SPLITS if split in text):  # In all, or none.
         return None
     groups = by_split(names)
     named = {split.lower() for split in groups if split}
@@ -52,13 +53,14 @@ def doubt_about_splits(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
         return None
     shown = listed(group[0] for split, group in groups.items() if split or found)
     parted = _with_split_in_pattern(recipe, folder, groups)
-    if not parted and found and not source.files and not any(map(source.placeholders_of, source.path)):
+    is_plain = not (source.files or GROUP_MARK in paths[0] or any(map(source.placeholders_of, source.path)))
+    if not parted and found and is_plain:
         parted = {"source": {"path": folder + found.pattern}, "splits": {"names": found.names}}
         if recipe.weights and not any(map(is_training, found.names)):
             trained = next((name for name in found.names if not split_in(name)), found.names[0])
             parted["weights"] = {"split": trained}
     readings = [Reading("To keep those splits", parted)] if parted else []
-    advice = "" if parted else " To keep those splits, put {split} in the path, where the names differ."
+    advice = "" if parted else " To keep those splits, put {split} in the pattern, where the names differ."
     if not splits:
         finding = f"{shown} are named like splits, but all their samples would be in train.{advice}"
         return Doubt(finding, [*readings, Reading("If they are all for training", _ALL_IN_TRAIN)])

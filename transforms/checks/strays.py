@@ -1,5 +1,6 @@
 """Accounts for the files that a folder or pattern does not take. Those that may be samples are a doubt."""
 
+import bisect
 import posixpath
 import re
 from collections import defaultdict
@@ -31,6 +32,8 @@ _FIGURES = _suffixes("svg eps ps fig mp4 avi mov avif heic")
 _FIGURE_NAME = re.compile(
     r"(?<![a-z])(plot|fig|figure|chart|graph|preview|overview|thumb|thumbnail|quicklook|viz|doc)s?(?![a-z])"
 )
+_ABOUT_THE_DATA = re.compile(r"readme|licen[cs]e|citation|dictionary|codebook|description|metadata|notes")
+_NO_SUFFIX = re.compile(r"(\.[oe]?\d+)?")  # As in a version, or the output of a batch job.
 _DIGITS = re.compile(r"\d+")
 _MOST_PLOTS = 50  # For each source.
 _MOST_OPENED = 20  # For each suffix.
@@ -41,23 +44,30 @@ class Strays(NamedTuple):
 
     pattern: str  # As in the recipe.
     root: str
-    taken: Sequence[str]
+    taken: Sequence[str]  # Sorted.
     other_kinds: Sequence[str]  # They match, but have other suffixes than those that are taken.
     misplaced: Sequence[str]  # They would match at another depth.
 
 
-def doubts_about_strays(recipe: Recipe, found: Sequence[Strays], taken: Collection[str]) -> list[Doubt]:
-    """Find the files that may be samples and that no pattern takes. `taken` are those of all patterns."""
+def doubts_about_strays(
+    recipe: Recipe, found: Sequence[Strays], taken: Callable[[], Collection[str]]
+) -> list[Doubt]:
+    """Find the files that may be samples and that no pattern takes. `taken` gives those of all patterns."""
     doubts = []
+    # A table may name the files beside it.
+    reads_others = recipe.source.handlers or any(spec.load for spec in (recipe.features or {}).values())
     for strays in found:
         sources = _Sources(strays, recipe)
-        others = [path for path in strays.other_kinds if path not in taken]
-        if unexplained := sources.may_be_samples(others):
+        others = sources.may_be_samples(() if reads_others else strays.other_kinds)
+        if unexplained := _without(others, taken):
             doubts.append(_about_other_kinds(recipe, strays, unexplained))
-        elsewhere = [path for path in strays.misplaced if path not in taken]
-        if misplaced := sources.of_the_same_kind(elsewhere):
+        if misplaced := sources.of_the_same_kind(_without(strays.misplaced, taken)):
             doubts.append(_about_misplaced(recipe, strays, misplaced))
     return doubts
+
+
+def _without(paths: Sequence[str], taken: Callable[[], Collection[str]]) -> list[str]:
+    return [path for path in paths if path not in taken()]
 
 
 class _Sources:
@@ -72,8 +82,8 @@ class _Sources:
         self._are_in_classes = any(map(recipe.is_label, folders))
 
     @cached_property
-    def _stems(self) -> set[str]:
-        return set(map(_stem, self._paths))
+    def _names(self) -> set[str]:
+        return set(map(_name, self._paths))
 
     @cached_property
     def _forms(self) -> set[str]:
@@ -101,22 +111,21 @@ class _Sources:
         if format == "nifti":
             return paths
         # Markers start with `_`. A file with a source's own name is its original, a copy or a plot of it.
-        paths = [
-            p for p in paths if not posixpath.basename(p).startswith("_") and _stem(p) not in self._stems
-        ]
+        paths = [p for p in paths if not (posixpath.basename(p).startswith("_") or self._is_companion(p))]
         if format in ("image", "tiff") or (last in _FIGURES and not self._are_secondary):
             paths = [path for path in paths if not _FIGURE_NAME.search(path[self._start :].lower())]
             return paths if self._are_in_classes or self._are_no_plots(paths) else []
         is_archive = not _ARCHIVES.isdisjoint([last, suffix.removesuffix(last)]) and not self._are_in_classes
-        if is_note or is_archive or not suffix:
+        paths = [path for path in paths if not _ABOUT_THE_DATA.search(path[self._start :].lower())]
+        if is_note or is_archive or _NO_SUFFIX.fullmatch(suffix):
             opened = set() if is_archive else set(paths[:: len(paths) // _MOST_OPENED + 1])
             return [p for p in paths if self._is_named_alike(p) or (p in opened and self._holds_data(p))]
         return paths
 
     def _are_no_plots(self, pictures: Sequence[str]) -> bool:
         """Tell whether pictures are likely the samples, and the files that are taken only their labels."""
-        count, names = len(pictures), {posixpath.basename(stem) for stem in self._stems}
-        if 2 * sum(posixpath.basename(_stem(path)) in names for path in pictures) > max(count, len(names)):
+        count = len(pictures)
+        if 2 * count > len(self._paths) and 2 * sum(_name(path) in self._names for path in pictures) > count:
             return True
         if count <= 2 * len(self._paths):
             return False
@@ -128,9 +137,14 @@ class _Sources:
             self._has_placeholders or (is_series and beside_labels) or count > _MOST_PLOTS * len(self._paths)
         )
 
+    def _is_companion(self, path: str) -> bool:
+        start = path.removesuffix(suffix_of(path)) + "."
+        at = bisect.bisect(self._paths, start)
+        return at < len(self._paths) and self._paths[at].startswith(start)
+
     def _is_named_alike(self, path: str) -> bool:
         """Tell a further file of a numbered series, as day3.txt beside day1.csv and day2.csv."""
-        return "#" in (form := _form(path)) and form in self._forms
+        return "#" in (form := _form(path)) and form in self._forms and _name(path) not in self._names
 
     def _holds_data(self, path: str) -> bool:
         format = format_by_content(path)
@@ -139,13 +153,12 @@ class _Sources:
         return format not in (None, "tfrecord")
 
 
-def _stem(path: str) -> str:
-    folder, _, name = path.rpartition("/")
-    return f"{folder}/{name.removesuffix(suffix_of(name))}"
+def _name(path: str) -> str:
+    return posixpath.basename(path).removesuffix(suffix_of(path))
 
 
 def _form(path: str) -> str:
-    return _DIGITS.sub("#", posixpath.basename(_stem(path)))
+    return _DIGITS.sub("#", _name(path))
 
 
 def _first_line(path: str) -> bytes:

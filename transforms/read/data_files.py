@@ -47,7 +47,8 @@ def sort_out(pattern: str, matches: Matches, source: SourceSpec, output: str | N
     suffixes = [suffix_of(file.path) for file in files]
     formats = {suffix: format_by_suffix(suffix) for suffix in set(suffixes)}
     wanted = _data_suffixes(formats, source) if takes_any_name(pattern, matches, source) else formats.keys()
-    taken, other_kinds = list(itertools.compress(files, map(wanted.__contains__, suffixes))), []
+    taken = list(itertools.compress(files, map(wanted.__contains__, suffixes)))
+    other_kinds: list[str] = []
     for file, suffix in zip(files, suffixes, strict=True) if len(taken) < len(files) else ():
         if suffix not in wanted:
             (others if source.format and formats[suffix] else other_kinds).append(file.path)

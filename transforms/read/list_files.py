@@ -15,7 +15,7 @@ from shardwright.format.manifest import Stamp
 from shardwright.io import storage
 from transforms import limits
 from transforms.checks.doubt import Doubt
-from transforms.checks.paths import doubts_about_paths
+from transforms.checks.paths import doubt_about_splits, doubts_about_paths
 from transforms.checks.strays import doubts_about_strays
 from transforms.core.files import InputFile
 from transforms.read.globbing import key_start
@@ -35,7 +35,6 @@ class Listing:
     folders: tuple[str, ...]  # The roots of the folders and globs.
     unmatched: dict[str, str]  # Why, by the file or the root of the folder or glob.
     notices: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
     patterns: tuple[re.Pattern[str], ...] = ()  # Those with placeholders, for paths below their roots.
     secondary_folders: tuple[str, ...] = ()  # They give images and the like only for want of other files.
     excluded: frozenset[str] = frozenset()  # By `source.leave_out`.
@@ -66,12 +65,13 @@ def find_sources(recipe: Recipe, output: str | None = None) -> Listing:
         why = "is a source file" if not matcher.excluded else "is left by source.leave_out"
         raise ShardwrightError(f"none of the inputs {why}: {names}.")
     left_out = sorted(matcher.left_out and matcher.left_out.difference(file.path for file in found))
-    taken = {path for file in every for path in (file.path, *file.partners)} if matcher.strays else set()
+    taken = functools.cache(lambda: {path for file in every for path in (file.path, *file.partners)})
     doubts = doubts_about_strays(recipe, matcher.strays, taken)
     doubts += doubts_about_paths(recipe, [file.path for file in found])
     if recipe.source.groups and found:
         groups = storage.map_requests(found[0].path, matcher.groups, found)
         found = _first_of_each_split(list(itertools.chain.from_iterable(groups)), most)
+        doubts = doubts or list(filter(None, [doubt_about_splits(recipe, [file.path for file in found])]))
     _check_splits(found)
     table = ValueTable(found)
     files = [

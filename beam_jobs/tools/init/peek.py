@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
+from transforms.checks.names import split_in
 from transforms.sources.base import ReadOptions
 from transforms.sources.formats import open_source
 
@@ -45,10 +46,16 @@ def named_files(tables: Mapping[str, str], paths: Collection[str]) -> NamedFiles
     def fits(template: str, split: str, ids: list[str]) -> bool:
         return bool(ids) and len(known & {filled(template, split, i) for i in ids}) >= _MOSTLY * len(ids)
 
+    def distance(template: str) -> tuple[bool, int, bool, str]:
+        """Where splits have the same file names, a table means those of its own split, and the nearest."""
+        named = (split_in(template) or "").lower()
+        is_foreign = named not in "/".join(tables[split].lower().split("/")[-2:])
+        return is_foreign, template.count("../"), "{split}" not in template, template
+
     for column, ids in cells[split].items():
         found = {each for cell in ids[:2] for each in _templates(cell, paths, storage.parent(tables[split]))}
         general = {each.replace(split, "{split}") for each in found if split and split in each}
-        for template in [*sorted(general), *sorted(found)]:
+        for template in sorted(general | found, key=distance):
             if all(fits(template, each, cells[each].get(column, [])) for each in tables):
                 forms = (re.escape(filled(template, each, "{}")).replace(r"\{\}", ".+") for each in tables)
                 taken = list(filter(re.compile("|".join(forms)).fullmatch, paths))
@@ -73,5 +80,6 @@ def _templates(cell: str, paths: Collection[str], folder: str) -> Iterator[str]:
     """Yield a template, from the folder on, for the first paths that hold the cell as a word."""
     cell = cell.removeprefix("./")
     word = re.compile(rf"(?<![^\W_]){re.escape(cell)}(?![^\W_])")
-    names = (posixpath.relpath(path, folder) for path in paths if cell in path)
+    holding = sorted((path for path in paths if cell in path), key=lambda p: not storage.is_within(p, folder))
+    names = (posixpath.relpath(path, folder) for path in holding)
     yield from (word.sub("{}", name) for name in itertools.islice(filter(word.search, names), _TEMPLATES))

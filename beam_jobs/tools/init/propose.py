@@ -18,7 +18,7 @@ from shardwright.errors import ShardwrightError, SourceError, listed
 from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Shape
 from shardwright.io import storage
 from shardwright.tfrecord.framing import RECORD_BYTES
-from transforms.checks.arrays import about_groups, about_one_sample
+from transforms.checks.arrays import about_groups, about_one_sample, doubt_about_arrays
 from transforms.checks.file_kinds import named_format
 from transforms.checks.names import MASK_NAMES
 from transforms.core.context import Job
@@ -108,6 +108,7 @@ class Proposal:
     guesses: dict[str, set[Any]] = field(default_factory=dict)
     inner_splits: list[str] = field(default_factory=list)  # From the names of arrays.
     holds_records: bool = False
+    doubts: list[str] = field(default_factory=list)  # For the user to check or answer.
 
     @property
     def recipe(self) -> Recipe:
@@ -197,7 +198,32 @@ def look_at(inputs: Sequence[str], label: str | None) -> Proposal:
             "Give them a header, or convert them apart."
         )
     _leave_out_inexact(proposal)
+    _answer_doubts(proposal)
     return proposal
+
+
+def _answer_doubts(proposal: Proposal) -> None:
+    """Run the checks of `convert`. Answer those about stray files and what a sample is, and note the rest."""
+
+    def recipe() -> Recipe:
+        keys = {"explode": proposal.explode, "splits": proposal.splits}
+        return proposal.with_label(proposal.layout.recipe(**{k: v for k, v in keys.items() if v}))
+
+    for doubt in () if proposal.layout.loaded else find_sources(recipe()).doubts:
+        lines = [each.keys.get("source", {}).get("leave_out") for each in doubt.readings]
+        if patterns := next(filter(None, lines), None):
+            source = proposal.layout.keys["source"]
+            source["leave_out"] = [*source.get("leave_out", ()), *patterns]
+            proposal.doubts.append(f"{doubt.finding} `source.leave_out` says that this is meant.")
+        else:
+            proposal.doubts.append(str(doubt))
+    with _first_source(proposal, final := recipe()) as (file, source):
+        selections = propose_features(source.fields, final, file.split).selections
+        found = doubt_about_arrays(choice_of(source.fields, selections, final, file.location))
+    if found and list(found.readings[0].keys) == ["explode"] and not proposal.explode:
+        proposal.explode, proposal.why_explode = found.readings[0].keys["explode"], found.finding
+    elif found:
+        proposal.doubts.append(f"{file.path}: {found}")
 
 
 def as_named(name: str) -> str:

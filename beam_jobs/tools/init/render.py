@@ -40,6 +40,7 @@ def _head(proposal: Proposal) -> Iterator[str]:
     yield "#   shardwright convert --recipe recipe.yaml -o OUT" + (f" --skip-bad {len(bad)}" if bad else "")
     if bad:
         yield f"# These cannot be read, or lack a partner: {escape(listed(bad, 3))}"
+    yield from (f"# Check: {escape(doubt)}" for doubt in proposal.doubts)
     yield "version: 1"
 
 

@@ -257,3 +257,37 @@ def test_a_damaged_file_beside_the_splits_is_left_out(raw, name):
     starts = {"notes.h5": b"\x89HDF\r\n\x1a\n", "notes.parquet": b"PAR1", "notes.npz": b"PK\3\4"}
     (raw / name).write_bytes(starts[name] + bytes(99))
     assert sorted(proposed(raw)[1].splits) == ["test", "train"]
+
+
+@pytest.mark.parametrize("tables", ["{}/metadata.csv", "{}.csv", "labels/{}.csv"])
+def test_each_table_names_the_pictures_of_its_own_split(raw, tables):
+    (raw / "labels").mkdir()
+    for shade, split in enumerate(["train", "test"]):
+        (raw / split).mkdir()
+        for n in range(3):
+            Image.new("L", (2, 2), 10 * shade + n).save(raw / split / f"{n}.png")
+        save_text(raw / tables.format(split), "file_name,label\n0.png,0\n1.png,1\n2.png,1\n")
+    _, dataset = proposed(raw)
+    for split in ("train", "test"):
+        stored = {sample["file_name"]: sample["image"] for sample in dataset.samples(split)}
+        assert stored == {path.name: path.read_bytes() for path in (raw / split).glob("*.png")}
+
+
+def test_pictures_as_arrays_in_class_folders_are_one_sample_each(raw):
+    for n in range(4):
+        (raw / "ab"[n % 2]).mkdir(exist_ok=True)
+        np.save(raw / "ab"[n % 2] / f"{n}.npy", np.full((32, 48, 3), n, "f4"))
+    assert proposed(raw)[1].class_counts("train") == {"a": 2, "b": 2}
+
+
+def test_stray_files_are_left_out_in_so_many_words(raw):
+    for name in ("cat/1.png", "cat/2.png", "dog/3.png", "dog/4.png", "dog/5.psd"):
+        (raw / name).parent.mkdir(exist_ok=True)
+        Image.new("L", (2, 2), int(name[4])).save(raw / name, "png")
+    recipe, dataset = proposed(raw)
+    assert (recipe["source"]["leave_out"], dataset.count("train")) == (["dog/5.psd"], 4)
+
+
+def test_an_array_that_is_one_row_off_is_for_the_user_to_check(raw):
+    save_npz(raw / "a.npz", x=np.ones((20, 2)), id=np.arange(19))
+    assert "# Check: " in (text := succeed("init", raw)) and "'id' (19,) would be left out" in text

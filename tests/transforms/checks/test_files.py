@@ -8,6 +8,7 @@ import pytest
 from tests.transforms.checks.readings import converted, noise, save_h5, save_pictures, sizes, stop, total
 from tests.transforms.read.trees import keys, recipe_of, save, touch
 from transforms.checks.paths import doubts_about_paths
+from transforms.recipe.placeholders import compile_pattern
 
 CLASSES = {"source": {"path": "raw/{split}/{label}/*"}, "weights": {"label": "label"}}
 
@@ -18,7 +19,7 @@ def save_tables(folder, *names):
         (folder / name).write_text(f"x,y\n{number},0\n{number},1\n")
 
 
-@pytest.mark.parametrize("names", [("images", "masks"), ("a/x_{}", "b/y_{}")])
+@pytest.mark.parametrize("names", [("images", "masks"), ("noisy", "clean"), ("a/x_{}", "b/y_{}")])
 def test_images_beside_masks(job, names):
     files = {name.format(n) for name in names for n in range(3)}
     for n, name in enumerate(files):
@@ -112,8 +113,8 @@ def test_a_table_under_another_suffix(job, name):
 def test_what_plainly_is_no_data_raises_no_doubt(job):
     save_tables(job.raw, "day1.csv", "day2.csv")
     save_pictures(job.raw, "loss.png", "roc.png", "day1.png", *(f"plots/{n}.png" for n in range(9)))
-    notes = ("notes.txt", "day3.log", "config.json", "Makefile", "_metadata", "run.sh")
-    for name in (*notes, "day1.xlsx", "all.zip", "a.svg"):
+    notes = ("notes.txt", "day3.log", "config.json", "Makefile", "_metadata", "run.sh", "job.o123")
+    for name in (*notes, "day1.xlsx", "all.zip", "a.svg", "Data Dictionary.xlsx", "metadata.avro"):
         (job.raw / name).write_text("some words")
     assert job.run("--strict")["samples"] == 4
 
@@ -162,3 +163,19 @@ def test_a_million_ordinary_names_are_not_all_looked_at(monkeypatch):
         monkeypatch.setattr(f"transforms.checks.paths.{name}", looked_at.append)
     assert doubts_about_paths(recipe_of("/raw"), ["/raw/a.npy"] * 10**6) == []
     assert len(looked_at) < 1000
+
+
+def test_pictures_that_a_table_names_are_accounted_for(job):
+    save_pictures(job.raw, *(f"{n}.png" for n in range(4)))
+    job.add_text("labels.csv", "file\n0.png\n1.png\n2.png\n3.png\n")
+    assert total(converted(job, features={"file": {"load": "bytes"}})) == 4
+
+
+def test_groups_named_like_splits(job):
+    save_h5(job.raw / "a.h5", {"train/0/x": (3, 2), "test/0/x": (2, 2)})
+    error, (together,) = stop(job, source={"groups": "*/*"})
+    assert "put {split} in the pattern" in error and total(together) == 5
+
+
+def test_object_keys_with_empty_names_match():
+    assert compile_pattern("**/*.npy", ()).fullmatch("d//b.npy")

@@ -42,9 +42,9 @@ def test_x_and_y_for_each_split(run, tmp_path, workers):
 
 def test_several_arrays_take_the_key_as_a_prefix(run, tmp_path):
     (tmp_path / "a.pkl").write_bytes(pickle.dumps({"u": np.arange(2), "v": np.ones(2)}))
-    (tmp_path / "a_meta.csv").write_text("name,age\n007,5\nx,6\n")
+    (tmp_path / "a_meta.csv").write_text("name,age\n007,5\n08,6\n")
     dataset = run(None, source={"files": {"p": tmp_path / "{id}.pkl", "m": tmp_path / "{id}_meta.csv"}})
-    assert rows(dataset, "p/u", "m/name", "m/age", "id") == [(0, "007", 5, "a"), (1, "x", 6, "a")]
+    assert rows(dataset, "p/u", "m/name", "m/age", "id") == [(0, "007", 5, "a"), (1, "08", 6, "a")]
 
 
 def test_a_mask_beside_its_image_is_not_taken_for_an_image(run, tmp_path):
