@@ -43,9 +43,36 @@ def convert(
 ) -> Summary:
     """Convert source files to a dataset in `output`, or add the new ones to it.
 
-    `recipe` is a YAML file, or a dict with the same keys, in which a loader or handler may be the function
-    itself. `inputs`, `label` and `split` override it; the other arguments are the flags of the same names.
-    Raises `shardwright.ShardwrightError`. Progress and warnings go to the logger "shardwright".
+    Progress and warnings go to the logger "shardwright".
+
+    Args:
+        inputs: Files, folders, globs or URLs. None takes the recipe's `source.path`.
+        output: The dataset's folder.
+        recipe: A YAML file, or a dict with the same keys, in which a loader or handler may be the function
+            itself. `inputs`, `label` and `split` override it.
+        label: The feature whose classes are counted and weighted.
+        split: The fraction of the samples that each split gets.
+        workers: How many cores to use; by default all.
+        overwrite: Rebuild the dataset if the run is not an append.
+        drop_gone: Let a rebuild go without converted sources that have gone, or are set aside now.
+        dry_run: Plan the shards, and write nothing.
+        skip_bad: Set aside up to so many bad files, counting those of earlier runs.
+        settle: Leave files that were modified within so many seconds for the next run.
+        task: Convert only this share of the files, counting from 0.
+        n_tasks: How many tasks share the files.
+        beam_args: Beam's own flags, such as "--runner=FlinkRunner".
+        rebuild: Convert everything again, changed or not.
+        strict: Fail on a warning about this run's data.
+
+    Returns:
+        What the run did, and what the dataset holds now.
+
+    Raises:
+        shardwright.ShardwrightError: The run was refused or has failed.
+
+    Example:
+        summary = convert("raw/*.h5", "out", label="y", split={"train": 0.9, "test": 0.1})
+        print(summary.action, summary.samples)
     """
     options = RunOptions(
         workers,

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     running.add_argument("--overwrite", action="store_true", help="rebuild if the run is not an append")
     running.add_argument("--rebuild", action="store_true", help="convert everything again, changed or not")
     running.add_argument(
-        "--drop-gone", action="store_true", help="let a rebuild go without the sources that have gone"
+        "--drop-gone", action="store_true", help="let a rebuild go without sources that are gone or bad"
     )
     running.add_argument("--task", type=int, metavar="I", help="convert share I, from 0, of the files")
     running.add_argument("--n-tasks", type=int, metavar="N", help="the number of tasks that share the files")

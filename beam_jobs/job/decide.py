@@ -166,8 +166,9 @@ class RunPlanner:
         if self._options.drop_gone:
             reasons += [f"{path} has gone" for key, path in changes.gone.items() if key in self._own_keys]
         if changes.gone:
-            unwanted = set(self._request.listing.excluded).intersection(changes.gone.values())
-            reasons += [f"{path} is converted, and is to be left out now" for path in sorted(unwanted)]
+            listing = self._request.listing
+            unwanted = {*listing.excluded, *listing.left_out}.intersection(changes.gone.values())
+            reasons += [f"{path} is converted, and no longer counts as data" for path in sorted(unwanted)]
         if self._options.never_append:  # The order of the files counts.
             renamed = [source for source in changes.restamped if not source.path.endswith(f"/{source.key}")]
             reasons += [f"{source.path} was renamed" for source in renamed if source.key in self._own_keys]

@@ -1,7 +1,9 @@
-"""Logs what a user should hear of a run: all that was guessed, left out or doubtful."""
+"""Logs what a run guessed or left out, and judges the dataset that it is about to commit."""
 
+import base64
 import json
 import logging
+import struct
 import unicodedata
 from collections import Counter, defaultdict
 
@@ -12,9 +14,11 @@ from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import counted
 from shardwright.errors import ShardwrightError, listed
 from shardwright.example.schema import USUAL_SPLITS, ClassLabel
+from shardwright.format.manifest import READING_RULES
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import training_splits
 from transforms.checks.paths import doubt_about_splits
+from transforms.read.content import row_digest
 from transforms.recipe.source import COLUMN_ORDER
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -47,11 +51,9 @@ def log_plan(request: Request, run_plan: RunPlan) -> None:
         )
     if run_plan.gone:
         fate = "dropped" if run_plan.replaced else "kept"
-        is_there = not run_plan.replaced and not set(run_plan.gone).isdisjoint(request.listing.left_out)
-        fix = ". Some are there, but no longer count as data: --rebuild --drop-gone drops their samples."
         request.warnings.warn(
             f"{counted(len(run_plan.gone), 'source file')} gone from the inputs, "
-            f"with the samples {fate}: {listed(run_plan.gone)}{fix if is_there else ''}"
+            f"with the samples {fate}: {listed(run_plan.gone)}"
         )
     if run_plan.files and run_plan.kept and (names := unrecorded_files(run_plan.kept[-1], request.record)):
         _log.info(
@@ -75,6 +77,9 @@ def judge_outcome(request: Request, run_plan: RunPlan, outcome: Outcome, after: 
     before = Snapshot(after.folder, run_plan.kept)
     if before.features:
         _refuse_split_names(request, after, outcome)
+        _refuse_unplaced_rows(before, after)
+    if (doubt := _doubt_about_scheme(after)) and not _doubt_about_scheme(before):
+        raise ShardwrightError(doubt)
     about_dataset = _about_dataset(after, outcome)
     about_run = _about_run(before, after, outcome)
     if request.options.strict:
@@ -194,6 +199,37 @@ def _refuse_split_names(request: Request, after: Snapshot, outcome: Outcome) -> 
         raise ShardwrightError(str(doubt))
 
 
+def _refuse_unplaced_rows(before: Snapshot, after: Snapshot) -> None:
+    """Refuse rows that load the same file as an old table whose rows were not recorded, and so may leak."""
+    splits = after.head.recipe.get("splits", {})
+    if before.reading_rules >= READING_RULES or not (splits.get("fractions") or splits.get("folds")):
+        return
+    tables = (source for source in after.head.sources if source.row_digests)
+    rows = {row for s in tables for (row,) in struct.iter_unpack("8s", base64.b64decode(s.row_digests or ""))}
+    for table in (source for source in before.each_source() if not source.row_digests) if rows else ():
+        for name, stamp in table.linked.items():
+            if row_digest([stamp]) in rows:
+                raise ShardwrightError(
+                    f"a new row loads the same content as {name} of {table.path}, and the release that "
+                    "converted that did not record its row. To keep both in one split, use --rebuild."
+                )
+
+
+def _doubt_about_scheme(dataset: Snapshot) -> str | None:
+    """Find a misspelt class among the recipe's own weights: one that no sample has, beside one not named."""
+    if (label := dataset.label) is None or not label.custom or dataset.missing_tasks:
+        return None
+    classes, weighted = dataset.class_counts(*dataset.splits).keys(), {name for name, _ in label.custom}
+    if (strays := weighted - classes - set(label.classes)) and (unlisted := classes - weighted):
+        whole = dict(label.custom) | dict.fromkeys(sorted(unlisted), 1)
+        return (
+            f"weights.scheme names {listed(sorted(strays))}, which no sample has, and not "
+            f"{listed(sorted(unlisted))}. Correct the spelling or, if those are to weigh 1, list every class: "
+            f"`weights: {{scheme: {json.dumps(whole, ensure_ascii=False)}}}`."
+        )
+    return None
+
+
 def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:
     label = after.label
     if label is None:
@@ -210,12 +246,7 @@ def _about_classes(after: Snapshot, outcome: Outcome) -> list[str]:
         warnings.append(
             f"{split} has no sample of the classes {listed(sorted(unseen))}, so their weight is 1. {_MEANT}"
         )
-    classes, weighted = counts.keys() | unseen, {name for name, _ in label.custom}
-    if (strays := weighted - classes - set(label.classes)) and (unlisted := classes - weighted):
-        warnings.append(
-            f"weights.scheme names {listed(sorted(strays))}, which no sample has, and not "
-            f"{listed(sorted(unlisted))}, whose weight is 1. Correct it, or list every class there."
-        )
+    classes = counts.keys() | unseen
     spellings = defaultdict(list)
     for name in () if label.classes else sorted(classes):
         spellings[unicodedata.normalize("NFKC", str(name)).casefold().strip()].append(name)

@@ -200,6 +200,8 @@ def _is_parted(group: Sequence[Identity], recipe: Recipe, *, by_rows: bool = Fal
     """Tell whether splits that the user chose, by paths, order or a column, can part these equal sources."""
     if len({each.split for each in group if each.rest is not None}) > 1:
         return True
+    if by_rows and recipe.splits and recipe.splits.by_unit == "file":
+        return len({each.key for each in group}) > 1
     if recipe.key_column:  # Equal files with equal values in their paths have equal columns too.
         return by_rows or len({each.rest for each in group}) > 1
     return bool(recipe.splits and recipe.splits.ordered)

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -37,6 +37,12 @@ def without_compression(path: str) -> str:
 def content_of(stamp: Stamp) -> tuple[int, str]:
     """Return the size and the best digest that a stamp has of a file's content."""
     return stamp.decompressed or (stamp.size, stamp.fingerprint or stamp.etag or "")
+
+
+def row_digest(stamps: Sequence[Stamp | None]) -> bytes:
+    """Digest the files that one row of a table loads into 8 bytes, which are 0 if it loads none."""
+    contents = [content_of(stamp)[1] if stamp else "" for stamp in stamps]
+    return xxhash.xxh3_64_digest(" ".join(contents).encode()) if any(contents) else bytes(8)
 
 
 def with_content(path: str, stamp: Stamp, cores: int = 1) -> Stamp:

@@ -9,8 +9,6 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import xxhash
-
 from shardwright.errors import SourceError
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
@@ -20,7 +18,7 @@ from transforms.core.errors import catch_file_errors, check_unchanged
 from transforms.core.files import SMALL_FILE, InputFile, current_stamp, small_fingerprint
 from transforms.core.pickling import Packed
 from transforms.core.space import check_space
-from transforms.read.content import content_of, with_content
+from transforms.read.content import row_digest, with_content
 from transforms.read.decoded_batch import DecodedBatch
 from transforms.read.features import ChosenFeatures, check_sample_sizes, choose_features
 from transforms.read.notes import Notes
@@ -234,8 +232,7 @@ def _row_digests(
     every_row = slice(0, table.fields[columns[0].column].shape[0])
     digests = bytearray()
     for row in zip(*(table.paths(column, every_row) for column in columns), strict=True):
-        contents = [content_of(stamps[path])[1] if path else "" for _, path in row]
-        digests += xxhash.xxh3_64_digest(" ".join(contents).encode()) if any(contents) else bytes(8)
+        digests += row_digest([stamps[path] if path else None for _, path in row])
     return base64.b64encode(digests).decode()
 
 

@@ -1,7 +1,6 @@
 """What an append says where the first release saw other files."""
 
 import json
-import shutil
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,8 +22,10 @@ def test_the_samples_of_a_file_that_is_no_longer_data_can_be_dropped_as_advised(
     job = Nightly(tmp_path)
     pq.write_table(pa.table({"x": [1]}), job.raw / "a.parquet")
     (job.raw / "_temporary").mkdir()
-    job.run(inputs=[job.raw, shutil.copy(job.raw / "a.parquet", job.raw / "_temporary")])
-    assert "no longer count as data: --rebuild --drop-gone" in job.run()["warnings"][0]
+    pq.write_table(pa.table({"x": [2]}), job.raw / "_temporary/a.parquet")
+    job.run(inputs=[job.raw, job.raw / "_temporary/a.parquet"])
+    assert "no longer counts as data" in job.refused()
+    assert "--drop-gone" in job.refused("--overwrite")
     job.run("--rebuild", "--drop-gone")
     assert values(open_dataset(job.out), "x") == [1]
 

@@ -3,6 +3,7 @@ import logging
 
 import numpy as np
 import pytest
+import yaml
 
 import shardwright
 from beam_jobs.cli.main import _Formatter, main
@@ -163,3 +164,14 @@ def test_readers_take_several_splits(job):
     assert dataset.count(("a", "b")) == sum(dataset.class_counts(["a", "b"]).values()) == 18
     with pytest.raises(shardwright.UsageError, match="only once"):
         dataset.samples(["a", "a"])
+
+
+@pytest.mark.parametrize(
+    ("label", "scheme"), [(["cat", "dog"], {"cat": 2, "dgo": 3}), ([0, 1], {0: 2, 2: 3})]
+)
+def test_a_weight_for_a_class_that_may_be_misspelt_stops_the_run(job, label, scheme):
+    write_source(job.raw / "1.npz", 1, y=label * 3)
+    job.use_recipe(weights={"label": "y", "scheme": scheme})
+    line = yaml.safe_load(job.refused().split("`")[1])
+    job.use_recipe(weights={"label": "y", **line["weights"]})
+    assert list(job.run()["class_weights"].values()) == [2, 1]
