@@ -17,6 +17,7 @@ from shardwright.errors import ShardwrightError
 from shardwright.format.manifest import READING_RULES, Part, Shard, SourceFile, Stamp
 from shardwright.format.snapshot import Snapshot, StoredShard
 from shardwright.io import storage
+from transforms.core.context import Job
 from transforms.core.groups import file_and_group
 from transforms.read.list_files import InputFile, with_distinct_keys
 
@@ -54,6 +55,10 @@ class RunPlanner:
     def decide(self) -> RunPlan:
         append = self._append()
         reasons = self._why_rebuild(append.files)
+        if not reasons and append.files and self._snapshot.reading_rules < READING_RULES:
+            job = Job(self._request.recipe, input_folders=self._request.listing.folders)
+            restamped = with_contents(self._own_sources(), append.restamped, self._changes, job)
+            return replace(append, restamped=restamped)
         if not reasons:
             return append
         if not self._options.may_rebuild:
@@ -131,10 +136,6 @@ class RunPlanner:
                 run_plan.waiting.append(file.path)
             else:
                 run_plan.files.append(file)
-        if run_plan.files and self._snapshot.reading_rules < READING_RULES:
-            return replace(
-                run_plan, restamped=with_contents(self._own_sources(), run_plan.restamped, changes)
-            )
         return run_plan
 
     def _own_sources(self) -> Iterator[SourceFile]:

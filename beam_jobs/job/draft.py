@@ -129,7 +129,7 @@ def _refuse_equal_sources(request: Request, draft: Commit, unseen: list[Commit])
 
     theirs = {content(source): source for commit in unseen for source in commit.sources}
     for source in draft.sources:
-        if other := theirs.get(content(source)):
+        if (other := theirs.get(content(source))) and other.path != source.path:
             raise ShardwrightError(
                 f"{source.path} equals {other.path}, which another task has just converted. "
                 "Run this task again: it then takes that into account."

@@ -1,11 +1,14 @@
 """Compares a listing with what a dataset knows, at little cost for each file that is as it was."""
 
+import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
 from beam_jobs.job.changes import Changes, compare
 from shardwright.format.manifest import SourceFile
+from transforms.core.context import Job
+from transforms.core.errors import BadFileError
 from transforms.core.files import is_untouched
 from transforms.core.parallel import map_in_order, usable_cores
 from transforms.read.content import is_compressed, with_decompressed
@@ -31,18 +34,30 @@ def changes_since(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
 
 
 def with_contents(
-    recorded: Iterable[SourceFile], restamped: list[SourceFile], changes: Changes
+    recorded: Iterable[SourceFile], restamped: list[SourceFile], changes: Changes, job: Job
 ) -> list[SourceFile]:
-    """Add to `restamped` the compressed sources whose content an earlier release did not record."""
+    """Add to `restamped` the sources whose content an earlier release recorded only in part.
+
+    Those are compressed files, and tables whose rows load files.
+    """
+    loads_files = any(spec.load for spec in (job.recipe.features or {}).values())
+
+    def completed(source: SourceFile) -> SourceFile:
+        if is_compressed(source.path) and not source.stamp.decompressed:
+            source = replace(source, stamp=with_decompressed(source.path, source.stamp))
+        if loads_files and source.linked and not source.row_digests:
+            from transforms.read.open_file import FileOpener
+
+            with contextlib.suppress(BadFileError):  # Today's rules need not fit it.
+                opened = FileOpener(job).read(changes.found[source.key], None)
+                source = replace(source, row_digests=opened.row_digests)
+        return source
+
     newer = {source.key: source for source in restamped}
-    present = (
-        newer.get(s.key, s) for s in recorded if s.key in changes.found and s.key not in changes.changed
-    )
-    lacking = [source for source in present if is_compressed(source.path) and not source.stamp.decompressed]
-    stamps = map_in_order(
-        lambda source: with_decompressed(source.path, source.stamp), lacking, usable_cores()
-    )
-    newer |= {source.key: replace(source, stamp=stamp) for source, stamp in zip(lacking, stamps, strict=True)}
+    present = (s for s in recorded if s.key in changes.found and s.key not in changes.changed)
+    sources = [newer.get(s.key, s) for s in present if s.linked or is_compressed(s.path)]
+    results = map_in_order(completed, sources, 1 if loads_files else usable_cores())
+    newer |= {new.key: new for old, new in zip(sources, results, strict=True) if new != old}
     return list(newer.values())
 
 

@@ -200,13 +200,13 @@ def _refuse_split_names(request: Request, after: Snapshot, outcome: Outcome) -> 
 
 
 def _refuse_unplaced_rows(before: Snapshot, after: Snapshot) -> None:
-    """Refuse rows that load the same file as an old table whose rows were not recorded, and so may leak."""
+    """Refuse rows that load the same file as an old table that can no longer be read, and so may leak."""
     splits = after.head.recipe.get("splits", {})
     if before.reading_rules >= READING_RULES or not (splits.get("fractions") or splits.get("folds")):
         return
     tables = (source for source in after.head.sources if source.row_digests)
     rows = {row for s in tables for (row,) in struct.iter_unpack("8s", base64.b64decode(s.row_digests or ""))}
-    for table in (source for source in before.each_source() if not source.row_digests) if rows else ():
+    for table in (source for source in after.each_source() if not source.row_digests) if rows else ():
         for name, stamp in table.linked.items():
             if row_digest([stamp]) in rows:
                 raise ShardwrightError(
@@ -224,7 +224,7 @@ def _doubt_about_scheme(dataset: Snapshot) -> str | None:
         whole = dict(label.custom) | dict.fromkeys(sorted(unlisted), 1)
         return (
             f"weights.scheme names {listed(sorted(strays))}, which no sample has, and not "
-            f"{listed(sorted(unlisted))}. Correct the spelling or, if those are to weigh 1, list every class: "
+            f"{listed(sorted(unlisted))}. Correct the spelling or, if those are to weigh 1, list all: "
             f"`weights: {{scheme: {json.dumps(whole, ensure_ascii=False)}}}`."
         )
     return None

@@ -7,7 +7,6 @@ import importlib
 import pickle
 import pkgutil
 import random
-import re
 import sys
 import threading
 import traceback
@@ -18,7 +17,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import cloudpickle
 import numpy as np
@@ -46,10 +44,10 @@ from transforms.user_code.digest import (
     source_of,
 )
 from transforms.user_code.one_thread import on_main_thread, run_alone
+from transforms.user_code.redaction import redacted, without_text
 from transforms.user_code.shadowing import OUR_PACKAGES, prefer_users_module
 
 MLPF_LOADER = "beam_jobs.compat.mlpf_events:load"  # Ours. Users' manifests hold this name.
-_SHORTEST_SECRET = 4
 _Result = TypeVar("_Result")
 
 FILE_MARK = "file "  # In `reads`, before the name of a module or of a file that is read on import.
@@ -167,7 +165,7 @@ class UserFunction:
         try:
             yield
         except ShardwrightError as error:
-            if (text := _redacted(str(error), options or {})) == str(error):
+            if (text := redacted(str(error), options or {})) == str(error):
                 raise
             raise UserCodeError(text) from None
         except (Exception, SystemExit) as error:
@@ -181,10 +179,10 @@ class UserFunction:
             own_file = file_of(definition_of(self.function))
             own = (each for each in reversed(lines) if each[0] == own_file or is_users(each[0]))
             file, line = next(own, lines[-1])
-            text = _redacted(str(error), options or {})
+            text = redacted(str(error), options or {})
             raise UserCodeError(
                 f"{place}{self.name} raised {type(error).__name__}: {text} ({file}, line {line})."
-            ) from (error if text == str(error) else _without_text(error))
+            ) from (error if text == str(error) else without_text(error))
 
     @functools.cached_property
     def _generators(self) -> list[Generator]:
@@ -282,41 +280,6 @@ def is_near(path: str, folders: Sequence[str]) -> bool:
 def _file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
-def _redacted(text: str, options: Mapping[str, Any]) -> str:
-    """Replace each option's text, and each word of it such as the password in a URL, by the option's name."""
-    names = {}
-    for name, value in options.items():
-        for leaf in _leaves(value):
-            words = re.findall(rf"\w{{{_SHORTEST_SECRET},}}", leaf)
-            names |= dict.fromkeys([leaf, repr(leaf)[1:-1], quote(leaf, safe=""), *words], f"<{name}>")
-    spellings = [
-        re.escape(each) if len(each) > 2 * _SHORTEST_SECRET else rf"(?<!\w){re.escape(each)}(?!\w)"
-        for each in sorted(filter(str.strip, names), key=len, reverse=True)
-    ]
-    return re.sub("|".join(spellings), lambda found: names[found[0]], text) if spellings else text
-
-
-def _without_text(error: BaseException | None) -> OSError | None:
-    """Stand in for an exception that quotes a secret. All that counts is whether the system caused it."""
-    seen = []
-    while error and error not in seen:
-        if isinstance(error, ConnectionError | TimeoutError) or (
-            isinstance(error, OSError) and (error.errno or 0) > 0
-        ):
-            return ConnectionError()
-        seen.append(error)
-        error = error.__cause__ or error.__context__
-    return None
-
-
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, Mapping | list | tuple | set | frozenset):
-        for item in (*value, *value.values()) if isinstance(value, Mapping) else value:
-            yield from _leaves(item)
-    elif isinstance(value, str) or len(str(value)) >= _SHORTEST_SECRET:
-        yield str(value)
 
 
 def _forget_edited_modules() -> None:

@@ -59,6 +59,7 @@ def test_every_file_that_fails_while_writing_is_named(job):
     job.add(1)
     first = bad_when_written(job.raw)
     second = shutil.copy(first, job.raw / "00.h5")
+    job.use_recipe(source={"copies": "keep"})
     error = job.refused("--samples-per-shard=4")
     assert f"{first}: " in error and f"{second}: " in error
 

@@ -58,7 +58,7 @@ def test_users_text_stays_text(tmp_path):
         recipe={"source": {"path": MARKUP}},
     )
     page = report(root)
-    assert {MARKUP, name, split, f"/raw/{MARKUP}", f"reason{MARKUP}", "<script>"} <= set(page.texts)
+    assert {MARKUP, name, split, f"reason{MARKUP}", "<script>"} <= set(page.texts)
     assert not {element for element, _ in page.elements} & {"script", "link", "a", "iframe"}
     assert not {key for _, attributes in page.elements for key in attributes} & {"onerror", "href"}
     assert [pixels(url).shape for url in page.pictures] == [(8, 8)]

@@ -125,4 +125,4 @@ def test_a_loaders_secrets_stay_out_of_the_manifest(tmp_path, source, run):
     options = {"scale": 7, "api_token": "hunter2", "db": {"url": "postgres://me:hunter2@db/x"}}
     run(source, source={"loader": lambda path, **_: [{"x": 1}], "loader_options": options})
     manifest = (tmp_path / "out0/_shardwright/manifest-000001.json").read_text()
-    assert '"scale":7' in manifest and "hunter2" not in manifest
+    assert '"scale":"sha256:' in manifest and "hunter2" not in manifest
