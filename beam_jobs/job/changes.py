@@ -7,6 +7,7 @@ from typing import NamedTuple
 from beam_jobs.job.missing_sources import MissingSources
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
+from transforms.checks.file_kinds import is_secondary
 from transforms.core.files import (
     current_stamp,
     has_same_content,
@@ -15,7 +16,6 @@ from transforms.core.files import (
 )
 from transforms.core.groups import GROUP_MARK
 from transforms.read.content import Prefix, content_of, is_compressed, prefixes
-from transforms.read.data_files import is_secondary
 from transforms.read.list_files import InputFile, Listing, with_distinct_keys
 from transforms.read.path_values import partitions_in
 from transforms.recipe.placeholders import SPLIT
@@ -113,7 +113,9 @@ def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
         elif source:
             changes.note_changed(source, file, f"was converted as {source.path}, and has grown")
         elif source := missing.take_by_name(file):
-            changes.note_changed(source, file, f"takes the place of {source.path}, and differs from it")
+            is_unknown = is_compressed(source.path) and not source.stamp.decompressed
+            how = "whose content an earlier release did not record" if is_unknown else "and differs from it"
+            changes.note_changed(source, file, f"takes the place of {source.path}, {how}")
         else:
             changes.new.append(file)
     changes.new = _without_leftovers(changes.new, recorded, listing)

@@ -19,7 +19,6 @@ from transforms.checks.file_kinds import (
     never_data_test,
     suffix_of,
 )
-from transforms.checks.file_kinds import is_secondary as is_secondary
 from transforms.read.globbing import Matches, key_start
 from transforms.read.table_logs import uncommitted_files
 from transforms.recipe.source import Format, SourceSpec
