@@ -18,6 +18,9 @@ _WIDE_SPACES = "\xa0\u2009\u202f"
 _APOSTROPHES = "'\u2019"
 _MINUS = "\u2212"
 _NOT_FINITE = "".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in "inf(?:inity)?|nan")
+_FULL_WIDTH = {
+    chr(ord(character) + 0xFEE0): character for character in "0123456789+-.,"
+}  # As typed in Japan.
 _PLAIN_INITIALS = b"0123456789+-.,"
 _INITIALS = _PLAIN_INITIALS + b"iInN" + _MINUS.encode()[:1]
 
@@ -58,11 +61,16 @@ class Numerals:
         self.values = np.empty(0)
         self.plain = False  # pyarrow's CSV reader takes them as they stand.
         self._notation = notation
+        if is_respelt := b"\xef" in cells.initials:
+            array = cells.array
+            for wide in filter(cells.holds, _FULL_WIDTH):
+                array = pc.replace_substring(array, wide, _FULL_WIDTH[wide])
+            cells = Strings(array)
         self._written = cells
         self._texts: Any = None  # As pyarrow spells them.
         if not has_any(cells.initials, _INITIALS):
             self.strays = np.ones(len(cells), bool)
-        elif cells.initials.translate(None, _PLAIN_INITIALS) or not self._take_plain(cells):
+        elif is_respelt or cells.initials.translate(None, _PLAIN_INITIALS) or not self._take_plain(cells):
             self._take_any(cells)
 
     @property

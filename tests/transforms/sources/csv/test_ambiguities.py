@@ -126,3 +126,8 @@ def test_a_label_whose_name_two_columns_have(tmp_path, run):
         run(tmp_path / "t.csv", weights={"label": "y"})
     named = run(tmp_path / "t.csv", weights={"label": "y"}, source={"csv": {"columns": ["x", "y"]}})
     assert list(named.classes) == [2, 4]
+
+
+def test_full_width_digits_are_a_number(tmp_path, run):
+    (tmp_path / "t.csv").write_text("x,n\n\uff17\uff0e\uff15,1\n2,2\n")
+    assert column(run(tmp_path / "t.csv"), "x") == [7.5, 2]
