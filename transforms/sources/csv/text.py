@@ -87,7 +87,7 @@ def find_text(path: str, encoding: str | None, copy: str | None) -> Text:
             raise SourceError(f"it is {what}.")
     if head.startswith(b"ustar", 257):
         raise SourceError("it is a tar archive. Unpack it.")
-    unicode_form = json.detect_encoding(head)  # By the byte order mark, or the zero bytes of wide text.
+    unicode_form: str = json.detect_encoding(head)  # By the byte order mark, or the zero bytes of wide text.
     if unicode_form not in _MARKED and not head[:4].decode(unicode_form, "replace").isascii():
         unicode_form = UTF8  # The zero bytes tell the byte order only in ASCII characters.
     if encoding is None and unicode_form == UTF8 and re.match(rb"[^\n]*(\0\n|\n\0)", head):

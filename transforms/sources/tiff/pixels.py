@@ -38,6 +38,7 @@ class Segments:
     def of(cls, pages: Sequence[Any], shape: tuple[int, ...]) -> Self | None:
         """Describe tifffile's pages. None if they are not a plain stack that makes up this shape."""
         first = pages[0].keyframe
+        segment: tuple[int, ...]
         if first.is_tiled:
             segment = (1, first.tiledepth, first.tilelength, first.tilewidth, first.shaped[4])
         else:
