@@ -1,19 +1,23 @@
 """One schema for all files of a run, and the files that do not fit it."""
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from shardwright.errors import ShardwrightError, SourceError, UsageError, did_you_mean, listed
+from shardwright.example.columns import as_numpy, pc
 from shardwright.example.schema import Missing
 from shardwright.format.manifest import AllowedWidening
 from transforms.core.context import ExistingDataset, Job
 from transforms.core.errors import BadFile, SchemaMismatch, as_bad_file
 from transforms.explode.channels import with_settled_channels
 from transforms.explode.feature_type import FeatureType, Schema, difference
-from transforms.explode.file_reader import SampleBatch
+from transforms.explode.file_reader import FileReader, FileSamples, SampleBatch
 from transforms.explode.label import label_of
 from transforms.explode.one_hot import Evidence
 from transforms.sources.base import PARSED_DTYPES
+
+_NUMBER_OR_EMPTY = r"^\s*([-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?)?\s*$"
 
 # Each distinct set of types, and the files that have it.
 TypeGroups = list[tuple[dict[str, FeatureType], list[SampleBatch]]]
@@ -145,13 +149,31 @@ def _stray_text(groups: TypeGroups, merged: dict[str, FeatureType]) -> Iterator[
         numbers = [batch for dtypes, batch in own if 1 < len(dtypes) < len(PARSED_DTYPES)]
         if not numbers or sum(len(b.numbers) for b in text) > sum(len(b.numbers) for b in numbers):
             continue
-        error = SourceError(
-            f"'{name}' has text here, and numbers in {numbers[0].path}. If it is text, write `features: "
-            f"{{{name}: {{dtype: string}}, ...}}`. If not, `dtype: float64` names the first cell to correct."
-        )
-        files = [each.file for batch in text for each in batch.files.load() if each.file.number not in named]
-        named.update(file.number for file in files)
-        yield from (as_bad_file(file, error) for file in files)
+        for each in (each for batch in text for each in batch.files.load()):
+            if each.file.number not in named and (cell := _first_word(each, name)):
+                named.add(each.file.number)
+                error = SourceError(
+                    f"{cell}, and {numbers[0].path} has only numbers there. Correct it or, if the column is "
+                    f"text, write `features: {{{name}: {{dtype: string}}, ...}}`."
+                )
+                yield as_bad_file(each.file, error)
+
+
+def _first_word(samples: FileSamples, name: str) -> str | None:
+    """Describe a feature's first cell that is no number. Codes such as 007 are numbers that stay text."""
+    if (source := samples.layout.selection.features.get(name)) is None:
+        return None
+    request, grid = (source, "string"), samples.layout.grid
+    with contextlib.closing(FileReader(samples)) as reader:
+        for start, stop in grid.blocks(0, grid.count):
+            column = reader.read([request], start, stop)[request]
+            is_number = as_numpy(pc.match_substring_regex(column.values, _NUMBER_OR_EMPTY))
+            if not is_number.all():
+                element = int(is_number.argmin())
+                place = reader.locate(start + int(column.offsets.searchsorted(element, "right")) - 1)
+                word = column.values[element].as_py().decode(errors="replace")
+                return f"{place}: '{name}' holds {word[:60]!r}"
+    return None
 
 
 def allowed_widening(groups: TypeGroups, existing: ExistingDataset | None) -> dict[str, AllowedWidening]:

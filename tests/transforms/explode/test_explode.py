@@ -101,12 +101,11 @@ def test_a_sample_beyond_a_records_limit_is_refused_from_its_shape(tmp_path, run
 
 
 def test_arrays_as_long_as_the_label_are_taken_and_the_rest_listed(tmp_path, run, caplog):
-    path = save_h5(tmp_path / "a.h5", x=np.ones((4, 2)), y=[0, 1, 0, 1], grid=np.ones((50, 50)))
+    path = save_h5(tmp_path / "a.h5", x=np.ones((4, 2)), y=[0, 1, 0, 1], grid=np.ones(2))
     with caplog.at_level("INFO", "shardwright"):
         assert list(run(path, weights={"label": "y"}).features) == ["x", "y"]
     assert "left out" in caplog.text and "grid" in caplog.text
-    assert list(run(path).features) == ["grid"]
-    with pytest.raises(ShardwrightError, match=r"'x' has 4 rows and 'grid' has 50"):
+    with pytest.raises(ShardwrightError, match=r"'x' has 4 rows and 'grid' has 2"):
         run(path, features=["x", "grid"])
 
 

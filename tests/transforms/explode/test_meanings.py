@@ -149,7 +149,7 @@ def test_partners_must_lie_in_one_place_and_files_need_not():
 def test_text_in_a_column_of_numbers_stops_unless_most_files_have_text(tmp_path, run):
     save_text(tmp_path / "in/a.csv", "id,x\n7,1\n")
     save_text(tmp_path / "in/b.csv", "id,x\nb7,2\n")
-    with pytest.raises(ShardwrightError, match=r"b\.csv: 'id' has text here.*dtype: string"):
+    with pytest.raises(ShardwrightError, match=r"b\.csv: line 2: 'id' holds 'b7'.*dtype: string"):
         run(tmp_path / "in")
     assert values(run(tmp_path / "in", features={"id": {"dtype": "string"}}), "id") == ["7", "b7"]
     save_text(tmp_path / "in/c.csv", "id,x\nc7,3\n")

@@ -68,9 +68,9 @@ def test_padding_is_in_no_statistic(tmp_path, run):
     assert (found.count, found.min, found.mean, found.std) == (25, 100, 100, 0)
 
 
-def test_tiles_across_channels_get_the_recipe_that_keeps_them(tmp_path, run, caplog):
-    run(save_npz(tmp_path / "a.npz", x=np.ones((3, 64, 64))), explode={"tiles": [32, 32], "edge": "pad"})
-    assert "[null, 32, 32]" in caplog.text
+def test_tiles_across_channels_get_the_recipe_that_keeps_them(tmp_path, run):
+    with pytest.raises(ShardwrightError, match=r"\[null, 32, 32\]"):
+        run(save_npz(tmp_path / "a.npz", x=np.ones((3, 64, 64))), explode={"tiles": [32, 32], "edge": "pad"})
 
 
 def test_activity_windows_within_each_subject(tmp_path, run, small_blocks, monkeypatch):
