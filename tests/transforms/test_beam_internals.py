@@ -4,6 +4,7 @@ import copy
 import inspect
 
 import pytest
+from apache_beam.internal import cloudpickle_pickler
 from apache_beam.io import WriteToTFRecord
 from apache_beam.options.pipeline_options import SetupOptions, StandardOptions
 from apache_beam.runners.portability.fn_api_runner.execution import BundleContextManager, ListBuffer
@@ -13,7 +14,7 @@ from apache_beam.runners.runner import PipelineRunner
 from apache_beam.runners.worker import sdk_worker, sdk_worker_main
 from apache_beam.runners.worker.bundle_processor import BundleProcessor
 from apache_beam.runners.worker.statecache import StateCache
-from apache_beam.transforms import core
+from apache_beam.transforms import core, ptransform
 from apache_beam.typehints.decorators import IOTypeHints
 
 from transforms.core.beam_internals import Options
@@ -24,6 +25,8 @@ from transforms.core.beam_internals import Options
     [
         (core.ParDo.to_runner_api_parameter, "userstate.get_dofn_specs("),
         (core.ParDo.__init__, "if _check_fn_use_yield_and_return("),
+        (ptransform.PTransformWithSideInputs.__init__, "pickler.roundtrip("),
+        (cloudpickle_pickler.dumps, "bz2.compress(s, compresslevel=9)"),
         (core.get_function_args_defaults, "= get_signature("),
         (IOTypeHints.with_input_types, "origin=self._make_origin("),
         (BundleProcessor.process_bundle, "self.state_sampler.stop_if_still_running()"),

@@ -1,6 +1,7 @@
 """Holds every use of a name that is private to Beam. A test fails when one of them moves."""
 
 import argparse
+import bz2
 import itertools
 import os
 import shutil
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 import grpc
 from apache_beam import Pipeline
-from apache_beam.internal import pickler
+from apache_beam.internal import cloudpickle_pickler, pickler
 from apache_beam.io import WriteToTFRecord, iobase
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
@@ -23,11 +24,12 @@ from apache_beam.runners.portability.fn_api_runner import execution, worker_hand
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.worker import bundle_processor, sdk_worker, sdk_worker_main, statesampler
-from apache_beam.transforms import core, userstate
+from apache_beam.transforms import core, ptransform, userstate
 from apache_beam.transforms.userstate import get_dofn_specs
 from apache_beam.typehints import decorators
 from apache_beam.typehints.decorators import get_signature
 from google.protobuf import json_format, text_format
+from isal import isal_zlib
 
 from transforms.user_code.one_thread import host
 
@@ -77,9 +79,22 @@ def patch_beam() -> None:
     """Speed Beam up for the rest of this process. Only a process that exists for the job may call this."""
     userstate.get_dofn_specs = cached_dofn_specs
     core.get_signature = decorators.get_signature = _cached_signature
+    # Beam copies each step's function and arguments through a pickle, in case they are changed later.
+    ptransform.pickler = SimpleNamespace(**vars(pickler) | {"roundtrip": lambda value: value})
+    # The pickle of the file list can be large, and bzip2 packs 10 MB in a second.
+    cloudpickle_pickler.bz2 = SimpleNamespace(compress=_deflate, decompress=_unpack)
     # These two read source files, and serve only Beam's messages to the author of a pipeline.
     core._check_fn_use_yield_and_return = lambda function: False
     decorators.IOTypeHints._make_origin = staticmethod(lambda bases, tb=True, msg=(): [])
+
+
+def _deflate(data: bytes, compresslevel: int) -> bytes:
+    return isal_zlib.compress(data, 1)
+
+
+def _unpack(data: bytes) -> bytes:
+    """Also take bzip2, which the workers of a library call get from their launcher's unchanged Beam."""
+    return bz2.decompress(data) if data.startswith(b"BZh") else isal_zlib.decompress(data)
 
 
 def _cached_signature(function: Any) -> Any:

@@ -1,50 +1,91 @@
-"""Puts off loading the libraries that a package imports at its top and seldom uses."""
+"""Puts off two costs of importing: libraries that are seldom used, and the methods of dataclasses."""
 
+import builtins
+import dataclasses
+import functools
+import importlib
 import pkgutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from types import ModuleType
+from types import SimpleNamespace
 from typing import Any
 
 
 @contextmanager
-def deferring(modules: Sequence[str], importer: str) -> Iterator[None]:
-    """Within the block, an import of one of `modules`, or of a name from it, gives a stand-in.
+def deferring(libraries: Collection[str], importer: str) -> Iterator[None]:
+    """Within the block, the modules of the package `importer` get stand-ins for what they import of these.
 
-    When one is first used after the block, the library is loaded, and replaces all its stand-ins in the
-    modules of the package `importer`. A library that is loaded already is left alone.
+    When one is first used, its library is loaded, and replaces all of its stand-ins.
+    Any other package gets the library itself.
     """
-    names = [name for name in modules if name.partition(".")[0] not in sys.modules]
-    sys.modules.update({name: _StandIn(name, importer) for name in names})
+    plain_import = builtins.__import__
+
+    def deferring_import(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        library = name.partition(".")[0]
+        if library not in libraries or level or not (globals or {}).get("__name__", "").startswith(importer):
+            return plain_import(name, globals, locals, fromlist, level)
+        if not fromlist:
+            return _StandIn(name, library, importer)
+        return SimpleNamespace(**{item: _StandIn(name, f"{name}.{item}", importer) for item in fromlist})
+
+    builtins.__import__ = deferring_import
     try:
         yield
     finally:
-        for name in names:
-            del sys.modules[name]
+        builtins.__import__ = plain_import
 
 
-class _StandIn(ModuleType):
-    """Stands for the module, class or function that has this dotted name."""
+class _StandIn:
+    """Stands for the module, class or function with this dotted `name`, which needs `module` imported."""
 
-    def __init__(self, name: str, importer: str) -> None:
-        super().__init__(name)
-        self._library, self._importer = name.partition(".")[0], importer
+    def __init__(self, module: str, name: str, importer: str) -> None:
+        self._module, self._name, self._importer = module, name, importer
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):  # The import system and `inspect` probe for these.
+        if name.startswith("_"):  # `inspect` and `typing` probe for these.
             raise AttributeError(name)
-        if isinstance(sys.modules.get(self._library), _StandIn):
-            return _StandIn(f"{self.__name__}.{name}", self._importer)
-        return getattr(self._load(), name)
+        return getattr(self._replace_all(), name)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        return self._load()(*arguments, **options)
+        return self._replace_all()(*arguments, **options)
 
     def _load(self) -> Any:
+        importlib.import_module(self._module)
+        return pkgutil.resolve_name(self._name)
+
+    def _replace_all(self) -> Any:
+        """Put the library's own objects in place: a stand-in cannot serve in an `except` clause."""
+        library = self._module.partition(".")[0]
         for package, module in list(sys.modules.items()):
-            if package.partition(".")[0] == self._importer and module:
-                for name, value in list(vars(module).items()):
-                    if type(value) is _StandIn and value._library == self._library:
-                        setattr(module, name, pkgutil.resolve_name(value.__name__))
-        return pkgutil.resolve_name(self.__name__)
+            for name, value in (
+                list(vars(module).items()) if module and package.startswith(self._importer) else ()
+            ):
+                if type(value) is _StandIn and value._module.partition(".")[0] == library:
+                    setattr(module, name, value._load())
+        return self._load()
+
+
+def defer_dataclass_methods(packages: Collection[str]) -> None:
+    """Compile `__eq__`, `__repr__` and the like of these packages' dataclasses only when they are called.
+
+    Before 3.13, Python compiles each on its own as the class is defined, and a job calls few of them.
+    """
+    if not (create := getattr(dataclasses, "_create_fn", None)):
+        return
+
+    def create_later(name: str, *code: Any, **scope: Any) -> Any:
+        package = (scope.get("globals") or {}).get("__name__", "").partition(".")[0]
+        if name == "__init__" or package not in packages:
+            return create(name, *code, **scope)
+        compiled = functools.cache(lambda: create(name, *code, **scope))
+
+        def method(*arguments: Any) -> Any:
+            return compiled()(*arguments)
+
+        method.__name__ = name
+        return method
+
+    dataclasses._create_fn = create_later  # type: ignore[attr-defined]

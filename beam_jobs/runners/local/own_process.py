@@ -1,12 +1,11 @@
 """Speeds up a whole process, and so acts only in one that exists for a single command."""
 
 import gc
-import importlib
 import os
 import sys
 import threading
 
-from beam_jobs.runners.local.deferred import deferring
+from beam_jobs.runners.local.deferred import defer_dataclass_methods, deferring
 
 # Beam imports these if it can, for connectors and types that the local job never uses.
 # They take half of its time to load.
@@ -15,18 +14,18 @@ _OPTIONAL_TO_BEAM = (
     *("boto3", "google.cloud", "google.api_core", "azure", "hdfs", "absl"),
     "apache_beam.io.gcp.bigquery",
 )
-# Beam insists on these, for Avro, HTTP, encryption and unusual type hints. They load if that is needed.
-_SELDOM_USED_BY_BEAM = (
-    *("beartype", "beartype.door", "beartype.roar", "cryptography", "cryptography.fernet"),
-    *("fastavro", "fastavro.read", "fastavro.write", "httplib2"),
-)
+# Beam insists on these, for type hints, encryption, dates, HTTP and profiles. They load on first use.
+_SELDOM_USED_BY_BEAM = {"beartype", "cryptography", "dateutil", "httplib2", "pstats"}
 
 _is_ours = False
 
 
 def claim() -> None:
     global _is_ours
+    if _is_ours:  # A forked worker has inherited all this.
+        return
     _is_ours = True
+    defer_dataclass_methods(("beam_jobs", "transforms", "shardwright"))
     # Importing Beam makes a million objects that stay, and each collection would walk them again.
     gc.set_threshold(200_000, 20, 20)
     # To find its plugins, pydantic would read the metadata of every installed package.
@@ -54,12 +53,10 @@ def prepare_for_local_job() -> None:
     gc.disable()
     try:
         with deferring(_SELDOM_USED_BY_BEAM, "apache_beam"):
-            importlib.import_module("apache_beam")
+            from transforms.core.beam_internals import patch_beam
     finally:
         gc.freeze()
         gc.enable()
         for name in hidden:
             del sys.modules[name]
-    from transforms.core.beam_internals import patch_beam
-
     patch_beam()

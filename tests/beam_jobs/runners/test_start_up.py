@@ -3,7 +3,9 @@
 import subprocess
 import sys
 
-SCRIPT = """
+import pytest
+
+LIBRARIES = """
 import sys
 from beam_jobs.runners.local import own_process
 
@@ -13,20 +15,34 @@ import apache_beam as beam
 from apache_beam.internal.http_client import get_new_http
 from apache_beam.typehints import typehints
 
-libraries = ["beartype", "cryptography", "fastavro", "httplib2", "pandas"]
+libraries = ["dateutil", "beartype", "cryptography", "httplib2", "pandas"]
 assert not set(libraries) & set(sys.modules)
 
 assert typehints.is_consistent_with(bool, int) and not typehints.is_consistent_with(str, int)
 assert issubclass(typehints.BeartypeDoorException, Exception)
 assert type(get_new_http()).__module__ == "httplib2"
-schema = '{"type": "record", "name": "r", "fields": [{"name": "x", "type": "int"}]}'
-coder = beam.coders.AvroGenericCoder(schema)
-record = beam.coders.avro_record.AvroRecord({"x": 3})
-assert coder.decode(coder.encode(record)) == record
 assert len(beam.transforms.util.Fernet.generate_key()) == 44
+assert beam.utils.timestamp.Timestamp.from_rfc3339("1970-01-01T00:00:07Z") == 7
+"""
+DATACLASSES = """
+import dataclasses, pickle
+from beam_jobs.runners.local import own_process
+
+own_process.claim()
+from shardwright.example.schema import Feature
+
+x, y = Feature("x", "int8", (), "list"), Feature("y", "int8", (), "list")
+assert x != y and len({x, y, pickle.loads(pickle.dumps(x))}) == 2
+assert repr(x).startswith("Feature(name='x'")
+try:
+    x.name = "z"
+except dataclasses.FrozenInstanceError:
+    pass
+assert x.name == "x"
 """
 
 
-def test_beams_seldom_used_libraries_load_only_on_use():
-    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
+@pytest.mark.parametrize("script", [LIBRARIES, DATACLASSES], ids=["libraries", "dataclasses"])
+def test_what_is_deferred_works_on_first_use(script):
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
