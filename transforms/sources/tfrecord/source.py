@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import struct
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,17 +13,17 @@ from shardwright.errors import DamageError, SourceError
 from shardwright.example.columns import Column
 from shardwright.example.schema import Feature
 from shardwright.io import storage
-from shardwright.tfrecord.framing import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES
+from shardwright.tfrecord.decode import column_of
+from shardwright.tfrecord.framing import sound_bounds
+from shardwright.tfrecord.lists import BadRecordError, Lists, parse_lists
 from shardwright.tfrecord.reader import find_compression, read_blocks
 from transforms.sources.base import Box, Field, ReadOptions, Source
 from transforms.sources.common.memory import cut
 from transforms.sources.common.whole import absent_rows
-from transforms.sources.tfrecord.declared import column_of, manifest_features, sidecar_dtypes
-from transforms.sources.tfrecord.lists import Block, NotExamples, Parser
+from transforms.sources.tfrecord.declared import manifest_features, sidecar_dtypes
 from transforms.sources.tfrecord.survey import Survey
 
 _BUFFERS_AT_ONCE = 8  # Each has about 1 MiB.
-_length_at = struct.Struct("<Q").unpack_from
 
 
 @dataclass(frozen=True)
@@ -60,18 +59,20 @@ class RecordSource(Source):
         self._contents = contents
         self._reopen = reopen or functools.partial(RecordSource, path, contents)
         self._file = storage.open_ranged(path)
-        self._parser = Parser()
 
     def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
         pieces: dict[str, list[Column]] = {name: [] for name in dtypes}
+        features = {name: self._contents.features[name] for name in dtypes}
+        keys = [key for feature in features.values() for key in (feature.value_key, feature.shape_key) if key]
         row = box[0].start
         while row < box[0].stop:
-            with _naming_the_record(row):
-                block = self._block(row, box[0].stop)
+            data, bounds = self._records(row, box[0].stop)
+            count = len(bounds) - 1
+            with _naming_the_record(row, "Restore the file, with its manifest or sidecar."):
+                lists = _parse(data, bounds, keys)
                 for name, columns in pieces.items():
-                    column = column_of(self._contents.features[name], block)
-                    columns.append(cut(column, (slice(0, block.records), *box[1:])))
-            row += block.records
+                    columns.append(cut(column_of(features[name], lists, count), (slice(0, count), *box[1:])))
+            row += count
         return {
             name: Column.concatenate(columns or [absent_rows(self.fields[name], 0)])
             for name, columns in pieces.items()
@@ -86,8 +87,8 @@ class RecordSource(Source):
     def close(self) -> None:
         self._file.close()
 
-    def _block(self, row: int, stop: int) -> Block:
-        """Parse records from `row` on, but only so many that memory stays flat."""
+    def _records(self, row: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bytes and bounds of records from `row` on, but only so many that memory stays flat."""
         firsts, offsets, steps = self._contents.firsts, self._contents.offsets, self._contents.steps
         first = int(firsts.searchsorted(row, "right")) - 1
         last = min(int(firsts.searchsorted(stop)), first + _BUFFERS_AT_ONCE) - 1
@@ -100,18 +101,20 @@ class RecordSource(Source):
             bounds = np.arange(stop - row + 1) * steps[first]
         else:
             skipped = 0 if steps[first] else row - firsts[first]
-            bounds = _bounds(data, skipped + stop - row)[skipped:]
-        return _parse(self._parser, data, bounds)
+            bounds = sound_bounds(data)[skipped : skipped + stop - row + 1]
+            if len(bounds) <= stop - row:
+                raise SourceError(f"it changed while it was read, at or after record {row}. Run again.")
+        return data, bounds
 
 
 def _scan(path: str, copy: BinaryIO | None) -> _Contents:
-    parser, buffers, size = Parser(), [], 0
+    buffers, size = [], 0
     try:
         declared = manifest_features(path)
         survey = Survey(declared, {} if declared else sidecar_dtypes(path))
         for buffer in read_blocks(path):
-            with _naming_the_record(buffer.first):
-                survey.add(_parse(parser, buffer.data, buffer.bounds))
+            with _naming_the_record(buffer.first, "Read it with a function in `source.loader`."):
+                survey.add(_parse(buffer.data, buffer.bounds), buffer.records)
             sizes = np.diff(buffer.bounds)
             buffers.append((buffer.first, size, sizes[0] if (sizes == sizes[0]).all() else 0))
             size += len(buffer.data)
@@ -124,23 +127,14 @@ def _scan(path: str, copy: BinaryIO | None) -> _Contents:
     return _Contents(features, fields, *np.array([*buffers, (survey.records, size, 0)], np.int64).T)
 
 
-def _parse(parser: Parser, data: np.ndarray, bounds: np.ndarray) -> Block:
-    return parser.parse(data, bounds[:-1] + HEADER_BYTES, bounds[1:] - FOOTER_BYTES)
-
-
-def _bounds(data: np.ndarray, records: int) -> np.ndarray:
-    view, bounds = data.data, [0]
-    for _ in range(records):
-        bounds.append(bounds[-1] + _length_at(view, bounds[-1])[0] + FRAME_BYTES)
-    return np.array(bounds)
+def _parse(data: np.ndarray, bounds: np.ndarray, keys: list[str] | None = None) -> dict[str, Lists]:
+    return parse_lists([data], np.zeros(len(bounds) - 1, np.int64), bounds[:-1], bounds[1:], keys)
 
 
 @contextlib.contextmanager
-def _naming_the_record(first: int) -> Iterator[None]:
+def _naming_the_record(first: int, fix: str) -> Iterator[None]:
     try:
         yield
-    except NotExamples as error:
-        row, clause = error.args
-        raise SourceError(
-            f"record {first + row} {clause}. Read it with a function in `source.loader`."
-        ) from None
+    except BadRecordError as error:
+        cause = f" {error.cause[3:]}" if error.cause.startswith("it ") else f": {error.cause}"
+        raise SourceError(f"record {first + error.row}{cause}. {fix}") from None

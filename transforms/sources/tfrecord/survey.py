@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from shardwright.errors import DamageError, SourceError
+from shardwright.example.decode import decode_tensor
 from shardwright.example.schema import Feature, Shape
+from shardwright.tfrecord.lists import DTYPES, BadRecordError, Lists, other_kind
 from transforms import limits
 from transforms.sources.base import Field, common_shape
-from transforms.sources.tfrecord.declared import tensors_of
-from transforms.sources.tfrecord.lists import DTYPES, INTEGERS, Block, NotExamples, other_kind
 
 
 class Survey:
@@ -21,27 +21,26 @@ class Survey:
         self._declared_keys = {key for f in declared for key in (f.value_key, f.shape_key)}
         self._tensor_dtypes = dict(tensor_dtypes)
         self._found: dict[str, Feature] = {}
-        self._kinds: dict[str, int] = {}
+        self._kinds: dict[str, str] = {}
         self._holders: Counter[str] = Counter()
         self._bytes: Counter[str] = Counter()
 
-    def add(self, block: Block) -> None:
-        for key, lists in block.lists.items():
+    def add(self, found: Mapping[str, Lists], records: int) -> None:
+        """Take in the lists of the next `records` records."""
+        for key, lists in found.items():
             if self._kinds.setdefault(key, lists.kind) != lists.kind:
-                raise NotExamples(int(lists.rows[0]), other_kind(key))
-            lengths = block.lengths(key)
+                raise BadRecordError(int(lists.rows[0]), other_kind(key))
+            lengths = lists.counts
             self._holders[key] += len(lists.rows)
-            self._bytes[key] += int(
-                8 * lengths.sum() if lists.kind == INTEGERS else (lists.ends - lists.starts).sum()
-            )
+            self._bytes[key] += lists.values.nbytes
             if key in self._declared_keys:
                 continue
             if key in self._tensor_dtypes:
-                self._add_tensors(block, key)
+                self._add_tensors(key, lists)
             else:
                 length = int(lengths[0]) if (lengths == lengths[0]).all() else None
                 self._merge(Feature(key, DTYPES[lists.kind], (length,), "list"))
-        self.records += block.records
+        self.records += records
         if len(self._kinds) > limits.FEATURES:
             raise SourceError(f"its records have more keys than the limit of {limits.FEATURES:,}.")
 
@@ -67,10 +66,15 @@ class Survey:
             encoding=feature.encoding,
         )
 
-    def _add_tensors(self, block: Block, key: str) -> None:
+    def _add_tensors(self, key: str, lists: Lists) -> None:
         dtype = self._tensor_dtypes[key]
         try:
-            shapes: set[Shape] = {tensor.shape for tensor in tensors_of(block, key, dtype)}
+            if lists.kind != "bytes_list" or (lists.counts != 1).any():
+                raise ValueError("it is not one serialized tensor")
+            tensors = [decode_tensor(value) for value in lists.column().values.to_pylist()]
+            if any(tensor.dtype != (object if dtype == "bytes" else dtype) for tensor in tensors):
+                raise ValueError("a tensor has another dtype")
+            shapes: set[Shape] = {tensor.shape for tensor in tensors}
             for shape in shapes:
                 self._merge(Feature(key, dtype, shape, "tensor"))
         except (ValueError, DamageError) as error:
