@@ -85,11 +85,16 @@ def test_label_codes_that_are_one_number(tmp_path, run):
         ]
 
 
-@pytest.mark.parametrize(("cells", "classes"), [(["1", "01"], ["01", "1"]), (["1", "1.0"], [1])])
-def test_labels_in_two_files_with_one_reading(tmp_path, run, cells, classes):
-    for number, cell in enumerate(cells):
-        (tmp_path / f"t{number}.csv").write_text(f"code,n\n{cell},{number}\n")
-    assert list(run(tmp_path / "t*.csv", weights={"label": "code"}).classes) == classes
+def test_labels_that_two_files_spell_differently(tmp_path, run):
+    (tmp_path / "t0.csv").write_text("code,n\n1,0\n")
+    (tmp_path / "t1.csv").write_text("code,n\n1.0,1\n")
+    files, recipe = tmp_path / "t*.csv", {"weights": {"label": "code"}}
+    assert list(run(files, **recipe).classes) == [1]
+    (tmp_path / "t1.csv").write_text("code,n\n01,1\n")
+    with pytest.raises(ShardwrightError, match="has text here, and numbers in"):
+        run(files, **recipe)
+    for kind, classes in (("text", ["01", "1"]), ("number", [1])):
+        assert list(run(files, source={"csv": {"types": {"code": kind}}}, **recipe).classes) == classes
 
 
 @pytest.mark.parametrize(
