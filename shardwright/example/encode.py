@@ -12,28 +12,9 @@ import numpy as np
 
 from shardwright.example import wire
 from shardwright.example.columns import Column
+from shardwright.example.protos import TENSOR_DTYPES
 from shardwright.example.schema import Feature
 from shardwright.example.wire import Part
-
-# The values of `TensorProto.dtype`, by number and by a schema's name. TensorFlow's one text type is bytes.
-TENSOR_NAMES = {
-    1: "float32",
-    2: "float64",
-    3: "int32",
-    4: "uint8",
-    5: "int16",
-    6: "int8",
-    7: "bytes",
-    8: "complex64",
-    9: "int64",
-    10: "bool",
-    17: "uint16",
-    18: "complex128",
-    19: "float16",
-    22: "uint32",
-    23: "uint64",
-}
-TENSOR_DTYPES = {name: number for number, name in TENSOR_NAMES.items()} | {"string": 7}
 
 _LIST_FIELDS = {"bytes_list": 1, "float_list": 2, "int64_list": 3}
 _TENSOR_SHAPE, _TENSOR_CONTENT, _TENSOR_STRINGS = 2, 4, 8

@@ -9,12 +9,30 @@ import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from shardwright.example.encode import TENSOR_DTYPES, TENSOR_NAMES
-
 __all__ = ["TENSOR_DTYPES", "TENSOR_NAMES", "DecodeError", "Example", "SequenceExample", "TensorProto"]
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _PACKAGE = "shardwright"
+
+# The values of `TensorProto.dtype`, by number and by a schema's name. TensorFlow's one text type is bytes.
+TENSOR_NAMES = {
+    1: "float32",
+    2: "float64",
+    3: "int32",
+    4: "uint8",
+    5: "int16",
+    6: "int8",
+    7: "bytes",
+    8: "complex64",
+    9: "int64",
+    10: "bool",
+    17: "uint16",
+    18: "complex128",
+    19: "float16",
+    22: "uint32",
+    23: "uint64",
+}
+TENSOR_DTYPES = {name: number for number, name in TENSOR_NAMES.items()} | {"string": 7}
 
 # Each field is "[repeated|oneof|map] type name number". The keys of a map are strings.
 _MESSAGES = {

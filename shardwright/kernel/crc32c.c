@@ -1,7 +1,8 @@
 /* CRC32C, with the processor's instructions where it has them. */
 #include "kernel.h"
 
-#if defined(__x86_64__)
+#if defined(CRC_BY_TABLE) /* For tests of what older processors run. */
+#elif defined(__x86_64__)
 #include <nmmintrin.h>
 #define HARDWARE "sse4.2"
 #define WITH_HARDWARE __attribute__((target("sse4.2")))
@@ -33,8 +34,6 @@ enum { LANE = 256 };
 
 /* [n][b] is the register after byte b and n zero bytes. */
 static uint32_t after_byte[8][256];
-/* [n][b] is what LANE zero bytes make of a register whose byte n is b. */
-static uint32_t after_lane[4][256];
 static uint32_t (*extend)(uint32_t crc, const uint8_t *data, size_t size);
 
 static uint32_t extend_by_table(uint32_t crc, const uint8_t *data, size_t size) {
@@ -48,6 +47,9 @@ static uint32_t extend_by_table(uint32_t crc, const uint8_t *data, size_t size) 
 }
 
 #ifdef HARDWARE
+/* [n][b] is what LANE zero bytes make of a register whose byte n is b. */
+static uint32_t after_lane[4][256];
+
 static inline uint32_t skip_lane(uint32_t crc) {
     return after_lane[0][crc & 0xFF] ^ after_lane[1][crc >> 8 & 0xFF] ^ after_lane[2][crc >> 16 & 0xFF] ^
            after_lane[3][crc >> 24];
@@ -70,8 +72,7 @@ WITH_HARDWARE static uint32_t extend_by_hardware(uint32_t crc, const uint8_t *da
 }
 #endif
 
-const char *crc_setup(bool allow_hardware) {
-    static const uint8_t zeros[LANE];
+const char *crc_setup(void) {
     for (uint32_t byte = 0; byte < 256; byte++) {
         uint32_t crc = byte;
         for (int n = 0; n < 8; n++) {
@@ -80,7 +81,8 @@ const char *crc_setup(bool allow_hardware) {
         }
     }
 #ifdef HARDWARE
-    if (allow_hardware && HAS_HARDWARE()) {
+    if (HAS_HARDWARE()) {
+        static const uint8_t zeros[LANE];
         extend = extend_by_hardware;
         for (int n = 0; n < 4; n++)
             for (uint32_t byte = 0; byte < 256; byte++) after_lane[n][byte] = extend(byte << 8 * n, zeros, LANE);

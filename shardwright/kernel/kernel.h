@@ -35,7 +35,7 @@ static inline uint64_t load64(const uint8_t *at) {
 /* crc32c.c */
 
 /* Choose the CRC instructions, once, before any other call. Returns their name. */
-const char *crc_setup(bool allow_hardware);
+const char *crc_setup(void);
 /* Return TFRecord's checksum of the bytes: their CRC32C, masked. */
 uint32_t masked_crc(const uint8_t *data, size_t size);
 

@@ -276,6 +276,6 @@ PyMODINIT_FUNC PyInit__shardwright_kernel(void) {
                                      .m_methods = functions};
     if (!(memory_type = (PyTypeObject *)PyType_FromSpec(&memory))) return NULL;
     PyObject *module = PyModule_Create(&definition);
-    if (module && PyModule_AddStringConstant(module, "CRC", crc_setup(true)) < 0) Py_CLEAR(module);
+    if (module && PyModule_AddStringConstant(module, "CRC", crc_setup()) < 0) Py_CLEAR(module);
     return module;
 }

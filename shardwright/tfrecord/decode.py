@@ -9,6 +9,7 @@ import numpy as np
 
 from shardwright.errors import DamageError
 from shardwright.example.columns import Column, binary_array, text_array
+from shardwright.example.decode import decode_tensor
 from shardwright.example.encode import tensor_head
 from shardwright.example.schema import Feature, fixed_size
 from shardwright.tfrecord.lists import BadRecordError, Lists, parse_lists
@@ -119,8 +120,6 @@ def _tensors(feature: Feature, own: Lists) -> Column:
             if (tensors[:, : len(head)] == head).all():
                 values = tensors[:, len(head) :].copy().view(dtype.newbyteorder("<")).reshape(-1)
                 return Column.uniform(values.astype(dtype, copy=False), count, feature.shape)  # type: ignore[arg-type]
-    from shardwright.example.decode import decode_tensor
-
     arrays = []
     for row, data in zip(own.rows, own.column().values.to_pylist(), strict=True):
         try:

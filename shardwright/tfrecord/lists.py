@@ -13,6 +13,7 @@ import numpy as np
 from shardwright import kernel
 from shardwright.errors import DamageError
 from shardwright.example.columns import Column, binary_array, offsets_of
+from shardwright.example.protos import Example, SequenceExample, floats_of, parse_strictly
 from shardwright.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES, fault_of
 
 NOT_AN_EXAMPLE = "it is not a tf.train.Example"
@@ -95,8 +96,6 @@ def _payloads(buffers: Sequence[Any], *places: np.ndarray) -> Iterator[bytes]:
 
 
 def _parse_with_protobuf(payloads: Iterator[bytes], keys: Sequence[str] | None) -> dict[str, Lists]:
-    from shardwright.example.protos import Example, SequenceExample, parse_strictly
-
     kinds: dict[str, str] = {}
     lists: dict[str, dict[int, Any]] = defaultdict(dict)
     for row, payload in enumerate(payloads):
@@ -119,8 +118,6 @@ def _parse_with_protobuf(payloads: Iterator[bytes], keys: Sequence[str] | None) 
 
 
 def _joined(kind: str, by_row: dict[int, Any]) -> Lists:
-    from shardwright.example.protos import floats_of
-
     counts = np.array([len(one.value) for one in by_row.values()], _INT64)
     offsets = np.empty(0, _INT64)
     if kind == "float_list":

@@ -13,7 +13,8 @@ from shardwright import kernel
 from shardwright.errors import SourceError
 from shardwright.example import wire
 from shardwright.example.columns import Column, batches, offsets_of
-from shardwright.example.encode import TENSOR_DTYPES, encode_examples
+from shardwright.example.encode import encode_examples
+from shardwright.example.protos import TENSOR_DTYPES
 from shardwright.example.schema import Compression, Feature
 from shardwright.example.wire import Part, Varying
 from shardwright.io import storage
