@@ -2,18 +2,20 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from shardwright.errors import ShardwrightError, listed
+from shardwright.errors import ShardwrightError, SourceError, listed
 from shardwright.io import storage
 from transforms.core.context import Job
-from transforms.core.files import InputFile, current_stamp
+from transforms.core.files import SMALL_FILE, InputFile, current_stamp
 from transforms.expressions import parse
+from transforms.read.derived import column_ranges
 from transforms.read.open_input import open_input
 from transforms.read.views import views_of
-from transforms.recipe.model import Recipe
 from transforms.recipe.source import COLUMN_ORDER
+from transforms.sources.base import Source
+from transforms.sources.common.streams import open_decompressed
 from transforms.sources.formats import detect_format
 
 _WITHOUT_ORDER = ("hdf5", "tfrecord")  # They list their arrays by the alphabet.
@@ -23,8 +25,11 @@ _NUMBER = re.compile(r"(\d+)")
 
 def with_column_ranges(job: Job) -> Job:
     """Return the job with the names that its `columns()` span: the dataset's, or else its first file's."""
-    source = job.recipe.source
-    if source.column_order or not (ranges := list(_ranges(job.recipe))):
+    recipe, source = job.recipe, job.recipe.source
+    ranges = column_ranges(
+        recipe, [*recipe.derived.values(), *([parse(recipe.where)] if recipe.where else [])]
+    )
+    if source.column_order or not ranges:
         return job
     names = job.existing.guesses.get(COLUMN_ORDER) if job.existing else None
     if not names and job.existing and (first := _first_converted(job)):
@@ -33,17 +38,12 @@ def with_column_ranges(job: Job) -> Job:
             raise ShardwrightError(
                 f"the dataset took {listed(names)} for columns(), by the alphabet. Use --rebuild."
             )
-    names = names or next(filter(None, (_resolved(ranges, f, job) for f in job.files[:_MOST_TRIED])), ())
-    return replace(job, recipe=job.recipe.model_copy(update={"source": source.with_column_order(names)}))
-
-
-def _ranges(recipe: Recipe) -> Iterator[tuple[str, ...]]:
-    texts = [*recipe.define.values(), *filter(None, [recipe.where])]
-    nodes = [expression.root for expression in (*recipe.derived.values(), *map(parse, texts))]
-    for node in nodes:
-        nodes += node.operands
-        if node.operation == "columns":
-            yield node.settings
+    files = [
+        file for file in job.files if recipe.needs_labels(file.split)
+    ] or job.files  # Others may have less.
+    some = files[:: len(files) // _MOST_TRIED + 1]
+    names = names or next(filter(None, (_resolved(ranges, file, job) for file in some)), ())
+    return replace(job, recipe=recipe.model_copy(update={"source": source.with_column_order(names)}))
 
 
 def _first_converted(job: Job) -> InputFile | None:
@@ -60,7 +60,7 @@ def _resolved(
 ) -> list[str]:
     """List what the ranges span in a file. Nothing for a bad file, which the pipeline names."""
     recipe = job.recipe
-    with contextlib.suppress(Exception), open_input(file, replace(job, scratch=None)) as source:
+    with contextlib.suppress(Exception), _opened(file, replace(job, scratch=None)) as source:
         view = views_of(source.fields, recipe, file.split)[0]
         ends = {found: end for each in ranges for end in each if (found := view.find(end))}
         usual = {found: name for name, found in view.own.items()} | ends
@@ -75,6 +75,18 @@ def _resolved(
         spans = [range(names.index(first), names.index(last) + 1) for first, last in ranges]
         return [name for at, name in enumerate(names) if any(at in span for span in spans)] * all(spans)
     return []
+
+
+def _opened(file: InputFile, job: Job) -> Source:
+    """Open a file for its names. Of a large CSV file, that takes only the first lines."""
+    spec = job.recipe.source
+    is_alone = not (file.partners or spec.has_user_code)
+    if is_alone and file.stamp.size > SMALL_FILE and (spec.format or detect_format(file.location)) == "csv":
+        with open_decompressed(file.location) as stream:
+            lines = stream.read(SMALL_FILE).rpartition(b"\n")[0]
+        with contextlib.suppress(SourceError), storage.served_from_memory(file.location, lines):
+            return open_input(file, job)
+    return open_input(file, job)
 
 
 def _natural(name: str) -> list[str | int]:

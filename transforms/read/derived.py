@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -46,9 +46,10 @@ def derive(
     where = parse(recipe.where) if recipe.where else None
     if not results and where is None:
         return None, {}
-    asked = recipe.names_read([*results.values(), *filter(None, [where])])
+    expressions = [*results.values(), *filter(None, [where])]
+    asked = recipe.names_read(expressions)
     sources, operands = {}, {}
-    for name, found in _in_order(_visible(view, asked), view, recipe.source.column_order).items():
+    for name, found in _in_order(_visible(view, asked), view, recipe, expressions).items():
         array = view.fields[found]
         sources[name] = (
             FeatureSource(found, ()) if found in whole else FeatureSource.of(found, array, recipe, within)
@@ -88,9 +89,26 @@ def _visible(view: View, asked: list[str]) -> dict[str, str]:
     }
 
 
-def _in_order(visible: dict[str, str], view: View, order: Sequence[str]) -> dict[str, str]:
+def column_ranges(recipe: Recipe, expressions: Iterable[Expression]) -> list[tuple[str, ...]]:
+    """List the first and last name of each `columns()` in the expressions, or in the defines they use."""
+    nodes, seen = [expression.root for expression in expressions], set()
+    for node in nodes:
+        nodes += node.operands
+        if node.operation == "name" and (name := node.settings[0]) in recipe.define and name not in seen:
+            seen.add(name)
+            nodes.append(parse(recipe.define[name]).root)
+    return [node.settings for node in nodes if node.operation == "columns"]
+
+
+def _in_order(
+    visible: dict[str, str], view: View, recipe: Recipe, expressions: Iterable[Expression]
+) -> dict[str, str]:
     """Put first the columns that `columns()` spans in every file, whatever their order in this one."""
-    return {name: visible.get(name) or view.require(name) for name in order} | visible
+    if not (order := recipe.source.column_order):
+        return visible
+    spans = [range(order.index(a), order.index(b) + 1) for a, b in column_ranges(recipe, expressions)]
+    spanned = [name for at, name in enumerate(order) if any(at in span for span in spans)]
+    return {name: visible.get(name) or view.require(name) for name in spanned} | visible
 
 
 def _operand(source: FeatureSource, array: Field, recipe: Recipe) -> Operand:

@@ -1,5 +1,6 @@
 """`columns(first, last)` means the same columns in every file."""
 
+import pandas as pd
 import pytest
 
 from shardwright import open_dataset
@@ -20,6 +21,17 @@ def test_columns_in_another_order_are_taken_by_name(job, text, appends):
     job.add_text("2.csv", text)
     job.run()
     assert rows(job.out, "v") == [([1, 2, 3],), ([4, 5, 6],)]
+
+
+@pytest.mark.parametrize("name", ["1.csv", "1.csv.gz"])
+def test_the_first_lines_of_a_large_table_give_the_names(job, monkeypatch, name):
+    monkeypatch.setattr("transforms.read.column_ranges.SMALL_FILE", 30)
+    table = pd.DataFrame({"a": range(50), "b": 2, "c": 3, "z": 99})
+    table.to_csv(job.raw / name, index=False)
+    job.add_text("2.csv", "a,z,c,b\n50,99,3,2\n")
+    job.use_recipe(**SPAN)
+    job.run()
+    assert rows(job.out, "v") == [([a, 2, 3],) for a in range(51)]
 
 
 def test_a_file_that_lacks_a_column_of_the_range_is_bad(job):
