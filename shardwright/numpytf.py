@@ -15,14 +15,13 @@ import numpy as np
 
 from shardwright.errors import DamageError, listed
 from shardwright.example.columns import Column, dtype_name
-from shardwright.example.encode import encode_examples
 from shardwright.example.protos import TENSOR_DTYPES, TENSOR_NAMES, DecodeError, Example, TensorProto
 from shardwright.example.schema import Feature
 from shardwright.format.numpytf_meta import SUFFIX, Meta, read_meta, write_meta
 from shardwright.io import storage
 from shardwright.tfrecord.reader import count_records, read_records
 from shardwright.tfrecord.sampling import sample_mask
-from shardwright.tfrecord.writer import frame_block, write_records
+from shardwright.tfrecord.writer import encode_records, write_records
 
 __all__ = ["NumpyTFWriter", "decode_fn", "make_decode_fn", "numpytf_count", "numpytf_read", "sample_tfrec"]
 
@@ -126,7 +125,7 @@ class NumpyTFWriter:
         ]
         try:
             columns = {name: Column.stack([arrays[name] for arrays in held]) for name in self.type_map}
-            self._file.writelines(frame_block(encode_examples(features, columns), len(held)).buffers)
+            self._file.writelines(encode_records(features, columns, len(held)).buffers)
         except BaseException as error:
             self._discard(error)
             raise

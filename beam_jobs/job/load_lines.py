@@ -1,55 +1,71 @@
-"""Writes the lines of Python that feed a new dataset to Keras, to suit its label and features."""
+"""Writes the lines of Python that feed a new dataset to Keras and PyTorch, to suit its label and features."""
 
 import contextlib
+import re
+from collections.abc import Collection
 
 from shardwright.errors import ShardwrightError
-from shardwright.example.schema import Label
+from shardwright.example.schema import Feature, Label
 from shardwright.format.snapshot import Snapshot
-from shardwright.format.weights import training_split, weight_shape
-from shardwright.reader.preparation import image_features
-from shardwright.reader.projection import default_inputs
+from shardwright.format.weights import training_split
+from shardwright.reader.choice import default_inputs, targets_of
+from shardwright.reader.measuring import Preparer
 from shardwright.reader.shards import ShardReader
 
 _IMAGE_SIZE = (224, 224)
 _MOST_NAMED = 20
+_COORDINATES = re.compile(
+    r"box|point|landmark|polygon|(^|[\W_])([xy]_?(min|max|\d)|c?[xy]_\w+)$", re.IGNORECASE
+)
 
 
 def load_lines(dataset: Snapshot) -> list[str]:
     if not dataset.splits:
         return []
-    label, recipe = dataset.label, dataset.head.recipe
+    label, recipe, targets = dataset.label, dataset.head.recipe, targets_of(dataset)
     has_folds = recipe.get("splits", {}).get("folds") and "validation" not in dataset.splits
     fullest = max(dataset.splits, key=lambda split: bool(dataset.class_counts(split)))
     split = "train" if has_folds else training_split(label, dataset.splits) or fullest
-    arguments = [repr(split), "batch_size=32", "shuffle=True"]
-    if (label or "target" in recipe) and default_inputs(dataset):
+    arguments, batch = [repr(split), "batch_size=32", "shuffle=True"], "batch"
+    if (label or targets) and (inputs := default_inputs(dataset)):
         arguments.append("supervised=True")
-        inputs = default_inputs(dataset)
+        batch = "x, y, weight" if label else "x, y"
         texts = {feature.name for feature in dataset.features if feature.dtype == "string"}
+        numbers = [name for name in inputs if name not in texts]
         # Text such as an id is no input to a plain model. A long list is left to the user.
-        if 0 < len(numbers := [name for name in inputs if name not in texts]) < min(len(inputs), _MOST_NAMED):
+        if "inputs" not in recipe and 0 < len(numbers) < min(len(inputs), _MOST_NAMED):
             arguments.append(f"features={numbers}")
-        if label and recipe.get("target", label.feature) == label.feature and _needs_numbers(dataset, label):
+        if label and label.feature in (targets or [label.feature]) and _needs_numbers(dataset, label):
             arguments.append("class_index=True")
     with contextlib.suppress(ShardwrightError, OSError):  # Another run may have replaced the shards.
-        if image_features(ShardReader(dataset)):
-            # An image must keep the size of its mask.
-            arguments.append(f"decode_images={True if label and _is_mask(dataset, label) else _IMAGE_SIZE}")
+        preparer = Preparer(ShardReader(dataset))
+        if preparer.image_files:
+            is_tied = any(_is_in_pixels(feature, preparer.masks) for feature in dataset.features)
+            arguments.append(f"decode_images={True if is_tied else _IMAGE_SIZE}")
+    given = ", ".join(arguments)
     return [
         "import shardwright",
         f"ds = shardwright.open_dataset({dataset.folder.root!r}){'.fold(0)' if has_folds else ''}",
-        f"batches = ds.to_tf({', '.join(arguments)})",
+        f"# Keras: {'for batch in batches' if batch == 'batch' else 'model.fit(batches, epochs=5)'}",
+        f"batches = ds.to_tf({given})",
+        f"# PyTorch, in each epoch: for {batch} in torch.utils.data.DataLoader(arrays, batch_size=None)",
+        f"arrays = ds.batches({given}, epoch=0)",
     ]
 
 
 def _needs_numbers(dataset: Snapshot, label: Label) -> bool:
-    """Tell whether the label is one number for each class, but not the 0 to K - 1 that a loss takes."""
+    """Return True if the label is one number for each class, but not the 0 to K - 1 that a loss takes."""
     classes = list(dataset.class_weights())
     if label.multilabel or label.bins or label.one_hot or label.column is not None:
         return False
     is_text = any(isinstance(name, str) for name in classes)
-    return not is_text and (bool(label.ignore) or classes != list(range(len(classes))))
+    return not is_text and (bool(label.uncounted) or classes != list(range(len(classes))))
 
 
-def _is_mask(dataset: Snapshot, label: Label) -> bool:
-    return any(f.name == label.feature and len(weight_shape(f.shape, label)) > 1 for f in dataset.features)
+def _is_in_pixels(feature: Feature, masks: Collection[str]) -> bool:
+    """Return True if a feature may refer to an image's pixels, as boxes do, and would not follow a resize."""
+    if feature.is_text or feature.name in masks:
+        return False
+    return (
+        len(feature.shape) > 1 or feature.shape in ((4,), (None,)) or bool(_COORDINATES.search(feature.name))
+    )

@@ -4,24 +4,31 @@
 """
 
 import functools
-import logging
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from shardwright.errors import UsageError, did_you_mean, listed
+from shardwright.errors import ShardwrightError, UsageError, did_you_mean, listed
 from shardwright.example.columns import Column
-from shardwright.example.decode import example_decoder
 from shardwright.example.schema import Feature
 from shardwright.format import statistics
 from shardwright.format.manifest import FeatureStatistics
-from shardwright.format.snapshot import Snapshot
 from shardwright.format.statistics import Statistics
-from shardwright.format.weights import inside_extent, training_splits
-from shardwright.reader.preparation import ImageSize, Preparation, Scale, checked_size, image_features
+from shardwright.format.weights import training_splits
+from shardwright.reader.padding import TilePadding
+from shardwright.reader.preparation import (
+    ImageFiles,
+    ImageSize,
+    Preparation,
+    Scale,
+    checked_size,
+    image_features,
+)
 from shardwright.reader.shards import ShardReader
+
+_MASK_NAME = re.compile("mask|label|seg|annot|truth", re.IGNORECASE)
 
 
 def measure(
@@ -32,7 +39,7 @@ def measure(
     measured = {
         f.name: functools.reduce(statistics.merge, (split[f.name] for split in recorded if split))
         for f in features
-        if all(recorded) and f.name not in preparation.images
+        if all(recorded) and preparation.decoded_as(f) == f
     }
     if others := [feature for feature in features if feature.name not in measured]:
         measured |= _measure_by_reading(reader, splits, others, preparation)
@@ -42,51 +49,23 @@ def measure(
 def _measure_by_reading(
     reader: ShardReader, splits: Sequence[str], features: Sequence[Feature], preparation: Preparation
 ) -> dict[str, FeatureStatistics]:
-    label, padded = reader.snapshot.label, _padded_axes(reader.snapshot)
-    tiled = {feature.name: feature for feature in features if feature.name in padded}
-    key, label_axes = (
-        (label.extent_key, padded[label.feature]) if label and label.feature in padded else (None, [])
-    )
-    if tiled and not key:
-        logging.getLogger("shardwright").warning(
-            "the statistics of %s include the padding of tiles, which the records do not mark. "
-            "To leave it out, convert with `output: {statistics: true}`.",
-            listed(tiled),
-        )
-    decode = example_decoder([*features, *([Feature(key, "int64", (None,), "list", True)] if key else [])])
-    at_edges: dict[str, FeatureStatistics] = {}
-
-    def without_padded() -> Iterator[dict[str, Any]]:
-        for sample in reader.decoded(splits, lambda record: preparation.apply(decode(record))):
-            extent = sample.pop(key or "", None)
-            for name in tiled.keys() & sample.keys() if extent is not None else ():
-                shape, lengths = sample[name].shape, np.array(sample[name].shape)
-                lengths[padded[name]] = np.take(extent, label_axes)
-                if tuple(lengths) != shape:
-                    column, padding = Column.stack([sample.pop(name)]), ~inside_extent(shape, lengths)[None]
-                    # Taken out of the sample, it is counted as missing there.
-                    edge = replace(statistics.measure(tiled[name], column, padding), missing=-1)
-                    at_edges[name] = statistics.merge(at_edges[name], edge) if name in at_edges else edge
-            yield sample
-
-    total = statistics.measure_samples(list(map(preparation.applied_to, features)), without_padded())
-    return total | {name: statistics.merge(total[name], measured) for name, measured in at_edges.items()}
-
-
-def _padded_axes(snapshot: Snapshot) -> dict[str, list[int]]:
-    """Find the features that are padded tiles, by their shapes, and the axes along which each was cut."""
-    explode = snapshot.head.recipe.get("explode")
-    if not isinstance(explode, dict) or explode.get("edge") != "pad":
-        return {}
-    tiles = explode["tiles"]
-    lengths = [length for length in tiles if length]
-    found = {}
-    for feature in snapshot.features:
-        keeps_axes = len(feature.shape) >= len(tiles)
-        axes = [axis for axis, length in enumerate(tiles if keeps_axes else lengths) if length]
-        if not feature.is_text and [feature.shape[a] for a in axes if a < len(feature.shape)] == lengths:
-            found[feature.name] = axes
-    return found
+    padding = TilePadding.of(reader.snapshot)
+    decoded = {feature.name: preparation.decoded_as(feature) for feature in features}
+    total = {name: statistics.measure(f, Column.uniform(np.empty(0), 0)) for name, f in decoded.items()}
+    parsed = [*features, *([padding.extent] if padding and padding.extent else [])]
+    for _, stored in reader.columns(splits, parsed, preparation.most_at_once):
+        for feature in features:
+            name, column = feature.name, preparation.decoded(feature, stored[feature.name])
+            if padding and padding.may_hide_in(name, column):
+                raise ShardwrightError(
+                    f"{reader.snapshot.folder.root}: the statistics of '{name}' would count the padding of "
+                    "tiles, which these records do not mark. Convert again with --rebuild."
+                )
+            measured = statistics.measure(
+                decoded[name], column, padding and padding.mask(name, column, stored)
+            )
+            total[name] = statistics.merge(total[name], measured)
+    return total
 
 
 class Preparer:
@@ -101,11 +80,11 @@ class Preparer:
         self, features: Sequence[Feature], decode_images: ImageSize, normalise: Sequence[str]
     ) -> Preparation:
         size = checked_size(decode_images or False)
-        files = image_features(self._reader) if decode_images else []
-        if size and not files:
+        if size and not self.image_files:
             raise UsageError(f"{self._root}: decode_images resizes image files, and no feature holds any.")
-        preparation = Preparation(tuple(f.name for f in features if f.name in files), size)
         stored = {feature.name: feature for feature in features}
+        images = {name: self._kind_of(name) for name in stored if decode_images and name in self.image_files}
+        preparation = Preparation(images, size, self.masks if size else ())
         decoded = {}
         for name in _names(normalise):
             if name not in stored:
@@ -113,7 +92,7 @@ class Preparer:
                     f"{self._root}: cannot normalise '{name}'.{did_you_mean(str(name), stored)} "
                     f"The features being read are {listed(stored)}."
                 )
-            decoded[name] = _checked_real(preparation.applied_to(stored[name]))
+            decoded[name] = _checked_real(preparation.decoded_as(stored[name]))
         if new := [stored[name] for name, feature in decoded.items() if feature not in self._scales]:
             for name, measured in measure(self._reader, self._training(), new, preparation).items():
                 if not measured.count:
@@ -121,7 +100,43 @@ class Preparer:
                         f"cannot normalise '{name}': the training split has no finite value of it."
                     )
                 self._scales[decoded[name]] = Scale.of(decoded[name], measured)
-        return replace(preparation, scales={name: self._scales[feature] for name, feature in decoded.items()})
+        return replace(
+            preparation,
+            scales={name: self._scales[feature] for name, feature in decoded.items()},
+            padding=TilePadding.of(self._reader.snapshot) if decoded else None,
+        )
+
+    @functools.cached_property
+    def image_files(self) -> dict[str, bytes]:
+        """Return the first file of each feature that holds image files."""
+        return image_features(self._reader)
+
+    @functools.cached_property
+    def masks(self) -> tuple[str, ...]:
+        """Name the arrays that lie over an image: those with its height and width, in the first samples."""
+        from shardwright.reader.images import decode_image
+
+        snapshot = self._reader.snapshot
+        files = [f for f in snapshot.features if f.name in self.image_files and not f.shape]
+        arrays = [f for f in snapshot.features if not f.is_text and len(f.shape) in (2, 3)]
+        found: dict[str, None] = {}
+        for split in snapshot.splits if files and arrays else ():
+            for _, first in ShardReader(snapshot).columns([split], [*files, *arrays], 1):
+                images = (f.name for f in files if first[f.name].presence[0])
+                sizes = {decode_image(first[name].sample(0, "bytes"), name).shape[:2] for name in images}
+                found |= {f.name: None for f in arrays if tuple(first[f.name].shapes[0, :2]) in sizes}
+                break
+        return tuple(found)
+
+    def _kind_of(self, name: str) -> ImageFiles:
+        from shardwright.reader.images import decode_image, is_drawn
+
+        files, answers = self.image_files, self._reader.snapshot.head.recipe.get("target") or []
+        # A drawn image is the mask of a photo beside it. Among drawn images, only the target is a mask.
+        is_answer = name in ([answers] if isinstance(answers, str) else answers)
+        stands_out = is_drawn(files[name]) and (is_answer or not all(map(is_drawn, files.values())))
+        is_mask = len(files) > 1 and (stands_out or bool(_MASK_NAME.search(name)))
+        return ImageFiles(decode_image(files[name], name).dtype.name, is_mask)
 
     def _training(self) -> list[str]:
         snapshot = self._reader.snapshot

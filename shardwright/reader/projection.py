@@ -1,128 +1,193 @@
-"""Works out what to decode for a reader: some features of each record, and perhaps its weights."""
+"""Says which features a reader hands out, and turns their columns into samples and batches."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, Self
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from shardwright.errors import UsageError, did_you_mean, listed
-from shardwright.example.decode import example_decoder
-from shardwright.example.schema import ClassLabel, Feature, Label
-from shardwright.format.snapshot import Snapshot
-from shardwright.format.weights import label_features, sample_weights
-from shardwright.reader.preparation import SEARCHED_RECORDS, Preparation
-from shardwright.reader.shards import ShardReader
+import numpy as np
 
-WEIGHT_KEY = "sample_weight"
+from shardwright.errors import UsageError
+from shardwright.example.columns import Column
+from shardwright.example.schema import Feature
+from shardwright.format.weights import weight_shape
+from shardwright.reader.arrays import one_by_one, padded, spread
+from shardwright.reader.labels import Weigher
+from shardwright.reader.preparation import Preparation
+from shardwright.reader.windows import Window
+
+VALID_KEY = "sample/valid"
+WEIGHTS = "\0weights"  # Their key among the columns, which no feature has.
+
+
+class Arrays(NamedTuple):
+    """One feature of a batch."""
+
+    values: Any
+    shapes: Any  # Each sample's true shape, if the feature is ragged.
+    present: Any  # If the feature is optional.
+
+
+class Times(np.ndarray):
+    """Dates or durations. PyTorch has no such type, and its DataLoader passes a subclass on unchanged."""
 
 
 @dataclass(frozen=True)
 class Projection:
-    names: list[str]  # The features to hand out.
-    parsed: list[Feature]  # Those, and what the weights are made from.
-    label: Label | None = None  # Only if weights are wanted.
-    class_weights: dict[ClassLabel, float] = field(default_factory=dict)
-    weight_key: str | None = None
-    y: str | None = None  # The feature to predict, for tuples in place of dicts.
-    class_index: bool = False
+    """What a reader hands out. `choice.choose` makes one from the reader's arguments."""
+
+    stored: dict[str, Feature]  # The features that are handed out, as they are or in windows.
+    names: list[str]  # The keys of a dict, or of x.
+    targets: list[str]  # The keys of y. With none, samples are dicts.
+    windows: dict[str, Window] = field(default_factory=dict)
+    weigher: Weigher | None = None
+    weighed_from: list[Feature] = field(default_factory=list)  # The features that the weigher reads.
+    weight_key: str | None = None  # In a dict.
+    by_class_number: bool = False  # The label is given as its place among the classes.
     preparation: Preparation = field(default_factory=Preparation)
 
-    @classmethod
-    def of(
-        cls, snapshot: Snapshot, splits: Sequence[str], features: Sequence[str] | None, weights: bool | str
-    ) -> Self:
-        names = _checked_names(snapshot, features)
-        if not weights:
-            return cls(names, [feature for feature in snapshot.features if feature.name in names])
-        key = weights if isinstance(weights, str) else WEIGHT_KEY
-        if key in names and key != _label_of(snapshot).stored_as:
-            raise UsageError(f"'{key}' is a feature. Give the weights another key, as in weights='w'.")
-        label = _label_of(snapshot)
-        _check_present(snapshot, splits, label.feature, "weights")
-        return cls(
-            names, label_features(snapshot.features, label, names), label, snapshot.class_weights(), key
-        )
+    @functools.cached_property
+    def parsed(self) -> list[Feature]:
+        """List the features to decode from each sample's own record."""
+        own = [self.stored[name] for name in (*self.names, *self.targets) if name not in self.windows]
+        return self._with_needs([*own, *self.weighed_from])
 
-    @classmethod
-    def supervised(
-        cls, snapshot: Snapshot, splits: Sequence[str], features: Sequence[str] | None, class_index: bool
-    ) -> Self:
-        """Project to (x, y, weight), or to (x, y) for a target without a label."""
-        target, label = snapshot.head.recipe.get("target"), snapshot.label
-        y = target or _label_of(snapshot).feature
-        if class_index and (label is None or label.multilabel or y != label.feature):
-            raise UsageError(f"class_index=True needs a label with one class for each value, and y is '{y}'.")
-        for name in dict.fromkeys([label.feature if label else y, y]):
-            _check_present(snapshot, splits, name, "supervised")
-        no_input = {y, *((label.feature, label.stored_as) if label else ())}
-        names = default_inputs(snapshot) if features is None else _checked_names(snapshot, features)
-        names = [name for name in names if name not in no_input]
-        if not names:
-            raise UsageError(f"supervised=True needs a feature besides the label '{y}'.")
-        if label is None:
-            return cls(names, [feature for feature in snapshot.features if feature.name in (y, *names)], y=y)
-        parsed = label_features(snapshot.features, label, [*names, y])
-        return cls(names, parsed, label, snapshot.class_weights(), None, y, class_index)
+    @functools.cached_property
+    def parsed_in_windows(self) -> list[Feature]:
+        own = [self.stored[window.feature] for window in self.windows.values()]
+        has_label = self.weigher and any(f.name == self.weigher.label.feature for f in own)
+        return self._with_needs([*own, *(self.weighed_from if has_label else ())])
 
-    def decoder(self) -> Callable[[bytes], dict[str, Any]]:
-        decode, label, key = example_decoder(self.parsed), self.label, self.weight_key
-        prepare = self.preparation.apply
-        if label is None or key is None:
-            is_plain = not (self.preparation.images or self.preparation.scales)
-            return decode if is_plain else lambda record: prepare(decode(record))
+    def _with_needs(self, features: list[Feature]) -> list[Feature]:
+        padding = self.preparation.padding
+        features += [padding.extent] if padding and padding.extent else []
+        return list({feature.name: feature for feature in features}.values())
 
-        def decode_and_weigh(record: bytes) -> dict[str, Any]:
-            values = decode(record)
-            weights = sample_weights(values, label, self.class_weights)
-            return prepare({name: values[name] for name in self.names if name in values}) | {key: weights}
+    @functools.cached_property
+    def label_window(self) -> str | None:
+        """Name the window that is y, if it is one of the label. Then the weights are those of its rows."""
+        label = self.weigher.label.feature if self.weigher else None
+        is_label = len(self.targets) == 1 and self.targets[0] in self.windows
+        return self.targets[0] if is_label and self.windows[self.targets[0]].feature == label else None
 
-        return decode_and_weigh
+    @functools.cached_property
+    def outputs(self) -> dict[str, Feature]:
+        """Describe each finished column. For a window, that is one of its rows."""
+        outputs = {}
+        for key in (*self.names, *self.targets):
+            feature = self.preparation.decoded_as(
+                self.stored[self.windows[key].feature if key in self.windows else key]
+            )
+            if self.weigher and self.by_class_number and feature.name == self.weigher.label.feature:
+                feature = replace(
+                    feature, dtype="int64", shape=weight_shape(feature.shape, self.weigher.label)
+                )
+            elif feature.name in self.preparation.scales:
+                feature = replace(feature, dtype="float32")
+            outputs[key] = feature
+        if self.weigher:
+            label = next(f for f in self.weighed_from if f.name == self.weigher.label.feature)
+            shape = weight_shape(self.preparation.decoded_as(label).shape, self.weigher.label)
+            outputs[WEIGHTS] = Feature(WEIGHTS, "float32", shape, "raw")
+        return outputs
 
+    @functools.cached_property
+    def is_ragged(self) -> bool:
+        return any(None in feature.shape for feature in self.outputs.values())
 
-def default_inputs(snapshot: Snapshot) -> list[str]:
-    """Name the features that make up x: not the answer, its weights, or where a sample is from."""
-    label = snapshot.label
-    others = {
-        snapshot.head.recipe.get("target"),
-        *((label.feature, label.stored_as, label.times) if label else ()),
-    }
-    return [feature.name for feature in snapshot.features if feature.is_input and feature.name not in others]
+    def width(self, key: str) -> int | None:
+        """Return how many rows of its column a sample has, for a window."""
+        window = self.windows.get((self.label_window or key) if key == WEIGHTS else key)
+        return None if window is None else len(window.offsets)
 
+    def finish(self, features: Sequence[Feature], stored: Mapping[str, Column]) -> dict[str, Column]:
+        """Decode images, weigh, number the classes and normalise, in that order."""
+        preparation, weigher = self.preparation, self.weigher
+        decoded = {f.name: preparation.decoded(f, _with_gaps_marked(f, stored[f.name])) for f in features}
+        columns = {f.name: preparation.normalised(f, decoded[f.name], stored) for f in features}
+        if weigher and (labels := decoded.get(weigher.label.feature)) is not None:
+            numbers = weigher.numbers(labels) if self.by_class_number else None
+            columns[WEIGHTS] = weigher.weights(decoded, numbers)
+            if numbers is not None:
+                # Ignored values become class 0, which any loss accepts. They weigh nothing.
+                columns[weigher.label.feature] = replace(numbers, values=np.maximum(numbers.values, 0))
+        return columns
 
-def _check_present(snapshot: Snapshot, splits: Sequence[str], name: str, argument: str) -> None:
-    """Refuse a split whose files lack the label or target, such as a competition's test file."""
-    optional = [feature for feature in snapshot.features if feature.name == name and feature.optional]
-    is_label = snapshot.label is not None and name == snapshot.label.feature
-    for split in splits if optional else ():
-        if is_label:
-            lacks = any(split not in commit.class_counts for _, commit in snapshot.shards[split])
+    def samples(self, stored: Mapping[str, Column]) -> list[dict[str, Any]]:
+        """Return a dict for each sample, without the features that it lacks."""
+        columns = self.finish(self.parsed, stored)
+        values = {name: one_by_one(columns[name], self.outputs[name]) for name in self.names}
+        if self.weight_key:
+            values[self.weight_key] = one_by_one(columns[WEIGHTS], self.outputs[WEIGHTS])
+        samples = [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+        for name in self.names:
+            for row in np.flatnonzero(~columns[name].presence) if self.outputs[name].optional else ():
+                del samples[row][name]
+        return samples
+
+    def batch(
+        self, columns: Mapping[str, Column], valid: np.ndarray | None, *, with_shapes: bool, with_times: bool
+    ) -> Any:
+        """Pad finished columns, and arrange them. Samples that are not `valid` weigh 0."""
+
+        def arrays_of(key: str) -> Arrays:
+            feature, column, width = self.outputs[key], columns[key], self.width(key)
+            values = padded(column, feature)
+            if values.dtype.kind in "mM":
+                values = values.view(Times) if with_times else values.view(np.int64)
+            shapes = np.array(column.shapes) if None in feature.shape else None
+            arrays = Arrays(values, shapes, column.presence if feature.optional else None)
+            if width:
+                arrays = Arrays(
+                    *(None if a is None else a.reshape(len(a) // width, width, *a.shape[1:]) for a in arrays)
+                )
+            if key == WEIGHTS and valid is not None:
+                return arrays._replace(values=np.where(valid, arrays.values.T, np.float32(0)).T.copy())
+            return arrays
+
+        weights = None if valid is None else valid.astype(np.float32)
+        return self.arrange(arrays_of, valid, weights, with_shapes=with_shapes)
+
+    def arrange(
+        self, arrays_of: Callable[[str], Arrays], valid: Any, plain_weights: Any, *, with_shapes: bool
+    ) -> Any:
+        """Make a dict, (x, y, weight) or (x, y). The parts may be arrays, or descriptions of them."""
+        weights = arrays_of(WEIGHTS).values if self.weigher else plain_weights
+        x = self._as_dict(self.names, arrays_of, with_shapes)
+        if not self.targets:
+            if self.weight_key:
+                x[self.weight_key] = weights
+            return x if valid is None else _with_key(x, VALID_KEY, valid)
+        if len(self.targets) == 1:
+            y = arrays_of(self.targets[0]).values
         else:
-            samples = ShardReader(snapshot).decoded([split], example_decoder(optional))
-            lacks = bool(snapshot.shards[split]) and not any(islice(samples, SEARCHED_RECORDS))
-        if lacks:
-            raise UsageError(
-                f"{snapshot.folder.root}: the split '{split}' lacks the {'label' if is_label else 'target'} "
-                f"'{name}'. Read it without `{argument}`."
-            )
+            y = self._as_dict(self.targets, lambda key: arrays_of(key)._replace(present=None), with_shapes)
+        pair = (next(iter(x.values())) if len(x) == 1 else x, y)
+        return pair if weights is None else (*pair, weights)
+
+    def _as_dict(
+        self, keys: list[str], arrays_of: Callable[[str], Arrays], with_shapes: bool
+    ) -> dict[str, Any]:
+        arrays = {key: arrays_of(key) for key in keys}
+        result = {key: each.values for key, each in arrays.items()}
+        for key, (_, shapes, present) in arrays.items():
+            if present is not None:
+                _with_key(result, f"{key}/present", present, self.weight_key)
+            if shapes is not None and with_shapes:
+                _with_key(result, f"{key}/shape", shapes, self.weight_key)
+        return result
 
 
-def _checked_names(snapshot: Snapshot, features: Sequence[str] | None) -> list[str]:
-    known = dict.fromkeys(feature.name for feature in snapshot.features)
-    if features is None:
-        return list(known)
-    names = [features] if isinstance(features, str) else list(dict.fromkeys(features))
-    if not names:
-        raise UsageError("`features` is empty. Name some, or leave it out to read all.")
-    for name in names:
-        if name not in known:
-            raise UsageError(
-                f"{snapshot.folder.root}: there is no feature '{name}'.{did_you_mean(str(name), known)} "
-                f"The features are {listed(known)}."
-            )
-    return names
+def _with_key(batch: dict[str, Any], key: str, value: Any, reserved: str | None = None) -> dict[str, Any]:
+    if key in batch or key == reserved:
+        raise UsageError(f"a batch needs the key '{key}' for itself. Leave that feature out with `features`.")
+    batch[key] = value
+    return batch
 
 
-def _label_of(snapshot: Snapshot) -> Label:
-    if snapshot.label is None:
-        raise UsageError(f"{snapshot.folder.root}: the dataset has no label. Convert it with --label.")
-    return snapshot.label
+def _with_gaps_marked(feature: Feature, column: Column) -> Column:
+    """Put NaN or NaT in the place of absent samples, where the type has one."""
+    if column.present is not None and not feature.is_text and column.values.dtype.kind in "fcmM":
+        gap = "NaT" if column.values.dtype.kind in "mM" else np.nan
+        column.values[spread(~column.present, column)] = gap
+    return column

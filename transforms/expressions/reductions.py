@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardwright.errors import listed
+from shardwright.example.columns import pc
 from transforms.expressions.call import Call, Mistake
 from transforms.expressions.elementwise import alike, apply, has_wrapped, overflow, require_numbers
 from transforms.expressions.samples import PerSample, Samples, blank, is_fixed, product, spread, starts_of

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from shardwright.example.columns import pc
 from transforms.expressions.call import Call, Mistake, at
 from transforms.expressions.elementwise import align, alike, common_dtype, in_dtype
 from transforms.expressions.samples import (

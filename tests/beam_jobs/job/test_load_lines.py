@@ -1,10 +1,15 @@
+import io
+
 import keras
 import numpy as np
 import pytest
 from PIL import Image
 
 from beam_jobs.convert import convert
+from beam_jobs.job.load_lines import load_lines
 from beam_jobs.job.summary import as_text
+from shardwright.example.schema import Feature
+from tests.shardwright.reader.datasets import write
 from tests.without_beam import without_beam
 
 X = np.random.default_rng(0).random((12, 3), np.float32)
@@ -58,3 +63,30 @@ def test_the_printed_lines_train_on_an_image_folder(tmp_path):
 def test_the_printed_lines_leave_out_a_column_of_ids(tmp_path):
     np.savez(tmp_path / "a.npz", x=X, y=ROWS % 2, name=ROWS.astype(str))
     train([tmp_path / "a.npz"], tmp_path / "out", {"weights": LABEL}, SPARSE)
+
+
+@pytest.mark.parametrize(
+    ("name", "beside", "size", "expected"),
+    [
+        ("mask", np.arange(120, dtype=np.uint8).reshape(10, 12) % 2, (224, 224), (224, 224)),
+        ("objects", np.array([[1, 2, 8, 9], [0, 0, 5, 5]]), (10, 12), (2, 4)),
+        ("layers", np.ones((2, 10, 12), bool), (10, 12), (2, 10, 12)),
+        ("xmin", np.array(3), (10, 12), ()),
+    ],
+)
+def test_the_printed_lines_keep_an_image_and_what_refers_to_it_together(
+    tmp_path, name, beside, size, expected
+):
+    file = io.BytesIO()
+    Image.new("RGB", (12, 10)).save(file, "jpeg")
+    features = [Feature("image", "bytes", (), "list"), Feature(name, beside.dtype.name, beside.shape, "raw")]
+    names = {}
+    exec(
+        "\n".join(
+            load_lines(write(tmp_path, features, {"train": [{"image": file.getvalue(), name: beside}]}))
+        ),
+        names,
+    )
+    for batch in (names["arrays"][0], next(names["batches"].as_numpy_iterator())):
+        assert (batch["image"].shape[1:3], batch[name].shape[1:]) == (size, expected)
+        assert set(np.unique(batch[name])) == set(np.unique(beside))

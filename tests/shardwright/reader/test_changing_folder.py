@@ -21,9 +21,11 @@ from tests.shardwright.reader.datasets import (
 ERRORS = (ShardwrightError, tf.errors.OpError)
 
 
-@pytest.fixture(params=["samples", "random_access", "to_tf"])
+@pytest.fixture(params=["samples", "random_access", "to_tf", "batches"])
 def reader(request):
     """Opens a dataset and sets up a way to read it, which has yet to read anything."""
+    if request.param == "batches":
+        return lambda root: ({"n": n} for batch in open_dataset(root).batches("train", 1) for n in batch["n"])
     return lambda root: getattr(open_dataset(root), request.param)("train")
 
 
@@ -78,10 +80,12 @@ def test_an_overwrite_with_shards_of_the_same_size(tmp_path, reader, deleted_fir
 
 
 def test_an_overwrite_in_mid_epoch(tmp_path, reader):
-    features = [*NUMBERED, Feature("bulk", "uint8", (300_000,), "raw")]  # More than is read ahead.
+    features = [*NUMBERED, Feature("bulk", "uint8", (1_200_000,), "raw")]  # More than is read ahead.
 
     def version(start):
-        samples = [{**sample, "bulk": np.zeros(300_000, np.uint8)} for sample in numbered(start, start + 40)]
+        samples = [
+            {**sample, "bulk": np.zeros(1_200_000, np.uint8)} for sample in numbered(start, start + 40)
+        ]
         write(tmp_path, features, {"train": samples}, per_shard=5)
 
     version(0)

@@ -3,12 +3,14 @@ import pickle
 import subprocess
 import sys
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 
 from shardwright import ShardwrightError, open_dataset
-from shardwright.example.schema import Feature, Label
+from shardwright.example.schema import Feature, Label, Missing
 from tests.shardwright.reader.datasets import write, write_numbered
 
 RNG = np.random.default_rng(0)
@@ -78,7 +80,7 @@ def test_lists_of_images_missing_images_and_16_bits(tmp_path):
         {"train": [{"frames": FILES[:2]}, {"frames": FILES[:1], "still": deep.getvalue()}]},
     )
     [batch] = open_dataset(tmp_path).to_tf("train", batch_size=2, decode_images=(2, 2)).as_numpy_iterator()
-    assert batch["still"].reshape(2, -1).tolist() == [[0] * 12, [128] * 12]
+    assert batch["still"].reshape(2, -1).tolist() == [[0] * 12, [0x8001] * 12]
     assert batch["frames/shape"].tolist() == [[2, 2, 2, 3], [1, 2, 2, 3]] and not batch["frames"][1, 1].any()
     np.testing.assert_array_equal(batch["frames"][0, 1], by_pillow(FILES[1], (2, 2)))
 
@@ -161,6 +163,105 @@ def test_a_split_may_lack_the_target(tmp_path):
     assert list(open_dataset(tmp_path).to_tf("train", supervised=True).as_numpy_iterator()) == [(5, 0)]
     with pytest.raises(ShardwrightError, match="'test' lacks the target 't'"):
         open_dataset(tmp_path).to_tf("test", supervised=True)
+
+
+def saved(array, kind):
+    file = io.BytesIO()
+    if kind == "tiff":
+        tifffile.imwrite(file, array)
+    else:
+        file.write(getattr(imagecodecs, f"{kind}_encode")(array))
+    return file.getvalue()
+
+
+def with_images(root, *files):
+    write(root, [Feature("image", "bytes", (), "list")], {"train": [{"image": file} for file in files]})
+    return open_dataset(root)
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (RNG.random((4, 6), np.float32), "tiff"),
+        (RNG.integers(-(2**31), 2**31, (4, 6), np.int32), "tiff"),
+        (RNG.integers(-999, 999, (4, 6), np.int16), "tiff"),
+        (RNG.integers(4096, size=(4, 6), dtype=np.uint16), "png"),
+    ],
+)
+def test_a_deep_image_keeps_its_values(tmp_path, values, kind):
+    dataset = with_images(tmp_path, saved(values, kind), saved(np.full_like(values, 777), kind))
+    for image, _ in each_reader(dataset, "train", "image", decode_images=True):
+        np.testing.assert_array_equal(image, np.stack([values] * 3, axis=-1), strict=True)
+    resized = dataset.batches("train", decode_images=(2, 3))[0]["image"]
+    np.testing.assert_array_equal(resized[1], np.full((2, 3, 3), 777, values.dtype), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ([saved(np.full((4, 4, 3), 3484, np.uint16), "png")], "uint16 values"),
+        ([saved(np.full((4, 4, 3), 3484, np.uint16), "tiff")], "uint16 values"),
+        ([saved(np.full((4, 4), 2**31 + 5, np.uint32), "tiff")], "uint32 values"),
+        ([saved(np.full((4, 4), 0.1), "tiff")], "load: pixels"),
+        ([b"P5 1 1 4095 \x03\xe8"], "0 to 4095 values"),
+        ([FILES[2], saved(np.full((4, 4), 1000, np.uint16), "png")], "of uint8 and of uint16"),
+    ],
+)
+def test_an_image_that_would_lose_depth_is_refused(tmp_path, files, message):
+    with pytest.raises(ShardwrightError, match=message):
+        list(with_images(tmp_path, *files).samples("train", decode_images=True))
+
+
+def test_masks_follow_their_image_by_nearest_neighbour(tmp_path):
+    masks = [RNG.choice(np.uint8([0, 7, 200]), shape) for shape in ((9, 6), (15, 10))]
+    features = [Feature(name, "bytes", (), "list") for name in ("photo", "outline")]
+    features += [Feature("y", "uint8", (None, None), "raw"), Feature("table", "uint8", (8, 8), "raw")]
+    samples = [
+        {"photo": image_file(m.shape, "jpeg"), "outline": saved(m, "png"), "y": m, "table": np.eye(8)}
+        for m in masks
+    ]
+    write(tmp_path, features, {"train": samples}, label=Label("y", "count"), counts={"train": {7: 5}})
+    [(x, y, weight)] = open_dataset(tmp_path).batches("train", supervised=True, decode_images=(3, 2))
+    expected = np.stack([Image.fromarray(mask).resize((2, 3), Image.NEAREST) for mask in masks])
+    np.testing.assert_array_equal(y, expected, strict=True)
+    np.testing.assert_array_equal(x["outline"][..., 0], expected)
+    np.testing.assert_array_equal(weight, np.where(expected == 7, 5, 1))
+    np.testing.assert_array_equal(x["photo"][0], by_pillow(samples[0]["photo"], (3, 2)))
+    assert x["table"].shape == (2, 8, 8)
+
+
+@pytest.mark.parametrize("measured", [False, True])
+def test_what_is_missing_is_in_no_statistic_and_0_when_normalised(tmp_path, measured):
+    features = [
+        Feature("height", "int16", (2,), "raw", channel_count=1, missing=Missing((-9999,))),
+        Feature("age", "float32", (), "list", optional=True),
+    ]
+    rows = [{"height": [290, -9999], "age": 10}, {"height": [-9999, 310]}]
+    rows += [{"height": [-9999, -9999], "age": age} for age in (np.nan, 30)]
+    write(tmp_path, features, {"train": rows}, measured=measured)
+    dataset = open_dataset(tmp_path)
+    for read in (dataset.batches, dataset.to_tf):
+        [batch] = read("train", batch_size=4, normalise=["height", "age"])
+        np.testing.assert_array_equal(batch["height"], [[-1, 0], [0, 1], [0, 0], [0, 0]])
+        np.testing.assert_array_equal(batch["age"], [-1, 0, 0, 1])
+
+
+def test_the_padding_of_labelled_tiles_is_0_when_normalised(run, tmp_path):
+    image = RNG.integers(1, 99, size=(6, 6))
+    np.savez(tmp_path / "a.npz", image=image, mask=image % 2)
+    dataset = run([tmp_path / "a.npz"], explode={"tiles": [4, 4], "edge": "pad"}, weights={"label": "mask"})
+    corner = dataset.batches("train", normalise=["image"])[0]["image"][3]
+    assert corner[:2, :2].all() and not corner[2:].any() and not corner[:, 2:].any()
+
+
+def test_statistics_are_refused_where_unmarked_padding_would_count(tmp_path):
+    recipe = {"explode": {"tiles": [2], "edge": "pad"}}
+    for name, last in (("whole", [3, 6]), ("padded", [3, 0])):
+        tiles = {"train": [{"x": [1, 2]}, {"x": last}]}
+        write(tmp_path / name, [Feature("x", "int8", (2,), "raw")], tiles, recipe=recipe)
+    assert open_dataset(tmp_path / "whole").statistics("train")["x"].mean == 3
+    with pytest.raises(ShardwrightError, match="would count the padding"):
+        open_dataset(tmp_path / "padded").statistics("train")
 
 
 def test_pillow_is_imported_only_for_images(tmp_path):

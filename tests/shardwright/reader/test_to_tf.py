@@ -97,31 +97,65 @@ def test_shuffling_repeats_by_tensorflows_own_seed(tmp_path):
     assert orders[0] == orders[1] == orders[2] != sorted(orders[0])
 
 
-def test_parallel_reads_lose_nothing(tmp_path):
-    write_numbered(tmp_path, 0, 1500, per_shard=600)
-    order = numbers(read(open_dataset(tmp_path).to_tf("train", parallel_reads=3)))
-    assert order != sorted(order) == [*range(1500)]
+def test_the_passes_are_the_epochs_of_batches(hundred):
+    def orders(batches):
+        return [batch["n"].tolist() for batch in batches]
+
+    epochs = [orders(hundred.batches("train", 32, shuffle=True, seed=4, epoch=epoch)) for epoch in range(3)]
+    pipeline = hundred.to_tf("train", batch_size=32, shuffle=True, seed=4, parallel_reads=3)
+    assert [orders(read(pipeline)), orders(read(pipeline.repeat(2)))] == [epochs[0], epochs[1] + epochs[2]]
+    pinned = hundred.to_tf("train", batch_size=32, shuffle=True, seed=4, epoch=2)
+    assert orders(read(pinned)) == orders(read(pinned)) == epochs[2]
+
+
+@pytest.mark.parametrize("shape", [(), (None,)])
+def test_a_checkpoint_resumes_a_later_epoch_in_a_new_pipeline(tmp_path, shape):
+    samples = [{"n": np.full([1] * len(shape), n)} for n in range(50)]
+    write(tmp_path / "out", [Feature("n", "int64", shape, "list")], {"train": samples})
+
+    def start():
+        return iter(open_dataset(tmp_path / "out").to_tf("train", batch_size=8, shuffle=True).repeat(3))
+
+    first, second = start(), start()
+    for _ in range(10):
+        next(first)
+    saved = tf.train.Checkpoint(iterator=first).write(str(tmp_path / "saved"))
+    rest = [batch["n"].numpy().tolist() for batch in first]
+    tf.train.Checkpoint(iterator=second).read(saved).assert_consumed()
+    assert [batch["n"].numpy().tolist() for batch in second] == rest and len(rest) == 11
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_a_distribution_strategy_gives_each_worker_its_own_shards(hundred, shuffle):
-    second_of_two = _AutoShardDataset(hundred.to_tf("train", weights=True, shuffle=shuffle), 2, 1)
+def test_a_distribution_strategy_gives_each_worker_its_own_samples(hundred, shuffle):
+    shares = [_AutoShardDataset(hundred.to_tf("train", weights=True, shuffle=shuffle), 2, n) for n in (0, 1)]
     gc.collect()
-    assert sorted(numbers(second_of_two.as_numpy_iterator())) == [*range(30, 60), *range(90, 100)]
+    assert sorted(n for share in shares for n in numbers(share.as_numpy_iterator())) == [*range(100)]
 
 
-@pytest.mark.parametrize(("workers", "remote"), [(3, False), (6, False), (6, True)])
-def test_workers_get_equal_shares_whatever_the_shards(tmp_path, upload, workers, remote):
+@pytest.mark.parametrize(("workers", "batch_size", "remote"), [(3, 3, False), (6, None, False), (6, 2, True)])
+def test_workers_get_equal_steps_whatever_the_shards(tmp_path, upload, workers, batch_size, remote):
     write_numbered(tmp_path, 0, 20, per_shard=13, compression="gzip" if workers == 3 else "none")
     dataset = open_dataset(upload(tmp_path) if remote else tmp_path)
-    shares = [numbers(read(dataset.to_tf("train", worker=(n, workers), shuffle=5))) for n in range(workers)]
-    assert sorted(n for share in shares for n in share) == [*range(20)]
-    assert {len(share) for share in shares} == {20 // workers, 20 // workers + 1}
+    options = {"shuffle": 5, "batch_size": batch_size}
+    shares = [read(dataset.to_tf("train", worker=(n, workers), **options)) for n in range(workers)]
+    assert len({len(share) for share in shares}) == 1
+    real = [np.extract(step["sample/valid"], step["n"]) for share in shares for step in share]
+    assert sorted(np.concatenate(real)) == [*range(20)]
 
 
 def test_an_empty_split_or_share(hundred):
     assert read(hundred.to_tf("spare", shuffle=True, batch_size=2, supervised=True)) == []
-    assert read(hundred.to_tf("train", worker=(0, 101))) == []
+    [(_, _, weight)] = read(hundred.to_tf("train", worker=(100, 101), supervised=True))
+    assert weight == 0
+
+
+def test_windows_and_balance(run, tmp_path):
+    np.savez(tmp_path / "a.npz", t=np.arange(40.0), y=np.arange(40) % 5 == 0)
+    dataset = run([tmp_path / "a.npz"], weights={"label": "y"})
+    options = {"batch_size": 8, "window": {"past": ("t", range(-3, 0))}, "balance": True, "supervised": True}
+    np.testing.assert_equal(
+        read(dataset.to_tf("train", **options)), list(dataset.batches("train", **options))
+    )
 
 
 @pytest.mark.parametrize(

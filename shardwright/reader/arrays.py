@@ -1,0 +1,64 @@
+"""Turns a column into the NumPy values that a user gets: one padded array, or a value for each sample."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from shardwright.example.columns import Column, bytes_dtype
+from shardwright.example.schema import Feature
+
+
+def padded(column: Column, feature: Feature) -> np.ndarray:
+    """Stack the samples, with zeros or empty text up to the largest length on each axis."""
+    values = _elements(column, feature)
+    if column.shape is not None:
+        return values.reshape(len(column), *column.shape)
+    largest = tuple(column.shapes.max(axis=0).tolist())
+    if feature.is_text:
+        result = np.full((len(column), *largest), "" if feature.dtype == "string" else b"", object)
+        result[inside(largest, column.shapes)] = values
+        return result
+    result = np.zeros((len(column), *largest), values.dtype)
+    # The axes after the last that varies are copied as one item.
+    depth = 1 + int(np.flatnonzero((column.shapes != largest).any(axis=0))[-1])
+    if result.size:
+        item = bytes_dtype(math.prod(largest[depth:]) * values.itemsize)
+        mask = inside(largest[:depth], column.shapes[:, :depth])
+        result.reshape(-1).view(item)[mask.reshape(-1)] = values.view(item)
+    return result
+
+
+def one_by_one(column: Column, feature: Feature) -> Sequence[Any]:
+    """Return each sample's own value: an array, a NumPy scalar, str or bytes."""
+    values = _elements(column, feature)
+    if column.shape == ():
+        return list(values)
+    # Copies, so that a sample which is kept does not keep its whole block alive.
+    bounds = zip(pairwise(column.offsets.tolist()), column.shapes.tolist(), strict=True)
+    arrays = [values[start:end].reshape(shape) for (start, end), shape in bounds]
+    return arrays if len(arrays) == 1 else [array.copy() for array in arrays]
+
+
+def inside(shape: Sequence[int], lengths: np.ndarray) -> np.ndarray:
+    """Return a mask of samples of one shape that is False beyond each one's `lengths` on the leading axes."""
+    mask: Any = np.True_
+    for axis in range(lengths.shape[1]):
+        along = [len(lengths), *(length if other == axis else 1 for other, length in enumerate(shape))]
+        within = (np.arange(shape[axis]) < lengths[:, axis, None]).reshape(along)
+        mask = mask & within if axis else within
+    return np.broadcast_to(mask, (len(lengths), *shape))
+
+
+def spread(values: np.ndarray, column: Column) -> np.ndarray:
+    """Repeat one value for each sample over that sample's elements in a column."""
+    return values if column.shape == () else np.repeat(values, np.diff(column.offsets))
+
+
+def _elements(column: Column, feature: Feature) -> np.ndarray:
+    if not column.is_text:
+        return np.asarray(column.values)
+    texts = column.values.cast("large_string") if feature.dtype == "string" else column.values
+    return np.fromiter(texts.to_pylist(), object, len(texts))

@@ -1,0 +1,234 @@
+"""Reads any samples of a split by their numbers, as a column for each feature."""
+
+import contextlib
+import functools
+import mmap
+import resource
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardwright.errors import DamageError
+from shardwright.example.columns import Column, offsets_of, text_array
+from shardwright.example.schema import Feature, fixed_size
+from shardwright.io import storage
+from shardwright.io.storage import FileInfo
+from shardwright.reader.cache import Cache
+from shardwright.reader.shards import ShardReader
+from shardwright.reader.streams import Streams
+from shardwright.tfrecord.decode import BadRecordError, decode_records
+from shardwright.tfrecord.reader import RecordError
+from shardwright.tfrecord.writer import encode_records
+
+# Each map keeps a file descriptor. Further shards are read with a system call for each record.
+_MOST_MAPS = min(4096, max(0, resource.getrlimit(resource.RLIMIT_NOFILE)[0]) // 8 or 4096)
+_LARGEST_PROBE = 1 << 16  # Elements. Records larger than this are so few that their index is small.
+
+# Some rows of a read: those rows, the buffer that has their records, and where they start and end in it.
+_Piece = tuple[np.ndarray, Any, np.ndarray, np.ndarray]
+
+
+class Records:
+    """Numbers the samples of some splits through, and reads any of them. Threads and forks can share it.
+
+    Plain local shards and cached copies are memory-mapped. Remote ones are fetched by range or, like
+    compressed ones, taken from `Streams`. Both checksums of every record are checked.
+    """
+
+    def __init__(self, reader: ShardReader, splits: Sequence[str]) -> None:
+        self.reader, self.splits = reader, splits
+        self.shards = reader.shards_of(splits)
+        self.sizes = np.array([stored.shard.records for stored in self.shards], np.int64)
+        self.starts = offsets_of(self.sizes)
+        self.count = int(self.starts[-1])
+        self.is_seekable = all(map(reader.is_seekable, self.shards))
+        self.is_compressed = any(stored.commit.compression != "none" for stored in self.shards)
+        self._keep = {Cache.name_of(stored.shard) for stored in self.shards} if reader.cache else set()
+        self._files: dict[int, FileInfo | None] = {}  # None: compressed, and not cached.
+        self._maps: dict[int, tuple[FileInfo, mmap.mmap]] = {}
+        self._offsets = _Offsets(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Records, (self.reader, self.splits)
+
+    @functools.cached_property
+    def record_bytes(self) -> int:
+        """Return the mean size of a record before compression. If compressed, the first shard tells it."""
+        shards = self.shards[:1] if self.is_compressed else self.shards
+        records = sum(stored.shard.records for stored in shards)
+        return max(1, sum(map(self.reader.plain_size, shards)) // max(1, records))
+
+    def place(self, numbers: Any) -> tuple[Any, Any]:
+        """Return each sample's shard, and the number of its record in that shard."""
+        shards = self.starts.searchsorted(numbers, "right") - 1
+        return shards, numbers - self.starts[shards]
+
+    def read(
+        self,
+        numbers: np.ndarray,
+        features: Sequence[Feature],
+        streams: Streams | None = None,
+        *,
+        mapped: bool = True,
+    ) -> dict[str, Column]:
+        """Read at least one sample. With `mapped=False`, no file stays open."""
+        shards, records = self.place(numbers)
+        with contextlib.suppress(OSError, DamageError):
+            return self._read(shards, records, features, streams, mapped)
+        # A shard has moved or a cached copy was bad. Else this finds the deeper cause, or fails again.
+        self._files, self._maps = {}, {}
+        for shard in np.unique(shards):
+            self.reader.discard_if_damaged(self.shards[shard])
+        return self._read(shards, records, features, streams, mapped)
+
+    def _read(
+        self,
+        shards: np.ndarray,
+        records: np.ndarray,
+        features: Sequence[Feature],
+        streams: Streams | None,
+        mapped: bool,
+    ) -> dict[str, Column]:
+        touched = np.flatnonzero(np.bincount(shards)).tolist()
+        root = self.reader.snapshot.folder.root
+        if unknown := [shard for shard in touched if shard not in self._files]:
+            self._files.update(zip(unknown, storage.map_requests(root, self._find, unknown), strict=True))
+        files = {shard: self._files.get(shard) or self._find(shard, cached=False) for shard in touched}
+        streamed = {s for s, file in files.items() if not file or (streams and storage.is_remote(file.path))}
+        self._offsets.load([shard for shard in touched if shard not in streamed])
+        starts, ends = self._offsets.of(shards, records)
+        buffers, slots = [], np.zeros(touched[-1] + 1, np.int64)
+        others = []
+        for shard, file in files.items():
+            if mapped and file and (view := self._map(shard, file)):
+                slots[shard] = len(buffers)
+                buffers.append(view)
+            else:
+                others.append(shard)
+        which = slots[shards]
+
+        def fetch(shard: int) -> list[_Piece]:
+            rows = np.flatnonzero(shards == shard)
+            if (file := files[shard]) and shard not in streamed:
+                return [self._gather(shard, file, rows, starts[rows], ends[rows])]
+            return list(self._stream(shard, rows, records, streams or Streams(self.reader, 0)))
+
+        for pieces in storage.map_requests(root, fetch, others) if len(others) > 1 else map(fetch, others):
+            for rows, buffer, own_starts, own_ends in pieces:
+                which[rows], starts[rows], ends[rows] = len(buffers), own_starts, own_ends
+                buffers.append(buffer)
+        try:
+            return decode_records(buffers, which, starts, ends, features)
+        except BadRecordError as error:
+            stored, record = self.shards[shards[error.row]], int(records[error.row])
+            offset = int(self.reader.index(stored).offsets[record])
+            raise RecordError(self.reader.locate(stored).path, record, offset, error.cause) from None
+
+    def _find(self, shard: int, *, cached: bool = True) -> FileInfo | None:
+        """Find a file that has the shard's records without compression."""
+        stored = self.shards[shard]
+        if cached and (copy := self.reader.cached(stored, self._keep)):
+            return copy
+        return self.reader.locate(stored) if stored.commit.compression == "none" else None
+
+    def _map(self, shard: int, file: FileInfo) -> mmap.mmap | None:
+        known = self._maps.get(shard)
+        if known is None:
+            if len(self._maps) >= _MOST_MAPS or storage.is_remote(file.path) or not file.size:
+                return None
+            with open(file.path, "rb") as opened:
+                try:
+                    known = self._maps[shard] = file, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+                except (OSError, ValueError):  # Some mounted file systems cannot map.
+                    return None
+        # Before each read: touching the map of a file that has been cut short would kill the process.
+        if storage.stat(file.path) != known[0]:
+            raise DamageError(f"{file.path}: this shard changes while it is read.")
+        return known[1]
+
+    def _gather(
+        self, shard: int, file: FileInfo, rows: np.ndarray, starts: np.ndarray, ends: np.ndarray
+    ) -> _Piece:
+        bounds = offsets_of(ends - starts)
+        buffer = np.empty(bounds[-1], np.uint8)
+        places = zip(starts.tolist(), bounds.tolist(), bounds[1:].tolist(), strict=False)
+        storage.gather(file.path, [(start, buffer.data[first:end]) for start, first, end in places])
+        self.reader.confirm(self.shards[shard], file)
+        return rows, buffer, bounds[:-1], bounds[1:]
+
+    def _stream(
+        self, shard: int, rows: np.ndarray, records: np.ndarray, streams: Streams
+    ) -> Iterator[_Piece]:
+        rows = rows[records[rows].argsort()]
+        wanted = records[rows]
+        for block, part in streams.blocks(self.shards[shard], wanted):
+            inside = wanted[part] - block.first
+            yield rows[part], block.data, block.bounds[inside], block.bounds[inside + 1]
+
+
+class _Offsets:
+    """Finds where records lie in their shards. It reads a shard's index when that shard is first needed.
+
+    Shards whose records are equally long take no memory. The others take 4 bytes for each record, in memory
+    that forks share, so that the workers of a DataLoader read each index once between them.
+    """
+
+    _UNKNOWN, _UNEVEN = 0, -1
+
+    def __init__(self, records: Records) -> None:
+        self._reader, self._shards = records.reader, records.shards
+        self._firsts = records.starts + np.arange(len(records.starts))  # Of each shard in `_offsets`.
+        is_small = not records.is_compressed and all(s.shard.bytes < 2**32 for s in records.shards)
+        self._offsets = _shared_zeros(int(self._firsts[-1]), np.uint32 if is_small else np.int64)
+        self._lengths = _shared_zeros(len(records.shards), np.int64)  # Of each shard's records.
+
+    def load(self, shards: list[int]) -> None:
+        if unknown := [shard for shard in shards if self._lengths[shard] == self._UNKNOWN]:
+            storage.map_requests(self._reader.snapshot.folder.root, self._load, unknown)
+
+    def of(self, shards: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the records' starts and ends. They mean nothing for a shard that is not loaded."""
+        lengths = self._lengths[shards]
+        starts = records * lengths
+        ends = starts + lengths
+        if len(uneven := np.flatnonzero(lengths == self._UNEVEN)):
+            places = self._firsts[shards[uneven]] + records[uneven]
+            starts[uneven], ends[uneven] = self._offsets[places], self._offsets[places + 1]
+        return starts, ends
+
+    def _load(self, shard: int) -> None:
+        stored = self._shards[shard]
+        if (
+            stored.commit.compression == "none"
+            and stored.shard.bytes == stored.shard.records * self._shortest
+        ):
+            self._lengths[shard] = self._shortest
+            return
+        offsets = self._reader.index(stored).offsets
+        if (np.diff(offsets) == offsets[1]).all():
+            self._lengths[shard] = offsets[1]
+        else:
+            self._offsets[self._firsts[shard] : self._firsts[shard + 1]] = offsets
+            self._lengths[shard] = self._UNEVEN
+
+    @functools.cached_property
+    def _shortest(self) -> int:
+        """Return the length of the shortest record that the schema allows, or 0 if that is not worked out.
+
+        If a shard's mean length is this, all its records have it, and its index need not be read.
+        """
+        features = self._reader.snapshot.features
+        sizes = [fixed_size(feature.shape) for feature in features]
+        if any(f.optional for f in features) or None in sizes or sum(filter(None, sizes)) > _LARGEST_PROBE:
+            return 0
+        columns = {
+            f.name: Column.uniform(text_array([b""] * n) if f.is_text else np.zeros(n, f.dtype), 1, f.shape)  # type: ignore[arg-type, operator]
+            for f, n in zip(features, sizes, strict=True)
+        }
+        return int(encode_records(features, columns, 1).lengths[0])
+
+
+def _shared_zeros(count: int, dtype: Any) -> np.ndarray:
+    """Return zeros that take memory only where they are used, and that forks share."""
+    return np.frombuffer(mmap.mmap(-1, max(1, count * np.dtype(dtype).itemsize)), dtype, count)

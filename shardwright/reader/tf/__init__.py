@@ -1,1 +1,0 @@
-"""Reads a dataset through tf.data. Only this folder and `numpytf` import TensorFlow."""

@@ -1,0 +1,91 @@
+"""Windows made while reading are those that NumPy cuts from the source."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from beam_jobs.job.compact import compact
+from shardwright import UsageError, open_dataset
+from shardwright.reader import loader
+
+WINDOW = {"past": ("temp", range(-5, 0)), "next": ("temp", range(3))}
+
+
+@pytest.fixture
+def files(tmp_path):
+    """Rows whose `temp` is their number, in three files."""
+    for number in range(3):
+        rows = np.arange(20 * number, 20 * number + 20)
+        part = np.where(rows % 20 < 15, "train", "test")
+        np.savez(
+            tmp_path / f"{number}.npz", temp=rows, episode=(rows // 25).astype(str), part=part, y=rows % 3
+        )
+    return sorted(tmp_path.glob("*.npz"))
+
+
+def windows(dataset, split="train", **options):
+    batches = dataset.batches(split, 7, window=WINDOW, shuffle=True, **options)
+    for batch in batches:
+        np.testing.assert_array_equal(batch["temp"], batch["next"][:, 0])
+    return sorted(row for batch in batches for row in np.hstack([batch["past"], batch["next"]]).tolist())
+
+
+def cut(*runs):
+    return [row for run in runs for row in sliding_window_view(np.arange(*run), 8).tolist()]
+
+
+@pytest.mark.parametrize("held", [0, 1 << 20])
+def test_windows_cross_files_and_shards_but_not_splits(run, files, monkeypatch, held):
+    monkeypatch.setattr(loader, "_HELD_WINDOW_BYTES", held)
+    dataset = run(files, splits={"ordered": {"train": 45, "test": 15}}, output={"samples_per_shard": 6})
+    assert (windows(dataset), windows(dataset, "test")) == (cut((0, 45)), cut((45, 60)))
+    assert windows(dataset, ["train", "test"]) == cut((0, 45), (45, 60))
+    assert windows(dataset, within="episode") == cut((0, 25), (25, 45))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "runs"),
+    [
+        ({"where": "temp != 30"}, [(0, 30), (31, 60)]),
+        ({"where": "temp != 20"}, [(0, 20), (21, 60)]),
+        ({"where": "temp != 19"}, [(0, 19), (20, 40), (40, 60)]),
+        ({"splits": {"column": "part"}}, [(0, 15), (20, 35), (40, 55)]),
+    ],
+)
+def test_no_window_spans_a_row_that_is_not_there(run, files, recipe, runs):
+    assert windows(run(files, **recipe)) == cut(*runs)
+
+
+def test_the_future_of_the_target_is_y_and_no_input(run, files):
+    x, y = run(files, target="temp").batches(
+        "train", supervised=True, window=WINDOW, features=[], normalise=["temp"]
+    )[0]
+    rows = (np.arange(60) - 29.5) / np.arange(60).std()
+    np.testing.assert_allclose(np.hstack([x, y])[0], rows[:8], 1e-6)
+
+
+def test_a_window_of_the_label_has_a_weight_for_each_row(run, files):
+    dataset = run(files, weights={"label": "y", "ignore": [2]})
+    _, y, weight = dataset.batches(
+        "train", 2, supervised=True, class_index=True, window={"next": ("y", range(3))}
+    )[0]
+    assert (y.tolist(), weight.tolist()) == ([[0, 1, 0], [1, 0, 0]], [[1, 1, 0], [1, 0, 1]])
+
+
+@pytest.mark.parametrize(
+    ("recipe", "message"),
+    [
+        ({"splits": {"fractions": {"train": 0.5, "test": 0.5}}}, "hashed"),
+        ({"output": {"shuffle": True}}, "shuffled"),
+    ],
+)
+def test_rows_that_are_not_in_order_are_refused(run, files, recipe, message):
+    with pytest.raises(UsageError, match=message):
+        windows(run(files, **recipe))
+
+
+def test_rows_that_compact_has_shuffled_are_refused(run, files, tmp_path):
+    run(files)
+    compact(tmp_path / "out0", shuffle=True)
+    with pytest.raises(UsageError, match="shuffled"):
+        windows(open_dataset(tmp_path / "out0"))
