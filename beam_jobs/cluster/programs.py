@@ -14,7 +14,7 @@ from beam_jobs.cluster.jars import join_jars
 from beam_jobs.cluster.loopback import keep_servers_on_loopback
 from shardwright.errors import ShardwrightError
 
-# The `cluster` extra installs it. The changes to the job server's classes are made for this one.
+# setup.py requires it. The changes to the job server's classes are made for this one.
 BEAM_LINE = "2.77"
 # Flink 1.20 is the last line for which Beam has a batch translator.
 FLINK_VERSION = "1.20.3"

@@ -11,8 +11,9 @@ COPY setup.py pyproject.toml README.md LICENSE ./
 COPY beam_jobs beam_jobs
 COPY shardwright shardwright
 COPY transforms transforms
+# The import fails the build if the image had no C compiler for the kernel.
 # Add the packages that your loader imports to this line.
-RUN pip install --no-cache-dir "apache-beam==${BEAM_VERSION}" "./[s3]"
+RUN pip install --no-cache-dir "apache-beam==${BEAM_VERSION}" "./[s3]" && python -c "import _shardwright_kernel"
 
 # Everything is installed, so Beam's boot program needs no virtual environment, and can run as any user.
 ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
