@@ -14,7 +14,8 @@ from typing import Any
 from shardwright.errors import listed
 from shardwright.example.schema import TEXT_DTYPES
 from transforms.checks.doubt import Doubt, Reading, with_features
-from transforms.checks.names import ID_NAME, LABEL_NAMES, MASK_NAMES, group_pattern
+from transforms.checks.names import ID_NAME, LABEL_NAMES, MASK_NAMES, MASK_NOUNS, group_pattern
+from transforms.checks.partners import lies_on
 from transforms.recipe.model import Recipe
 from transforms.sources.base import Field
 from transforms.sources.formats import detect_format
@@ -69,6 +70,7 @@ def doubt_about_arrays(choice: Choice) -> Doubt | None:
         _about_left_out,
         _about_path_label,
         _about_colours,
+        _about_mask_size,
         _about_channels,
         _about_axis_names,
     )
@@ -262,6 +264,31 @@ def _about_colours(choice: Choice) -> Doubt | None:
             choice.naming_features("If it is grey in all channels", {label: {"expr": f"{name}[..., 0]"}}),
             Reading("If each of its values is a class", {"weights": {"one_hot": False}}),
         ],
+    )
+
+
+def _about_mask_size(choice: Choice) -> Doubt | None:
+    """Tell if the label is named like a mask, and fits no other array of its file."""
+    recipe, label = choice.recipe, choice.label or ""
+    if (
+        recipe.source.files
+        or recipe.tiles
+        or label.lower() not in MASK_NOUNS
+        or label in recipe.ignore_meaning
+    ):
+        return None
+    shapes = {
+        name: tuple(n for n in choice.fields[found].shape[len(choice.cut_along[found]) :] if n != 1)
+        for name, found in choice.features.items()
+    }
+    mask = shapes.pop(label, ())
+    images = {name: shape for name, shape in shapes.items() if len(shape) > 1}
+    if len(mask) < 2 or not images or any(lies_on(mask, shape) for shape in images.values()):
+        return None
+    name, shape = next(iter(images.items()))
+    return Doubt(
+        f"the mask '{label}' has the shape {mask}, and '{name}' has {shape}. Correct the file.",
+        [Reading("If they go together as they are", {"ignore_meaning": [*recipe.ignore_meaning, label]})],
     )
 
 

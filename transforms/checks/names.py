@@ -14,7 +14,8 @@ from transforms.recipe.placeholders import PLACEHOLDER, SPLIT, compile_pattern, 
 
 # Names of what a model predicts, the likeliest first.
 _TARGET_NAMES = ("label", "labels", "y", "target", "targets")
-MASK_NAMES = ("mask", "masks", "seg", "segmentation", "annotation", "gt", "truth")
+MASK_NOUNS = ("mask", "masks", "seg", "segmentation")  # Of nothing but a mask.
+MASK_NAMES = (*MASK_NOUNS, "annotation", "gt", "truth")
 _OUTPUT_NAMES = ("groundtruth", "annot", "output", "clean", "sharp", "hr")  # They count only in a path.
 # In a path, the further ones stand beside a class's own name, as in class_0.
 LABEL_NAMES = (*_TARGET_NAMES, "class", "classes", "cell_type", "celltype")

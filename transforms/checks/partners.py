@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from shardwright.errors import printable
 from shardwright.example.columns import pc
-from shardwright.example.schema import TEXT_DTYPES
+from shardwright.example.schema import TEXT_DTYPES, Shape
 from shardwright.format.meaning import Meaning, conflict
 from transforms.checks.doubt import Doubt, Reading
-from transforms.checks.names import ID_NAME, MASK_NAMES
+from transforms.checks.names import ID_NAME, MASK_NOUNS
 from transforms.recipe.model import Recipe, loosely
 from transforms.sources.base import Field, Source
 
@@ -142,14 +142,18 @@ def _hold_the_same_things(first: _Array, second: _Array, *, by_rows: bool) -> bo
 
 def _misfits(arrays: list[_Array], recipe: Recipe, *, by_rows: bool) -> Iterator[tuple[_Array, str]]:
     """Compare each mask with the images that it may lie on. An input and its target may differ in size."""
-    masks = [array for array in arrays if _is_mask(array, recipe, by_rows=by_rows)]
+    masks = [array for array in arrays if _is_mask(array, recipe)]
     for mask in masks:
         extent = _extent(mask, by_rows=by_rows)
         images = [a for a in arrays if a.partner is not mask.partner and not any(a is each for each in masks)]
         images = [image for image in images if len(_extent(image, by_rows=by_rows)) >= 2]
         if len(extent) < 2 or not images:
             continue
-        fitting = [image for image in images if _fits(mask, image, recipe, by_rows=by_rows)]
+        # The label of a row may be a sequence of classes, which need not fit.
+        is_sure = not by_rows or _is_named_mask(mask, recipe)
+        if not is_sure and not _is_scaled_or_turned(extent, _extent(images[0], by_rows=True)):
+            continue
+        fitting = [image for image in images if _fits(mask, image, by_rows=by_rows)]
         if _orientation(mask) not in map(_orientation, fitting or images):
             image = (fitting or images)[0]
             yield (
@@ -162,20 +166,24 @@ def _misfits(arrays: list[_Array], recipe: Recipe, *, by_rows: bool) -> Iterator
             yield mask, f"the mask {mask} is {sizes[0]}, and {images[0]} is {sizes[1]}. Correct the file."
 
 
-def _is_mask(array: _Array, recipe: Recipe, *, by_rows: bool) -> bool:
-    specs = recipe.features_from(array.name)
-    if any(spec.shape is not None for spec in specs.values()):
+def _is_mask(array: _Array, recipe: Recipe) -> bool:
+    if any(spec.shape is not None for spec in recipe.features_from(array.name).values()):
         return False
-    if not {array.partner.key.lower(), *map(str.lower, specs)}.isdisjoint(MASK_NAMES[:4]):
-        return True
-    label = recipe.derived.get(recipe.weights.label) if recipe.weights else None
-    is_label = recipe.is_label(array.name) or (label and array.name in recipe.names_read([label]))
-    # A table of rows, or of boxes, may be the label too.
-    return (
-        bool(is_label)
-        and not by_rows
-        and (array.partner.source.one_sample or "float" not in array.field.dtype)
-    )
+    weights = recipe.weights
+    label = recipe.derived.get(weights.label) if weights else None
+    is_label = recipe.is_label(array.name) or bool(label and array.name in recipe.names_read([label]))
+    is_table = not array.partner.source.one_sample and bool("float" in array.field.dtype or label)
+    return _is_named_mask(array, recipe) or (is_label and not is_table and not (weights and weights.column))
+
+
+def _is_named_mask(array: _Array, recipe: Recipe) -> bool:
+    names = (array.partner.key, *recipe.features_from(array.name))
+    return any(name.lower() in MASK_NOUNS for name in names)
+
+
+def _is_scaled_or_turned(extent: Sequence[int | None], whole: Sequence[int | None]) -> bool:
+    height, width, rows, columns = (length or 0 for length in (*extent[:2], *whole[:2]))
+    return height * columns == width * rows or (height, width) == (columns, rows)
 
 
 def _extent(array: _Array, *, by_rows: bool) -> tuple[int | None, ...]:
@@ -186,19 +194,21 @@ def _extent(array: _Array, *, by_rows: bool) -> tuple[int | None, ...]:
     return tuple(size) if size and is_picture and len(shape) <= 3 else tuple(n for n in shape if n != 1)
 
 
-def _fits(mask: _Array, image: _Array, recipe: Recipe, *, by_rows: bool) -> bool:
-    extent, whole = _extent(mask, by_rows=by_rows), _extent(image, by_rows=by_rows)
-    weights = recipe.weights
-    has_classes = len(whole) == 2 or bool(weights and (weights.one_hot is not False))
-    choices = [extent]
-    if len(extent) > 2 and has_classes:  # It may have an axis of classes or colours.
-        choices += [each for each in (extent[:-1], extent[1:]) if _is_beside_channels(each, whole)]
-    return any(whole[at : at + len(each)] == each for each in choices for at in range(len(whole)))
+def _fits(mask: _Array, image: _Array, *, by_rows: bool) -> bool:
+    axes = mask.field.meaning.axes
+    may_have_classes = not axes or any(axis.is_channels or axis.name in (None, "time") for axis in axes)
+    return lies_on(_extent(mask, by_rows=by_rows), _extent(image, by_rows=by_rows), may_have_classes)
 
 
-def _is_beside_channels(extent: tuple[int | None, ...], whole: tuple[int | None, ...]) -> bool:
-    rest = Counter(whole) - Counter(extent)
-    return all((length or 0) <= _CHANNELS for length in rest)
+def lies_on(mask: Shape, image: Shape, may_have_classes: bool = True) -> bool:
+    """Tell whether a mask's shape is an image's, apart from channels and an axis of classes."""
+    choices = [mask]
+    if len(mask) > 2 and may_have_classes:
+        spatial = (mask[:-1], mask[1:])
+        choices += [
+            each for each in spatial if all((n or 0) <= _CHANNELS for n in Counter(image) - Counter(each))
+        ]
+    return any(image[at : at + len(each)] == each for each in choices for at in range(len(image)))
 
 
 def _orientation(array: _Array) -> int:

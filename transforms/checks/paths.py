@@ -55,7 +55,10 @@ def doubt_about_splits(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
     parted = _with_split_in_pattern(recipe, folder, groups)
     is_plain = not (source.files or GROUP_MARK in paths[0] or any(map(source.placeholders_of, source.path)))
     if not parted and found and is_plain:
-        parted = {"source": {"path": folder + found.pattern}, "splits": {"names": found.names}}
+        parted = {"source": {"path": folder + found.pattern}}
+        matches = map(compile_pattern(found.pattern, [SPLIT]).fullmatch, spread(names))
+        if not {match and match[SPLIT] for match in matches} <= set(found.names):
+            parted["splits"] = {"names": found.names}
         if recipe.weights and not any(map(is_training, found.names)):
             trained = next((name for name in found.names if not split_in(name)), found.names[0])
             parted["weights"] = {"split": trained}

@@ -1,6 +1,7 @@
 """Resolves each `columns(first, last)` to names once, so that it means the same columns in every file."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from transforms.expressions import parse
 from transforms.read.derived import column_ranges
 from transforms.read.open_input import open_input
 from transforms.read.views import views_of
+from transforms.recipe.model import Recipe
 from transforms.recipe.source import COLUMN_ORDER
 from transforms.sources.base import Source
 from transforms.sources.common.streams import open_decompressed
@@ -20,7 +22,7 @@ from transforms.sources.formats import detect_format
 
 _WITHOUT_ORDER = ("hdf5", "tfrecord")  # They list their arrays by the alphabet.
 _MOST_TRIED = 20
-_NUMBER = re.compile(r"(\d+)")
+_NUMBER = re.compile(r"\d+")
 
 
 def with_column_ranges(job: Job) -> Job:
@@ -69,19 +71,29 @@ def _resolved(
             for found, field in source.fields.items()
             if found in ends or not (found in view.foreign or field.hidden or field.problem)
         ]
-        is_built_in = not recipe.source.has_user_code and not as_stored
-        if is_built_in and (recipe.source.format or detect_format(file.location)) in _WITHOUT_ORDER:
-            names = sorted(names, key=_natural) if names == sorted(names) else names
-        spans = [range(names.index(first), names.index(last) + 1) for first, last in ranges]
-        return [name for at, name in enumerate(names) if any(at in span for span in spans)] * all(spans)
+        spanned = _spanned(names, ranges)
+        by_number = _spanned(_by_number(names), ranges)
+        has_order = recipe.source.has_user_code or _format(file, recipe) not in _WITHOUT_ORDER
+        # A table's own order holds, unless t_1 to t_12 would miss t_2 by it.
+        is_own = as_stored or not by_number or (has_order and set(by_number) <= set(spanned))
+        return spanned if is_own else by_number
     return []
+
+
+def _spanned(names: list[str], ranges: Sequence[tuple[str, ...]]) -> list[str]:
+    spans = [range(names.index(first), names.index(last) + 1) for first, last in ranges]
+    return [name for at, name in enumerate(names) if any(at in span for span in spans)] if all(spans) else []
+
+
+def _format(file: InputFile, recipe: Recipe) -> str:
+    return recipe.source.format or detect_format(file.location)
 
 
 def _opened(file: InputFile, job: Job) -> Source:
     """Open a file for its names. Of a large CSV file, that takes only the first lines."""
     spec = job.recipe.source
     is_alone = not (file.partners or spec.has_user_code)
-    if is_alone and file.stamp.size > SMALL_FILE and (spec.format or detect_format(file.location)) == "csv":
+    if is_alone and file.stamp.size > SMALL_FILE and _format(file, job.recipe) == "csv":
         with open_decompressed(file.location) as stream:
             lines = stream.read(SMALL_FILE).rpartition(b"\n")[0]
         with contextlib.suppress(SourceError), storage.served_from_memory(file.location, lines):
@@ -89,6 +101,11 @@ def _opened(file: InputFile, job: Job) -> Source:
     return open_input(file, job)
 
 
-def _natural(name: str) -> list[str | int]:
-    """Order names by their numbers, so that t_2 comes before t_10."""
-    return [int(part) if at % 2 else part for at, part in enumerate(_NUMBER.split(name))]
+def _by_number(names: list[str]) -> list[str]:
+    """Where numbered names follow each other by the alphabet, put t_2 before t_10."""
+    runs = (list(run) for _, run in itertools.groupby(names, key=lambda name: _NUMBER.sub("", name)))
+    return [name for run in runs for name in (sorted(run, key=_numbers) if run == sorted(run) else run)]
+
+
+def _numbers(name: str) -> list[int]:
+    return list(map(int, _NUMBER.findall(name)))

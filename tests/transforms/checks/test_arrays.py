@@ -144,6 +144,11 @@ def test_a_mask_in_colour(job, explode):
     assert by_value.class_counts("train") == {0: 24, 255: 12}
 
 
+def test_a_mask_that_does_not_fit_the_image_in_its_file(job):
+    save_h5(job.raw / "a.h5", {"image": (5, 8, 6, 3), "mask": (5, 6, 8)})
+    assert [total(each) for each in stop(job, weights={"label": "mask"})[1]] == [5]
+
+
 def test_tiles_across_channels(job):
     save(job.raw / "a.npy", noise((3, 8, 8)))
     _, datasets = stop(job, explode={"tiles": [4, 4], "edge": "pad"})

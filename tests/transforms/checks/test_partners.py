@@ -70,6 +70,10 @@ def test_masks_of_another_size_in_rows(job):
     save(job.raw / "a_x.npy", noise((5, 8, 6, 3)))
     save(job.raw / "a_y.npy", noise((5, 6, 8)))
     assert "is 6 x 8, and" in stop(job, source=PAIRS, weights=MASK)[0]
+    source = {"files": dict(zip("xy", PAIRS["files"].values(), strict=True))}
+    assert "is 6 x 8, and" in stop(job, source=source, weights={"label": "y"})[0]
+    save(job.raw / "a_y.npy", noise((5, 8, 2)))
+    assert total(converted(job, source=source, weights={"label": "y"})) == 5
 
 
 @pytest.mark.parametrize(("orientation", "shape"), [(6, (20, 30)), (6, (30, 20)), (3, (20, 30))])

@@ -49,6 +49,16 @@ def test_hdf5_datasets_are_in_the_order_of_their_numbers(job, last):
     assert rows(job.out, "v") == [(list(range(1, last + 1)),)]
 
 
+@pytest.mark.parametrize(("last", "expected"), [(12, list(range(1, 13))), (9, sorted(range(1, 13), key=str))])
+def test_a_table_whose_columns_are_sorted_by_the_alphabet_loses_none(job, last, expected):
+    pd.DataFrame({f"t_{n}": [n] for n in range(1, 13)}).sort_index(axis=1).to_csv(
+        job.raw / "a.csv", index=False
+    )
+    job.use_recipe(features={"v": {"expr": f"columns('t_1', 't_{last}')"}})
+    job.run()
+    assert rows(job.out, "v") == [(expected,)]
+
+
 @pytest.mark.parametrize(
     ("recipe", "inputs"),
     [
