@@ -57,8 +57,12 @@ setup(
         "tiff": ["imagecodecs", "tifffile"],
         "nifti": ["nibabel"],
         "mat": ["scipy"],
+        "export": ["array-record"],
+        "frameworks": ["grain", "jax", "torch"],
         "test": [
             "anndata",
+            "array-record",
+            "awkward<2.16",
             "gcp-storage-emulator",
             "gcsfs>=2024.12",
             "hdfs-native>=0.14.7,<0.15",

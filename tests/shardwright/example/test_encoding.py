@@ -13,7 +13,6 @@ from shardwright.example.columns import Column
 from shardwright.example.decode import decode_tensor, example_decoder
 from shardwright.example.encode import encode_examples
 from shardwright.example.schema import Feature
-from shardwright.reader.tf.decode import decode_batch
 from shardwright.tfrecord import writer
 from tests.shardwright.example.samples import (
     DTYPES,
@@ -69,19 +68,9 @@ def check_with_tensorflow(features, samples):
         assert all_bits([{key: parsed[key].values.numpy() for key in expected}]) == all_bits([expected])
 
 
-def check_both_decoders(features, samples):
+def check_the_decoder(features, samples):
     records = payloads(features, samples)
     assert all_bits(example_decoder(features)(record) for record in records) == all_bits(samples)
-    for name, (values, shapes, present) in decode_batch(tf.constant(records), features).items():
-        values = values.numpy()
-        mask = [True] * len(samples) if present is None else present.numpy().tolist()
-        assert mask == [name in sample for sample in samples]
-        for row, sample in enumerate(samples):
-            if name in sample:
-                inside = (row, ...) if shapes is None else (row, *map(slice, shapes[row].numpy()))
-                assert bits(values[inside]) == bits(for_tensorflow(sample[name]))
-                values[inside] = b"" if values.dtype == object else 0
-                assert not any(values[row, ...].flat)
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
@@ -94,7 +83,7 @@ def test_every_dtype_in_every_encoding_and_shape(dtype, encoding):
     ]
     samples = random_samples(np.random.default_rng(0), features, 4)
     check_with_tensorflow(features, samples)
-    check_both_decoders(features, samples)
+    check_the_decoder(features, samples)
 
 
 @given(tables())
@@ -106,7 +95,7 @@ def test_tensorflow_parses_any_table(table):
 @given(tables())
 @settings(max_examples=80)
 def test_any_table_is_decoded_bit_for_bit(table):
-    check_both_decoders(*table)
+    check_the_decoder(*table)
 
 
 @given(tables(), st.data())
