@@ -7,6 +7,7 @@ from dataclasses import replace
 from beam_jobs.job.commit import Keep, refuse_foreign_files
 from beam_jobs.job.recipe_record import differences
 from beam_jobs.job.request import Request, RunPlan
+from beam_jobs.job.skipped import bad_state
 from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import WHERE_DROPPED, itemised
 from shardwright.errors import ShardwrightError
@@ -143,7 +144,7 @@ def _commits_anyway(request: Request, run_plan: RunPlan, skipped: list[SourceFil
     if own := [commit for commit in run_plan.kept if commit.part == request.options.part]:
         # A set-aside file that has gone is no reason for a commit; it drops out at the next one.
         has_other_inputs = own[-1].recipe.get("inputs") != request.record.get("inputs")  # For readers.
-        return has_other_inputs or any(file not in own[-1].skipped for file in skipped)
+        return has_other_inputs or not set(map(bad_state, skipped)) <= set(map(bad_state, own[-1].skipped))
     # A numbered task commits even an empty share, or the dataset would count as incomplete.
     return bool(skipped) or not run_plan.waiting
 

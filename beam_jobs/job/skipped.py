@@ -30,3 +30,8 @@ def skip_record(file: InputFile, bad_file: BadFile, recipe: Recipe) -> SourceFil
 def stays_skipped(record: SourceFile, file: InputFile, *, may_rebuild: bool) -> bool:
     needs_rebuild = (record.reason or "").endswith(_NEEDS_REBUILD_SUFFIX)
     return is_untouched(record.stamp, file.stamp) and not (needs_rebuild and may_rebuild)
+
+
+def bad_state(record: SourceFile) -> tuple[object, ...]:
+    """Return what tells one failure of a file from another. A file that only fails again is no news."""
+    return record.path, record.stamp, record.cause

@@ -7,6 +7,7 @@ from typing import Literal
 from beam_jobs.job.label_text import class_title, label_rules
 from beam_jobs.job.load_lines import load_lines
 from beam_jobs.job.request import Request, RunPlan
+from beam_jobs.job.skipped import bad_state
 from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import WHERE_DROPPED, counted, table
 from shardwright.errors import printable, size_text
@@ -99,8 +100,8 @@ def summarise(
     training = label and label.scope == "dataset" and training_splits(label, splits)
     written = outcome.written.shards if outcome else []
     sizes = [plan.most_bytes for plan in planned.values()] if dry_run else [shard.bytes for shard in written]
-    known = set(map(_bad_state, before.skipped)) if before else set()
-    newly_skipped = [file.path for file in skipped if _bad_state(file) not in known]
+    known = set(map(bad_state, before.skipped)) if before else set()
+    newly_skipped = [file.path for file in skipped if bad_state(file) not in known]
     action = _action(run_plan, outcome, committed, bool(newly_skipped))
     copies = [*run_plan.copies, *(outcome.source_summary.copied if outcome else ())]
     return Summary(
@@ -137,10 +138,6 @@ def summarise(
 def _trained_weights(dataset: Snapshot, training: list[str]) -> dict[ClassLabel, float]:
     counts = dataset.class_counts(*training)
     return {name: weight for name, weight in dataset.class_weights().items() if counts.get(name)}
-
-
-def _bad_state(file: SourceFile) -> tuple[object, ...]:
-    return file.path, file.stamp.size, file.stamp.mtime_ns, file.reason
 
 
 def _action(run_plan: RunPlan, outcome: Outcome | None, committed: bool, set_aside: bool) -> Action:

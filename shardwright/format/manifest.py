@@ -65,6 +65,11 @@ class SourceFile:
     row_digests: str | None = None  # In base64: 64 bits for each row, of the files that the row loads.
 
     @property
+    def cause(self) -> str:
+        """Return why it was set aside, without the text of any exception that a user's code raised."""
+        return re.sub(r"( raised \w+): .*", r"\1.", self.reason or "", flags=re.DOTALL)
+
+    @property
     def path(self) -> str:
         return self.moved_to or (
             self.root + self.key if self.root.endswith("/") else f"{self.root}/{self.key}"
@@ -240,6 +245,8 @@ def parse_commit(data: bytes, path: str) -> Commit:
     if isinstance(source, dict) and isinstance(options := source.get("loader_options"), dict):
         # Earlier releases stored most of them in clear. No tool is to show or copy those.
         source["loader_options"] = {name: option_digest(value) for name, value in options.items()}
+        for file in commit.skipped if commit.reading_rules < READING_RULES else ():
+            file.reason = file.cause  # The text of an exception may quote them.
     return commit
 
 

@@ -53,7 +53,8 @@ class RemoteBackend(Backend):
     def list_files(self, folder: str, depth: int | None) -> list[FileInfo]:
         if depth is None:
             return _all_files(folder)
-        files = []  # fsspec's own walk takes a folder that it fails to list for an empty one.
+        # fsspec's own walk takes a folder that it fails to list for an empty one.
+        files: list[FileInfo] = []
         for name, details in _entries(folder):
             if not name:  # Keys such as d//b.npy. The drivers cannot list a folder without a name.
                 files += (file for file in _all_files(folder) if file.path.startswith(f"{folder}//"))

@@ -10,7 +10,7 @@ _SHORTEST_SECRET = 4
 
 def redacted(text: str, options: Mapping[str, Any]) -> str:
     """Replace each option's text, and each word of it such as the password in a URL, by the option's name."""
-    names = {}
+    names: dict[str, str] = {}
     for name, value in options.items():
         for leaf in _leaves(value):
             words = re.findall(rf"\w{{{_SHORTEST_SECRET},}}", leaf)

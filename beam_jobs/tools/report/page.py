@@ -5,6 +5,7 @@ import posixpath
 import re
 import statistics
 from importlib import resources
+from typing import Any
 
 import yaml
 
@@ -18,6 +19,7 @@ from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import training_splits
 
 _ROWS = 100
+_PATH_KEYS = ("path", "files", "pattern")
 _FOLDERS = re.compile(r"""(?<![^\s'"(=\[])(\w+:/)?/(?=\S)([^\s'"/]*( [^\s'"/]+)??/)+""")
 _CLASS_SPLITS = 7
 _COLUMNS = 240
@@ -40,7 +42,7 @@ def render(snapshot: Snapshot) -> str:
         "Shard sizes": _shards(snapshot),
         "Skipped files": _skipped(snapshot),
         "Versions": _versions(snapshot),
-        "Recipe": tag("pre", _without_folders(_yaml(snapshot.head.recipe))),
+        "Recipe": tag("pre", _yaml(_without_paths(snapshot.head.recipe))),
     }
     style = Markup(resources.files(__package__).joinpath("style.css").read_text("utf-8"))
     head = tag("head", _HEAD, tag("title", f"{name} · Shardwright"), tag("style", style))
@@ -168,6 +170,15 @@ def _skipped(snapshot: Snapshot) -> Markup | None:
     ]
     rest = more(_ROWS, len(snapshot.skipped), "files")
     return join(table(["File", "Reason"], rows), rest) if rows else None
+
+
+def _without_paths(section: Any, is_path: bool = False) -> Any:
+    """Shorten the paths in a recipe. Other text with slashes, such as an HDF5 name, stays."""
+    if isinstance(section, dict):
+        return {key: _without_paths(value, key in _PATH_KEYS) for key, value in section.items()}
+    if isinstance(section, list):
+        return [_without_paths(item, is_path) for item in section]
+    return _without_folders(section) if is_path and isinstance(section, str) else section
 
 
 def _without_folders(text: str) -> str:

@@ -2,18 +2,19 @@
 
 import bz2
 import gzip
+import itertools
 import lzma
 import shutil
 import sys
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 import shardwright
-from tests.beam_jobs.job.nightly import aged, ids_of, snapshot_of, stored_ids, succeed
+from tests.beam_jobs.job.nightly import Nightly, aged, ids_of, snapshot_of, stored_ids, succeed
 from transforms.core import files
 from transforms.read import content
 
@@ -143,9 +144,9 @@ def test_copies_among_many_small_files(job, with_beam):
         shutil.copy2(paths[number], job.raw / f"{number + 3:02d} again.npz")
     assert len(job.run()["copies"]) == 6
     assert job.ids() == ids_of(*range(260))
-    for sample, place in ((0, 0), (-1, -1)):
-        records = shardwright.open_dataset(job.out).random_access("train")
-        assert records.origin(range(len(records))[sample])[0] == str(sorted(paths)[place])
+    records = shardwright.open_dataset(job.out).random_access("train")
+    for number in range(0, len(records), 5):
+        assert records.origin(number)[0] == str(paths[records[number]["id"] // 100])
     assert len(snapshot_of(job.out).sources) == 260
 
 
@@ -157,6 +158,42 @@ def test_equal_files_with_other_values_in_their_paths_are_no_copies(job):
     splits = stored_ids(job.out)
     assert job.ids() == sorted([*range(40)] * 2)
     assert not set(splits["train"]) & set(splits["test"])
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.sampled_from(["new", "copy", "compress", "rename", "grow", "run"]), max_size=8), st.randoms()
+)
+def test_no_mishap_with_files_doubles_or_loses_a_sample(tmp_path_factory, steps, random):
+    job, ids = Nightly(tmp_path_factory.mktemp("mishaps")), itertools.count(0, 10)
+    job.add_text("first.csv", table(-5, 0))
+    expected = set(range(-5, 0))
+    for number, step in enumerate(["run", *steps, "run"]):
+        path, name = random.choice(sorted(job.raw.glob("*.csv")) or [None]), f"{number}.csv"
+        is_alone = path and len(set(contents_of(job.raw))) == len(list(job.raw.iterdir()))
+        if step == "run":
+            if job.attempt()[0]:
+                job.run("--overwrite")
+            assert job.ids() == sorted(expected)
+        elif step == "new" or path is None:
+            job.add_text(name, table(first := next(ids), first + 5))
+            expected |= set(range(first, first + 5))
+        elif step == "copy":
+            shutil.copy(path, job.raw / name)
+        elif step == "compress":
+            packed(path, keep=random.random() < 0.5)
+        elif step == "rename":
+            path.rename(job.raw / name)
+        elif is_alone:
+            job.add_text(name, f"{path.read_text()}{(row := next(ids))},0.5\n")
+            path.unlink()
+            expected.add(row)
+
+
+def contents_of(folder):
+    return [
+        gzip.decompress(p.read_bytes()) if p.suffix == ".gz" else p.read_bytes() for p in folder.iterdir()
+    ]
 
 
 def picture(path, number):

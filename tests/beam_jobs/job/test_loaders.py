@@ -160,13 +160,16 @@ def test_no_text_of_an_option_is_stored_or_shown(job, with_beam):
 
 def test_options_that_an_earlier_release_stored_in_clear_are_compared_and_not_shown(job):
     use_loader(job, FAILING, SECRETS)
-    add(job, 1)
-    job.run(inputs=[])
+    add(job, 1, 2)
+    job.run("--skip-bad=1", inputs=[])
     (path,) = job.out.glob("_shardwright/manifest-*")
     manifest = json.loads(path.read_text())
     del manifest["checksum"]
     manifest["recipe"]["source"]["loader_options"] = SECRETS
-    path.write_text(json.dumps(manifest))
+    manifest["skipped"][0]["reason"] = "reader:load raised ValueError: hunter2 was refused."
+    path.write_text(json.dumps(manifest | {"reading_rules": 2}))
     assert_no_secret(shown(job))
     add(job, 3)
-    assert job.run(inputs=[])["action"] == "appended"
+    summary = job.run("--skip-bad=1", inputs=[])
+    assert summary["action"] == "appended"
+    assert_no_secret(str(summary))
