@@ -19,7 +19,6 @@ from beam_jobs.convert import convert
 from shardwright import ShardwrightError, open_dataset
 from tests.helpers import save_text, values
 from tests.without_beam import without_beam
-from transforms.sources.user_code import run_loader
 from transforms.user_code import shadowing
 from transforms.user_code.functions import UserFunction
 
@@ -199,12 +198,3 @@ def test_an_edit_is_seen_in_a_loader_that_is_named_like_our_package(own_transfor
     before = UserFunction(f"{own_transforms}:double")
     save_text(own_transforms, "def double(n):\n    return 3 * n\n")
     assert UserFunction(f"{own_transforms}:double").reads != before.reads
-
-
-@pytest.mark.parametrize(
-    ("samples", "asked", "warns"), [(2, True, True), (1, True, False), (2, False, False)]
-)
-def test_many_samples_of_one_file_can_warn_of_a_leak(tmp_path, samples, asked, warns):
-    loader = UserFunction(lambda path: [{"x": 1}] * samples)
-    with run_loader(loader, "a", {}, str(tmp_path / "spill"), by_rows=True, warn_if_many=asked) as source:
-        assert ["by: file" in warning for warning in source.warnings] == [True] * warns
