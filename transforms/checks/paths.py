@@ -45,15 +45,15 @@ def doubt_about_splits(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
         return None
     groups = by_split(names)
     named = {split.lower() for split in groups if split}
-    # A lone class or site may be called `train`.
-    found = (
-        None if len(named) < 2 and any(map(source.placeholders_of, source.path)) else split_pattern(groups)
-    )
+    has_placeholders = any(map(source.placeholders_of, source.path))
+    if has_placeholders and (len(named) < 2 or 2 * len(groups.get(None, ())) > len(names)):
+        return None  # Among classes, a few may be called `train` or `test_tube`.
+    found = split_pattern(groups)
     if not found and len(named) < 2:
         return None
     shown = listed(group[0] for split, group in groups.items() if split or found)
     parted = _with_split_in_pattern(recipe, folder, groups)
-    is_plain = not (source.files or GROUP_MARK in paths[0] or any(map(source.placeholders_of, source.path)))
+    is_plain = not (source.files or GROUP_MARK in paths[0] or has_placeholders)
     if not parted and found and is_plain:
         parted = {"source": {"path": folder + found.pattern}}
         matches = map(compile_pattern(found.pattern, [SPLIT]).fullmatch, spread(names))

@@ -57,9 +57,11 @@ def test_splits_are_no_classes(job):
     assert parted.class_counts("train") == {"cat": 1, "dog": 1}
 
 
-def test_a_class_may_be_called_train(job):
-    save_pictures(job.raw, "train/1.png", "car/2.png")
-    assert total(converted(job, source={"path": "raw/{label}/*"}, weights={"label": "label"})) == 2
+@pytest.mark.parametrize("classes", ["train car", "bullet_train test_tube cat dog fish"])
+def test_a_class_may_be_called_train(job, classes):
+    save_pictures(job.raw, *(f"{name}/1.png" for name in classes.split()))
+    dataset = converted(job, source={"path": "raw/{label}/*"}, weights={"label": "label"})
+    assert dataset.classes == sorted(classes.split())
 
 
 def test_a_test_file_is_not_hashed_into_train_and_val(job):

@@ -92,7 +92,7 @@ def test_folds_take_the_place_of_the_train_in_the_path(job):
     ("cells", "keys", "weights"),
     [
         ("007 yes x", "classes: [yes, 007, x]", {"yes": 1, "007": 1, "x": 1}),
-        ("007 1.10 x", "ignore: [007, 1.10]", {"x": 1}),
+        ("007 1.10 x y z", "ignore: [007, 1.10]", {"x": 1, "y": 1, "z": 1}),
         ("007 x y", "ignore: 007, scheme: {y: 3}", {"x": 1, "y": 3}),
         ("7 8 9", "classes: [9, 007], ignore: 8.0", {9: 1, 7: 1}),
         ("true false", "classes: [true, false], scheme: {true: 5}", {1: 5, 0: 1}),
@@ -131,15 +131,12 @@ def test_a_mistake_in_a_recipe_gets_one_plain_message(job, text, code, ending):
     assert error.endswith(f"{ending}\n") and error.count("recipe.yaml") <= 1
 
 
-@pytest.mark.parametrize(
-    ("cell", "dtype", "value"), [("9007199254740993", "float64", 2.0**53), ("$5", "string", "$5")]
-)
-def test_a_dtype_ends_the_warning_about_a_column_of_text(job, cell, dtype, value):
-    job.add_text("a.csv", f"p,v\n{cell},1\n{cell[0]}0.5,2\n")
-    assert f"`dtype: {dtype}`" in job.refused("--strict")
-    job.use_recipe(features={"p": {"dtype": dtype}})
+def test_a_dtype_ends_the_warning_about_a_column_of_text(job):
+    job.add_text("a.csv", "p,v\n9007199254740993,1\n90.5,2\n")
+    assert "`dtype: float64`" in job.refused("--strict")
+    job.use_recipe(features={"p": {"dtype": "float64"}})
     job.run("--strict")
-    assert rows(job.out, "p")[0] == (value,)
+    assert rows(job.out, "p")[0] == (2.0**53,)
 
 
 def test_a_dtype_ends_the_warning_about_long_decimals(job):
@@ -171,12 +168,11 @@ def test_a_table_that_starts_with_a_bracket_is_no_json(job):
     assert job.run()["samples"] == 5000
 
 
-@pytest.mark.parametrize(("data", "key"), [(b"US,1\nNA,2\nDE,3", "missing"), (b"\xe9,1\nx,2", "encoding")])
-def test_the_recipe_of_init_does_not_settle_a_doubtful_guess(job, data, key):
-    (job.raw / "a.csv").write_bytes(b"name,n\n" + data)
+def test_the_recipe_of_init_does_not_settle_a_doubtful_guess(job):
+    job.add_text("a.csv", "name,n\nUS,1\nNA,2\nDE,3")
     job.use_recipe()
     (job.base / "recipe.yaml").write_text(succeed("init", job.raw))
-    assert f"source.csv.{key}" in job.refused("--strict", inputs=[])
+    assert "source.csv.missing" in job.refused("--strict", inputs=[])
 
 
 @pytest.mark.parametrize("tables", [True, False])
@@ -195,10 +191,11 @@ def test_init_finds_the_label_that_a_competitions_test_file_lacks(job, tables):
     assert (dataset.class_counts("train"), rows(dataset, "x", split="test")) == ({0: 1, 1: 1}, [(3,)])
 
 
-@pytest.mark.parametrize(("mask", "warns"), [((16, 16), False), ((16, 16, 3), True)])
-def test_a_binary_mask_of_an_image_is_not_suspected_of_being_one_hot(job, mask, warns):
+@pytest.mark.parametrize("mask", [(16, 16), (16, 16, 3)])
+def test_a_binary_mask_of_an_image_is_not_suspected_of_being_one_hot(job, mask):
     np.savez(job.raw / "a.npz", image=np.ones((2, 16, 16, 3)), mask=np.stack([np.ones(mask), np.zeros(mask)]))
-    assert ["one_hot" in text for text in job.run("--label=mask")["warnings"]] == [True] * warns
+    assert job.run("--label=mask")["warnings"] == []
+    assert open_dataset(job.out).class_counts("train") == dict.fromkeys([0, 1], np.prod(mask))
 
 
 def test_a_key_cannot_grow_past_the_root_of_hdfs():

@@ -112,7 +112,7 @@ def test_the_record_holds_the_pattern_but_not_the_place(tmp_path):
     files = {"x": tmp_path / "x/{id}.npy", "a": tmp_path / "a.npy"}
     assert record(source={"files": files})["source"] == {"files": [["x", "{id}.npy"], ["a", ""]]}
     names = {"names": ["train"]}
-    assert record(tmp_path / "{split}/*", splits=names, explode="rows") == {"version": 1, "splits": names}
+    assert record(tmp_path / "{split}/*", splits=names) == {"version": 1, "splits": names}
     assert record(tmp_path / "*.tif", explode="rows") != record(tmp_path / "*.tif")
 
 
