@@ -73,9 +73,9 @@ def test_an_inner_source_is_verified(tmp_path, run, indirectly):
         run(path, **recipe)
 
 
-def test_text_that_turns_numbers_into_text_is_named(tmp_path, run, caplog):
-    run([save_text(tmp_path / "a.csv", "x\n1.5\n"), save_text(tmp_path / "b.csv", "x\noops\n")])
-    assert "b.csv: 'x' has text here" in caplog.text
+def test_text_among_the_numbers_of_other_files_is_refused(tmp_path, run):
+    with pytest.raises(ShardwrightError, match=r"b\.csv: line 2: 'x' holds 'oops'"):
+        run([save_text(tmp_path / "a.csv", "x\n1.5\n"), save_text(tmp_path / "b.csv", "x\noops\n")])
 
 
 def test_dropped_edges_are_counted(tmp_path, caplog):
