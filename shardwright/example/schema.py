@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
+if TYPE_CHECKING:
+    import numpy as np
 
 Encoding = Literal["list", "raw", "tensor"]
 Compression = Literal["none", "gzip", "zlib"]
@@ -39,8 +40,10 @@ class Missing:
     valid_min: int | float | None = None
     valid_max: int | float | None = None
 
-    def mask(self, array: np.ndarray) -> np.ndarray:
+    def mask(self, array: "np.ndarray") -> "np.ndarray":
         """Return True where the array has no data."""
+        import numpy as np  # Checking a recipe does without it.
+
         mask = np.isnan(array) if array.dtype.kind == "f" else np.zeros(array.shape, bool)
         for value in self.values:
             mask |= array == value

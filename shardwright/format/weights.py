@@ -1,7 +1,4 @@
-"""Turns labels into classes, and classes into weights, for the job, the reader and the tools.
-
-`reader.tf.weights` repeats `class_values` and `sample_weights` in graph operations.
-"""
+"""Turns labels into classes, and classes into weights, for the job, the reader and the tools."""
 
 import math
 import re
@@ -122,31 +119,6 @@ def counted_classes(sample: Mapping[str, Any], label: Label) -> np.ndarray:
     if classes.dtype == object:
         return classes[np.array([_as_name(name) not in label.uncounted for name in classes], bool)]
     return classes[~np.isin(classes, label.uncounted)]
-
-
-def sample_weights(sample: Mapping[str, Any], label: Label, weights: Weights) -> Any:
-    """Return a decoded sample's float32 weight, or one for each element of its label. Padding weighs 0."""
-    if label.stored_as:
-        return sample[label.stored_as]
-    value = sample[label.feature]
-    if label.multilabel:
-        return multi_hot_weights(value, weights)
-    if isinstance(value, str | bytes):
-        found = np.array(weight_of(value, weights, label), np.float32)
-    else:
-        classes = class_values(value, label)
-        classes = classes.view(np.int64) if classes.dtype.kind in "mM" else classes
-        if classes.size == 1:
-            found = np.full(classes.shape, weight_of(classes.item(), weights, label), np.float32)
-        else:
-            distinct = np.unique(classes)
-            table = np.array([weight_of(name, weights, label) for name in distinct.tolist()], np.float32)
-            found = table[distinct.searchsorted(classes)]
-    if label.extent_key:
-        found *= inside_extent(found.shape, sample[label.extent_key])
-    if label.times:
-        found *= np.float32(sample[label.times])
-    return found[()]
 
 
 def multi_hot_weights(vectors: np.ndarray, weights: Weights) -> Any:
