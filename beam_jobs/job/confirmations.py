@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardwright.example.schema import Feature
+from shardwright.format.manifest import READING_RULES
 from shardwright.format.snapshot import Snapshot
 from transforms.recipe.csv import DEFAULT_MISSING
 from transforms.recipe.model import ONE_SAMPLE_FORMATS, loosely
@@ -36,6 +37,8 @@ def without_confirmations(before: Mapping[str, Any], now: Mapping[str, Any], dat
     for name, spec in now.get("features", {}).items():
         if feature := facts.features.get(name):
             old = before.get("features", {}).get(name, {})
+            if dataset.reading_rules < READING_RULES and not feature.is_text:
+                _as_palettes_were_read(spec, old, name)
             _drop_added(spec, old, lambda key, value, f=feature: facts.confirms_feature(f, key, value))
     if "features" not in before and now.get("features") == {name: {} for name in facts.features}:
         del now["features"]
@@ -52,6 +55,15 @@ def without_confirmations(before: Mapping[str, Any], now: Mapping[str, Any], dat
 def _drop_added(section: Record, old: Mapping[str, Any], confirms: Any) -> None:
     for key in [key for key, value in section.items() if key not in old and confirms(key, value)]:
         del section[key]
+
+
+def _as_palettes_were_read(spec: Record, old: Mapping[str, Any], name: str) -> None:
+    """Respell a request for a palette image's indices, which were all that earlier releases gave."""
+    if spec.get("load") == "indices" and old.get("load") == "array":
+        spec["load"] = "array"
+    field = old.get("from", name)
+    if spec.get("from") in (f"{field}/indices", *(["indices"] if field == "image" else [])):
+        _respell(spec, old, "from")
 
 
 def _respell(now: Record, before: Mapping[str, Any], key: str) -> None:
@@ -127,8 +139,6 @@ class _Facts:
             own = -1 if feature.channel_axis is None else feature.channel_axis
             return feature.channel_count != 1 and (value - own) % len(feature.shape) == 0
         if key == "from":
-            if value.rpartition("/")[2] == "indices":  # Of a palette image: all that earlier releases gave.
-                return feature.name not in self._dataset.meanings and not feature.is_text
             return loosely(value) == loosely(feature.name)
         return key in ("dtype", "encoding") and value == getattr(feature, key)
 

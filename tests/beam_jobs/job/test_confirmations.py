@@ -1,5 +1,7 @@
 """A recipe is compared with the dataset's by what it means."""
 
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -85,3 +87,22 @@ def test_what_is_a_sample_of_an_image_by_default_may_be_said(job):
     job.use_recipe()
     job.run("--overwrite")
     assert shardwright.open_dataset(job.out).count("train") == 1
+
+
+@pytest.mark.parametrize(
+    ("inputs", "before", "now"),
+    [
+        ("a.png", {"dtype": "uint8"}, {"dtype": "uint8", "from": "indices"}),
+        ("a.csv", {"load": "array"}, {"load": "indices"}),
+    ],
+)
+def test_asking_for_a_palettes_indices_confirms_only_an_earlier_releases_dataset(job, inputs, before, now):
+    Image.new("L", (4, 4)).save(job.raw / "a.png")
+    job.add_text("a.csv", "id,image\n1,a.png\n")
+    job.use_recipe(features={"image": before})
+    job.run(inputs=[job.raw / inputs])
+    job.use_recipe(features={"image": now})
+    assert "the recipe differs in features.image" in job.refused(inputs=[job.raw / inputs])
+    (path,) = job.out.glob("_shardwright/manifest-*")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"reading_rules": 2, "checksum": None}))
+    assert job.run(inputs=[job.raw / inputs])["action"] == "nothing"
