@@ -10,7 +10,6 @@ import numpy as np
 
 from shardwright.example.columns import Column
 from shardwright.example.schema import Encoding, Shape
-from shardwright.format.manifest import READING_RULES
 from shardwright.format.meaning import NO_MEANING, Meaning
 from transforms.recipe.csv import CsvOptions
 
@@ -50,7 +49,6 @@ class Field:
     problem: str | None = None  # Why it cannot be read, and what to do. An error only if it is used.
     encoding: Encoding | None = None  # How a record held it. It is kept, unless the recipe says otherwise.
     settled_by: str | None = None  # The key of its feature, `dtype` or `shape`, that answers both.
-    dimensions: tuple[str | None, ...] = ()  # The names of its axes, where their lengths may mislead.
     is_auxiliary: bool = False  # It only describes other arrays, as cell bounds do.
     is_blank: bool = False  # A column that has rows, and a value in none.
 
@@ -87,7 +85,6 @@ class ReadOptions:
     # A path that is this file's alone, for a decoded copy. Every worker sees it until the run ends.
     scratch: str | None = None
     cores: int = 1  # For `map_in_order`.
-    reading_rules: int = READING_RULES  # Lower for an append to a dataset that began under older ones.
     group: str | None = None  # The HDF5 group that stands for the whole file.
     pixels: bool = False  # An image gives its array, not the bytes of its file.
     decode: bool | None = None  # As `source.decode`.

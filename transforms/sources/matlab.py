@@ -1,9 +1,12 @@
-"""Reads MATLAB files up to version 7.2 as `scipy.io.loadmat` gives them. Version 7.3 is HDF5."""
+"""Reads MATLAB files up to version 7.2 with SciPy, in the dtypes of their classes. Version 7.3 is HDF5."""
 
 import io
+import itertools
 import math
 import struct
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,8 +26,23 @@ from transforms.sources.formats import is_matlab_4
 _HEADER_BYTES = 128
 _MATRIX, _COMPRESSED = 14, 15
 _VALUE_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}
-_CELL, _STRUCT, _OBJECT, _CHAR, _SPARSE, _LAST_NUMBER, _OPAQUE = 1, 2, 3, 4, 5, 15, 17
+_CELL, _STRUCT, _OBJECT, _CHAR, _SPARSE, _SINGLE, _LAST_NUMBER, _FUNCTION, _OPAQUE = (
+    1,
+    2,
+    3,
+    4,
+    5,
+    7,
+    15,
+    16,
+    17,
+)
 _COMPLEX = 0x800
+_FOUR_BYTE_TYPES, _DOUBLE_TYPE = {5: "i4", 6: "u4", 7: "f4"}, 9
+_AN_OBJECT = replace(
+    unreadable("it is a MATLAB string, table, function or other object. Save its values as plain arrays."),
+    hidden=True,
+)
 
 
 def open_source(path: str, options: ReadOptions) -> Source:
@@ -42,23 +60,47 @@ def open_source(path: str, options: ReadOptions) -> Source:
             check_claimed_size(len(body), size)
     with decoding("MATLAB file"):
         if is_matlab_4(header):  # SciPy reads these in Python, so they need no screening.
-            plain = io.BytesIO(header + body)
+            variables = scipy_io.loadmat(io.BytesIO(header + body))
         elif 0 in header[:4] or header[124:] not in (b"\0\1IM", b"\1\0MI"):
             raise ValueError("it has no header of version 4 or 5")
         else:
-            plain = _screened(header, memoryview(body), size)
-        del body
-        variables = scipy_io.loadmat(plain)
+            screened = _Screened(header, memoryview(body), size)
+            del body
+            variables = screened.load(scipy_io.loadmat)
     named = (item for item in variables.items() if not item[0].startswith("__"))
-    return MemorySource(dict(leaf for name, value in named for leaf in _leaves(name, value)))
+    arrays = dict(leaf for name, value in named for leaf in _leaves(name, value))
+    return MemorySource(arrays | _vectors(arrays, options.label_names) if options.by_rows else arrays)
+
+
+def _vectors(arrays: dict[str, Any], label_names: tuple[str, ...]) -> dict[str, np.ndarray]:
+    """Take the axis of length 1 off the row vectors that have a value for each sample, and off the scalars.
+
+    MATLAB has no arrays of fewer than two axes. Other row vectors, such as a file's one signal, stay a row.
+    """
+    shapes = {
+        name: (len(array),) if isinstance(array, list) else array.shape for name, array in arrays.items()
+    }
+    rows = {
+        name: shape[1]
+        for name, shape in shapes.items()
+        if isinstance(arrays[name], np.ndarray) and len(shape) == 2 and shape[0] == 1
+    }
+    counts = {shape[0] for shape in shapes.values() if shape}
+    single_rows = {shape for shape in shapes.values() if shape[:1] == (1,) and math.prod(shape) > 1}
+    if len(single_rows) == 1:  # Else the label may be that of one sample, such as a one-hot row.
+        counts.update(length for name, length in rows.items() if name in label_names or "" in label_names)
+    vectors = {name: arrays[name][0] for name, length in rows.items() if length in counts - {0, 1}}
+    return vectors and vectors | {name: arrays[name].reshape(()) for name in rows if rows[name] == 1}
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Yield a struct's members by name, and a vector of cells as rows."""
     if hasattr(value, "tocsr"):
+        # Whole numbers are stored in a small type, and a sparse matrix of numbers is always double.
+        value = value.astype(np.float64) if value.dtype.kind in "iu" else value
         yield name, sparse_rows(value.format, vars(value))
     elif type(value) is not np.ndarray:
-        yield name, unreadable("it is a MATLAB object. Save its values as plain arrays.", (0,))
+        yield name, _AN_OBJECT
     elif value.dtype.names:
         for member in value.dtype.names:
             yield from _leaves(f"{name}/{member}", value[member].item() if value.size == 1 else value[member])
@@ -72,29 +114,78 @@ def _is_one_text(cell: Any) -> bool:
     return isinstance(cell, np.ndarray) and cell.dtype.kind == "U" and cell.size == 1
 
 
-def _screened(header: bytes, body: memoryview, file_size: int) -> io.BytesIO:
-    """Inflate a file and check its structure, since SciPy trusts it and can crash on damage."""
-    order = "<" if header.endswith(b"IM") else ">"
-    plain = io.BytesIO()
-    plain.write(header)
-    most = limits.most_expanded(file_size)
-    for kind, data in _elements(body, order):
-        if kind == _COMPRESSED:
-            inflater = isal_zlib.decompressobj()
-            inflated = inflater.decompress(data, 8)
-            claimed = struct.unpack(f"{order}II", inflated)[1]
-            check_claimed_size(plain.tell() + claimed, file_size)
-            inflated += inflater.decompress(inflater.unconsumed_tail, min(claimed + 8, most))
-            if not inflater.eof:
-                raise ValueError("a compressed variable is cut short")
-            [(kind, data)] = _elements(memoryview(inflated), order)
-        if kind != _MATRIX:
-            raise ValueError("it holds something that is no variable")
-        _check_matrix(data, order, 0)
-        plain.write(struct.pack(f"{order}II", kind, len(data)))
-        plain.write(data)
-    plain.seek(0)
-    return plain
+class _Screened:
+    """Holds a file inflated and with its structure checked, since SciPy trusts it and can crash on damage."""
+
+    def __init__(self, header: bytes, body: memoryview, file_size: int) -> None:
+        self._order = order = "<" if header.endswith(b"IM") else ">"
+        self._objects: list[str] = []
+        self._has_complex = False
+        self._plain = plain = io.BytesIO()
+        plain.write(header)
+        most = limits.most_expanded(file_size)
+        for kind, data in _elements(body, order):
+            if kind == _COMPRESSED:
+                inflater = isal_zlib.decompressobj()
+                inflated = inflater.decompress(data, 8)
+                claimed = struct.unpack(f"{order}II", inflated)[1]
+                check_claimed_size(plain.tell() + claimed, file_size)
+                inflated += inflater.decompress(inflater.unconsumed_tail, min(claimed + 8, most))
+                if not inflater.eof:
+                    raise ValueError("a compressed variable is cut short")
+                [(kind, data)] = _elements(memoryview(inflated), order)
+            if kind != _MATRIX:
+                raise ValueError("it holds something that is no variable")
+            values = [content for _, content in itertools.islice(_elements(data, order), 3)]
+            kind = struct.unpack(f"{order}II", values[0])[0] & 0xFF
+            if kind in (_FUNCTION, _OPAQUE):  # SciPy gives no values of these, nor always their names.
+                self._objects.append(bytes(values[1 if kind == _OPAQUE else 2]).decode("latin-1"))
+            else:
+                self._write_matrix(data, 0)
+
+    def load(self, loadmat: Callable[..., dict[str, Any]]) -> dict[str, Any]:
+        with warnings.catch_warnings(action="ignore", category=np.exceptions.ComplexWarning):
+            variables = loadmat(self._plain, mat_dtype=True)
+        if self._has_complex:  # `mat_dtype` drops imaginary parts.
+            stored = loadmat(self._plain)
+            variables = {name: _with_imaginary(value, stored[name]) for name, value in variables.items()}
+        return variables | dict.fromkeys(self._objects)
+
+    def _write_matrix(self, data: memoryview, depth: int) -> None:
+        order, plain = self._order, self._plain
+        elements = list(_elements(data, order))
+        flags = _checked_flags(elements, len(data), order, depth) if elements else 0
+        self._has_complex |= bool(flags & _COMPLEX)
+        start = plain.tell()
+        plain.write(bytes(8))
+        for number, (kind, content) in enumerate(elements):
+            if kind == _MATRIX:
+                self._write_matrix(content, depth + 1)
+                continue
+            is_real_part = flags & _COMPLEX and number == len(elements) - 2
+            if is_real_part and kind in _FOUR_BYTE_TYPES and flags & 0xFF != _SINGLE:
+                # SciPy would round both parts to complex64.
+                doubles = np.frombuffer(content, order + _FOUR_BYTE_TYPES[kind]).astype(f"{order}f8")
+                kind, content = _DOUBLE_TYPE, memoryview(doubles.tobytes())
+            tag = struct.pack(f"{order}II", kind, len(content))
+            plain.writelines([tag, content, bytes(-len(content) % 8)])
+        end = plain.tell()
+        plain.seek(start)
+        plain.write(struct.pack(f"{order}II", _MATRIX, end - start - 8))
+        plain.seek(end)
+
+
+def _with_imaginary(typed: Any, stored: Any) -> Any:
+    """Put the complex arrays of `stored` into `typed`, which has their real parts in their class's dtype."""
+    if type(stored) is not np.ndarray:
+        return typed
+    if stored.dtype.kind == "c":
+        return stored.astype(np.complex64 if typed.dtype.name == "float32" else np.complex128)
+    for member in stored.dtype.names or ():
+        _with_imaginary(typed[member], stored[member])
+    for place in np.ndindex(stored.shape) if stored.dtype.kind == "O" else ():
+        typed[place] = _with_imaginary(typed[place], stored[place])
+    return typed
 
 
 def _elements(data: memoryview, order: str) -> Iterator[tuple[int, memoryview]]:
@@ -110,12 +201,10 @@ def _elements(data: memoryview, order: str) -> Iterator[tuple[int, memoryview]]:
         position += step
 
 
-def _check_matrix(data: memoryview, order: str, depth: int) -> None:
+def _checked_flags(elements: list[tuple[int, memoryview]], size: int, order: str, depth: int) -> int:
+    """Check that a matrix has the elements of its class, and return the flags that hold that class."""
     if depth > limits.NESTING:
         raise SourceError(f"its cells are nested more than {limits.NESTING} deep. Store them flatter.")
-    if not len(data):
-        return
-    elements = list(_elements(data, order))
     values = [content for kind, content in elements if kind in _VALUE_TYPES]
     inner = [content for kind, content in elements[len(values) :] if kind == _MATRIX]
     flags, _ = struct.unpack(f"{order}II", values[0])
@@ -124,16 +213,15 @@ def _check_matrix(data: memoryview, order: str, depth: int) -> None:
     count = math.prod(shape)
     if kind in (_STRUCT, _OBJECT):
         members = len(values[-1]) // struct.unpack(f"{order}i", values[-2])[0]
-        check_claimed_size(8 * count, len(data))
+        check_claimed_size(8 * count, size)
         expected = 4 + (kind == _STRUCT) + 2 * (kind == _OBJECT), count * members
     elif _CHAR <= kind <= _LAST_NUMBER:
         if kind == _CHAR:
-            check_claimed_size(4 * count, len(data))
+            check_claimed_size(4 * count, size)
         expected = (6 if kind == _SPARSE else 4) + bool(flags & _COMPLEX), 0
     else:
-        expected = 3, count if kind == _CELL else 1
+        expected = 3 + (kind == _OPAQUE), count if kind == _CELL else 1
     sound_shape = kind == _OPAQUE or (len(shape) > 1 and min(shape) >= 0)
     if (len(values), len(inner)) != expected or sum(expected) != len(elements) or not sound_shape:
         raise ValueError("a variable's parts do not fit its header")
-    for matrix in inner:
-        _check_matrix(matrix, order, depth + 1)
+    return int(flags)

@@ -112,18 +112,15 @@ def test_anndata_converts_with_the_cell_type_as_the_label(cells, run):
     assert run(cells, features={"values": {"from": "X/data"}}).count("train") == MATRIX.nnz
 
 
-def test_older_categoricals_give_names_unless_the_dataset_began_with_codes(tmp_path):
+def test_older_categoricals_give_names(tmp_path):
     with h5py.File(tmp_path / "a.h5ad", "w") as file:
         file["obs/kind"], file["obs/__categories/kind"] = np.int8([1, -1, 0]), ["b", "t"]
         file["obs/kind"].attrs["categories"] = file["obs/__categories/kind"].ref
     with open_file(tmp_path / "a.h5ad") as source:
         assert list(source.fields) == ["obs/__categories/kind", "obs/kind", "obs/kind/codes"]
-        assert (visible(source), source.notices) == (["obs/kind"], [])
+        assert visible(source) == ["obs/kind"]
         assert lists_of(source, "obs/kind", reopened(source)) == ["t", None, "b"]
         assert lists_of(source, "obs/kind/codes") == [1, -1, 0]
-    with open_file(tmp_path / "a.h5ad", reading_rules=1) as source:
-        assert lists_of(source, "obs/kind", reopened(source)) == [1, -1, 0]
-        assert "--rebuild" in source.notices[0]
 
 
 def test_packed_netcdf_is_decoded_to_the_bits_that_xarray_gives(tmp_path):

@@ -1,10 +1,12 @@
 """Turns NumPy arrays into fields and columns. An array of records has a field for each member."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column, binary_array, dtype_name
@@ -14,6 +16,8 @@ from transforms.sources.base import Box, Field
 from transforms.sources.common.boxes import bytes_of
 
 MemberPath = tuple[str, ...]
+
+_SHOWN_CODES = 8
 
 
 def members_of(
@@ -42,6 +46,14 @@ def field_of(dtype: np.dtype, shape: tuple[int, ...]) -> Field:
     if dtype.kind not in "SUTVMm" and name not in NUMBER_DTYPES:
         return unreadable(f"it holds {name}, which TensorFlow has no type for. Save it as float64.", shape)
     return Field(name, shape, math.prod(shape) * dtype.itemsize)
+
+
+def codes_as_units(names: Mapping[int, Any]) -> str:
+    """Describe what integer codes stand for, so that files which number their classes otherwise differ."""
+    table = [f"{code}={names[code]}" for code in sorted(names)]
+    if len(table) > _SHOWN_CODES:
+        table[_SHOWN_CODES:] = [f"... ({xxhash.xxh3_64_hexdigest(repr(table).encode())})"]
+    return f"codes {', '.join(table)}"
 
 
 def unreadable(problem: str, shape: Shape = ()) -> Field:

@@ -24,11 +24,12 @@ _AsDicts = Callable[[list[Any], int], list[Any]]
 
 @dataclass(frozen=True)
 class Annotated:
-    """Marks an entry of a MemorySource as hidden, or gives it a warning."""
+    """Marks an entry of a MemorySource as hidden, or gives it a warning or an ambiguity."""
 
     array: Any
     hidden: bool = False
     warning: str | None = None
+    ambiguity: str | None = None  # The feature's `shape` settles it.
 
 
 class MemorySource(Source):
@@ -59,6 +60,8 @@ class MemorySource(Source):
         if isinstance(array, Annotated):
             for inner, field in self._add(name, array.array):
                 hidden, warning = field.hidden or array.hidden, field.warning or array.warning
+                if array.ambiguity:
+                    field = replace(field, ambiguity=array.ambiguity, settled_by="shape")
                 yield inner, replace(field, hidden=hidden, warning=warning)
         elif isinstance(array, np.ndarray) and array.dtype.names:
             for member in array.dtype.names:

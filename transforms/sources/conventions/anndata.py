@@ -1,17 +1,22 @@
 """Reads AnnData's categorical and nullable columns, and hides what does not describe its cells."""
 
 import posixpath
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
+from shardwright.format.meaning import Axis, Meaning, Missing
 from transforms.sources.base import Box, Field, Source
+from transforms.sources.common.members import codes_as_units
+from transforms.sources.common.memory import key_text
 from transforms.sources.common.whole import absent_rows
-from transforms.sources.conventions.derived import Found, Part, part, setting
+from transforms.sources.conventions.derived import Found, Part, cell_axis, gene_axis, part, setting
 
 _NOT_BY_CELL = ("var/", "varm/", "varp/", "raw/var/", "raw/varm/", "raw.var", "uns/", "obsp/")
+_TABLE_OF_GENES = re.compile(r"(|mod/[^/]+/)var(@_index|/index)")
 
 
 @dataclass(frozen=True)
@@ -53,12 +58,36 @@ def find(source: Source, found: Found) -> None:
             _add_codes(source, f"obs/{name[4:].removesuffix('_categories')}", name, found)
     if is_anndata:
         found.hidden.update(name for name in (*fields, *found.derived) if name.startswith(_NOT_BY_CELL))
+    # MuData holds an AnnData for each modality.
+    roots = {match[1] for name in fields if (match := _TABLE_OF_GENES.fullmatch(name))}
+    for root in roots:
+        _label_axes(source, root, found)
+
+
+def _label_axes(source: Source, root: str, found: Found) -> None:
+    def index(table: str) -> tuple[str, ...]:
+        name = f"{root}{table}/{setting(source, f'{root}{table}@_index') or 'index'}"
+        return name, f"{name}/values"
+
+    cells, genes = cell_axis(source, *index("obs")), gene_axis(source, *index("var"))
+    raw_genes = gene_axis(source, *index("raw/var"), *index("raw.var"))
+    fields = {**source.fields, **{name: how.field for name, how in found.derived.items()}}
+    for name, field in fields.items():
+        own, rank = name.removeprefix(root), len(field.shape)
+        if not name.startswith(root) or "@" in own or not rank:
+            continue
+        if rank == 2 and (own in ("X", "raw/X", "raw.X") or own.startswith("layers/")):
+            found.axes[name] = cells, raw_genes if own.startswith("raw") else genes
+        elif own.startswith(("obs/", "obsm/")) and name not in found.hidden:
+            found.axes[name] = (cells, *[Axis()] * (rank - 1))
 
 
 def _add_group(source: Source, group: str, found: Found) -> None:
     kind = str(setting(source, f"{group}@encoding-type"))
     if kind == "categorical":
-        _add_categorical(source, group, f"{group}/codes", f"{group}/categories", found)
+        codes, categories = f"{group}/codes", f"{group}/categories"
+        if _add_categorical(source, group, codes, categories, found):
+            found.derived[codes] = _codes(source, codes, categories)
     elif kind.startswith("nullable-") and _are_vectors(source, f"{group}/values", f"{group}/mask"):
         values, mask = part(source, f"{group}/values"), part(source, f"{group}/mask")
         if values.field.shape == mask.field.shape and mask.field.dtype == "bool":
@@ -69,9 +98,16 @@ def _add_group(source: Source, group: str, found: Found) -> None:
 
 def _add_codes(source: Source, name: str, categories: str, found: Found) -> None:
     if _add_categorical(source, name, name, categories, found):
-        found.derived[f"{name}/codes"] = part(source, name)
+        found.derived[f"{name}/codes"] = _codes(source, name, categories)
         found.hidden ^= {name, f"{name}/codes"}
         found.dropped.add(f"{name}@categories")
+
+
+def _codes(source: Source, name: str, categories: str) -> Part:
+    """Return a categorical's codes, which mean the same in two files only if their categories do."""
+    field, names = source.fields[name], part(source, categories).whole(source).values.tolist()
+    units = codes_as_units(dict(enumerate(map(key_text, names))))
+    return Part(name, replace(field, meaning=Meaning(units=units, missing=Missing((-1,)))))
 
 
 def _add_categorical(source: Source, name: str, codes_name: str, categories_name: str, found: Found) -> bool:

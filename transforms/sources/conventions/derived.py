@@ -1,10 +1,11 @@
 """Defines a field that is made from stored ones."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
+from shardwright.format.meaning import Axis, Labels
 from transforms.sources.base import Box, Field, Source
 
 
@@ -23,6 +24,7 @@ class Found:
 
     derived: dict[str, Derivation] = field(default_factory=dict)
     hidden: set[str] = field(default_factory=set)  # Parts, and what describes no sample.
+    axes: dict[str, tuple[Axis, ...]] = field(default_factory=dict)  # Of stored and derived fields.
     dropped: set[str] = field(default_factory=set)  # References that a derivation stands for.
 
 
@@ -44,6 +46,26 @@ class Part:
 
 def part(source: Source, name: str) -> Part:
     return Part(name, source.fields[name])
+
+
+def cell_axis(source: Source, *names: str) -> Axis:
+    """Label the rows of a single-cell matrix. Each file has its own cells, so their ids are coordinates."""
+    labels = _labels(source, names)
+    return Axis("obs", labels and replace(labels, order="unordered"))
+
+
+def gene_axis(source: Source, *names: str) -> Axis:
+    return Axis("var", _labels(source, names), is_channels=True)
+
+
+def _labels(source: Source, names: tuple[str, ...]) -> Labels | None:
+    """Read the first of some vectors that exists."""
+    for name in names:
+        found = source.fields.get(name)
+        if found and not found.problem and len(found.shape) == 1:
+            values = part(source, name).whole(source).values
+            return Labels.of(values if hasattr(values, "dtype") else values.to_numpy(zero_copy_only=False))
+    return None
 
 
 def setting(source: Source, *names: str) -> Any:

@@ -7,10 +7,11 @@ import numpy as np
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
+from shardwright.format.meaning import Meaning
 from transforms.sources.base import Box, Field, Source
 from transforms.sources.common.members import field_of
 from transforms.sources.common.sparse import SparseRows, sparse_rows
-from transforms.sources.conventions.derived import Found, Part, part, setting
+from transforms.sources.conventions.derived import Found, Part, cell_axis, gene_axis, part, setting
 
 _INDPTR = re.compile(r"((.+)[/_.]|)indptr")
 PARTS = ("data", "indices", "indptr")
@@ -70,25 +71,48 @@ class InMemory:
 
 
 def find(source: Source, found: Found) -> None:
-    for candidate in source.fields:
-        if candidate.endswith("indptr") and (match := _INDPTR.fullmatch(candidate)):
-            _add(source, match[1], match[2] or "", found)
+    matches = (_INDPTR.fullmatch(name) for name in source.fields if name.endswith("indptr"))
+    unsure = [name for match in matches if match and (name := _add(source, match[1], match[2] or "", found))]
+    # A square matrix that does not state its format has that of the file's other matrices.
+    others = {type(how) for name, how in found.derived.items() if name not in unsure}
+    for name in unsure if others != {ByRows} else ():
+        how = found.derived[name]
+        assert isinstance(how, ByRows)
+        found.derived[f"{name}/csc"] = by_columns = ByColumns(**vars(how))
+        found.hidden.add(f"{name}/csc")
+        ambiguity = (
+            "it is a square sparse matrix that does not state its format. If it is CSR, write "
+            f"`features: {{{name}: {{shape: [{how.field.shape[1]}]}}, ...}}`. If it is CSC, write "
+            f"`features: {{{name}: {{from: {name}/csc}}, ...}}`."
+        )
+        if others == {ByColumns}:
+            found.derived[name] = replace(
+                by_columns, field=replace(how.field, meaning=Meaning(decoding="CSC"))
+            )
+        else:
+            found.derived[name] = replace(
+                how, field=replace(how.field, ambiguity=ambiguity, settled_by="shape")
+            )
 
 
-def _add(source: Source, prefix: str, group: str, found: Found) -> None:
+def _add(source: Source, prefix: str, group: str, found: Found) -> str | None:
+    """Add the matrix whose parts start with `prefix`. Returns its name if it may be CSR or CSC."""
     fields, name = source.fields, group or "matrix"
     names = [prefix + kind for kind in PARTS]
     if name in fields or not all(own in fields and len(fields[own].shape) == 1 for own in names):
-        return
+        return None
     shape = setting(source, f"{prefix}shape", f"{group}@shape", f"{group}@h5sparse_shape")
     if not isinstance(shape, np.ndarray) or shape.dtype.kind not in "iu" or len(shape) != 2:
-        return
+        return None
     height, width = shape.tolist()
     data, indices, indptr = (part(source, own) for own in names)
     steps = (indptr.field.shape[0] or 0) - 1
     stated = str(setting(source, f"{group}@encoding-type", f"{group}@h5sparse_format", f"{prefix}format"))
     by_rows = stated.startswith("csr") or (not stated.startswith("csc") and steps == height)
+    is_sure = height != width or stated.startswith(("csr", "csc"))
     if f"{prefix}barcodes" in fields and steps == width:  # 10x keeps a column for each cell.
+        genes = gene_axis(source, f"{prefix}features/id", f"{prefix}genes")
+        found.axes[name], is_sure = (cell_axis(source, f"{prefix}barcodes"), genes), True
         height, width, by_rows = width, height, True
         about_genes = (f"{prefix}features/", f"{prefix}gene")
         found.hidden.update(other for other in fields if other.startswith(about_genes))
@@ -101,7 +125,9 @@ def _add(source: Source, prefix: str, group: str, found: Found) -> None:
         or not all("int" in index.field.dtype for index in (indices, indptr))
     ):
         problem = f"its sparse parts do not make a matrix of the shape {height} x {width}. Save it again."
+    unwritten = data.field.ambiguity or indices.field.ambiguity or indptr.field.ambiguity
     field = field_of(np.dtype("u1" if problem else data.field.dtype), (max(height, 0), max(width, 0)))
-    field = replace(field, problem=problem or field.problem)
+    field = replace(field, problem=problem or field.problem, ambiguity=unwritten)
     found.derived[name] = (ByRows if by_rows else ByColumns)(field, data, indices, indptr)
     found.hidden.update((*names, f"{prefix}shape", f"{prefix}format"))
+    return None if is_sure or problem or unwritten else name

@@ -1,32 +1,53 @@
-"""Applies netCDF's scale, offset and fill value, with the dtypes and the rounding that xarray has."""
+"""Applies netCDF's attributes to a variable: its packing, its missing values and its units.
+
+Unpacked values have the dtypes and the rounding of xarray. Missing values are those that netCDF4-python
+masks, except that bytes have no default fill value, as netCDF's own guide says.
+"""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from shardwright.example.columns import Column
 from shardwright.example.schema import NUMBER_DTYPES
-from transforms.sources.base import Box, Field, Source
-from transforms.sources.conventions.derived import Found, Part, part, setting
+from shardwright.format.meaning import Missing
+from transforms.sources.base import Field
+from transforms.sources.conventions.times import Clock
 
-PACKING = ("_Unsigned", "_FillValue", "missing_value", "scale_factor", "add_offset")
+Attributes = Mapping[str, Any]  # Text as str, and numbers as a flat array.
+
+_FILLS, _SCALING = ("_FillValue", "missing_value"), ("scale_factor", "add_offset")
+_UNITS = ("units", "unit", "Units")
+ATTRIBUTES = (*_FILLS, *_SCALING, *_UNITS, "_Unsigned", "valid_range", "valid_min", "valid_max", "calendar")
+DEFAULT_FILLS = {
+    "int8": -127,
+    "uint8": 255,
+    "int16": -32767,
+    "uint16": 65535,
+    "int32": -2147483647,
+    "uint32": 4294967295,
+    "int64": -9223372036854775806,
+    "uint64": 18446744073709551614,
+    "float32": 9.969209968386869e36,
+    "float64": 9.969209968386869e36,
+}
 
 
 @dataclass(frozen=True)
-class Unpacked:
-    field: Field
-    packed: Part
-    held_as: np.dtype  # What the stored bits are, after `_Unsigned`.
-    fills: tuple[Any, ...]
-    scale: Any
-    offset: Any
+class Unpacking:
+    """Turns stored numbers into the values that they stand for."""
 
-    def read(self, stored: Source, box: Box) -> Column:
-        column = self.packed.read(stored, box)
-        packed = column.values.view(self.held_as)
-        values = packed.astype(self.field.dtype)
+    held_as: np.dtype  # What the stored bits are, after `_Unsigned`.
+    dtype: np.dtype
+    fills: tuple[Any, ...] = ()  # They become NaN.
+    scale: Any = None
+    offset: Any = None
+
+    def __call__(self, stored: np.ndarray) -> np.ndarray:
+        packed = stored.view(self.held_as)
+        values = packed.astype(self.dtype)
         with np.errstate(all="ignore"):
             for fill in self.fills:
                 # xarray compares after the cast, which may round. NumPy 1 would round a single value too.
@@ -35,38 +56,75 @@ class Unpacked:
                 values *= self.scale
             if self.offset is not None:
                 values += self.offset
-        return replace(column, values=values)
+        return values
 
 
-def find(source: Source, found: Found) -> None:
-    owners = (name.rpartition("@") for name in source.fields)
-    for name in dict.fromkeys(owner for owner, _, attribute in owners if attribute in PACKING):
-        field = source.fields.get(name)
-        if field and not field.problem and field.dtype in NUMBER_DTYPES:
-            found.derived[name] = _unpacked(
-                part(source, name), *(setting(source, f"{name}@{a}") for a in PACKING)
-            )
+def variable(
+    field: Field, attributes: Attributes, decode: bool | None, has_default_fill: bool
+) -> tuple[Field, Unpacking | None]:
+    """Describe a variable as it is read, and return the function for its stored numbers, if they need one.
 
-
-def _unpacked(
-    packed: Part, unsigned: Any, fill: Any, missing: Any, scale: Any, offset: Any
-) -> Unpacked | Part:
-    stored = held_as = np.dtype(packed.field.dtype)
-    if any(isinstance(value, str) for value in (fill, missing, scale, offset)) or any(
-        value is not None and len(value) != 1 for value in (scale, offset)
+    `decode` is `source.decode`. With `has_default_fill`, netCDF's own fill value stands in for `_FillValue`.
+    """
+    if field.problem or field.dtype not in NUMBER_DTYPES:
+        return field, None
+    stored = np.dtype(field.dtype)
+    sign = str(attributes.get("_Unsigned"))
+    flips = (stored.kind, sign.lower()) in (("i", "true"), ("u", "false"))
+    held_as = np.dtype(f"{'u' if stored.kind == 'i' else 'i'}{stored.itemsize}") if flips else stored
+    scaled = is_packed(attributes)
+    if decode is False:
+        unpacking = Unpacking(stored, stored)
+    elif not (decode or scaled):
+        unpacking = Unpacking(held_as, held_as)
+    elif any(isinstance(attributes.get(name), str) for name in (*_FILLS, *_SCALING)) or any(
+        len(attributes[name]) != 1 for name in _SCALING if name in attributes
     ):
-        problem = "its scale, offset or fill value is not a number. Correct it, or leave out `source.decode`."
-        return Part(packed.name, replace(packed.field, problem=problem))
-    if (stored.kind, str(unsigned)) in (("i", "true"), ("u", "false")):
-        held_as = np.dtype(f"{'u' if stored.kind == 'i' else 'i'}{stored.itemsize}")
-        fill = None if fill is None else fill.astype(stored).view(held_as)
-    fills = tuple(v for values in (fill, missing) if values is not None for v in values if not np.isnan(v))
-    scale, offset = (None if value is None else value[0] for value in (scale, offset))
-    dtype = _dtype(held_as, bool(fills), scale, offset)
-    nbytes = math.prod(length or 1 for length in packed.field.shape) * dtype.itemsize
-    return Unpacked(
-        replace(packed.field, dtype=dtype.name, nbytes=nbytes), packed, held_as, fills, scale, offset
+        problem = (
+            "its scale, offset or fill value is not a number. Correct it, or set `source.decode: false`."
+        )
+        return replace(field, problem=problem), None
+    else:
+        unpacking = _unpacking(attributes, stored, held_as)
+    decoding = None
+    if decode is None and (scaled or flips):
+        decoding = "unpacked" if scaled else "unsigned"
+    elif decode and flips and not sign.islower():
+        decoding = "unsigned"
+    meaning = replace(
+        field.meaning,
+        units=None if decode is False and scaled else units_of(attributes) or field.meaning.units,
+        missing=_missing(attributes, stored, held_as, unpacking, has_default_fill and not flips),
+        decoding=decoding,
     )
+    nbytes = field.nbytes * unpacking.dtype.itemsize // stored.itemsize
+    is_as_stored = unpacking.dtype == stored and not unpacking.fills
+    return (
+        replace(field, dtype=unpacking.dtype.name, nbytes=nbytes, meaning=meaning),
+        None if is_as_stored and unpacking.scale is None and unpacking.offset is None else unpacking,
+    )
+
+
+def is_packed(attributes: Attributes) -> bool:
+    """True if there is a scale or an offset that changes values. GDAL gives every mask one that does not."""
+    neutral = zip(_SCALING, (1, 0), strict=True)
+    return not all(np.array_equal(attributes[name], [value]) for name, value in neutral if name in attributes)
+
+
+def units_of(attributes: Attributes) -> str | None:
+    """Return the units, with one spelling for equal units of time."""
+    text = next((attributes[name] for name in _UNITS if isinstance(attributes.get(name), str)), "")
+    clock = Clock.of(text, attributes.get("calendar"))
+    return str(clock) if clock else " ".join(text.split()) or None
+
+
+def _unpacking(attributes: Attributes, stored: np.dtype, held_as: np.dtype) -> Unpacking:
+    fill, missing = (attributes.get(name) for name in _FILLS)
+    if fill is not None and held_as != stored:
+        fill = fill.astype(stored).view(held_as)
+    fills = tuple(v for values in (fill, missing) if values is not None for v in values if not np.isnan(v))
+    scale, offset = (attributes[name][0] if name in attributes else None for name in _SCALING)
+    return Unpacking(held_as, _dtype(held_as, bool(fills), scale, offset), fills, scale, offset)
 
 
 def _dtype(held_as: np.dtype, is_masked: bool, scale: Any, offset: Any) -> np.dtype:
@@ -79,3 +137,44 @@ def _dtype(held_as: np.dtype, is_masked: bool, scale: Any, offset: Any) -> np.dt
     if is_masked and held_as.kind in "biu":
         return np.dtype("float32" if held_as.itemsize <= 2 else "float64")
     return held_as
+
+
+def _missing(
+    attributes: Attributes, stored: np.dtype, held_as: np.dtype, unpacking: Unpacking, has_default_fill: bool
+) -> Missing | None:
+    """Say which of the values that `unpacking` gives stand for no data."""
+    if stored.kind not in "iuf":
+        return None
+    numbers = {name: value for name, value in attributes.items() if isinstance(value, np.ndarray)}
+    if has_default_fill and stored.name in DEFAULT_FILLS:
+        numbers.setdefault("_FillValue", np.array([DEFAULT_FILLS[stored.name]], stored))
+    fills = [
+        value
+        for name in _FILLS
+        for value in unpacking(_as_stored(numbers.get(name, np.empty(0)), stored, held_as)).tolist()
+        if math.isfinite(value)
+    ]
+    if len(numbers.get("valid_range", ())) == 2:
+        numbers["valid_min"], numbers["valid_max"] = np.split(numbers["valid_range"], 2)
+    is_scaled = unpacking.scale is not None or unpacking.offset is not None
+    bounds: list[Any] = [None, None]
+    for side, name in enumerate(("valid_min", "valid_max")):
+        if name not in numbers or unpacking.held_as != held_as:  # Signed, a range would be in two pieces.
+            continue
+        if is_packed(attributes) and numbers[name].dtype.kind == "f" and stored.kind != "f":
+            bound = numbers[name][: int(is_scaled)]  # It is in the units of the unpacked values.
+        else:
+            bound = replace(unpacking, fills=())(_as_stored(numbers[name], stored, held_as))
+            side = 1 - side if unpacking.scale is not None and unpacking.scale < 0 else side
+        if len(bound) == 1 and np.isfinite(bound[0]):
+            bounds[side] = bound.item()
+    missing = Missing(tuple(dict.fromkeys(fills)), *bounds)
+    return None if missing == Missing() else missing
+
+
+def _as_stored(numbers: np.ndarray, stored: np.dtype, held_as: np.dtype) -> np.ndarray:
+    """Cast an attribute to its variable's dtype. Numbers that an integer type cannot hold are dropped."""
+    with np.errstate(all="ignore"):
+        cast = numbers.astype(held_as if numbers.dtype.kind == "f" and (numbers >= 0).all() else stored)
+    cast = cast.view(stored)
+    return cast if stored.kind == "f" else cast[(cast == numbers) | (cast.view(held_as) == numbers)]

@@ -26,6 +26,9 @@ class WalkOptions(NamedTuple):
     allowed_folders: tuple[str, ...]
     group: str | None
     decode: bool | None
+    unwritten_zeros: bool
+    by_rows: bool
+    label_names: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,9 @@ class Entry:
     member_path: MemberPath = ()
     position: int | None = None  # On axis 1, for one column of a block.
     decode: Callable[[np.ndarray], Column] | None = None  # For rows that are not plain values.
+    unpack: Callable[[np.ndarray], np.ndarray] | None = None  # For numbers that stand for others.
+    is_transposed: bool = False  # The field has the dataset's axes in reverse.
+    is_coordinate: bool = False  # Its values label the axes of other fields.
     loaded: Column | None = None
 
     @property
@@ -57,7 +63,8 @@ class Entry:
         stored = self.stored
         if stored is None or stored.file or stored.pieces or not isinstance(stored.layout, Contiguous):
             return None
-        is_as_stored = not (self.member_path or self.decode or self.field.problem) and self.position is None
+        is_changed = self.member_path or self.decode or self.unpack or self.is_transposed
+        is_as_stored = not (is_changed or self.field.problem) and self.position is None
         return stored.layout.place if is_as_stored else None
 
     def pick(self, stored: np.ndarray) -> np.ndarray:

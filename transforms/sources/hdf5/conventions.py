@@ -1,81 +1,94 @@
-"""Notices attributes by which netCDF and MATLAB give values another meaning. It changes no value."""
+"""Applies to a dataset what netCDF's attributes say of its values."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 import h5py
+import numpy as np
 
-from transforms.sources.base import Field
-from transforms.sources.hdf5.library import LIBRARY_ERRORS, read_attribute
+from shardwright.format.meaning import Meaning, Missing
+from transforms.sources.conventions import netcdf
+from transforms.sources.conventions.times import Clock
+from transforms.sources.hdf5.catalog import Entry
+from transforms.sources.hdf5.library import LIBRARY_ERRORS, is_partly_unwritten, read_attribute
 from transforms.sources.hdf5.links import Node
 
-_PACKING = {
-    b"_Unsigned": "read the integers as unsigned",
-    b"_FillValue": "mask the fill value",
-    b"missing_value": "mask the missing value",
-    b"scale_factor": "multiply by the scale",
-    b"add_offset": "add the offset",
-}
+_NETCDF_ATTRIBUTES = {name.encode(): name for name in netcdf.ATTRIBUTES}
+_LONGEST_ATTRIBUTE = 1024
 
 
-def with_conventions(field: Field, node: Node, attributes: Collection[bytes], decode: bool | None) -> Field:
-    warnings = [field.warning] if field.warning else []
-    packing = {name: attribute_text(node, name) for name in _PACKING if name in attributes}
-    packing = {
-        name: value
-        for name, value in packing.items()
-        if (name, value.lower()) not in ((b"_FillValue", "nan"), (b"_Unsigned", "false"))
-    }
-    if packing and not decode:
-        settings = ", ".join(f"{name.decode()} = {value}" for name, value in packing.items())
-        warnings.append(
-            f"it is written as stored, not decoded ({settings}). netCDF tools would "
-            f"{', '.join(_PACKING[name] for name in packing)}: to have that done, set `source.decode: true`."
+@dataclass(frozen=True)
+class _Datetimes:
+    unpack: Any
+    clock: Clock
+    missing: Missing | None
+
+    def __call__(self, stored: np.ndarray) -> np.ndarray:
+        return self.clock.datetimes(self.unpack(stored) if self.unpack else stored, self.missing)
+
+
+def as_variable(
+    entry: Entry, dataset: Node, names: Collection[bytes], decode: bool | None, in_netcdf: bool
+) -> tuple[Entry, Entry | None]:
+    """Return the entry with its units, missing values and unpacking, and for times also one of datetime64.
+
+    `names` are those of the dataset's attributes.
+    """
+    found = {text: attribute(dataset, name) for name, text in _NETCDF_ATTRIBUTES.items() if name in names}
+    attributes = {name: value for name, value in found.items() if value is not None}
+    has_dimensions = b"DIMENSION_LIST" in names or b"CLASS" in names
+    has_default_fill = b"_FillValue" not in names and _has_default_fill(dataset, in_netcdf, has_dimensions)
+    if not (attributes or has_default_fill):
+        return entry, None
+    field, unpack = netcdf.variable(entry.field, attributes, decode, has_default_fill)
+    is_float = entry.field.dtype.startswith("float")
+    if decode is None and is_float and netcdf.is_packed(attributes) and not (in_netcdf or has_dimensions):
+        ambiguity = (
+            "it holds floats and has a `scale_factor` or an `add_offset`, but is no netCDF variable. To "
+            "apply them, write `source: {decode: true}`. For the stored values: `source: {decode: false}`."
         )
-    if b"MATLAB_class" in attributes:
-        if b"MATLAB_empty" in attributes:
-            return replace(field, hidden=True, problem="it is an empty MATLAB array, and has no values.")
-        kind = attribute_text(node, b"MATLAB_class")
-        if b"MATLAB_object_decode" in attributes:
-            problem = f"it is a MATLAB object of class {kind}. Save its values as plain arrays."
-            return replace(field, problem=problem)
-        stored_as = {"char": ", and text is UTF-16 code units", "logical": ", and logicals are uint8"}
-        field = replace(field, settled_by=None if warnings else "shape")
-        warnings.append(
-            f"it is written as stored: MATLAB shows its axes in reverse, as {field.shape[::-1]}, so samples "
-            f"are taken along MATLAB's last axis{stored_as.get(kind, '')}. "
-            "If that is meant, give the feature the `shape` of one sample."
-        )
-    is_coordinate = b"CLASS" in attributes and is_dimension_scale(node)
-    if not warnings and not is_coordinate:
-        return field
-    return replace(field, warning=" Also, ".join(warnings) or None, hidden=field.hidden or is_coordinate)
+        field = replace(field, ambiguity=ambiguity, settled_by=None)
+    entry = replace(entry, field=field, unpack=unpack)
+    clock = Clock.of(str(attributes.get("units")), attributes.get("calendar"))
+    if not clock or clock.calendar or not field.meaning.units or field.problem or not _is_real(field.dtype):
+        return entry, None
+    nbytes = field.nbytes * 8 // np.dtype(field.dtype).itemsize
+    times = replace(field, dtype="datetime64[us]", nbytes=nbytes, hidden=True, meaning=Meaning())
+    return entry, replace(entry, field=times, unpack=_Datetimes(unpack, clock, field.meaning.missing))
 
 
-def is_dimension_scale(node: Node) -> bool:
-    return attribute_text(node, b"CLASS") == "DIMENSION_SCALE"
+def _is_real(dtype: str) -> bool:
+    return dtype.startswith(("int", "uint", "float"))
 
 
-def dimensions_of(node: Node, scales: Mapping[Any, str]) -> tuple[str | None, ...]:
-    """Name a dataset's axes after the dimension scales that are attached to them."""
-    if node.id in scales:
-        return (scales[node.id], *[None] * (node.id.rank - 1))
+def _has_default_fill(dataset: Node, in_netcdf: bool, has_dimensions: bool) -> bool:
+    dtype = dataset.id.dtype
+    if not (in_netcdf or has_dimensions) or dtype.name not in netcdf.DEFAULT_FILLS:
+        return False
+    if dtype.itemsize == 1 and not is_partly_unwritten(dataset.id):  # 255 is a pixel, or a mask's class.
+        return False
+    # Files of netCDF before 4.4.1 do not say what they are.
+    return in_netcdf or bool(h5py.Dataset(dataset.id).fillvalue == netcdf.DEFAULT_FILLS[dtype.name])
+
+
+def attribute(node: Node, name: bytes) -> str | np.ndarray | None:
+    """Read an attribute: text as str, and numbers as a flat array. None if it is neither."""
     try:
-        names = tuple(
-            scales.get(h5py.h5r.dereference(attached[0], node.id)) if len(attached) == 1 else None
-            for attached in read_attribute(node.id, b"DIMENSION_LIST")
-        )
-    except LIBRARY_ERRORS:  # Copying a dataset to another file breaks these references.
-        return ()
-    return names if len(names) == node.id.rank else ()
+        values = read_attribute(node.id, name).reshape(-1)[:_LONGEST_ATTRIBUTE]
+    except LIBRARY_ERRORS:  # It has no value, or one that NumPy has no type for.
+        return None
+    if values.dtype.kind in "biuf":
+        return values.astype(values.dtype.newbyteorder("="))
+    if all(isinstance(value, bytes | str) for value in values):
+        return " ".join(map(as_text, values))
+    return None
 
 
 def attribute_text(node: Node, name: bytes) -> str:
-    try:
-        values = list(read_attribute(node.id, name).flat)
-    except (OSError, TypeError):  # It has no value, or one that NumPy has no type for.
-        return ""
-    return " ".join(
-        value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values
-    )
+    value = attribute(node, name)
+    return value if isinstance(value, str) else ""
+
+
+def as_text(value: bytes | str) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -11,14 +11,22 @@ import numpy as np
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
+from shardwright.format.meaning import NO_MEANING, Meaning
 from transforms import limits
 from transforms.sources.base import Field
 from transforms.sources.common.boxes import Contiguous
-from transforms.sources.common.members import MemberPath, field_of, member, members_of, unreadable
+from transforms.sources.common.members import (
+    MemberPath,
+    codes_as_units,
+    field_of,
+    member,
+    members_of,
+    unreadable,
+)
 from transforms.sources.hdf5.catalog import Entry, Stored
 from transforms.sources.hdf5.chunks import Chunked
 from transforms.sources.hdf5.filters import PIPELINES, SHUFFLE
-from transforms.sources.hdf5.library import filters_of, missing_filter, read_dataset
+from transforms.sources.hdf5.library import filters_of, is_partly_unwritten, missing_filter, read_dataset
 from transforms.sources.hdf5.links import Links, Node
 
 _SAMPLED_ROWS = 16
@@ -28,7 +36,7 @@ _REFERENCES = (
 )
 
 
-def dataset_entries(node: Node, links: Links) -> dict[MemberPath, Entry]:
+def dataset_entries(node: Node, links: Links, unwritten_zeros: bool = False) -> dict[MemberPath, Entry]:
     """Make an entry for each member of a compound dataset, or one with the path () for any other."""
     dataset = node.id
     shape, dtype, properties = dataset.shape, dataset.dtype, dataset.get_create_plist()
@@ -42,20 +50,30 @@ def dataset_entries(node: Node, links: Links) -> dict[MemberPath, Entry]:
             path: Entry(replace(entry.field, problem=str(error)))
             for path, entry in _entries(None, dtype, shape)
         }
-    warning = None
-    in_this_file = not stored.pieces and properties.get_layout() != h5py.h5d.VIRTUAL
-    if in_this_file and not isinstance(stored.layout, Contiguous) and all(shape) and _is_unwritten(dataset):
-        warning = "it was created but never written, so every value is the fill value. Put it in `leave_out`."
+    warning = ambiguity = None
+    is_unwritten = False
+    if not isinstance(stored.layout, Contiguous) and all(shape):
+        is_unwritten = properties.get_layout() != h5py.h5d.VIRTUAL and _is_unwritten(dataset)
+        if properties.fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED:
+            warning = "it was never written, so every value is its fill value." if is_unwritten else None
+        elif not unwritten_zeros and (is_unwritten or is_partly_unwritten(dataset) or links.has_gaps(node)):
+            ambiguity = (
+                f"{'it was' if is_unwritten else 'parts of it were'} never written, and would give zeros. "
+                "If its writer was cut short, write the file again, or put the array in `leave_out`. "
+                "If zeros are meant, write `source: {unwritten: zeros}`."
+            )
+    meaning = Meaning(units=_enum_codes(dtype)) if dtype.metadata else NO_MEANING
     entries = {}
     for path, entry in _entries(stored, dtype, shape):
         if entry.field.problem and not shape:  # It could not have been a sample's, so it stops nothing.
             entry = replace(entry, field=replace(entry.field, hidden=True))
         nbytes = entry.field.nbytes
-        if dtype.hasobject and shape and nbytes and not warning:
+        if dtype.hasobject and shape and nbytes and not is_unwritten:
             nbytes = max(nbytes, _variable_bytes(dataset, entry.member_path))
-        entries[path] = replace(
-            entry, field=replace(entry.field, nbytes=nbytes, chunks=chunks, warning=warning)
+        field = replace(
+            entry.field, nbytes=nbytes, chunks=chunks, meaning=meaning, warning=warning, ambiguity=ambiguity
         )
+        entries[path] = replace(entry, field=field)
     return entries
 
 
@@ -127,6 +145,11 @@ def _has_plain_chunks(dataset: Any, properties: Any, dtype: np.dtype) -> bool:
         and (unlimited[0] or sum(unlimited) != 1)
         and not h5py.h5i.get_file_id(dataset).get_create_plist().get_userblock()
     )
+
+
+def _enum_codes(dtype: np.dtype) -> str | None:
+    codes = h5py.check_enum_dtype(dtype)
+    return codes_as_units({code: name for name, code in codes.items()}) if codes else None
 
 
 def _is_unwritten(dataset: Any) -> bool:

@@ -166,6 +166,17 @@ def _read_unconverted(dataset: h5py.Dataset, box: Box) -> np.ndarray:
     return values
 
 
+def is_partly_unwritten(dataset: Any) -> bool:
+    """True if some of a dataset, or all of it, has no storage in its own file."""
+    properties = dataset.get_create_plist()
+    if properties.get_layout() == h5py.h5d.VIRTUAL or properties.get_external_count():
+        return False
+    if properties.get_layout() != h5py.h5d.CHUNKED:
+        return all(dataset.shape) and not dataset.get_storage_size()
+    grid = zip(dataset.shape, properties.get_chunk(), strict=True)
+    return bool(dataset.get_num_chunks() < math.prod(-(-length // step) for length, step in grid))
+
+
 def filters_of(properties: Any) -> Iterator[tuple[int, tuple[int, ...], str]]:
     for position in range(properties.get_nfilters()):
         number, _, settings, name = properties.get_filter(position)

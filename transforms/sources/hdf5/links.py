@@ -14,7 +14,7 @@ import h5py
 from shardwright.errors import SourceError
 from shardwright.io import storage
 from transforms import limits
-from transforms.sources.hdf5.library import Library, missing_filter
+from transforms.sources.hdf5.library import Library, is_partly_unwritten, missing_filter
 
 # An earlier HDF5 takes a source for missing if it is locked, or open with another setting for locks.
 READS_VIRTUAL_FILES = h5py.version.hdf5_version_tuple >= (1, 14, 6)
@@ -42,6 +42,7 @@ class Links:
         self._path = path
         self._allowed_folders = allowed_folders
         self._hops = 0
+        self._over_unwritten: set[tuple[str, bytes]] = set()
         self._virtual_files: dict[tuple[str, bytes], tuple[str, ...]] = {}
 
     def root(self, file: str, linked: tuple[str, ...] = ()) -> Node:
@@ -99,6 +100,20 @@ class Links:
             self._virtual_files[key] = tuple(dict.fromkeys(files))
         return self._virtual_files[key]
 
+    def has_gaps(self, dataset: Node) -> bool:
+        """True for a virtual dataset with elements that no source gives, or that were never written."""
+        properties = dataset.id.get_create_plist()
+        if properties.get_layout() != h5py.h5d.VIRTUAL:
+            return False
+        shape, mapped = dataset.id.shape, 0
+        for position in range(properties.get_virtual_count()):
+            selected = properties.get_virtual_vspace(position)
+            is_regular = (
+                selected.get_select_type() == h5py.h5s.SEL_HYPERSLABS and selected.is_regular_hyperslab()
+            )
+            mapped += _selected_within(selected, shape) if is_regular else selected.get_select_npoints()
+        return mapped < math.prod(shape) or (dataset.file, dataset.path) in self._over_unwritten
+
     def _virtual_source(self, dataset: Node, properties: Any, position: int, depth: int) -> tuple[str, ...]:
         names = properties.get_virtual_filename(position), properties.get_virtual_dsetname(position)
         if any("%b" in name.replace("%%", "") for name in names):
@@ -114,8 +129,7 @@ class Links:
         if not _covers(source.id, dataset.id.shape, properties, position):
             raise SourceError(
                 f"its source '{path}' in {file} has shape {source.id.shape}, less than the virtual dataset "
-                "takes from it. Restore that file. A dataset that version 0.1 made of such files holds fill "
-                "values, and then needs --rebuild."
+                "takes from it. Restore that file."
             )
         inner = source.id.get_create_plist()
         if absent := missing_filter(inner):
@@ -124,9 +138,13 @@ class Links:
             raise SourceError(
                 f"its source '{path}' in {file} has external storage. Convert that file instead."
             )
+        files = source.linked
         if inner.get_layout() == h5py.h5d.VIRTUAL:
-            return source.linked + self.virtual_files(source, depth + 1)
-        return source.linked
+            files += self.virtual_files(source, depth + 1)
+        has_own_fill = inner.fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED
+        if not has_own_fill and (is_partly_unwritten(source.id) or self.has_gaps(source)):
+            self._over_unwritten.add((dataset.file, dataset.path))
+        return files
 
     def _step(self, group: Node, name: bytes) -> Node:
         kind = group.id.links.get_info(name).type

@@ -195,7 +195,8 @@ class _Store:
 
     def _whole(self, node: Node) -> np.ndarray:
         for entry in dataset_entries(node, self._links).values():
-            if entry.field.problem or not entry.stored or entry.stored.pieces or entry.field.warning:
+            is_unwritten = entry.field.warning or entry.field.ambiguity
+            if entry.field.problem or not entry.stored or entry.stored.pieces or is_unwritten:
                 raise SourceError(
                     entry.field.problem or "a part of the frame has no values in this file. Save it again."
                 )

@@ -4,7 +4,8 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from shardwright.example.columns import Column
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile, ended_early
 from transforms.sources.base import Box, Field, PlainFile, ReadOptions, Source
-from transforms.sources.common.boxes import Contiguous, box_shape
+from transforms.sources.common.boxes import Contiguous, box_shape, whole_box
 from transforms.sources.common.members import column_of_box
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.common.plain import equal_around
@@ -33,7 +34,7 @@ _indexes_lock = threading.Lock()
 
 
 def open_source(path: str, options: ReadOptions) -> Source:
-    walking = WalkOptions(options.trusted, options.allowed_folders, options.group, options.decode)
+    walking = WalkOptions(*(getattr(options, name) for name in WalkOptions._fields))
     source = Hdf5Source(path, walking, scratch=options.scratch)
     try:
         source.fields  # noqa: B018 - a damaged file is reported now
@@ -85,9 +86,15 @@ class Hdf5Source(Source):
                 continue
             if entry.stored is None or entry.field.problem:
                 raise SourceError(f"'{name}' cannot be read: {entry.field.problem}")
-            if id(entry.stored) not in arrays:
-                arrays[id(entry.stored)] = self._read_stored(name, entry.stored, box)
-            columns[name] = _column(name, entry, arrays[id(entry.stored)], box)
+            if entry.is_transposed:
+                stored_box = whole_box(box, cast(tuple[int, ...], entry.field.shape))[::-1]
+                array = self._read_stored(name, entry.stored, stored_box).T
+            else:
+                if id(entry.stored) not in arrays:
+                    arrays[id(entry.stored)] = self._read_stored(name, entry.stored, box)
+                array = arrays[id(entry.stored)]
+            column = _column(name, entry, array, box)
+            columns[name] = replace(column, values=entry.unpack(column.values)) if entry.unpack else column
         return columns
 
     def opener(self) -> Callable[[], Source] | None:
@@ -105,7 +112,8 @@ class Hdf5Source(Source):
         # With a file open, values have been read, and may have decided something.
         if self._files or not self._catalog.from_metadata_alone:
             return None
-        layouts = (entry.stored.layout for entry in self._catalog.entries.values() if entry.stored)
+        entries = self._catalog.entries.values()
+        layouts = {entry.stored.layout for entry in entries if entry.stored and not entry.is_coordinate}
         arrays = [each for each in layouts if isinstance(each, Contiguous)]
         return equal_around(data, ((each.offset, each.offset + each.nbytes) for each in arrays))
 

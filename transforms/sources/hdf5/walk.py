@@ -1,32 +1,34 @@
 """Finds every field of an HDF5 file."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import h5py
 
 from shardwright.errors import SourceError
+from shardwright.format.meaning import Axis
 from transforms import limits
-from transforms.sources.common.members import unreadable
+from transforms.sources.common.members import MemberPath, unreadable
+from transforms.sources.hdf5 import matlab
 from transforms.sources.hdf5.catalog import Catalog, Entry, WalkOptions
-from transforms.sources.hdf5.conventions import dimensions_of, is_dimension_scale, with_conventions
+from transforms.sources.hdf5.conventions import as_variable, attribute_text
 from transforms.sources.hdf5.datasets import attribute_entries, dataset_entries
+from transforms.sources.hdf5.dimensions import Dimensions
 from transforms.sources.hdf5.library import LIBRARY_ERRORS, Library
 from transforms.sources.hdf5.links import Links, Node
 
 _DIMENSION_LINKS = (b"DIMENSION_LIST", b"REFERENCE_LIST")  # HDF5's own bookkeeping.
+_NAMING_AUXILIARIES = (b"bounds", b"climatology", b"coordinates", b"grid_mapping")  # In CF.
 _MATLAB_INTERNALS = (b"#refs#", b"#subsystem#")
 
 
 def walk(library: Library, path: str, options: WalkOptions) -> Catalog:
     links = Links(library, path, options.allowed_folders)
-    walker = _Walker(links, options)
     with _listing():
+        walker = _Walker(links, options, h5py.h5a.exists(links.root(path).id, b"_NCProperties"))
         walker.visit_group(links.group(options.group or ""), "", ())
-        walker.name_dimensions()
+        walker.finish()
     entries = walker.named_entries()
     has_problems = any(entry.field.problem for entry in entries.values())  # Their texts may name the file.
     return Catalog(entries, not (walker.has_frames or links.names_files or has_problems))
@@ -59,6 +61,13 @@ def _link_names(group: Node) -> list[bytes]:
     return [name for name in names if name not in _MATLAB_INTERNALS]
 
 
+def _attribute_names(node: Node) -> list[bytes]:
+    names: list[bytes] = []
+    if h5py.h5a.get_num_attrs(node.id):
+        h5py.h5a.iterate(node.id, names.append)
+    return names
+
+
 @contextlib.contextmanager
 def _listing() -> Iterator[None]:
     try:
@@ -70,26 +79,32 @@ def _listing() -> Iterator[None]:
 
 
 class _Walker:
-    def __init__(self, links: Links, options: WalkOptions) -> None:
+    def __init__(self, links: Links, options: WalkOptions, is_netcdf: bool) -> None:
         self.has_frames = False
         self._options = options
         self._links = links
         self._entries: dict[str, Entry] = {}
         self._tables: list[str] = []
         self._visits = 0
-        self._scales: dict[Any, str] = {}  # The name of each dimension scale, by its id.
-        self._with_dimensions: dict[str, Node] = {}
+        self._is_netcdf = is_netcdf
+        self._dimensions = Dimensions(self._coordinate_entry)
+        self._with_dimensions: dict[str, tuple[Node, list[bytes]]] = {}
+        self._auxiliaries: set[str] = set()  # By their names within their groups.
+        self._of_matlab: list[str] = []
 
-    def name_dimensions(self) -> None:
-        """Name the arrays' axes, if the length of a first one fits several dimensions. That takes time."""
-        lengths = Counter(scale.shape[0] for scale in self._scales)  # An unlimited one may show 0.
-        arrays = (self._entries[name].field for name in self._with_dimensions)
-        if not any(lengths[a.shape[0] or 0] + lengths[0] > 1 for a in arrays if a.shape and not a.hidden):
-            return
-        for name, node in self._with_dimensions.items():
-            entry = self._entries[name]
-            field = replace(entry.field, dimensions=dimensions_of(node, self._scales))
-            self._entries[name] = replace(entry, field=field)
+    def finish(self) -> None:
+        """Add what depends on other datasets than an entry's own."""
+        entries = self._entries
+        for name, (node, attributes) in self._with_dimensions.items():
+            axes = self._dimensions.axes_of(node, attributes)
+            for own in {name, f"{name}/datetime"} & entries.keys() if axes else ():
+                field = entries[own].field
+                meaning = replace(field.meaning, axes=(*axes, *[Axis()] * (len(field.shape) - len(axes))))
+                entries[own] = replace(entries[own], field=replace(field, meaning=meaning))
+        for name, entry in entries.items() if self._auxiliaries else ():
+            if name.rpartition("/")[2] in self._auxiliaries:
+                entries[name] = replace(entry, field=replace(entry.field, is_auxiliary=True))
+        entries |= matlab.oriented({name: entries[name] for name in self._of_matlab}, self._options)
 
     def named_entries(self) -> dict[str, Entry]:
         """Name each entry. The columns of a file's only table go by their own names and their full names."""
@@ -146,25 +161,42 @@ class _Walker:
             self._add(prefix + column, entry)
 
     def _visit_dataset(self, dataset: Node, name: str) -> None:
-        entries = dataset_entries(dataset, self._links)
+        entries = dataset_entries(dataset, self._links, self._options.unwritten_zeros)
         attributes = self._visit_attributes(dataset, name)
         if () not in entries:
             self._tables.append(f"{name}/")
-        elif b"DIMENSION_LIST" in attributes:
-            self._with_dimensions[name] = dataset
-        elif b"CLASS" in attributes and dataset.id.shape and is_dimension_scale(dataset):
-            self._with_dimensions[name] = dataset
-            self._scales[dataset.id] = name.rpartition("/")[2]
+        elif attributes or self._is_netcdf:
+            entries = self._as_variable(entries[()], dataset, name, attributes)
         for path, entry in entries.items():
-            if attributes:
-                field = with_conventions(entry.field, dataset, attributes, self._options.decode)
-                entry = replace(entry, field=field)
-            self._add("/".join((name, *path)), entry)
+            own = "/".join((name, *path))
+            if b"MATLAB_class" in attributes:
+                entry = matlab.with_class(entry, dataset, attributes)
+                self._of_matlab.append(own)
+            self._add(own, entry)
+
+    def _as_variable(
+        self, entry: Entry, dataset: Node, name: str, attributes: list[bytes]
+    ) -> dict[MemberPath, Entry]:
+        is_scale = b"CLASS" in attributes and attribute_text(dataset, b"CLASS") == "DIMENSION_SCALE"
+        if is_scale:
+            entry = replace(_hidden(entry), is_coordinate=True)
+        if is_scale and dataset.id.shape:
+            self._dimensions.add_scale(dataset)
+        if dataset.id.shape and (is_scale or {b"DIMENSION_LIST", b"DIMENSION_LABELS"} & set(attributes)):
+            self._with_dimensions[name] = dataset, attributes
+        for naming in _NAMING_AUXILIARIES:
+            if naming in attributes:
+                self._auxiliaries.update(attribute_text(dataset, naming).split())
+        entry, times = as_variable(entry, dataset, attributes, self._options.decode, self._is_netcdf)
+        return {(): entry, ("datetime",): times} if times else {(): entry}
+
+    def _coordinate_entry(self, scale: Node) -> Entry:
+        stored = dataset_entries(scale, self._links)[()]
+        entry, times = as_variable(stored, scale, _attribute_names(scale), None, self._is_netcdf)
+        return times or entry
 
     def _visit_attributes(self, node: Node, owner: str) -> list[bytes]:
-        names: list[bytes] = []
-        if h5py.h5a.get_num_attrs(node.id):
-            h5py.h5a.iterate(node.id, names.append)
+        names = _attribute_names(node)
         for name in names:
             if name in _DIMENSION_LINKS:
                 continue

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import shutil
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -35,7 +36,6 @@ class Npy:
     stream: Callable[[], AbstractContextManager[BinaryIO]]
     start: int | None  # Where those bytes lie in the file; None if only the stream can give them.
     unverified: bool = False  # It has a checksum, which reading it in place passes by.
-    warning: str | None = None
 
 
 def open_source(path: str, options: ReadOptions) -> Source:
@@ -53,12 +53,12 @@ def open_source(path: str, options: ReadOptions) -> Source:
         if compressed:
             return NpySource(path, {UNNAMED: Npy(layout, stream, None)})
         following = bytes(file.read_at(layout.offset + layout.nbytes, len(MAGIC)))
-        warning = check_size(layout, file.size, following)
-    return NpySource(path, {UNNAMED: Npy(layout, stream, 0, warning=warning)})
+        check_size(layout, file.size, following)
+    return NpySource(path, {UNNAMED: Npy(layout, stream, 0)})
 
 
-def check_size(layout: Contiguous, size: int, following: bytes = b"") -> str | None:
-    """Refuse an array that its bytes do not fit. Returns a warning if some of them are left over."""
+def check_size(layout: Contiguous, size: int, following: bytes = b"") -> None:
+    """Refuse an array that its bytes do not fit. Less than a row after its end is taken for padding."""
     needed = layout.offset + layout.nbytes
     if size < needed:
         raise SourceError(
@@ -70,9 +70,13 @@ def check_size(layout: Contiguous, size: int, following: bytes = b"") -> str | N
             "it holds several arrays, saved one after another. Save them with `np.savez` or in a file each, "
             "or read them with a function in `source.loader`."
         )
-    if size > needed:
-        return f"{size - needed:,} bytes after the {layout.shape} array of its header are not read."
-    return None
+    row = layout.nbytes // layout.shape[0] if layout.shape and layout.shape[0] else 0
+    if size - needed >= max(row, 1):
+        raise SourceError(
+            f"{size - needed:,} bytes follow the {layout.shape} array of its header, as when rows were "
+            "appended and the header was not renewed. If they are rows, read the file with a function in "
+            "`source.loader`. If not, drop them with `np.save(path, np.load(path))`."
+        )
 
 
 class NpySource(Source):
@@ -91,7 +95,7 @@ class NpySource(Source):
         alone = len(arrays) == 1 and not others
         for owner, array in arrays.items():
             for path_in_record, dtype, shape in members_of(array.layout.dtype, array.layout.shape):
-                field = replace(field_of(dtype, shape), warning=array.warning)
+                field = field_of(dtype, shape)
                 full_name = "/".join((owner, *path_in_record))
                 # The columns of a file's only table go by their own names, and by their full names too.
                 name = "/".join(path_in_record) if alone and path_in_record else full_name
@@ -232,6 +236,6 @@ def _skip(stream: BinaryIO, size: int) -> int:
 
 def _finish(stream: BinaryIO, layout: Contiguous) -> None:
     """Read on from the array's end to the stream's, where the checksum is."""
-    check_size(layout, layout.offset + layout.nbytes, stream.read(len(MAGIC)))
-    while stream.read(_COPY_BYTES):
-        pass
+    following = stream.read(len(MAGIC))
+    rest = _skip(stream, sys.maxsize) if following else 0
+    check_size(layout, layout.offset + layout.nbytes + len(following) + rest, following)

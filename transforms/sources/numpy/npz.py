@@ -7,6 +7,7 @@ import io
 import lzma
 import struct
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, BinaryIO, cast
 
@@ -42,13 +43,13 @@ def open_source(path: str, options: ReadOptions) -> Source:
 
                         others |= object_arrays(name, stream, min(info.compress_size, file.size), options)
                         continue
-                warning = check_size(layout, info.file_size)
+                check_size(layout, info.file_size)
             except SourceError as error:
                 raise SourceError(f"'{name}': {error}") from error
             # A remote member is streamed too: to check it and then read it in parts would fetch it twice.
             in_place = info.compress_type == zipfile.ZIP_STORED and not storage.is_remote(path)
             start = _data_start(file, info) if in_place else None
-            arrays[name] = Npy(layout, functools.partial(_open_member, path, info), start, in_place, warning)
+            arrays[name] = Npy(layout, functools.partial(_open_member, path, info), start, in_place)
     source = NpySource(path, arrays, MemorySource(others) if others else None)
     return _as_sparse(source) if _is_sparse(source) else source
 
@@ -70,6 +71,12 @@ def _members(file: RangedFile) -> dict[str, zipfile.ZipInfo]:
         for info in infos
         if info.filename.endswith(".npy") and not info.filename.startswith("__MACOSX/")
     }
+    names = Counter(info.filename for info in infos)
+    if twice := [name for name in members if names[f"{name}.npy"] > 1]:
+        raise SourceError(
+            f"it holds '{twice[0]}' more than once, and NumPy would read only the last. Save it again, "
+            "with a name for each array."
+        )
     if infos and not members:
         raise SourceError(
             f"it is a zip archive with no NPY file, only {listed((info.filename for info in infos), 3)}. "

@@ -7,6 +7,7 @@ from typing import Any
 from transforms.sources.common.arrow_columns import leaves
 from transforms.sources.parquet import nested
 from transforms.sources.parquet.batches import BatchReader
+from transforms.sources.parquet.record import open_batches
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,6 @@ class Origin:
     steps: tuple[nested.Step, ...] = ()
     int96_unit: str = "ns"
     companions: tuple[str, ...] = ()  # The fields without which its values are not the whole story.
-    refusal: str | None = None  # Raised when it is read. A `problem` would only leave it out.
 
 
 class FieldReader:
@@ -26,10 +26,10 @@ class FieldReader:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._readers = {"ns": BatchReader(path)}
+        self._readers = {"ns": open_batches(path)}
 
     def reader(self, unit: str = "ns") -> BatchReader:
-        return self._readers.get(unit) or self._readers.setdefault(unit, BatchReader(self.path, unit))
+        return self._readers.get(unit) or self._readers.setdefault(unit, open_batches(self.path, unit))
 
     def arrays(self, origins: Mapping[str, Origin], start: int, stop: int) -> Iterator[tuple[str, int, Any]]:
         """Yield each field's batches in order: its name, the number of the first row, and the array."""

@@ -61,9 +61,17 @@ class ParquetSource(Source):
             return None
         return functools.partial(ParquetSource, self._file.path, self.fields, self._origins)
 
+    def verify(self, names: list[str]) -> None:
+        for name in names:
+            if (mask := f"{name}/present") in self._origins[name].companions and mask not in names:
+                raise SourceError(
+                    f"the lists of '{name}' hold nulls, which are stored as zeros or empty text. To tell "
+                    f"them from values, add `{mask}: {{}}` to `features`."
+                )
+
     def warnings_about(self, names: list[str]) -> list[str]:
         return super().warnings_about(names) + [
-            f"'{name}' alone loses the lengths or nulls of its lists. Add '{other}' to `features`."
+            f"'{name}' is stored flat. For the lengths of its lists, add '{other}' to `features`."
             for name in names
             for other in self._origins[name].companions
             if other not in names
@@ -75,8 +83,6 @@ class ParquetSource(Source):
     def _convert(self, name: str, dtype: str, array: Any, row: int) -> Column:
         field = self.fields[name]
         try:
-            if refusal := self._origins[name].refusal:
-                raise SourceError(refusal)
             if not field.candidate_dtypes:
                 return column_from_arrow(array, field.shape[1:], row)
             return Cells(array.cast(pa.large_string()).fill_null(""), [""]).read(dtype, Notation())
@@ -103,7 +109,7 @@ def open_source(path: str, options: ReadOptions) -> Source:
                 if names[name] > 1 or tops[top] > 1:
                     raise SourceError("more than one column has this name. Rename them.")
                 if kind != coarse_kind:
-                    origins[name] = _with_int96_unit(origins[name], file, options)
+                    origins[name] = _with_int96_unit(origins[name], file)
                 stored = coarse_kind if origins[name].int96_unit == "us" else kind
                 fields[name] = _declared(name, stored, reader, nulls.get(top) != 0, sizes[top])
                 if reader.rows and (nulls.get(name) == reader.rows or pa.types.is_null(stored)):
@@ -118,11 +124,7 @@ def open_source(path: str, options: ReadOptions) -> Source:
         notices, split = [], {}
         for name, kind in kinds.items():
             problem = fields[name].problem
-            if problem and options.reading_rules == 1:  # Its features have no companions.
-                fields[name] = replace(
-                    fields[name], problem=f"{problem} Or run with --rebuild to convert it."
-                )
-            elif is_list(kind) and (parts := _parts(origins[name], kind, problem, file, options)):
+            if is_list(kind) and (parts := _parts(origins[name], kind, problem, file, options)):
                 if any(other in fields for other in parts if other != name):
                     continue
                 origins |= parts
@@ -150,7 +152,7 @@ def _has_int96(reader: BatchReader) -> bool:
     return any(schema.column(position).physical_type == "INT96" for position in range(len(schema)))
 
 
-def _with_int96_unit(origin: Origin, file: FieldReader, options: ReadOptions) -> Origin:
+def _with_int96_unit(origin: Origin, file: FieldReader) -> Origin:
     """Choose microseconds for INT96 times outside the years 1677 to 2262, where nanoseconds would wrap."""
 
     def counts(unit: str) -> Iterator[np.ndarray]:
@@ -162,12 +164,6 @@ def _with_int96_unit(origin: Origin, file: FieldReader, options: ReadOptions) ->
 
     if not any((np.abs(batch) >= np.iinfo(np.int64).max // 1000).any() for batch in counts("us")):
         return origin
-    if options.reading_rules == 1:
-        return replace(
-            origin,
-            refusal="it has times outside the years 1677 to 2262. This dataset began with nanoseconds, which "
-            "would turn them into other dates. Run with --rebuild.",
-        )
     # Both readings wrap alike.
     if any((fine != coarse * 1000).any() for fine, coarse in zip(counts("ns"), counts("us"), strict=True)):
         raise SourceError(

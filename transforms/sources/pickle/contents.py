@@ -51,7 +51,8 @@ def _load(
     name: str, stream: BinaryIO, stored_bytes: int, options: ReadOptions
 ) -> tuple[dict[str, Any], str | None]:
     budget = Budget(sys.maxsize if options.trusted else stored_bytes)
-    value, note = joined(load_all(stream, budget, options.trusted))
+    pickles = load_all(stream, budget, options.trusted)
+    value, note = joined(pickles)
     check_size(value, budget)
     arrays: dict[str, Any] = {}
     for path, array in _arrays(value, name, budget):
@@ -63,7 +64,52 @@ def _load(
             raise SourceError(
                 f"it holds more than {limits.FEATURES:,} arrays. If each is a sample, list them."
             )
+    if note and not isinstance(pickles[0], list):
+        arrays |= _as_batches(arrays)
+    elif _may_be_pair(value) and isinstance(arrays.get(own := name or UNNAMED), list):
+        first, second = _below(name, "0"), _below(name, "1")
+        ambiguity = (
+            "it is a list of two arrays with equally many rows. If they are an input and its target, write "
+            f'`features: {{x: {{from: "{first}"}}, y: {{from: "{second}"}}}}`. If they are two samples, '
+            f"write `{_keeping_items(own, value)}`."
+        )
+        arrays[own] = Annotated(arrays[own], ambiguity=ambiguity)
     return arrays, note
+
+
+def _may_be_pair(value: Any) -> bool:
+    if not isinstance(value, list) or len(value) != 2:
+        return False
+    are_arrays = all(isinstance(item, np.ndarray) and item.ndim for item in value)
+    return are_arrays and len(value[0]) == len(value[1])
+
+
+def _as_batches(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Offer a second reading of pickles in a row, if each may be a batch of samples and not one sample."""
+    items = {name: rows for name, rows in arrays.items() if isinstance(rows, list)}
+    flat = [item for rows in items.values() for item in rows]
+    if not flat or not all(isinstance(item, np.ndarray) and item.ndim for item in flat):
+        return {}
+    if (
+        len({tuple(map(len, rows)) for rows in items.values()}) > 1
+        or any(len({(item.dtype, item.shape[1:]) for item in rows}) > 1 for rows in items.values())
+        or (len(items) == 1 and flat[0].ndim == 1)
+    ):
+        return {}
+    readings: dict[str, Any] = {}
+    for name, rows in items.items():
+        ambiguity = (
+            f"the file holds {len(rows)} pickles in a row. If each is a batch of samples, write "
+            f"`features: {{{name}: {{from: {name}/rows}}, ...}}`. If each is one sample, write "
+            f"`{_keeping_items(name, rows)}`."
+        )
+        readings[name] = Annotated(rows, ambiguity=ambiguity)
+        readings[f"{name}/rows"] = Annotated(np.concatenate(rows), hidden=True)
+    return readings
+
+
+def _keeping_items(name: str, items: list[np.ndarray]) -> str:
+    return f"features: {{{name}: {{shape: [{', '.join(['null'] * items[0].ndim)}]}}, ...}}"
 
 
 def _arrays(value: Any, name: str, budget: Budget) -> Iterator[tuple[str, Any]]:

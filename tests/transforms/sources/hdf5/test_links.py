@@ -184,4 +184,4 @@ def test_an_unlimited_virtual_dataset_with_a_short_source_is_refused(tmp_path, r
             assert_virtual(source, np.arange(10 + rows))
         else:
             assert "1.h5 has shape (6,), less than" in source.fields["x"].problem
-            assert "--rebuild" in source.fields["x"].problem
+            assert "less than the virtual dataset takes" in source.fields["x"].problem

@@ -268,10 +268,11 @@ def test_netcdf_packing_and_matlab_axes_are_never_silent(path):
     with open_file(path) as source:
         fields = source.fields
         assert visible(source) == ["cells", "matlab", "packed", "plain"]
-        assert "_Unsigned = true, _FillValue = -1, scale_factor = 0.25" in fields["packed"].warning
-        assert "(2, 3)" in fields["matlab"].warning and fields["plain"].warning is None
+        assert (fields["packed"].dtype, fields["packed"].meaning.decoding) == ("float64", "unpacked")
+        assert "(2, 3)" in fields["matlab"].ambiguity and fields["plain"].meaning.missing is None
         assert [name for name in fields if fields[name].problem] == ["cells"]
         assert "references" in fields["cells"].problem
+    with open_file(path, decode=False) as source:
         assert lists_of(source, "packed") == [[-1, -1]] * 3
 
 
@@ -280,7 +281,7 @@ def test_a_huge_dataset_that_was_never_written(path, options):
     with h5py.File(path, "w") as file:
         file.create_dataset("x", (1000, 1024, 1024, 520), "f4", **options)
     with open_file(path) as source:
-        assert source.fields["x"].nbytes > 2e12 and "never written" in source.fields["x"].warning
+        assert source.fields["x"].nbytes > 2e12 and "never written" in source.fields["x"].ambiguity
         assert source.read({"x": "float32"}, (slice(9, 10),) * 4)["x"].values.tolist() == [0]
 
 

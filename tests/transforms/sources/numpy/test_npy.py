@@ -114,8 +114,8 @@ def test_truncation_is_found_at_once(saved, kept):
 def test_what_follows_the_array_is_not_lost_silently(saved):
     with pytest.raises(SourceError, match="several arrays"):
         open_file(saved(npy_bytes(np.ones(2)) * 2))
-    with open_file(saved(npy_bytes(np.ones(2)) + bytes(16))) as source:
-        assert "16 bytes after" in source.fields["data"].warning
+    with open_file(saved(npy_bytes(np.ones(2)) + b"\n")) as source:
+        assert_box(source, "data", np.ones(2))
 
 
 def test_values_that_cannot_be_stored(saved):

@@ -22,10 +22,10 @@ from transforms.sources.parquet import source as parquet
 
 @pytest.fixture(scope="module")
 def opened(tmp_path_factory):
-    def opened(columns, wanted=(), rules=2, **options):
+    def opened(columns, wanted=(), **options):
         path = tmp_path_factory.mktemp("parquet") / "t.parquet"
         pq.write_table(pa.table(columns), path, **options)
-        return parquet.open_source(str(path), ReadOptions(wanted_names=wanted, reading_rules=rules))
+        return parquet.open_source(str(path), ReadOptions(wanted_names=wanted))
 
     return opened
 
@@ -125,14 +125,7 @@ def test_a_column_of_nulls_fits_any_type(opened):
     assert values(source, "x", dtype="string") == values(source, "x", dtype="int64") == [None, None]
 
 
-def test_under_the_first_rules_what_makes_no_array_is_a_problem_of_that_column_alone(opened):
-    source = opened(
-        {"uneven": [[[1]], [[1], [2, 3]]], "holes": [[1], [None]], "floats": [[1.0], [None]]}, rules=1
-    )
-    assert "--rebuild" in source.fields["uneven"].problem
-    assert "row 1 holds lists of unequal length" in source.fields["uneven"].problem
-    assert "row 1 has a null inside its list" in source.fields["holes"].problem
-    assert np.isnan(values(source, "floats")[1][0])
+def test_a_name_that_two_columns_have_is_a_problem_of_those_alone(opened):
     twice = opened(pa.table([[1], [2], [3]], names=["x", "x", "y"]))
     assert "more than one column" in twice.fields["x"].problem
     assert values(twice, "y") == [3]
@@ -264,13 +257,6 @@ def test_int96_times_with_both_far_years_and_nanoseconds_are_refused(tmp_path):
     path.write_bytes(path.read_bytes().replace(stored, (86_400 * 10**9 - 1).to_bytes(8, "little")))
     with parquet.open_source(str(path), ReadOptions()) as source:
         assert "both nanoseconds and times outside" in source.fields["t"].problem
-
-
-def test_far_int96_times_ask_a_dataset_of_the_first_rules_for_a_rebuild(opened):
-    source = opened({"t": FAR, "n": [1, 2, 3]}, rules=1, use_deprecated_int96_timestamps=True)
-    assert values(source, "n") == [1, 2, 3]
-    with pytest.raises(SourceError, match=r"column 't'.*--rebuild"):
-        values(source, "t")
 
 
 @pytest.mark.parametrize("dictionary", [True, False])
