@@ -19,7 +19,7 @@ from shardwright.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES, fault_of
 NOT_AN_EXAMPLE = "it is not a tf.train.Example"
 DTYPES = {"bytes_list": "bytes", "float_list": "float32", "int64_list": "int64"}
 _KINDS = {0x0A: "bytes_list", 0x12: "float_list", 0x1A: "int64_list"}  # By their tags in a Feature.
-_STORED_AS = {"bytes_list": np.dtype("u1"), "float_list": np.dtype("<f4"), "int64_list": np.dtype("i8")}
+_STORED_AS = {"bytes_list": "u1", "float_list": "f4", "int64_list": "i8"}
 _INT64 = np.dtype(np.int64)
 
 

@@ -2,7 +2,6 @@
 
 import builtins
 import dataclasses
-import functools
 import importlib
 import pkgutil
 import sys
@@ -80,10 +79,12 @@ def defer_dataclass_methods(packages: Collection[str]) -> None:
         package = (scope.get("globals") or {}).get("__name__", "").partition(".")[0]
         if name == "__init__" or package not in packages:
             return create(name, *code, **scope)
-        compiled = functools.cache(lambda: create(name, *code, **scope))
+        compiled = None
 
         def method(*arguments: Any) -> Any:
-            return compiled()(*arguments)
+            nonlocal compiled
+            compiled = compiled or create(name, *code, **scope)
+            return compiled(*arguments)
 
         method.__name__ = name
         return method
