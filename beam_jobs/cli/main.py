@@ -25,6 +25,7 @@ COMMANDS = {
     "dump": "print one field of every record",
     "sample": "copy a random sample of records",
     "report": "write an HTML page about a dataset",
+    "export": "copy a dataset as ArrayRecord files, for TFDS and Grain",
     "history": "list a dataset's versions",
     "rollback": "make a new version that holds what an earlier one held",
     "compact": "merge a dataset's small shards",

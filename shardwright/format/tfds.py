@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from shardwright.example.schema import Feature
@@ -19,6 +20,15 @@ def obstacle(snapshot: Snapshot) -> str | None:
         return "the folder is to hold nothing but shards"
     if snapshot.head.compression != "none":
         return "TFDS cannot read compressed shards"
+    if reason := content_obstacle(snapshot):
+        return reason
+    if any(shards and _template(shards) is None for shards in snapshot.shards.values()):
+        return "TFDS needs plain shard names that differ only in a five-digit index, counted from 0"
+    return None
+
+
+def content_obstacle(snapshot: Snapshot) -> str | None:
+    """Say why TFDS cannot read these samples correctly, in whatever files they are."""
     if not any(snapshot.shards.values()):
         return "the dataset has no samples"
     for feature in snapshot.features:
@@ -27,13 +37,30 @@ def obstacle(snapshot: Snapshot) -> str | None:
     for split, shards in snapshot.shards.items():
         if shards and (split == "all" or not re.fullmatch(r"[\w-]*[^\W_][\w-]*", split)):
             return f"TFDS does not allow a split named '{split}'"
-        if shards and _template(shards) is None:
-            return "TFDS needs plain shard names that differ only in a five-digit index, counted from 0"
     return None
 
 
 def files(snapshot: Snapshot) -> dict[str, bytes]:
     """Return the content of each file, for a dataset without an obstacle."""
+    return _files(snapshot, {"name": "shardwright", "fileFormat": "tfrecord"}, _template)
+
+
+def array_record_files(snapshot: Snapshot, name: str, folder: str) -> dict[str, bytes]:
+    """Do the same for a copy in `folder`. If that ends in NAME/CONFIG/1.2.3, as in TFDS, it says so too."""
+    info = {"name": name, "fileFormat": "array_record"}
+    if place := re.search(rf"(/{name}/(?P<configName>[^/]+))?/(?P<version>\d+\.\d+\.\d+)$", folder):
+        info |= {key: value for key, value in place.groupdict().items() if value}
+    return _files(snapshot, info, lambda shards: "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}")
+
+
+def array_record_name(name: str, split: str, number: int, count: int) -> str:
+    digits = max(5, len(str(count)))
+    return f"{name}-{split}.array_record-{number:0{digits}d}-of-{count:0{digits}d}"
+
+
+def _files(
+    snapshot: Snapshot, info: dict[str, Any], template: Callable[[list[StoredShard]], str | None]
+) -> dict[str, bytes]:
     features = {
         "pythonClassName": f"{_CLASSES}.features_dict.FeaturesDict",
         "description": _MARK,
@@ -44,18 +71,13 @@ def files(snapshot: Snapshot) -> dict[str, bytes]:
             "name": split,
             "shardLengths": [str(stored.shard.records) for stored in shards],
             "numBytes": str(sum(stored.shard.bytes for stored in shards)),
-            "filepathTemplate": _template(shards),
+            "filepathTemplate": template(shards),
         }
         for split, shards in snapshot.shards.items()
         if shards
     ]
-    info = {
-        "name": "shardwright",
-        "description": _MARK,
-        "version": f"{snapshot.head.version}.0.0",
-        "fileFormat": "tfrecord",
-        "splits": splits,
-    }
+    version = f"{snapshot.head.version}.0.0"
+    info = {"name": info["name"], "description": _MARK, "version": version, **info, "splits": splits}
     return {
         name: json.dumps(content, indent=1).encode()
         for name, content in zip(NAMES, [features, info], strict=True)
