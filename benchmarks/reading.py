@@ -1,18 +1,24 @@
-"""`Dataset.to_tf` against tf.data pipelines tuned by hand, on the same shards.
+"""`Dataset.batches` and `to_tf` against tf.data pipelines tuned by hand, on the same shards.
 
-    python benchmarks/reading.py [--scale 1] [--rounds 5] [--folder DIR]
+    python benchmarks/reading.py [--scale 1] [--rounds 5] [--folder DIR] [--only NAME ...]
 
-Each pair reads one epoch in turns, and the median of the rounds is shown. A ratio above 1 means that
-`to_tf` is faster. Both sides must deliver the same number of samples and the same sum of their labels.
+Each reader takes one shuffled epoch in turns, with both CRCs of each record checked, and the median of the
+rounds is shown. Ours shuffle the whole split; the others shuffle the shards and a buffer. All must deliver
+the same number of samples and the same sum of their labels. With --litdata, LitData reads a copy of its own.
+
+The case `opening` is the time and memory to open a dataset and take one shuffled batch, at two sizes.
 """
 
 import argparse
 import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +33,20 @@ from beam_jobs.convert import convert
 AUTOTUNE = tf.data.AUTOTUNE
 SHARDS = 8
 BYTES, INTEGER, FLOAT = (tf.io.FixedLenFeature([], dtype) for dtype in (tf.string, tf.int64, tf.float32))
-COLUMNS = [f"c{number}" for number in range(12)]
+COLUMNS = [f"c{number}" for number in range(16)]
+# Heap and shared memory. The pages of mapped shards are the system's file cache, and are shown apart.
+OPENING = """
+import re, sys, time
+from shardwright import open_dataset
+def memory(*keys):
+    status = open("/proc/self/status").read()
+    return sum(int(re.search(key + ":[^0-9]*([0-9]+)", status)[1]) for key in keys) / 1024
+own, mapped, start = memory("RssAnon", "RssShmem"), memory("RssFile"), time.perf_counter()
+batches = open_dataset(sys.argv[1]).batches("train", 256, shuffle=True)
+batches[len(batches) // 2]
+seconds = time.perf_counter() - start
+print(f"{seconds:.3f} | {memory('RssAnon', 'RssShmem') - own:.0f} | {memory('RssFile') - mapped:.0f} |")
+"""
 
 
 def table(rng: np.random.Generator, count: int) -> dict[str, Any]:
@@ -78,12 +97,12 @@ class Case:
     loader: str | None = None
 
 
-IMAGE, CUBE = ((32, 32, 3), "uint8"), ((128, 128, 128, 2), "int16")
+IMAGE, CUBE = ((28, 28), "uint8"), ((128, 128, 128, 2), "int16")
 CASES = [
-    Case("table, 13 columns", 1_000_000, 512, 10_000, table, parse_table),
-    Case("images, 3 KiB", 200_000, 128, 10_000, arrays(*IMAGE), array_parser(*IMAGE)),
-    Case("ragged events, 10 KiB", 60_000, 32, 2_000, lambda *_: {}, parse_events, f"{__file__}:events"),
-    Case("cubes, 8 MiB", 128, 2, 16, arrays(*CUBE), array_parser(*CUBE)),
+    Case("images of 28 x 28", 500_000, 256, 10_000, arrays(*IMAGE), array_parser(*IMAGE)),
+    Case("table of 17 columns", 500_000, 256, 10_000, table, parse_table),
+    Case("events, ragged, of 10 KiB", 60_000, 32, 2_000, lambda *_: {}, parse_events, f"{__file__}:events"),
+    Case("cubes of 8 MiB", 128, 2, 16, arrays(*CUBE), array_parser(*CUBE)),
 ]
 
 
@@ -97,15 +116,15 @@ def prepare(case: Case, folder: Path, scale: float) -> shardwright.Dataset:
     return shardwright.open_dataset(folder / "out")
 
 
-def by_hand(case: Case, dataset: shardwright.Dataset, *, shuffled: bool, parallel: bool) -> tf.data.Dataset:
+def by_hand(case: Case, dataset: shardwright.Dataset, *, parallel: bool) -> tf.data.Dataset:
     """Batch before parsing, parse in parallel, and prefetch; with or without a parallel interleave."""
     files = tf.data.Dataset.from_tensor_slices(dataset.files("train"))
-    files = files.shuffle(SHARDS) if shuffled else files
+    files = files.shuffle(SHARDS)
     if parallel:
         records = files.interleave(tf.data.TFRecordDataset, SHARDS, 16, AUTOTUNE, deterministic=False)
     else:
-        records = files.interleave(tf.data.TFRecordDataset, SHARDS if shuffled else 1)
-    records = records.shuffle(case.shuffle) if shuffled else records
+        records = files.interleave(tf.data.TFRecordDataset, SHARDS)
+    records = records.shuffle(case.shuffle)
     weights = tf.constant(list(dataset.class_weights().values()), tf.float32)
 
     def parse(batch: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
@@ -115,7 +134,7 @@ def by_hand(case: Case, dataset: shardwright.Dataset, *, shuffled: bool, paralle
     return records.batch(case.batch_size).map(parse, AUTOTUNE, deterministic=False).prefetch(AUTOTUNE)
 
 
-def epoch(batches: tf.data.Dataset) -> tuple[float, list[int]]:
+def graph_epoch(batches: tf.data.Dataset) -> tuple[float, list[int]]:
     """Seconds, and what was delivered. The loop is in a graph, as that of `model.fit` is."""
 
     def add(totals: tf.Tensor, batch: tuple[Any, ...]) -> tf.Tensor:
@@ -126,41 +145,74 @@ def epoch(batches: tf.data.Dataset) -> tuple[float, list[int]]:
     return time.perf_counter() - start, totals.numpy().tolist()
 
 
-def compare(case: Case, dataset: shardwright.Dataset, *, shuffled: bool, rounds: int) -> str:
-    ours = dataset.to_tf(
-        "train", supervised=True, batch_size=case.batch_size, shuffle=shuffled and case.shuffle
-    )
-    pipelines = [ours, *(by_hand(case, dataset, shuffled=shuffled, parallel=p) for p in (False, True))]
-    results = [[epoch(pipeline) for pipeline in pipelines] for _ in range(rounds + 1)]
-    if len({tuple(totals) for result in results for _, totals in result}) != 1:
-        raise SystemExit(f"{case.name}: the pipelines delivered different samples")
-    seconds = [statistics.median(result[side][0] for result in results[1:]) for side in range(len(pipelines))]
-    count, best = dataset.count("train"), min(seconds[1:])
-    order = "shuffled" if shuffled else "stored"
-    cells = [
-        case.name,
-        order,
-        f"{count / seconds[0]:,.0f}",
-        f"{count / best:,.0f}",
-        f"{best / seconds[0]:.2f}",
+def numpy_epoch(batches: Any) -> tuple[float, list[int]]:
+    start, count, total = time.perf_counter(), 0, 0
+    for _, y, _ in batches:
+        count, total = count + len(y), total + y.sum()
+    return time.perf_counter() - start, [count, int(total)]
+
+
+def compare(case: Case, folder: Path, arguments: argparse.Namespace) -> str:
+    dataset = prepare(case, folder, arguments.scale)
+    options = {"supervised": True, "batch_size": case.batch_size, "shuffle": True}
+    readers = [
+        # Opened anew each time, so that reading the indexes and mapping the shards are counted.
+        lambda: numpy_epoch(shardwright.open_dataset(folder / "out").batches("train", **options)),
+        partial(graph_epoch, dataset.to_tf("train", **options)),
+        *(partial(graph_epoch, by_hand(case, dataset, parallel=parallel)) for parallel in (False, True)),
     ]
+    results = [[read() for read in readers] for _ in range(arguments.rounds + 1)]
+    if len({tuple(totals) for result in results for _, totals in result}) != 1:
+        raise SystemExit(f"{case.name}: the readers delivered different samples")
+    batches, to_tf, *others = (statistics.median(r[side][0] for r in results[1:]) for side in range(4))
+    count, best = dataset.count("train"), min(others)
+    cells = [case.name, *(f"{count / seconds:,.0f}" for seconds in (batches, to_tf, best))]
+    cells += [f"{best / seconds:.2f}" for seconds in (batches, to_tf)]
+    if arguments.litdata:
+        peer = [sys.executable, Path(__file__).parent / "peers/with_litdata.py", folder, str(case.batch_size)]
+        seconds, *totals = subprocess.check_output(peer, text=True).splitlines()[-1].split()
+        if list(map(int, totals)) != results[0][0][1]:
+            raise SystemExit(f"{case.name}: LitData delivered different samples")
+        cells.append(f"{count / float(seconds):,.0f}")
     return f"| {' | '.join(cells)} |"
 
 
+def opening(folder: str | None, scale: float) -> Iterator[str]:
+    """Records of one length need no index. Those of a column of large and small integers do."""
+    for lengths, most in (("equal", 100), ("varying", 256)):
+        for count in (int(10**7 * scale), int(10**8 * scale)):
+            with tempfile.TemporaryDirectory(dir=folder) as place:
+                np.save(f"{place}/x.npy", np.random.default_rng(0).integers(most, size=count, dtype=np.uint8))
+                convert([f"{place}/x.npy"], f"{place}/out", recipe={"version": 1})
+                figures = subprocess.check_output([sys.executable, "-c", OPENING, f"{place}/out"], text=True)
+            yield f"| {count:,} | {lengths} | {figures.strip()}"
+
+
+def header(*names: str) -> str:
+    return f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|"
+
+
 def main() -> None:
+    names = [*(case.name.split()[0].rstrip(",") for case in CASES), "opening"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of samples")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--folder", help="where to put up to 2 GiB of files for a while")
+    parser.add_argument("--folder", help="where to put up to 4 GiB of files for a while")
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--litdata", action="store_true", help="needs the packages litdata and torch")
     arguments = parser.parse_args()
-    print(
-        "| Samples | Order | to_tf, samples/s | The faster pipeline by hand | Ratio |\n|---|---|---|---|---|"
-    )
-    for case in CASES:
-        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            dataset = prepare(case, Path(folder) / "case", arguments.scale)
-            for shuffled in (False, True):
-                print(compare(case, dataset, shuffled=shuffled, rounds=arguments.rounds), flush=True)
+    columns = ["Samples/s", "batches", "to_tf", "tf.data by hand", "batches, ratio", "to_tf, ratio"]
+    print(header(*columns, *(["LitData"] if arguments.litdata else [])))
+    for name, case in zip(names, CASES, strict=False):
+        if name in arguments.only:
+            with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+                print(compare(case, Path(folder) / "case", arguments), flush=True)
+    if "opening" in arguments.only:
+        print(
+            header("Samples", "Record lengths", "Seconds to a batch", "Memory, MiB", "File cache mapped, MiB")
+        )
+        for row in opening(arguments.folder, arguments.scale):
+            print(row, flush=True)
 
 
 if __name__ == "__main__":

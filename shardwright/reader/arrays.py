@@ -10,6 +10,8 @@ import numpy as np
 from shardwright.example.columns import Column, bytes_dtype
 from shardwright.example.schema import Feature
 
+_ALIGNMENT = 64
+
 
 def padded(column: Column, feature: Feature) -> np.ndarray:
     """Stack the samples, with zeros or empty text up to the largest length on each axis."""
@@ -21,7 +23,7 @@ def padded(column: Column, feature: Feature) -> np.ndarray:
         result = np.full((len(column), *largest), "" if feature.dtype == "string" else b"", object)
         result[inside(largest, column.shapes)] = values
         return result
-    result = np.zeros((len(column), *largest), values.dtype)
+    result = _aligned_zeros((len(column), *largest), values.dtype)
     # The axes after the last that varies are copied as one item.
     depth = 1 + int(np.flatnonzero((column.shapes != largest).any(axis=0))[-1])
     if result.size:
@@ -55,6 +57,14 @@ def inside(shape: Sequence[int], lengths: np.ndarray) -> np.ndarray:
 def spread(values: np.ndarray, column: Column) -> np.ndarray:
     """Repeat one value for each sample over that sample's elements in a column."""
     return values if column.shape == () else np.repeat(values, np.diff(column.offsets))
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Return zeros at an address that TensorFlow and JAX take without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def _elements(column: Column, feature: Feature) -> np.ndarray:

@@ -20,6 +20,7 @@ class Batches:
     def __init__(self, loader: Loader, epoch: int, steps: range) -> None:
         self._loader, self._steps = loader, steps
         self.epoch = epoch
+        self._unread: set[int] | None = None  # While Keras reads: the steps that it has yet to ask for.
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -31,6 +32,8 @@ class Batches:
             step = self._steps[index]
         except IndexError:
             raise IndexError(f"there is no batch {index}: there are {len(self)}") from None
+        if self._unread:
+            self._unread.discard(step)
         return self._loader.joined(range(step, step + 1), self.epoch)
 
     def __iter__(self) -> Iterator[Any]:
@@ -61,7 +64,7 @@ class Batches:
         base = getattr(getattr(sys.modules.get("keras"), "utils", None), "PyDataset", None)
         return Batches if base is None else _with_base(base)
 
-    workers, use_multiprocessing, max_queue_size = 2, False, 8
+    workers, use_multiprocessing, max_queue_size = 1, False, 8
 
     @property
     def num_batches(self) -> int:
@@ -72,11 +75,13 @@ class Batches:
         return len(self)
 
     def on_epoch_begin(self) -> None:
-        """Do nothing. Keras calls it."""
+        if self._unread is None:
+            self._unread = set(self._steps)
 
     def on_epoch_end(self) -> None:
-        """Go on to the next epoch's order. Keras calls it."""
-        self.epoch += 1
+        """Go on to the next epoch's order once all steps were read. Keras also calls this in mid-pass."""
+        if self._unread == set():
+            self.epoch, self._unread = self.epoch + 1, None
 
 
 OWN_SHARDING = (
