@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from shardwright import kernel
 from shardwright.example.columns import Column, offsets_of
-from shardwright.example.protos import Example, SequenceExample
+from shardwright.example.protos import Example
 from shardwright.example.schema import Feature
 from shardwright.tfrecord import framing, lists, writer
 from shardwright.tfrecord.decode import BadRecordError, decode_records
@@ -155,8 +155,8 @@ def test_a_place_that_is_no_record_is_refused(either, place):
         (example(x=[1]), "do not fill its shape"),
         (example(x=[1, 128]), "int8 cannot hold 128"),
         (b"\xff\xff", "not a tf.train.Example"),
-        (Example(features={"feature": {"x": {"float_list": {}}}}).SerializeToString(), "another kind"),
-        (SequenceExample(feature_lists={"feature_list": {"x": {}}}).SerializeToString(), "SequenceExample"),
+        (b"\n\t\n\x07\n\x01x\x12\x02\x12\x00", "another kind"),  # An empty float list.
+        (b"\x12\x07\n\x05\n\x01x\x12\x00", "SequenceExample"),
     ],
 )
 def test_a_record_that_does_not_fit_is_named(either, payload, cause):
