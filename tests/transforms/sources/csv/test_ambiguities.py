@@ -91,8 +91,7 @@ def test_labels_that_two_files_spell_differently(tmp_path, run):
     files, recipe = tmp_path / "t*.csv", {"weights": {"label": "code"}}
     assert list(run(files, **recipe).classes) == [1]
     (tmp_path / "t1.csv").write_text("code,n\n01,1\n")
-    with pytest.raises(ShardwrightError, match="has text here, and numbers in"):
-        run(files, **recipe)
+    assert list(run(files, **recipe).classes) == ["01", "1"]
     for kind, classes in (("text", ["01", "1"]), ("number", [1])):
         assert list(run(files, source={"csv": {"types": {"code": kind}}}, **recipe).classes) == classes
 

@@ -26,13 +26,9 @@ def convert(tmp_path):
     return convert
 
 
-def test_files_that_differ_in_dialect_order_and_type(convert, tmp_path):
-    (recipe := tmp_path / "recipe.yaml").write_text("version: 1\nsource: {csv: {types: {id: text}}}")
+def test_files_that_differ_in_dialect_order_and_type(convert):
     files = {"a.csv": "id,x,note\n7,1,\n", "b.csv": "Title\n\nnote;x;id\nhi;2,5;007\n"}
-    assert convert(files, "--recipe", str(recipe)) == [
-        {"id": "7", "x": 1.0},
-        {"id": "007", "x": 2.5, "note": "hi"},
-    ]
+    assert convert(files) == [{"id": "7", "x": 1.0}, {"id": "007", "x": 2.5, "note": "hi"}]
 
 
 def test_dates_and_an_index_on_request(convert, tmp_path):
