@@ -245,3 +245,17 @@ def test_what_stack_made_has_channels(tmp_path, run):
     assert [channel.mean for channel in measured.channels] == [2, 3, 4, 5, 6]
     with pytest.raises(UsageError, match=r"features\.x\.channels is 2"):
         run(path, features={"x": {"channels": 2}})
+
+
+def test_one_mask_serves_statistics_counts_and_normalising_in_padded_tiles(tmp_path, run):
+    scene = (np.arange(36).reshape(6, 6) % 3 + 300).astype("f4")
+    scene[::5, ::5] = -9999
+    tifffile.imwrite(tmp_path / "a.tif", scene, extratags=[(42113, "s", 0, "-9999")])
+    features, real = {"x": "data", "y": "data"}, scene[scene > 0]
+    tiles = {"tiles": [4, 4], "edge": "pad"}
+    dataset = run(tmp_path / "a.tif", features=features, weights={"label": "y"}, explode=tiles)
+    assert dataset.statistics("train")["x"].mean == pytest.approx(real.mean())
+    assert dataset.class_counts("train") == {300: 10, 301: 12, 302: 10}
+    first = next(iter(dataset.samples("train", normalise=["x"])))["x"]
+    assert first[0, :2].tolist() == pytest.approx([0, (301 - real.mean()) / real.std()], abs=1e-5)
+    assert first[0, 2] == pytest.approx(1 / real.std())
