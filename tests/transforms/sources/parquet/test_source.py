@@ -195,7 +195,9 @@ def test_uneven_lists_and_nulls_in_lists_lose_nothing(opened):
         "t/present": [[True, False], [True], None],
     }
     assert not source.warnings_about(list(source.fields))
-    assert "Add 't/present' to `features`" in source.warnings_about(["t"])[0]
+    with pytest.raises(SourceError, match="add `t/present: "):
+        source.verify(["t"])
+    source.verify(["t", "t/present"])
 
 
 def test_a_regular_file_gives_the_parts_that_the_recipe_names(opened):
