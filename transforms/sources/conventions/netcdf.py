@@ -89,8 +89,8 @@ def variable(
     decoding = None
     if decode is None and (scaled or flips):
         decoding = "unpacked" if scaled else "unsigned"
-    elif decode and flips and not sign.islower():
-        decoding = "unsigned"
+    elif decode and flips and not sign.islower():  # Earlier releases knew only "true" and "false".
+        decoding = f"_Unsigned = {sign} says"
     meaning = replace(
         field.meaning,
         units=None if decode is False and scaled else units_of(attributes) or field.meaning.units,

@@ -42,7 +42,7 @@ def oriented(arrays: dict[str, Entry], options: WalkOptions) -> dict[str, Entry]
         entries[f"{name}/transposed"] = replace(transposed, field=replace(transposed.field, hidden=True))
         is_vector = _long_axes(shape) == 1
         if options.by_rows and shape[-1] == samples != shape[0]:
-            meaning = replace(transposed.field.meaning, decoding="MATLAB's order of axes")
+            meaning = replace(transposed.field.meaning, decoding="MATLAB orders its axes")
             entries[name] = replace(transposed, field=replace(transposed.field, meaning=meaning))
         elif options.by_rows and shape[0] == samples != shape[-1]:
             continue
