@@ -69,6 +69,7 @@ class Meaning:
     colours: str | None = None  # Of an image's pixels, such as "RGB" or "CMYK".
     # How the values are derived from those in the file, such as "unpacked" or "palette colours".
     decoding: str | None = None
+    palette: tuple[tuple[str, int], ...] = ()  # For a palette's indices: each colour in use, and its index.
 
 
 NO_MEANING = Meaning()
@@ -93,6 +94,10 @@ def conflict(ours: Meaning, theirs: Meaning, other: str, *, partners: bool = Fal
         return f"has the units {ours.units!r}, and {other} has {theirs.units!r}"
     if ours.colours and theirs.colours and ours.colours.removesuffix("A") != theirs.colours.removesuffix("A"):
         return f"has the colours {ours.colours}, and {other} has {theirs.colours}"
+    indices = dict(theirs.palette)
+    for colour, index in ours.palette:
+        if indices.get(colour, index) != index:
+            return f"has the index {index} for the colour {colour}, and {other} has {indices[colour]}"
     if len(ours.axes) != len(theirs.axes):
         return None
     if _is_reordered(ours.axes, theirs.axes):
@@ -119,6 +124,7 @@ def merged(ours: Meaning, theirs: Meaning) -> Meaning:
         units=ours.units or theirs.units,
         missing=missing or ours.missing or theirs.missing,
         colours=ours.colours or theirs.colours,
+        palette=tuple(sorted({*ours.palette, *theirs.palette})),
     )
 
 

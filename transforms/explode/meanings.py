@@ -127,4 +127,4 @@ def _shared(
         return None if is_free else labels
 
     shared = tuple(replace(axis, labels=labels_of(number, axis)) for number, axis in enumerate(axes))
-    return Meaning(shared, field.meaning.units, colours=field.meaning.colours)
+    return Meaning(shared, field.meaning.units, colours=field.meaning.colours, palette=field.meaning.palette)

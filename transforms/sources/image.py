@@ -147,12 +147,13 @@ def _pixels(
         if image.mode in ("P", "PA") and not is_label:
             has_alpha = image.mode == "PA" or "transparency" in image.info
             found[IMAGE] = np.asarray(image.convert("RGBA" if has_alpha else "RGB")), PALETTE_COLOURS
+        palette = _colours_in_use(image, stored) if image.mode == "P" and (is_label or wants_indices) else ()
         turn = _UPRIGHT.get(_orientation(image, data), np.asarray)
     arrays, fields = {}, {}
     for name, (pixels, how) in found.items():
         array = arrays[name] = np.ascontiguousarray(turn(pixels))
         colours = "CMYK" if image.mode == "CMYK" else _COLOURS.get(math.prod(array.shape[2:]))
-        meaning = Meaning(_AXES[: array.ndim], colours=colours, decoding=how)
+        meaning = Meaning(_AXES[: array.ndim], colours=colours, decoding=how, palette=() if how else palette)
         fields[name] = Field(
             array.dtype.name,
             array.shape,
@@ -162,6 +163,14 @@ def _pixels(
             meaning=meaning,
         )
     return arrays, fields
+
+
+def _colours_in_use(image: Image.Image, indices: np.ndarray) -> tuple[tuple[str, int], ...]:
+    """Pair each colour with its index, so that files which number their colours differently are noticed."""
+    table = bytes(image.getpalette() or ())
+    used = np.flatnonzero(np.bincount(indices.reshape(-1))).tolist()
+    colours = [f"#{table[3 * index : 3 * index + 3].hex()}" for index in used]
+    return tuple(sorted(pair for pair in zip(colours, used, strict=True) if colours.count(pair[0]) == 1))
 
 
 def _at_stored_depth(image: Image.Image, data: bytes) -> np.ndarray | None:

@@ -99,6 +99,19 @@ def test_a_palette_gives_colours_and_a_label_its_indices(tmp_path, run, suffix):
     )
     np.testing.assert_array_equal(values(table, "x"), [palettes[0, indices]])
     np.testing.assert_array_equal(values(table, "y"), [indices])
+    asked = run(tmp_path / "t.csv", features={"x": {"load": "indices"}})
+    np.testing.assert_array_equal(values(asked, "x"), [indices])
+
+
+def test_masks_that_number_their_colours_differently_stop(tmp_path, run):
+    for name, palette in (("a", [0, 0, 0, 255, 0, 0]), ("b", [255, 0, 0, 0, 0, 0])):
+        mask = Image.fromarray(PIXELS[..., 0] % 2)
+        mask.putpalette(palette)
+        mask.save(tmp_path / f"{name}.png")
+    (tmp_path / "t.csv").write_text("y,n\na.png,1\nb.png,2\n")
+    for path, spec in (("*.png", {"from": "image"}), ("t.csv", {"load": "array"})):
+        with pytest.raises(ShardwrightError, match="index 1 for the colour #000000"):
+            run(tmp_path / path, features={"y": spec}, weights={"label": "y"})
 
 
 def test_cmyk_beside_rgb_stops(tmp_path, run):
