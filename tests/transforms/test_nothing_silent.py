@@ -53,13 +53,13 @@ def indirectly(request, tmp_path):
 
 
 def test_an_inner_source_keeps_its_warnings_and_links(tmp_path, run, indirectly, caplog):
-    with h5py.File(save_h5(tmp_path / "data.h5", x=np.int16([1, 2])), "a") as file:
-        file["x"].attrs["scale_factor"] = 0.5
+    with h5py.File(save_h5(tmp_path / "data.h5", x=np.uint16([1, 2])), "a") as file:
+        file["x"].attrs["MATLAB_class"] = np.bytes_("char")
     with h5py.File(tmp_path / "link.h5", "w") as file:
         file["x"] = h5py.ExternalLink("data.h5", "x")
     path, recipe = indirectly(tmp_path / "link.h5")
     convert(path, tmp_path / "out", recipe={"version": 1, **recipe})
-    assert "scale_factor" in caplog.text
+    assert "MATLAB text" in caplog.text
     save_h5(tmp_path / "data.h5", x=np.int16([7, 8]))
     with pytest.raises(ShardwrightError, match="not an append"):
         convert(path, tmp_path / "out", recipe={"version": 1, **recipe})

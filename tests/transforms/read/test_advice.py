@@ -147,10 +147,10 @@ def test_a_dtype_ends_the_warning_about_long_decimals(job):
     assert rows(job.out, "p") == [(0.12345678901234568,)]
 
 
-def test_a_shape_ends_the_warning_about_matlabs_axes(job):
+def test_a_shape_ends_the_doubt_about_matlabs_axes(job):
     with h5py.File(job.raw / "a.mat", "w") as file:
         file.create_dataset("x", data=np.ones((3, 2))).attrs["MATLAB_class"] = np.bytes_("double")
-    assert "give the feature the `shape`" in job.refused("--strict")
+    assert "{x: {shape: [2]}" in job.refused()
     job.use_recipe(features={"x": {"shape": [2]}})
     assert job.run("--strict")["samples"] == 3
 

@@ -129,10 +129,10 @@ def test_each_image_is_checked_and_keeps_its_bytes_and_its_label(tmp_path, opene
 def test_a_warning_counts_the_twins_that_it_is_about(tmp_path, run, caplog):
     (tmp_path / "in").mkdir()
     for number in range(4):
-        np.save(path := tmp_path / "in" / f"{number}.npy", np.arange(3) + number)
-        path.write_bytes(path.read_bytes() + b"xx")
+        with h5py.File(tmp_path / "in" / f"{number}.h5", "w") as file:
+            file.create_dataset("x", data=np.uint16([65, number])).attrs["MATLAB_class"] = np.bytes_("char")
     run(tmp_path / "in")
-    assert "0.npy and 3 more files: 'data': 2 bytes after" in caplog.text
+    assert "0.h5 and 3 more files: 'x': it is MATLAB text" in caplog.text
 
 
 def test_a_small_object_is_fetched_once_to_be_described_and_fingerprinted(tmp_path, monkeypatch):
