@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from beam_jobs.runners.local import own_process
 from beam_jobs.runners.noise import quiet_beam
 from beam_jobs.wording import error_lines
-from shardwright.errors import ShardwrightError, printable
+from shardwright.errors import ShardwrightError, UsageError, printable
 
 # Each is a module of beam_jobs.cli with `add_arguments(parser)` and `run(arguments) -> int`.
 # Only the chosen one is imported, so `--help` and the tools start without Beam.
@@ -87,12 +87,14 @@ class _Formatter(logging.Formatter):
 
 
 class _KeepLast(argparse.Action):
-    """Stores a flag's value, and notes a warning if that replaces another which was given."""
+    """Stores a flag's value. A second one is an error if it would change the dataset, and else a warning."""
 
     _was_given = False
 
     def __call__(self, parser: Any, arguments: Any, value: Any, flag: str | None = None) -> None:
         if self._was_given and getattr(arguments, self.dest) != value:
+            if self.container.title == "recipe":  # type: ignore[attr-defined]
+                raise UsageError(f"{flag} is given more than once. Give it once, with all that you mean.")
             arguments.flag_warnings.append(f"{flag} is given more than once. Only the last counts: {value}.")
         self._was_given = True
         setattr(arguments, self.dest, value)
