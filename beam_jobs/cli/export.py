@@ -20,10 +20,14 @@ def run(arguments: argparse.Namespace) -> int:
     from beam_jobs.runners import choose_runner
     from beam_jobs.tools.export import export
     from beam_jobs.wording import counted
+    from shardwright.errors import ShardwrightError
     from shardwright.io import storage
     from shardwright.reader.dataset import open_snapshot
 
     snapshot, output = open_snapshot(arguments.dataset, arguments.version), storage.absolute(arguments.output)
+    if snapshot.missing_tasks and arguments.version is None:
+        fix = f"Wait for them, or copy it as it is with --version {snapshot.head.version}."
+        raise ShardwrightError(f"{snapshot.folder.root} lacks the samples of some tasks. {fix}")
     runner = choose_runner(
         arguments.beam_args, workers=arguments.workers or None, own_flags=arguments.own_flags
     )

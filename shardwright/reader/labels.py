@@ -14,6 +14,7 @@ from shardwright.reader.arrays import inside, spread
 
 # The numbers of what is no class. Their weights come first in `Weigher.table`.
 IGNORED, UNKNOWN = -2, -1
+_FEW = 32
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,7 @@ class Weigher:
     def numbers(self, labels: Column) -> Column:
         """Return each value's place among the classes, or IGNORED or UNKNOWN."""
         if labels.is_text:
-            encoded = labels.values.dictionary_encode()
-            found = self._look_up([name.decode() for name in encoded.dictionary.to_pylist()])
-            return Column(found[encoded.indices.to_numpy()], labels.shapes)
+            return Column(self._look_up(map(bytes.decode, labels.values.to_pylist())), labels.shapes)
         by_row = self.label.one_hot or self.label.column is not None
         rows = labels.values.reshape(-1, labels.shapes[0, -1]) if by_row else labels.values
         classes = class_values(rows, self.label)
@@ -57,7 +56,9 @@ class Weigher:
 
     def _numbers_of(self, classes: np.ndarray) -> np.ndarray:
         classes = classes.view(np.int64) if classes.dtype.kind in "mM" else classes
-        if classes.dtype.kind in "biu" and len(classes):
+        if len(classes) <= _FEW:
+            return self._look_up(classes.tolist())
+        if classes.dtype.kind in "biu":
             low, high = int(classes.min()), int(classes.max())
             if high - low < len(classes) and high < 2**62:  # A table is many times as fast as sorting.
                 return self._look_up(range(low, high + 1))[classes.astype(np.int64) - low]

@@ -21,7 +21,7 @@ from shardwright.reader.windows import Anchors
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_CHUNK_BYTES = 4 << 20  # Steps are read this much at a time, which spreads the cost of a call over many.
+CHUNK_BYTES = 4 << 20  # Steps are read this much at a time, which spreads the cost of a call over many.
 _HELD_WINDOW_BYTES = 256 << 20  # Of a split this small, the windows' features are decoded once and kept.
 _MOST_THREADS = 4
 
@@ -47,7 +47,7 @@ class Loader:
         """Cut steps into the groups that are read together."""
         rows = 1 + sum(len(window.offsets) for window in self.projection.windows.values())
         samples = min(
-            self.projection.preparation.most_at_once, _CHUNK_BYTES // (self.records.record_bytes * rows)
+            self.projection.preparation.most_at_once, CHUNK_BYTES // (self.records.record_bytes * rows)
         )
         size = max(1, samples // self.steps.batch_size)
         return (steps[start : start + size] for start in range(0, len(steps), size))

@@ -61,10 +61,8 @@ def _measure_by_reading(
                     f"{reader.snapshot.folder.root}: the statistics of '{name}' would count the padding of "
                     "tiles, which these records do not mark. Convert again with --rebuild."
                 )
-            measured = statistics.measure(
-                decoded[name], column, padding and padding.mask(name, column, stored)
-            )
-            total[name] = statistics.merge(total[name], measured)
+            mask = padding.mask(name, column, stored) if padding else None
+            total[name] = statistics.merge(total[name], statistics.measure(decoded[name], column, mask))
     return total
 
 

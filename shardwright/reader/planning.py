@@ -10,7 +10,7 @@ from shardwright.errors import UsageError, size_text
 from shardwright.format.weights import weight_shape
 from shardwright.reader import choice
 from shardwright.reader.labels import IGNORED, Weigher
-from shardwright.reader.loader import Loader
+from shardwright.reader.loader import CHUNK_BYTES, Loader
 from shardwright.reader.measuring import Preparer
 from shardwright.reader.order import (
     Balanced,
@@ -31,7 +31,7 @@ from shardwright.reader.windows import Anchors, checked_windows, run_bounds
 # Of compressed or remote shards that are not cached, in bytes of records:
 _BUFFER_BYTES = 256 << 20  # those that are shuffled together,
 _HELD_BYTES = 640 << 20  # those kept in memory, which covers two such buffers,
-_HELD_IN_ORDER = 64 << 20  # and those kept if the shards are read in order.
+_HELD_IN_ORDER = 128 << 20  # and those kept if the shards are read in order.
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,12 @@ class Planner:
             self._reader.locate_all(records.shards)
         else:
             order, stream_bytes = self._streaming(records, order, ordering, is_windowed=anchors is not None)
+            # Threads that are further apart than what is held would make each other start a shard again.
+            if (
+                stream_bytes
+                and workers * max(CHUNK_BYTES, batch_size * records.record_bytes) > stream_bytes // 25
+            ):
+                threads = 1
         steps = Steps(
             count, batch_size, worker, workers, bool(ordering.drop_remainder), is_filled=workers > 1
         )

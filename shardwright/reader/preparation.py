@@ -153,7 +153,7 @@ def image_features(reader: ShardReader) -> dict[str, bytes]:
         return {}
     from shardwright.reader.images import is_image
 
-    found = {}
+    found: dict[str, bytes] = {}
     for split in reader.snapshot.splits:
         searched = 0
         # Past the cache, which would fetch a whole shard.

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from shardwright.errors import UsageError
+from shardwright.example.columns import Column
+from shardwright.example.decode import as_array, example_decoder
 from shardwright.format.index import RecordIndex
 from shardwright.reader import choice
 from shardwright.reader.preparation import Preparation
@@ -38,6 +40,7 @@ class RandomAccess:
         self._records, self._arguments = records, (features, weights, preparation)
         chosen = choice.as_dicts(snapshot, records.splits, features, weights, {})
         self._projection = replace(chosen, preparation=preparation)
+        self._decode = example_decoder(self._projection.parsed)
         self._index: Callable[[int], RecordIndex] = functools.cache(
             lambda shard: records.reader.index(records.shards[shard])
         )
@@ -46,7 +49,20 @@ class RandomAccess:
         return self._records.count
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
-        return self.__getitems__([index])[0]
+        projection = self._projection
+        is_as_stored = not (
+            projection.preparation.images or projection.preparation.size or projection.preparation.scales
+        )
+        if not is_as_stored or (payload := self._records.payload(self._number(index))) is None:
+            return self.__getitems__([index])[0]
+        values = self._decode(payload)
+        if not (projection.weigher and projection.weight_key):
+            return values
+        columns = {f.name: Column.of(as_array(values[f.name])[None]) for f in projection.weighed_from}
+        weights = projection.weigher.weights(columns).sample(0, "float32")
+        return {name: values[name] for name in projection.names if name in values} | {
+            projection.weight_key: weights
+        }
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[dict[str, Any]]:
         """Read several samples at once, which is much faster. PyTorch's DataLoader calls this."""

@@ -1,5 +1,6 @@
 """Reads any samples of a split by their numbers, as a column for each feature."""
 
+import bisect
 import contextlib
 import functools
 import mmap
@@ -18,7 +19,7 @@ from shardwright.reader.cache import Cache
 from shardwright.reader.shards import ShardReader
 from shardwright.reader.streams import Streams
 from shardwright.tfrecord.decode import BadRecordError, decode_records
-from shardwright.tfrecord.reader import RecordError
+from shardwright.tfrecord.reader import RecordError, unframe
 from shardwright.tfrecord.writer import encode_records
 
 # Each map keeps a file descriptor. Further shards are read with a system call for each record.
@@ -41,6 +42,7 @@ class Records:
         self.shards = reader.shards_of(splits)
         self.sizes = np.array([stored.shard.records for stored in self.shards], np.int64)
         self.starts = offsets_of(self.sizes)
+        self._start_list = self.starts.tolist()
         self.count = int(self.starts[-1])
         self.is_seekable = all(map(reader.is_seekable, self.shards))
         self.is_compressed = any(stored.commit.compression != "none" for stored in self.shards)
@@ -82,6 +84,17 @@ class Records:
             self.reader.discard_if_damaged(self.shards[shard])
         return self._read(shards, records, features, streams, mapped)
 
+    def payload(self, number: int) -> bytes | None:
+        """Read one record, several times as fast as `read` does. Return None where `read` is needed."""
+        shard = bisect.bisect_right(self._start_list, number) - 1
+        record = number - self._start_list[shard]
+        if (file := self._files.get(shard)) is not None and (place := self._offsets.of_one(shard, record)):
+            with contextlib.suppress(OSError, DamageError), storage.open_ranged(file.path) as opened:
+                data = opened.read_at(*place)
+                self.reader.confirm(self.shards[shard], file)
+                return unframe(data, file.path, record, place[0])  # type: ignore[arg-type]
+        return None
+
     def _read(
         self,
         shards: np.ndarray,
@@ -98,7 +111,8 @@ class Records:
         streamed = {s for s, file in files.items() if not file or (streams and storage.is_remote(file.path))}
         self._offsets.load([shard for shard in touched if shard not in streamed])
         starts, ends = self._offsets.of(shards, records)
-        buffers, slots = [], np.zeros(touched[-1] + 1, np.int64)
+        buffers: list[Any] = []
+        slots = np.zeros(touched[-1] + 1, np.int64)
         others = []
         for shard, file in files.items():
             if mapped and file and (view := self._map(shard, file)):
@@ -196,6 +210,14 @@ class _Offsets:
             places = self._firsts[shards[uneven]] + records[uneven]
             starts[uneven], ends[uneven] = self._offsets[places], self._offsets[places + 1]
         return starts, ends
+
+    def of_one(self, shard: int, record: int) -> tuple[int, int] | None:
+        """Return a record's start and length, if its shard is loaded."""
+        if (length := int(self._lengths[shard])) != self._UNEVEN:
+            return (record * length, length) if length else None
+        place = int(self._firsts[shard]) + record
+        start, end = self._offsets[place : place + 2].tolist()
+        return start, end - start
 
     def _load(self, shard: int) -> None:
         stored = self._shards[shard]

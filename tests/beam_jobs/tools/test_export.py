@@ -11,6 +11,7 @@ import tensorflow_datasets as tfds
 
 from beam_jobs.cli.main import main
 from shardwright.example.schema import Feature
+from shardwright.format.manifest import Part
 from shardwright.format.tfds import _feature_obstacle
 from tests.beam_jobs.job.nightly import aged
 from tests.shardwright.example.samples import DTYPES, all_bits, for_tensorflow, random_samples
@@ -81,6 +82,12 @@ def test_what_tfds_would_misread_is_refused(tmp_path, capsys):
     write(tmp_path / "out", [*NUMBERED, Feature("age", "int8", (), "list", True)], {"train": numbered(0, 2)})
     assert export(tmp_path / "out", tmp_path / "copy") == 1
     assert "cannot read 'age'" in capsys.readouterr().err and not (tmp_path / "copy").exists()
+
+
+def test_a_dataset_that_waits_for_a_task_is_copied_only_by_its_version(tmp_path, capsys):
+    write_numbered(tmp_path / "out", part=Part(0, 2))
+    assert export(tmp_path / "out", tmp_path / "copy") == 1 and "--version 1" in capsys.readouterr().err
+    assert export(tmp_path / "out", tmp_path / "copy", "--version=1") == 0
 
 
 def mlpf_events(path):

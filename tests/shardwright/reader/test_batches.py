@@ -51,7 +51,7 @@ def test_any_table_comes_back_exactly(tmp_path_factory, table, batch_size, compr
 
 
 def test_it_is_a_sequence(dataset, monkeypatch):
-    monkeypatch.setattr(loader, "_CHUNK_BYTES", 5000)
+    monkeypatch.setattr(loader, "CHUNK_BYTES", 5000)
     batches = dataset.batches("train", 32, shuffle=True)
     whole = steps(batches)
     assert len(batches) == len(whole) == 11 and len(whole[-1]) == 9
