@@ -25,9 +25,7 @@ def _check_function(function: Any) -> Any:
     return function
 
 
-Format = Literal[
-    "hdf5", "npy", "npz", "pickle", "csv", "parquet", "image", "tiff", "nifti", "mat", "tfrecord"
-]
+Format = str  # Installed packages may add formats, so the name is checked when the sources are listed.
 COLUMN_ORDER = "columns()"  # Its key among the guesses that a manifest records.
 _TEXT = {"type": "string"}
 Paths = Annotated[
@@ -48,6 +46,8 @@ class SourceSpec(Section):
     """In place of path, a pattern for each file of a source. Files whose placeholders agree go together."""
     groups: str | None = None
     """A pattern of HDF5 groups, such as data/{demo}. Each that matches counts as a file of its own."""
+    unit: Literal["file", "folder"] = "file"
+    """`folder`: each folder that the path matches is one source. Zarr and DICOM series need no such line."""
     max_files: PositiveInt | None = Field(default=None, exclude=True)  # Not recorded, like `path`.
     """Take only the first so many files, in order of path; with {split} in the path, of each split."""
     leave_out: Paths = Field(default_factory=list, exclude=True)
@@ -56,6 +56,10 @@ class SourceSpec(Section):
     """Whether to convert a file of several samples although an earlier one has the same content."""
     format: Format | None = None
     """Found from each file's content when left out."""
+    tree: str | None = None
+    """ROOT: the TTree or RNTuple to read, where a file has several."""
+    hdu: int | str | None = None
+    """FITS: the number or name of the extension to read, where several hold data."""
     csv: CsvOptions = Field(default_factory=CsvOptions)
     decode: bool | None = None
     """netCDF: by default what has a scale or an offset is unpacked. `false` keeps the stored integers.
