@@ -34,6 +34,7 @@ class NoData:
     own: dict[tuple[str, str], Missing] = field(default_factory=dict)  # By feature, and field that it reads.
     computed: frozenset[str] = frozenset()  # The features whose expressions would turn them into numbers.
     ignored: frozenset[str] = frozenset()  # The features and fields under `ignore_nodata`.
+    in_condition: dict[str, Missing] = field(default_factory=dict)  # By field: those that `where` overlooks.
 
     @classmethod
     def of(cls, selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> "NoData":
@@ -56,7 +57,12 @@ class NoData:
                 if missing := marked.get(source := selection.operands[read].field):
                     own[name, source] = _unmentioned(missing, program, name) if name in computed else missing
         own = {key: missing for key, missing in own.items() if key[0] not in ignored and missing != Missing()}
-        return cls(own, frozenset(computed), ignored)
+        in_condition = {}
+        for read, _ in selection.derivation.program.reads(()) if marked and selection.derivation else ():
+            if missing := marked.get(source := selection.operands[read].field):
+                assert selection.derivation is not None
+                in_condition[source] = _unmentioned(missing, selection.derivation.program, None)
+        return cls(own, frozenset(computed), ignored, in_condition)
 
     @property
     def stored(self) -> Iterable[tuple[str, Missing]]:
@@ -68,6 +74,20 @@ class NoData:
         return self.own.get((feature.name, source)) != feature.missing and self.ignored.isdisjoint(
             (feature.name, source)
         )
+
+    def check_condition(self, columns: Mapping[str, Column], rows: np.ndarray, locate: Locate) -> None:
+        """Refuse a missing value that `where` would take for a number, in this file's `rows` of a block."""
+        for source, missing in self.in_condition.items():
+            column = columns[source].pick(rows)
+            if column.is_text or column.values.dtype.kind not in "iuf":
+                continue
+            # Comparisons treat NaN as missing already.
+            if (wrong := missing.mask(column.values) & (column.values == column.values)).any():
+                element = int(wrong.argmax())
+                place = locate(int(rows[column.offsets.searchsorted(element, "right") - 1]))
+                raise _computed_error(
+                    place, source, column.values[element].item(), missing, "`where`", source
+                )
 
     def check(self, feature: Feature, source: str, column: Column, locate: Locate) -> None:
         """Refuse a value that is missing for only one of this file's field and the feature."""
@@ -87,15 +107,7 @@ class NoData:
             )
         missing = self.own[feature.name, source]
         if feature.name in self.computed:
-            bounds = [("<", missing.valid_min), (">", missing.valid_max)]
-            tests = [*(("==", each) for each in missing.values), *bounds]
-            name = source if source.isidentifier() else f"`{source}`"
-            test = " | ".join(f"({name} {sign} {bound})" for sign, bound in tests if bound is not None)
-            raise SourceError(
-                f"{place}: '{source}' holds {value}, which its file marks as no data, and '{feature.name}' "
-                f"would compute with it. Say what it becomes, as with where({test}, nan, {name}) in place "
-                f"of {name}. To take it for a number, write {line}."
-            )
+            raise _computed_error(place, source, value, missing, f"'{feature.name}'", feature.name)
         if not feature.dtype.startswith(("int", "uint", "float")):
             raise SourceError(
                 f"{place}: '{source}' holds {value}, which its file marks as no data, and {feature.dtype} "
@@ -110,6 +122,19 @@ class NoData:
             f"{place}: '{source}' holds {value}, which its file marks as no data, and the dataset counts as "
             f"data. Convert all files alike with --rebuild, or count every value as data with {line}."
         )
+
+
+def _computed_error(
+    place: str, source: str, value: float, missing: Missing, user: str, key: str
+) -> SourceError:
+    tests = [*(("==", each) for each in missing.values), ("<", missing.valid_min), (">", missing.valid_max)]
+    name = source if source.isidentifier() else f"`{source}`"
+    test = " | ".join(f"({name} {sign} {bound})" for sign, bound in tests if bound is not None)
+    return SourceError(
+        f"{place}: '{source}' holds {value}, which its file marks as no data, and {user} would compute with "
+        f"it. Say what it becomes, as with where({test}, nan, {name}) in place of {name}. "
+        f"To take it for a number, write `ignore_nodata: [{key}]`."
+    )
 
 
 def merged_nodata(found: Iterable[tuple[str, Missing]]) -> dict[str, Missing]:
@@ -133,7 +158,7 @@ def _as_stored(missing: Missing, dtype: str) -> Missing:
     return Missing(tuple(values[np.isfinite(values)].tolist()), *finite)
 
 
-def _unmentioned(missing: Missing, program: Program, name: str) -> Missing:
+def _unmentioned(missing: Missing, program: Program, name: str | None) -> Missing:
     """Leave out the values and bounds that an expression names, since it then deals with them itself."""
     constants = [step.settings[0] for step in steps_of(program, name) if step.operation == "constant"]
     named = [float(n) for each in constants if not each.is_text for n in np.ravel(each.values)]

@@ -20,10 +20,13 @@ _POSITIONWISE -= {"in", "not in"}
 _DROP = "Leave such tiles out with `edge: drop`, or store the whole tile and compute this when reading."
 
 
-def steps_of(program: Program, name: str) -> list[Step]:
-    """List the steps that compute one result, without those of `where`."""
-    needed = {program.results[name]}
-    for number in range(program.results[name], -1, -1):
+def steps_of(program: Program, name: str | None) -> list[Step]:
+    """List the steps that compute one result or, for None, the condition of `where`."""
+    last = program.condition if name is None else program.results[name]
+    if last is None:
+        return []
+    needed = {last}
+    for number in range(last, -1, -1):
         needed.update(program.steps[number].operands if number in needed else ())
     return [program.steps[number] for number in sorted(needed)]
 
