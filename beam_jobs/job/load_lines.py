@@ -29,7 +29,8 @@ def load_lines(dataset: Snapshot) -> list[str]:
     arguments, batch = [repr(split), "batch_size=32", "shuffle=True"], "batch"
     if (label or targets) and (inputs := default_inputs(dataset)):
         arguments.append("supervised=True")
-        batch = "x, y, weight" if label else "x, y"
+        may_lack = any(feature.optional and feature.name in targets for feature in dataset.features)
+        batch = "x, y, weight" if label else "x, y, *weight" if may_lack else "x, y"
         texts = {feature.name for feature in dataset.features if feature.dtype == "string"}
         numbers = [name for name in inputs if name not in texts]
         # Text such as an id is no input to a plain model. A long list is left to the user.

@@ -81,6 +81,7 @@ class Planner:
         windows = {} if given.window is None else checked_windows(given.window)
         if given.supervised:
             chosen = choice.as_pairs(self._snapshot, splits, given.features, given.class_index, windows)
+            chosen = replace(chosen, lacks_targets=self._lacks_targets(splits))
         elif given.class_index:
             raise UsageError("class_index=True changes the y of supervised=True. Give both.")
         else:
@@ -128,6 +129,17 @@ class Planner:
             count, batch_size, worker, workers, bool(ordering.drop_remainder), is_filled=workers > 1
         )
         return Loader(records, projection, order, steps, seed, anchors, stream_bytes, threads)
+
+    def _lacks_targets(self, splits: Sequence[str]) -> bool:
+        """Return True if a sample of these splits lacks a target, as an empty cell of a table does."""
+        names = choice.targets_of(self._snapshot)
+        optional = [
+            feature for feature in self._snapshot.features if feature.optional and feature.name in names
+        ]
+        if optional and (key := ("lacks targets", *splits)) not in self._known:
+            blocks = self._reader.columns(splits, optional)
+            self._known[key] = not all(c.presence.all() for block in blocks for c in block.columns.values())
+        return bool(optional) and self._known[key]
 
     def _streaming(
         self, records: Records, order: Order, ordering: Ordering, *, is_windowed: bool

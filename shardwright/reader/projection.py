@@ -44,6 +44,7 @@ class Projection:
     weighed_from: list[Feature] = field(default_factory=list)  # The features that the weigher reads.
     weight_key: str | None = None  # In a dict.
     by_class_number: bool = False  # The label is given as its place among the classes.
+    lacks_targets: bool = False  # Some samples lack a target. There it is 0, and weighs 0.
     preparation: Preparation = field(default_factory=Preparation)
 
     @functools.cached_property
@@ -135,40 +136,45 @@ class Projection:
             values = padded(column, feature)
             if values.dtype.kind in "mM":
                 values = values.view(Times) if with_times else values.view(np.int64)
+            if self.lacks_targets and key in self.targets and not feature.is_text:
+                values[~column.presence] = 0  # A loss of NaN would outlast its weight of 0.
             shapes = np.array(column.shapes) if None in feature.shape else None
             arrays = Arrays(values, shapes, column.presence if feature.optional else None)
             if width:
                 arrays = Arrays(
                     *(None if a is None else a.reshape(len(a) // width, width, *a.shape[1:]) for a in arrays)
                 )
-            if key == WEIGHTS and valid is not None:
-                return arrays._replace(values=np.where(valid, arrays.values.T, np.float32(0)).T.copy())
-            return arrays
+            return arrays._replace(values=_zero_unless(arrays.values, valid)) if key == WEIGHTS else arrays
 
         weights = None if valid is None else valid.astype(np.float32)
-        return self.arrange(arrays_of, valid, weights, with_shapes=with_shapes)
+        if self.lacks_targets and valid is None:
+            weights = np.ones(len(columns[self.targets[0]]) // (self.width(self.targets[0]) or 1), np.float32)
+        return self.arrange(arrays_of, valid, weights, _zero_unless, with_shapes=with_shapes)
 
     def arrange(
-        self, arrays_of: Callable[[str], Arrays], valid: Any, plain_weights: Any, *, with_shapes: bool
+        self,
+        arrays_of: Callable[[str], Arrays],
+        valid: Any,
+        plain_weights: Any,
+        zero_unless: Callable[[Any, Any], Any],
+        *,
+        with_shapes: bool,
     ) -> Any:
         """Make a dict, (x, y, weight) or (x, y). The parts may be arrays, or descriptions of them."""
         weights = arrays_of(WEIGHTS).values if self.weigher else plain_weights
-        x = self._as_dict(self.names, arrays_of, with_shapes)
+        x = self._as_dict({key: arrays_of(key) for key in self.names}, with_shapes)
         if not self.targets:
             if self.weight_key:
                 x[self.weight_key] = weights
             return x if valid is None else _with_key(x, VALID_KEY, valid)
-        if len(self.targets) == 1:
-            y = arrays_of(self.targets[0]).values
-        else:
-            y = self._as_dict(self.targets, lambda key: arrays_of(key)._replace(present=None), with_shapes)
-        pair = (next(iter(x.values())) if len(x) == 1 else x, y)
+        targets = {key: arrays_of(key) for key in self.targets}
+        if self.lacks_targets:
+            weights = _unwrapped({key: zero_unless(weights, own.present) for key, own in targets.items()})
+        bare = {key: own._replace(present=None) for key, own in targets.items()}
+        pair = _unwrapped(x), _unwrapped(self._as_dict(bare, with_shapes and len(bare) > 1))
         return pair if weights is None else (*pair, weights)
 
-    def _as_dict(
-        self, keys: list[str], arrays_of: Callable[[str], Arrays], with_shapes: bool
-    ) -> dict[str, Any]:
-        arrays = {key: arrays_of(key) for key in keys}
+    def _as_dict(self, arrays: dict[str, Arrays], with_shapes: bool) -> dict[str, Any]:
         result = {key: each.values for key, each in arrays.items()}
         for key, (_, shapes, present) in arrays.items():
             if present is not None:
@@ -176,6 +182,18 @@ class Projection:
             if shapes is not None and with_shapes:
                 _with_key(result, f"{key}/shape", shapes, self.weight_key)
         return result
+
+
+def _unwrapped(parts: dict[str, Any]) -> Any:
+    return next(iter(parts.values())) if len(parts) == 1 else parts
+
+
+def _zero_unless(weights: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    """Weigh 0 the samples for which the mask has a False."""
+    if mask is None:
+        return weights
+    kept = mask.reshape(len(mask), -1).all(axis=1)
+    return np.where(kept.reshape(-1, *[1] * (weights.ndim - 1)), weights, np.float32(0))
 
 
 def _with_key(batch: dict[str, Any], key: str, value: Any, reserved: str | None = None) -> dict[str, Any]:

@@ -97,10 +97,10 @@ def _spec(loader: Loader) -> Any:
             tf.TensorSpec(rows, tf.bool) if feature.optional else None,
         )
 
-    filled = [
-        tf.TensorSpec([None], dtype) if loader.steps.is_filled else None for dtype in (tf.bool, tf.float32)
-    ]
-    return projection.arrange(arrays_of, *filled, with_shapes=loader.with_shapes)
+    is_filled = loader.steps.is_filled
+    valid = tf.TensorSpec([None], tf.bool) if is_filled else None
+    weights = tf.TensorSpec([None], tf.float32) if is_filled or projection.lacks_targets else None
+    return projection.arrange(arrays_of, valid, weights, lambda own, _: own, with_shapes=loader.with_shapes)
 
 
 def _draws() -> tf.data.Dataset:

@@ -149,6 +149,16 @@ def test_an_empty_split_or_share(hundred):
     assert weight == 0
 
 
+def test_an_empty_target_cell_weighs_nothing(run, tmp_path):
+    (table := tmp_path / "a.csv").write_text("x,count,price\n1,5,1.5\n2,,2.5\n3,7,\n")
+    y, weight = {"count": [5, 0, 7], "price": [1.5, 2.5, 0]}, {"count": [1, 0, 1], "price": [1, 1, 0]}
+    for target, expected in (("count", (y["count"], weight["count"])), (["count", "price"], (y, weight))):
+        dataset = run([table], target=target)
+        options = {"batch_size": 3, "supervised": True, "features": ["x"]}
+        for [batch] in (dataset.batches("train", **options), read(dataset.to_tf("train", **options))):
+            np.testing.assert_equal(batch, ([1, 2, 3], *expected))
+
+
 def test_windows_and_balance(run, tmp_path):
     np.savez(tmp_path / "a.npz", t=np.arange(40.0), y=np.arange(40) % 5 == 0)
     dataset = run([tmp_path / "a.npz"], weights={"label": "y"})
