@@ -45,6 +45,8 @@ class FeatureSpec(Section):
     """The axis of a sample that statistics and `normalise` treat channel by channel."""
     per: Literal["sample", "file"] = "sample"
     """`file` repeats the whole array on each sample of its file."""
+    optional: bool = False
+    """A file may lack it, and then so do its records. A feature added to a dataset gets this by itself."""
     load: Literal["bytes", "array", "indices"] | None = None
     """The column holds file paths: store each file's bytes, the one array in it, or its palette indices."""
     path: str | None = None
