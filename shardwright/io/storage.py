@@ -2,6 +2,7 @@
 
 Every change to storage is one of `create`, `move`, `remove`, `remove_tree` and `sync_folder`.
 Failures are OSError on every backend, and a refusal is a PermissionError.
+A path may lead into a zip or tar archive, which can be listed and read like a folder.
 Credentials come from the environment, never from a URL.
 """
 
@@ -20,7 +21,8 @@ from typing import Any, BinaryIO, TypeVar
 from urllib.parse import unquote
 
 from shardwright.errors import UsageError
-from shardwright.io.backend import Backend, NewFile
+from shardwright.io.archive import archive_around
+from shardwright.io.backend import Backend, NewFile, Reader
 from shardwright.io.backend import FileInfo as FileInfo
 from shardwright.io.hdfs import HdfsBackend
 from shardwright.io.local import LocalBackend
@@ -41,6 +43,19 @@ def _backend(path: str) -> Backend:
     if "://" not in path or not is_remote(path):
         return _LOCAL
     return _HDFS if path.startswith("hdfs://") else _REMOTE
+
+
+def _reader(path: str, *, fresh: bool = False) -> Reader:
+    return archive_around(path, _reader, fresh=fresh) or _backend(path)
+
+
+def is_in_archive(path: str) -> bool:
+    return archive_around(path, _reader) is not None
+
+
+def is_os_path(path: str) -> bool:
+    """Tell whether a library can open the path by itself: it is no URL, and leads into no archive."""
+    return _reader(path) is _LOCAL
 
 
 def is_remote(path: str) -> bool:
@@ -82,47 +97,47 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def real_path(path: str) -> str:
-    return _backend(path).real_path(path)
+    return _reader(path).real_path(path)
 
 
 def stat(path: str) -> FileInfo:
-    return _backend(path).stat(path)
+    return _reader(path).stat(path)
 
 
 def exists(path: str) -> bool:
-    return _backend(path).exists(path)
+    return _reader(path).exists(path)
 
 
 def is_folder(path: str) -> bool:
-    return _backend(path).is_folder(path)
+    return _reader(path).is_folder(path)
 
 
 def list_names(folder: str) -> list[str]:
     """List the sorted names of what is directly in a folder; none if there is no such folder."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        return sorted(_backend(folder).list_names(folder))
+        return sorted(_reader(f"{folder}/", fresh=True).list_names(folder))
     return []
 
 
 def list_files(folder: str, depth: int | None = None) -> list[FileInfo]:
     """List every file at most `depth` levels below a folder, sorted by path."""
-    return sorted(_backend(folder).list_files(folder, depth), key=attrgetter("path"))
+    return sorted(_reader(f"{folder}/", fresh=True).list_files(folder, depth), key=attrgetter("path"))
 
 
 def open_ranged(path: str) -> RangedFile:
     """Open a file for scattered reads. A remote one fetches little more than what is asked for."""
     data = _in_memory.get().get(path)
-    return MemoryFile(path, data) if data else _backend(path).open_ranged(path)
+    return MemoryFile(path, data) if data else _reader(path).open_ranged(path)
 
 
 def open_stream(path: str) -> BinaryIO:
     """Open a file to be read from start to end."""
     data = _in_memory.get().get(path)
-    return io.BufferedReader(io.BytesIO(data)) if data else _backend(path).open_stream(path)
+    return io.BufferedReader(io.BytesIO(data)) if data else _reader(path).open_stream(path)
 
 
 def read_bytes(path: str) -> bytes:
-    return _in_memory.get().get(path) or _backend(path).read_bytes(path)
+    return _in_memory.get().get(path) or _reader(path).read_bytes(path)
 
 
 def read_source(path: str) -> bytes:
@@ -134,7 +149,7 @@ def read_source(path: str) -> bytes:
 
 def gather(path: str, pieces: Sequence[tuple[int, memoryview]]) -> None:
     """Fill each view of bytes from its offset in a file. Raises OSError if the file ends first."""
-    _backend(path).gather(path, pieces)
+    _reader(path).gather(path, pieces)
 
 
 @contextlib.contextmanager
@@ -195,7 +210,7 @@ def sync_folder(folder: str) -> None:
 
 def stored_md5(path: str) -> bytes | None:
     """Return the MD5 that an object's etag stands for. Multipart, KMS and composite objects have none."""
-    return _backend(path).stored_md5(path)
+    return _reader(path).stored_md5(path)
 
 
 def free_bytes(path: str) -> int | None:
