@@ -22,7 +22,7 @@ def obstacle(snapshot: Snapshot) -> str | None:
         return "TFDS cannot read compressed shards"
     if reason := content_obstacle(snapshot):
         return reason
-    if any(shards and _template(shards) is None for shards in snapshot.shards.values()):
+    if any(shards and _template(shards) is None for shards in _by_name(snapshot).values()):
         return "TFDS needs plain shard names that differ only in a five-digit index, counted from 0"
     return None
 
@@ -42,7 +42,7 @@ def content_obstacle(snapshot: Snapshot) -> str | None:
 
 def files(snapshot: Snapshot) -> dict[str, bytes]:
     """Return the content of each file, for a dataset without an obstacle."""
-    return _files(snapshot, {"name": "shardwright", "fileFormat": "tfrecord"}, _template)
+    return _files(snapshot, _by_name(snapshot), {"name": "shardwright", "fileFormat": "tfrecord"}, _template)
 
 
 def array_record_files(snapshot: Snapshot, name: str, folder: str) -> dict[str, bytes]:
@@ -50,7 +50,9 @@ def array_record_files(snapshot: Snapshot, name: str, folder: str) -> dict[str, 
     info = {"name": name, "fileFormat": "array_record"}
     if place := re.search(rf"(/{name}/(?P<configName>[^/]+))?/(?P<version>\d+\.\d+\.\d+)$", folder):
         info |= {key: value for key, value in place.groupdict().items() if value}
-    return _files(snapshot, info, lambda shards: "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}")
+    return _files(
+        snapshot, snapshot.shards, info, lambda shards: "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+    )
 
 
 def array_record_name(name: str, split: str, number: int, count: int) -> str:
@@ -59,7 +61,10 @@ def array_record_name(name: str, split: str, number: int, count: int) -> str:
 
 
 def _files(
-    snapshot: Snapshot, info: dict[str, Any], template: Callable[[list[StoredShard]], str | None]
+    snapshot: Snapshot,
+    by_split: dict[str, list[StoredShard]],
+    info: dict[str, Any],
+    template: Callable[[list[StoredShard]], str | None],
 ) -> dict[str, bytes]:
     features = {
         "pythonClassName": f"{_CLASSES}.features_dict.FeaturesDict",
@@ -73,7 +78,7 @@ def _files(
             "numBytes": str(sum(stored.shard.bytes for stored in shards)),
             "filepathTemplate": template(shards),
         }
-        for split, shards in snapshot.shards.items()
+        for split, shards in by_split.items()
         if shards
     ]
     version = f"{snapshot.head.version}.0.0"
@@ -86,6 +91,13 @@ def _files(
 
 def is_ours(content: bytes) -> bool:
     return f'"description": "{_MARK}"'.encode() in content
+
+
+def _by_name(snapshot: Snapshot) -> dict[str, list[StoredShard]]:
+    """Order the shards as TFDS finds them. After a `delete`, that may not be the stored order."""
+    return {
+        split: sorted(own, key=lambda stored: stored.shard.name) for split, own in snapshot.shards.items()
+    }
 
 
 def _feature_obstacle(feature: Feature) -> str | None:

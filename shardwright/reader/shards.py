@@ -34,7 +34,7 @@ class Block(NamedTuple):
 def replaced_error(root: str, version: int) -> ShardwrightError:
     return ShardwrightError(
         f"{root}: version {version} was overwritten or deleted after it was opened, "
-        "or it was compacted or rolled back. Open the dataset again."
+        "or changed by `compact`, `rollback` or `delete`. Open the dataset again."
     )
 
 
@@ -44,7 +44,7 @@ class ShardReader:
     def __init__(self, snapshot: Snapshot, cache: Cache | None = None) -> None:
         self.snapshot = snapshot
         self.cache = cache
-        self._manifests: dict[FileInfo, tuple[str, frozenset[int]]] = {}
+        self._runs: dict[FileInfo, frozenset[str]] = {}  # By the newest manifest.
 
     def __reduce__(self) -> tuple[Any, ...]:
         snapshot = self.snapshot
@@ -75,12 +75,12 @@ class ShardReader:
         self.locate(stored)
 
     def check_version(self, shards: Sequence[StoredShard]) -> None:
-        """Raise if an overwrite has dropped any of these shards."""
-        runs = {stored.commit.version: stored.commit.run for stored in shards}
-        versions = self.snapshot.folder.versions()
-        kept = self._manifest(versions[-1])[1].intersection(versions) if versions else frozenset()
-        # The run tells our commit from one with its number in a folder that was deleted and made again.
-        if any(version not in kept or self._manifest(version)[0] != run for version, run in runs.items()):
+        """Raise if the newest version no longer has these shards."""
+        try:
+            kept = self._kept_runs()
+        except (FileNotFoundError, DamageError):  # `expire` may have removed a manifest just now.
+            kept = self._kept_runs()
+        if not kept.issuperset(stored.commit.run for stored in shards):
             raise replaced_error(self.snapshot.folder.root, self.snapshot.head.version)
 
     def shards_of(self, splits: Sequence[str]) -> list[StoredShard]:
@@ -181,13 +181,17 @@ class ShardReader:
                 "records differs from the manifest's. Restore it from a copy."
             )
 
-    def _manifest(self, version: int) -> tuple[str, frozenset[int]]:
-        """Return the run that wrote a manifest, and the versions that it consists of."""
-        file = storage.stat(self.snapshot.folder.manifest(version))
-        if file not in self._manifests:
-            commit = read_commit(self.snapshot.folder, version)
-            self._manifests[file] = commit.run, frozenset([*commit.kept_versions, version])
-        return self._manifests[file]
+    def _kept_runs(self) -> frozenset[str]:
+        """Name the runs that wrote the newest version. Unlike version numbers, they never repeat."""
+        folder = self.snapshot.folder
+        if not (versions := folder.versions()):
+            return frozenset()
+        newest = storage.stat(folder.manifest(versions[-1]))
+        if newest not in self._runs:
+            head = read_commit(folder, versions[-1])
+            now = self.snapshot if head.run == self.snapshot.head.run else Snapshot.ending_in(folder, head)
+            self._runs[newest] = frozenset(commit.run for commit in now.commits)
+        return self._runs[newest]
 
 
 def _reopen(folder: Folder, version: int, run: str, fold: int | None, cache: Cache | None) -> ShardReader:

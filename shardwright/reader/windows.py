@@ -1,6 +1,7 @@
 """Makes windows of neighbouring rows while reading, so that each row is stored once."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from shardwright.errors import UsageError
 from shardwright.example.columns import Column, offsets_of, pc
 from shardwright.example.schema import Feature
 from shardwright.reader.records import Records
+
+_LEFT_OUT = re.compile("samples.*(dropped|deleted)")  # Among the names of a dataset's counters.
 
 
 class Window(NamedTuple):
@@ -78,9 +81,7 @@ def _gaps(records: Records) -> np.ndarray:
         lengths[stretch.file] = max(lengths.get(stretch.file, 0), stretch.first + stretch.rows)
     # Dropped rows show as holes, except at a file's end. If some do not show, any file may have lost its end.
     holes = sum(lengths.values()) - sum(s.rows for own in stretches.values() for s in own)
-    dropped = sum(
-        n for name, n in snapshot.counters.items() if name.startswith("samples") and "dropped" in name
-    )
+    dropped = sum(n for name, n in snapshot.counters.items() if _LEFT_OUT.match(name))
     files_join = dropped <= holes and snapshot.head.part is None
     if not files_join and len(lengths) > 1:
         logging.getLogger("shardwright").warning(
