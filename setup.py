@@ -94,6 +94,19 @@ setup(
         "console_scripts": [
             "shardwright = beam_jobs.cli.main:run",
             "shardwright-worker = beam_jobs.runners.cluster.boot:main",
-        ]
+        ],
+        "shardwright.formats": [
+            "csv = transforms.sources.formats:CSV",
+            "hdf5 = transforms.sources.hdf5:FORMAT",
+            "image = transforms.sources.formats:IMAGE",
+            "mat = transforms.sources.formats:MAT",
+            "nifti = transforms.sources.formats:NIFTI",
+            "npy = transforms.sources.formats:NPY",
+            "npz = transforms.sources.formats:NPZ",
+            "parquet = transforms.sources.formats:PARQUET",
+            "pickle = transforms.sources.formats:PICKLE",
+            "tfrecord = transforms.sources.formats:TFRECORD",
+            "tiff = transforms.sources.formats:TIFF",
+        ],
     },
 )

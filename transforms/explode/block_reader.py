@@ -20,7 +20,7 @@ from transforms.explode.padding import TileAxes
 from transforms.explode.programs import evaluate_unpadded, operands_of
 from transforms.explode.ranges import SampleRange
 from transforms.read.samples import FeatureSource
-from transforms.sources.base import PARSED_DTYPES, Field, PlainFile
+from transforms.sources.api import PARSED_DTYPES, ContiguousFields, Field
 from transforms.sources.common.plain import read_together
 from transforms.sources.common.whole import absent_rows
 
@@ -223,7 +223,7 @@ class BlockReader:
         plain = [
             (opener, start, stop)
             for index, start, stop in parts
-            if isinstance(opener := self._files[index].opener, PlainFile)
+            if isinstance(opener := self._files[index].opener, ContiguousFields)
         ]
         # A file may hold a field that its neighbour has only from a key=value folder.
         are_alike = len(plain) == len(parts) and len({tuple(file.constants) for file, _, _ in plain}) == 1

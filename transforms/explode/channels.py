@@ -11,7 +11,7 @@ from transforms.explode.programs import operands_of, steps_of
 from transforms.read.samples import FeatureSource, sample_field
 from transforms.read.selection import Selection
 from transforms.recipe.model import Recipe
-from transforms.sources.base import Field
+from transforms.sources.api import Field
 
 _MOST_UNNAMED = 4  # A last axis up to this length is taken for channels, as in RGBA or x, y, z.
 _MOST_DECLARED = 1024  # Each has its statistics in every manifest.

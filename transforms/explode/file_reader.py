@@ -19,7 +19,7 @@ from transforms.explode.cast import Locate, as_numbers
 from transforms.explode.layout import SampleLayout
 from transforms.expressions.program import Read
 from transforms.read.samples import FeatureSource, dtype_with_gaps
-from transforms.sources.base import Box, PlainFile, Source
+from transforms.sources.api import ArraySource, ContiguousFields, Slices
 from transforms.sources.common.plain import reopen
 from transforms.sources.common.whole import as_one_sample
 
@@ -30,7 +30,7 @@ class FileSamples(NamedTuple):
     """The samples of one file, or of one of its splits."""
 
     file: InputFile
-    opener: PlainFile | Callable[[], Source]
+    opener: ContiguousFields | Callable[[], ArraySource]
     layout: SampleLayout
 
 
@@ -57,7 +57,7 @@ class FileReader:
         self.file = samples.file
         self.grid = samples.layout.grid
         self._samples = samples
-        self._opened: Source | None = None
+        self._opened: ArraySource | None = None
         self._whole: dict[Request, Column] = {}
         self._lock = threading.RLock()
 
@@ -113,12 +113,12 @@ class FileReader:
         )
 
     @property
-    def _source(self) -> Source:
+    def _source(self) -> ArraySource:
         with self._lock:
             self._opened = self._opened or reopen(self._samples.opener)
             return self._opened
 
-    def _cut(self, source: FeatureSource, rows: Column, box: Box, start: int, stop: int) -> Column:
+    def _cut(self, source: FeatureSource, rows: Column, box: Slices, start: int, stop: int) -> Column:
         """Cut tiles out of the rows of their box."""
         if source.per_window:
             return rows.take(self.grid.corners(start, stop)[:, 0] - box[0].start)
@@ -151,7 +151,7 @@ class FileReader:
         is_cheap = is_plain and not field.chunks and not storage.is_remote(self.file.path)
         return is_cheap and self.grid.is_one_large_row(start, stop, layout.sample_bytes)
 
-    def _read_box(self, name: str, dtype: str, box: Box) -> np.ndarray:
+    def _read_box(self, name: str, dtype: str, box: Slices) -> np.ndarray:
         return self._source.read({name: dtype}, box)[name].dense()
 
     def _read_whole(self, request: Request) -> Column:

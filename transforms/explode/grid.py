@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from shardwright.errors import SourceError
 from shardwright.example.schema import Shape
 from transforms.recipe.features import Tiles
-from transforms.sources.base import Box
+from transforms.sources.api import Slices
 
 _BLOCK_BYTES = 4 << 20
 _SLAB_BYTES = 1 << 20
@@ -94,7 +94,7 @@ class Grid:
         base, within = sample - sample % self.period, sample % self.period
         return base + min(self.period, within - within % self.step + self.step)
 
-    def box(self, start: int, stop: int) -> Box:
+    def box(self, start: int, stop: int) -> Slices:
         """Return the smallest box of the arrays that holds these samples."""
         if self.tile is None:
             return (slice(start, stop),)
@@ -102,7 +102,7 @@ class Grid:
         ends = np.minimum(corners + self.tile, self._edges(start, stop)).max(axis=0)
         return tuple(map(slice, corners.min(axis=0).tolist(), ends.tolist()))
 
-    def box_of(self, axes: tuple[int, ...], shape: Shape, start: int, stop: int) -> Box:
+    def box_of(self, axes: tuple[int, ...], shape: Shape, start: int, stop: int) -> Slices:
         """Return that box for an array whose samples lie along `axes`. Those between them stay whole."""
         box = dict(zip(axes, self.box(start, stop), strict=True))
         return tuple(box.get(axis, slice(0, shape[axis])) for axis in range(axes[-1] + 1))
@@ -126,7 +126,7 @@ class Grid:
         row = math.prod(self.counts[1:])
         return stop - start > 1 and sample_bytes >= _SLAB_BYTES and start // row == (stop - 1) // row
 
-    def cut_in_slabs(self, read: Callable[[Box], np.ndarray], start: int, stop: int) -> np.ndarray:
+    def cut_in_slabs(self, read: Callable[[Slices], np.ndarray], start: int, stop: int) -> np.ndarray:
         """Cut one large row of tiles from slabs that stay in the cache, which halves the memory used."""
         assert self.tile is not None
         rows, *others = self.box(start, stop)

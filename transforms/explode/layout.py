@@ -22,7 +22,7 @@ from transforms.read.open_file import SourceRef
 from transforms.read.samples import FeatureSource, item_bytes, sample_field
 from transforms.read.selection import Selection
 from transforms.recipe.model import Recipe
-from transforms.sources.base import Field
+from transforms.sources.api import Field
 
 _DROPPED = "elements dropped at the edge of the tiles"
 _BYTES_AROUND_A_FEATURE = 16

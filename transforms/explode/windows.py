@@ -8,7 +8,7 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import pc
 from transforms.explode.grid import Grid, tile_count
 from transforms.recipe.features import Tiles
-from transforms.sources.base import Field, Source
+from transforms.sources.api import ArraySource, Field
 
 _ROWS_AT_ONCE = 1 << 18
 
@@ -23,7 +23,7 @@ class WindowGrid(Grid):
     rows_dropped: int
 
     @classmethod
-    def within(cls, source: Source, name: str, column: Field, tiles: Tiles) -> "WindowGrid":
+    def within(cls, source: ArraySource, name: str, column: Field, tiles: Tiles) -> "WindowGrid":
         """Read a column, and lay windows over each run of rows in which it stays the same."""
         bounds = _run_bounds(source, name, column)
         lengths, (size,), (stride,) = np.diff(bounds), tiles.sizes, tiles.strides
@@ -85,7 +85,7 @@ class WindowGrid(Grid):
         return np.asarray(self.firsts.searchsorted(np.arange(start, stop), "right") - 1)
 
 
-def _run_bounds(source: Source, name: str, column: Field) -> np.ndarray:
+def _run_bounds(source: ArraySource, name: str, column: Field) -> np.ndarray:
     """Return the first row of each run of equal values, and the end of the last."""
     rows, dtype = column.shape[0] or 0, (*column.candidate_dtypes, column.dtype)[0]
     bounds = [np.array([0, rows])]

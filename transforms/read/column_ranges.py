@@ -16,9 +16,9 @@ from transforms.read.open_input import open_input
 from transforms.read.views import views_of
 from transforms.recipe.model import Recipe
 from transforms.recipe.source import COLUMN_ORDER
-from transforms.sources.base import Source
+from transforms.sources.api import ArraySource
 from transforms.sources.common.streams import open_decompressed
-from transforms.sources.formats import detect_format
+from transforms.sources.registry import detect_format
 
 _WITHOUT_ORDER = ("hdf5", "tfrecord")  # They list their arrays by the alphabet.
 _MOST_TRIED = 20
@@ -89,7 +89,7 @@ def _format(file: InputFile, recipe: Recipe) -> str:
     return recipe.source.format or detect_format(file.location)
 
 
-def _opened(file: InputFile, job: Job) -> Source:
+def _opened(file: InputFile, job: Job) -> ArraySource:
     """Open a file for its names. Of a large CSV file, that takes only the first lines."""
     spec = job.recipe.source
     is_alone = not (file.partners or spec.has_user_code)

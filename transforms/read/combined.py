@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from shardwright.errors import ShardwrightError, SourceError
 from shardwright.example.columns import Column
 from shardwright.format.meaning import Axis
-from transforms.sources.base import Box, Field, PlainFile, Source
+from transforms.sources.api import ArraySource, ContiguousFields, Field, Slices
 from transforms.sources.common.whole import as_one_sample
 
 
@@ -24,13 +24,13 @@ class Part(NamedTuple):
     variable_shape: bool = False  # Its arrays may have other lengths in other files.
 
 
-class Combined(Source):
+class Combined(ArraySource):
     """Joins the fields of several sources. Once reopened, it opens only those that are read."""
 
     def __init__(
         self,
         parts: Sequence[Part],
-        sources: Sequence[Source | Callable[[], Source]],
+        sources: Sequence[ArraySource | Callable[[], ArraySource]],
         owners: Mapping[str, tuple[int, str]],
     ) -> None:
         self._parts, self._sources = parts, list(sources)
@@ -38,7 +38,7 @@ class Combined(Source):
         self._opening = threading.Lock()
 
     @classmethod
-    def of(cls, parts: Sequence[Part], sources: Sequence[Source], linked: Sequence[str] = ()) -> Self:
+    def of(cls, parts: Sequence[Part], sources: Sequence[ArraySource], linked: Sequence[str] = ()) -> Self:
         """Join open sources, and take over closing them."""
         owners = {
             name: (number, own)
@@ -79,7 +79,7 @@ class Combined(Source):
         """Return the digest of what a user's code made, which is always the first part."""
         return getattr(self._source(0), "digest", None)
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
         columns = {}
         for number, names in self._by_part(list(dtypes)).items():
             with naming(self._parts[number].path):
@@ -94,23 +94,20 @@ class Combined(Source):
             columns.update({name: found[own] for own, name in names.items()})
         return columns
 
-    def opener(self) -> Callable[[], Source] | None:
-        openers = [source.opener() if isinstance(source, Source) else source for source in self._sources]
+    def opener(self) -> Callable[[], ArraySource] | None:
+        openers = [source.opener() if isinstance(source, ArraySource) else source for source in self._sources]
         found = [opener for opener in openers if opener is not None]
         return functools.partial(Combined, self._parts, found, self._owners) if found == openers else None
 
-    def plain(self, names: list[str]) -> PlainFile | None:
+    def contiguous(self, names: list[str]) -> ContiguousFields | None:
         if any(part.key for part in self._parts):
             return None
         used = self._by_part(names)
-        file, *others = (self._source(n).plain(list(used.get(n, ()))) for n in range(len(self._parts)))
+        file, *others = (self._source(n).contiguous(list(used.get(n, ()))) for n in range(len(self._parts)))
         # Without keys, any second part has the values of the path.
         return file and file._replace(
             constants={n: c for each in others if each for n, c in each.constants.items()}
         )
-
-    def twin_test(self, data: bytes) -> Callable[[bytes], bool] | None:
-        return self._source(0).twin_test(data)
 
     def verify(self, names: list[str]) -> None:
         for number, own in self._by_part(names).items():
@@ -139,13 +136,13 @@ class Combined(Source):
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
             for source in self._sources:
-                if isinstance(source, Source):
+                if isinstance(source, ArraySource):
                     stack.callback(source.close)
 
-    def _source(self, number: int) -> Source:
+    def _source(self, number: int) -> ArraySource:
         with self._opening:
             source = self._sources[number]
-            if not isinstance(source, Source):
+            if not isinstance(source, ArraySource):
                 source = self._sources[number] = source()
             return source
 

@@ -19,7 +19,7 @@ from transforms.core.context import Job
 from transforms.core.files import InputFile
 from transforms.core.space import shortage
 from transforms.read.path_values import PlaceholderField, path_values, stored_fields
-from transforms.sources.base import Field, Place, PlainFile, Source
+from transforms.sources.api import ArraySource, ContiguousArray, ContiguousFields, Field
 from transforms.sources.common.boxes import bytes_of
 
 _MOST_BYTES = 512 << 10  # Of one file, decoded. Past this, the copy costs more than opening it again.
@@ -38,13 +38,15 @@ class DecodedBatch(contextlib.ExitStack):
         self._size = 0
         self._lock = threading.Lock()
 
-    def add(self, file: InputFile, source: Source, names: list[str]) -> PlainFile | None:
+    def add(self, file: InputFile, source: ArraySource, names: list[str]) -> ContiguousFields | None:
         """Copy these fields of a file, if they are small, regular arrays of numbers in plain rows."""
         fields = {n: f for n in names if not isinstance(f := source.fields[n], PlaceholderField)}
         size = sum(field.nbytes for field in fields.values())
         if size > _MOST_BYTES or not all(map(_is_regular, fields.values())):
             return None
-        if source.locate(0) != Source.locate(source, 0):  # Errors would no longer name a line or a record.
+        if source.locate(0) != ArraySource.locate(
+            source, 0
+        ):  # Errors would no longer name a line or a record.
             return None
         if shortage(self._path, _ROOM_TO_SPARE * size * self._job.file_count, "the spills"):
             return None
@@ -54,10 +56,10 @@ class DecodedBatch(contextlib.ExitStack):
         with self._lock:
             self._file = self._file or self.enter_context(storage.create(self._path, durable=False))
             for name, array in arrays.items():
-                places[name] = Place(self._size, array.nbytes, array.dtype, array.shape)
+                places[name] = ContiguousArray(self._size, array.nbytes, array.dtype, array.shape)
                 self._size += self._file.write(bytes_of(np.ascontiguousarray(array)).data)
         constants = path_values(file.values, stored_fields(source.fields), self._job).constants
-        return PlainFile(self._path, 0, places, constants)
+        return ContiguousFields(self._path, 0, places, constants)
 
 
 def _is_regular(field: Field) -> bool:
@@ -65,7 +67,7 @@ def _is_regular(field: Field) -> bool:
     return is_numbers and not field.optional and all(field.shape)
 
 
-def _read_whole(source: Source, fields: Mapping[str, Field]) -> dict[str, np.ndarray] | None:
+def _read_whole(source: ArraySource, fields: Mapping[str, Field]) -> dict[str, np.ndarray] | None:
     """Read the fields, a table's columns together. Gives None if one is not as regular as it claims."""
     arrays = {}
     for rows, names in itertools.groupby(fields, lambda name: fields[name].shape[:1]):

@@ -14,7 +14,7 @@ from transforms.read.path_values import PlaceholderField
 from transforms.read.samples import FeatureSource, sample_field
 from transforms.read.views import View
 from transforms.recipe.model import Recipe
-from transforms.sources.base import PARSED_DTYPES, Field
+from transforms.sources.api import PARSED_DTYPES, Field
 
 _Named = tuple[tuple[str, Expression], ...]
 

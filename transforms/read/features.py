@@ -21,7 +21,7 @@ from transforms.read.split_names import without_split
 from transforms.read.views import View, doubt_about_own_splits, views_of, without
 from transforms.recipe.features import FeatureSpec
 from transforms.recipe.model import Recipe
-from transforms.sources.base import Field
+from transforms.sources.api import Field
 
 LACKS_SAMPLE_AXIS = "it lacks the sample axis"
 

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import functools
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
@@ -15,20 +16,19 @@ from shardwright.io import storage
 from transforms.checks.loaded_files import check_loaded_masks
 from transforms.core.context import Job
 from transforms.core.errors import catch_file_errors, check_unchanged
-from transforms.core.files import SMALL_FILE, InputFile, current_stamp, small_fingerprint
+from transforms.core.files import SMALL_FILE, InputFile, current_stamp
 from transforms.core.pickling import Packed
 from transforms.core.space import check_space
 from transforms.read.content import row_digest, with_content
 from transforms.read.decoded_batch import DecodedBatch
 from transforms.read.features import ChosenFeatures, check_sample_sizes, choose_features
 from transforms.read.notes import Notes
-from transforms.read.open_input import open_input, read_options, spill_path
+from transforms.read.open_input import cache_path, open_input, read_options
 from transforms.read.selection import Selection
-from transforms.read.twins import Twins
 from transforms.recipe.model import Recipe
-from transforms.sources.base import Constant, Field, PlainFile, Source
+from transforms.sources.api import ArraySource, ContiguousFields, Field
+from transforms.sources.cache import cache_fields
 from transforms.sources.common.plain import reopen
-from transforms.sources.common.spill import spill_fields
 from transforms.sources.path_columns import PathColumn, WithPathColumns, relative_name
 from transforms.sources.user_code import files_opened_by_user_code
 from transforms.user_code.functions import is_near
@@ -47,7 +47,7 @@ class SourceRef(NamedTuple):
     """A source file by reference: which of its arrays are features, and how to open it again."""
 
     file: InputFile
-    opener: PlainFile | Callable[[], Source]
+    opener: ContiguousFields | Callable[[], ArraySource]
     chosen: ChosenFields
     nbytes: int  # Of the chosen fields.
     linked: dict[str, Stamp]  # The files that it names, by their paths from its folder.
@@ -63,7 +63,7 @@ class SourceRef(NamedTuple):
             root, key, stamp, self.linked, None, None, None, self.output_digest, self.row_digests
         )
 
-    def open(self) -> Source:
+    def open(self) -> ArraySource:
         return reopen(self.opener)
 
 
@@ -79,7 +79,6 @@ class FileOpener:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._bytes_opened = 0  # What it remembers of files grows with this.
-        self._twins: Twins[SourceRef] = Twins(job)
         self._choices: dict[Hashable, tuple[ChosenFeatures, ChosenFields]] = {}
 
     @classmethod
@@ -95,13 +94,10 @@ class FileOpener:
         with catch_file_errors(file, self._job):
             is_small = 0 < file.stamp.size <= SMALL_FILE and file.group is None and not file.problem
             data = storage.read_source(file.path) if is_small else None
-            if data and (twin := self._twins.find(file, data)):
-                source = _like_its_twin(file, data, *twin)
-            else:
-                with contextlib.ExitStack() as stack:
-                    stack.enter_context(storage.served_from_memory(file.path, data))
-                    source = self._open(file, data, decoded, stack)
-                self._bytes_opened += max(file.stamp.size, _LEAST_BYTES_REMEMBERED)
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(storage.served_from_memory(file.path, data))
+                source = self._open(file, data, decoded, stack)
+            self._bytes_opened += max(file.stamp.size, _LEAST_BYTES_REMEMBERED)
             check_unchanged(file)
             return source
 
@@ -121,7 +117,7 @@ class FileOpener:
         source.verify(sorted(used))
         found = (column for each in chosen.selections for column in _path_columns(each, recipe).values())
         columns = list(dict.fromkeys(found))
-        plain = in_place = None if linked or columns else source.plain(used)
+        plain = None if linked or columns else source.contiguous(used)
         if decoded and used and not (plain or columns):
             plain = decoded.add(file, source, used)
         opener = None if plain else source.opener()
@@ -155,8 +151,6 @@ class FileOpener:
             digest if recipe.source.has_user_code else None,
             _row_digests(source, chosen, by_path, recipe) if isinstance(source, WithPathColumns) else None,
         )
-        if in_place and data:
-            self._twins.keep(file, data, source, opened)
         return opened
 
     def _choose(self, fields: Mapping[str, Field], file: InputFile) -> tuple[ChosenFeatures, ChosenFields]:
@@ -172,26 +166,6 @@ class FileOpener:
                 _chosen(choice.selections, fields, self._job.recipe),
             )
         return known
-
-
-def _like_its_twin(
-    file: InputFile, data: bytes, twin: SourceRef, constants: Mapping[str, Constant]
-) -> SourceRef:
-    assert isinstance(twin.opener, PlainFile)
-    stamp = Stamp(file.stamp.size, file.stamp.mtime_ns, file.stamp.etag, small_fingerprint(data))
-    notes = twin.notes
-    if notes and notes.warnings:
-        notes = replace(notes, warnings=dict.fromkeys(notes.warnings, (file.path, 1)))
-    growth = stamp.size - twin.file.stamp.size  # Only a field that is the whole file can differ in size.
-    return SourceRef(
-        file.with_stamp(stamp),
-        PlainFile(file.path, stamp.size, twin.opener.places, constants),
-        twin.chosen,
-        twin.nbytes + (growth if growth and twin.opener.places.keys() <= twin.chosen.fields.keys() else 0),
-        twin.linked,
-        _content(file, None, stamp),
-        notes,
-    )
 
 
 def _beside(file: InputFile, opened: list[str], job: Job) -> list[str]:
@@ -249,7 +223,9 @@ def _chosen(selections: list[Selection], fields: Mapping[str, Field], recipe: Re
     return ChosenFields(selections, {name: field for name, field in fields.items() if name in used}, settled)
 
 
-def _notes(file: InputFile, source: Source, warnings: list[str], left_out: dict[str, str]) -> Notes | None:
+def _notes(
+    file: InputFile, source: ArraySource, warnings: list[str], left_out: dict[str, str]
+) -> Notes | None:
     if not (source.guesses or source.counters or warnings or source.notices or left_out):
         return None
     return Notes(
@@ -261,15 +237,15 @@ def _notes(file: InputFile, source: Source, warnings: list[str], left_out: dict[
     )
 
 
-def _spilled(source: Source, used: list[str], file: InputFile, job: Job) -> Source:
-    with spill_path(file, job, "spill") as path:
-        size = sum(source.fields[name].nbytes for name in used)
-        fix = "Make room, or save it in a form that can be read in part, such as HDF5."
-        check_space(storage.parent(path), size, f"the decoded copy of {file.path}", fix)
-        return spill_fields(source, set(used), path)
+def _spilled(source: ArraySource, used: list[str], file: InputFile, job: Job) -> ArraySource:
+    path = cache_path(file, job, "cached")
+    size = sum(source.fields[name].nbytes for name in used)
+    fix = "Make room, or save it in a form that can be read in part, such as HDF5."
+    check_space(job.scratch or tempfile.gettempdir(), size, f"the decoded copy of {file.path}", fix)
+    return cache_fields(source, set(used), path)
 
 
-def _decode_again(file: InputFile, job: Job, used: list[str], columns: list[PathColumn]) -> Source:
+def _decode_again(file: InputFile, job: Job, used: list[str], columns: list[PathColumn]) -> ArraySource:
     source = open_input(file, job)
     if source.opener() is None:
         with source as sequential:

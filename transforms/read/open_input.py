@@ -1,10 +1,10 @@
-"""Opens an input as a Source: by its format or through the user's own code, with its partners and values."""
+"""Opens an input as a ArraySource: by its format or through the user's own code, with its partners and values."""
 
 import contextlib
 import errno
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from shardwright.errors import SourceError
 from shardwright.example.schema import TEXT_DTYPES
@@ -16,9 +16,9 @@ from transforms.core.files import InputFile
 from transforms.read.combined import Combined, Part, guesses_of, names_in_whole, naming
 from transforms.read.path_values import path_values
 from transforms.recipe.model import ONE_SAMPLE_FORMATS, Recipe, loosely
-from transforms.recipe.source import COLUMN_ORDER
-from transforms.sources.base import UNNAMED, ReadOptions, Source
-from transforms.sources.formats import open_source
+from transforms.recipe.source import COLUMN_ORDER, SourceSpec
+from transforms.sources.api import UNNAMED, ArraySource, ReadOptions
+from transforms.sources.registry import formats, open_source
 from transforms.sources.user_code import run_handlers, run_loader
 from transforms.user_code.functions import MLPF_LOADER, as_user_function
 
@@ -31,12 +31,13 @@ class UnmatchedError(SourceError):
     errno = errno.ENOENT
 
 
-def open_input(file: InputFile, job: Job) -> Source:
+def open_input(file: InputFile, job: Job) -> ArraySource:
     if file.problem:
         raise UnmatchedError(file.problem)
     source = _load(file, job) if job.recipe.source.loader else _open_files(file, job)
     if handlers := job.recipe.source.handlers:
-        with source, spill_path(file, job, "handled") as path:
+        with source:
+            path = cache_path(file, job, "handled")
             source = run_handlers({name: as_user_function(h) for name, h in handlers.items()}, source, path)
     if order := job.recipe.source.column_order:
         source.guesses = {**source.guesses, COLUMN_ORDER: list(order)}
@@ -53,17 +54,24 @@ def read_options(file: InputFile, job: Job) -> ReadOptions:
     spec = job.recipe.source
     in_path = {value.name for value in file.values}
     return ReadOptions(
+        settings=_settings(spec),
         csv=spec.csv,
         trusted=spec.trusted,
         allowed_folders=(storage.parent(file.location), *job.input_folders, *spec.allow),
         earlier_guesses=job.existing.guesses if job.existing else {},
-        scratch=job.scratch and storage.join(job.scratch, f"{file.number}.decoded"),
+        scratch=cache_path(file, job, "decoded"),
         cores=job.cores,
         decode=spec.decode,
         unwritten_zeros=spec.unwritten == "zeros",
         key_names=tuple(name for name in _key_names(job.recipe) if name not in in_path),
         wanted_names=tuple(name for name in job.field_names if name not in in_path),
     )
+
+
+def _settings(spec: SourceSpec) -> dict[str, Any]:
+    """Collect the keys under `source` that belong to a format, and are set."""
+    keys = (key for format in formats().values() for key in format.options)
+    return {key: value for key in keys if (value := getattr(spec, key, None)) is not None}
 
 
 def _key_names(recipe: Recipe) -> list[str]:
@@ -90,37 +98,31 @@ def needs_pixels(recipe: Recipe, name: str) -> bool:
     return is_cut or is_cast or is_operand or recipe.is_label(name)
 
 
-@contextlib.contextmanager
-def spill_path(file: InputFile, job: Job, kind: str) -> Iterator[str]:
-    """Give the path of a spill. Without a shared scratch folder it lasts only while it is open."""
-    if job.scratch:
-        yield storage.join(job.scratch, f"{file.number}.{kind}")
-        return
-    with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
-        yield storage.join(folder, kind)
+def cache_path(file: InputFile, job: Job, kind: str) -> str | None:
+    """Return the path for a decoded copy of a file. A pipeline of the user's own has no scratch folder."""
+    return job.scratch and storage.join(job.scratch, f"{file.number}.{kind}")
 
 
-def _load(file: InputFile, job: Job) -> Source:
+def _load(file: InputFile, job: Job) -> ArraySource:
     spec = job.recipe.source
     assert spec.loader is not None
     paths = dict(zip(spec.files, (file.path, *file.partners), strict=True)) if spec.files else file.path
     loader, splits = as_user_function(spec.loader), job.recipe.splits
     by_sample = bool(splits and (splits.fractions or splits.folds) and not splits.by)
-    with spill_path(file, job, "loaded") as path:
-        source = run_loader(
-            loader,
-            paths,
-            spec.loader_options,
-            path,
-            by_rows=job.recipe.explode == "rows",
-            # The samples of our MLPF loader are independent events.
-            refuse_many=by_sample and loader.name != MLPF_LOADER,
-        )
+    source = run_loader(
+        loader,
+        paths,
+        spec.loader_options,
+        cache_path(file, job, "loaded"),
+        by_rows=job.recipe.explode == "rows",
+        # The samples of our MLPF loader are independent events.
+        refuse_many=by_sample and loader.name != MLPF_LOADER,
+    )
     source.linked = file.partners
     return source
 
 
-def _open_files(file: InputFile, job: Job) -> Source:
+def _open_files(file: InputFile, job: Job) -> ArraySource:
     recipe, spec, options = job.recipe, job.recipe.source, read_options(file, job)
     keys = [key for key in spec.files if key not in file.lacks]
     paths, parts, sources = (file.location, *file.partners), [], []

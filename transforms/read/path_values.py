@@ -17,7 +17,7 @@ from transforms.core.files import PathValue
 from transforms.read.globbing import key_start
 from transforms.read.matching import Match
 from transforms.recipe.placeholders import SPLIT
-from transforms.sources.base import Box, Constant, Field, PlainFile, Source
+from transforms.sources.api import ArraySource, Constant, ContiguousFields, Field, Slices
 from transforms.sources.common.plain import constant_column
 
 _WHOLE = re.compile(r"-?[0-9]{1,20}")
@@ -80,20 +80,20 @@ class ValueTable:
         ]
 
 
-class PathValues(Source):
+class PathValues(ArraySource):
     """Serves the values of one file's path."""
 
     def __init__(self, fields: Mapping[str, Field], constants: Mapping[str, Constant]) -> None:
         self.fields, self.constants = fields, constants
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
         return {name: constant_column([self.constants[name]]) for name in dtypes}
 
-    def opener(self) -> Callable[[], Source]:
+    def opener(self) -> Callable[[], ArraySource]:
         return functools.partial(PathValues, self.fields, self.constants)
 
-    def plain(self, names: list[str]) -> PlainFile:
-        return PlainFile("", 0, {}, self.constants)
+    def contiguous(self, names: list[str]) -> ContiguousFields:
+        return ContiguousFields("", 0, {}, self.constants)
 
 
 def path_values(values: Sequence[PathValue], fields: Mapping[str, Field], job: Job) -> PathValues:

@@ -7,7 +7,7 @@ import numpy as np
 
 from shardwright.example.schema import TEXT_DTYPES, Shape
 from transforms.recipe.model import Recipe
-from transforms.sources.base import Field
+from transforms.sources.api import Field
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from transforms.checks.doubt import Doubt, with_features
 from transforms.expressions.language import CONSTANTS
 from transforms.read.split_names import fields_by_split
 from transforms.recipe.model import Recipe, loosely
-from transforms.sources.base import Field
+from transforms.sources.api import Field
 
 
 @dataclass(frozen=True)

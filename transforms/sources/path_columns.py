@@ -15,9 +15,9 @@ from shardwright.example.schema import TEXT_DTYPES
 from shardwright.format.meaning import Axis, conflict, merged
 from shardwright.io import storage
 from shardwright.tfrecord.framing import RECORD_BYTES
-from transforms.sources.base import Box, Field, ReadOptions, Source, common_shape
+from transforms.sources.api import ArraySource, Field, ReadOptions, Slices, common_shape
 from transforms.sources.common.whole import absent_rows, as_one_sample
-from transforms.sources.formats import open_source
+from transforms.sources.registry import open_source
 
 _ROWS_AT_ONCE = 65536
 
@@ -34,11 +34,11 @@ class PathColumn:
         return f"{self.template.replace('{}', self.column)} ({self.load} of the file)"
 
 
-class WithPathColumns(Source):
+class WithPathColumns(ArraySource):
     """Adds a field to a table for each path column, which holds what is in the files."""
 
     def __init__(
-        self, table: Source, folder: str, options: ReadOptions, loaded: Mapping[PathColumn, Field]
+        self, table: ArraySource, folder: str, options: ReadOptions, loaded: Mapping[PathColumn, Field]
     ) -> None:
         self.table = table
         self._folder = folder
@@ -79,7 +79,7 @@ class WithPathColumns(Source):
         self.warnings = [f"{path}: {warning}" for warning, path in self._first_warned.items()]
         return [*paths, *self._links]
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
         plain = {name: dtype for name, dtype in dtypes.items() if name not in self.columns}
         columns = self.table.read(plain, box) if plain else {}
         for name in dtypes.keys() - plain.keys():
@@ -88,7 +88,7 @@ class WithPathColumns(Source):
             columns[name] = Column.concatenate(samples)
         return columns
 
-    def opener(self) -> Callable[[], Source] | None:
+    def opener(self) -> Callable[[], ArraySource] | None:
         open_table = self.table.opener()
         return open_table and functools.partial(
             _reopen, open_table, self._folder, self._options, self._loaded
@@ -100,7 +100,7 @@ class WithPathColumns(Source):
     def close(self) -> None:
         self.table.close()
 
-    def open_undecoded(self, path: str) -> Source:
+    def open_undecoded(self, path: str) -> ArraySource:
         """Open a file that the table names. An image gives its bytes and its size."""
         return open_source(path, None, replace(self._options, pixels=False))
 
@@ -159,7 +159,7 @@ class WithPathColumns(Source):
         shape = common_shape(earlier.shape, field.shape)
         return Field(field.dtype, shape, earlier.nbytes + field.nbytes, meaning=meaning)
 
-    def _open(self, column: PathColumn, path: str) -> Source:
+    def _open(self, column: PathColumn, path: str) -> ArraySource:
         return open_source(path, None, replace(self._options, is_label=column.load == "indices"))
 
     def _load(self, column: PathColumn, row: int, path: str | None) -> Column:
@@ -191,12 +191,15 @@ def relative_name(path: str, folder: str) -> str:
 
 
 def _reopen(
-    open_table: Callable[[], Source], folder: str, options: ReadOptions, loaded: Mapping[PathColumn, Field]
-) -> Source:
+    open_table: Callable[[], ArraySource],
+    folder: str,
+    options: ReadOptions,
+    loaded: Mapping[PathColumn, Field],
+) -> ArraySource:
     return WithPathColumns(open_table(), folder, options, loaded)
 
 
-def _only_array(source: Source) -> str:
+def _only_array(source: ArraySource) -> str:
     names = [name for name, field in source.fields.items() if not field.hidden]
     if len(names) != 1:
         raise SourceError(f"`load: array` needs one array, and it has {listed(names)}. Use a handler.")

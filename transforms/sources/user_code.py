@@ -1,6 +1,6 @@
 """Makes samples with a user's own code: a loader for a whole file, or handlers for the cells of a row.
 
-The code runs once for each file, and what it yields is spilled. So it need not give the same twice.
+The code runs once for each file, and what it yields is cached. So it need not give the same twice.
 """
 
 import contextlib
@@ -9,18 +9,16 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from shardwright.errors import ShardwrightError, SourceError, did_you_mean, listed
-from shardwright.io import storage
 from transforms.core.crashes import named_if_it_crashes
 from transforms.core.errors import current_file
-from transforms.sources.base import Field, Source, common_shape
+from transforms.sources.api import ArraySource, Field, StreamSource
+from transforms.sources.cache import CHUNK_BYTES, cache_stream
 from transforms.sources.common.memory import MemorySource
-from transforms.sources.common.spill import CHUNK_BYTES, SpilledSource, SpillWriter
 from transforms.user_code.dependencies import files_read
 from transforms.user_code.functions import UserFunction, run_on_file
 from transforms.user_code.one_thread import on_main_thread
@@ -49,11 +47,11 @@ def run_loader(
     loader: UserFunction,
     path: str | dict[str, str],
     options: Mapping[str, Any],
-    scratch: str,
+    scratch: str | None,
     *,
     by_rows: bool,
     refuse_many: bool = False,
-) -> Source:
+) -> ArraySource:
     """Run a loader. With `by_rows`, each dict that it yields is a sample; else its one dict holds arrays.
 
     `refuse_many` says that samples are hashed into splits one by one, without the recipe asking for that.
@@ -61,7 +59,7 @@ def run_loader(
     # Off the main thread, the next file's call may fill the same arrays again while these are being read.
     keep = _boxed if on_main_thread() else _boxed_copy
 
-    def load() -> Source:
+    def load() -> ArraySource:
         with loader.catch_errors(options=options):
             result = loader(path, **options)
         if isinstance(result, Mapping):
@@ -72,7 +70,9 @@ def run_loader(
             )
         counters: Counter[str] = Counter()
         with contextlib.closing(_checked(loader, result, options, counters)) as samples:
-            source = _spill_samples(samples, scratch) if by_rows else _only_dict(loader, samples, keep)
+            source = (
+                cache_stream(_Samples(samples), scratch) if by_rows else _only_dict(loader, samples, keep)
+            )
         source.counters = counters
         if refuse_many and by_rows and any((field.shape[0] or 0) > 1 for field in _with_rows(source)):
             source.close()
@@ -82,20 +82,20 @@ def run_loader(
     return _run_guarded([loader], load)
 
 
-def _with_rows(source: Source) -> list[Field]:
+def _with_rows(source: ArraySource) -> list[Field]:
     return [field for field in source.fields.values() if field.shape]
 
 
 def _only_dict(
     loader: UserFunction, samples: Iterator[Mapping[str, Any]], keep: Callable[[Any], np.ndarray]
-) -> Source:
+) -> ArraySource:
     first = list(itertools.islice(samples, 2))
     if len(first) > 1:
         raise SourceError(f"to be cut into tiles or taken whole, {loader.name} must yield at most one dict.")
     return _whole_arrays(first[0] if first else {}, keep)
 
 
-def _run_guarded(functions: Sequence[UserFunction], work: Callable[[], Source]) -> Source:
+def _run_guarded(functions: Sequence[UserFunction], work: Callable[[], ArraySource]) -> ArraySource:
     """Run all of one file's calls in one turn, so that a generator shares no state with another file's."""
     file = current_file.get()
     names = " or ".join(dict.fromkeys(function.name for function in functions))
@@ -103,7 +103,7 @@ def _run_guarded(functions: Sequence[UserFunction], work: Callable[[], Source]) 
 
     opened = _opened_files.get([])
 
-    def watched() -> Source:
+    def watched() -> ArraySource:
         with (
             named_if_it_crashes(activity if activity.isprintable() else repr(activity)[1:-1]),
             files_read() as read,
@@ -115,7 +115,9 @@ def _run_guarded(functions: Sequence[UserFunction], work: Callable[[], Source]) 
     return run_on_file(functions, file.key if file else "", watched)
 
 
-def run_handlers(handlers: Mapping[str, UserFunction], table: Source, scratch: str) -> Source:
+def run_handlers(
+    handlers: Mapping[str, UserFunction], table: ArraySource, scratch: str | None
+) -> ArraySource:
     for name in handlers:
         if name not in table.fields or not table.fields[name].shape:
             raise SourceError(
@@ -129,14 +131,14 @@ def run_handlers(handlers: Mapping[str, UserFunction], table: Source, scratch: s
     names = list(fields)  # A handler sees the whole row, so any of them may be used.
     table.verify(names)
     samples = _handled_rows(handlers, table, fields, rows)
-    source = _run_guarded(list(handlers.values()), lambda: _spill_samples(samples, scratch))
+    source = _run_guarded(list(handlers.values()), lambda: cache_stream(_Samples(samples), scratch))
     source.guesses, source.counters = table.guesses, table.counters
     source.warnings, source.linked = table.warnings_about(names), table.linked_files(names)
     return source
 
 
 def _handled_rows(
-    handlers: Mapping[str, UserFunction], table: Source, fields: Mapping[str, Field], rows: int
+    handlers: Mapping[str, UserFunction], table: ArraySource, fields: Mapping[str, Field], rows: int
 ) -> Iterator[dict[str, Any]]:
     dtypes = {name: (*field.candidate_dtypes, field.dtype)[0] for name, field in fields.items()}
     step = max(1, CHUNK_BYTES * rows // max(1, sum(field.nbytes for field in fields.values())))
@@ -189,7 +191,7 @@ def _checked(
                 samples.close()
 
 
-def _whole_arrays(arrays: Mapping[str, Any], keep: Callable[[Any], np.ndarray]) -> Source:
+def _whole_arrays(arrays: Mapping[str, Any], keep: Callable[[Any], np.ndarray]) -> ArraySource:
     return MemorySource({str(name): keep(value) for name, value in arrays.items()})
 
 
@@ -209,59 +211,17 @@ def _boxed(value: Any) -> np.ndarray:
     return np.fromiter(value, object, len(value))
 
 
-def _spill_samples(samples: Iterable[Mapping[str, Any]], path: str) -> SpilledSource:
-    fields: dict[str, Field] = {}
-    present: Counter[str] = Counter()
-    rows = 0
-    with storage.create(path, durable=False) as file:
-        writer = SpillWriter(file)
-        for batch in _batches(samples):
+class _Samples(StreamSource):
+    """The samples that a user's code yields, one dict each."""
+
+    def __init__(self, samples: Iterable[Mapping[str, Any]]) -> None:
+        self._samples = samples
+
+    def batches(self) -> Iterator[ArraySource]:
+        for batch in _batches(self._samples):
             source = MemorySource.of_samples(batch)
-            for name, field in source.fields.items():
-                if field.problem:
-                    problem = f"counting from sample {rows}, {field.problem}" if rows else field.problem
-                    fields[name] = replace(field, hidden=False, problem=problem)
-                    continue
-                column = source.read({name: field.dtype}, (slice(0, len(batch)),))[name]
-                present[name] += int(column.presence.sum())
-                if column.presence.any():
-                    field = replace(field, nbytes=field.nbytes if len(column.values) else 0)
-                    fields[name] = _merge(fields[name], field, rows) if name in fields else field
-                    writer.add(name, rows, column, field.dtype)
-            rows += len(batch)
-    if rows and not fields:
-        raise SourceError("its samples hold no value. Give each at least one.")
-    for name in present:
-        fields.setdefault(name, Field("float64", (), 0, hidden=True, problem="it is None in every sample."))
-    whole = {
-        name: replace(field, shape=(rows, *field.shape[1:]), optional=present[name] < rows)
-        for name, field in fields.items()
-    }
-    return SpilledSource(path, writer.layout(whole))
-
-
-def _merge(earlier: Field, later: Field, row: int) -> Field:
-    """Merge two fields. One with no bytes has only empty rows so far, which say nothing of its type."""
-    if earlier.problem:
-        return earlier
-    if not earlier.nbytes or not later.nbytes:
-        telling = earlier if earlier.nbytes else later
-        if len(earlier.shape) != len(later.shape):
-            return replace(telling, shape=(0, None, *telling.shape[2:]))
-        earlier, later = replace(earlier, dtype=telling.dtype), replace(later, dtype=telling.dtype)
-    dtypes = {earlier.dtype, later.dtype}
-    if len(earlier.shape) != len(later.shape) or (len(dtypes) > 1 and dtypes != {"int64", "float64"}):
-        return replace(
-            earlier,
-            problem=f"it is {earlier.dtype} with {len(earlier.shape) - 1} axes at first, and "
-            f"{later.dtype} with {len(later.shape) - 1} from sample {row} on. Give it one type.",
-        )
-    return replace(
-        earlier,
-        dtype=earlier.dtype if len(dtypes) == 1 else "float64",
-        shape=common_shape(earlier.shape, later.shape),
-        nbytes=earlier.nbytes + later.nbytes,
-    )
+            # A batch without any value still counts its rows.
+            yield source if source.fields else MemorySource({"": [None] * len(batch)})
 
 
 def _batches(samples: Iterable[Mapping[str, Any]]) -> Iterator[list[Mapping[str, Any]]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardwright.io.ranged_file import RangedFile
-from transforms.sources.base import Box, Place
+from transforms.sources.api import ContiguousArray, Slices
 
 _CALL_BYTES = 8 << 10  # One more read costs about as much as copying this many bytes.
 _WINDOW = 1 << 20  # Bytes that are read only to be cut pass through a buffer that stays in the cache.
@@ -26,26 +26,26 @@ class Contiguous:
         return math.prod(self.shape) * self.dtype.itemsize
 
     @property
-    def place(self) -> Place | None:
+    def place(self) -> ContiguousArray | None:
         is_plain = self.dtype.kind in "biufcmM" and self.dtype.isnative and not self.fortran_order
-        return Place(self.offset, self.nbytes, self.dtype, self.shape) if is_plain else None
+        return ContiguousArray(self.offset, self.nbytes, self.dtype, self.shape) if is_plain else None
 
-    def read(self, file: RangedFile, box: Box) -> np.ndarray:
+    def read(self, file: RangedFile, box: Slices) -> np.ndarray:
         if not self.fortran_order:
             return read_box(file, self.offset, self.dtype, self.shape, box)
         return read_box(file, self.offset, self.dtype, self.shape[::-1], whole_box(box, self.shape)[::-1]).T
 
 
-def whole_box(box: Box, shape: tuple[int, ...]) -> Box:
+def whole_box(box: Slices, shape: tuple[int, ...]) -> Slices:
     """Return the box with exactly one slice for each axis."""
     return (*box[: len(shape)], *(slice(0, length) for length in shape[len(box) :]))
 
 
-def box_shape(box: Box) -> tuple[int, ...]:
+def box_shape(box: Slices) -> tuple[int, ...]:
     return tuple(axis.stop - axis.start for axis in box)
 
 
-def within(array: np.ndarray, box: Box) -> np.ndarray:
+def within(array: np.ndarray, box: Slices) -> np.ndarray:
     """Return `array[box]`, as an array even if it has no axes."""
     return array[box] if box else array
 
@@ -55,7 +55,9 @@ def bytes_of(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
 
 
-def read_box(file: RangedFile, offset: int, dtype: np.dtype, shape: tuple[int, ...], box: Box) -> np.ndarray:
+def read_box(
+    file: RangedFile, offset: int, dtype: np.dtype, shape: tuple[int, ...], box: Slices
+) -> np.ndarray:
     """Read `array[box]` of a C-order array, straight into the result where that costs least."""
     result = np.empty(box_shape(box[: len(shape)]) + shape[len(box) :], dtype)
     if result.nbytes and result.shape == shape:
@@ -65,7 +67,7 @@ def read_box(file: RangedFile, offset: int, dtype: np.dtype, shape: tuple[int, .
     return result
 
 
-def _fill(file: RangedFile, offset: int, shape: tuple[int, ...], box: Box, result: np.ndarray) -> None:
+def _fill(file: RangedFile, offset: int, shape: tuple[int, ...], box: Slices, result: np.ndarray) -> None:
     strides = [math.prod(shape[axis + 1 :]) * result.itemsize for axis in range(len(shape))]
     last_cut = max(axis for axis in range(len(shape)) if result.shape[axis] != shape[axis])
 

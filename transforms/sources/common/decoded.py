@@ -1,26 +1,23 @@
 """Serves the arrays of a file that a library decodes whole, and guards such a decoding."""
 
-import contextlib
-import errno
 import functools
-import importlib
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from shardwright.errors import ShardwrightError, SourceError
+from shardwright.errors import SourceError
 from shardwright.example.columns import Column
-from transforms import limits
-from transforms.sources.base import Box, Field, Source
+from transforms.sources.api import ArraySource, Field, Slices, check_claimed_size, decoding, import_extra
 from transforms.sources.common.memory import cut
+
+__all__ = ["DecodedSource", "check_claimed_size", "decoding", "import_extra"]
 
 # A file up to this size is decoded again where it is needed. A larger one is spilled, and read in parts.
 DECODED_AGAIN_BYTES = 4 << 20
 
 
-class DecodedSource(Source):
+class DecodedSource(ArraySource):
     """Holds one sample, whose arrays `decode` makes when they are first needed."""
 
     one_sample = True
@@ -36,11 +33,11 @@ class DecodedSource(Source):
         self._arrays = arrays
         self._lock = threading.Lock()
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
         arrays = self._decoded()
         return {name: cut(arrays[name], box, name) for name in dtypes}
 
-    def opener(self) -> Callable[[], Source] | None:
+    def opener(self) -> Callable[[], ArraySource] | None:
         if sum(field.nbytes for field in self.fields.values()) > DECODED_AGAIN_BYTES:
             return None
         return functools.partial(DecodedSource, self.fields, self._decode)
@@ -61,37 +58,3 @@ class DecodedSource(Source):
                         )
                 self._arrays = arrays
             return self._arrays
-
-
-def check_claimed_size(nbytes: int, file_size: int) -> None:
-    """Refuse, before anything is decoded, a file that claims to hold far more than its size suggests."""
-    if nbytes > (most := limits.most_expanded(file_size)):
-        raise SourceError(
-            f"it claims to hold {nbytes:,} bytes, and the limit for a file of its size is {most:,}. "
-            "If it is not damaged, save it uncompressed or in several files."
-        )
-
-
-def import_extra(module: str, extra: str) -> Any:
-    """Import an optional library. Its absence fails the run, since no file is at fault."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ShardwrightError(
-            f"the format {extra} needs {module.partition('.')[0]}, which cannot be imported ({error}). "
-            f'Install it with `pip install ".[{extra}]"`.'
-        ) from error
-
-
-@contextlib.contextmanager
-def decoding(kind: str) -> Iterator[None]:
-    """Report whatever a library raises about a file's content. Each has many types of error for damage."""
-    try:
-        yield
-    except (ShardwrightError, MemoryError):
-        raise
-    except Exception as error:
-        if getattr(error, "errno", None) not in (None, errno.EINVAL):  # The storage failed, not the file.
-            raise
-        cause = " ".join(str(error).split()) or type(error).__name__
-        raise SourceError(f"it is not a sound {kind} ({cause}). Fetch it again, or remove it.") from error

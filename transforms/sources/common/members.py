@@ -12,7 +12,7 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column, binary_array, dtype_name
 from shardwright.example.schema import NUMBER_DTYPES, Shape
 from transforms import limits
-from transforms.sources.base import Box, Field
+from transforms.sources.api import Field, Slices
 from transforms.sources.common.boxes import bytes_of
 
 MemberPath = tuple[str, ...]
@@ -60,7 +60,7 @@ def unreadable(problem: str, shape: Shape = ()) -> Field:
     return Field("bytes", shape, 0, problem=problem)
 
 
-def column_of_box(name: str, array: np.ndarray, box: Box) -> Column:
+def column_of_box(name: str, array: np.ndarray, box: Slices) -> Column:
     """Convert the values in a box of a plain array to what `Source.read` returns."""
     rows = array if box else array[np.newaxis]
     if rows.dtype.kind == "V":

@@ -11,7 +11,7 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.example.schema import Shape
 from transforms import limits
-from transforms.sources.base import Box, Field, Source
+from transforms.sources.api import ArraySource, Field, Slices
 from transforms.sources.common.boxes import within
 from transforms.sources.common.members import column_of_box, field_of, unreadable
 from transforms.sources.common.sparse import SparseRows
@@ -32,7 +32,7 @@ class Annotated:
     ambiguity: str | None = None  # The feature's `shape` settles it.
 
 
-class MemorySource(Source):
+class MemorySource(ArraySource):
     """Serves arrays, lists of rows, Columns and SparseRows from memory. Each may be Annotated.
 
     A Field stands for something that cannot be read. A text Column is taken for UTF-8.
@@ -50,7 +50,7 @@ class MemorySource(Source):
         """Make a row of each dict. Nested dicts and record arrays give fields named `outer/inner`."""
         return cls(rows_by_name(samples) if len(samples) else {})
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
         return {name: cut(self._data[name], box, name) for name in dtypes}
 
     def opener(self) -> None:
@@ -121,7 +121,7 @@ def shared_shape(column: Column) -> Shape:
     return tuple(int(sizes[0]) if len(sizes) and (sizes == sizes[0]).all() else None for sizes in shapes.T)
 
 
-def cut(data: np.ndarray | Column | SparseRows, box: Box, name: str = "an array") -> Column:
+def cut(data: np.ndarray | Column | SparseRows, box: Slices, name: str = "an array") -> Column:
     if isinstance(data, np.ndarray):
         return column_of_box(name, within(data, box), box)
     if isinstance(data, SparseRows):

@@ -10,45 +10,45 @@ import numpy as np
 from shardwright.example.columns import Column, binary_array
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile
-from transforms.sources.base import Box, Constant, PlainFile, Source
+from transforms.sources.api import ArraySource, Constant, ContiguousFields, Slices
 from transforms.sources.common.boxes import read_box
 from transforms.sources.common.members import column_of_box
 
-Rows = tuple[PlainFile, int, int]  # A file, and the start and stop of some of its rows.
+Rows = tuple[ContiguousFields, int, int]  # A file, and the start and stop of some of its rows.
 _Pieces = list[tuple[int, memoryview]]  # Offsets in one file, and the buffers to fill from there.
 
 
-class PlainSource(Source):
+class PlainSource(ArraySource):
     """Reads the plain fields of one file."""
 
-    def __init__(self, file: PlainFile) -> None:
+    def __init__(self, file: ContiguousFields) -> None:
         self._file = file
         self._opened: RangedFile | None = None
         self._opening = threading.Lock()
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
         return {name: self._read(name, box) for name in dtypes}
 
-    def opener(self) -> Callable[[], Source]:
+    def opener(self) -> Callable[[], ArraySource]:
         return functools.partial(PlainSource, self._file)
 
     def locate(self, row: int) -> str:
-        return "its one sample" if None in self._file.places.values() else super().locate(row)
+        return "its one sample" if None in self._file.arrays.values() else super().locate(row)
 
     def close(self) -> None:
         if self._opened:
             self._opened.close()
 
-    def _read(self, name: str, box: Box) -> Column:
-        if (place := self._file.places.get(name)) is None:
+    def _read(self, name: str, box: Slices) -> Column:
+        if (place := self._file.arrays.get(name)) is None:
             return read_together([(self._file, 0, 1)], [(name, True)])[0]
         with self._opening:
             self._opened = self._opened or storage.open_ranged(self._file.path)
         return column_of_box(name, read_box(self._opened, place.offset, place.dtype, place.shape, box), box)
 
 
-def reopen(opener: PlainFile | Callable[[], Source]) -> Source:
-    return PlainSource(opener) if isinstance(opener, PlainFile) else opener()
+def reopen(opener: ContiguousFields | Callable[[], ArraySource]) -> ArraySource:
+    return PlainSource(opener) if isinstance(opener, ContiguousFields) else opener()
 
 
 def read_together(parts: Sequence[Rows], wanted: Sequence[tuple[str, bool]]) -> list[Column]:
@@ -93,7 +93,7 @@ def _column_to_fill(
     name: str, whole: bool, parts: Sequence[Rows], counts: list[int], pieces: list[_Pieces]
 ) -> Column:
     """Make a column on fresh memory, and add to `pieces` the reads that fill it."""
-    places = [place for file, _, _ in parts if (place := file.places[name])]
+    places = [place for file, _, _ in parts if (place := file.arrays[name])]
     if not places:
         data, bounds = _memory_for([(0, file.size) for file, _, _ in parts], pieces)
         return Column.uniform(binary_array(data, np.array(bounds)), len(parts))

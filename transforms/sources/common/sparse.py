@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.errors import SourceError
-from transforms.sources.base import Box
+from transforms.sources.api import Slices
 from transforms.sources.common.boxes import box_shape, whole_box
 
 
@@ -20,7 +20,7 @@ class SparseRows:
     columns: np.ndarray
     values: np.ndarray
 
-    def dense(self, box: Box) -> np.ndarray:
+    def dense(self, box: Slices) -> np.ndarray:
         rows, columns = whole_box(box, self.shape)
         stored = slice(*np.searchsorted(self.rows, (rows.start, rows.stop)))
         inside = (columns.start <= self.columns[stored]) & (self.columns[stored] < columns.stop)

@@ -8,10 +8,10 @@ import pyarrow as pa
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.example.schema import TEXT_DTYPES
-from transforms.sources.base import Field, Source
+from transforms.sources.api import ArraySource, Field
 
 
-def as_one_sample(source: Source, name: str, field: Field, dtype: str) -> Column:
+def as_one_sample(source: ArraySource, name: str, field: Field, dtype: str) -> Column:
     shape = field.shape
     if not shape:
         return source.read({name: dtype}, ())[name]

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from transforms.sources.base import ReadOptions, Source
+from transforms.sources.api import ArraySource, ReadOptions
 from transforms.sources.conventions import anndata, matrices
 from transforms.sources.conventions.derived import Derivation, Found
 from transforms.sources.conventions.source import DerivedSource
 
 
-def interpreted(source: Source, options: ReadOptions, open_again: Callable[[], Source]) -> Source:
+def interpreted(
+    source: ArraySource, options: ReadOptions, open_again: Callable[[], ArraySource]
+) -> ArraySource:
     """Add the fields that conventions make of a file's arrays. A file that has none is returned as it is."""
     found = Found()
     matrices.find(source, found)

@@ -9,7 +9,7 @@ import numpy as np
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.format.meaning import Axis, Meaning, Missing
-from transforms.sources.base import Box, Field, Source
+from transforms.sources.api import ArraySource, Field, Slices
 from transforms.sources.common.members import codes_as_units
 from transforms.sources.common.memory import key_text
 from transforms.sources.common.whole import absent_rows
@@ -25,7 +25,7 @@ class Categorical:
     codes: Part
     categories: Part
 
-    def read(self, stored: Source, box: Box) -> Column:
+    def read(self, stored: ArraySource, box: Slices) -> Column:
         codes, names = self.codes.read(stored, box).values.astype(np.int64), self.categories.whole(stored)
         if (outside := (codes < -1) | (codes >= len(names))).any():
             raise SourceError(
@@ -42,11 +42,11 @@ class Nullable:
     values: Part
     mask: Part
 
-    def read(self, stored: Source, box: Box) -> Column:
+    def read(self, stored: ArraySource, box: Slices) -> Column:
         return replace(self.values.read(stored, box), present=self.mask.read(stored, box).values == 0)
 
 
-def find(source: Source, found: Found) -> None:
+def find(source: ArraySource, found: Found) -> None:
     fields = source.fields
     is_anndata = "obs@_index" in fields or "X@h5sparse_format" in fields
     for name in fields:
@@ -64,7 +64,7 @@ def find(source: Source, found: Found) -> None:
         _label_axes(source, root, found)
 
 
-def _label_axes(source: Source, root: str, found: Found) -> None:
+def _label_axes(source: ArraySource, root: str, found: Found) -> None:
     def index(table: str) -> tuple[str, ...]:
         name = f"{root}{table}/{setting(source, f'{root}{table}@_index') or 'index'}"
         return name, f"{name}/values"
@@ -82,7 +82,7 @@ def _label_axes(source: Source, root: str, found: Found) -> None:
             found.axes[name] = (cells, *[Axis()] * (rank - 1))
 
 
-def _add_group(source: Source, group: str, found: Found) -> None:
+def _add_group(source: ArraySource, group: str, found: Found) -> None:
     kind = str(setting(source, f"{group}@encoding-type"))
     if kind == "categorical":
         codes, categories = f"{group}/codes", f"{group}/categories"
@@ -96,21 +96,23 @@ def _add_group(source: Source, group: str, found: Found) -> None:
             found.hidden.update((values.name, mask.name))
 
 
-def _add_codes(source: Source, name: str, categories: str, found: Found) -> None:
+def _add_codes(source: ArraySource, name: str, categories: str, found: Found) -> None:
     if _add_categorical(source, name, name, categories, found):
         found.derived[f"{name}/codes"] = _codes(source, name, categories)
         found.hidden ^= {name, f"{name}/codes"}
         found.dropped.add(f"{name}@categories")
 
 
-def _codes(source: Source, name: str, categories: str) -> Part:
+def _codes(source: ArraySource, name: str, categories: str) -> Part:
     """Return a categorical's codes, which mean the same in two files only if their categories do."""
     field, names = source.fields[name], part(source, categories).whole(source).values.tolist()
     units = codes_as_units(dict(enumerate(map(key_text, names))))
     return Part(name, replace(field, meaning=Meaning(units=units, missing=Missing((-1,)))))
 
 
-def _add_categorical(source: Source, name: str, codes_name: str, categories_name: str, found: Found) -> bool:
+def _add_categorical(
+    source: ArraySource, name: str, codes_name: str, categories_name: str, found: Found
+) -> bool:
     if not _are_vectors(source, codes_name, categories_name) or "int" not in source.fields[codes_name].dtype:
         return False
     codes, categories = part(source, codes_name), part(source, categories_name)
@@ -122,6 +124,6 @@ def _add_categorical(source: Source, name: str, codes_name: str, categories_name
     return True
 
 
-def _are_vectors(source: Source, *names: str) -> bool:
+def _are_vectors(source: ArraySource, *names: str) -> bool:
     fields = [source.fields.get(name) for name in names]
     return all(field and len(field.shape) == 1 and not field.problem for field in fields)

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.format.meaning import Axis, Labels
-from transforms.sources.base import Box, Field, Source
+from transforms.sources.api import ArraySource, Field, Slices
 
 
 class Derivation(Protocol):
@@ -15,7 +15,7 @@ class Derivation(Protocol):
     @property
     def field(self) -> Field: ...
 
-    def read(self, stored: Source, box: Box) -> Column: ...
+    def read(self, stored: ArraySource, box: Slices) -> Column: ...
 
 
 @dataclass
@@ -35,30 +35,30 @@ class Part:
     name: str
     field: Field
 
-    def read(self, stored: Source, box: Box) -> Column:
+    def read(self, stored: ArraySource, box: Slices) -> Column:
         if self.field.problem:
             raise SourceError(f"'{self.name}' cannot be read: {self.field.problem}")
         return stored.read({self.name: self.field.dtype}, box)[self.name]
 
-    def whole(self, stored: Source) -> Column:
+    def whole(self, stored: ArraySource) -> Column:
         return self.read(stored, tuple(slice(0, length) for length in self.field.shape[:1]))
 
 
-def part(source: Source, name: str) -> Part:
+def part(source: ArraySource, name: str) -> Part:
     return Part(name, source.fields[name])
 
 
-def cell_axis(source: Source, *names: str) -> Axis:
+def cell_axis(source: ArraySource, *names: str) -> Axis:
     """Label the rows of a single-cell matrix. Each file has its own cells, so their ids are coordinates."""
     labels = _labels(source, names)
     return Axis("obs", labels and replace(labels, order="unordered"))
 
 
-def gene_axis(source: Source, *names: str) -> Axis:
+def gene_axis(source: ArraySource, *names: str) -> Axis:
     return Axis("var", _labels(source, names), is_channels=True)
 
 
-def _labels(source: Source, names: tuple[str, ...]) -> Labels | None:
+def _labels(source: ArraySource, names: tuple[str, ...]) -> Labels | None:
     """Read the first of some vectors that exists."""
     for name in names:
         found = source.fields.get(name)
@@ -68,7 +68,7 @@ def _labels(source: Source, names: tuple[str, ...]) -> Labels | None:
     return None
 
 
-def setting(source: Source, *names: str) -> Any:
+def setting(source: ArraySource, *names: str) -> Any:
     """Read the first of some small arrays or attributes that exists: text as str, numbers as an array."""
     for name in names:
         found = source.fields.get(name)

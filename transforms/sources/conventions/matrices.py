@@ -8,7 +8,7 @@ import numpy as np
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.format.meaning import Meaning
-from transforms.sources.base import Box, Field, Source
+from transforms.sources.api import ArraySource, Field, Slices
 from transforms.sources.common.members import field_of
 from transforms.sources.common.sparse import SparseRows, sparse_rows
 from transforms.sources.conventions.derived import Found, Part, cell_axis, gene_axis, part, setting
@@ -26,7 +26,7 @@ class ByRows:
     indices: Part
     indptr: Part
 
-    def read(self, stored: Source, box: Box) -> Column:
+    def read(self, stored: ArraySource, box: Slices) -> Column:
         rows = box[0]
         starts = self.indptr.read(stored, (slice(rows.start, rows.stop + 1),)).values.astype(np.int64)
         first, last = int(starts[0]), int(starts[-1])
@@ -50,11 +50,11 @@ class ByColumns:
     indices: Part
     indptr: Part
 
-    def load(self, stored: Source) -> SparseRows:
+    def load(self, stored: ArraySource) -> SparseRows:
         parts = {name: getattr(self, name).whole(stored).values for name in PARTS}
         return sparse_rows("csc", {**parts, "shape": self.field.shape})
 
-    def read(self, stored: Source, box: Box) -> Column:
+    def read(self, stored: ArraySource, box: Slices) -> Column:
         return Column.of(self.load(stored).dense(box))
 
 
@@ -63,14 +63,14 @@ class InMemory:
     field: Field
     matrix: SparseRows
 
-    def load(self, stored: Source) -> SparseRows:
+    def load(self, stored: ArraySource) -> SparseRows:
         return self.matrix
 
-    def read(self, stored: Source, box: Box) -> Column:
+    def read(self, stored: ArraySource, box: Slices) -> Column:
         return Column.of(self.matrix.dense(box))
 
 
-def find(source: Source, found: Found) -> None:
+def find(source: ArraySource, found: Found) -> None:
     matches = (_INDPTR.fullmatch(name) for name in source.fields if name.endswith("indptr"))
     unsure = [name for match in matches if match and (name := _add(source, match[1], match[2] or "", found))]
     # A square matrix that does not state its format has that of the file's other matrices.
@@ -95,7 +95,7 @@ def find(source: Source, found: Found) -> None:
             )
 
 
-def _add(source: Source, prefix: str, group: str, found: Found) -> str | None:
+def _add(source: ArraySource, prefix: str, group: str, found: Found) -> str | None:
     """Add the matrix whose parts start with `prefix`. Returns its name if it may be CSR or CSC."""
     fields, name = source.fields, group or "matrix"
     names = [prefix + kind for kind in PARTS]

@@ -9,18 +9,18 @@ import numpy as np
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column, offsets_of
-from transforms.sources.base import Box, Field, Source
+from transforms.sources.api import ArraySource, Field, Slices
+from transforms.sources.cache import cache_fields
 from transforms.sources.common.memory import MemorySource
-from transforms.sources.common.spill import spill_fields
 from transforms.sources.conventions.derived import Derivation, Part, part
 from transforms.sources.conventions.matrices import PARTS, ByColumns, ByRows, InMemory
 
 SPARSE_ROWS = 1 << 27  # Of a matrix that is held in memory. Its row index then takes 1 GiB.
 
-Opener = Callable[[], Source]
+Opener = Callable[[], ArraySource]
 
 
-class DerivedSource(Source):
+class DerivedSource(ArraySource):
     """Reads `derived` fields through `stored`, or through `by_rows` for the matrices that were copied there.
 
     A source without an opener would be spilled field by field, which makes a matrix dense. So one that
@@ -29,11 +29,11 @@ class DerivedSource(Source):
 
     def __init__(
         self,
-        stored: Source,
+        stored: ArraySource,
         derived: Mapping[str, Derivation],
         scratch: str | None = None,
         open_again: Opener | None = None,
-        by_rows: Source | None = None,
+        by_rows: ArraySource | None = None,
     ) -> None:
         self._stored, self._by_rows = stored, by_rows
         self._derived = dict(derived)
@@ -45,7 +45,7 @@ class DerivedSource(Source):
     def fields(self) -> Mapping[str, Field]:  # type: ignore[override]
         return {**self._stored.fields, **{name: how.field for name, how in self._derived.items()}}
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
         plain = {name: dtype for name, dtype in dtypes.items() if name not in self._derived}
         columns = self._stored.read(plain, box) if plain else {}
         for name in dtypes.keys() - plain.keys():
@@ -130,8 +130,8 @@ class DerivedSource(Source):
             for kind, a in zip(PARTS, (matrix.values, matrix.columns, indptr), strict=True)
         }
 
-    def _spill(self, source: Source, names: set[str], kind: str) -> Opener:
-        with spill_fields(source, names, f"{self._scratch}.{kind}") as spill:
+    def _spill(self, source: ArraySource, names: set[str], kind: str) -> Opener:
+        with cache_fields(source, names, f"{self._scratch}.{kind}") as spill:
             return spill.opener()
 
 
@@ -139,7 +139,7 @@ def _reopen(
     open_stored: Opener,
     derived: Mapping[str, Derivation],
     open_by_rows: Opener | None,
-) -> Source:
+) -> ArraySource:
     source = DerivedSource(open_stored(), derived, by_rows=open_by_rows() if open_by_rows else None)
     source._opener = functools.partial(_reopen, open_stored, derived, open_by_rows)
     return source

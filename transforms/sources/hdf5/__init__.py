@@ -3,6 +3,7 @@
 import contextlib
 
 from shardwright.io import storage
+from transforms.sources.api import Format
 
 
 def list_groups(path: str, depth: int, allowed_folders: tuple[str, ...] = ()) -> list[str]:
@@ -15,3 +16,21 @@ def list_groups(path: str, depth: int, allowed_folders: tuple[str, ...] = ()) ->
 
     with contextlib.closing(Library()) as library:
         return groups_at(library, path, depth, (storage.parent(path), *allowed_folders))
+
+
+def _hash_group(path: str, group: str) -> str:
+    from transforms.sources.hdf5.groups import group_fingerprint
+
+    return group_fingerprint(path, group)
+
+
+FORMAT = Format(
+    open="transforms.sources.hdf5.source:open_source",
+    suffixes=(".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".mat", ".nxs"),
+    signatures=(b"\x89HDF\r\n\x1a\n",),
+    offsets=(0, 512, 1024, 2048, 4096),  # A block of the user's own may come first, as in MATLAB files.
+    sorts_fields=True,
+    has_conventions=True,
+    list_groups=lambda path, depth, options: list_groups(path, depth, options.allowed_folders),
+    hash_group=_hash_group,
+)

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardwright.example.columns import Column
 from transforms.core.pickling import Shared
-from transforms.sources.base import Field, Place
+from transforms.sources.api import ContiguousArray, Field
 from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.members import MemberPath, member
 from transforms.sources.hdf5.chunks import Chunked
@@ -59,7 +59,7 @@ class Entry:
     loaded: Column | None = None
 
     @property
-    def place(self) -> Place | None:
+    def place(self) -> ContiguousArray | None:
         stored = self.stored
         if stored is None or stored.file or stored.pieces or not isinstance(stored.layout, Contiguous):
             return None

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwright.io.ranged_file import RangedFile
-from transforms.sources.base import Box
+from transforms.sources.api import Slices
 from transforms.sources.common.boxes import box_shape, read_box, whole_box
 from transforms.sources.hdf5 import shared_chunks
 from transforms.sources.hdf5.filters import unfilter
@@ -40,8 +40,8 @@ class _ChunkPart(NamedTuple):
     """Says what a box takes from one chunk."""
 
     corner: Corner
-    source: Box
-    target: Box
+    source: Slices
+    target: Slices
     whole: tuple[bool, ...]  # On each axis.
 
 
@@ -57,7 +57,7 @@ class ChunkReader:
         layout: Chunked,
         file: RangedFile,
         locate: Callable[[list[Corner]], Mapping[Corner, Place]],
-        library_read: Callable[[Box], np.ndarray],
+        library_read: Callable[[Slices], np.ndarray],
     ) -> None:
         self._identity = identity
         self._layout = layout
@@ -65,7 +65,7 @@ class ChunkReader:
         self._locate = locate
         self._library_read = library_read
 
-    def read(self, box: Box) -> np.ndarray:
+    def read(self, box: Slices) -> np.ndarray:
         layout = self._layout
         box = whole_box(box, layout.shape)
         result = np.empty(box_shape(box), layout.dtype)
@@ -151,7 +151,7 @@ class ChunkReader:
             return self._library_read(self._extent(corner))
         return np.ndarray(layout.chunks, layout.dtype, plain)
 
-    def _extent(self, corner: Corner) -> Box:
+    def _extent(self, corner: Corner) -> Slices:
         axes = zip(corner, self._layout.chunks, self._layout.shape, strict=True)
         return tuple(slice(start, min(start + step, length)) for start, step, length in axes)
 
@@ -168,5 +168,5 @@ def _axis_cuts(axis: slice, step: int, length: int) -> tuple[list[Any], ...]:
     )
 
 
-def _moved(box: Box, corner: Corner) -> Box:
+def _moved(box: Slices, corner: Corner) -> Slices:
     return tuple(slice(axis.start + by, axis.stop + by) for axis, by in zip(box, corner, strict=True))

@@ -13,7 +13,7 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.format.meaning import NO_MEANING, Meaning
 from transforms import limits
-from transforms.sources.base import Field
+from transforms.sources.api import Field
 from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.members import (
     MemberPath,

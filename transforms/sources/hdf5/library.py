@@ -14,7 +14,7 @@ import numpy as np
 
 from shardwright.errors import SourceError
 from shardwright.io import storage
-from transforms.sources.base import Box
+from transforms.sources.api import Slices
 from transforms.sources.common.boxes import box_shape, whole_box, within
 from transforms.sources.common.streams import is_compressed
 from transforms.sources.hdf5.catalog import Stored
@@ -43,7 +43,7 @@ class Library:
                 self._files[path] = self._resources.enter_context(self._open(path))
             return self._files[path]
 
-    def read(self, path: str, stored: Stored, box: Box) -> np.ndarray:
+    def read(self, path: str, stored: Stored, box: Slices) -> np.ndarray:
         if stored.attribute is not None:
             owner = h5py.h5o.open(self.file(path).id, stored.path)
             return within(read_attribute(owner, stored.attribute), box)
@@ -118,7 +118,7 @@ class ChunkIndex:
         return np.asarray(np.ravel_multi_index(tuple(corners.T), self._shape))
 
 
-def read_dataset(dataset: h5py.Dataset, box: Box) -> np.ndarray:
+def read_dataset(dataset: h5py.Dataset, box: Slices) -> np.ndarray:
     if _has_single_bits(dataset.id.get_type()):
         return _read_unconverted(dataset, box)
     try:
@@ -155,7 +155,7 @@ def _has_single_bits(kind: Any) -> bool:
     return isinstance(kind, h5py.h5t.TypeBitfieldID) and kind.get_size() == 1 and kind not in usual
 
 
-def _read_unconverted(dataset: h5py.Dataset, box: Box) -> np.ndarray:
+def _read_unconverted(dataset: h5py.Dataset, box: Slices) -> np.ndarray:
     box = whole_box(box[: dataset.ndim], dataset.shape)
     shape, selected = box_shape(box), dataset.id.get_space()
     values = np.zeros(shape, dataset.dtype)

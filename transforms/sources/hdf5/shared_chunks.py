@@ -11,7 +11,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from shardwright.io.ranged_file import LocalFile
-from transforms.sources.base import Box
+from transforms.sources.api import Slices
 from transforms.sources.common.boxes import Contiguous, bytes_of
 
 MEMORY_BYTES = 256 << 20
@@ -54,7 +54,7 @@ class SharedChunk:
         with contextlib.suppress(OSError):  # With no room on the disk, it is just inflated again.
             self._kept = spool, spool.add(values)
 
-    def part(self, box: Box) -> np.ndarray | None:
+    def part(self, box: Slices) -> np.ndarray | None:
         if isinstance(self._kept, tuple):
             spool, place = self._kept
             return place.read(spool.file, box)

@@ -14,12 +14,11 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile, ended_early
-from transforms.sources.base import Box, Field, PlainFile, ReadOptions, Source
+from transforms.sources.api import ArraySource, ContiguousFields, Field, ReadOptions, Slices
+from transforms.sources.cache import cache_fields
 from transforms.sources.common.boxes import Contiguous, box_shape, whole_box
 from transforms.sources.common.members import column_of_box
 from transforms.sources.common.memory import MemorySource
-from transforms.sources.common.plain import equal_around
-from transforms.sources.common.spill import spill_fields
 from transforms.sources.hdf5.catalog import Catalog, Entry, Stored, WalkOptions
 from transforms.sources.hdf5.chunks import Chunked, ChunkReader
 
@@ -33,7 +32,7 @@ _indexes: dict[Hashable, "ChunkIndex"] = {}
 _indexes_lock = threading.Lock()
 
 
-def open_source(path: str, options: ReadOptions) -> Source:
+def open_source(path: str, options: ReadOptions) -> ArraySource:
     walking = WalkOptions(*(getattr(options, name) for name in WalkOptions._fields))
     source = Hdf5Source(path, walking, scratch=options.scratch)
     try:
@@ -44,7 +43,7 @@ def open_source(path: str, options: ReadOptions) -> Source:
     return source
 
 
-class Hdf5Source(Source):
+class Hdf5Source(ArraySource):
     """Reads an HDF5 file. It is walked again only if `carried`, from an earlier walk, does not suffice.
 
     `open_spill` gives the columns that had to be unpickled, so that they are unpickled only once.
@@ -55,7 +54,7 @@ class Hdf5Source(Source):
         path: str,
         options: WalkOptions,
         carried: Catalog | None = None,
-        open_spill: Callable[[], Source] | None = None,
+        open_spill: Callable[[], ArraySource] | None = None,
         scratch: str | None = None,
     ) -> None:
         self._path = path
@@ -66,14 +65,14 @@ class Hdf5Source(Source):
         self._walked: Catalog | None = None
         self._opened_library: Library | None = None
         self._files: dict[str, RangedFile] = {}
-        self._readers: dict[Stored, Callable[[Box], np.ndarray]] = {}
+        self._readers: dict[Stored, Callable[[Slices], np.ndarray]] = {}
         self._lock = threading.RLock()
 
     @property
     def fields(self) -> Mapping[str, Field]:  # type: ignore[override]
         return self._catalog.fields
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
         arrays: dict[int, np.ndarray] = {}  # The columns of a table share one read.
         columns: dict[str, Column] = {}
         for name in dtypes:
@@ -97,25 +96,16 @@ class Hdf5Source(Source):
             columns[name] = replace(column, values=entry.unpack(column.values)) if entry.unpack else column
         return columns
 
-    def opener(self) -> Callable[[], Source] | None:
+    def opener(self) -> Callable[[], ArraySource] | None:
         catalog = self._catalog
         if catalog.loaded and self._scratch is None:
             return None
         open_spill = self._open_spill if catalog.loaded else None
         return functools.partial(Hdf5Source, self._path, self._options, catalog.carried, open_spill)
 
-    def plain(self, names: list[str]) -> PlainFile | None:
+    def contiguous(self, names: list[str]) -> ContiguousFields | None:
         places = {name: self._entry(name).place for name in names}
-        return PlainFile(self._path, 0, places, {}) if all(places.values()) else None
-
-    def twin_test(self, data: bytes) -> Callable[[bytes], bool] | None:
-        # With a file open, values have been read, and may have decided something.
-        if self._files or not self._catalog.from_metadata_alone:
-            return None
-        entries = self._catalog.entries.values()
-        layouts = {entry.stored.layout for entry in entries if entry.stored and not entry.is_coordinate}
-        arrays = [each for each in layouts if isinstance(each, Contiguous)]
-        return equal_around(data, ((each.offset, each.offset + each.nbytes) for each in arrays))
+        return ContiguousFields(self._path, 0, places, {}) if all(places.values()) else None
 
     def linked_files(self, names: list[str]) -> list[str]:
         stored = filter(None, (self._entry(name).stored for name in names))
@@ -139,10 +129,10 @@ class Hdf5Source(Source):
         return walk(self._library, self._path, self._options)
 
     @functools.cached_property
-    def _open_spill(self) -> Callable[[], Source] | None:
+    def _open_spill(self) -> Callable[[], ArraySource] | None:
         assert self._scratch is not None
         loaded = self._catalog.loaded
-        with spill_fields(MemorySource(loaded), loaded, self._scratch) as spill:
+        with cache_fields(MemorySource(loaded), loaded, self._scratch) as spill:
             return spill.opener()
 
     @property
@@ -155,7 +145,7 @@ class Hdf5Source(Source):
     def _entry(self, name: str) -> Entry:
         return self._carried.get(name) or self._catalog.entries[name]
 
-    def _read_stored(self, name: str, stored: Stored, box: Box) -> np.ndarray:
+    def _read_stored(self, name: str, stored: Stored, box: Slices) -> np.ndarray:
         try:
             with self._lock:
                 read = self._reader(stored)
@@ -166,7 +156,7 @@ class Hdf5Source(Source):
             rows = f" in rows {box[0].start} to {box[0].stop - 1}" if box else ""
             raise SourceError(f"'{name}' is damaged{rows}: {error}. Fetch the file again.") from error
 
-    def _reader(self, stored: Stored) -> Callable[[Box], np.ndarray]:
+    def _reader(self, stored: Stored) -> Callable[[Slices], np.ndarray]:
         path, layout = stored.file or self._path, stored.layout
         if isinstance(layout, Contiguous):
             pieces = [(self._file(file), offset, size) for file, offset, size in stored.pieces]
@@ -219,7 +209,7 @@ class _Joined(RangedFile):
                 position -= size
 
 
-def _column(name: str, entry: Entry, array: np.ndarray, box: Box) -> Column:
+def _column(name: str, entry: Entry, array: np.ndarray, box: Slices) -> Column:
     values = entry.pick(array)
     if entry.decode:
         return entry.decode(values)

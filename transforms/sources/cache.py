@@ -1,7 +1,12 @@
-"""Keeps a decoded copy of a source that cannot be read in part, so that a run decodes it only once."""
+"""The cache: a decoded copy, in scratch, of a source that cannot be read in part.
+
+A run thus decodes it only once, and any worker reads its own rows from the copy, which is an ArraySource.
+"""
 
 import bisect
 import functools
+import tempfile
+from collections import Counter
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from typing import BinaryIO, NamedTuple
@@ -13,9 +18,9 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column, binary_array
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
-from transforms.sources.base import Box, Field, Source
+from transforms.sources.api import ArraySource, Field, Slices, StreamSource, common_shape
 from transforms.sources.common.boxes import bytes_of, read_box
-from transforms.sources.common.memory import cut
+from transforms.sources.common.memory import MemorySource, cut
 from transforms.sources.common.whole import absent_rows
 
 CHUNK_BYTES = 4 << 20
@@ -34,7 +39,7 @@ class _Chunk(NamedTuple):
     masked: bool
 
 
-class SpillWriter:
+class _Writer:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._size = 0
@@ -56,21 +61,22 @@ class SpillWriter:
             self._digest.update(data)
             self._size += self._file.write(data)
 
-    def layout(self, fields: Mapping[str, Field]) -> "SpillLayout":
-        return SpillLayout(dict(fields), self._chunks, self._digest.hexdigest())
+    def layout(self, fields: Mapping[str, Field]) -> "_Layout":
+        return _Layout(dict(fields), self._chunks, self._digest.hexdigest())
 
 
 @dataclass(frozen=True)
-class SpillLayout:
+class _Layout:
     fields: dict[str, Field]
     chunks: dict[str, list[_Chunk]]
     digest: str
 
 
-def spill_fields(source: Source, names: Container[str], path: str) -> "SpilledSource":
+def cache_fields(source: ArraySource, names: Container[str], path: str | None) -> "CachedSource":
+    """Copy the named fields of a source to `path`. Without one, the copy lasts only while it is open."""
     fields = {name: field for name, field in source.fields.items() if name in names}
-    with storage.create(path, durable=False) as file:
-        writer = SpillWriter(file)
+
+    def fill(writer: _Writer) -> dict[str, Field]:
         for name, field in fields.items():
             if not field.shape:
                 writer.add(name, 0, source.read({name: field.dtype}, ())[name], field.dtype)
@@ -80,26 +86,104 @@ def spill_fields(source: Source, names: Container[str], path: str) -> "SpilledSo
             for start in range(0, rows, step):
                 box = (slice(start, min(start + step, rows)),)
                 writer.add(name, start, source.read({name: field.dtype}, box)[name], field.dtype)
-    return SpilledSource(path, writer.layout(fields))
+        return fields
+
+    return _cached(fill, path)
 
 
-class SpilledSource(Source):
-    def __init__(self, path: str, layout: SpillLayout) -> None:
+def cache_stream(stream: StreamSource, path: str | None) -> "CachedSource":
+    """Copy a stream to `path`, and find its fields. Without one, the copy lasts only while it is open."""
+    cached = _cached(functools.partial(_write_batches, stream), path)
+    for name in ("one_sample", "guesses", "counters", "warnings", "notices", "linked"):
+        setattr(cached, name, getattr(stream, name))
+    return cached
+
+
+def _cached(fill: Callable[[_Writer], Mapping[str, Field]], path: str | None) -> "CachedSource":
+    if path is None:
+        with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
+            cached = _cached(fill, storage.join(folder, "cache"))
+        cached.open_again = None
+        return cached
+    with storage.create(path, durable=False) as file:
+        writer = _Writer(file)
+        fields = fill(writer)
+    return CachedSource(path, writer.layout(fields))
+
+
+def _write_batches(stream: StreamSource, writer: _Writer) -> dict[str, Field]:
+    fields: dict[str, Field] = {}
+    present: Counter[str] = Counter()
+    rows = 0
+    for batch in stream.batches():
+        source = batch if isinstance(batch, ArraySource) else MemorySource(batch)
+        lengths = {field.shape[:1] for field in source.fields.values() if field.shape or not field.problem}
+        if len(lengths) > 1 or () in lengths:
+            raise SourceError(f"from row {rows} on, its columns differ in length. Fetch it again.")
+        count = (lengths.pop()[0] or 0) if lengths else 0
+        for name, field in source.fields.items():
+            if field.problem:
+                problem = f"counting from sample {rows}, {field.problem}" if rows else field.problem
+                fields[name] = replace(field, hidden=False, problem=problem)
+                continue
+            column = source.read({name: field.dtype}, (slice(0, count),))[name]
+            present[name] += int(column.presence.sum())
+            if column.presence.any():
+                field = replace(field, nbytes=field.nbytes if len(column.values) else 0)
+                fields[name] = _merge(fields[name], field, rows) if name in fields else field
+                writer.add(name, rows, column, field.dtype)
+        rows += count
+    if rows and not fields:
+        raise SourceError("its samples hold no value. Give each at least one.")
+    for name in filter(None, present):
+        fields.setdefault(name, Field("float64", (), 0, hidden=True, problem="it is None in every sample."))
+    return {
+        name: replace(field, shape=(rows, *field.shape[1:]), optional=present[name] < rows)
+        for name, field in fields.items()
+    }
+
+
+def _merge(earlier: Field, later: Field, row: int) -> Field:
+    """Merge two fields. One with no bytes has only empty rows so far, which say nothing of its type."""
+    if earlier.problem:
+        return earlier
+    if not earlier.nbytes or not later.nbytes:
+        telling = earlier if earlier.nbytes else later
+        if len(earlier.shape) != len(later.shape):
+            return replace(telling, shape=(0, None, *telling.shape[2:]))
+        earlier, later = replace(earlier, dtype=telling.dtype), replace(later, dtype=telling.dtype)
+    dtypes = {earlier.dtype, later.dtype}
+    if len(earlier.shape) != len(later.shape) or (len(dtypes) > 1 and dtypes != {"int64", "float64"}):
+        return replace(
+            earlier,
+            problem=f"it is {earlier.dtype} with {len(earlier.shape) - 1} axes at first, and "
+            f"{later.dtype} with {len(later.shape) - 1} from sample {row} on. Give it one type.",
+        )
+    return replace(
+        earlier,
+        dtype=earlier.dtype if len(dtypes) == 1 else "float64",
+        shape=common_shape(earlier.shape, later.shape),
+        nbytes=earlier.nbytes + later.nbytes,
+    )
+
+
+class CachedSource(ArraySource):
+    """Reads a copy in the cache. `digest` identifies its values."""
+
+    def __init__(self, path: str, layout: _Layout) -> None:
         self.fields = layout.fields
         self.digest = layout.digest
         self._layout = layout
         self._file = storage.open_ranged(path)
+        self.open_again = functools.partial(CachedSource, path, layout)
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
         return {name: self._read_field(name, box or (slice(0, 1),)) for name in dtypes}
-
-    def opener(self) -> Callable[[], Source]:
-        return functools.partial(SpilledSource, self._file.path, self._layout)
 
     def close(self) -> None:
         self._file.close()
 
-    def _read_field(self, name: str, box: Box) -> Column:
+    def _read_field(self, name: str, box: Slices) -> Column:
         field, chunks = self.fields[name], self._layout.chunks.get(name, [])
         row, stop = box[0].start, box[0].stop
         pieces = []
@@ -115,7 +199,7 @@ class SpilledSource(Source):
             pieces.append(absent_rows(field, stop - row))
         return Column.concatenate(pieces)
 
-    def _read_chunk(self, chunk: _Chunk, box: Box) -> Column:
+    def _read_chunk(self, chunk: _Chunk, box: Slices) -> Column:
         rows, offset = chunk.stop - chunk.start, chunk.offset
         is_text = chunk.dtype in TEXT_DTYPES
         if chunk.shape is not None and not chunk.masked and not is_text:
@@ -139,7 +223,7 @@ class SpilledSource(Source):
 
 
 def _as_field(column: Column, field: Field) -> Column:
-    """Convert rows spilled before their field's type was known: empty ones, or Python's integers."""
+    """Convert rows cached before their field's type was known: empty ones, or Python's integers."""
     if len(column.values):
         values = column.values.astype(field.dtype)
         if not np.array_equal(values.astype(object), column.values.astype(object)):
