@@ -132,6 +132,10 @@ class BlockReader:
         derived: dict[str, Column] = {}
         if derivation:
             columns = as_operands(operands, found, locate)
+            for (index, _, _), span in zip(parts, itertools.pairwise(bounds), strict=True):
+                if (nodata := self._files[index].layout.nodata).in_condition:
+                    by_field = {source.field: column for (source, _), column in found.items()}
+                    nodata.check_condition(by_field, np.arange(*span), locate)
             extents = self._extents(parts) if self._tile else None
             if extents is not None and (extents < self._tile).any():
                 kept, derived = evaluate_unpadded(derivation, columns, extents, locate, wanted)
