@@ -1,63 +1,124 @@
-"""Runs the job's plain functions in order. A tiny conversion then takes milliseconds, not half a second."""
+"""Runs the job's own PTransforms on lists, with no runner. A tiny conversion then takes milliseconds.
 
+Composite PTransforms are expanded as Beam would expand them, so the wiring under test is the job's.
+Only the primitives of Beam have stand-ins here, which run as soon as they are applied. Nothing is pickled.
+"""
+
+from collections import defaultdict
 from contextlib import contextmanager
 
+import apache_beam as beam
 import pytest
+from apache_beam.transforms.core import Windowing
+from apache_beam.transforms.ptransform import _NamedPTransform
 
 from beam_jobs.runners.base import Runner
-from transforms.core.errors import BadFile, BadFileError
-from transforms.core.results import report_bad_file
-from transforms.explode.batch import lay_out
-from transforms.explode.ranges import explode
-from transforms.read.batch import in_batches, read_batch
-from transforms.weights.count import assign_splits
-from transforms.weights.stratify import assign_strata, find_strata, share_out
-from transforms.write.plan import plan_shards
-from transforms.write.shuffle import Scatter, scatter, with_spills
 
 
 @contextmanager
 def without_beam():
-    """Within the block, `convert` and `main` build no pipeline. Everything around it is real."""
+    """Within the block, `convert` and `main` start no runner. Everything around it is real."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Runner, "run", lambda _, build, **options: run_steps(**build.keywords))
+        patch.setattr(Runner, "run", lambda _, build, **options: _run(build))
         yield
 
 
-def run_steps(job, output):
-    try:
-        _run_steps(job, output)
-    except RuntimeError as error:
-        raise error.__cause__ or error from None  # The error that was marked for the launcher.
+def _run(build):
+    with pytest.MonkeyPatch.context() as patch:
+        # Beam's own inspect and pickle their functions, which takes longer than a tiny conversion.
+        for stand_in in (FlatMap, Map, Filter, CombineGlobally):
+            patch.setattr(beam, stand_in.__name__, stand_in)
+        try:
+            build(_Elements())
+        except RuntimeError as error:
+            raise error.__cause__ or error from None  # The error that was marked for the launcher.
 
 
-def _run_steps(job, output):
-    from transforms.weights.transform import _CountClassesFn
-    from transforms.write.sink import PlanSink
+class _Elements(list):
+    """Stands in for a PCollection. An empty one stands in for the pipeline."""
 
-    def apply(function, elements, *sides):
-        results = []
-        for element in elements:
-            try:
-                for result in function(element, job, *sides):
-                    report_bad_file(result, job) if isinstance(result, BadFile) else results.append(result)
-            except BadFileError as error:
-                report_bad_file(error.bad_file, job)
-        return results
+    windowing = Windowing(beam.window.GlobalWindows())
+    is_bounded = True
 
-    files = apply(lay_out, apply(read_batch, in_batches(job.files, job)))
-    ranges = apply(explode, [b""], files)
-    if job.recipe.splits and job.recipe.splits.stratify:
-        ranges = apply(assign_strata, apply(share_out, [b""], apply(find_strata, ranges)))
-    else:
-        ranges = apply(assign_splits, ranges)
-    tasks = apply(plan_shards, [b""], _CountClassesFn(job).apply(ranges), ranges)
-    if job.staging:
-        if job.may_scatter:
-            scattered = apply(scatter, [task for task in tasks if isinstance(task, Scatter)])
-            tasks = apply(with_spills, [b""], tasks, scattered)
-        sink = PlanSink(job, output, commits_later=True)
-        writer = sink.open_writer(None, "")
-        for task in tasks:
-            writer.write(task)
-        sink.finalize_write(None, [writer.close()], None)
+    @property
+    def pipeline(self):
+        return _Elements()
+
+    def __or__(self, transform):
+        match transform:
+            case _NamedPTransform():
+                return self | transform.transform
+            case beam.Impulse():
+                return _Elements([b""])
+            case beam.Create():
+                return _Elements(transform.values)
+            case beam.Reshuffle():
+                return self
+            case beam.io.Write():
+                return _write(self, transform.sink)
+        return transform.expand(self)
+
+
+class _TaggedOutputs(defaultdict):
+    __getattr__ = defaultdict.__getitem__
+
+
+class FlatMap(beam.PTransform):
+    def __init__(self, function, *args):
+        self.function, self.args, self.main_tag = function, args, None
+
+    def with_output_types(self, _):
+        return self
+
+    def with_outputs(self, *_, main):
+        self.main_tag = main
+        return self
+
+    def process(self, element, *args):
+        return self.function(element, *args) or ()
+
+    def expand(self, elements):
+        args, outputs = [*map(_side_input, self.args)], _TaggedOutputs(_Elements)
+        for result in (result for element in elements for result in self.process(element, *args)):
+            if isinstance(result, beam.pvalue.TaggedOutput):
+                outputs[result.tag].append(result.value)
+            else:
+                outputs[self.main_tag].append(result)
+        return outputs if self.main_tag else outputs[None]
+
+
+class Map(FlatMap):
+    def process(self, element, *args):
+        return [self.function(element, *args)]
+
+
+class Filter(FlatMap):
+    def process(self, element, *args):
+        return [element] if self.function(element, *args) else []
+
+
+class CombineGlobally(beam.PTransform):
+    def __init__(self, combine_fn):
+        self.combine_fn = combine_fn
+
+    def without_defaults(self):
+        return self
+
+    def expand(self, elements):
+        return _Elements([self.combine_fn.apply(elements)])
+
+
+def _side_input(argument):
+    if isinstance(argument, beam.pvalue.AsSingleton):
+        (value,) = argument.pvalue
+        return value
+    return list(argument.pvalue) if isinstance(argument, beam.pvalue.AsSideInput) else argument
+
+
+def _write(elements, sink):
+    started = sink.initialize_write()
+    writer = sink.open_writer(started, "")
+    for element in elements:
+        writer.write(element)
+    results = [writer.close()]
+    return _Elements(sink.finalize_write(started, results, sink.pre_finalize(started, results)))
