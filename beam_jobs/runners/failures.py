@@ -1,12 +1,19 @@
 """Finds, in whatever a runner throws, the sentence that a user needs."""
 
+import contextlib
 import logging
 import re
 import tempfile
 import traceback
+from contextvars import ContextVar
+from datetime import UTC, datetime
 
 from beam_jobs.runners.noise import is_verbose
 from shardwright.errors import USAGE_MARK, ShardwrightError, UsageError
+from shardwright.io import storage
+
+# Where a failure's details are kept. A run names a folder in its output, which outlives a container.
+log_folder: ContextVar[str | None] = ContextVar("log_folder", default=None)
 
 # The innermost pair: a traceback may quote the source line that builds the marks.
 _MARKED = re.compile(r"\[\[shardwright\]\]((?:(?!\[\[shardwright\]\]).)*?)\[\[/shardwright\]\]", re.DOTALL)
@@ -146,6 +153,11 @@ def _keep_details(failure: Exception) -> str:
     if is_verbose():
         logging.getLogger("shardwright").debug("%s", details)
         return ""
+    if folder := log_folder.get():
+        path = storage.join(folder, f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.log")
+        with contextlib.suppress(OSError):  # The output may be what has failed.
+            storage.write_bytes(path, details.encode(errors="backslashreplace"))
+            return f"\nThe details are in {path}"
     try:
         with tempfile.NamedTemporaryFile(
             "w", prefix="shardwright-", suffix=".log", delete=False, errors="backslashreplace"

@@ -44,10 +44,13 @@ static inline size_t field_size(size_t content) { return 1 + varint_size(content
 
 static inline size_t dim_size(int64_t length) { return length ? 1 + varint_size((uint64_t)length) : 0; }
 
+static inline int64_t axis_length(const Entry *entry, size_t row, size_t axis) {
+    return entry->shapes[(entry->offsets ? row * entry->rank : 0) + axis];
+}
+
 static size_t shape_size(const Entry *entry, size_t row) {
     size_t size = 0;
-    for (size_t axis = 0; axis < entry->rank; axis++)
-        size += field_size(dim_size(entry->shapes[row * entry->rank + axis]));
+    for (size_t axis = 0; axis < entry->rank; axis++) size += field_size(dim_size(axis_length(entry, row, axis)));
     return size;
 }
 
@@ -82,10 +85,15 @@ static inline size_t entry_size(const Entry *entry, size_t list) {
 }
 
 void measure_records(const Entry *entries, size_t count, int64_t *lengths, size_t records) {
+    size_t in_each = 0;
     for (size_t row = 0; row < records; row++) lengths[row] = 0;
     for (size_t number = 0; number < count; number++) {
         const Entry entry = entries[number];
         size_t last_list = SIZE_MAX, size = 0;
+        if (records && !entry.present && !entry.offsets && (entry.elements == RAW || entry.elements == FLOATS)) {
+            in_each += field_size(entry_size(&entry, list_size(&entry, 0, entry.width * entry.item_size)));
+            continue;
+        }
         for (size_t row = 0; row < records; row++) {
             if (entry.present && !entry.present[row]) continue;
             size_t list = list_size(&entry, row, content_size(&entry, sample_of(&entry, row)));
@@ -93,7 +101,8 @@ void measure_records(const Entry *entries, size_t count, int64_t *lengths, size_
             lengths[row] += (int64_t)size;
         }
     }
-    for (size_t row = 0; row < records; row++) lengths[row] = (int64_t)field_size((size_t)lengths[row]) + FRAME_BYTES;
+    for (size_t row = 0; row < records; row++)
+        lengths[row] = (int64_t)field_size((size_t)lengths[row] + in_each) + FRAME_BYTES;
 }
 
 /* Bytes. Each function returns the end of what it wrote. */
@@ -119,40 +128,49 @@ static inline uint8_t *put_crc(uint8_t *out, const uint8_t *from) {
     return put(out, &crc, sizeof crc);
 }
 
-/* Write what comes before the list's values: the key, and four tags with their lengths. */
-static inline uint8_t *put_head(uint8_t *out, Entry *entry, size_t list) {
-    if (entry->head.start && entry->head_list_size == list) return put(out, entry->head.start, span_size(entry->head));
-    bool is_bytes = entry->elements == RAW || entry->elements == TEXT;
-    entry->head.start = out;
-    out = put_tag(out, FIELD_1, entry_size(entry, list));
-    out = put_tag(out, FIELD_1, span_size(entry->key));
-    out = put(out, entry->key.start, span_size(entry->key));
-    out = put_tag(out, FIELD_2, field_size(list));
-    out = put_tag(out, is_bytes ? BYTES_LIST : entry->elements == FLOATS ? FLOAT_LIST : INT64_LIST, list);
-    entry->head.end = out;
-    entry->head_list_size = list;
-    return out;
-}
-
 static uint8_t *put_tensor_head(uint8_t *out, const Entry *entry, size_t row, size_t content) {
     out = put_tag(out, FIELD_1, tensor_size(entry, row, content));
     out = put_tag(out, TENSOR_DTYPE, (uint64_t)entry->tensor_dtype);
     out = put_tag(out, TENSOR_SHAPE, shape_size(entry, row));
     for (size_t axis = 0; axis < entry->rank; axis++) {
-        int64_t length = entry->shapes[row * entry->rank + axis];
+        int64_t length = axis_length(entry, row, axis);
         out = put_tag(out, SHAPE_DIM, dim_size(length));
         if (length) out = put_tag(out, DIM_SIZE, (uint64_t)length);
     }
     return out;
 }
 
+/* Write what comes before the elements: the key, and the tags with their lengths. */
+static uint8_t *put_head(uint8_t *out, Entry *entry, size_t row, size_t content) {
+    const uint8_t *start = out;
+    size_t list = list_size(entry, row, content);
+    bool is_bytes = entry->elements == RAW || entry->elements == TEXT;
+    out = put_tag(out, FIELD_1, entry_size(entry, list));
+    out = put_tag(out, FIELD_1, span_size(entry->key));
+    out = put(out, entry->key.start, span_size(entry->key));
+    out = put_tag(out, FIELD_2, field_size(list));
+    out = put_tag(out, is_bytes ? BYTES_LIST : entry->elements == FLOATS ? FLOAT_LIST : INT64_LIST, list);
+    if (entry->tensor_dtype) out = put_tensor_head(out, entry, row, content);
+    if (is_packed(entry, content)) out = put_tag(out, entry->tensor_dtype ? TENSOR_CONTENT : FIELD_1, content);
+    if (out - start <= SHORT_HEAD && !(entry->tensor_dtype && entry->offsets)) { /* Else the shape may vary. */
+        entry->head_size = (size_t)(out - start);
+        entry->head_content = content;
+        memcpy(entry->head, start, SHORT_HEAD);
+    }
+    return out;
+}
+
 static inline uint8_t *put_entry(uint8_t *out, Entry *entry, Sample sample) {
     size_t content = content_size(entry, sample);
-    out = put_head(out, entry, list_size(entry, sample.row, content));
-    if (entry->tensor_dtype) out = put_tensor_head(out, entry, sample.row, content);
-    if (is_packed(entry, content)) out = put_tag(out, entry->tensor_dtype ? TENSOR_CONTENT : FIELD_1, content);
-    if (entry->elements == RAW || entry->elements == FLOATS)
-        return put(out, entry->values + sample.first * entry->item_size, content);
+    /* A copy of a constant size is a few instructions, and no call. What it puts too much is overwritten. */
+    if (entry->head_size && entry->head_content == content)
+        out = put(out, entry->head, SHORT_HEAD) - SHORT_HEAD + entry->head_size;
+    else
+        out = put_head(out, entry, sample.row, content);
+    if (entry->elements == RAW || entry->elements == FLOATS) {
+        const uint8_t *values = entry->values + sample.first * entry->item_size;
+        return content == 4 ? put(out, values, 4) : content == 8 ? put(out, values, 8) : put(out, values, content);
+    }
     for (size_t index = sample.first; index < sample.stop; index++) {
         if (entry->elements == TEXT) {
             out = put_tag(out, entry->tensor_dtype ? TENSOR_STRING : FIELD_1, text_size(entry, index));

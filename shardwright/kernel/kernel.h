@@ -1,4 +1,5 @@
-/* The native kernel: columns to framed tf.train.Example records, and back.
+/* The native kernel: columns to framed tf.train.Example records and back, and quick ways through
+ * the ordinary cases of CSV numbers and JPEG files.
  *
  * Only module.c knows Python. The other files work on plain memory, so they run without the GIL.
  */
@@ -44,6 +45,8 @@ uint32_t masked_crc(const uint8_t *data, size_t size);
 /* How the elements of a sample are written. */
 typedef enum { RAW, FLOATS, SIGNED, UNSIGNED, TEXT } Elements;
 
+enum { SHORT_HEAD = 48 };
+
 /* One key of the Example, with its values for all records. */
 typedef struct {
     Span key;
@@ -51,20 +54,21 @@ typedef struct {
     const uint8_t *values;
     size_t item_size;            /* Of one element. Not used for TEXT. */
     const int64_t *text_offsets; /* For TEXT: where each element starts in `values`. */
-    const int64_t *offsets;      /* The first element of each sample, or NULL if each has `width`. */
+    const int64_t *offsets;      /* The first element of each sample, or NULL if all have one shape, of `width`. */
     size_t width;
     const uint8_t *present;      /* NULL if every record has the key. */
     int tensor_dtype;            /* If not 0, a sample is a TensorProto with `rank` axes from `shapes`. */
     const int64_t *shapes;
     size_t rank;
-    /* Kept by the encoder: the last head that it wrote, which serves again for a list of the same size. */
-    Span head;
-    size_t head_list_size;
+    /* Kept by the encoder: what it last wrote before the elements, which serves again for as many bytes. */
+    uint8_t head[SHORT_HEAD];
+    size_t head_size, head_content;
 } Entry;
 
 /* Put the framed length of each record in `lengths`. */
 void measure_records(const Entry *entries, size_t count, int64_t *lengths, size_t records);
-/* Write the framed records, whose `lengths` are those that measure_records gave for these entries. */
+/* Write the framed records, whose `lengths` are those that measure_records gave for these entries.
+ * `out` needs SHORT_HEAD more bytes than they take. */
 void encode_records(Entry *entries, size_t count, const int64_t *lengths, size_t records, uint8_t *out);
 
 /* decode.c */
@@ -107,5 +111,42 @@ Status add_key(Parser *parser, Span key);
 /* Check each framed record, and add its values to the lists of their keys. */
 Status parse_records(Parser *parser, const Span *records, size_t count);
 void free_parser(Parser *parser);
+
+/* numbers.c */
+
+enum { MOST_MISSING = 63 };
+
+static inline bool is_break(int byte) { return byte == '\n' || byte == '\r'; }
+
+typedef struct {
+    Span text; /* Whole rows, with a line break at the end. */
+    uint8_t separator, decimal;
+    int quote;                  /* -1 if there is none. */
+    Span missing[MOST_MISSING]; /* The spellings of a missing cell. None holds a separator, quote or line break. */
+    int missing_count;
+} Csv;
+
+enum { IS_OTHER = 1, HAS_MARK = 2, HAS_EXPONENT = 4, HAS_PLUS = 8, HAS_NEGATIVE = 16, HAS_NEGATIVE_ZERO = 32 };
+
+/* What one column holds. Zero it before use. */
+typedef struct {
+    int64_t seen;    /* The flags above. With IS_OTHER, all else about the column is void. */
+    int64_t missing; /* A bit for each spelling that occurs. */
+    int64_t size;    /* The bytes of its numbers. */
+} Summary;
+
+/* Fill `values` column after column, with NaN for a missing cell. Returns false if every column IS_OTHER,
+ * or if the text is not `rows` rows of `width` cells. */
+bool parse_numbers(const Csv *csv, size_t rows, size_t width, Summary *summaries, double *values);
+
+/* jpeg.c */
+
+/* Zero it before use. */
+typedef struct {
+    size_t height, width;
+    bool has_metadata; /* Segments such as EXIF, which were passed over. */
+} Jpeg;
+
+bool is_sound_jpeg(Span data, Jpeg *jpeg);
 
 #endif

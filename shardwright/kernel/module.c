@@ -146,7 +146,7 @@ static PyObject *encode(PyObject *module, PyObject *arguments) {
         Py_BEGIN_ALLOW_THREADS
         measure_records(entries, count, each, (size_t)records);
         for (Py_ssize_t row = 0; row < records; row++) total += (size_t)each[row];
-        if (total <= (size_t)most_bytes && (data.data = malloc(total + 1))) {
+        if (total <= (size_t)most_bytes && (data.data = malloc(total + SHORT_HEAD))) {
             encode_records(entries, count, each, (size_t)records, data.data);
             data.size = total;
         }
@@ -254,6 +254,58 @@ static PyObject *parse(PyObject *module, PyObject *arguments) {
     return result;
 }
 
+/* Sources */
+
+static bool read_missing(PyObject *words, Csv *csv) {
+    if (!require(PyTuple_Size(words) <= MOST_MISSING, "fewer spellings of a missing cell")) return false;
+    for (Py_ssize_t size; csv->missing_count < PyTuple_Size(words); csv->missing_count++) {
+        const uint8_t *word = (const uint8_t *)PyUnicode_AsUTF8AndSize(PyTuple_GetItem(words, csv->missing_count), &size);
+        if (!word) return false;
+        csv->missing[csv->missing_count] = (Span){word, word + size};
+    }
+    return true;
+}
+
+static PyObject *numbers(PyObject *module, PyObject *arguments) {
+    Py_buffer view;
+    Py_ssize_t rows, width;
+    PyObject *words, *result = NULL;
+    Csv csv = {0};
+    Vector summaries = {0}, values = {0};
+    bool is_parsed;
+    if (!PyArg_ParseTuple(arguments, "y*nnbbiO!", &view, &rows, &width, &csv.separator, &csv.decimal, &csv.quote,
+                          &PyTuple_Type, &words))
+        return NULL;
+    csv.text = (Span){view.buf, (const uint8_t *)view.buf + view.len};
+    if (require(view.len && is_break(csv.text.end[-1]), "a line break at the end") &&
+        require(!is_break(csv.separator) && !is_break(csv.decimal) && !is_break(csv.quote), "other marks") &&
+        require(rows > 0 && width > 0 && rows <= view.len / width, "a byte for each cell") && read_missing(words, &csv) &&
+        allocate(&summaries, (size_t)width * sizeof(Summary)) && allocate(&values, (size_t)(rows * width) * sizeof(double))) {
+        memset(summaries.data, 0, summaries.size);
+        Py_BEGIN_ALLOW_THREADS
+        is_parsed = parse_numbers(&csv, (size_t)rows, (size_t)width, (Summary *)summaries.data, (double *)values.data);
+        Py_END_ALLOW_THREADS
+        result = is_parsed ? Py_BuildValue("NN", memory_of(&summaries), memory_of(&values)) : Py_NewRef(Py_None);
+    }
+    free(summaries.data);
+    free(values.data);
+    PyBuffer_Release(&view);
+    return result;
+}
+
+static PyObject *sound_jpeg(PyObject *module, PyObject *data) {
+    Py_buffer view;
+    Jpeg jpeg = {0};
+    bool is_sound;
+    if (PyObject_GetBuffer(data, &view, PyBUF_SIMPLE) < 0) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    is_sound = is_sound_jpeg((Span){view.buf, (const uint8_t *)view.buf + view.len}, &jpeg);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&view);
+    if (!is_sound) Py_RETURN_NONE;
+    return Py_BuildValue("nnO", (Py_ssize_t)jpeg.height, (Py_ssize_t)jpeg.width, jpeg.has_metadata ? Py_True : Py_False);
+}
+
 /* The module */
 
 static PyMethodDef functions[] = {
@@ -265,6 +317,11 @@ static PyMethodDef functions[] = {
     {"parse", parse, METH_VARARGS,
      "parse(buffers, which, starts, ends, keys) -> [(key, kind, rows, counts, values, offsets)], or None if a\n"
      "record is damaged or irregular. If `keys` is None, all keys are taken."},
+    {"numbers", numbers, METH_VARARGS,
+     "numbers(text, rows, width, separator, decimal, quote, missing) -> (summaries, float64 columns), or None.\n\n"
+     "See `parse_numbers` in kernel.h. The three marks are byte values, and `missing` is a tuple of str."},
+    {"sound_jpeg", sound_jpeg, METH_O,
+     "sound_jpeg(data) -> (height, width, has_metadata) of an ordinary, undamaged JPEG, and else None."},
     {0},
 };
 

@@ -12,10 +12,11 @@ from unittest import mock
 import atheris
 
 with atheris.instrument_imports(include=["transforms"]):
+    from shardwright import kernel
     from shardwright.errors import SourceError
     from transforms.recipe.csv import CsvOptions
     from transforms.sources.base import ReadOptions
-    from transforms.sources.csv import scan, wide
+    from transforms.sources.csv import scan
     from transforms.sources.csv import source as csv_source
     from transforms.sources.csv.source import open_source
 
@@ -90,7 +91,7 @@ def check(data):
     ):
         assert content(settings, PATH + ".scratch")[0] == found
     with (
-        mock.patch.object(wide, "_FEWEST_JOINED", 1),
+        mock.patch.object(kernel, "native", None),
         mock.patch.object(csv_source, "KEPT_SIZES", range(1 << 20)),
     ):
         assert content(settings, PATH + ".scratch") == (found, guesses)

@@ -1,7 +1,7 @@
 """Fuzz the kernel under AddressSanitizer: python -m tests.fuzz.fuzz_kernel --seconds 60 --seed 0
 
 It needs gcc, and no atheris. It builds the kernel twice, with each way to compute a CRC. Protobuf judges
-what the kernel parses, and the NumPy code what it encodes.
+the records that the kernel parses, NumPy what it encodes, pyarrow its CSV numbers and libjpeg its JPEGs.
 """
 
 import argparse
@@ -16,7 +16,6 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
-from unittest import mock
 
 import google_crc32c
 import numpy as np
@@ -27,15 +26,11 @@ from shardwright.example.schema import Feature
 from shardwright.tfrecord import framing
 from shardwright.tfrecord.decode import BadRecordError, decode_records
 from shardwright.tfrecord.lists import parse_lists
+from tests.fuzz.source_cases import alone, check_csv_block, check_jpeg, mutated, without_kernel
 from tests.shardwright.example import samples
 
 SOURCES = sorted(Path(kernel.__file__).parent.glob("*.c"))
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1"]
-# Tags, ends of varints, and lengths that are too long or too large.
-TOKENS = [
-    *(bytes([byte]) for byte in (0, 1, 8, 0x0A, 0x12, 0x1A, 0x7F, 0x80, 0xFF)),
-    *(b"\n\0", b"\xff" * 4 + b"\x0f", b"\x80" * 5 + b"\0", b"\xff" * 9 + b"\x01", b"\xff" * 10),
-]
 
 
 def build_and_run(seconds, seed):
@@ -58,40 +53,11 @@ def build_and_run(seconds, seed):
                 sys.exit(f"the kernel failed with --seed {seed}")
 
 
-def without_kernel(function, *arguments):
-    with mock.patch.object(kernel, "native", None):
-        return function(*arguments)
-
-
-def mutated(choose, data, other):
-    data = bytearray(data)
-    for _ in range(choose.choice([1, 1, 1, 2, 4])):
-        at, width = choose.randint(0, len(data)), choose.choice([0, 1, 1, 1, 2, 9, len(data)])
-        start = choose.randint(0, len(other))
-        nudged = bytes((byte + choose.choice([-1, 1])) % 256 for byte in data[at : at + 1])
-        data[at : at + width] = choose.choice(
-            [
-                b"",
-                nudged,
-                nudged,
-                choose.choice(TOKENS),
-                choose.randbytes(width),
-                other[start : start + width],
-            ]
-        )
-    return bytes(data)
-
-
 def framed(payload):
     parts = len(payload).to_bytes(8, "little"), payload
     return b"".join(
         part + framing.mask_crc(google_crc32c.value(part)).to_bytes(4, "little") for part in parts
     )
-
-
-def alone(data):
-    """A copy whose allocation ends where it does, so that a read past its end is seen."""
-    return np.frombuffer(data, np.uint8).copy()
 
 
 def outcome(*arguments):
@@ -147,8 +113,10 @@ def fuzz(seconds, seed, built):
     # A slow machine goes on until it has done a minimum.
     while time.monotonic() < end or counts["encoded"] < 20:
         check_table(choose, counts)
+        counts["CSV columns"] += sum(check_csv_block(choose) for _ in range(5))
+        counts["JPEGs"] += check_jpeg(choose, changes=20)
     print(f"CRC by {kernel.native.CRC}: {dict(counts)}")
-    assert counts["parsed"] and counts["declined"]
+    assert counts["parsed"] and counts["declined"] and counts["CSV columns"] and counts["JPEGs"]
 
 
 if __name__ == "__main__":

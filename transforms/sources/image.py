@@ -1,29 +1,26 @@
 """Reads JPEG, PNG and similar files, as their own bytes or as pixels."""
 
 import functools
-import io
 import math
 import re
 from collections.abc import Callable
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image
 
 from shardwright.errors import SourceError
 from shardwright.format.meaning import Axis, Meaning
 from shardwright.io import storage
-from shardwright.reader.images import IMAGE_FORMATS
 from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms.sources.base import Field, PlainFile, ReadOptions, Source
 from transforms.sources.common.decoded import DecodedSource, decoding, import_extra
 from transforms.sources.common.plain import PlainSource
+from transforms.sources.image_check import check_image, open_image
 
 IMAGE = "image"
 INDICES = "indices"  # A hidden field: the numbers that a palette image stores in place of its colours.
-IMAGE_PIXELS = 178_956_970  # Pillow's own limit, so readers can decode whatever is stored.
 PALETTE_COLOURS, STORED_DEPTH = "palette colours", "stored depth"  # Values of `Meaning.decoding`.
 
-_PIXELS_PER_BYTE = 1000  # About the most that deflate packs.
 _AXES = (Axis("y"), Axis("x"), Axis("channel", is_channels=True))
 _COLOURS = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _UPRIGHT: dict[int, Callable[[np.ndarray], np.ndarray]] = {  # By EXIF orientation.
@@ -36,7 +33,6 @@ _UPRIGHT: dict[int, Callable[[np.ndarray], np.ndarray]] = {  # By EXIF orientati
     8: lambda pixels: pixels.swapaxes(0, 1)[::-1],
 }
 _NETPBM_HEADER = re.compile(rb"P[2356](?:(?:\s|#[^\r\n]*+)++(\d+)){3}\s")  # The group is left at maxval.
-_UNREAD = re.compile(rb"(?s)....ftyp(?:avi[fs]|hei[cxms]|hev[cx]|m[is]f1)|\xff\x0a|....JXL ")
 
 
 def open_source(path: str, options: ReadOptions) -> Source:
@@ -48,10 +44,10 @@ def open_source(path: str, options: ReadOptions) -> Source:
         decode = functools.partial(_decode, path, options.is_label, wants_indices)
         source = DecodedSource(fields, decode, arrays)
     else:
-        _check(data)
+        check_image(data)
         source = ImageBytes(path, len(data))
     with decoding("image"):
-        image = _open(data)
+        image = open_image(data)
         source.image_size, source.orientation = (image.height, image.width), _orientation(image, data)
     return source
 
@@ -76,7 +72,7 @@ class ImageBytes(PlainSource):
 
         def is_sound_image(other: bytes) -> bool:
             if other.startswith(signature):
-                _check(other)
+                check_image(other)
             return other.startswith(signature)
 
         return is_sound_image
@@ -87,33 +83,6 @@ def _read(path: str) -> bytes:
         if file.size > RECORD_BYTES:
             raise SourceError("it is larger than a record's limit of 2 GB. Save it as a TIFF, and tile that.")
         return bytes(file.read_at(0, file.size))
-
-
-def _open(data: bytes) -> Image.Image:
-    too_large = f"it claims more pixels than the limit of {IMAGE_PIXELS:,}. If it has, save it as a TIFF."
-    try:
-        image = Image.open(io.BytesIO(data), formats=IMAGE_FORMATS)
-    except Image.DecompressionBombError as error:
-        raise SourceError(too_large) from error
-    except UnidentifiedImageError as error:
-        if _UNREAD.match(data):
-            raise SourceError(
-                "it is a HEIC, AVIF or JPEG XL image, which cannot be read here. Save it as PNG or JPEG."
-            ) from error
-        raise ValueError("its start is damaged, or is not that of an image") from error
-    if math.prod(image.size) > IMAGE_PIXELS:  # The user's code may have lifted Pillow's limit.
-        raise SourceError(too_large)
-    return image
-
-
-def _check(data: bytes) -> None:
-    with decoding("image"):
-        image = _open(data)
-        if image.format == "PNG" and math.prod(image.size) <= _PIXELS_PER_BYTE * len(data):
-            image.verify()  # Checksums cover every byte, so there is no need to inflate them.
-            return
-        image.draft("L", (1, 1))  # A JPEG is then read to its end, but decoded at an eighth of its size.
-        image.load()
 
 
 def _orientation(image: Image.Image, data: bytes) -> int:
@@ -132,9 +101,11 @@ def _pixels(
 ) -> tuple[dict[str, np.ndarray], dict[str, Field]]:
     """Decode an image to upright arrays, and describe them."""
     with decoding("image"):
-        image = _open(data)
+        image = open_image(data)
         if image.format == "PNG":
-            _open(data).verify()  # Pillow skips the checksums when it decodes.
+            open_image(data).verify()  # Pillow skips the checksums when it decodes.
+        elif image.format in ("JPEG", "MPO"):
+            check_image(data)  # Nor does it tell of lost data.
         if image.format != "MPO" and getattr(image, "is_animated", False):  # A camera's MPO adds a preview.
             raise SourceError("it has several frames, so it is no one array. Save them as a TIFF stack.")
         stored = _at_stored_depth(image, data)

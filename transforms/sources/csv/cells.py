@@ -1,15 +1,14 @@
 """Finds what a column of text cells can be read as, and reads it so."""
 
 import functools
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.example.columns import Column, as_arrow, as_numpy, offsets_of, text_array
+from shardwright.example.columns import Column, as_arrow, as_numpy, text_array
 from transforms.recipe.csv import ISO_DATES
 from transforms.sources.base import PARSED_DTYPES
 from transforms.sources.csv.numerals import Notation, Numerals
@@ -111,20 +110,6 @@ class Cells:
             stray=None if numerals.strays is None else self._cell(int(numerals.strays.argmax())),
             inexact=None if inexact is None else self._cell(inexact),
         )
-
-    def parts(self, rows: int) -> Iterator[tuple[int, bytes]]:
-        """Yield the number and the joined text of the filled cells in each run of `rows` cells."""
-        counts = (
-            np.full(self.count // rows, rows)
-            if self.present is None
-            else self.present.reshape(-1, rows).sum(1)
-        )
-        bounds = self._filled.offsets[offsets_of(counts)].tolist()
-        texts = (self._filled.data[start:stop] for start, stop in itertools.pairwise(bounds))
-        return zip(counts.tolist(), texts, strict=True)
-
-    def are_ordinary_numbers(self, notation: Notation) -> bool:
-        return self._numerals(notation).are_ordinary()
 
     def read(self, dtype: str, notation: Notation) -> Column:
         """Read the cells as one of PARSED_DTYPES. Only floats are ever rounded."""

@@ -91,12 +91,6 @@ class Numerals:
         inexact = self._first_inexact(whole)
         return frozenset([*dtypes, "float64"] if inexact is None else dtypes), inexact
 
-    def are_ordinary(self) -> bool:
-        """Tell whether all cells are numbers, whose types follow from the characters that occur."""
-        if self.strays is not None or not self._is_small or self._has_leading_zero:
-            return False
-        return not (self._is_whole() and self.has_negative_zero())
-
     def integers(self, dtype: str) -> np.ndarray | None:
         """Return the numbers, if each is spelt as an integer that fits, or has only zeros after its point."""
         if self._is_whole() and self._is_small and (dtype == "int64" or self._low >= 0):

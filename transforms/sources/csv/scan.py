@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
@@ -16,10 +16,10 @@ from transforms.core.parallel import map_in_order
 from transforms.sources.csv.cells import Cells, Tally
 from transforms.sources.csv.layout import Layout, row_too_long
 from transforms.sources.csv.numerals import Notation
+from transforms.sources.csv.ordinary import Typed, ordinary_columns
 from transforms.sources.csv.parsed import pack
 from transforms.sources.csv.rows import Bytes, Quotes, Rows, find_quotes, parse, whole_rows
 from transforms.sources.csv.text import not_encoded
-from transforms.sources.csv.wide import type_columns
 
 BLOCK_BYTES = 2 << 20
 
@@ -61,7 +61,8 @@ def scan(
     layout: Layout,
     end: int,
     notations: Sequence[Notation],
-    cells_of: Callable[[pa.Array], Cells],
+    missing: tuple[str, ...],
+    trim: bool,
     cores: int,
     keep: BinaryIO | None,
 ) -> Scan:
@@ -78,12 +79,12 @@ def scan(
         found = Scan({notation: [] for notation in notations}, [], rows.empty_rows, rows.is_tidy)
         values = []
         _refuse_header(rows, layout.header_row)
-        columns = _columns(rows, width)
-        for typed in type_columns(columns, cells_of, notations, keep is not None) if columns else ():
+        _check_text(rows)
+        for typed in type_columns(rows, width, notations, missing, trim) if len(rows) else ():
             for tallies, tally in zip(found.tallies.values(), typed.tallies, strict=True):
                 tallies.append(tally)
-            if typed.values is not None:
-                values.append(typed.values)
+            if keep:
+                values.append(typed.read())
         packed = pack(values)
         found.blocks.append(BlockStart(len(rows.data), len(rows.line_ends), len(rows), len(packed)))
         return found, packed
@@ -105,6 +106,18 @@ def scan(
         error.lines += total.blocks[-1].line
         raise
     return total
+
+
+def type_columns(
+    rows: Rows, width: int, notations: Sequence[Notation], missing: tuple[str, ...], trim: bool
+) -> Iterator[Typed]:
+    """Find what each column of a block holds. pyarrow parses only those that the kernel does not."""
+    text = rows.text(0, len(rows))
+    found = ordinary_columns(text, rows.dialect, len(rows), width, notations, missing)
+    others = [position for position in range(width) if position not in found]
+    arrays = iter(_cells(rows, text, width, others) if others else ())
+    for position in range(width):
+        yield found.get(position) or _type(Cells(next(arrays), missing, trim), notations)
 
 
 def end_of_data(file: RangedFile, layout: Layout, footer_lines: int) -> int:
@@ -158,7 +171,7 @@ def _pieces(file: RangedFile, layout: Layout, end: int) -> Iterator[tuple[bytear
             return
 
 
-def _columns(rows: Rows, width: int) -> list[pa.Array]:
+def _check_text(rows: Rows) -> None:
     data, quotes = rows.data, rows.quotes
     check_utf8(data)
     if quotes.stray is not None:
@@ -167,17 +180,24 @@ def _columns(rows: Rows, width: int) -> list[pa.Array]:
         )
     if len(quotes.closes) and quotes.closes[-1] == len(data):
         raise _quote_error(rows, int(quotes.opens[-1]), "a quote is never closed")
-    if not len(rows):
-        return []
+
+
+def _cells(rows: Rows, text: Bytes | memoryview, width: int, positions: list[int]) -> list[pa.Array]:
     try:
-        columns = parse(
-            rows.text(0, len(rows)), rows.dialect, width, dict.fromkeys(range(width), pa.large_string())
-        )
+        columns = parse(text, rows.dialect, width, dict.fromkeys(positions, pa.large_string()))
     except pa.ArrowInvalid:
         columns = []
     if not columns or len(columns[0]) != len(rows):
         raise _width_error(rows, width)
     return columns
+
+
+def _type(cells: Cells, notations: Sequence[Notation]) -> Typed:
+    tallies = [cells.tally(notations[0])]
+    for notation in notations[1:]:
+        last = tallies[-1]
+        tallies.append(cells.tally(notation) if last.marks or last.numbers < last.filled else last)
+    return Typed(tallies, lambda: cells.read_narrowest(tallies[0].candidate_dtypes, notations[0]))
 
 
 def _refuse_header(rows: Rows, header: bytes) -> None:

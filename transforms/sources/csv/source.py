@@ -14,7 +14,7 @@ from transforms.recipe.csv import DEFAULT_MISSING, CsvOptions
 from transforms.sources.base import PARSED_DTYPES, Box, Field, ReadOptions, Source
 from transforms.sources.csv import notation
 from transforms.sources.csv.ambiguities import Columns
-from transforms.sources.csv.cells import DATE_DTYPE, Cells, Tally
+from transforms.sources.csv.cells import DATE_DTYPE, Tally
 from transforms.sources.csv.layout import Layout, find_layout
 from transforms.sources.csv.rows import PADDING
 from transforms.sources.csv.scan import RowError, Scan, check_utf8, end_of_data, is_totals_row, scan
@@ -93,9 +93,7 @@ def _scan_file(
     dates, trim = _by_column("dates", settings.dates, layout), settings.trim is not False
     parsed = _path_for_values(options.scratch, file.size)
     with storage.create(parsed, durable=False) if parsed else contextlib.nullcontext() as keep:
-        found = scan(
-            file, layout, end, candidates, lambda array: Cells(array, missing, trim), options.cores, keep
-        )
+        found = scan(file, layout, end, candidates, missing, trim, options.cores, keep)
     positions = {name: position for position, name in enumerate(layout.names)}
     table = Table(layout.dialect, candidates[0], missing, trim, positions, dates, found.blocks, found.tidy)
     if settings.skip_footer is None:
