@@ -25,8 +25,8 @@ from transforms.core.results import (
     has_result,
 )
 from transforms.read.column_ranges import with_column_ranges
-from transforms.sources.formats import format_by_name
-from transforms.user_code.functions import MLPF_LOADER, UserFunction, as_user_function
+from transforms.sources.registry import format_by_name, formats
+from transforms.user_code.functions import UserFunction, as_user_function
 
 if TYPE_CHECKING:
     import apache_beam as beam
@@ -40,6 +40,8 @@ _PROBED_SOURCES = 3
 
 @dataclass(frozen=True)
 class Outcome:
+    """What the stages of a finished pipeline left in scratch for the launcher."""
+
     source_summary: SourceSummary
     plan: Plan
     written: Written
@@ -47,7 +49,7 @@ class Outcome:
 
 
 def build_pipeline(pipeline: "beam.Pipeline", job: Job, output: str) -> None:
-    """Apply the whole job. Without staging, as in a dry run, it ends with the plan."""
+    """Apply the job's PTransforms to a pipeline. A dry run has no staging folder, and writes no shards."""
     # Only now, since the runner decides how Beam is imported.
     from transforms import AssignSplits, CountClasses, ExplodeSamples, PlanShards, ReadSources, WriteShards
 
@@ -61,9 +63,10 @@ def build_pipeline(pipeline: "beam.Pipeline", job: Job, output: str) -> None:
 def run_pipeline(
     runner: Runner, job: Job, files: Sequence[InputFile], output: str
 ) -> tuple[Outcome | None, list[BadFile]]:
-    """Stage the shards of these files, and name the bad ones. Commits nothing.
+    """Write the shards of these files to staging, and return the outcome and the bad files. Commits nothing.
 
-    There is an outcome only if each bad file showed when it was opened, and so has had no effect.
+    The outcome is None if a file turned out bad after it was opened. It has then entered the schema or the
+    counts, so the caller must run the pipeline again without it.
     """
     whole_job = with_column_ranges(replace(job, files=files, file_count=len(files)))
     build = partial(build_pipeline, job=whole_job, output=output)
@@ -114,16 +117,17 @@ def _user_code(job: Job) -> list[UserFunction]:
 
 
 def _suits_forks(job: Job, files: Sequence[InputFile]) -> bool:
-    """Tell whether workers may be copies of the launcher. Of all loaders, only ours is known to survive."""
-    return len(files) <= _MOST_FILES_IN_A_FORK and all(f.name == MLPF_LOADER for f in _user_code(job))
+    """Return True if workers may be forked. A user's loader may use libraries that a fork breaks."""
+    return len(files) <= _MOST_FILES_IN_A_FORK and all(f.is_built_in for f in _user_code(job))
 
 
 def _gains_by_processes(job: Job, files: Sequence[InputFile]) -> bool:
-    """Tell whether the work holds the GIL, as opening files, unpickling and a user's Python do."""
+    """Return True if the work holds the GIL, as many files, some formats and a user's code do."""
     source = job.recipe.source
     if user_code := _user_code(job):
-        return all(function.can_travel for function in user_code)
+        return all(function.is_picklable for function in user_code)
     if len(files) > _FILES_WORTH_PROCESSES:
         return True
-    pickles = [file.stamp.size for file in files if (source.format or format_by_name(file.key)) == "pickle"]
-    return len(pickles) > 1 and sum(pickles) > _BYTES_WORTH_PROCESSES
+    slow = {name for name, format in formats().items() if format.holds_gil}
+    sizes = [file.stamp.size for file in files if (source.format or format_by_name(file.key)) in slow]
+    return len(sizes) > 1 and sum(sizes) > _BYTES_WORTH_PROCESSES

@@ -12,11 +12,19 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.format.meaning import Axis, Meaning, Placement
 from shardwright.io import storage
-from transforms.sources.base import UNNAMED, Box, Field, ReadOptions, Source
-from transforms.sources.common.boxes import Contiguous
-from transforms.sources.common.decoded import DecodedSource, check_claimed_size, decoding, import_extra
-from transforms.sources.common.members import field_of
-from transforms.sources.common.memory import cut
+from transforms.sources.api import (
+    UNNAMED,
+    ArraySource,
+    Field,
+    Format,
+    ReadOptions,
+    Slices,
+    check_claimed_size,
+    decoding,
+    import_extra,
+)
+from transforms.sources.common.boxes import Contiguous, within
+from transforms.sources.common.members import column_of_box, field_of
 from transforms.sources.common.streams import is_compressed, open_decompressed
 
 AFFINE = "@affine"
@@ -27,7 +35,7 @@ _AXES = (Axis("i"), Axis("j"), Axis("k"), Axis("time"), Axis("channel", is_chann
 Scaling = tuple[float, float]  # Slope and intercept.
 
 
-def open_source(path: str, options: ReadOptions) -> Source:
+def open_source(path: str, options: ReadOptions) -> ArraySource:
     with decoding("NIfTI file"), open_decompressed(path) as stream, storage.open_ranged(path) as file:
         header = _header(stream)
         shape, stored = tuple(map(int, header.get_data_shape())), header.get_data_dtype()
@@ -51,14 +59,29 @@ def open_source(path: str, options: ReadOptions) -> Source:
         AFFINE: Field("float64", (4, 4), 128, hidden=True),
     }
     if in_place:
-        return _InPlace(path, fields, layout, scaling, affine)
-    return DecodedSource(fields, functools.partial(_decode, path, layout, scaling, affine))
+        return _UncompressedVolume(path, fields, layout, scaling, affine)
+    from transforms.sources.common.memory import MemorySource
+
+    with decoding("NIfTI file"), open_decompressed(path) as stream:
+        source = MemorySource({UNNAMED: _read_scaled(stream, layout, scaling), AFFINE: affine})
+        while stream.read(_PIECE_BYTES):  # A compressed stream's checksum is at its end.
+            pass
+    source.fields = fields
+    return source
 
 
-class _InPlace(Source):
-    """Reads parts of a volume that is not compressed."""
+FORMAT = Format(
+    open=open_source,
+    suffixes=(".nii",),
+    signatures=(b"n+1\0", b"n+2\0"),
+    offsets=(4, 344),
+    one_sample=True,
+    secondary=True,
+)
 
-    one_sample = True
+
+class _UncompressedVolume(ArraySource):
+    """Reads parts of a .nii file straight from their place in it."""
 
     def __init__(
         self, path: str, fields: Mapping[str, Field], layout: Contiguous, scaling: Scaling, affine: np.ndarray
@@ -66,17 +89,19 @@ class _InPlace(Source):
         self.fields = fields
         self._path, self._layout, self._scaling, self._affine = path, layout, scaling, affine
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
-        return {
-            name: cut(self._affine, box, name) if name == AFFINE else self._voxels(box) for name in dtypes
-        }
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
+        return {name: column_of_box(name, self._read(name, slices), slices) for name in dtypes}
 
-    def opener(self) -> Callable[[], Source]:
-        return functools.partial(_InPlace, self._path, self.fields, self._layout, self._scaling, self._affine)
+    def opener(self) -> Callable[[], ArraySource]:
+        return functools.partial(
+            _UncompressedVolume, self._path, self.fields, self._layout, self._scaling, self._affine
+        )
 
-    def _voxels(self, box: Box) -> Column:
+    def _read(self, name: str, slices: Slices) -> np.ndarray:
+        if name == AFFINE:
+            return within(self._affine, slices)
         with storage.open_ranged(self._path) as file:
-            return Column.of(_scaled(self._layout.read(file, box), self._scaling))
+            return _scaled(self._layout.read(file, slices), self._scaling)
 
 
 def _header(stream: BinaryIO) -> Any:
@@ -98,14 +123,6 @@ def _header(stream: BinaryIO) -> Any:
                 raise ValueError("its voxels start inside its header")
             return header
     raise ValueError("it has no NIfTI header")
-
-
-def _decode(path: str, layout: Contiguous, scaling: Scaling, affine: np.ndarray) -> dict[str, np.ndarray]:
-    with decoding("NIfTI file"), open_decompressed(path) as stream:
-        voxels = _read_scaled(stream, layout, scaling)
-        while stream.read(_PIECE_BYTES):  # A compressed stream's checksum is at its end.
-            pass
-        return {UNNAMED: voxels, AFFINE: affine}
 
 
 def _scaled(stored: np.ndarray, scaling: Scaling) -> np.ndarray:

@@ -186,7 +186,7 @@ class UserFunction:
 
     @functools.cached_property
     def _generators(self) -> list[Generator]:
-        return generators_of(self.function) if self.name != MLPF_LOADER else []
+        return [] if self.is_built_in else generators_of(self.function)
 
     def _refuse_late_generators(self, known_modules: set[str]) -> None:
         """Refuse a module that was first imported during a call, and whose generator was thus not seeded."""
@@ -199,7 +199,12 @@ class UserFunction:
                 )
 
     @property
-    def can_travel(self) -> bool:
+    def is_built_in(self) -> bool:
+        """Return True for our own loader, which uses no random numbers and is safe to fork."""
+        return self.name == MLPF_LOADER
+
+    @property
+    def is_picklable(self) -> bool:
         return isinstance(self._pickled, bytes)
 
     @functools.cached_property

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
-from transforms.sources.base import Field
+from transforms.sources.api import Field
 from transforms.sources.common.arrow_columns import column_from_arrow, dtype_of, element_type, leaves
 from transforms.sources.common.column_names import unique_names
 from transforms.sources.common.memory import Annotated

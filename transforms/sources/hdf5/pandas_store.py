@@ -11,7 +11,7 @@ import numpy as np
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import dtype_name
-from transforms.sources.base import UNNAMED
+from transforms.sources.api import UNNAMED
 from transforms.sources.common.members import unreadable
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.hdf5.catalog import Entry

@@ -1,9 +1,8 @@
-"""Parses an NPY header. NumPy's own parser refuses wide tables, and lets many kinds of error through."""
+"""Reads an NPY header with NumPy's parser, and refuses sizes and types that no array can have."""
 
-import ast
 import functools
+import io
 import math
-import re
 import warnings
 from typing import BinaryIO
 
@@ -16,11 +15,10 @@ from transforms.sources.common.boxes import Contiguous
 MAGIC = b"\x93NUMPY"
 
 _MOST_AXES = 32
-_PYTHON2_LONG = re.compile(r"(?<=\d)L(?=\s*[,)])")
 
 
 def read_header(stream: BinaryIO) -> Contiguous:
-    """Read where and how the array lies, and leave the stream at its first byte."""
+    """Return the array's offset, dtype, shape and order. The stream is left at the array's first byte."""
     start = _read(stream, len(MAGIC) + 2)
     if not start.startswith(MAGIC):
         raise SourceError("it does not start as an NPY file does. Fetch it again, or check `source.format`.")
@@ -36,44 +34,25 @@ def read_header(stream: BinaryIO) -> Contiguous:
         )
     header = _read(stream, size)
     try:
-        dtype, shape, fortran_order = _parse(header.decode("utf-8" if version == 3 else "latin-1"))
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        SyntaxError,
-        OverflowError,
-        RecursionError,
-        MemoryError,
-    ) as error:
+        # Version 3 differs from 2 only in being UTF-8, and NumPy has no public parser for it.
+        text = header.decode().encode("latin-1", "backslashreplace") if version == 3 else header
+        shape, fortran_order, dtype = _parse(text)
+    except Exception as error:  # The header is a Python literal, so damage raises errors of many kinds.
         raise SourceError(f"its header is damaged ({str(error)[:200]}). Fetch it again.") from error
     return Contiguous(len(start) + width + size, dtype, shape, fortran_order and len(shape) > 1)
 
 
 @functools.lru_cache(maxsize=16)  # Small files tend to have one header.
-def _parse(text: str) -> tuple[np.dtype, tuple[int, ...], bool]:
+def _parse(text: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     with warnings.catch_warnings(action="ignore"):
-        return _evaluate(text)
-
-
-def _evaluate(text: str) -> tuple[np.dtype, tuple[int, ...], bool]:
-    try:
-        header = ast.literal_eval(text)
-    except SyntaxError:
-        header = ast.literal_eval(_PYTHON2_LONG.sub("", text))
-    if not isinstance(header, dict) or header.keys() != {"descr", "fortran_order", "shape"}:
-        raise ValueError("it must have exactly descr, fortran_order and shape")
-    shape, fortran_order = header["shape"], header["fortran_order"]
-    if not isinstance(shape, tuple) or not all(type(length) is int and length >= 0 for length in shape):
-        raise ValueError(f"{shape!r} is not a shape")
-    if not isinstance(fortran_order, bool):
-        raise ValueError("fortran_order is neither True nor False")
-    dtype = np.lib.format.descr_to_dtype(header["descr"])
+        stream = io.BytesIO(len(text).to_bytes(4, "little") + text)
+        shape, fortran_order, dtype = np.lib.format.read_array_header_2_0(stream, len(text))
     if dtype.subdtype or not dtype.itemsize:
         raise ValueError(f"no array has the type {dtype}")
-    if len(shape) > _MOST_AXES or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+    is_shape = len(shape) <= _MOST_AXES and all(type(length) is int and length >= 0 for length in shape)
+    if not is_shape or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
         raise ValueError(f"no array has the shape {shape}")
-    return dtype, shape, fortran_order
+    return shape, fortran_order, dtype
 
 
 def _read(stream: BinaryIO, size: int) -> bytes:

@@ -17,10 +17,9 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.io import storage
 from shardwright.io.ranged_file import LocalFile, RangedFile
-from transforms.sources.base import UNNAMED, Box, Field, PlainFile, ReadOptions, Source
+from transforms.sources.api import UNNAMED, ArraySource, ContiguousFields, Field, ReadOptions, Slices
 from transforms.sources.common.boxes import Contiguous, within
 from transforms.sources.common.members import MemberPath, column_of_box, field_of, member, members_of
-from transforms.sources.common.plain import equal_around
 from transforms.sources.common.streams import is_compressed, open_decompressed
 from transforms.sources.numpy.header import MAGIC, read_header
 
@@ -38,7 +37,7 @@ class Npy:
     unverified: bool = False  # It has a checksum, which reading it in place passes by.
 
 
-def open_source(path: str, options: ReadOptions) -> Source:
+def open_source(path: str, options: ReadOptions) -> ArraySource:
     stream = functools.partial(open_decompressed, path)
     with storage.open_ranged(path) as file:
         compressed = is_compressed(bytes(file.read_at(0, 16)))
@@ -79,10 +78,10 @@ def check_size(layout: Contiguous, size: int, following: bytes = b"") -> None:
         )
 
 
-class NpySource(Source):
+class NpySource(ArraySource):
     """Reads NPY arrays. `others` serves object arrays, and members that cannot be read."""
 
-    def __init__(self, path: str, arrays: Mapping[str, Npy], others: Source | None = None) -> None:
+    def __init__(self, path: str, arrays: Mapping[str, Npy], others: ArraySource | None = None) -> None:
         self._path = path
         self._arrays = arrays
         self._others = others
@@ -110,22 +109,24 @@ class NpySource(Source):
                 name: held for name, held in others.matrices.items() if name not in self._members
             }
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
         arrays: dict[str, np.ndarray] = {}  # The members of a record share one read.
         columns: dict[str, Column] = {}
         for name, dtype in dtypes.items():
             if name not in self._members and self._others:
-                columns |= self._others.read({name: dtype}, box)
+                columns |= self._others.read({name: dtype}, slices)
                 continue
             owner, path = self._members[name]
             if owner not in arrays:
-                arrays[owner] = self._read_array(owner, box)
+                arrays[owner] = self._read_array(owner, slices)
             axes = len(self._arrays[owner].layout.shape)
-            values = within(member(arrays[owner], path), (slice(None),) * min(axes, len(box)) + box[axes:])
-            columns[name] = column_of_box(name, values, box)
+            values = within(
+                member(arrays[owner], path), (slice(None),) * min(axes, len(slices)) + slices[axes:]
+            )
+            columns[name] = column_of_box(name, values, slices)
         return columns
 
-    def opener(self) -> Callable[[], Source] | None:
+    def opener(self) -> Callable[[], ArraySource] | None:
         if any(array.start is None for array in self._arrays.values()):
             return None
         if self._others and not all(field.problem for field in self._others.fields.values()):
@@ -136,20 +137,14 @@ class NpySource(Source):
         }
         return functools.partial(NpySource, self._path, arrays, self._others)
 
-    def plain(self, names: list[str]) -> PlainFile | None:
+    def contiguous(self, names: list[str]) -> ContiguousFields | None:
         places = {}
         for name in names:
             array = self._arrays.get(name)
             if array is None or array.start is None or (place := array.layout.place) is None:
                 return None
             places[name] = place._replace(offset=place.offset + array.start)
-        return PlainFile(self._path, 0, places, {})
-
-    def twin_test(self, data: bytes) -> Callable[[bytes], bool] | None:
-        array = self._arrays.get(UNNAMED)
-        if array is None or array.start != 0:  # In an archive, a checksum would have to be compared.
-            return None
-        return equal_around(data, [(array.layout.offset, array.layout.offset + array.layout.nbytes)])
+        return ContiguousFields(self._path, 0, places, {})
 
     def verify(self, names: list[str]) -> None:
         for name in self._members.keys() & names:
@@ -166,14 +161,14 @@ class NpySource(Source):
                 _finish(stream, array.layout)
             self._checked.add(name)
 
-    def _read_array(self, name: str, box: Box) -> np.ndarray:
+    def _read_array(self, name: str, slices: Slices) -> np.ndarray:
         array = self._arrays[name]
         with self._lock:
             if name not in self._files:
                 self._files[name] = self._resources.enter_context(self._open(array))
         self._verify_array(name)
         layout = replace(array.layout, offset=array.layout.offset + (array.start or 0))
-        return layout.read(self._files[name], box)
+        return layout.read(self._files[name], slices)
 
     def _open(self, array: Npy) -> RangedFile:
         if array.start is not None:

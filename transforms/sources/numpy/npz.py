@@ -17,7 +17,7 @@ from shardwright.errors import SourceError, listed
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile
 from transforms import limits
-from transforms.sources.base import UNNAMED, ReadOptions, Source
+from transforms.sources.api import UNNAMED, ArraySource, ReadOptions
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.common.streams import InflateError, is_compressed
 from transforms.sources.numpy.header import read_header
@@ -30,7 +30,7 @@ _ZIP_ERRORS = (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowErro
 _SPARSE_PARTS = {"format", "shape", "data"}  # What `scipy.sparse.save_npz` always writes.
 
 
-def open_source(path: str, options: ReadOptions) -> Source:
+def open_source(path: str, options: ReadOptions) -> ArraySource:
     arrays: dict[str, Npy] = {}
     others: dict[str, Any] = {}
     with storage.open_ranged(path) as file:
@@ -87,12 +87,12 @@ def _members(file: RangedFile) -> dict[str, zipfile.ZipInfo]:
     return members
 
 
-def _is_sparse(source: Source) -> bool:
+def _is_sparse(source: ArraySource) -> bool:
     names = source.fields.keys() - {"_is_array"}
     return names - _SPARSE_PARTS in ({"indices", "indptr"}, {"row", "col"}) and names >= _SPARSE_PARTS
 
 
-def _as_sparse(source: Source) -> Source:
+def _as_sparse(source: ArraySource) -> ArraySource:
     from transforms.sources.common.sparse import sparse_rows
 
     with source:

@@ -10,19 +10,19 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.errors import SourceError
-from transforms.sources.base import Field
+from transforms.sources.api import Field
 from transforms.sources.common.arrow_columns import (
     column_from_arrow,
 )
 from transforms.sources.parquet.batches import BatchReader
-from transforms.sources.parquet.origins import FieldReader, Origin
+from transforms.sources.parquet.origins import FieldOrigin, FieldReader
 
 _SAMPLED_ROWS = 256
 _COUNTS_NULL_LISTS = re.compile(r"parquet-cpp-arrow version ([7-9]|\d\d+)\.")
 
 
 def with_sampled_sizes(
-    fields: Mapping[str, Field], origins: Mapping[str, Origin], file: FieldReader
+    fields: Mapping[str, Field], origins: Mapping[str, FieldOrigin], file: FieldReader
 ) -> dict[str, Field]:
     """Correct the fields' sizes from a sample: repetitive text is much larger in memory than in the file."""
     reader = file.reader()
@@ -37,7 +37,7 @@ def with_sampled_sizes(
 
 
 def measured(
-    fields: Mapping[str, Field], origins: Mapping[str, Origin], file: FieldReader
+    fields: Mapping[str, Field], origins: Mapping[str, FieldOrigin], file: FieldReader
 ) -> dict[str, Field]:
     """Find the fields' shapes, sizes and gaps, by reading as many of their rows as that takes."""
     found = {name: replace(field, nbytes=0, optional=False) for name, field in fields.items()}
@@ -75,7 +75,7 @@ def _with_batch(field: Field, lengths: list[set[int]], array: Any, row: int) -> 
     return replace(field, nbytes=field.nbytes + column.values.nbytes, optional=optional)
 
 
-def _counted_bytes(origin: Origin, reader: BatchReader) -> int | None:
+def _counted_bytes(origin: FieldOrigin, reader: BatchReader) -> int | None:
     """Return the size of plain lists of numbers, if the footer shows that they have no null.
 
     Writers differ in what they count as a null within lists, so only those known to count all are believed.

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from shardwright.example.columns import offsets_of
 from transforms.sources.common.arrow_columns import dtype_of, element_type, is_list, list_lengths
 
-Step = Callable[[Any], Any]
+ArrayStep = Callable[[Any], Any]
 
 
 def depth_of(kind: Any) -> int:
@@ -34,7 +34,7 @@ def flattened(array: Any) -> Any:
     return _at_level(array, depth_of(array.type), lambda values: values)
 
 
-def lengths_at(level: int) -> Step:
+def lengths_at(level: int) -> ArrayStep:
     """Return a step that lists the lengths of a row's lists at one level. A null list has -1."""
     return functools.partial(_at_level, level=level, step=_lengths_or_null)
 
@@ -48,14 +48,14 @@ def filled(array: Any) -> Any:
     return _each_element(array, _without_nulls)
 
 
-def _at_level(array: Any, level: int, step: Step) -> Any:
+def _at_level(array: Any, level: int, step: ArrayStep) -> Any:
     bounds, inner = np.arange(len(array) + 1), array
     for _ in range(level):
         bounds, inner = offsets_of(list_lengths(inner))[bounds], inner.flatten()
     return _lists(bounds, step(inner), array)
 
 
-def _each_element(array: Any, step: Step) -> Any:
+def _each_element(array: Any, step: ArrayStep) -> Any:
     if not is_list(array.type):
         return step(array)
     return _lists(offsets_of(list_lengths(array)), _each_element(array.flatten(), step), array)

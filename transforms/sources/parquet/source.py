@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from shardwright.errors import SourceError, listed
 from shardwright.example.columns import Column, as_numpy
-from transforms.sources.base import PARSED_DTYPES, Box, Field, ReadOptions, Source
+from transforms.sources.api import PARSED_DTYPES, ArraySource, Field, ReadOptions, Slices
 from transforms.sources.common.arrow_columns import (
     column_from_arrow,
     dtype_of,
@@ -27,7 +27,7 @@ from transforms.sources.csv.numerals import Notation
 from transforms.sources.parquet import nested
 from transforms.sources.parquet.batches import BatchReader, decoding
 from transforms.sources.parquet.measuring import measured, statistics, with_sampled_sizes
-from transforms.sources.parquet.origins import FieldReader, Origin
+from transforms.sources.parquet.origins import FieldOrigin, FieldReader
 
 # A row group can only be decoded from its start. One above this size is decoded once, not by each worker.
 SEEKABLE_GROUP_BYTES = 256 << 20
@@ -36,27 +36,27 @@ _COMPARED_ROWS = 4096
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
-class ParquetSource(Source):
+class ParquetSource(ArraySource):
     def __init__(
         self,
         path: str,
         fields: Mapping[str, Field],
-        origins: Mapping[str, Origin],
+        origins: Mapping[str, FieldOrigin],
         file: FieldReader | None = None,
     ) -> None:
         self.fields = fields
         self._origins = origins
         self._file = file or FieldReader(path)
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
         parts: dict[str, list[Column]] = {name: [] for name in dtypes}
         origins = {name: self._origins[name] for name in dtypes}
-        for name, row, array in self._file.arrays(origins, box[0].start, box[0].stop):
+        for name, row, array in self._file.arrays(origins, slices[0].start, slices[0].stop):
             column = self._convert(name, dtypes[name], array, row)
-            parts[name].append(cut(column, (slice(0, len(column)), *box[1:])) if len(column) else column)
+            parts[name].append(cut(column, (slice(0, len(column)), *slices[1:])) if len(column) else column)
         return {name: Column.concatenate(columns) for name, columns in parts.items()}
 
-    def opener(self) -> Callable[[], Source] | None:
+    def opener(self) -> Callable[[], ArraySource] | None:
         if any(group.total_byte_size > SEEKABLE_GROUP_BYTES for group in self._file.reader().groups):
             return None
         return functools.partial(ParquetSource, self._file.path, self.fields, self._origins)
@@ -95,7 +95,7 @@ class ParquetSource(Source):
             raise SourceError(f"column '{name}': {error}") from None
 
 
-def open_source(path: str, options: ReadOptions) -> Source:
+def open_source(path: str, options: ReadOptions) -> ArraySource:
     with contextlib.closing(FieldReader(path)) as file:
         reader = file.reader()
         found, coarse = _leaf_types(reader), _leaf_types(file.reader("us") if _has_int96(reader) else reader)
@@ -104,7 +104,7 @@ def open_source(path: str, options: ReadOptions) -> Source:
             nulls, sizes = statistics(reader)
         fields, origins, kinds = {}, {}, {}
         for (top, name, kind), (_, _, coarse_kind) in zip(found, coarse, strict=True):
-            origins[name] = Origin(top, name)
+            origins[name] = FieldOrigin(top, name)
             try:
                 if names[name] > 1 or tops[top] > 1:
                     raise SourceError("more than one column has this name. Rename them.")
@@ -152,7 +152,7 @@ def _has_int96(reader: BatchReader) -> bool:
     return any(schema.column(position).physical_type == "INT96" for position in range(len(schema)))
 
 
-def _with_int96_unit(origin: Origin, file: FieldReader) -> Origin:
+def _with_int96_unit(origin: FieldOrigin, file: FieldReader) -> FieldOrigin:
     """Choose microseconds for INT96 times outside the years 1677 to 2262, where nanoseconds would wrap."""
 
     def counts(unit: str) -> Iterator[np.ndarray]:
@@ -174,8 +174,8 @@ def _with_int96_unit(origin: Origin, file: FieldReader) -> Origin:
 
 
 def _parts(
-    origin: Origin, kind: Any, problem: str | None, file: FieldReader, options: ReadOptions
-) -> dict[str, Origin]:
+    origin: FieldOrigin, kind: Any, problem: str | None, file: FieldReader, options: ReadOptions
+) -> dict[str, FieldOrigin]:
     """Split lists that make no array, or whose parts the recipe names for the sake of other files."""
     name = origin.leaf
     lengths, mask = nested.lengths_names(name, kind), f"{name}/present"
@@ -187,7 +187,7 @@ def _parts(
             column_from_arrow(nested.presence(array))
         except SourceError:
             is_ragged = True
-    steps: tuple[nested.Step, ...] = (nested.flattened,) if is_ragged else ()
+    steps: tuple[nested.ArrayStep, ...] = (nested.flattened,) if is_ragged else ()
     others = {
         other: replace(origin, steps=(nested.lengths_at(level),))
         for level, other in enumerate(lengths if is_ragged else (), 1)

@@ -11,18 +11,21 @@ import numpy as np
 
 from shardwright.errors import DamageError, SourceError
 from shardwright.example.columns import Column
-from shardwright.example.schema import Feature
+from shardwright.example.schema import NUMBER_DTYPES, Feature
+from shardwright.format.folder import Folder
+from shardwright.format.numpytf_meta import read_meta
+from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
 from shardwright.tfrecord.decode import column_of
 from shardwright.tfrecord.framing import sound_bounds
 from shardwright.tfrecord.lists import BadRecordError, Lists, parse_lists
 from shardwright.tfrecord.reader import find_compression, read_blocks
-from transforms.sources.base import Box, Field, ReadOptions, Source
+from transforms.sources.api import ArraySource, Field, ReadOptions, Slices
 from transforms.sources.common.memory import cut
 from transforms.sources.common.whole import absent_rows
-from transforms.sources.tfrecord.declared import manifest_features, sidecar_dtypes
 from transforms.sources.tfrecord.survey import Survey
 
+_FOLDERS_UP = 3  # A shard's name may have folders in it.
 _BUFFERS_AT_ONCE = 8  # Each has about 1 MiB.
 
 
@@ -37,7 +40,7 @@ class _Contents:
     steps: np.ndarray  # The size that all of its records have, or 0.
 
 
-def open_source(path: str, options: ReadOptions) -> Source:
+def open_source(path: str, options: ReadOptions) -> ArraySource:
     if find_compression(path) == "none":
         return RecordSource(path, _scan(path, None))
     with contextlib.ExitStack() as stack:
@@ -50,35 +53,39 @@ def open_source(path: str, options: ReadOptions) -> Source:
         return RecordSource(inflated, contents, reopen)
 
 
-class RecordSource(Source):
+class RecordSource(ArraySource):
     """Reads uncompressed records. `reopen` is for a copy that lasts only while this holds it open."""
 
-    def __init__(self, path: str, contents: _Contents, reopen: Callable[[], Source] | None = None) -> None:
+    def __init__(
+        self, path: str, contents: _Contents, reopen: Callable[[], ArraySource] | None = None
+    ) -> None:
         self.fields = contents.fields
         self.is_blank = not contents.fields and not contents.firsts[-1]
         self._contents = contents
         self._reopen = reopen or functools.partial(RecordSource, path, contents)
         self._file = storage.open_ranged(path)
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
         pieces: dict[str, list[Column]] = {name: [] for name in dtypes}
         features = {name: self._contents.features[name] for name in dtypes}
         keys = [key for feature in features.values() for key in (feature.value_key, feature.shape_key) if key]
-        row = box[0].start
-        while row < box[0].stop:
-            data, bounds = self._records(row, box[0].stop)
+        row = slices[0].start
+        while row < slices[0].stop:
+            data, bounds = self._records(row, slices[0].stop)
             count = len(bounds) - 1
             with _naming_the_record(row, "Restore the file, with its manifest or sidecar."):
                 lists = _parse(data, bounds, keys)
                 for name, columns in pieces.items():
-                    columns.append(cut(column_of(features[name], lists, count), (slice(0, count), *box[1:])))
+                    columns.append(
+                        cut(column_of(features[name], lists, count), (slice(0, count), *slices[1:]))
+                    )
             row += count
         return {
             name: Column.concatenate(columns or [absent_rows(self.fields[name], 0)])
             for name, columns in pieces.items()
         }
 
-    def opener(self) -> Callable[[], Source]:
+    def opener(self) -> Callable[[], ArraySource]:
         return self._reopen
 
     def locate(self, row: int) -> str:
@@ -110,8 +117,8 @@ class RecordSource(Source):
 def _scan(path: str, copy: BinaryIO | None) -> _Contents:
     buffers, size = [], 0
     try:
-        declared = manifest_features(path)
-        survey = Survey(declared, {} if declared else sidecar_dtypes(path))
+        declared = _manifest_features(path)
+        survey = Survey(declared, {} if declared else _sidecar_dtypes(path))
         for buffer in read_blocks(path):
             with _naming_the_record(buffer.first, "Read it with a function in `source.loader`."):
                 survey.add(_parse(buffer.data, buffer.bounds), buffer.records)
@@ -138,3 +145,35 @@ def _naming_the_record(first: int, fix: str) -> Iterator[None]:
     except BadRecordError as error:
         cause = f" {error.cause[3:]}" if error.cause.startswith("it ") else f": {error.cause}"
         raise SourceError(f"record {first + error.row}{cause}. {fix}") from None
+
+
+def _manifest_features(path: str) -> list[Feature]:
+    """Return the features of the dataset that this file is a shard of, if there is one."""
+    root = path
+    for _ in range(_FOLDERS_UP):
+        root = storage.parent(root)
+        try:
+            folder = Folder.find(root)
+        except PermissionError:  # A folder above the file need not be ours to list.
+            break
+        if folder:
+            features, paths = _dataset(folder, storage.stat(folder.manifest(folder.versions()[-1])))
+            if path in paths:
+                return features
+    return []
+
+
+@functools.lru_cache(maxsize=4)
+def _dataset(folder: Folder, newest_manifest: object) -> tuple[list[Feature], set[str]]:
+    snapshot = Snapshot.load(folder)
+    shards = (stored for split in snapshot.shards.values() for stored in split)
+    return snapshot.features, {path for stored in shards for path in snapshot.shard_paths(stored)}
+
+
+def _sidecar_dtypes(path: str) -> dict[str, str]:
+    """Return the dtype of each serialized tensor, where numpytf's sidecar lies beside the file."""
+    meta = read_meta(path)
+    dtypes = {
+        name: dtype.replace("string", "bytes") for name, dtype in (meta.type_map if meta else {}).items()
+    }
+    return {name: dtype for name, dtype in dtypes.items() if dtype in (*NUMBER_DTYPES, "bytes")}

@@ -9,7 +9,7 @@ from shardwright.example.decode import decode_tensor
 from shardwright.example.schema import Feature, Shape
 from shardwright.tfrecord.lists import DTYPES, BadRecordError, Lists, other_kind
 from transforms import limits
-from transforms.sources.base import Field, common_shape
+from transforms.sources.api import Field, common_shape
 
 
 class Survey:

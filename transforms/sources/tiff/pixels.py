@@ -13,16 +13,15 @@ import numpy as np
 
 from shardwright.errors import ShardwrightError, SourceError
 from shardwright.io import storage
-from transforms.sources.base import Box
+from transforms.sources.api import Slices, decoding, import_extra
 from transforms.sources.common.boxes import box_shape, whole_box
-from transforms.sources.common.decoded import decoding, import_extra
 
-# Gives the tile or strip with this number in this page, with five axes as `Segments.page_shape` has.
+# Gives the tile or strip with this number in this page, with five axes as `SegmentIndex.page_shape` has.
 Decode = Callable[[int, int], np.ndarray | None]
 
 
 @dataclass(frozen=True)
-class Segments:
+class SegmentIndex:
     """Locates the tiles or strips of an array's pages."""
 
     shape: tuple[int, ...]
@@ -75,12 +74,12 @@ class Segments:
         lengths = {axis: self.segment_shape[own] for own, axis in self._page_axes().items()}
         return tuple(min(lengths.get(axis, 1), length) for axis, length in enumerate(self.shape))
 
-    def read(self, box: Box, decode: Decode) -> np.ndarray:
-        box, axes = whole_box(box, self.shape), self._page_axes()
+    def read(self, slices: Slices, decode: Decode) -> np.ndarray:
+        slices, axes = whole_box(slices, self.shape), self._page_axes()
         stacked = [axis for axis in range(len(self.shape)) if axis not in axes.values()]
         pages = np.arange(len(self.spans)).reshape([self.shape[axis] for axis in stacked])
-        pages = pages[tuple(box[axis] for axis in stacked)].reshape(-1)
-        inner = tuple(box[axes[own]] if own in axes else slice(0, 1) for own in range(5))
+        pages = pages[tuple(slices[axis] for axis in stacked)].reshape(-1)
+        inner = tuple(slices[axes[own]] if own in axes else slice(0, 1) for own in range(5))
         result = np.empty((len(pages), *box_shape(inner)), self.dtype)
         counts = [
             -(-length // step) for length, step in zip(self.page_shape, self.segment_shape, strict=True)
@@ -91,7 +90,7 @@ class Segments:
                 place, into, out_of = zip(*touched, strict=True)
                 segment = decode(page, int(np.ravel_multi_index(place, counts)))
                 target[into] = self.fill if segment is None else segment[out_of]
-        return result.reshape(box_shape(box))
+        return result.reshape(box_shape(slices))
 
     def _page_axes(self) -> dict[int, int]:
         """Map the axes of a page that are longer than 1 to those of the array."""

@@ -12,18 +12,18 @@ from shardwright.example.columns import Column
 from shardwright.format.meaning import Axis
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile
-from transforms.sources.base import UNNAMED, Box, Field, ReadOptions, Source
-from transforms.sources.common import decoded
+from transforms.sources.api import UNNAMED, ArraySource, Field, ReadOptions, Slices, check_claimed_size
 from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.members import field_of
 from transforms.sources.image import INDICES, PALETTE_COLOURS
 from transforms.sources.tiff import tags
-from transforms.sources.tiff.pixels import Segments, check_pages, opened, reporting_damage
+from transforms.sources.tiff.pixels import SegmentIndex, check_pages, opened, reporting_damage
 
 ALL_SERIES = "all image series"  # A value of `Meaning.decoding`.
 
 _PREVIEWS = ("thumbnail", "label", "macro", "overview")  # What slide scanners store beside the scan.
-_LARGEST_STRIP = 1 << 20  # A larger one would be decoded too often, so its file is spilled.
+_SMALL_BYTES = 4 << 20  # An array up to this size is decoded whole, each time that it is needed.
+_LARGEST_STRIP = 1 << 20  # A larger one would be decoded too often, so its file is cached.
 _SPARSE_GAIN = 1000  # How much further than the usual limit a file may expand if it is read in parts.
 
 
@@ -35,11 +35,11 @@ class _Whole(NamedTuple):
 
 class _Array(NamedTuple):
     field: Field
-    layout: Contiguous | Segments | _Whole
+    layout: Contiguous | SegmentIndex | _Whole
     palette: np.ndarray | None = None
 
 
-def open_source(path: str, options: ReadOptions) -> Source:
+def open_source(path: str, options: ReadOptions) -> ArraySource:
     with opened(path) as tiff:
         numbers = [n for n, series in enumerate(tiff.series) if n == 0 or not _is_preview(series)]
         first = tiff.series[0]
@@ -64,10 +64,8 @@ def open_source(path: str, options: ReadOptions) -> Source:
     return source
 
 
-class TiffSource(Source):
+class TiffSource(ArraySource):
     """Reads parts of the arrays in a TIFF file."""
-
-    one_sample = True
 
     def __init__(self, path: str, arrays: Mapping[str, _Array]) -> None:
         self.fields = {name: array.field for name, array in arrays.items()}
@@ -76,11 +74,11 @@ class TiffSource(Source):
         self._decoders: dict[int, Callable[..., Any]] = {}
         self._latest: tuple[tuple[int, ...], np.ndarray | None] = (), None  # The segment last decoded.
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
-        return {name: Column.of(self._read(name, box)) for name in dtypes}
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
+        return {name: Column.of(self._read(name, slices)) for name in dtypes}
 
-    def opener(self) -> Callable[[], Source] | None:
-        if any(map(_is_spilled, self._arrays.values())):
+    def opener(self) -> Callable[[], ArraySource] | None:
+        if any(map(_needs_cache, self._arrays.values())):
             return None
         return functools.partial(TiffSource, self._path, self._arrays)
 
@@ -89,33 +87,35 @@ class TiffSource(Source):
             if _is_small(array := self._arrays[name]) and not isinstance(array.layout, Contiguous):
                 self._decoded[name] = self._stored(name, ())
 
-    def _read(self, name: str, box: Box) -> np.ndarray:
+    def _read(self, name: str, slices: Slices) -> np.ndarray:
         field, _, palette = self._arrays[name]
         if palette is None:
-            return self._stored(name, box)
+            return self._stored(name, slices)
         spatial = len(field.shape) - 1
-        return palette[(slice(None), *box[spatial:])][self._stored(name, box[:spatial]).astype(np.uint16)]
+        return palette[(slice(None), *slices[spatial:])][
+            self._stored(name, slices[:spatial]).astype(np.uint16)
+        ]
 
-    def _stored(self, name: str, box: Box) -> np.ndarray:
+    def _stored(self, name: str, slices: Slices) -> np.ndarray:
         layout = self._arrays[name].layout
         if isinstance(layout, _Whole):
             if name not in self._decoded:
                 with opened(self._path) as tiff:
                     parts = [tiff.asarray(series=number, maxworkers=1) for number in layout.numbers]
                 self._decoded[name] = np.stack(parts) if parts[1:] else parts[0]
-            return self._decoded[name][box]
+            return self._decoded[name][slices]
         if name in self._decoded:
-            return self._decoded[name][box]
+            return self._decoded[name][slices]
         with storage.open_ranged(self._path) as file:
             if isinstance(layout, Contiguous):
-                return layout.read(file, box)
+                return layout.read(file, slices)
             if needed := set(layout.keyframes).difference(self._decoders):
                 with opened(self._path) as tiff:
                     self._decoders |= {number: tiff.pages[number].decode for number in needed}
             with reporting_damage(self._path):
-                return layout.read(box, functools.partial(self._segment, file, layout))
+                return layout.read(slices, functools.partial(self._segment, file, layout))
 
-    def _segment(self, file: RangedFile, layout: Segments, page: int, number: int) -> np.ndarray | None:
+    def _segment(self, file: RangedFile, layout: SegmentIndex, page: int, number: int) -> np.ndarray | None:
         offset, size = layout.spans[page, number].tolist()
         if not offset or not size:
             return None
@@ -134,10 +134,10 @@ def _is_preview(series: Any) -> bool:
 
 
 def _is_small(array: _Array) -> bool:
-    return array.field.nbytes <= decoded.DECODED_AGAIN_BYTES
+    return array.field.nbytes <= _SMALL_BYTES
 
 
-def _is_spilled(array: _Array) -> bool:
+def _needs_cache(array: _Array) -> bool:
     layout = array.layout
     if isinstance(layout, Contiguous) or _is_small(array):
         return False
@@ -156,7 +156,7 @@ def _array(tiff: Any, numbers: list[int]) -> _Array:
         meaning = replace(meaning, axes=(Axis(), *meaning.axes), decoding=ALL_SERIES)
     dtype = np.dtype(series.dtype).newbyteorder(tiff.byteorder)
     field = replace(field_of(dtype, shape), variable_shape=True, meaning=meaning)
-    decoded.check_claimed_size(field.nbytes, size * _SPARSE_GAIN)
+    check_claimed_size(field.nbytes, size * _SPARSE_GAIN)
     is_transformed = any(part.transform is not None for part in parts)
     if len(parts) == 1 and series.dataoffset is not None and not is_transformed:
         if series.dataoffset + field.nbytes > size:
@@ -164,8 +164,8 @@ def _array(tiff: Any, numbers: list[int]) -> _Array:
         return _Array(field, Contiguous(series.dataoffset, dtype, shape))
     pages = [page for part in parts for page in part]
     check_pages(pages, size)
-    segments = None if is_transformed else Segments.of(pages, shape)
-    decoded.check_claimed_size(segments.segment_bytes if segments else field.nbytes, size)
+    segments = None if is_transformed else SegmentIndex.of(pages, shape)
+    check_claimed_size(segments.segment_bytes if segments else field.nbytes, size)
     if segments is None:
         return _Array(field, _Whole(tuple(numbers)))
     array = _Array(field, segments)

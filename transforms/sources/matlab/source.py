@@ -1,4 +1,4 @@
-"""Reads MATLAB files up to version 7.2 with SciPy, in the dtypes of their classes. Version 7.3 is HDF5."""
+"""Opens a MATLAB file with SciPy. Each array gets the dtype of its MATLAB class."""
 
 import io
 import itertools
@@ -15,28 +15,18 @@ from isal import isal_zlib
 from shardwright.errors import SourceError
 from shardwright.io import storage
 from transforms import limits
-from transforms.sources.base import ReadOptions, Source
-from transforms.sources.common.decoded import check_claimed_size, decoding, import_extra
+from transforms.sources.api import ArraySource, ReadOptions, check_claimed_size, decoding, import_extra
 from transforms.sources.common.members import unreadable
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.common.sparse import sparse_rows
 from transforms.sources.common.streams import open_decompressed
-from transforms.sources.formats import is_matlab_4
+from transforms.sources.matlab import is_version_4
 
 _HEADER_BYTES = 128
 _MATRIX, _COMPRESSED = 14, 15
 _VALUE_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}
-_CELL, _STRUCT, _OBJECT, _CHAR, _SPARSE, _SINGLE, _LAST_NUMBER, _FUNCTION, _OPAQUE = (
-    1,
-    2,
-    3,
-    4,
-    5,
-    7,
-    15,
-    16,
-    17,
-)
+_CELL, _STRUCT, _OBJECT, _CHAR, _SPARSE = 1, 2, 3, 4, 5  # The classes of arrays.
+_SINGLE, _LAST_NUMBER, _FUNCTION, _OPAQUE = 7, 15, 16, 17
 _COMPLEX = 0x800
 _FOUR_BYTE_TYPES, _DOUBLE_TYPE = {5: "i4", 6: "u4", 7: "f4"}, 9
 _AN_OBJECT = replace(
@@ -45,7 +35,7 @@ _AN_OBJECT = replace(
 )
 
 
-def open_source(path: str, options: ReadOptions) -> Source:
+def open_source(path: str, options: ReadOptions) -> ArraySource:
     with open_decompressed(path) as stream:
         header = stream.read(_HEADER_BYTES)
         if header.startswith(b"MATLAB 7.3"):
@@ -59,14 +49,14 @@ def open_source(path: str, options: ReadOptions) -> Source:
             body += piece
             check_claimed_size(len(body), size)
     with decoding("MATLAB file"):
-        if is_matlab_4(header):  # SciPy reads these in Python, so they need no screening.
+        if is_version_4(header):  # SciPy reads these in Python, so they need no check.
             variables = scipy_io.loadmat(io.BytesIO(header + body))
         elif 0 in header[:4] or header[124:] not in (b"\0\1IM", b"\1\0MI"):
             raise ValueError("it has no header of version 4 or 5")
         else:
-            screened = _Screened(header, memoryview(body), size)
+            checked = _CheckedCopy(header, memoryview(body), size)
             del body
-            variables = screened.load(scipy_io.loadmat)
+            variables = checked.load(scipy_io.loadmat)
     named = (item for item in variables.items() if not item[0].startswith("__"))
     arrays = dict(leaf for name, value in named for leaf in _leaves(name, value))
     return MemorySource(arrays | _vectors(arrays, options.label_names) if options.by_rows else arrays)
@@ -114,8 +104,8 @@ def _is_one_text(cell: Any) -> bool:
     return isinstance(cell, np.ndarray) and cell.dtype.kind == "U" and cell.size == 1
 
 
-class _Screened:
-    """Holds a file inflated and with its structure checked, since SciPy trusts it and can crash on damage."""
+class _CheckedCopy:
+    """An inflated copy of a file whose structure has been validated. SciPy can crash on a damaged one."""
 
     def __init__(self, header: bytes, body: memoryview, file_size: int) -> None:
         self._order = order = "<" if header.endswith(b"IM") else ">"
