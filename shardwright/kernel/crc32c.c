@@ -3,7 +3,10 @@
 
 #if defined(CRC_BY_TABLE) /* For tests of what older processors run. */
 #elif defined(__x86_64__)
-#include <nmmintrin.h>
+#include <immintrin.h>
+#if !defined(CRC_WITHOUT_FOLDING) && (__GNUC__ >= 11 || __clang_major__ >= 19)
+#define FOLDING "vpclmulqdq"
+#endif
 #define HARDWARE "sse4.2"
 #define WITH_HARDWARE __attribute__((target("sse4.2")))
 #define HAS_HARDWARE() __builtin_cpu_supports("sse4.2")
@@ -72,6 +75,47 @@ WITH_HARDWARE static uint32_t extend_by_hardware(uint32_t crc, const uint8_t *da
 }
 #endif
 
+#ifdef FOLDING
+/* Carry-less multiplication moves 16 bytes on by a fixed distance without changing the CRC, so the data can be
+ * folded onto its last bytes, several times as fast as the CRC instruction takes it. */
+#define WITH_FOLDING __attribute__((target("avx2,vpclmulqdq,sse4.2")))
+enum { VECTOR = 32, VECTORS = 4, STRIDE = VECTOR * VECTORS };
+static uint64_t by_stride[2], by_vector[2]; /* The factors for the two halves of 16 bytes. */
+
+static void find_factors(uint64_t factors[2], size_t distance) {
+    for (size_t half = 0; half < 2; half++) {
+        uint32_t power = 0x80000000u; /* The polynomial 1. */
+        for (size_t n = 8 * distance + 31 - 64 * half; n; n--) power = power >> 1 ^ (power & 1 ? POLYNOMIAL : 0);
+        factors[half] = power;
+    }
+}
+
+WITH_FOLDING static inline __m256i fold(__m256i earlier, const uint64_t factors[2], __m256i later) {
+    __m256i both = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)factors));
+    return _mm256_clmulepi64_epi128(earlier, both, 0x00) ^ _mm256_clmulepi64_epi128(earlier, both, 0x11) ^ later;
+}
+
+WITH_FOLDING static uint32_t extend_by_folding(uint32_t crc, const uint8_t *data, size_t size) {
+    if (size >= STRIDE) {
+        __m256i lanes[VECTORS];
+        for (int n = 0; n < VECTORS; n++) lanes[n] = _mm256_loadu_si256((const void *)(data + n * VECTOR));
+        lanes[0] ^= _mm256_set_epi64x(0, 0, 0, crc);
+        for (data += STRIDE, size -= STRIDE; size >= STRIDE; data += STRIDE, size -= STRIDE)
+            for (int n = 0; n < VECTORS; n++)
+                lanes[n] = fold(lanes[n], by_stride, _mm256_loadu_si256((const void *)(data + n * VECTOR)));
+        __m256i last = lanes[0];
+        for (int n = 1; n < VECTORS; n++) last = fold(last, by_vector, lanes[n]);
+        for (; size >= VECTOR; data += VECTOR, size -= VECTOR)
+            last = fold(last, by_vector, _mm256_loadu_si256((const void *)data));
+        crc = 0;
+        for (int n = 0; n < 4; n++) crc = ADD_WORD(crc, (uint64_t)last[n]);
+    }
+    for (; size >= 8; data += 8, size -= 8) crc = ADD_WORD(crc, load64(data));
+    for (; size; size--) crc = ADD_BYTE(crc, *data++);
+    return crc;
+}
+#endif
+
 const char *crc_setup(void) {
     for (uint32_t byte = 0; byte < 256; byte++) {
         uint32_t crc = byte;
@@ -80,6 +124,14 @@ const char *crc_setup(void) {
             after_byte[n][byte] = crc;
         }
     }
+#ifdef FOLDING
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports(FOLDING)) {
+        find_factors(by_stride, STRIDE);
+        find_factors(by_vector, VECTOR);
+        extend = extend_by_folding;
+        return FOLDING;
+    }
+#endif
 #ifdef HARDWARE
     if (HAS_HARDWARE()) {
         static const uint8_t zeros[LANE];
@@ -93,7 +145,9 @@ const char *crc_setup(void) {
     return "table";
 }
 
+uint32_t extended_crc(uint32_t crc, const uint8_t *data, size_t size) { return ~extend(~crc, data, size); }
+
 uint32_t masked_crc(const uint8_t *data, size_t size) {
-    uint32_t crc = ~extend(0xFFFFFFFFu, data, size);
+    uint32_t crc = extended_crc(0, data, size);
     return (crc >> 15 | crc << 17) + MASK_DELTA;
 }

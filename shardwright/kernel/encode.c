@@ -182,8 +182,8 @@ static inline uint8_t *put_entry(uint8_t *out, Entry *entry, Sample sample) {
     return out;
 }
 
-void encode_records(Entry *entries, size_t count, const int64_t *lengths, size_t records, uint8_t *out) {
-    for (size_t row = 0; row < records; row++) {
+void encode_records(Entry *entries, size_t count, const int64_t *lengths, size_t first, size_t stop, uint8_t *out) {
+    for (size_t row = first; row < stop; row++) {
         uint64_t length = (uint64_t)lengths[row] - FRAME_BYTES;
         uint8_t *payload = put_crc(put(out, &length, LENGTH_BYTES), out);
         size_t features = length - 2; /* Less a tag and a varint, whose size depends on what is left. */

@@ -37,6 +37,8 @@ static inline uint64_t load64(const uint8_t *at) {
 
 /* Choose the CRC instructions, once, before any other call. Returns their name. */
 const char *crc_setup(void);
+/* Given the CRC32C of some bytes, return that of those and these. */
+uint32_t extended_crc(uint32_t crc, const uint8_t *data, size_t size);
 /* Return TFRecord's checksum of the bytes: their CRC32C, masked. */
 uint32_t masked_crc(const uint8_t *data, size_t size);
 
@@ -67,9 +69,9 @@ typedef struct {
 
 /* Put the framed length of each record in `lengths`. */
 void measure_records(const Entry *entries, size_t count, int64_t *lengths, size_t records);
-/* Write the framed records, whose `lengths` are those that measure_records gave for these entries.
- * `out` needs SHORT_HEAD more bytes than they take. */
-void encode_records(Entry *entries, size_t count, const int64_t *lengths, size_t records, uint8_t *out);
+/* Write the framed records from `first` to before `stop`. `lengths` are those that measure_records gave for
+ * these entries, and `out` needs SHORT_HEAD more bytes than the records take. */
+void encode_records(Entry *entries, size_t count, const int64_t *lengths, size_t first, size_t stop, uint8_t *out);
 
 /* decode.c */
 

@@ -93,7 +93,7 @@ static bool allocate(Vector *vector, size_t size) {
 
 /* Encoding */
 
-enum { BUFFERS_IN_ENTRY = 5 };
+enum { BUFFERS_IN_ENTRY = 5, LONG_WORK = 1 << 20 }; /* For fewer bytes, getting the GIL back may take longer. */
 
 static bool read_entry(Borrowed *borrowed, PyObject *tuple, size_t records, Entry *entry) {
     PyObject *values, *text_offsets, *offsets, *present, *shapes;
@@ -127,12 +127,33 @@ static bool read_entry(Borrowed *borrowed, PyObject *tuple, size_t records, Entr
            require(entry->tensor_dtype >= 0 && entry->tensor_dtype < 0x80, "a tensor's type number");
 }
 
+/* Encode records and pass them to `write`, as many at a time as reach `piece_bytes`. */
+static bool write_pieces(Entry *entries, size_t count, const int64_t *lengths, size_t records, size_t piece_bytes,
+                         PyObject *write) {
+    for (size_t first = 0, stop = 0; first < records; first = stop) {
+        size_t size = 0;
+        Vector piece;
+        do size += (size_t)lengths[stop++];
+        while (stop < records && size < piece_bytes);
+        if (!allocate(&piece, size + SHORT_HEAD)) return false;
+        piece.size = size;
+        Py_BEGIN_ALLOW_THREADS
+        encode_records(entries, count, lengths, first, stop, piece.data);
+        Py_END_ALLOW_THREADS
+        PyObject *result = PyObject_CallFunction(write, "N", memory_of(&piece));
+        free(piece.data);
+        if (!result) return false;
+        Py_DECREF(result);
+    }
+    return true;
+}
+
 static PyObject *encode(PyObject *module, PyObject *arguments) {
-    PyObject *tuples, *result = NULL;
-    Py_ssize_t records, most_bytes;
+    PyObject *tuples, *write, *result = NULL;
+    Py_ssize_t records, most_bytes, piece_bytes;
     Borrowed borrowed;
-    Vector lengths = {0}, data = {0};
-    if (!PyArg_ParseTuple(arguments, "O!nn", &PyTuple_Type, &tuples, &records, &most_bytes) ||
+    Vector lengths = {0};
+    if (!PyArg_ParseTuple(arguments, "O!nnnO", &PyTuple_Type, &tuples, &records, &most_bytes, &piece_bytes, &write) ||
         !require(records >= 0 && records <= INT32_MAX && most_bytes >= 0, "counts that are not negative"))
         return NULL;
     size_t count = (size_t)PyTuple_Size(tuples), total = 0;
@@ -146,20 +167,27 @@ static PyObject *encode(PyObject *module, PyObject *arguments) {
         Py_BEGIN_ALLOW_THREADS
         measure_records(entries, count, each, (size_t)records);
         for (Py_ssize_t row = 0; row < records; row++) total += (size_t)each[row];
-        if (total <= (size_t)most_bytes && (data.data = malloc(total + SHORT_HEAD))) {
-            encode_records(entries, count, each, (size_t)records, data.data);
-            data.size = total;
-        }
         Py_END_ALLOW_THREADS
-        result = total > (size_t)most_bytes ? Py_NewRef(Py_None)
-                 : data.data                ? Py_BuildValue("NN", memory_of(&data), memory_of(&lengths))
-                                            : PyErr_NoMemory();
+        if (total > (size_t)most_bytes)
+            result = Py_NewRef(Py_None);
+        else if (write_pieces(entries, count, each, (size_t)records, (size_t)piece_bytes, write))
+            result = memory_of(&lengths);
     }
     free(lengths.data);
-    free(data.data);
     PyMem_Free(entries);
     give_back(&borrowed);
     return result;
+}
+
+static PyObject *extend_crc(PyObject *module, PyObject *arguments) {
+    unsigned int crc;
+    Py_buffer view;
+    if (!PyArg_ParseTuple(arguments, "Iy*", &crc, &view)) return NULL;
+    PyThreadState *state = view.len >= LONG_WORK ? PyEval_SaveThread() : NULL;
+    crc = extended_crc(crc, view.buf, (size_t)view.len);
+    if (state) PyEval_RestoreThread(state);
+    PyBuffer_Release(&view);
+    return PyLong_FromUnsignedLong(crc);
 }
 
 /* Decoding */
@@ -310,8 +338,10 @@ static PyObject *sound_jpeg(PyObject *module, PyObject *data) {
 
 static PyMethodDef functions[] = {
     {"encode", encode, METH_VARARGS,
-     "encode(entries, records, most_bytes) -> (framed records, int64 lengths), or None if they take more.\n\n"
+     "encode(entries, records, most_bytes, piece_bytes, write) -> int64 lengths, or None if they take more.\n\n"
+     "`write` gets the framed records in pieces, and must leave the entries as they are.\n"
      "An entry is (key, elements, values, item_size, text_offsets, offsets, width, present, tensor_dtype, shapes)."},
+    {"extend_crc", extend_crc, METH_VARARGS, "extend_crc(crc, data) -> the CRC32C of some bytes, and then these."},
     {"sound_bounds", sound_bounds, METH_VARARGS,
      "sound_bounds(data) -> int64 bounds of the whole, undamaged records that the data starts with."},
     {"parse", parse, METH_VARARGS,

@@ -18,7 +18,7 @@ from shardwright.example.protos import TENSOR_DTYPES
 from shardwright.example.schema import Compression, Feature
 from shardwright.example.wire import Part, Varying
 from shardwright.io import storage
-from shardwright.tfrecord.compression import compressing
+from shardwright.tfrecord.compression import Write, compressing
 from shardwright.tfrecord.framing import (
     FOOTER_BYTES,
     FRAME_BYTES,
@@ -28,7 +28,7 @@ from shardwright.tfrecord.framing import (
     mask_crc,
 )
 
-_BATCH_BYTES = 256 << 10
+_PIECE_BYTES = 256 << 10  # So much stays in a core's own cache while it is summed, hashed and written.
 # From this size on, writing a record's parts one by one is cheaper than copying them together.
 _LARGE_RECORD = 512 << 10
 _SMALL_RECORD = 2 << 10  # Up to this size, a copy of a payload is made sooner than a view of it.
@@ -36,11 +36,14 @@ _SHAPES = Feature("", "int64", (None,), "list")
 _RAW, _FLOATS, _SIGNED, _UNSIGNED, _TEXT = range(5)  # The kernel's `Elements`.
 
 
-def encode_records(features: Sequence[Feature], columns: Mapping[str, Column], count: int) -> Records:
+def encode_records(
+    features: Sequence[Feature], columns: Mapping[str, Column], count: int, write: Write | None = None
+) -> Records:
     """Encode `count` samples as framed tf.train.Example records.
 
     Each column must have its feature's dtype, and only values that the feature's encoding holds.
     The NumPy code gives the kernel's bytes. It also takes large records, which it need not copy.
+    If `write` is given, it gets the bytes in place of the result, piece by piece while they are in the cache.
     """
     if kernel.native:
         entries = []
@@ -50,9 +53,18 @@ def encode_records(features: Sequence[Feature], columns: Mapping[str, Column], c
             if feature.shape_key:
                 shapes = Column.of(column.shapes, column.present)
                 entries.append(_entry(feature.shape_key, _SHAPES, shapes))
-        if encoded := kernel.native.encode(tuple(entries), count, min(count * _LARGE_RECORD, RECORD_BYTES)):
-            return Records([np.frombuffer(encoded[0], np.uint8)], np.frombuffer(encoded[1], np.int64))
-    return frame_block(encode_examples(features, columns), count)
+        buffers: list[Any] = []
+        take, most = write or buffers.append, min(count * _LARGE_RECORD, RECORD_BYTES)
+        lengths = kernel.native.encode(
+            tuple(entries),
+            count,
+            most,
+            _PIECE_BYTES if write else most,
+            lambda piece: take(np.frombuffer(piece, np.uint8)),
+        )
+        if lengths is not None:
+            return Records(buffers, np.frombuffer(lengths, np.int64))
+    return frame_block(encode_examples(features, columns), count, write)
 
 
 def _entry(key: str, feature: Feature, column: Column) -> tuple[Any, ...]:
@@ -89,7 +101,7 @@ def write_records(path: str, payloads: Iterable[bytes], compression: Compression
     """Write a record for each payload, and return how many there were."""
     count = 0
     with storage.create(path) as file, compressing(file.write, compression) as write:
-        for batch in batches(payloads, len, _BATCH_BYTES):
+        for batch in batches(payloads, len, _PIECE_BYTES):
             for buffer in frame(batch).buffers:
                 write(buffer)
             count += len(batch)
@@ -102,8 +114,8 @@ def frame(payloads: Sequence[bytes]) -> Records:
     return frame_block([Varying(np.frombuffer(b"".join(payloads), np.uint8), offsets)], len(payloads))
 
 
-def frame_block(parts: Sequence[Part], count: int) -> Records:
-    """Frame the `count` payloads that `parts` make up."""
+def frame_block(parts: Sequence[Part], count: int, write: Write | None = None) -> Records:
+    """Frame the `count` payloads that `parts` make up. `write` is as in `encode_records`."""
     lengths = np.broadcast_to(wire.lengths_of(parts), count)
     if lengths.max() > RECORD_BYTES:
         raise SourceError(
@@ -111,17 +123,25 @@ def frame_block(parts: Sequence[Part], count: int) -> Records:
             "Cut it up with `explode: {tiles: [...]}`."
         )
     headers = _headers(lengths)
+    buffers: list[Any] = []
     if lengths.mean() >= _LARGE_RECORD:
-        return Records(_frame_one_by_one(headers, wire.merge_constants(parts)), lengths + FRAME_BYTES)
+        piece_bytes = _PIECE_BYTES if write else RECORD_BYTES
+        _frame_one_by_one(headers, wire.merge_constants(parts), write or buffers.append, piece_bytes)
+    else:
+        (write or buffers.append)(_frame_together(headers, parts, count))
+    return Records(buffers, lengths + FRAME_BYTES)
+
+
+def _frame_together(headers: np.ndarray, parts: Sequence[Part], count: int) -> np.ndarray:
     block = wire.join([headers, *parts, bytes(FOOTER_BYTES)], count)
     if not isinstance(block, Varying):
         block[:, -FOOTER_BYTES:] = _crcs(_payloads(block), count)
-        return Records([block.reshape(-1)], lengths + FRAME_BYTES)
+        return block.reshape(-1)
     data = block.data if block.data.flags.writeable else block.data.copy()
     starts, ends = block.offsets[:-1] + HEADER_BYTES, block.offsets[1:] - FOOTER_BYTES
     payloads = map(data.__getitem__, map(slice, starts.tolist(), ends.tolist()))
     data[ends[:, None] + np.arange(FOOTER_BYTES)] = _crcs(payloads, count)
-    return Records([data], lengths + FRAME_BYTES)
+    return data
 
 
 def _headers(lengths: np.ndarray) -> np.ndarray:
@@ -144,12 +164,14 @@ def _crcs(payloads: Any, count: int) -> np.ndarray:
     return mask_crc(crcs).astype("<u4").view(np.uint8).reshape(count, 4)
 
 
-def _frame_one_by_one(headers: np.ndarray, parts: Sequence[Part]) -> list[Any]:
-    buffers: list[Any] = []
+def _frame_one_by_one(headers: np.ndarray, parts: Sequence[Part], write: Write, piece_bytes: int) -> None:
+    extend_crc = kernel.native.extend_crc if kernel.native else google_crc32c.extend
     for record, header in enumerate(headers):
-        pieces = [wire.bytes_in_record(part, record) for part in parts]
+        write(header)
         crc = 0
-        for piece in pieces:
-            crc = google_crc32c.extend(crc, piece)
-        buffers += [header, *pieces, mask_crc(crc).to_bytes(FOOTER_BYTES, "little")]
-    return buffers
+        for part in parts:
+            data = wire.bytes_in_record(part, record)
+            for start in range(0, len(data), piece_bytes):
+                crc = extend_crc(crc, piece := data[start : start + piece_bytes])
+                write(piece)
+        write(mask_crc(crc).to_bytes(FOOTER_BYTES, "little"))

@@ -1,6 +1,6 @@
 """Fuzz the kernel under AddressSanitizer: python -m tests.fuzz.fuzz_kernel --seconds 60 --seed 0
 
-It needs gcc, and no atheris. It builds the kernel twice, with each way to compute a CRC. Protobuf judges
+It needs gcc, and no atheris. It builds the kernel with each way to compute a CRC. Protobuf judges
 the records that the kernel parses, NumPy what it encodes, pyarrow its CSV numbers and libjpeg its JPEGs.
 """
 
@@ -35,7 +35,7 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g",
 
 def build_and_run(seconds, seed):
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
-    for flags, share in (([], 0.8), (["-DCRC_BY_TABLE"], 0.2)):
+    for flags, share in (([], 0.8), (["-DCRC_WITHOUT_FOLDING"], 0.1), (["-DCRC_BY_TABLE"], 0.1)):
         with tempfile.TemporaryDirectory() as folder:
             include, built = sysconfig.get_path("include"), f"{folder}/_shardwright_kernel.so"
             command = ["gcc", "-shared", "-fPIC", "-Wall", "-Werror", *SANITIZERS, *flags, "-I", include]

@@ -1,6 +1,8 @@
 """Carrying out a task: loading, encoding and writing its shards a block at a time."""
 
 import contextlib
+import functools
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +17,8 @@ from shardwright.format.manifest import FeatureStatistics, Shard, from_json, to_
 from shardwright.format.statistics import measure, merge
 from shardwright.format.weights import class_weights
 from shardwright.io import storage
-from shardwright.tfrecord.framing import Records
+from shardwright.tfrecord.compression import Write
+from shardwright.tfrecord.framing import RECORD_BYTES, Records
 from shardwright.tfrecord.writer import encode_records
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
@@ -46,7 +49,7 @@ class TaskResult:
 
 
 class Encoded(NamedTuple):
-    records: Records
+    records: Records | Callable[[Write], Records]  # A function encodes them as they are written.
     sources: np.ndarray  # For each record, its file's number among the commit's sources,
     positions: np.ndarray  # and its position in that file.
     statistics: Measured
@@ -96,7 +99,8 @@ class ShardFiles:
         if plan not in self._open:
             self._open[plan] = ShardWriter(self._staging, self._ids[plan], *self._compressing), {}
         writer, statistics = self._open[plan]
-        writer.write(encoded.records, encoded.sources, encoded.positions)
+        records = encoded.records(writer.write_bytes) if callable(encoded.records) else encoded.records
+        writer.write(records, encoded.sources, encoded.positions)
         add_statistics(statistics, encoded.statistics)
         if writer.records == plan.stop - plan.start:
             receipt = Receipt(writer.finish(plan.name, self._splits[plan.split]), statistics)
@@ -120,6 +124,7 @@ class ShardFiles:
 def write_task(task: SourceTask, job: Job) -> TaskResult:
     """Write those of a task's shards that no earlier run has finished."""
     bad_files: list[BadFile] = []
+    writing_thread = threading.current_thread()
     contents = {plan: task.content_of(plan, job) for plan in task.shards}
     with ShardFiles(contents, task.splits, job, task.first_source) as files:
         label = task.schema.label
@@ -131,9 +136,10 @@ def write_task(task: SourceTask, job: Job) -> TaskResult:
         weights = {plan: class_weights(classes, label) for plan, classes in counts.items() if label}
 
         def encode(block: AssignedBlock, shard_rows: ShardRows) -> Encoded:
-            return encode_piece(
-                block, shard_rows, task.schema, weights.get(shard_rows.shard, task.weights), job
-            )
+            # A thread that works ahead encodes at once, and compressing on several cores needs whole blocks.
+            later = threading.current_thread() is writing_thread and job.recipe.output.compression == "none"
+            own_weights = weights.get(shard_rows.shard, task.weights)
+            return encode_piece(block, shard_rows, task.schema, own_weights, job, later=later)
 
         if files.unfinished and not bad_files:
             with contextlib.closing(task.read(files.unfinished, job, bad_files, encode)) as blocks:
@@ -150,13 +156,22 @@ def write_task(task: SourceTask, job: Job) -> TaskResult:
 
 
 def encode_piece(
-    block: AssignedBlock, shard_rows: ShardRows, schema: Schema, weights: Mapping[ClassLabel, float], job: Job
+    block: AssignedBlock,
+    shard_rows: ShardRows,
+    schema: Schema,
+    weights: Mapping[ClassLabel, float],
+    job: Job,
+    *,
+    later: bool = False,
 ) -> Encoded:
+    """Encode and measure one shard's rows of a block. With `later`, encoding may wait for the writer."""
     columns = block.take(shard_rows.rows, schema, weights)
     measured = schema.features if job.recipe.records_statistics else ()
-
+    encode = functools.partial(encode_records, schema.encoded, columns, len(shard_rows.rows))
+    # A record that is too large must fail here, where its file gets the blame.
+    surely_fits = sum(column.values.nbytes for column in columns.values()) < RECORD_BYTES // 16
     return Encoded(
-        encode_records(schema.encoded, columns, len(shard_rows.rows)),
+        encode if later and surely_fits else encode(),
         block.block.for_each_sample(block.block.sources)[shard_rows.rows],
         block.block.positions[shard_rows.rows],
         {

@@ -39,7 +39,7 @@ class ShardWriter:
         self._index = IndexWriter()
         self._open = contextlib.ExitStack()
         self._file = self._open.enter_context(storage.create(staging.shard(shard_id)))
-        self._write = self._open.enter_context(
+        self.write_bytes = self._open.enter_context(
             compressing(self._store, compression, level, functools.partial(map_in_order, cores=cores))
         )
 
@@ -54,7 +54,7 @@ class ShardWriter:
     def write(self, records: Records, sources: np.ndarray | int, positions: np.ndarray) -> None:
         """Add at least one record. `sources` counts in the commit's sources, and `positions` within them."""
         for buffer in records.buffers:
-            self._write(buffer)
+            self.write_bytes(buffer)
         self._index.add(records.lengths, sources, positions)
         self._sources |= {int(np.min(sources)), int(np.max(sources))}
         self.records += len(records.lengths)

@@ -191,6 +191,7 @@ def scatter(work: Scatter, job: Job) -> Iterator[Scattered | BadFile]:
     bad_files: list[BadFile] = []
     with contextlib.closing(task.read(task.shards, job, bad_files, encode)) as blocks:
         for shard_rows, (encoded, places) in blocks:
+            assert not callable(encoded.records)
             table = np.stack([places, encoded.records.lengths, encoded.sources, encoded.positions], axis=1)
             writer.add(table, [np.frombuffer(buffer, np.uint8) for buffer in encoded.records.buffers])
             add_statistics(statistics.setdefault(task.splits[shard_rows.shard.split], {}), encoded.statistics)
