@@ -23,6 +23,24 @@ _NEVER_DATA_ENDINGS = (
 _PACKED = ("gz", "bz2", "xz", "gzip", "zlib", "zz", "z")
 
 
+def suffix_set(text: str) -> frozenset[str]:
+    return frozenset(f".{word}" for word in text.split())
+
+
+LOGS = suffix_set("log out err")
+_NOTES = LOGS | suffix_set(
+    "txt text rst tex bib cff html htm css js pdf doc docx odt rtf ppt pptx url lnk "  # Documents.
+    "json xml ini cfg conf toml properties pbtxt pb proto names meta info schema db lst list "  # Settings.
+    "sh bat ps1 r rmd m jl c cpp h ipynb pyc sql slurm sbatch pid done ok flag dvc "  # Code and its traces.
+    "sha1 sha512 sum sig asc idx index tfindex cache xmp aae thm aux ovr tfw prj hdr bval bvec"  # Companions.
+)
+
+
+def is_note(path: str) -> bool:
+    """Tell whether a file's suffix is that of a document, a setting, code or a companion of a data file."""
+    return not _NOTES.isdisjoint(f".{part}" for part in suffix_of(path).lower().split("."))
+
+
 def named_format(path: str) -> Format | None:
     """Return the format that a file's suffix stands for. A million files have only a few suffixes."""
     return format_by_suffix(suffix_of(path))

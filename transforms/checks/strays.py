@@ -11,24 +11,13 @@ from typing import NamedTuple
 from shardwright.errors import listed
 from shardwright.io import storage
 from transforms.checks.doubt import Doubt, Reading
-from transforms.checks.file_kinds import format_by_content, is_secondary, named_format, suffix_of
+from transforms.checks.file_kinds import LOGS, is_note, suffix_set, format_by_content, is_secondary, named_format, suffix_of
 from transforms.checks.names import names_a_target, spread
 from transforms.recipe.model import Recipe
 
 
-def _suffixes(text: str) -> frozenset[str]:
-    return frozenset(f".{word}" for word in text.split())
-
-
-_LOGS = _suffixes("log out err")
-_NOTES = _LOGS | _suffixes(
-    "txt text rst tex bib cff html htm css js pdf doc docx odt rtf ppt pptx url lnk "  # Documents.
-    "json xml ini cfg conf toml properties pbtxt pb proto names meta info schema db lst list "  # Settings.
-    "sh bat ps1 r rmd m jl c cpp h ipynb pyc sql slurm sbatch pid done ok flag dvc "  # Code and its traces.
-    "sha1 sha512 sum sig asc idx index tfindex cache xmp aae thm aux ovr tfw prj hdr bval bvec"  # Companions.
-)
-_ARCHIVES = _suffixes("zip tar tgz 7z rar")
-_FIGURES = _suffixes("svg eps ps fig mp4 avi mov avif heic")
+_ARCHIVES = suffix_set("zip tar tgz 7z rar")
+_FIGURES = suffix_set("svg eps ps fig mp4 avi mov avif heic")
 _FIGURE_NAME = re.compile(
     r"(?<![a-z])(plot|fig|figure|chart|graph|preview|overview|thumb|thumbnail|quicklook|viz|doc)s?(?![a-z])"
 )
@@ -105,8 +94,8 @@ class _Sources:
     def _unexplained(self, suffix: str, paths: list[str]) -> list[str]:
         """Pick, from files of one suffix, those that are not plainly something other than samples."""
         format, last = named_format(paths[0]), posixpath.splitext(f"name{suffix}")[1]
-        is_note = not _NOTES.isdisjoint([last, suffix.removesuffix(last)])
-        if format == "tfrecord" or last in _LOGS or (is_note and self._format != "csv"):
+        are_notes = is_note(paths[0])
+        if format == "tfrecord" or last in LOGS or (are_notes and self._format != "csv"):
             return []  # TFRecords beside other sources are what an earlier conversion made of them.
         if format == "nifti":
             return paths
@@ -117,7 +106,7 @@ class _Sources:
             return paths if self._are_in_classes or self._are_no_plots(paths) else []
         is_archive = not _ARCHIVES.isdisjoint([last, suffix.removesuffix(last)]) and not self._are_in_classes
         paths = [path for path in paths if not _ABOUT_THE_DATA.search(path[self._start :].lower())]
-        if is_note or is_archive or _NO_SUFFIX.fullmatch(suffix):
+        if are_notes or is_archive or _NO_SUFFIX.fullmatch(suffix):
             opened = set() if is_archive else set(paths[:: len(paths) // _MOST_OPENED + 1])
             return [p for p in paths if self._is_named_alike(p) or (p in opened and self._holds_data(p))]
         return paths

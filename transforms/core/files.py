@@ -4,7 +4,9 @@ import base64
 import functools
 import hashlib
 import posixpath
-from collections.abc import Mapping
+import re
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,11 +15,16 @@ import xxhash
 
 from shardwright.format.manifest import Stamp
 from shardwright.io import storage
+from shardwright.io.archive import is_archive_name
+from shardwright.io.remote import REQUESTS_AT_ONCE
+from shardwright.io.storage import FileInfo
 from transforms.core.groups import GROUP_MARK, file_and_group, group_fingerprint
 from transforms.core.parallel import map_in_order
 
 SMALL_FILE = 1 << 20  # Up to this size a file is read at once, to be described and fingerprinted.
 FINGERPRINT_PIECE = 64 << 20
+_FOLDER_MARK = "folder:"  # The start of a folder's etag.
+_LITTER = re.compile(r"/(\.DS_Store|Thumbs\.db|\._[^/]*)$")  # File browsers leave these in any folder.
 _BUFFER = 1 << 20
 _REMOTE_BUFFER = 16 << 20
 _USUAL_PART_SIZES = [size << 20 for size in (8, 5, 16, 50, 64, 100, 128, 10, 15, 32, 256, 512, 1024)]
@@ -60,6 +67,11 @@ class InputFile(NamedTuple):
         """Return the path to open, which for a group is that of its file."""
         return self.path if self.group is None else self.path.removesuffix(GROUP_MARK + self.group)
 
+    @property
+    def is_folder(self) -> bool:
+        """Tell whether it is a folder, whose members are all the files below it."""
+        return _is_of_folder(self.stamp)
+
     def with_stamp(self, stamp: Stamp) -> "InputFile":
         return tuple.__new__(InputFile, (*self[:2], stamp, *self[3:]))  # Quicker than `_replace`.
 
@@ -75,8 +87,50 @@ class InputFile(NamedTuple):
 
 
 def current_stamp(path: str) -> Stamp:
-    info = storage.stat(file_and_group(path)[0])
+    try:
+        info = storage.stat(file_and_group(path)[0])
+    except IsADirectoryError:
+        info = folder_info(path)
     return Stamp(info.size, info.mtime_ns, info.etag)
+
+
+def folder_info(folder: str, files: Sequence[FileInfo] | None = None) -> FileInfo:
+    """Describe a folder as one file: its members' total size and latest time, and an etag of their listing."""
+    if is_archive_name(folder) and not storage.is_folder(folder):
+        return storage.stat(folder)
+    members = _members(folder, files)
+    listing = repr([(file.path[len(folder) :], *file[1:]) for file in members]).encode()
+    latest = max((file.mtime_ns for file in members), default=0)
+    etag = _FOLDER_MARK + xxhash.xxh3_128_hexdigest(listing)
+    return FileInfo(folder, sum(file.size for file in members), latest, etag)
+
+
+def _members(folder: str, files: Sequence[FileInfo] | None = None) -> list[FileInfo]:
+    return [file for file in files or storage.list_files(folder) if not _LITTER.search(file.path)]
+
+
+def _is_of_folder(stamp: Stamp) -> bool:
+    return stamp.etag is not None and stamp.etag.startswith(_FOLDER_MARK)
+
+
+def is_as_listed(file: InputFile) -> bool:
+    """Tell whether a source still has its listed size and time. Raises FileNotFoundError if it has gone.
+
+    This is asked for each block, so a folder is listed again only after twenty times what that took.
+    """
+    if not file.is_folder:
+        return is_untouched(file.stamp, storage.stat(file.location))
+    due, start = _next_listing(file.path, file.stamp.etag), time.monotonic()
+    if start >= due[0]:
+        if not is_untouched(file.stamp, current_stamp(file.location)):
+            return False
+        due[0] = start + 20 * (time.monotonic() - start)
+    return True
+
+
+@functools.lru_cache(maxsize=64)
+def _next_listing(_path: str, _etag: str | None) -> list[float]:
+    return [0.0]
 
 
 def with_fingerprint(path: str, stamp: Stamp, cores: int = 1) -> Stamp:
@@ -84,6 +138,7 @@ def with_fingerprint(path: str, stamp: Stamp, cores: int = 1) -> Stamp:
     if (
         stamp.etag
         and stamp.size > SMALL_FILE
+        and not _is_of_folder(stamp)
         and file_and_group(path)[1] is None
         and storage.stored_md5(path)
     ):
@@ -91,7 +146,7 @@ def with_fingerprint(path: str, stamp: Stamp, cores: int = 1) -> Stamp:
     return replace(stamp, fingerprint=fingerprint(path, cores))
 
 
-def is_untouched(recorded: Stamp, now: Stamp | storage.FileInfo) -> bool:
+def is_untouched(recorded: Stamp, now: Stamp | FileInfo) -> bool:
     return (recorded.size, recorded.mtime_ns, recorded.etag) == (now.size, now.mtime_ns, now.etag)
 
 
@@ -106,10 +161,23 @@ def has_same_content(recorded: Stamp, path: str, now: Stamp) -> bool:
 
 
 def fingerprint(path: str, cores: int = 1) -> str:
-    """Hash every byte: XXH3-128 of the XXH3-128 digests of the file's 64 MiB pieces."""
+    """Hash every byte: XXH3-128 of the XXH3-128 digests of the file's 64 MiB pieces.
+
+    A folder's fingerprint is a hash of the names and fingerprints of its members.
+    """
     location, group = file_and_group(path)
     if group is not None:
         return group_fingerprint(location, group)
+    try:
+        return _file_fingerprint(path, 1 if storage.is_in_archive(path) else cores)  # In order, for its CRC.
+    except IsADirectoryError:
+        paths = [file.path for file in _members(path)]
+    digests = map_in_order(_file_fingerprint, paths, REQUESTS_AT_ONCE if storage.is_remote(path) else cores)
+    members = [(member[len(path) :], digest) for member, digest in zip(paths, digests, strict=True)]
+    return xxhash.xxh3_128_hexdigest(repr(members).encode())
+
+
+def _file_fingerprint(path: str, cores: int = 1) -> str:
     with storage.open_ranged(path) as file:
         if 0 < file.size <= SMALL_FILE:
             return small_fingerprint(file.read_at(0, file.size))

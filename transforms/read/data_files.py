@@ -41,10 +41,13 @@ def sort_out(pattern: str, matches: Matches, source: SourceSpec, output: str | N
     if matches.kind == "file" and (source.files or len(source.path) == 1):
         return Sorted(matches.files, [], [])
     files, others = possible_data(matches.files, matches, output)
-    if matches.kind == "file":
+    if matches.kind == "file" or source.unit == "folder":
         return Sorted(files, others, [])
     suffixes = [suffix_of(file.path) for file in files]
+    if matches.formats:  # The name of a folder's format stands in for its suffix.
+        suffixes = [matches.formats.get(file.path, suffix) for file, suffix in zip(files, suffixes, strict=True)]
     formats = {suffix: format_by_suffix(suffix) for suffix in set(suffixes)}
+    formats |= {format: format for format in matches.formats.values()}
     wanted = _data_suffixes(formats, source) if takes_any_name(pattern, matches, source) else formats.keys()
     taken = list(itertools.compress(files, map(wanted.__contains__, suffixes)))
     other_kinds: list[str] = []
@@ -81,10 +84,15 @@ def possible_data(
 
 def takes_any_name(pattern: str, matches: Matches, source: SourceSpec) -> bool:
     """Tell whether a pattern says nothing about the names of its files, so their suffixes have to."""
-    name = posixpath.basename(pattern)
+    is_open = matches.kind == "glob" and is_any_name(posixpath.basename(pattern), source)
+    return matches.kind == "folder" or is_open
+
+
+def is_any_name(name: str, source: SourceSpec) -> bool:
+    """Tell whether the last part of a pattern is only wildcards and placeholders."""
     for placeholder in source.placeholders_of(name):
         name = name.replace(f"{{{placeholder}}}", "*")
-    return matches.kind == "folder" or (matches.kind == "glob" and bool(_ANY_NAME.fullmatch(name)))
+    return bool(_ANY_NAME.fullmatch(name))
 
 
 def why_no_match(pattern: str, matches: Matches, others: Sequence[str], source: SourceSpec) -> str:

@@ -1,11 +1,14 @@
 """Expands files, folders and shell-style patterns, the same locally and on object stores."""
 
 import functools
+import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from shardwright.io import storage
+from shardwright.io.archive import is_archive_name
 from shardwright.io.storage import FileInfo
 from transforms.recipe.placeholders import PLACEHOLDER, WILDCARD, compile_pattern, placeholders_in
 
@@ -17,12 +20,15 @@ class Matches(NamedTuple):
     pattern: re.Pattern[str] | None = None  # Of the paths below the root. Its groups are the placeholders.
     # Files that would match, if they did not lie deeper or less deep in a folder that a placeholder names.
     misplaced: Sequence[FileInfo] = ()
+    unmatched: Sequence[FileInfo] = ()  # The other files below the root, if all were listed.
+    formats: Mapping[str, str] = MappingProxyType({})  # Of those among `files` that are folders, by path.
 
 
-def expand(path: str, placeholders: Collection[str] = ()) -> Matches:
+def expand(path: str, placeholders: Collection[str] = (), *, deep: bool = False) -> Matches:
     """List the files that an absolute path names, sorted. A name that exists is never taken as a pattern.
 
     `**` spans any number of folders, none included. Hidden files are matched: callers decide about them.
+    A pattern leads into the archives whose suffix it spells out. `deep` lists the root to any depth.
     """
 
     def has_placeholder(text: str) -> bool:
@@ -46,15 +52,18 @@ def expand(path: str, placeholders: Collection[str] = ()) -> Matches:
         return Matches("file", root, [])
     names, pattern, start = below.split("/"), compile_pattern(below, placeholders), key_start(root)
     loose = _at_any_depth(names, placeholders)
-    candidates = storage.list_files(root, None if loose or "**" in names else len(names))
+    deep = deep or bool(loose) or "**" in names
+    candidates = storage.list_files(root, None if deep else len(names))
+    for depth in (depth for depth, name in enumerate(names[:-1], 1) if is_archive_name(name)):
+        is_archive = compile_pattern("/".join(names[:depth]), placeholders).fullmatch
+        is_hidden = re.compile(r"(.*/)?\.").match
+        archives = [f.path for f in candidates if is_archive(f.path, start) and not is_hidden(f.path, start)]
+        candidates = sorted(itertools.chain(candidates, *map(storage.list_files, archives)))
     files = [file for file in candidates if pattern.fullmatch(file.path, start)]
-    others = candidates if loose and len(files) < len(candidates) else []
-    misplaced = [
-        file
-        for file in others
-        if not pattern.fullmatch(file.path, start) and loose and loose.fullmatch(file.path, start)
-    ]
-    return Matches("glob", root, files, pattern, misplaced)
+    is_all = not deep or len(files) == len(candidates)
+    others = [] if is_all else [file for file in candidates if not pattern.fullmatch(file.path, start)]
+    misplaced = [file for file in others if loose.fullmatch(file.path, start)] if loose else []
+    return Matches("glob", root, files, pattern, misplaced, others)
 
 
 def _at_any_depth(names: list[str], placeholders: Collection[str]) -> re.Pattern[str] | None:

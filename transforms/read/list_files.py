@@ -172,6 +172,8 @@ def _real_path_finder() -> Callable[[str], str]:
 
     @functools.cache
     def links_in(folder: str) -> set[str] | None:
+        if storage.is_in_archive(f"{folder}/"):
+            return set()
         with contextlib.suppress(OSError), os.scandir(f"{folder}/") as entries:
             return {entry.name for entry in entries if entry.is_symlink()}
         return None

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from shardwright.errors import SourceError, listed
 from shardwright.io import storage
 from shardwright.io.storage import FileInfo
-from transforms.checks.file_kinds import is_secondary
+from transforms.checks.file_kinds import is_secondary, named_format
 from transforms.checks.strays import Strays
 from transforms.core.groups import GROUP_MARK
 from transforms.read.data_files import possible_data, sort_out, takes_any_name, why_no_match
-from transforms.read.globbing import Matches, expand, key_start
+from transforms.read.globbing import Matches, key_start
+from transforms.read.folder_sources import expand_sources
 from transforms.recipe.model import Recipe
 from transforms.recipe.placeholders import SPLIT, compile_pattern, placeholders_in, with_each_split
 
@@ -83,20 +84,23 @@ class Matcher:
         return found or [file._replace(problem=problem)]
 
     def _match(self, key: str | None, path: str) -> list[Match]:
-        return [
+        path, group = split_fragment(path)
+        files = [
             found
             for split, spelt in with_each_split(path, self.recipe.split_names).items()
             for found in self._match_split(
                 path, spelt, split, is_needed=not _may_lack(self.recipe, key, split)
             )
         ]
+        return [f._replace(path=f.path + GROUP_MARK + group, group=group) for f in files] if group else files
 
     def _match_split(self, written: str, pattern: str, split: str | None, *, is_needed: bool) -> list[Match]:
         source = self.recipe.source
         names = source.placeholders_of(pattern)
         may_name_folders = names and not source.files and not re.search(r"[.*]", posixpath.basename(pattern))
+        may_name_folders = may_name_folders and source.unit == "file"
         for tried in [f"{pattern}/**", pattern] if may_name_folders else [pattern]:
-            found = expand(tried, names)
+            found = expand_sources(tried, source)
             matches = self._without_excluded(found)
             files, no_data, other_kinds = sort_out(tried, matches, source, self.output)
             self.left_out.update(others := [*no_data, *other_kinds])
@@ -135,6 +139,13 @@ class Matcher:
             files=[file for file in matches.files if file.path not in self.excluded],
             misplaced=[file for file in matches.misplaced if file.path not in self.excluded],
         )
+
+
+def split_fragment(pattern: str) -> tuple[str, str | None]:
+    """Separate a pattern such as `*.json#/images` into that of the files, and the part of each to read."""
+    file, mark, group = pattern.partition(GROUP_MARK)
+    is_fragment = mark and named_format(file) and not storage.is_folder(f"{file}#")
+    return (file, group) if is_fragment else (pattern, None)
 
 
 def _common_root(patterns: Sequence[str], root: str) -> str:
