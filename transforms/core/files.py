@@ -23,6 +23,7 @@ from transforms.core.parallel import map_in_order
 
 SMALL_FILE = 1 << 20  # Up to this size a file is read at once, to be described and fingerprinted.
 FINGERPRINT_PIECE = 64 << 20
+ROWS_MARK = "rows:"  # The start of a fingerprint that covers only some rows of a joined table.
 _FOLDER_MARK = "folder:"  # The start of a folder's etag.
 _LITTER = re.compile(r"/(\.DS_Store|Thumbs\.db|\._[^/]*)$")  # File browsers leave these in any folder.
 _BUFFER = 1 << 20
@@ -151,6 +152,8 @@ def is_untouched(recorded: Stamp, now: Stamp | FileInfo) -> bool:
 
 
 def has_same_content(recorded: Stamp, path: str, now: Stamp) -> bool:
+    if (recorded.fingerprint or "").startswith(ROWS_MARK):  # Only the join can compare those.
+        return False
     if recorded.size != now.size and file_and_group(path)[1] is None:
         return False
     if recorded.etag and recorded.etag == now.etag:

@@ -45,7 +45,9 @@ def sort_out(pattern: str, matches: Matches, source: SourceSpec, output: str | N
         return Sorted(files, others, [])
     suffixes = [suffix_of(file.path) for file in files]
     if matches.formats:  # The name of a folder's format stands in for its suffix.
-        suffixes = [matches.formats.get(file.path, suffix) for file, suffix in zip(files, suffixes, strict=True)]
+        suffixes = [
+            matches.formats.get(file.path, suffix) for file, suffix in zip(files, suffixes, strict=True)
+        ]
     formats = {suffix: format_by_suffix(suffix) for suffix in set(suffixes)}
     formats |= {format: format for format in matches.formats.values()}
     wanted = _data_suffixes(formats, source) if takes_any_name(pattern, matches, source) else formats.keys()

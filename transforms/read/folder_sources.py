@@ -28,7 +28,12 @@ def expand_sources(pattern: str, source: SourceSpec) -> Matches:
     last = posixpath.basename(pattern)
     matches = expand(pattern, names, deep=is_any_name(last, source))
     is_open = takes_any_name(pattern, matches, source)
-    if matches.kind == "glob" and not matches.files and not is_open and _leads_further(matches, pattern, names):
+    if (
+        matches.kind == "glob"
+        and not matches.files
+        and not is_open
+        and _leads_further(matches, pattern, names)
+    ):
         matches = expand(pattern, names, deep=True)
     matches = _with_archives_entered(matches, source, is_open=is_open)
     if matches.kind == "folder" or (is_open and not source.placeholders_of(last)):

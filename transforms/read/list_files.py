@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from shardwright.errors import ShardwrightError, listed
-from shardwright.format.manifest import Stamp
+from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
 from transforms import limits
 from transforms.checks.doubt import Doubt
 from transforms.checks.paths import doubt_about_splits, doubts_about_paths
 from transforms.checks.strays import doubts_about_strays
+from transforms.core.context import Job
 from transforms.core.files import InputFile
 from transforms.read.globbing import key_start
 from transforms.read.matching import Match, Matcher
@@ -39,6 +40,8 @@ class Listing:
     secondary_folders: tuple[str, ...] = ()  # They give images and the like only for want of other files.
     excluded: frozenset[str] = frozenset()  # By `source.leave_out`.
     doubts: Sequence[Doubt] = ()
+    # Brings a recorded source's links to joined tables up to date, if the rows that it took are the same.
+    renew_joins: Callable[[SourceFile, InputFile], SourceFile] | None = None
 
     def require_matches(self, emptied: Sequence[str] = ()) -> None:
         """Refuse an input that matches nothing, unless files converted from it, `emptied`, have gone."""
@@ -89,16 +92,24 @@ def find_sources(recipe: Recipe, output: str | None = None) -> Listing:
         )
         for file in found
     ]
+    notices = table.notices()
+    if recipe.source.join:
+        from transforms.read.joins import with_present_tables, without_unmatched
+
+        files, dropped = without_unmatched(files, recipe)
+        job = Job(recipe, input_folders=tuple(sorted(matcher.folders)))
+        notices += dropped
     return Listing(
         files,
         left_out,
         tuple(sorted(matcher.folders)),
         matcher.unmatched,
-        table.notices(),
+        notices,
         patterns=tuple(matcher.patterns),
         secondary_folders=tuple(sorted(matcher.secondary_folders)),
         excluded=frozenset(matcher.excluded),
         doubts=doubts,
+        renew_joins=functools.partial(with_present_tables, job=job) if recipe.source.join else None,
     )
 
 

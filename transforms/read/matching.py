@@ -131,6 +131,13 @@ class Matcher:
 
     def _without_excluded(self, matches: Matches) -> Matches:
         source = self.recipe.source
+        if source.join and matches.kind != "file":  # A joined table is no source.
+            tables = [
+                compile_pattern(j.path, placeholders_in(j.path)).fullmatch for j in source.join.values()
+            ]
+            names = {join.path for join in source.join.values()}
+            files = [f for f in matches.files if f.path not in names and not any(t(f.path) for t in tables)]
+            matches = matches._replace(files=files)
         if not source.leave_out:
             return matches
         is_excluded = _exclusion(source.leave_out, {matches.root, _common_root(source.path, matches.root)})

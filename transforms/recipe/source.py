@@ -37,6 +37,30 @@ Path = Annotated[str, BeforeValidator(lambda path: getattr(path, "__fspath__", l
 Function = Annotated[str | Callable[..., Any], BeforeValidator(_check_function), WithJsonSchema(_TEXT)]
 
 
+class Join(Section):
+    """A table whose columns are added to each sample, by key."""
+
+    path: Path = Field(exclude=True)  # Not recorded: the rows that each source takes are watched.
+    """The table's file or URL. It may hold the source's placeholders, and end in #/ and a place in JSON."""
+    key: str | dict[str, str]
+    """The key's name on both sides, or {ours: theirs}. Ours is a placeholder or a field."""
+    many: bool = False
+    """Take all rows of a key, as an array. Otherwise each key must have one row."""
+    missing: Literal["stop", "drop"] = "stop"
+    """`drop` drops and counts the samples whose key has no row."""
+
+    @property
+    def keys(self) -> dict[str, str]:
+        """Return the table's name of each key, by the source's."""
+        return {self.key: self.key} if isinstance(self.key, str) else self.key
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.key:
+            raise ValueError("key needs the name of a column")
+        return self
+
+
 class SourceSpec(Section):
     """Which files to read, and how."""
 
@@ -48,6 +72,8 @@ class SourceSpec(Section):
     """A pattern of HDF5 groups, such as data/{demo}. Each that matches counts as a file of its own."""
     unit: Literal["file", "folder"] = "file"
     """`folder`: each folder that the path matches is one source. Zarr and DICOM series need no such line."""
+    join: dict[str, Join] = Field(default_factory=dict)
+    """Tables whose columns are added by key. The column `age` of the table `sheet` is the field sheet/age."""
     max_files: PositiveInt | None = Field(default=None, exclude=True)  # Not recorded, like `path`.
     """Take only the first so many files, in order of path; with {split} in the path, of each split."""
     leave_out: Paths = Field(default_factory=list, exclude=True)
