@@ -17,8 +17,8 @@ from transforms.checks.doubt import Doubt, Reading, with_features
 from transforms.checks.names import ID_NAME, LABEL_NAMES, MASK_NAMES, MASK_NOUNS, group_pattern
 from transforms.checks.partners import lies_on
 from transforms.recipe.model import Recipe
-from transforms.sources.base import Field
-from transforms.sources.formats import detect_format
+from transforms.sources.api import Field
+from transforms.sources.registry import detect_format, formats
 
 SMALLEST_PICTURE = 16  # Pixels on a side.
 _CHANNELS = (1, 3, 4)
@@ -105,7 +105,7 @@ def about_groups(choice: Choice) -> Doubt | None:
 def reading_groups(pattern: str, recipe: Recipe, path: str | None) -> Doubt:
     """Say how to read each group that matches a pattern as a source."""
     source = recipe.source
-    if path and (source.format or detect_format(path)) != "hdf5":
+    if path and not formats()[source.format or detect_format(path)].list_groups:
         return Doubt("If each group holds samples of its own, yield them from a `source.loader`.")
     if source.groups:
         pattern = f"{source.groups.strip('/')}/{pattern.replace('}', '_id}')}"

@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from shardwright.errors import SourceError
 from shardwright.io import storage
-from transforms.recipe.source import Format
-from transforms.sources.formats import FORMATS, detect_format, format_by_name
+from transforms.sources.registry import detect_format, format_by_name, formats
 
 _HIDDEN = (".", "~$")
 _NEVER_DATA_FOLDERS = {"__macosx", "__pycache__", "_temporary", "_delta_log"}
@@ -41,17 +40,28 @@ def is_note(path: str) -> bool:
     return not _NOTES.isdisjoint(f".{part}" for part in suffix_of(path).lower().split("."))
 
 
-def named_format(path: str) -> Format | None:
+def named_format(path: str) -> str | None:
     """Return the format that a file's suffix stands for. A million files have only a few suffixes."""
     return format_by_suffix(suffix_of(path))
 
 
 def is_secondary(path: str) -> bool:
     format = named_format(path)
-    return format is not None and FORMATS[format].secondary
+    return format is not None and formats()[format].secondary
 
 
-def format_by_content(path: str) -> Format | None:
+def is_table(path: str) -> bool:
+    format = named_format(path)
+    return format is not None and formats()[format].is_table
+
+
+def is_one_sample(path: str) -> bool:
+    """Tell whether a file's suffix is that of a format, such as an image's, whose files are one sample each."""
+    format = named_format(path)
+    return format is not None and formats()[format].one_sample
+
+
+def format_by_content(path: str) -> str | None:
     try:
         format = detect_format(path)
         if format == "npz":  # Its signature is that of any ZIP archive.
@@ -73,7 +83,7 @@ def suffix_of(path: str) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def format_by_suffix(suffix: str) -> Format | None:
+def format_by_suffix(suffix: str) -> str | None:
     return format_by_name(f"name{suffix}", secondary=True)
 
 

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Mapping
 
 from shardwright.errors import SourceError
+from transforms.checks.file_kinds import is_one_sample
 from transforms.checks.names import MASK_NAMES
 from transforms.checks.partners import Partner, doubt_about_partners
-from transforms.recipe.model import ONE_SAMPLE_FORMATS, Recipe
-from transforms.sources.formats import format_by_name
+from transforms.recipe.model import Recipe
 from transforms.sources.path_columns import PathColumn, WithPathColumns
 
 
@@ -22,7 +22,7 @@ def check_loaded_masks(recipe: Recipe, table: WithPathColumns, columns: Mapping[
             partners = []
             for (name, column), (_, path) in zip(columns.items(), cells, strict=True):
                 is_opaque = column.load == "bytes"
-                if not path or (is_opaque and format_by_name(path, secondary=True) not in ONE_SAMPLE_FORMATS):
+                if not path or (is_opaque and not is_one_sample(path)):
                     continue
                 with contextlib.suppress(SourceError):  # Bytes are stored as they are, whatever they hold.
                     source = stack.enter_context(table.open_undecoded(path))

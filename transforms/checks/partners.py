@@ -15,7 +15,7 @@ from shardwright.format.meaning import Meaning, conflict
 from transforms.checks.doubt import Doubt, Reading
 from transforms.checks.names import ID_NAME, MASK_NOUNS
 from transforms.recipe.model import Recipe, loosely
-from transforms.sources.base import Field, Source
+from transforms.sources.api import ArraySource, Field
 
 _ROWS_AT_ONCE = 1 << 18
 _CHANNELS = 4
@@ -24,7 +24,7 @@ _CHANNELS = 4
 class Partner(NamedTuple):
     key: str  # In `source.files`.
     path: str
-    source: Source
+    source: ArraySource
     names: Mapping[str, str]  # For each of its fields, the name that the recipe knows it by.
 
 

@@ -11,10 +11,18 @@ from typing import NamedTuple
 from shardwright.errors import listed
 from shardwright.io import storage
 from transforms.checks.doubt import Doubt, Reading
-from transforms.checks.file_kinds import LOGS, is_note, suffix_set, format_by_content, is_secondary, named_format, suffix_of
+from transforms.checks.file_kinds import (
+    LOGS,
+    format_by_content,
+    is_note,
+    is_secondary,
+    is_table,
+    named_format,
+    suffix_of,
+    suffix_set,
+)
 from transforms.checks.names import names_a_target, spread
 from transforms.recipe.model import Recipe
-
 
 _ARCHIVES = suffix_set("zip tar tgz 7z rar")
 _FIGURES = suffix_set("svg eps ps fig mp4 avi mov avif heic")
@@ -121,7 +129,7 @@ class _Sources:
         is_series = (
             2 * len(set(map(_form, pictures))) <= count or len(set(map(posixpath.dirname, pictures))) > 1
         )
-        beside_labels = self._format in ("csv", "parquet") or names_a_target(self._paths[0][self._start :])
+        beside_labels = is_table(self._paths[0]) or names_a_target(self._paths[0][self._start :])
         return (
             self._has_placeholders or (is_series and beside_labels) or count > _MOST_PLOTS * len(self._paths)
         )

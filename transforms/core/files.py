@@ -1,34 +1,25 @@
-"""Describes source files, and tells whether their content is what it was."""
+"""Describes sources, which are files or folders, and tells whether they have been touched."""
 
-import base64
 import functools
-import hashlib
+import importlib
 import posixpath
 import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import xxhash
 
 from shardwright.format.manifest import Stamp
 from shardwright.io import storage
 from shardwright.io.archive import is_archive_name
-from shardwright.io.remote import REQUESTS_AT_ONCE
 from shardwright.io.storage import FileInfo
-from transforms.core.groups import GROUP_MARK, file_and_group, group_fingerprint
-from transforms.core.parallel import map_in_order
+from transforms.core.groups import GROUP_MARK, file_and_group
 
 SMALL_FILE = 1 << 20  # Up to this size a file is read at once, to be described and fingerprinted.
-FINGERPRINT_PIECE = 64 << 20
 ROWS_MARK = "rows:"  # The start of a fingerprint that covers only some rows of a joined table.
 _FOLDER_MARK = "folder:"  # The start of a folder's etag.
 _LITTER = re.compile(r"/(\.DS_Store|Thumbs\.db|\._[^/]*)$")  # File browsers leave these in any folder.
-_BUFFER = 1 << 20
-_REMOTE_BUFFER = 16 << 20
-_USUAL_PART_SIZES = [size << 20 for size in (8, 5, 16, 50, 64, 100, 128, 10, 15, 32, 256, 512, 1024)]
 
 
 class PathValue(NamedTuple):
@@ -71,7 +62,7 @@ class InputFile(NamedTuple):
     @property
     def is_folder(self) -> bool:
         """Tell whether it is a folder, whose members are all the files below it."""
-        return _is_of_folder(self.stamp)
+        return is_of_folder(self.stamp)
 
     def with_stamp(self, stamp: Stamp) -> "InputFile":
         return tuple.__new__(InputFile, (*self[:2], stamp, *self[3:]))  # Quicker than `_replace`.
@@ -99,18 +90,19 @@ def folder_info(folder: str, files: Sequence[FileInfo] | None = None) -> FileInf
     """Describe a folder as one file: its members' total size and latest time, and an etag of their listing."""
     if is_archive_name(folder) and not storage.is_folder(folder):
         return storage.stat(folder)
-    members = _members(folder, files)
+    members = members_of(folder, files)
     listing = repr([(file.path[len(folder) :], *file[1:]) for file in members]).encode()
     latest = max((file.mtime_ns for file in members), default=0)
     etag = _FOLDER_MARK + xxhash.xxh3_128_hexdigest(listing)
     return FileInfo(folder, sum(file.size for file in members), latest, etag)
 
 
-def _members(folder: str, files: Sequence[FileInfo] | None = None) -> list[FileInfo]:
+def members_of(folder: str, files: Sequence[FileInfo] | None = None) -> list[FileInfo]:
+    """List the files that make up a folder. `files` are all that lie below it, if they are known."""
     return [file for file in files or storage.list_files(folder) if not _LITTER.search(file.path)]
 
 
-def _is_of_folder(stamp: Stamp) -> bool:
+def is_of_folder(stamp: Stamp) -> bool:
     return stamp.etag is not None and stamp.etag.startswith(_FOLDER_MARK)
 
 
@@ -134,101 +126,11 @@ def _next_listing(_path: str, _etag: str | None) -> list[float]:
     return [0.0]
 
 
-def with_fingerprint(path: str, stamp: Stamp, cores: int = 1) -> Stamp:
-    """Add the file's fingerprint, unless it is a large object whose etag is a hash of its content already."""
-    if (
-        stamp.etag
-        and stamp.size > SMALL_FILE
-        and not _is_of_folder(stamp)
-        and file_and_group(path)[1] is None
-        and storage.stored_md5(path)
-    ):
-        return stamp
-    return replace(stamp, fingerprint=fingerprint(path, cores))
-
-
 def is_untouched(recorded: Stamp, now: Stamp | FileInfo) -> bool:
     return (recorded.size, recorded.mtime_ns, recorded.etag) == (now.size, now.mtime_ns, now.etag)
 
 
-def has_same_content(recorded: Stamp, path: str, now: Stamp) -> bool:
-    if (recorded.fingerprint or "").startswith(ROWS_MARK):  # Only the join can compare those.
-        return False
-    if recorded.size != now.size and file_and_group(path)[1] is None:
-        return False
-    if recorded.etag and recorded.etag == now.etag:
-        return True
-    if recorded.fingerprint is None:
-        return recorded.etag is not None and _has_etag(path, now, recorded.etag)
-    return recorded.fingerprint == fingerprint(path)
-
-
-def fingerprint(path: str, cores: int = 1) -> str:
-    """Hash every byte: XXH3-128 of the XXH3-128 digests of the file's 64 MiB pieces.
-
-    A folder's fingerprint is a hash of the names and fingerprints of its members.
-    """
-    location, group = file_and_group(path)
-    if group is not None:
-        return group_fingerprint(location, group)
-    try:
-        return _file_fingerprint(path, 1 if storage.is_in_archive(path) else cores)  # In order, for its CRC.
-    except IsADirectoryError:
-        paths = [file.path for file in _members(path)]
-    digests = map_in_order(_file_fingerprint, paths, REQUESTS_AT_ONCE if storage.is_remote(path) else cores)
-    members = [(member[len(path) :], digest) for member, digest in zip(paths, digests, strict=True)]
-    return xxhash.xxh3_128_hexdigest(repr(members).encode())
-
-
-def _file_fingerprint(path: str, cores: int = 1) -> str:
-    with storage.open_ranged(path) as file:
-        if 0 < file.size <= SMALL_FILE:
-            return small_fingerprint(file.read_at(0, file.size))
-
-        def digest(start: int) -> bytes:
-            stop = min(start + FINGERPRINT_PIECE, file.size)
-            buffer = np.empty(
-                min(_REMOTE_BUFFER if storage.is_remote(path) else _BUFFER, stop - start), np.uint8
-            )
-            state = xxhash.xxh3_128()
-            for offset in range(start, stop, len(buffer)):
-                part = buffer[: stop - offset]
-                file.gather([(offset, part)])
-                state.update(part.data)
-            return state.digest()
-
-        starts = range(0, file.size, FINGERPRINT_PIECE)
-        return xxhash.xxh3_128_hexdigest(b"".join(map_in_order(digest, starts, min(cores, len(starts)))))
-
-
-def small_fingerprint(data: bytes | bytearray) -> str:
-    """Return the fingerprint of a file that is one piece."""
-    return xxhash.xxh3_128_hexdigest(xxhash.xxh3_128_digest(data))
-
-
-def md5_etags(path: str, stamp: Stamp) -> tuple[str, str]:
-    """Return the etags that S3 and GCS would give the file, uploaded whole."""
-    digest = storage.stored_md5(path) or _md5_of_parts(path, stamp, max(1, stamp.size))
-    return digest.hex(), base64.b64encode(digest).decode()
-
-
-def _has_etag(path: str, stamp: Stamp, etag: str) -> bool:
-    """Tell whether a store would give the file this etag, uploaded whole or in parts of a usual size."""
-    size, (digest, _, count) = stamp.size, etag.partition("-")
-    if not count:
-        return etag in md5_etags(path, stamp)
-    sizes = (min(part, size) for part in _USUAL_PART_SIZES if str(-(-size // part)) == count)
-    digests = (hashlib.md5(_md5_of_parts(path, stamp, part), usedforsecurity=False) for part in sizes)
-    return any(found.hexdigest() == digest for found in digests)
-
-
-@functools.lru_cache(maxsize=len(_USUAL_PART_SIZES))  # One file may be compared with many sources.
-def _md5_of_parts(path: str, _stamp: Stamp, part_size: int) -> bytes:
-    digests = []
-    with storage.open_ranged(path) as file:
-        for start in range(0, file.size, part_size):
-            state, stop = hashlib.md5(usedforsecurity=False), min(start + part_size, file.size)
-            for offset in range(start, stop, _REMOTE_BUFFER):
-                state.update(bytes(file.read_at(offset, min(_REMOTE_BUFFER, stop - offset))))
-            digests.append(state.digest())
-    return b"".join(digests)
+def __getattr__(name: str) -> Any:
+    if name in ("FINGERPRINT_PIECE", "fingerprint", "has_same_content", "md5_etags", "with_fingerprint"):
+        return getattr(importlib.import_module("transforms.read.fingerprints"), name)
+    raise AttributeError(name)

@@ -11,7 +11,7 @@ import xxhash
 
 from shardwright.errors import SourceError
 from shardwright.format.manifest import Stamp
-from transforms.core.files import FINGERPRINT_PIECE, with_fingerprint
+from transforms.read.fingerprints import FINGERPRINT_PIECE, with_fingerprint
 from transforms.sources.common.streams import open_decompressed
 
 _SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".pklz")

@@ -21,8 +21,9 @@ from transforms.checks.file_kinds import (
 )
 from transforms.read.globbing import Matches, key_start
 from transforms.read.table_logs import uncommitted_files
-from transforms.recipe.source import Format, SourceSpec
-from transforms.sources.formats import FORMATS, format_by_name
+from transforms.recipe.source import SourceSpec
+from transforms.sources import registry
+from transforms.sources.registry import TEXT_FORMAT, format_by_name
 
 _ANY_NAME = re.compile(r"\*\*?|\*\.\*")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -132,7 +133,7 @@ def _how_to_take(pattern: str, matches: Matches, others: Sequence[str], source: 
         return f"{name} is a workbook. Save the sheet as CSV, or read it with a function in source.loader."
     if not (format := format_by_content(example)):
         return f"No built-in format reads {name}. Read such files with your own function in source.loader."
-    if format == "csv":
+    if format == TEXT_FORMAT:
         what = "is text. If such files are tables"
     else:
         what = f"has the format {format}. To read such files"
@@ -144,22 +145,22 @@ def _how_to_take(pattern: str, matches: Matches, others: Sequence[str], source: 
     return f"{name} {what}, {way}."
 
 
-def _data_suffixes(formats: Mapping[str, Format | None], source: SourceSpec) -> Collection[str]:
+def _data_suffixes(formats: Mapping[str, str | None], source: SourceSpec) -> Collection[str]:
     """Pick the suffixes that suit best. A plot beside HDF5 files is no source, but among plots it is."""
     if source.loader:
         return formats
-    ranks = {suffix: _rank(format, source.format) for suffix, format in formats.items()}
+    ranks = {suffix: _rank(suffix, format, source.format) for suffix, format in formats.items()}
     best = max(ranks.values(), default=0)
     return {suffix for suffix, rank in ranks.items() if best and rank == best}
 
 
-def _rank(by_name: Format | None, wanted: Format | None) -> int:
+def _rank(suffix: str, by_name: str | None, wanted: str | None) -> int:
     """Rank a file by its name: 2 is a source, 1 is one where no file has a 2, and 0 is none."""
     if wanted is None:
-        return 0 if by_name is None else 1 if FORMATS[by_name].secondary else 2
+        return 0 if by_name is None else 1 if registry.formats()[by_name].secondary else 2
     if by_name is None:
-        return 1 if FORMATS[wanted].secondary else 2
-    return 2 if by_name == wanted or (by_name, wanted) == ("hdf5", "mat") else 0  # Both are named `.mat`.
+        return 1 if registry.formats()[wanted].secondary else 2
+    return 2 if wanted in (by_name, *registry.formats_by_name(f"name{suffix}")) else 0
 
 
 def _is_output(path: str, key: str, root: str, output: str | None) -> bool:

@@ -25,6 +25,7 @@ from transforms.read.path_values import ValueTable
 from transforms.recipe.model import Recipe
 from transforms.recipe.names import check_split_name
 from transforms.recipe.placeholders import SPLIT
+from transforms.sources.registry import format_named
 
 _FEW_FILES = 8  # Of one folder. Up to here, looking at each costs less than listing the folder may.
 
@@ -60,6 +61,8 @@ def list_sources(recipe: Recipe, output: str | None = None) -> Listing:
 
 def find_sources(recipe: Recipe, output: str | None = None) -> Listing:
     """List the recipe's files, with any doubts. Their keys may still clash: see `with_distinct_keys`."""
+    if recipe.source.format:
+        format_named(recipe.source.format)
     matcher, most = Matcher(recipe, output), recipe.source.max_files
     every = sorted(_each_once(matcher.files()), key=attrgetter("path"))
     found = _first_of_each_split(every, most)

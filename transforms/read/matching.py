@@ -14,10 +14,12 @@ from transforms.checks.file_kinds import is_secondary, named_format
 from transforms.checks.strays import Strays
 from transforms.core.groups import GROUP_MARK
 from transforms.read.data_files import possible_data, sort_out, takes_any_name, why_no_match
-from transforms.read.globbing import Matches, key_start
 from transforms.read.folder_sources import expand_sources
+from transforms.read.globbing import Matches, key_start
 from transforms.recipe.model import Recipe
 from transforms.recipe.placeholders import SPLIT, compile_pattern, placeholders_in, with_each_split
+from transforms.sources.api import ReadOptions
+from transforms.sources.registry import detect_format, formats
 
 _NO_VALUES: Mapping[str, str] = {}
 
@@ -60,15 +62,15 @@ class Matcher:
 
     def groups(self, file: Match) -> list[Match]:
         """Match the groups of one file. A file that has none stays as it is, to be named as a bad file."""
-        from transforms.sources.hdf5 import list_groups
-
         if file.problem:
             return [file]
         pattern = (self.recipe.source.groups or "").strip("/")
         try:
-            groups = list_groups(
-                file.path, pattern.count("/") + 1, (*self.folders, *self.recipe.source.allow)
-            )
+            format = self.recipe.source.format or detect_format(file.path)
+            if not (list_groups := formats()[format].list_groups):
+                raise SourceError(f"it has the format {format}, which has none. Leave out source.groups.")
+            options = ReadOptions(allowed_folders=(*self.folders, *self.recipe.source.allow))
+            groups = list_groups(file.path, pattern.count("/") + 1, options)
         except (SourceError, OSError) as error:
             return [file._replace(problem=f"its groups cannot be listed: {error}")]
         found = [

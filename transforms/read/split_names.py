@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from shardwright.example.schema import USUAL_SPLITS
-from transforms.sources.base import UNNAMED, Field
+from transforms.sources.api import UNNAMED, Field
 
 _SEPARATORS = "_-/. "
 

@@ -8,7 +8,7 @@ import numpy as np
 from shardwright.errors import listed
 from shardwright.example.schema import TEXT_DTYPES
 from transforms.checks.names import LABEL_NAMES, MASK_NAMES
-from transforms.sources.base import Field, Source
+from transforms.sources.api import ArraySource, Field
 
 _BYTES_LOOKED_AT = 1 << 20
 # Unless each has several samples.
@@ -30,7 +30,7 @@ class Guess(NamedTuple):
 
 
 def guess_label(
-    source: Source, names: Sequence[str], only_in_training: Sequence[str], *, may_be_mask: bool
+    source: ArraySource, names: Sequence[str], only_in_training: Sequence[str], *, may_be_mask: bool
 ) -> Guess:
     """Name the label only where the evidence points to one field."""
     if source.guesses.get("source.csv.header") is False:
@@ -60,7 +60,7 @@ def likely_label(features: Iterable[str], *, may_be_mask: bool) -> str | None:
     return next(named, None) or next((spelt[n] for end in endings for n in spelt if n.endswith(end)), None)
 
 
-def label_values(source: Source, name: str) -> LabelValues:
+def label_values(source: ArraySource, name: str) -> LabelValues:
     field = source.fields[name]
     dtype = _dtype(field)
     rows = (field.shape[0] or 0) if field.shape else 1

@@ -9,7 +9,7 @@ from typing import Any
 
 from beam_jobs.tools.init.peek import field_names, named_files
 from shardwright.errors import ShardwrightError
-from transforms.checks.file_kinds import is_secondary, named_format, never_data_test
+from transforms.checks.file_kinds import is_one_sample, is_secondary, is_table, named_format, never_data_test
 from transforms.checks.names import (
     by_split,
     class_patterns,
@@ -21,11 +21,10 @@ from transforms.checks.names import (
 )
 from transforms.read.list_files import Listing, find_sources
 from transforms.recipe.load import load_recipe
-from transforms.recipe.model import ONE_SAMPLE_FORMATS, Recipe
+from transforms.recipe.model import Recipe
 from transforms.recipe.splits import is_training
-from transforms.sources.formats import detect_format, stem_of
+from transforms.sources.registry import detect_format, stem_of
 
-_TABLE_FORMATS = ("csv", "parquet")
 _FEW_TABLES = 3
 _MOST_OPENED = 20
 
@@ -143,7 +142,7 @@ def _with_images(paths: list[str], images: list[str]) -> Layout | None:
 
 def _with_named_files(paths: list[str]) -> tuple[Layout, list[str]] | None:
     """Take the tables whose ids name the other files. Returns those files too."""
-    tables = [path for path in paths if named_format(path) in _TABLE_FORMATS]
+    tables = [path for path in paths if is_table(path)]
     if not 0 < len(tables) <= min(_MOST_OPENED, len(paths) - len(tables)):
         return None
     others, kept = sorted(set(paths).difference(tables)), _without_side_files(tables)
@@ -171,7 +170,7 @@ def _is_training(path: str) -> bool:
 
 def _without_side_files(paths: list[str]) -> list[str]:
     """Leave out a few tables among many arrays, and beside a training split what is like no split."""
-    tables = [path for path in paths if named_format(path) in _TABLE_FORMATS]
+    tables = [path for path in paths if is_table(path)]
     if len(tables) <= _FEW_TABLES and len(paths) > 3 * len(tables):
         paths = [path for path in paths if path not in tables or names_a_target(stem_of(path))]
     folder, names = common_folder(paths)
@@ -206,7 +205,7 @@ def _with_classes(paths: list[str], name: str, settings: dict[str, Any]) -> Layo
     if 4 * count < 3 * len(paths):
         return None
     folder, names = common_folder([path for path in paths if path.count("/") == depth])
-    are_samples = named_format(names[0]) in ONE_SAMPLE_FORMATS
+    are_samples = is_one_sample(names[0])
     patterns = class_patterns(names, name, files_are_samples=are_samples)
     found = _tried({"path": [folder + each for each in patterns], **settings}, paths) if patterns else None
     classes = {value.text or "" for file in found.listing.files for value in file.values} if found else ()

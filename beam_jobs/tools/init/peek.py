@@ -14,8 +14,8 @@ from typing import NamedTuple
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
 from transforms.checks.names import split_in
-from transforms.sources.base import ReadOptions
-from transforms.sources.formats import open_source
+from transforms.sources.api import ReadOptions
+from transforms.sources.registry import open_source
 
 _ROWS, _COLUMNS, _TEMPLATES = 1000, 20, 10
 _MOSTLY = 0.75  # A few missing files are for the run to report.

@@ -33,8 +33,9 @@ from transforms.read.selection import Selection
 from transforms.read.views import View
 from transforms.recipe.model import Recipe
 from transforms.recipe.weights import WeightsSpec
-from transforms.sources.base import Field, Source, common_shape
-from transforms.sources.formats import detect_format
+from transforms.sources import registry
+from transforms.sources.api import ArraySource, Field, common_shape
+from transforms.sources.registry import detect_format
 
 _FILES_LOOKED_AT = 20
 _SPLIT_NAMES = ("split", "subset")
@@ -231,7 +232,7 @@ def as_named(name: str) -> str:
     return name.replace("{split}", "{Split}")
 
 
-def _some_sources(proposal: Proposal, recipe: Recipe) -> Generator[tuple[InputFile, Source], None, None]:
+def _some_sources(proposal: Proposal, recipe: Recipe) -> Generator[tuple[InputFile, ArraySource], None, None]:
     """Open files from all over the listing. Those that fail are noted, unless all do."""
     listing = proposal.layout.listing
     job = Job(proposal.with_label(recipe), input_folders=listing.folders)  # A label can settle a header.
@@ -254,7 +255,7 @@ def _some_sources(proposal: Proposal, recipe: Recipe) -> Generator[tuple[InputFi
 
 
 @contextlib.contextmanager
-def _first_source(proposal: Proposal, recipe: Recipe) -> Iterator[tuple[InputFile, Source]]:
+def _first_source(proposal: Proposal, recipe: Recipe) -> Iterator[tuple[InputFile, ArraySource]]:
     with contextlib.closing(_some_sources(proposal, recipe)) as sources:
         file, source = next(sources)
         with catch_file_errors(file, Job(recipe)):
@@ -267,7 +268,7 @@ def _settle_source(proposal: Proposal) -> None:
     with _first_source(proposal, recipe) as (file, source):
         fields, format = source.fields, detect_format(file.location)
         proposal.holds_records = format == "tfrecord"
-        if format == "hdf5" and not recipe.source.files:
+        if registry.formats()[format].list_groups and not recipe.source.files:
             selections = propose_features(fields, recipe, file.split).selections
             if doubt := about_groups(choice_of(fields, selections, recipe, file.location)):
                 settings = doubt.readings[0].keys["source"]
@@ -367,7 +368,7 @@ def _leave_out_inexact(proposal: Proposal) -> None:
         proposal.others[name] = Field(found.dtypes[0], found.shape, 0, problem=why)
 
 
-def _add(proposal: Proposal, file: InputFile, source: Source, recipe: Recipe) -> None:
+def _add(proposal: Proposal, file: InputFile, source: ArraySource, recipe: Recipe) -> None:
     selections, left_out, _ = propose_features(source.fields, recipe, file.split)
     for key, value in source.guesses.items():
         proposal.guesses.setdefault(key, set()).add(tuple(value) if isinstance(value, list) else value)
@@ -400,7 +401,7 @@ def _add(proposal: Proposal, file: InputFile, source: Source, recipe: Recipe) ->
         raise SourceError("its arrays are unlike those of the files before it. Convert them apart.")
 
 
-def _proposed(name: str, selection: Selection, file: InputFile, source: Source) -> ProposedFeature:
+def _proposed(name: str, selection: Selection, file: InputFile, source: ArraySource) -> ProposedFeature:
     origin = selection.features[name]
     array = source.fields[origin.field]
     is_text = array.dtype in TEXT_DTYPES and len(array.shape) == 1 and bool(array.shape[0])
@@ -410,7 +411,7 @@ def _proposed(name: str, selection: Selection, file: InputFile, source: Source) 
     )
 
 
-def _names_a_file(source: Source, name: str, file: InputFile) -> bool:
+def _names_a_file(source: ArraySource, name: str, file: InputFile) -> bool:
     (cell,) = source.read({name: "string"}, (slice(0, 1),))[name].values.to_pylist()
     path = os.path.join(storage.parent(file.path), os.fsdecode(cell))
     return b"\0" not in cell and os.path.isfile(path)

@@ -7,7 +7,8 @@ import pytest
 from shardwright import ShardwrightError
 from shardwright.format.manifest import Stamp
 from tests.transforms.read.trees import keys, touch
-from transforms.core.files import current_stamp, has_same_content, with_fingerprint
+from transforms.core.files import current_stamp
+from transforms.read.fingerprints import has_same_content, with_fingerprint
 
 
 @pytest.mark.parametrize(
