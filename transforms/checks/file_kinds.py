@@ -56,7 +56,7 @@ def is_table(path: str) -> bool:
 
 
 def is_one_sample(path: str) -> bool:
-    """Tell whether a file's suffix is that of a format, such as an image's, whose files are one sample each."""
+    """Tell whether a file's suffix is that of a format whose files are one sample each, as images are."""
     format = named_format(path)
     return format is not None and formats()[format].one_sample
 

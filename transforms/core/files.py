@@ -87,7 +87,7 @@ def current_stamp(path: str) -> Stamp:
 
 
 def folder_info(folder: str, files: Sequence[FileInfo] | None = None) -> FileInfo:
-    """Describe a folder as one file: its members' total size and latest time, and an etag of their listing."""
+    """Describe a folder as one file: its members' total size and latest time, and their listing as etag."""
     if is_archive_name(folder) and not storage.is_folder(folder):
         return storage.stat(folder)
     members = members_of(folder, files)

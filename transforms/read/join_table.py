@@ -119,8 +119,8 @@ class Table:
         is_odd = ~cells.presence | (cells.shapes != column.shapes[:1]).any(axis=1)
         if is_odd.any():
             raise SourceError(
-                f"{self.path}, {self._source.locate(int(rows[is_odd.argmax()]))}: '{name}' is empty or differs "
-                "in length from the first row, so the rows make no one array. Correct it, or leave it out."
+                f"{self.path}, {self._source.locate(int(rows[is_odd.argmax()]))}: '{name}' is empty or "
+                "differs in length from the first row, so they make no one array. Correct or omit it."
             )
         shapes = np.empty((len(matches), 1 + column.shapes.shape[1]), np.int64)
         shapes[:, 0], shapes[:, 1:] = list(map(len, matches)), column.shapes[0] if len(column) else 0

@@ -179,7 +179,8 @@ def _mismatch(join: Join, table: Table, key: Key) -> str | None:
         return (
             f"{count} rows for {named}. Remove the repeats or, to take them all, give the join `many: true`"
         )
-    return f"no row for {named}. Its keys are like {table.example_keys()}. Add the row, or give the join `missing: drop`"
+    fix = "Add the row, or give the join `missing: drop`"
+    return f"no row for {named}. Its keys are like {table.example_keys()}. {fix}"
 
 
 def _plan(source: ArraySource, name: str, join: Join, file: InputFile, recipe: Recipe) -> _Plan:

@@ -86,6 +86,8 @@ class SourceSpec(Section):
     """ROOT: the TTree or RNTuple to read, where a file has several."""
     hdu: int | str | None = None
     """FITS: the number or name of the extension to read, where several hold data."""
+    channels_last: bool = False
+    """TIFF: make the colours or channels the last axis, also in files that store them as separate planes."""
     csv: CsvOptions = Field(default_factory=CsvOptions)
     decode: bool | None = None
     """netCDF: by default what has a scale or an offset is unpacked. `false` keeps the stored integers.
