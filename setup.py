@@ -96,6 +96,7 @@ setup(
             "shardwright-worker = beam_jobs.runners.cluster.boot:main",
         ],
         "shardwright.formats": [
+            "cls = transforms.sources.class_file:FORMAT",
             "csv = transforms.sources.formats:CSV",
             "hdf5 = transforms.sources.hdf5:FORMAT",
             "image = transforms.sources.formats:IMAGE",

@@ -140,6 +140,11 @@ def read_bytes(path: str) -> bytes:
     return _in_memory.get().get(path) or _reader(path).read_bytes(path)
 
 
+def in_memory(path: str) -> bytes | None:
+    """Return the bytes of a file if `served_from_memory` has them."""
+    return _in_memory.get().get(path)
+
+
 def read_source(path: str) -> bytes:
     """Read an input file whole, and refuse it if `open_ranged` would."""
     if path.startswith(("gs://", "gcs://")):  # GCS unpacks a gzip-encoded object that is fetched whole.
