@@ -40,6 +40,7 @@ def convert(
     beam_args: Sequence[str] = (),
     rebuild: bool = False,
     strict: bool = False,
+    forget_deleted: bool = False,
 ) -> Summary:
     """Convert source files to a dataset in `output`, or add the new ones to it.
 
@@ -54,7 +55,7 @@ def convert(
         split: The fraction of the samples that each split gets.
         workers: How many cores to use; by default all.
         overwrite: Rebuild the dataset if the run is not an append.
-        drop_gone: Let a rebuild go without converted sources that have gone, or are set aside now.
+        drop_gone: Delete the samples of sources that have gone. A rebuild may then also set some aside.
         dry_run: Plan the shards, and write nothing.
         skip_bad: Set aside up to so many bad files, counting those of earlier runs.
         settle: Leave files that were modified within so many seconds for the next run.
@@ -63,6 +64,7 @@ def convert(
         beam_args: Beam's own flags, such as "--runner=FlinkRunner".
         rebuild: Convert everything again, changed or not.
         strict: Fail on a warning about this run's data.
+        forget_deleted: Take an edited file whole, although samples were deleted from it before the edit.
 
     Returns:
         What the run did, and what the dataset holds now.
@@ -85,6 +87,7 @@ def convert(
         part_of(task, n_tasks),
         rebuild,
         strict,
+        forget_deleted,
     )
     given = {"source.path": inputs or None, "weights.label": label}
     overrides = {key: value for key, value in given.items() if value is not None}

@@ -18,8 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     running.add_argument("--overwrite", action="store_true", help="rebuild if the run is not an append")
     running.add_argument("--rebuild", action="store_true", help="convert everything again, changed or not")
     running.add_argument(
-        "--drop-gone", action="store_true", help="let a rebuild go without sources that are gone or bad"
+        "--drop-gone", action="store_true", help="delete the samples of sources that have gone"
     )
+    running.add_argument(
+        "--forget-deleted",
+        action="store_true",
+        help="take edited files whole, although `delete` took samples of them",
+    )
+    running.add_argument("--metrics", metavar="FILE", help="write the run's figures there, for Prometheus")
     running.add_argument("--task", type=int, metavar="I", help="convert share I, from 0, of the files")
     running.add_argument("--n-tasks", type=int, metavar="N", help="the number of tasks that share the files")
 
@@ -34,7 +40,9 @@ def run(arguments: argparse.Namespace) -> int:
         overwrite=arguments.overwrite,
         rebuild=arguments.rebuild,
         drop_gone=arguments.drop_gone,
+        forget_deleted=arguments.forget_deleted,
         part=part,
     )
-    print_summary(run_conversion(recipe, arguments.output, options), arguments)
+    arguments.summary = run_conversion(recipe, arguments.output, options)  # For --metrics.
+    print_summary(arguments.summary, arguments)
     return 0

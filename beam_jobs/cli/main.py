@@ -2,10 +2,12 @@
 
 import argparse
 import importlib
+import json
 import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from types import FrameType
 from typing import Any, NoReturn
@@ -28,6 +30,8 @@ COMMANDS = {
     "export": "copy a dataset as ArrayRecord files, for TFDS and Grain",
     "history": "list a dataset's versions",
     "rollback": "make a new version that holds what an earlier one held",
+    "delete": "make a new version without some samples",
+    "expire": "remove old versions, with every byte that only they hold",
     "compact": "merge a dataset's small shards",
     "compat": "stand in for the MLPF, CosmoFlow, MINERvA and serializer scripts",
     "cluster": "start or stop a Flink or Spark cluster on this machine",
@@ -36,6 +40,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
+    began, arguments = time.monotonic(), argparse.Namespace()
+    code, message = 1, None
     try:
         arguments = _parse(sys.argv[1:] if argv is None else list(argv))
         if getattr(arguments, "verbose", False):
@@ -43,19 +49,36 @@ def main(argv: Sequence[str] | None = None) -> int:
         for warning in arguments.flag_warnings:
             logging.getLogger("shardwright").warning("%s", warning)
         with quiet_beam():
-            return int(arguments.run(arguments))
+            code = int(arguments.run(arguments))
     except ShardwrightError as error:
-        print(error_lines(str(error)), file=sys.stderr)
-        return error.exit_code
+        code, message = error.exit_code, str(error)
+        print(error_lines(message), file=sys.stderr)
     except BrokenPipeError:
-        return 128 + signal.SIGPIPE
+        code = 128 + signal.SIGPIPE
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        print(error_lines(printable(f"{place}{error.strerror or error}")), file=sys.stderr)
-        return 1
+        message = printable(f"{f'{error.filename}: ' if error.filename else ''}{error.strerror or error}")
+        print(error_lines(message), file=sys.stderr)
     except KeyboardInterrupt as stop:
-        print("stopped", file=sys.stderr)
-        return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
+        code, message = 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT), "stopped"
+        print(message, file=sys.stderr)
+    except Exception as error:  # A fault of ours keeps its traceback, and a scheduler still hears of it.
+        message = f"{type(error).__name__}: {error}"
+        raise
+    finally:
+        _report(arguments, code, message, time.monotonic() - began)
+    return code
+
+
+def _report(arguments: argparse.Namespace, code: int, error: str | None, seconds: float) -> None:
+    """Tell a scheduler how the command ended, in the forms that it asked for."""
+    if error is not None and getattr(arguments, "reports_errors", False) and arguments.json:
+        print(
+            json.dumps({"action": "failed", "exit_code": code, "error": error, "seconds": round(seconds, 3)})
+        )
+    if getattr(arguments, "metrics", None) and not arguments.dry_run:
+        from beam_jobs.cli.metrics import write_metrics
+
+        write_metrics(arguments.metrics, arguments.output, code, seconds, getattr(arguments, "summary", None))
 
 
 def run(argv: Sequence[str] | None = None) -> NoReturn:

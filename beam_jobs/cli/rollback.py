@@ -18,8 +18,8 @@ def run(arguments: argparse.Namespace) -> int:
     if after is before:
         print(f"Nothing to do: version {after.head.version} holds what version {arguments.to} held.")
         return 0
-    samples = sum(shard.records for commit in after.commits for shard in commit.shards)
-    print(f"Version {after.head.version} holds the {counted(samples, 'sample')} of version {arguments.to}.")
+    samples = counted(after.samples, "sample")
+    print(f"Version {after.head.version} holds the {samples} of version {arguments.to}.")
     if after.withheld:
         print(
             f"Later runs leave out {counted(len(after.withheld), 'source file')}, until changed or rebuilt."

@@ -5,15 +5,18 @@ import json
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from shardwright.errors import UsageError
+
 if TYPE_CHECKING:
     from beam_jobs.job.request import RunOptions
     from beam_jobs.job.summary import Summary
+    from beam_jobs.runners import Runner
 
 
 def add_run_flags(parser: argparse.ArgumentParser) -> Any:
     """Add the flags that say how to run, and return the group that holds them."""
     group = parser.add_argument_group("running")
-    group.add_argument("--workers", type=int, metavar="N", help="by default, every core")
+    add_runner_flags(parser, group)
     group.add_argument(
         "--dry-run", action="store_true", help="show schema, samples and shards; write nothing"
     )
@@ -26,11 +29,36 @@ def add_run_flags(parser: argparse.ArgumentParser) -> Any:
         help="leave files modified within TIME (90, 10m, 2h) for the next run",
     )
     group.add_argument("--strict", action="store_true", help="fail on a warning about this run's data")
-    group.add_argument("--json", action="store_true", help="print the summary as JSON")
+    add_report_flags(group)
+    return group
+
+
+def add_report_flags(group: Any) -> None:
+    group.add_argument("--json", action="store_true", help="print the summary, or the error, as JSON")
+    group.set_defaults(reports_errors=True)
+
+
+def add_runner_flags(parser: argparse.ArgumentParser, group: Any = None) -> None:
+    """Add the flags of any command that runs a pipeline. Those that it does not know go to Beam."""
+    group = group or parser
+    group.add_argument("--workers", type=int, metavar="N", help="by default, every core")
     group.add_argument("-v", "--verbose", action="store_true", help="show Beam's own log")
     # A view, so that it also holds the flags that are added later.
     parser.set_defaults(beam_args=[], own_flags=parser._option_string_actions.keys())
-    return group
+
+
+def runner_from(arguments: argparse.Namespace) -> "Runner":
+    from beam_jobs.runners import choose_runner
+
+    if arguments.workers is not None and arguments.workers < 1:
+        raise UsageError("--workers must be at least 1.")
+    return choose_runner(arguments.beam_args, workers=arguments.workers, own_flags=arguments.own_flags)
+
+
+def print_result(result: Any, text: str, arguments: argparse.Namespace) -> int:
+    """Print a dataclass as JSON if that was asked for, and else the text. Returns the exit code."""
+    print(json.dumps(asdict(result)) if arguments.json else text)
+    return 0
 
 
 def run_options(arguments: argparse.Namespace, **more: Any) -> "RunOptions":

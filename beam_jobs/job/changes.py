@@ -132,6 +132,15 @@ def is_unchanged(source: SourceFile, file: InputFile) -> bool:
     return bool(changes.found) and not changes.changed and not changes.gone_links
 
 
+def starts_with(recorded: Stamp, file: InputFile) -> bool:
+    """Tell whether a file has the recorded content, and at most some more at its end."""
+    if _if_same(recorded, file.path, file.stamp):
+        return True
+    size, digest = content_of(recorded)
+    starts = () if file.group else prefixes(file.path, [size], etags=digest == recorded.etag)
+    return any(digest in start.digests for start in starts)
+
+
 def compare_links(source: SourceFile, folder: str) -> Links:
     links = Links({}, [], dict(source.linked))
     for name, recorded in source.linked.items():

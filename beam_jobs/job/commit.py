@@ -15,7 +15,7 @@ from beam_jobs.job.place import UnfinishedCommitError, file_names, place, sync_n
 from shardwright.errors import DamageError, ShardwrightError, listed
 from shardwright.format.folder import Folder, Staging
 from shardwright.format.manifest import Commit, dump_commit
-from shardwright.format.snapshot import Snapshot, read_commit
+from shardwright.format.snapshot import Snapshot, read_commit, with_carried
 from shardwright.format.source_lists import column, store_long_lists
 from shardwright.io import storage
 
@@ -41,22 +41,26 @@ def publish(
                 raise
         kept = list(keep(current))
         _refuse_clashes(draft, kept)
-        _check_staged(staging, draft, current)
+        _check_staged(staging, draft, kept, current)
+        # Where the manifests of the kept commits would give something else, this one carries copies.
+        own = [old for old in kept if not old.is_carried]
+        carries = list(map(id, with_carried(own))) != list(map(id, kept))
         commit = replace(
             draft,
             version=current.head.version + 1 if current.commits else 1,
-            builds_on=_as_ranges(old.version for old in kept),
+            builds_on=[] if carries else _as_ranges(old.version for old in own),
+            carried=[replace(old, carried=[], is_carried=True) for old in kept] if carries else [],
             time=datetime.now(UTC).isoformat(timespec="seconds"),
             writer=f"shardwright {installed_version('shardwright')}",
         )
         storage.write_bytes(staging.unplaced_mark(commit.run), b"")
         commit = store_long_lists(folder, commit, kept)
         commit = replace(commit, format=commit.needed_format)
-        lists = (folder.source_list(file.name) for file in commit.lists.values())
+        lists = (folder.source_list(file.name) for c in with_carried([commit]) for file in c.lists.values())
         sync_names(folder, [staging.unplaced_mark(commit.run), *lists])
         check_lock()
         _write_manifest(folder, commit)
-        snapshot = Snapshot(folder, [*kept, commit])
+        snapshot = Snapshot(folder, [*(commit.carried or kept), commit])
         place(snapshot, current)
     storage.remove_tree(staging.path)
     return snapshot
@@ -109,10 +113,11 @@ def refuse_foreign_files(current: Snapshot, commits: Iterable[Commit]) -> None:
         )
 
 
-def _check_staged(staging: Staging, draft: Commit, current: Snapshot) -> None:
+def _check_staged(staging: Staging, draft: Commit, kept: list[Commit], current: Snapshot) -> None:
     sizes = {file.path: file.size for file in storage.list_files(staging.path, depth=1)}
     placed = {shard for commit in current.commits for shard in commit.shards} if draft.compacted else ()
-    for shard in (shard for shard in draft.shards if shard not in placed):
+    amended = Snapshot(current.folder, kept).commits_not_in(current) if draft.removal else []
+    for shard in (shard for commit in (*amended, draft) for shard in commit.shards if shard not in placed):
         has_index = shard.index is not None or staging.index(shard.id) in sizes
         if sizes.get(staging.shard(shard.id)) != shard.bytes or not has_index:
             raise ShardwrightError(

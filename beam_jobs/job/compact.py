@@ -5,41 +5,52 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from beam_jobs.job.merge_shards import ShardMerger
+from beam_jobs.job.copier import Copier
+from beam_jobs.job.merge import merge_shards
 from beam_jobs.job.upkeep import upkeep_of
+from beam_jobs.runners import Runner
 from shardwright.errors import UsageError
 from shardwright.format.manifest import Commit, FeatureStatistics
 from shardwright.format.snapshot import Snapshot
+from shardwright.format.statistics import recorded
 from transforms.recipe.output import OutputSpec
 
 
-def compact(output: str | os.PathLike[str], *, shuffle: bool = False) -> tuple[Snapshot, Snapshot]:
+def compact(
+    output: str | os.PathLike[str], runner: Runner, *, shuffle: bool = False
+) -> tuple[Snapshot, Snapshot]:
     """Return the dataset before and after. They are the same if there was nothing to merge.
 
     Each numbered task's part is a commit of its own, since a task must be able to rebuild its part alone.
     """
     with upkeep_of(output) as upkeep:
         before = upkeep.snapshot
-        spec = _output_spec(before)
+        _check_can_merge(before)
         for part in dict.fromkeys(commit.part for commit in before.commits):
             own = Snapshot(before.folder, [commit for commit in before.commits if commit.part == part])
-            with upkeep.staging(part) as staging:
-                merger = ShardMerger(own, spec, staging, shuffle)
-                shards = [shard for split in own.splits for shard in merger.merge(split)]
+            with upkeep.workers(part, runner) as (staging, workers):
+                copier = Copier.of(before, staging, runner.parallelism if runner.is_local else 1)
+                shards = merge_shards(own, copier, workers, shuffle)
                 if own.commits[1:] or set(shards) != set(own.head.shards):
-                    draft = replace(_as_one_commit(own), shards=shards, withheld=before.withheld)
-                    upkeep.commit(draft, upkeep.snapshot.commits_not_in(own))
+                    draft = replace(
+                        _as_one_commit(own),
+                        shards=shards,
+                        withheld=before.withheld,
+                        deleted=before.deleted or None,
+                        oldest_version=before.oldest_version,
+                    )
+                    upkeep.commit(draft, [c for c in upkeep.snapshot.commits if c.part != part])
         return before, upkeep.snapshot
 
 
-def _output_spec(dataset: Snapshot) -> OutputSpec:
+def _check_can_merge(dataset: Snapshot) -> None:
     spec = OutputSpec.model_validate(dataset.head.recipe.get("output", {}))
     if spec.names_files:
         cause = "output.names names each shard after its source file"
     elif dataset.label and dataset.label.scope == "shard":
         cause = "its weights are counted within each shard"
     else:
-        return spec
+        return
     raise UsageError(
         f"{dataset.folder.root}: its shards cannot be merged, since {cause}. "
         "For larger shards, change that in the recipe and convert with --rebuild."
@@ -78,6 +89,4 @@ def _other_guesses(own: Snapshot) -> dict[str, list[Any]]:
 
 
 def _statistics(own: Snapshot) -> dict[str, dict[str, FeatureStatistics]]:
-    from shardwright.format.statistics import recorded  # It loads pyarrow.
-
     return {split: found for split in own.splits if (found := recorded(own, split)) is not None}

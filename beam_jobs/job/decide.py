@@ -1,13 +1,16 @@
-"""Compares the input files with the dataset, and decides to append, rebuild, do nothing, or refuse."""
+"""Compares the input files with the dataset, and decides what the run adds, removes or rebuilds."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from beam_jobs.job.changes import Changes, is_unchanged
+from beam_jobs.job.deleted_files import DeletedFiles
 from beam_jobs.job.known_files import changes_since, still_withheld, with_contents
 from beam_jobs.job.recipe_record import changes_in
 from beam_jobs.job.request import Request, RunPlan
@@ -22,6 +25,9 @@ from transforms.core.groups import file_and_group
 from transforms.read.list_files import InputFile, with_distinct_keys
 
 _MOST_LINES = 20
+# A change of these recipe keys can give a row or tile another number.
+_NUMBERING = ("explode", "source.", "splits.names")
+_SCRUB = "Make sure that the files no longer hold the deleted samples, and add --forget-deleted."
 
 
 class RunPlanner:
@@ -40,8 +46,12 @@ class RunPlanner:
         self._task_share = _share(listing.files, self._options.part) if self._options.part else None
         withheld = () if self._options.rebuild else self._snapshot.withheld
         self._withheld = still_withheld(replace(listing, files=self._changes.new), withheld)
+        forgets = self._options.forget_deleted
+        self._deleted = DeletedFiles(self._snapshot.deleted, listing, self._changes, forgets)
         self._recipe_changes = (
-            changes_in(request.recipe, request.record, self._options.part, snapshot) if snapshot else []
+            changes_in(request.recipe, _without_added(request), self._options.part, snapshot)
+            if snapshot
+            else []
         )
         # What a rebuild would replace: under another recipe everything, and else this task's part.
         self._own = [
@@ -53,18 +63,44 @@ class RunPlanner:
         self._kept_keys = set(Snapshot(request.folder, self._kept).source_column("key"))
 
     def decide(self) -> RunPlan:
-        append = self._append()
+        changes, options, append = self._changes, self._options, self._append()
+        edited = {
+            key: f"{change.path} {change.what}"
+            for key, change in changes.changed.items()
+            if key in self._own_keys and not self.is_unsettled(change.stamp)
+        }
+        gone = {key: f"{path} has gone" for key, path in changes.gone.items() if key in self._own_keys}
+        dropped = gone if options.drop_gone else {}
+        if dropped and not changes.found and not options.may_rebuild:
+            raise ShardwrightError(
+                f"{self._request.folder.root}: every source has gone, as when a disk is not mounted, so "
+                "nothing was dropped. If the present files are to replace them all, add --overwrite."
+            )
         reasons = self._why_rebuild(append.files)
-        if not reasons and append.files and self._snapshot.reading_rules < READING_RULES:
+        removals = [*edited.values(), *dropped.values()]
+        # With all sources at hand, an edit rebuilds, and so gives the shards of a first run.
+        if removals and gone and not reasons and (options.may_rebuild or not edited):
+            if obstacle := _why_no_removal(self._request):
+                removals[0] += f", and {obstacle}"
+            elif len(removals) < len(self._own_keys) + len(self._kept_keys):
+                append, removals = self._replacing(append, list(edited), list(dropped)), []
+        if reasons := reasons + removals:
+            if not options.may_rebuild:
+                fix = "Rebuild it with --overwrite, or choose another output."
+                if edited and gone and len(reasons) == len(removals):
+                    fix = "--overwrite replaces the samples of the changed files, and keeps the others."
+                elif any(
+                    re.match(r"the recipe differs in features.*: not set before", each) for each in reasons
+                ):
+                    fix += " To add a feature to new samples only, give it `optional: true`."
+                raise self._refusal("this run is not an append", reasons, fix)
+            return self.rebuild(reasons)
+        if append.files and self._snapshot.reading_rules < READING_RULES:
             job = Job(self._request.recipe, input_folders=self._request.listing.folders)
-            restamped = with_contents(self._own_sources(), append.restamped, self._changes, job)
-            return replace(append, restamped=restamped)
-        if not reasons:
-            return append
-        if not self._options.may_rebuild:
-            fix = "Rebuild it with --overwrite, or choose another output."
-            raise self._refusal("this run is not an append", reasons, fix)
-        return self.rebuild(reasons)
+            append = replace(
+                append, restamped=with_contents(self._own_sources(), append.restamped, changes, job)
+            )
+        return self._without_deleted(append)
 
     def rebuild(self, reasons: list[str]) -> RunPlan:
         """Plan a rebuild. If it would lose samples now, refuse it or postpone it."""
@@ -86,7 +122,7 @@ class RunPlanner:
         wanted = {file.path for file in listed if self._is_wanted(file)} - others
         wanted |= set() if self._recipe_changes else own.keys()
         files = [file for file in with_distinct_keys(listed) if file.path in wanted]
-        return RunPlan(
+        run_plan = RunPlan(
             files=with_distinct_keys([f for f in files if not self.is_unsettled(f.stamp)], kept_keys),
             kept=self._kept,
             replaced=self._own,
@@ -97,12 +133,45 @@ class RunPlanner:
             withheld=self._handed_on(wanted),
             found=changes.found,
         )
+        return self._without_deleted(run_plan)
 
     def is_unsettled(self, stamp: Stamp) -> bool:
         return self._options.settle > 0 and self._now - stamp.mtime_ns / 1e9 < self._options.settle
 
+    def _replacing(self, append: RunPlan, edited: Sequence[str], gone: Sequence[str]) -> RunPlan:
+        """Plan an append that takes out the sources with these keys, and converts the edited ones again."""
+        removing, again = frozenset([*edited, *gone]), []
+        old = {source.key: source for source in self._own_sources() if source.key in removing}
+        for key in edited:
+            file, source = self._changes.found[key], old[key]
+            # Under its old key, each row keeps its split.
+            same = file._replace(root=source.root, key=key)
+            again.append(same if same.path == file.path else file)
+        paths = {source.path for source in old.values()}
+        orphans = {copy.path for copy in append.copies if copy.copy_of in paths}
+        again += [file for file in self._changes.new if file.path in orphans] if orphans else []
+        files = with_distinct_keys([*again, *append.files], (self._own_keys | self._kept_keys) - removing)
+        copies = [copy for copy in append.copies if copy.path not in orphans]
+        return replace(
+            append, files=files, copies=copies, removing=removing, withheld=[*self._snapshot.withheld]
+        )
+
+    def _without_deleted(self, run_plan: RunPlan) -> RunPlan:
+        """Note the rows of the plan's files that were deleted earlier. Refuse if they cannot be found."""
+        rows, edited = self._deleted.rows_of(run_plan.files)
+        if edited:
+            raise self._refusal("samples were deleted from files that have been edited since", edited, _SCRUB)
+        keys = [change for change in self._recipe_changes if change.startswith(_NUMBERING)]
+        self._deleted.keeps_positions = not keys
+        if rows and keys:
+            cause = f"the recipe differs in {keys[0]}, which may renumber the samples deleted from"
+            raise self._refusal(cause, sorted(rows), _SCRUB)
+        return replace(run_plan, deleted=self._deleted, deleted_rows=rows)
+
     def _is_wanted(self, file: InputFile) -> bool:
-        if self._withheld and file.path in self._withheld:
+        if (self._withheld and file.path in self._withheld) or (
+            self._deleted.whole and file.path in self._deleted.whole
+        ):
             return False
         return self._task_share is None or file.path in self._task_share
 
@@ -155,18 +224,11 @@ class RunPlanner:
         reasons = [f"the recipe differs in {difference}" for difference in self._recipe_changes]
         if self._options.rebuild and self._own:
             reasons.append("it was asked for")
-        reasons += [
-            f"{change.path} {change.what}"
-            for key, change in changes.changed.items()
-            if key in self._own_keys and not self.is_unsettled(change.stamp)
-        ]
         if self._snapshot.reading_rules == 1:  # Since then an etag is recorded alone only if it is an MD5.
             reasons += [changes.doubts[file.path] for file in new if file.path in changes.doubts]
         if new and self._own_keys and (reason := _why_no_append(self._request, new)):
             reasons.append(reason)
-        if self._options.drop_gone:
-            reasons += [f"{path} has gone" for key, path in changes.gone.items() if key in self._own_keys]
-        if changes.gone:
+        if changes.gone and not self._options.drop_gone:
             listing = self._request.listing
             unwanted = {*listing.excluded, *listing.left_out}.intersection(changes.gone.values())
             reasons += [f"{path} is converted, and no longer counts as data" for path in sorted(unwanted)]
@@ -195,6 +257,14 @@ class RunPlanner:
         return ShardwrightError(f"{self._request.folder.root}: {cause}:{items}\n{fix}")
 
 
+def _without_added(request: Request) -> dict[str, Any]:
+    if not (added := request.added_features):
+        return request.record
+    return request.record | {
+        "features": {n: s for n, s in request.record["features"].items() if n not in added}
+    }
+
+
 def _why_no_append(request: Request, new: list[InputFile]) -> str | None:
     splits, weights = request.recipe.splits, request.recipe.weights
     files = f"{new[0].path} and {len(new) - 1} more files are new" if new[1:] else f"{new[0].path} is new"
@@ -204,6 +274,15 @@ def _why_no_append(request: Request, new: list[InputFile]) -> str | None:
         way_out = "without weights.feature, the reader attaches them"
         return f"{files}, which makes the stored weights stale ({way_out})"
     return files if request.options.never_append else None
+
+
+def _why_no_removal(request: Request) -> str | None:
+    splits, weights = request.recipe.splits, request.recipe.weights
+    if splits and (splits.ordered or splits.limit):
+        return f"splits.{'ordered' if splits.ordered else 'limit'} counts through all files"
+    if weights and weights.feature:
+        return "the records store weights, which would be stale"
+    return "the order of the files counts" if request.options.never_append else None
 
 
 def _share(files: Sequence[InputFile], part: Part) -> set[str]:

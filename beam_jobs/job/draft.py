@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from beam_jobs.job.commit import Keep, refuse_foreign_files
 from beam_jobs.job.recipe_record import differences
+from beam_jobs.job.removal import without_links_of
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.job.skipped import bad_state
 from beam_jobs.pipeline import Outcome
@@ -18,7 +19,12 @@ from transforms.read.content import content_of
 
 
 def draft_commit(
-    request: Request, run_plan: RunPlan, outcome: Outcome | None, skipped: list[SourceFile], run: str
+    request: Request,
+    run_plan: RunPlan,
+    outcome: Outcome | None,
+    skipped: list[SourceFile],
+    before: Snapshot | None,
+    run: str,
 ) -> Commit | None:
     """Build the commit from the pipeline's outcome. Return None if the run has nothing to record."""
     recipe, part = request.recipe, request.options.part
@@ -27,6 +33,8 @@ def draft_commit(
     if part is None and not run_plan.kept and not (outcome and outcome.plan.splits):
         raise ShardwrightError(_why_empty(outcome, skipped))
     kept = Snapshot(request.folder, run_plan.kept)
+    sources, rows = outcome.source_summary.sources if outcome else [], run_plan.deleted_rows
+    deleted = run_plan.deleted.after(sources, rows) if run_plan.deleted else kept.deleted
     draft = Commit(
         format=0,
         version=0,
@@ -52,6 +60,10 @@ def draft_commit(
         skipped=skipped,
         withheld=run_plan.withheld,
         copies=run_plan.copies,
+        removal=run_plan.removal,
+        # A commit that drops others restates what only they may have said.
+        deleted=deleted if deleted != kept.deleted else None,
+        oldest_version=before.oldest_version if before and (run_plan.removal or run_plan.replaced) else None,
     )
     if outcome is None:
         return draft
@@ -73,14 +85,19 @@ def draft_commit(
         statistics=written.statistics if recipe.records_statistics else None,
         counters=found.counters | plan.counters | ({WHERE_DROPPED: plan.filtered} if plan.filtered else {}),
         shards=written.shards,
-        sources=found.sources,
+        sources=[without_links_of(s, rows[s.path], request.record) if s.path in rows else s for s in sources]
+        if rows
+        else sources,
+        added_features=sorted(
+            {f.name for f in found.features} - {f.name for f in kept.features or found.features}
+        ),
         copies=[*run_plan.copies, *found.copied],
     )
 
 
-def commits_to_keep(request: Request, run_plan: RunPlan, draft: Commit) -> Keep:
+def commits_to_keep(request: Request, run_plan: RunPlan, before: Snapshot | None, draft: Commit) -> Keep:
     """Make the function that picks the commits to build on, and refuses if a rival run has committed."""
-    seen = {commit.version for commit in (*run_plan.kept, *run_plan.replaced)}
+    seen = {commit.version for commit in before.commits} if before else set()
     replaced = {commit.version for commit in run_plan.replaced}
 
     def keep(current: Snapshot) -> Sequence[Commit]:
@@ -88,13 +105,17 @@ def commits_to_keep(request: Request, run_plan: RunPlan, draft: Commit) -> Keep:
             raise ShardwrightError(
                 f"{request.folder.root}: the dataset was removed during the run. Run again."
             )
+        deletes = current.deleted != (before.deleted if before else [])
         for commit in current.commits:
             is_sibling = commit.part != draft.part and not differences(commit, draft.recipe, draft.part)
-            if commit.version not in seen and (commit.rolled_back_to or not is_sibling):
+            if commit.version not in seen and (commit.rolled_back_to or deletes or not is_sibling):
                 raise ShardwrightError(
                     f"{request.folder.root}: another run committed version {commit.version} first. Run again."
                 )
         kept = [commit for commit in current.commits if commit.version not in replaced]
+        if run_plan.removal:  # Other tasks' commits are taken as they are by now.
+            amended = [commit for commit in run_plan.kept if commit.part == draft.part]
+            kept = sorted([*amended, *(c for c in kept if c.part != draft.part)], key=lambda c: c.version)
         if any(commit.features and draft.features and not _has_same_schema(commit, draft) for commit in kept):
             raise ShardwrightError(
                 f"{request.folder.root}: another task has found other types or shapes than this one. "
@@ -139,7 +160,7 @@ def _refuse_equal_sources(request: Request, draft: Commit, unseen: list[Commit])
 
 def _commits_anyway(request: Request, run_plan: RunPlan, skipped: list[SourceFile]) -> bool:
     """Tell whether a run that converted no file still has something to commit."""
-    if run_plan.replaced or run_plan.postponed:
+    if run_plan.replaced or run_plan.removal or run_plan.postponed:
         return not run_plan.postponed
     if own := [commit for commit in run_plan.kept if commit.part == request.options.part]:
         # A set-aside file that has gone is no reason for a commit; it drops out at the next one.
@@ -150,10 +171,12 @@ def _commits_anyway(request: Request, run_plan: RunPlan, skipped: list[SourceFil
 
 
 def _has_same_schema(a: Commit, b: Commit) -> bool:
-    def required(commit: Commit) -> object:
-        return {replace(feature, optional=False) for feature in commit.features}
-
-    return a.label == b.label and (a.features == b.features or required(a) == required(b))
+    """Tell whether `b` has the features of `a`, and beside them only optional ones that the recipe marks."""
+    if a.label != b.label or a.features == b.features:
+        return a.label == b.label
+    old, new = ({replace(feature, optional=False) for feature in commit.features} for commit in (a, b))
+    specs = b.recipe.get("features", {})
+    return old <= new and all(specs.get(feature.name, {}).get("optional") for feature in new - old)
 
 
 def _check_complete(outcome: Outcome) -> None:

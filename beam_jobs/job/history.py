@@ -8,10 +8,10 @@ from beam_jobs.wording import table
 from shardwright.errors import size_text
 from shardwright.format.folder import Folder
 from shardwright.format.manifest import Commit
-from shardwright.format.snapshot import read_commit
+from shardwright.format.snapshot import read_commit, with_carried
 from shardwright.io import storage
 
-_Action = Literal["created", "appended", "rebuilt", "rolled back", "compacted"]
+_Action = Literal["created", "appended", "rebuilt", "rolled back", "compacted", "deleted", "expired"]
 
 
 @dataclass(frozen=True)
@@ -27,16 +27,21 @@ class Version:
     samples: int
     shards: int
     bytes: int
+    samples_deleted: int
     total_samples: int
     reachable: bool  # By a rollback.
 
 
 def history(folder: Folder) -> list[Version]:
-    """List the versions, oldest first."""
+    """List the versions that have not expired, oldest first."""
     commits = storage.map_requests(folder.root, partial(read_commit, folder), folder.versions())
-    actions = list(map(_action, commits, [None, *commits]))
-    start = max(c.version for c, a in zip(commits, actions, strict=True) if a not in _KEEP_OLD_SHARDS)
+    by_version = {commit.version: commit for commit in commits}
+    actions = [_action(commit, by_version.get(commit.version - 1)) for commit in commits]
+    oldest = max(commit.oldest_version or 0 for commit in commits)
+    starts = (c.version for c, a in zip(commits, actions, strict=True) if a not in _KEEP_OLD_SHARDS)
+    start = max(starts, default=0)
     samples = {commit.version: sum(shard.records for shard in commit.shards) for commit in commits}
+    held = {c.version: sum(s.records for each in with_carried([c]) for s in each.shards) for c in commits}
     return [
         Version(
             version=commit.version,
@@ -48,15 +53,28 @@ def history(folder: Folder) -> list[Version]:
             samples=samples[commit.version],
             shards=len(commit.shards),
             bytes=sum(shard.bytes for shard in commit.shards),
-            total_samples=sum(samples.get(number, 0) for number in (*commit.kept_versions, commit.version)),
+            samples_deleted=commit.removal.samples if commit.removal else 0,
+            total_samples=sum(held.get(number, 0) for number in (*commit.kept_versions, commit.version)),
             reachable=commit.version >= start,
         )
         for commit, action in zip(commits, actions, strict=True)
+        if commit.version >= oldest
     ]
 
 
 def as_text(versions: list[Version]) -> str:
-    head = ("version", "time", "action", "files", "samples", "shards", "size", "all samples", "reachable")
+    head = (
+        "version",
+        "time",
+        "action",
+        "files",
+        "samples",
+        "shards",
+        "size",
+        "deleted",
+        "all samples",
+        "reachable",
+    )
     rows = [
         (
             v.version,
@@ -68,6 +86,7 @@ def as_text(versions: list[Version]) -> str:
             v.samples,
             v.shards,
             size_text(v.bytes),
+            v.samples_deleted,
             v.total_samples,
             "yes" if v.reachable else "no",
         )
@@ -76,14 +95,18 @@ def as_text(versions: list[Version]) -> str:
     return table([head, *rows])
 
 
-_KEEP_OLD_SHARDS = ("appended", "rolled back")
+_KEEP_OLD_SHARDS = ("appended", "rolled back", "deleted", "expired")
 
 
 def _action(commit: Commit, previous: Commit | None) -> _Action:
-    if previous is None:
+    if commit.version == 1:
         return "created"
     if commit.rolled_back_to is not None:
         return "rolled back"
     if commit.compacted:
         return "compacted"
-    return "appended" if commit.kept_versions == [*previous.kept_versions, previous.version] else "rebuilt"
+    if commit.removal:
+        return "appended" if commit.sources else "deleted"
+    if previous is None or commit.kept_versions != [*previous.kept_versions, previous.version]:
+        return "rebuilt"
+    return "expired" if commit.oldest_version else "appended"

@@ -49,11 +49,23 @@ def log_plan(request: Request, run_plan: RunPlan) -> None:
             counted(len(run_plan.waiting), "file"),
             listed(run_plan.waiting, _FEW),
         )
-    if run_plan.gone:
+    if run_plan.gone and run_plan.removing and request.options.drop_gone:
+        gone = run_plan.gone
+        _log.info("dropping the samples of %s: %s", counted(len(gone), "gone file"), listed(gone, _FEW))
+    elif run_plan.gone:
         fate = "dropped" if run_plan.replaced else "kept"
         request.warnings.warn(
             f"{counted(len(run_plan.gone), 'source file')} gone from the inputs, "
             f"with the samples {fate}: {listed(run_plan.gone)}"
+        )
+    if again := [run_plan.found[key].path for key in sorted(run_plan.removing) if key in run_plan.found]:
+        _log.info("replacing the samples of %s: %s", counted(len(again), "changed file"), listed(again, _FEW))
+    if run_plan.deleted and run_plan.deleted.whole:
+        _log.info("left out %s whose samples were deleted", counted(len(run_plan.deleted.whole), "file"))
+    if run_plan.deleted and (edited := run_plan.deleted.edited):
+        request.warnings.warn(
+            f"left out {listed(edited, _FEW)}: a source at that path was deleted, and the content has "
+            "changed since. If it no longer holds the deleted samples, --forget-deleted converts it."
         )
     if run_plan.files and run_plan.kept and (names := unrecorded_files(run_plan.kept[-1], request.record)):
         _log.info(

@@ -3,12 +3,13 @@
 import errno
 import posixpath
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from shardwright.errors import ShardwrightError
 from shardwright.format.folder import Folder
 from shardwright.format.manifest import Commit
 from shardwright.format.sidecars import sidecar_names, write_sidecars
-from shardwright.format.snapshot import Snapshot
+from shardwright.format.snapshot import Snapshot, read_commit, with_carried
 from shardwright.io import storage
 
 # A name that the file system refuses, or that something else has taken. Trying again does not help.
@@ -34,18 +35,23 @@ def place(snapshot: Snapshot, before: Snapshot) -> None:
     leaving, arriving = before.commits_not_in(snapshot), snapshot.commits_not_in(before)
     try:
         storage.sync_folder(folder.bookkeeping)  # No old shard may go before the manifest is safe.
-        if head.rolled_back_to is not None:
-            _retire(folder, leaving, arriving)
+        moves = _moves_left(folder, head, arriving)
+        if head.can_be_undone:
+            _retire(folder, leaving, _shard_paths(folder, arriving) - set(moves.values()))
         if leaving:
             _remove_replaced(snapshot, leaving)
-        _move_in(folder, head, arriving)
+        storage.map_requests(folder.root, lambda source: storage.move(source, moves[source]), moves)
         write_sidecars(snapshot, arriving, temporary_folder=staging.path)
     except OSError as error:
         if error.errno in _BAD_NAME:
             raise UnfinishedCommitError(snapshot, error) from error
         raise
-    _remove_unused_lists(snapshot, frees_all=bool(leaving) and head.rolled_back_to is None)
-    sync_names(folder, _named_files(folder, arriving) | _index_files(folder, [head]))
+    _remove_unused_lists(snapshot, frees_all=bool(leaving) and not head.can_be_undone)
+    if head.oldest_version and head.oldest_version != before.oldest_version:
+        storage.map_requests(folder.root, storage.remove, expired_files(folder, head.oldest_version))
+    for directory in (folder.retired_shards, folder.indexes, folder.source_lists):
+        storage.remove_empty_folders(directory, up_to=folder.bookkeeping)
+    sync_names(folder, _named_files(folder, arriving) | _index_files(folder, arriving))
     storage.remove(staging.unplaced_mark(head.run))
 
 
@@ -66,11 +72,33 @@ def file_names(commits: Iterable[Commit]) -> set[str]:
     return {name for c in commits for name in (*(shard.name for shard in c.shards), *sidecar_names(c))}
 
 
-def _retire(folder: Folder, leaving: Sequence[Commit], returning: Sequence[Commit]) -> None:
-    """Move the shards that a rollback takes out to where another rollback can find them."""
+def expired_files(folder: Folder, oldest_version: int) -> dict[str, int]:
+    """Return the size of each file in the bookkeeping that only versions before this one need."""
+    versions, read = folder.versions(), partial(read_commit, folder)
+    manifests = storage.map_requests(folder.root, read, [v for v in versions if v >= oldest_version])
+    earlier = {v for commit in manifests for v in commit.kept_versions if v < oldest_version}
+    manifests += storage.map_requests(folder.root, read, earlier)
+    commits = with_carried(manifests)
+    needed = {
+        *_index_files(folder, commits),
+        *(folder.retired(commit, shard) for commit in commits for shard in commit.shards),
+        *(folder.source_list(file.name) for commit in commits for file in commit.lists.values()),
+    }
+    old = {folder.manifest(v) for v in versions if v < oldest_version and v not in earlier}
+    folders = {folder.retired_shards, folder.indexes, folder.source_lists}
+    return {
+        file.path: file.size
+        for file in storage.list_files(folder.bookkeeping, depth=2)
+        if file.path in old or (storage.parent(file.path) in folders and file.path not in needed)
+    }
+
+
+def _retire(folder: Folder, leaving: Sequence[Commit], arrived: set[str]) -> None:
+    """Move shards that leave to where a rollback can find them. The `arrived` paths hold others by now."""
     retired = folder.retired_paths()
-    returned = {s.name for c in returning for s in c.shards if folder.retired(c, s) not in retired}
-    targets = {s.name: folder.retired(c, s) for c in leaving for s in c.shards if s.name not in returned}
+    targets = {
+        s.name: folder.retired(c, s) for c in leaving for s in c.shards if folder.shard(s) not in arrived
+    }
 
     def retire(name: str) -> None:
         path = storage.join(folder.root, name)
@@ -84,7 +112,7 @@ def _retire(folder: Folder, leaving: Sequence[Commit], returning: Sequence[Commi
 def _remove_replaced(snapshot: Snapshot, replaced: Sequence[Commit]) -> None:
     folder = snapshot.folder
     obsolete = _named_files(folder, replaced) - _named_files(folder, snapshot.commits)
-    if snapshot.head.rolled_back_to is None:  # No rollback reaches past this version, so nothing is kept.
+    if not snapshot.head.can_be_undone:  # No rollback reaches past this version, so nothing is kept.
         indexes = {file.path for file in storage.list_files(folder.indexes, depth=1)}
         obsolete |= folder.retired_paths() | (indexes - _index_files(folder, snapshot.commits))
     storage.map_requests(folder.root, _remove_if_placed, sorted(obsolete))
@@ -92,18 +120,17 @@ def _remove_replaced(snapshot: Snapshot, replaced: Sequence[Commit]) -> None:
         storage.remove_empty_folders(directory, up_to=folder.root)
 
 
-def _move_in(folder: Folder, head: Commit, arriving: Sequence[Commit]) -> None:
-    staging = folder.staging_of(head)
-    moves = {staging.shard(shard.id): folder.shard(shard) for shard in head.shards}
-    moves |= {staging.index(shard.id): folder.index(shard) for shard in head.shards if shard.index is None}
-    waiting = {storage.join(staging.path, name) for name in storage.list_names(staging.path)}
+def _moves_left(folder: Folder, head: Commit, arriving: Sequence[Commit]) -> dict[str, str]:
+    """Map each arriving file that still waits, in staging or among the retired shards, to its place."""
+    staging, shards = folder.staging_of(head), [shard for commit in arriving for shard in commit.shards]
     if head.rolled_back_to is not None:
-        moves |= {folder.retired(c, shard): folder.shard(shard) for c in arriving for shard in c.shards}
-        waiting |= folder.retired_paths()
-    unmoved = [source for source in moves if source in waiting]
-    storage.map_requests(folder.root, lambda source: storage.move(source, moves[source]), unmoved)
-    for directory in (folder.retired_shards, folder.indexes):
-        storage.remove_empty_folders(directory, up_to=folder.bookkeeping)
+        moves = {folder.retired(c, shard): folder.shard(shard) for c in arriving for shard in c.shards}
+        waiting = folder.retired_paths()
+    else:
+        moves = {staging.shard(shard.id): folder.shard(shard) for shard in shards}
+        moves |= {staging.index(shard.id): folder.index(shard) for shard in shards if shard.index is None}
+        waiting = {storage.join(staging.path, name) for name in storage.list_names(staging.path)}
+    return {source: target for source, target in moves.items() if source in waiting}
 
 
 def _remove_unused_lists(snapshot: Snapshot, *, frees_all: bool) -> None:
@@ -113,7 +140,6 @@ def _remove_unused_lists(snapshot: Snapshot, *, frees_all: bool) -> None:
     for name in storage.list_names(folder.source_lists):
         if name not in used and (frees_all or name.startswith(own)):
             storage.remove(folder.source_list(name))
-    storage.remove_empty_folders(folder.source_lists, up_to=folder.bookkeeping)
 
 
 def _remove_if_placed(path: str) -> None:
@@ -126,6 +152,10 @@ def _remove_if_placed(path: str) -> None:
 
 def _named_files(folder: Folder, commits: Iterable[Commit]) -> set[str]:
     return {posixpath.join(folder.root, name) for name in file_names(commits)}
+
+
+def _shard_paths(folder: Folder, commits: Iterable[Commit]) -> set[str]:
+    return {folder.shard(shard) for commit in commits for shard in commit.shards}
 
 
 def _index_files(folder: Folder, commits: Iterable[Commit]) -> set[str]:

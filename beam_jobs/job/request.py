@@ -4,18 +4,23 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from beam_jobs.job.warning_log import WarningLog
 from shardwright.errors import UsageError
 from shardwright.format.folder import Folder
-from shardwright.format.manifest import Commit, Part, SourceFile
+from shardwright.format.manifest import Commit, Part, Removal, SourceFile
 from shardwright.format.snapshot import Snapshot
 from transforms.core.context import ExistingDataset
 from transforms.core.identity import Identities
 from transforms.core.pickling import Stored
 from transforms.read.list_files import InputFile, Listing
 from transforms.recipe.model import Recipe
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from beam_jobs.job.deleted_files import DeletedFiles
 
 MOST_TASKS = 100_000
 _IDENTITIES_IN_A_FILE = 4096
@@ -35,6 +40,7 @@ class RunOptions:
     part: Part | None = None
     rebuild: bool = False
     strict: bool = False
+    forget_deleted: bool = False
     # For the stand-ins of scripts, which start afresh each time and overwrite whatever has their names.
     never_append: bool = False
     replaces_any_file: bool = False
@@ -68,6 +74,7 @@ class Request:
     listing: Listing
     options: RunOptions
     warnings: WarningLog
+    added_features: frozenset[str] = frozenset()  # New in the recipe, and no reason to rebuild.
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,13 @@ class RunPlan:
     postponed: bool = False  # A rebuild is due, and has to wait for a file.
     copies: list[SourceFile] = field(default_factory=list)  # Found by an earlier run, and unchanged since.
     found: Mapping[str, InputFile] = field(default_factory=dict)  # The dataset's sources as listed, by key.
+    # The keys of gone and edited sources, whose samples go without a rebuild. `kept` then comes to lack them.
+    removing: frozenset[str] = frozenset()
+    removal: Removal | None = None
+    deleted: "DeletedFiles | None" = None
+    deleted_rows: Mapping[str, "np.ndarray"] = field(
+        default_factory=dict
+    )  # Of the files to convert, by path.
 
     def existing_dataset(self, request: Request, scratch: str) -> ExistingDataset | None:
         kept = Snapshot(request.folder, self.kept)

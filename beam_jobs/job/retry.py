@@ -4,16 +4,20 @@ import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
+from beam_jobs.job.copier import Copier
 from beam_jobs.job.decide import RunPlanner
 from beam_jobs.job.messages import log_plan
 from beam_jobs.job.recipe_record import digest_of
+from beam_jobs.job.removal import remove_samples
 from beam_jobs.job.request import Request, RunPlan
 from beam_jobs.job.skipped import skip_record
+from beam_jobs.job.task_pipeline import Workers
 from beam_jobs.pipeline import Outcome, run_pipeline
 from beam_jobs.runners import Runner
 from beam_jobs.wording import counted, itemised
 from shardwright.errors import SourceError, printable
 from shardwright.format.folder import Staging
+from shardwright.format.index import pack_positions
 from shardwright.format.manifest import SourceFile
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
@@ -36,10 +40,15 @@ def stage_shards(
     planner = RunPlanner(request, before)
     run_plan = planner.decide()
     log_plan(request, run_plan)
+    if before and run_plan.removing:
+        left = remove_samples(
+            before, run_plan.removing, None, Copier.of(before, staging), Workers(runner, scratch)
+        )
+        run_plan = replace(run_plan, kept=left.commits, removal=left.removal)
     bad: dict[str, SourceFile] = {}  # Found by this run, by path.
     folders = (storage.join(scratch, str(attempt)) for attempt in itertools.count(1))
     while files := [file for file in run_plan.files if not bad or file.path not in bad]:
-        job = _job(request, run_plan, runner, staging, scratch)
+        job = _job(request, run_plan, before, runner, staging, scratch)
         spare = request.options.skip_bad - len(run_plan.skipped) - len(bad)
         # Stratifying picks samples batch by batch, so its batches are made anew from the good files.
         is_stratified = request.recipe.splits and request.recipe.splits.stratify
@@ -69,7 +78,7 @@ def stage_shards(
             run_plan = replace(planner.rebuild(widening), skipped=[])
         elif outcome is None:
             continue
-        elif (settled := _without_unsettled_links(run_plan, outcome, planner)) is run_plan:
+        elif (settled := _without_unsettled_links(run_plan, before, outcome, planner)) is run_plan:
             return Staged(run_plan, outcome, [*run_plan.skipped, *bad.values()])
         else:
             run_plan = settled
@@ -77,9 +86,19 @@ def stage_shards(
     return Staged(run_plan, None, [*run_plan.skipped, *bad.values()])
 
 
-def _job(request: Request, run_plan: RunPlan, runner: Runner, staging: Staging | None, scratch: str) -> Job:
+def _job(
+    request: Request,
+    run_plan: RunPlan,
+    before: Snapshot | None,
+    runner: Runner,
+    staging: Staging | None,
+    scratch: str,
+) -> Job:
     options = request.options
-    replaced = frozenset(shard.name for commit in run_plan.replaced for shard in commit.shards)
+    # After a removal, the launcher names the new shards anew.
+    commits = before.commits if before and run_plan.removal else run_plan.replaced
+    replaced = frozenset(shard.name for commit in commits for shard in commit.shards)
+    deleted = {path: pack_positions(rows) for path, rows in run_plan.deleted_rows.items()}
     return Job(
         request.recipe,
         workers=runner.parallelism,
@@ -89,36 +108,41 @@ def _job(request: Request, run_plan: RunPlan, runner: Runner, staging: Staging |
         task=options.task,
         collects_bad_files=True,
         input_folders=request.listing.folders,
-        recipe_digest=digest_of(request.record),
+        recipe_digest=digest_of(request.record | ({"deleted": deleted} if deleted else {})),
+        deleted=run_plan.deleted_rows,
         output=request.folder.root,
         replaceable=None if options.replaces_any_file else replaced,
     )
 
 
 def _refuse_losses(request: Request, run_plan: RunPlan, bad: dict[str, SourceFile]) -> None:
-    """Refuse a rebuild that would set aside files whose samples the dataset holds now."""
-    if not (bad and run_plan.replaced and request.options.skip_bad) or request.options.drop_gone:
+    """Refuse a run that would set aside files whose samples the dataset holds now."""
+    if (
+        not (bad and (run_plan.replaced or run_plan.removing) and request.options.skip_bad)
+        or request.options.drop_gone
+    ):
         return
-    keys = Snapshot(request.folder, run_plan.replaced).source_column("key")
+    keys = sorted(run_plan.removing) or Snapshot(request.folder, run_plan.replaced).source_column("key")
     converted = (run_plan.found[key].path for key in keys if key in run_plan.found)
     if lost := [f"{path}: {bad[path].reason}" for path in converted if path in bad]:
         raise SourceError(
-            f"the rebuild would set aside {counted(len(lost), 'converted file')}, and lose the samples:"
+            f"this run would set aside {counted(len(lost), 'converted file')}, and lose the samples:"
             f"{itemised(lost[:_MOST_LINES])}\nNothing was committed. Mend the files or the recipe, "
             "or add --drop-gone to go without them."
         )
 
 
-def _without_unsettled_links(run_plan: RunPlan, outcome: Outcome, planner: RunPlanner) -> RunPlan:
+def _without_unsettled_links(
+    run_plan: RunPlan, before: Snapshot | None, outcome: Outcome, planner: RunPlanner
+) -> RunPlan:
     """Leave out the sources that name a file that is still changing, which shows only once they are read."""
     linking = (source for source in outcome.source_summary.sources if source.linked)
     busy = {source.path for source in linking if any(map(planner.is_unsettled, source.linked.values()))}
     if not busy:
         return run_plan
     waiting = [*run_plan.waiting, *sorted(busy)]
-    if run_plan.replaced:
-        commits = sorted([*run_plan.kept, *run_plan.replaced], key=lambda commit: commit.version)
-        return RunPlan([], commits, waiting=waiting, postponed=True)
+    if before and (run_plan.replaced or run_plan.removing):
+        return RunPlan([], before.commits, waiting=waiting, postponed=True)
     return replace(
         run_plan, files=[file for file in run_plan.files if file.path not in busy], waiting=waiting
     )

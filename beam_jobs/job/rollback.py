@@ -3,10 +3,11 @@
 import os
 from dataclasses import replace
 
+from beam_jobs.job.deleted_files import digest
 from beam_jobs.job.history import history
 from beam_jobs.job.upkeep import upkeep_of
 from shardwright.errors import DamageError, ShardwrightError, listed
-from shardwright.format.manifest import SourceFile
+from shardwright.format.manifest import Deletion, SourceFile
 from shardwright.format.snapshot import Snapshot, read_commit
 from shardwright.io import storage
 
@@ -19,12 +20,15 @@ def roll_back(output: str | os.PathLike[str], version: int) -> tuple[Snapshot, S
         with upkeep.staging(target.head.part):
             if version not in (before.head.version, before.head.rolled_back_to):
                 _check_retired(target, before)
+                deleted = _deleted(before, target)
                 draft = replace(
                     target.empty_commit(),
                     rolled_back_to=version,
                     skipped=target.head.skipped,
                     copies=target.head.copies,
-                    withheld=_withheld(before, target),
+                    withheld=_withheld(before, target, {each.path for each in deleted if not each.positions}),
+                    deleted=deleted if deleted != target.deleted else None,
+                    oldest_version=before.oldest_version,
                 )
                 upkeep.commit(draft, target.commits)
         return before, upkeep.snapshot
@@ -35,7 +39,9 @@ def _reachable(current: Snapshot, version: int) -> Snapshot:
     first = next(each for each in history(folder) if each.reachable)
     if not first.version <= version <= newest:
         cause = "does not exist"
-        if 0 < version < newest:
+        if 0 < version < (current.oldest_version or 0):
+            cause = "has expired"
+        elif 0 < version < newest:
             cause = f"cannot be reached, since the dataset was {first.action} in version {first.version}"
         reach = (
             f"versions {first.version} to {newest}" if first.version < newest else f"only version {newest}"
@@ -55,12 +61,23 @@ def _check_retired(target: Snapshot, current: Snapshot) -> None:
         )
 
 
-def _withheld(current: Snapshot, target: Snapshot) -> list[SourceFile]:
-    """List the files that stay out: those that already do, and those of the commits that leave."""
+def _deleted(current: Snapshot, target: Snapshot) -> list[Deletion]:
+    """List the target's deletions, and later ones from sources that it does not have."""
+    later = set(current.deleted).difference(target.deleted)
+    held = {digest(key) for key in target.source_column("key")} if later else set()
+    return [*target.deleted, *(each for each in current.deleted if each in later and each.key not in held)]
+
+
+def _withheld(current: Snapshot, target: Snapshot, deleted: set[str | None]) -> list[SourceFile]:
+    """List the files that stay out: those that already do, and those of the commits that leave.
+
+    The files whose paths have a digest in `deleted` stay out by that, and must not be named.
+    """
     leaving = [current.last_seen(s) for commit in current.commits_not_in(target) for s in commit.sources]
     files = {source.path: source for source in (*current.withheld, *leaving)}
     files |= {copy.path: copy for copy in current.copies if copy.copy_of in files}
     for commit in target.commits_not_in(current):
         for source in commit.sources:
             files.pop(target.last_seen(source).path, None)
-    return list(files.values())
+            files.pop(current.last_seen(source).path, None)
+    return [file for path, file in files.items() if not deleted or digest(path) not in deleted]

@@ -9,15 +9,19 @@ from dataclasses import replace
 from os import PathLike
 
 from beam_jobs.job import locks
+from beam_jobs.job.added_features import with_added_features
 from beam_jobs.job.changes import compare_links
 from beam_jobs.job.commit import publish, recover
+from beam_jobs.job.copier import Copier
 from beam_jobs.job.draft import commits_to_keep, draft_commit
 from beam_jobs.job.messages import judge_outcome
 from beam_jobs.job.place import UnfinishedCommitError
 from beam_jobs.job.recipe_record import record_of
+from beam_jobs.job.removal import close_gaps
 from beam_jobs.job.request import Request, RunOptions, RunPlan
 from beam_jobs.job.retry import stage_shards
 from beam_jobs.job.summary import Summary, summarise
+from beam_jobs.job.task_pipeline import Workers, logging_to
 from beam_jobs.job.warning_log import WarningLog
 from beam_jobs.pipeline import Outcome
 from beam_jobs.runners import Runner, choose_runner
@@ -45,7 +49,7 @@ def run_conversion(recipe: Recipe, output: str | PathLike[str], options: RunOpti
                 request = _request(recipe, folder, options, warnings)
                 summary = _dry_run(request, runner if runner.is_local else choose_runner((), workers=None))
             else:
-                with locks.hold(folder, locks.run_lock(options.task)) as check_lock:
+                with locks.hold(folder, locks.run_lock(options.task)) as check_lock, logging_to(folder):
                     summary = _convert(_request(recipe, folder, options, warnings), runner, check_lock)
         except OSError as error:
             raise ShardwrightError(error_text(error)) from error
@@ -62,15 +66,19 @@ def _convert(request: Request, runner: Runner, check_lock: locks.Check) -> Summa
         if not request.options.may_rebuild or snapshot.head.part != request.options.part:
             raise
         request = replace(request, options=replace(request.options, rebuild=True))
-    before = snapshot
+    before, request = snapshot, with_added_features(request, snapshot)
     with _cleaning_up(staging):
         run_plan, outcome, skipped = stage_shards(request, snapshot, runner, staging, staging.scratch(run))
-        draft = draft_commit(request, run_plan, outcome, skipped, run)
+        draft = draft_commit(request, run_plan, outcome, skipped, before, run)
+        if draft and before and run_plan.removal:
+            copier, workers = Copier.of(before, staging), Workers(runner, staging.scratch(run))
+            *kept, draft = close_gaps([*run_plan.kept, draft], before, copier, workers)
+            run_plan = replace(run_plan, kept=kept)
         check_lock()
         if draft:
             _check_links(draft.sources, staging, snapshot)
             _judge(request, run_plan, outcome, draft)
-            snapshot = publish(folder, draft, commits_to_keep(request, run_plan, draft), snapshot)
+            snapshot = publish(folder, draft, commits_to_keep(request, run_plan, before, draft), snapshot)
         elif not run_plan.waiting:  # Else finished shards may be of use once the files have settled.
             _discard(staging, snapshot)
     _remove_abandoned_work(folder, request.options.part)
@@ -79,9 +87,10 @@ def _convert(request: Request, runner: Runner, check_lock: locks.Check) -> Summa
 
 def _dry_run(request: Request, runner: Runner) -> Summary:
     before = Snapshot.load(request.folder) if request.folder.versions() else None
+    request = with_added_features(request, before)
     with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
         run_plan, outcome, skipped = stage_shards(request, before, runner, None, scratch)
-    draft = draft_commit(request, run_plan, outcome, skipped, "dry")
+    draft = draft_commit(request, run_plan, outcome, skipped, before, "dry")
     after = _judge(request, run_plan, outcome, draft) if draft else before
     summary = summarise(request, run_plan, outcome, after, skipped, before)
     return replace(summary, version=before.head.version if before else None)
@@ -102,8 +111,6 @@ def _request(recipe: Recipe, folder: Folder, options: RunOptions, warnings: Warn
 def _check(recipe: Recipe, options: RunOptions) -> None:
     if not recipe.source.path:
         raise UsageError("there is nothing to convert. Name input files here or in source.path.")
-    if options.drop_gone and not options.may_rebuild:
-        raise UsageError("--drop-gone rebuilds the dataset, so it needs --overwrite or --rebuild.")
     if (
         (options.workers is not None and options.workers < 1)
         or options.skip_bad < 0

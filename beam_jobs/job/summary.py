@@ -18,8 +18,8 @@ from shardwright.format.weights import training_splits
 
 _MOST_FEATURES = 40
 _MOST_CLASSES = 20
-# "set_aside": a bad file was recorded, and no file was added.
-Action = Literal["created", "appended", "rebuilt", "set_aside", "nothing"]
+# "set_aside": a bad file was recorded, and no file was added. "deleted": samples went, and none came.
+Action = Literal["created", "appended", "rebuilt", "deleted", "set_aside", "nothing"]
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,8 @@ class Summary:
     copies: dict[str, str] = field(default_factory=dict)  # Files not converted, and the original of each.
     newly_skipped: list[str] = field(default_factory=list)  # Those of `skipped` that this run set aside.
     load_with: list[str] = field(default_factory=list)  # Lines of Python, if the run wrote a version.
+    samples_deleted: int = 0  # Of sources that have gone or changed, without a rebuild.
+    bytes_deleted: int = 0
 
 
 def summarise(
@@ -129,6 +131,8 @@ def summarise(
         target=after.head.recipe.get("target") if after else None,
         copies={copy.path: copy.copy_of or "" for copy in copies},
         newly_skipped=newly_skipped,
+        samples_deleted=run_plan.removal.samples if run_plan.removal else 0,
+        bytes_deleted=run_plan.removal.bytes if run_plan.removal else 0,
         load_with=load_lines(after)
         if after and not dry_run and action not in ("set_aside", "nothing")
         else [],
@@ -145,6 +149,8 @@ def _action(run_plan: RunPlan, outcome: Outcome | None, committed: bool, set_asi
         return "rebuilt" if run_plan.replaced else "created"
     if outcome and outcome.source_summary.sources:
         return "appended"
+    if run_plan.removal:
+        return "deleted"
     # A numbered task's first commit counts even if its share is empty, since it may complete the dataset.
     return "set_aside" if set_aside else "appended" if committed and not outcome else "nothing"
 
@@ -164,6 +170,9 @@ def as_text(summary: Summary) -> str:
     else:
         head = f"Wrote {amount} ({size}) in {summary.seconds:.1f} s."
         head += f" {summary.output} is at version {summary.version}."
+    if summary.samples_deleted or summary.action == "deleted":
+        gone = f"{counted(summary.samples_deleted, 'sample')} ({size_text(summary.bytes_deleted)})"
+        head += f" {'It would delete' if summary.dry_run else 'Deleted'} {gone} of gone or changed sources."
     counters = [f"{name}: {count:,}" for name, count in summary.counters.items()]
     counters += [f"{WHERE_DROPPED}: {summary.filtered:,}"] if summary.filtered else []
     parts = [

@@ -1,11 +1,14 @@
-"""Gives `rollback` and `compact` a dataset to themselves, and commits what they make of it."""
+"""Gives a command such as `delete` or `compact` a dataset to itself, and commits what it makes of it."""
 
 import contextlib
 import os
+import uuid
 from collections.abc import Iterator, Sequence
 
 from beam_jobs.job import locks
 from beam_jobs.job.commit import publish, recover, refuse_foreign_files
+from beam_jobs.job.task_pipeline import Workers, logging_to
+from beam_jobs.runners import Runner
 from shardwright.errors import ShardwrightError
 from shardwright.format.folder import Folder, Staging
 from shardwright.format.manifest import Commit, Part
@@ -25,7 +28,7 @@ class Upkeep:
     def staging(self, part: Part | None) -> Iterator[Staging]:
         """Take a part's staging folder. It is removed afterwards, unless a commit has files waiting in it."""
         staging = self._folder.staging(part.task if part else None)
-        with locks.hold(self._folder, locks.run_lock(part.task)) if part else contextlib.nullcontext():
+        with self.lock_of(part.task if part else None):
             try:
                 yield staging
             except BaseException:
@@ -34,6 +37,15 @@ class Upkeep:
                         storage.remove_tree(staging.path)
                 raise
             storage.remove_tree(staging.path)
+
+    @contextlib.contextmanager
+    def workers(self, part: Part | None, runner: Runner) -> Iterator[tuple[Staging, Workers]]:
+        """Take a part's staging folder, for pipelines to write in."""
+        with self.staging(part) as staging, logging_to(self._folder):
+            yield staging, Workers(runner, staging.scratch(uuid.uuid4().hex))
+
+    def lock_of(self, task: int | None) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext() if task is None else locks.hold(self._folder, locks.run_lock(task))
 
     def commit(self, draft: Commit, kept: Sequence[Commit]) -> None:
         def keep(current: Snapshot) -> Sequence[Commit]:

@@ -67,12 +67,16 @@ class Folder:
         return storage.join(self.bookkeeping, "sources")
 
     def retired(self, commit: Commit, shard: Shard) -> str:
-        """Name the place of a shard that a rollback has taken out."""
+        """Name the place of a shard that a rollback or a deletion has taken out."""
         return storage.join(self.retired_shards, f"{commit.version:06d}-{shard.id}.shard")
 
     @property
     def retired_shards(self) -> str:
         return storage.join(self.bookkeeping, "retired")
+
+    @property
+    def logs(self) -> str:
+        return storage.join(self.bookkeeping, "logs")
 
     def retired_paths(self) -> set[str]:
         return {storage.join(self.retired_shards, name) for name in storage.list_names(self.retired_shards)}

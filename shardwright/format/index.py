@@ -6,6 +6,8 @@ source number and in position since the record before. Regular shards compress t
 
 import base64
 import contextlib
+import io
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +16,11 @@ from isal import isal_zlib
 from shardwright.errors import DamageError
 from shardwright.format.snapshot import Snapshot, StoredShard
 from shardwright.io import storage
-from shardwright.tfrecord.compression import inflate
+from shardwright.tfrecord.compression import Inflater, inflate
 
 INLINE_BYTES = 192  # An index up to this size goes in the manifest.
 _ROW_BYTES = 24
+_ROWS_AT_ONCE = 1 << 15
 
 
 class RecordIndex(NamedTuple):
@@ -46,10 +49,34 @@ class IndexWriter:
 
 
 def read_index(snapshot: Snapshot, stored: StoredShard) -> RecordIndex:
+    with _stored_index(snapshot, stored) as data:
+        index = parse_index(data, stored.shard.records)
+    if removed := stored.commit.removed_sources:
+        return index._replace(sources=index.sources - np.searchsorted(removed, index.sources))
+    return index
+
+
+def record_lengths(snapshot: Snapshot, stored: StoredShard) -> Iterator[np.ndarray]:
+    """Yield the framed lengths of a shard's records, some at a time, which takes far less time and memory."""
+    with _stored_index(snapshot, stored) as data:
+        stream = Inflater(io.BytesIO(data), "zlib", None)
+        for first in range(0, stored.shard.records, _ROWS_AT_ONCE):
+            rows = np.empty((min(_ROWS_AT_ONCE, stored.shard.records - first), 3), "<i8")
+            unfilled = rows.data.cast("B")
+            while unfilled:
+                if not (count := stream.read_into(unfilled)):
+                    raise ValueError("it is cut short")
+                unfilled = unfilled[count:]
+            yield rows[:, 0]
+        if stream.read_into(memoryview(bytearray(1))):  # At its end, its checksum is compared.
+            raise ValueError("it is too long")
+
+
+@contextlib.contextmanager
+def _stored_index(snapshot: Snapshot, stored: StoredShard) -> Iterator[bytes]:
     shard = stored.shard
     try:
-        data = base64.b64decode(shard.index) if shard.index else _read_first(snapshot.index_paths(stored))
-        return parse_index(data, shard.records)
+        yield base64.b64decode(shard.index) if shard.index else _read_first(snapshot.index_paths(stored))
     except (FileNotFoundError, ValueError) as error:
         raise DamageError(
             f"{snapshot.folder.shard(shard)}: its record index is missing or damaged ({error}). "
@@ -61,6 +88,16 @@ def parse_index(data: bytes, records: int) -> RecordIndex:
     rows = np.frombuffer(inflate(data, records * _ROW_BYTES), "<i8")
     ends, sources, positions = rows.reshape(records, 3).cumsum(axis=0).T
     return RecordIndex(np.concatenate([[0], ends]), sources, positions)
+
+
+def pack_positions(positions: np.ndarray) -> str:
+    """Write ascending positions as text: base64 of a zlib stream of their differences, as in an index."""
+    steps = np.diff(positions, prepend=0).astype("<i8")
+    return base64.b64encode(isal_zlib.compress(steps.tobytes())).decode()
+
+
+def unpack_positions(text: str) -> np.ndarray:
+    return np.frombuffer(isal_zlib.decompress(base64.b64decode(text)), "<i8").cumsum()
 
 
 def _read_first(paths: list[str]) -> bytes:

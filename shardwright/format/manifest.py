@@ -15,7 +15,7 @@ from shardwright.errors import DamageError, ShardwrightError
 from shardwright.example.schema import ClassLabel, Compression, Feature, Label
 from shardwright.format.meaning import Meaning
 
-FORMAT_VERSION = 2  # The newest. A manifest has the oldest format whose readers understand it.
+FORMAT_VERSION = 3  # The newest. A manifest has the oldest format whose readers understand it.
 # Goes up when a correction changes what some source file gives. It tells an append who began its dataset.
 READING_RULES = 3
 
@@ -28,7 +28,7 @@ class Shard:
     records: int
     bytes: int
     checksum: str  # XXH3, 64 bits, of the file, in hex.
-    sources: tuple[int, int]  # The first and last of its commit's `sources` that it draws on.
+    sources: tuple[int, int]  # The first and last source that its index names.
     index: str | None = None  # The record index in base64, if it is too small for a file of its own.
 
     def __post_init__(self) -> None:
@@ -125,6 +125,25 @@ class ListFile:
             raise ValueError(f"the list's name {self.name!r} leads out of the dataset's folder")
 
 
+@dataclass(frozen=True, slots=True)
+class Deletion:
+    """Keeps deleted samples out of later runs, and holds neither their values nor their source's name."""
+
+    key: str | None  # A digest of the source's key,
+    path: str | None  # and of its path. None once another file has been accepted there.
+    stamp: Stamp
+    positions: str | None = None  # The rows or tiles, as `pack_positions` writes them. None: all.
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    """How much a commit took out of the dataset."""
+
+    files: int  # Sources of which nothing is left.
+    samples: int
+    bytes: int
+
+
 ListKey = Literal["sources", "restamped", "withheld"]
 LIST_KEYS: tuple[ListKey, ...] = get_args(ListKey)
 _WRITTEN_IF_USED = (
@@ -137,6 +156,11 @@ _WRITTEN_IF_USED = (
     "lists",
     "copies",
     "other_guesses",
+    "carried",
+    "removed_sources",
+    "removal",
+    "oldest_version",
+    "added_features",
 )
 _UNUSED_IN_SOURCES = re.compile(rb',"(?:decompressed|copy_of|output_digest|row_digests)":null')
 # A list in the manifest, or `StoredSources`.
@@ -178,14 +202,30 @@ class Commit:
     copies: list[SourceFile] = field(default_factory=list)  # All of this part's that are left out now.
     other_guesses: dict[str, list[Any]] = field(default_factory=dict)  # Where later files gave other values.
     lists: dict[ListKey, ListFile] = field(default_factory=dict)
+    # Copies of the earlier commits that it keeps, in place of `builds_on`, where some had to be amended.
+    carried: list["Commit"] = field(default_factory=list)
+    is_carried: bool = False  # It is such a copy, and not what the manifest of its version says.
+    # Sources that were taken out of `sources`, ascending, by the numbers that the record indexes still use.
+    removed_sources: list[int] = field(default_factory=list)
+    removal: Removal | None = None
+    deleted: list[Deletion] | None = None  # All that later runs keep out, if it changes that.
+    oldest_version: int | None = None  # Earlier ones have expired.
+    added_features: list[str] = field(default_factory=list)  # Earlier commits lack these.
     checksum: str | None = None  # Of the manifest's bytes before this key. The first release wrote none.
 
     @property
     def needed_format(self) -> int:
+        if self.carried or self.deleted or self.oldest_version or self.added_features:
+            return 3
         label = self.label or Label("")
         weighs_anew = any((label.ignore, label.classes, label.multilabel, label.bins, label.times))
         weighs_anew = weighs_anew or label.scheme in ("power", "median_frequency", "custom")
         return 2 if weighs_anew or self.rolled_back_to is not None or self.withheld or self.lists else 1
+
+    @property
+    def can_be_undone(self) -> bool:
+        """Tell whether the shards that it takes out are kept for a rollback."""
+        return self.rolled_back_to is not None or self.removal is not None
 
     @property
     def kept_versions(self) -> list[int]:
@@ -206,18 +246,29 @@ def from_json(data: bytes, kind: Any) -> Any:
 
 
 def dump_commit(commit: Commit) -> bytes:
+    body = _adapter(Commit).dump_json(_with_inline_lists(commit), exclude=_unused_keys(commit))[:-1]
+    body = _UNUSED_IN_SOURCES.sub(b"", body)
+    return body + _seal(body)
+
+
+def _with_inline_lists(commit: Commit) -> Commit:
     lists: dict[str, Any] = {k: [] if k in commit.lists else list(getattr(commit, k)) for k in LIST_KEYS}
-    unused = {key for key in _WRITTEN_IF_USED if not getattr(commit, key)}
-    exclude: dict[str, Any] = dict.fromkeys(("checksum", *unused), True)
+    return replace(commit, **lists, carried=list(map(_with_inline_lists, commit.carried)))
+
+
+def _unused_keys(commit: Commit) -> dict[str, Any]:
+    unused = [key for key in _WRITTEN_IF_USED if not getattr(commit, key)]
+    unused += ["deleted"] if commit.deleted is None else []
+    exclude: dict[str, Any] = dict.fromkeys(("checksum", "is_carried", *unused), True)
     exclude["features"] = {
         number: {key for key in ("channel_count", "missing") if getattr(feature, key) is None}
         for number, feature in enumerate(commit.features)
     }
     if commit.label and commit.label.missing is None:
         exclude["label"] = {"missing"}
-    body = _adapter(Commit).dump_json(replace(commit, **lists), exclude=exclude)[:-1]
-    body = _UNUSED_IN_SOURCES.sub(b"", body)
-    return body + _seal(body)
+    if commit.carried:
+        exclude["carried"] = dict(enumerate(map(_unused_keys, commit.carried)))
+    return exclude
 
 
 def _seal(body: bytes | memoryview) -> bytes:
@@ -247,6 +298,8 @@ def parse_commit(data: bytes, path: str) -> Commit:
         source["loader_options"] = {name: option_digest(value) for name, value in options.items()}
         for file in commit.skipped if commit.reading_rules < READING_RULES else ():
             file.reason = file.cause  # The text of an exception may quote them.
+    if commit.carried:
+        return replace(commit, carried=[replace(each, is_carried=True) for each in commit.carried])
     return commit
 
 

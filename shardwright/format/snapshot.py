@@ -16,6 +16,7 @@ from shardwright.format.manifest import (
     READING_RULES,
     AllowedWidening,
     Commit,
+    Deletion,
     Shard,
     SourceFile,
     parse_commit,
@@ -41,32 +42,52 @@ class Snapshot:
     def load(cls, folder: Folder, version: int | None = None) -> Self:
         """Load the given version, or the newest. The folder has at least one."""
         head = read_commit(folder, folder.versions()[-1])
-        if version is not None and version != head.version:
-            wanted = read_commit(folder, version) if version in head.kept_versions else None
-            if wanted is None or not set(wanted.kept_versions) <= set(head.kept_versions):
-                exists = 0 < version < head.version
-                cause = (
-                    "was replaced by an overwrite, `compact` or a rollback" if exists else "does not exist"
-                )
-                raise ShardwrightError(
-                    f"{folder.root}: version {version} {cause}. "
-                    f"Its versions are {listed([*head.kept_versions, head.version])}."
-                )
-            head = wanted
-        return cls.ending_in(folder, head)
+        newest = cls.ending_in(folder, head)
+        if version is None or version == head.version:
+            return newest
+        first = newest.oldest_version or 1
+        kept = {commit.version: commit for commit in newest.commits if not commit.is_carried}
+        readable = [v for v, c in kept.items() if v >= first and kept.keys() >= set(c.kept_versions)]
+        if version not in readable:
+            cause = "was replaced by an overwrite, `delete`, `compact` or a rollback"
+            if not first <= version < head.version:
+                cause = "has expired" if 0 < version < first else "does not exist"
+            raise ShardwrightError(
+                f"{folder.root}: version {version} {cause}. Its versions are {listed(readable)}."
+            )
+        return cls(folder, with_carried(kept[v] for v in (*kept[version].kept_versions, version)))
 
     @classmethod
     def ending_in(cls, folder: Folder, head: Commit) -> Self:
         kept = storage.map_requests(folder.root, partial(read_commit, folder), head.kept_versions)
-        return cls(folder, [*kept, head])
+        return cls(folder, with_carried([*kept, head]))
 
     @property
     def head(self) -> Commit:
         return self.commits[-1]
 
     def commits_not_in(self, other: "Snapshot") -> list[Commit]:
-        versions = {commit.version for commit in other.commits}
-        return [commit for commit in self.commits if commit.version not in versions]
+        """List the commits that the other lacks or has amended, each without the shards that it has."""
+        runs = {commit.run for commit in other.commits}
+        own = [commit for commit in self.commits if commit.run not in runs]
+        versions = {commit.version for commit in own}
+        shared = {(c.version, shard) for c in other.commits if c.version in versions for shard in c.shards}
+        if not shared:
+            return own
+        return [replace(c, shards=[s for s in c.shards if (c.version, s) not in shared]) for c in own]
+
+    @property
+    def samples(self) -> int:
+        return sum(shard.records for commit in self.commits for shard in commit.shards)
+
+    @property
+    def oldest_version(self) -> int | None:
+        """Return the first version that has not expired, if any has."""
+        return max(filter(None, (commit.oldest_version for commit in self.commits)), default=None)
+
+    @property
+    def deleted(self) -> list[Deletion]:
+        return next((c.deleted for c in reversed(self.commits) if c.deleted is not None), [])
 
     def empty_commit(self) -> Commit:
         """Draft a commit with this version's recipe and schema, and no sample or source."""
@@ -127,7 +148,8 @@ class Snapshot:
     def features(self) -> list[Feature]:
         """Return the schema. A feature is optional once any commit has a sample without it."""
         optional = {f.name for commit in self.commits for f in commit.features if f.optional}
-        features = next((commit.features for commit in self.commits if commit.features), [])
+        # Features are only ever added, so the longest list has all.
+        features = max((commit.features for commit in self.commits), key=len, default=[])
         return [replace(feature, optional=feature.name in optional) for feature in features]
 
     @property
@@ -250,9 +272,9 @@ class Snapshot:
         return len(self.shard_paths(stored)) > 1
 
     def _staged(self, stored: StoredShard, kind: str) -> list[str]:
-        if stored.commit is not self.head:
+        if stored.commit.run != self.head.run and not self.head.carried:
             return []
-        staging = self.folder.staging_of(stored.commit)
+        staging = self.folder.staging_of(self.head)
         path = staging.shard(stored.shard.id) if kind == "shard" else staging.index(stored.shard.id)
         return [path] if posixpath.basename(path) in self._waiting else []
 
@@ -264,6 +286,11 @@ class Snapshot:
     def _waiting(self) -> frozenset[str]:
         # Only the newest commit can have files in staging: a run places those before it commits.
         return frozenset(storage.list_names(self.folder.staging_of(self.head).path))
+
+
+def with_carried(commits: Iterable[Commit]) -> list[Commit]:
+    """List the commits of some manifests, each after the copies that it carries."""
+    return [each for commit in commits for each in (*commit.carried, commit)]
 
 
 def find_dataset(path: str | os.PathLike[str]) -> Folder:

@@ -68,10 +68,10 @@ class StoredSources(Sequence[SourceFile]):
     """Reads a list's file on first use, and holds it as columns, in less than half the memory."""
 
     def __init__(self, folder: Folder, file: ListFile) -> None:
-        self._path, self._file = folder.source_list(file.name), file
+        self._path, self.file = folder.source_list(file.name), file
 
     def __len__(self) -> int:
-        return self._file.count
+        return self.file.count
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
@@ -92,7 +92,7 @@ class StoredSources(Sequence[SourceFile]):
                 f"{self._path}: this list of sources is missing. If the dataset was rebuilt or compacted "
                 "just now, open it again. Else restore the list from a copy."
             ) from None
-        if xxhash.xxh3_64_hexdigest(data) != self._file.checksum:
+        if xxhash.xxh3_64_hexdigest(data) != self.file.checksum:
             raise DamageError(f"{self._path}: this list of sources is damaged. Restore it from a copy.")
         with igzip.open(io.BytesIO(data)) as file:
             return [_compact(from_json(line, _Columns)) for line in file]
@@ -111,18 +111,29 @@ def column(sources: Sequence[SourceFile], name: str) -> Iterator[Any]:
 def with_stored_lists(folder: Folder, commit: Commit) -> Commit:
     """Give a commit that was just parsed the lists that its manifest points to."""
     lists: dict[str, Any] = {key: StoredSources(folder, file) for key, file in commit.lists.items()}
+    if commit.carried:
+        lists["carried"] = [with_stored_lists(folder, each) for each in commit.carried]
     return replace(commit, **lists) if lists else commit
 
 
 def store_long_lists(folder: Folder, commit: Commit, kept: Sequence[Commit]) -> Commit:
     """Write the commit's lists to files of their own, if the dataset would else be slow to open."""
     total = sum(len(getattr(each, key)) for each in (*kept, commit) for key in LIST_KEYS)
-    long = [key for key in LIST_KEYS if total > MOST_INLINE and len(getattr(commit, key)) > ALWAYS_INLINE]
-    return replace(commit, lists={key: _store(folder, commit, key) for key in long})
+
+    def stored(each: Commit) -> Commit:
+        lists = {
+            key: sources.file if isinstance(sources, StoredSources) else _store(folder, commit, key, sources)
+            for key in LIST_KEYS
+            if isinstance(sources := getattr(each, key), StoredSources)
+            or (total > MOST_INLINE and len(sources) > ALWAYS_INLINE)
+        }
+        return replace(each, lists=lists, carried=list(map(stored, each.carried)))
+
+    return stored(commit)
 
 
-def _store(folder: Folder, commit: Commit, key: str) -> ListFile:
-    sources, buffer = getattr(commit, key), io.BytesIO()
+def _store(folder: Folder, commit: Commit, key: str, sources: Sequence[SourceFile]) -> ListFile:
+    buffer = io.BytesIO()
     with igzip.IGzipFile(fileobj=buffer, mode="wb", compresslevel=1, mtime=0) as file:
         for start in range(0, len(sources), _SOURCES_PER_LINE):
             line = _Columns.of(sources[start : start + _SOURCES_PER_LINE])

@@ -73,8 +73,14 @@ def recorded(snapshot: Snapshot, split: str) -> dict[str, FeatureStatistics] | N
     """Return a split's statistics over all commits, or None unless each commit that added to it has them."""
     total = {feature.name: _unmeasured(feature) for feature in snapshot.features}
     for commit in snapshot.commits:
-        if any(shard.split == split for shard in commit.shards):
-            measured = (commit.statistics or {}).get(split, {})
+        if records := sum(shard.records for shard in commit.shards if shard.split == split):
+            own = {feature.name for feature in commit.features}
+            # A feature that was added later is missing from all of this commit's samples.
+            measured = {
+                f.name: replace(_unmeasured(f), missing=records)
+                for f in snapshot.features
+                if f.name not in own
+            } | (commit.statistics or {}).get(split, {})
             if not measured.keys() >= total.keys():
                 return None
             total = {name: merge(so_far, measured[name]) for name, so_far in total.items()}

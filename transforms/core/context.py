@@ -6,6 +6,8 @@ from functools import cached_property
 from os import PathLike
 from typing import Any, Self
 
+import numpy as np
+
 from shardwright.example.schema import ClassLabel, Feature, Label
 from shardwright.format.folder import Staging
 from shardwright.format.manifest import AllowedWidening
@@ -60,6 +62,7 @@ class Job:
     existing: ExistingDataset | None = None
     task: int | None = None
     collects_bad_files: bool = False  # Bad files are reported through scratch, so that all can be named.
+    deleted: Mapping[str, np.ndarray] = field(default_factory=dict)  # Positions to leave out, by file path.
     input_folders: tuple[str, ...] = ()
     recipe_digest: str = ""  # Part of each shard's id, so that only the same recipe resumes it.
     output: str | None = None  # Checked for files in the way, before anything is written.

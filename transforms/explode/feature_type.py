@@ -18,6 +18,7 @@ from transforms.sources.base import PARSED_DTYPES, Field, common_shape
 EXTENT_KEY = "shardwright/extent"
 TIME_DTYPES = ("datetime", "timedelta")  # How their names start; the unit follows.
 _NAME_THEM = "Name the ones to take under `features`."
+_OR_NOT = "A new one is optional from then on. To do without it, list it in `leave_out`."
 _EXACT_IN_A_LIST = {"bool", "float32", *(name for name in NUMBER_DTYPES if "int" in name)} - {"uint64"}
 
 
@@ -180,7 +181,7 @@ def difference(
     if extra := [name for name in ours if name not in theirs]:
         if twin := next((name for name in theirs if name.casefold() == extra[0].casefold()), None):
             return f"it has {extra[0]!r} where {other} has {twin!r}. Under `features`, a name takes any case."
-        return f"it has {listed(map(repr, extra))}, which {other} lacks. {_NAME_THEM}"
+        return f"it has {listed(map(repr, extra))}, which {other} lacks. {_NAME_THEM} {_OR_NOT}"
     if lacking := [name for name in theirs if name not in ours]:
         return f"it lacks {listed(map(repr, lacking))}, which {other} has. {_NAME_THEM}"
     here, there = ours[names[0]], theirs[names[0]]

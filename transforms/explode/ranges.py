@@ -23,6 +23,7 @@ from transforms.explode.nodata import merged_nodata
 from transforms.explode.schema import (
     allowed_widening,
     group_by_types,
+    lacking_answers,
     merge_schemas,
     partly_labelled,
     with_absent_features,
@@ -73,7 +74,7 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
     blank = sum(b.layout.grid.count for b in found) - sum(b.layout.grid.count for b in batches)
     groups = with_absent_features(group_by_types(batches), job.existing)
     one_hot = [seen for each in files for seen in each.one_hot.elements()]
-    bad_files = list(partly_labelled(batches, job.existing))
+    bad_files = list(partly_labelled(batches, job))
     nodata = merged_nodata(pair for each in files for pair in each.nodata)
     schema = merge_schemas(groups, one_hot, nodata, job, bad_files)
     misfits: dict[int, SourceError] = {}
@@ -119,7 +120,7 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
             counters=dict(notes.counters),
             left_out=notes.left_out,
             warnings=[*warnings, *notes.warning_lines()],
-            notices=[*notes.notices, *_notices(batches)],
+            notices=[*notes.notices, *_notices(batches, job.recipe)],
             copies=equal.copies,
             meanings=meanings,
             leeway=allowed_widening(groups, job.existing),
@@ -144,8 +145,8 @@ def _as_bad_files(errors: Mapping[int, SourceError], batches: Sequence[SampleBat
     return (as_bad_file(files[number], errors[number]) for number in sorted(files.keys() & errors.keys()))
 
 
-def _notices(batches: Sequence[SampleBatch]) -> list[str]:
-    absent = {batch.layout.selection.split: batch.layout.selection.absent for batch in batches}
+def _notices(batches: Sequence[SampleBatch], recipe: Recipe) -> list[str]:
+    absent = {batch.layout.selection.split: lacking_answers(batch, recipe) for batch in batches}
     return [
         f"the split {split} has no '{names[0]}', so it serves for predictions only."
         for split, names in absent.items()

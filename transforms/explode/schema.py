@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from shardwright.errors import ShardwrightError, SourceError, UsageError, did_you_mean, listed
 from shardwright.example.columns import as_numpy, pc
@@ -15,6 +16,7 @@ from transforms.explode.feature_type import FeatureType, Schema, difference
 from transforms.explode.file_reader import FileReader, FileSamples, SampleBatch
 from transforms.explode.label import label_of
 from transforms.explode.one_hot import Evidence
+from transforms.recipe.model import Recipe
 from transforms.sources.base import PARSED_DTYPES
 
 _NUMBER_OR_EMPTY = r"^\s*([-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?)?\s*$"
@@ -42,8 +44,9 @@ def group_by_types(batches: Sequence[SampleBatch]) -> TypeGroups:
 
 
 def with_absent_features(groups: TypeGroups, existing: ExistingDataset | None) -> TypeGroups:
-    """Give the files that lack the label or target its type from the others, as an optional feature."""
-    known = _existing_types(existing) if existing and existing.features else groups[0][0] if groups else {}
+    """Give the files that lack a label, target or optional feature its type from the others."""
+    known = {name: own for types, _ in reversed(groups) for name, own in types.items()}
+    known |= _existing_types(existing) if existing else {}
     completed = []
     for types, batches in groups:
         absent = batches[0].layout.selection.absent
@@ -72,13 +75,23 @@ def without_blank_labels(batches: list[SampleBatch], job: Job) -> list[SampleBat
     ]
 
 
-def partly_labelled(batches: Sequence[SampleBatch], existing: ExistingDataset | None) -> Iterator[BadFile]:
+def lacking_answers(batch: SampleBatch, recipe: Recipe) -> tuple[str, ...]:
+    """List what a batch's files lack, but for the features that any file may lack."""
+    return tuple(name for name in batch.layout.selection.absent if not _is_optional(name, recipe))
+
+
+def _is_optional(name: str, recipe: Recipe) -> bool:
+    return bool(recipe.features and name in recipe.features and recipe.features[name].optional)
+
+
+def partly_labelled(batches: Sequence[SampleBatch], job: Job) -> Iterator[BadFile]:
     """Name the files that would leave a split with its label or target in only some of its samples."""
     # What each split lacks, and which file says so.
     lacking: dict[str | None, tuple[tuple[str, ...], str]] = {}
-    for batch in sorted(batches, key=lambda batch: len(batch.layout.selection.absent)):
+    existing, lacks = job.existing, partial(lacking_answers, recipe=job.recipe)
+    for batch in sorted(batches, key=lambda batch: len(lacks(batch))):
         if batch.layout.grid.count:
-            lacking.setdefault(batch.layout.selection.split, (batch.layout.selection.absent, batch.path))
+            lacking.setdefault(batch.layout.selection.split, (lacks(batch), batch.path))
     for batch in batches:
         selection = batch.layout.selection
         if selection.split is None or not batch.layout.grid.count:
@@ -86,11 +99,11 @@ def partly_labelled(batches: Sequence[SampleBatch], existing: ExistingDataset | 
         absent, other = lacking[selection.split]
         if existing and existing.shard_counts.get(selection.split):
             optional = [f.name for f in existing.features if f.optional]
-            absent, other = tuple(name for name in selection.absent if name in optional), "the dataset"
+            absent, other = tuple(name for name in lacks(batch) if name in optional), "the dataset"
             if existing.label and (label := existing.label.feature) in optional:
                 unlabelled = not existing.class_counts.get(selection.split)
                 absent = (*(name for name in absent if name != label), *([label] if unlabelled else []))
-        if differing := sorted(set(absent) ^ set(selection.absent)):
+        if differing := sorted(set(absent) ^ set(lacks(batch))):
             error = SourceError(
                 f"it {'has' if differing[0] in absent else 'lacks'} '{differing[0]}', unlike {other} in the "
                 f"split {selection.split}. Give it to all files of the split or to none."
@@ -107,7 +120,7 @@ def merge_schemas(
 ) -> Schema:
     """Merge the files' types into one schema. Where they disagree, what most files have counts as right."""
     if job.existing and job.existing.features:
-        return _fit_to_existing(groups, job.existing, job, bad_files)
+        return _fit_to_existing(groups, nodata, job.existing, job, bad_files)
     if not groups:
         return Schema((), None, None)
     merged, (model, *_) = groups[0]
@@ -124,14 +137,14 @@ def merge_schemas(
             f"`inputs` names '{unknown[0]}', which is no feature.{did_you_mean(unknown[0], merged)} "
             f"They are: {listed(merged, 50)}."
         )
-    settled = {}
-    for name, own in merged.items():
-        holds_numbers = own.dtypes[0].startswith(("int", "uint", "float"))
-        own = replace(own, missing=nodata[name]) if name in nodata and holds_numbers else own
-        settled[name] = with_settled_channels(own)
-    merged = settled
+    merged = {name: _settled(own, nodata.get(name)) for name, own in merged.items()}
     label = label_of(merged, one_hot, model.layout, job.recipe)
     return Schema.of(merged, job.recipe, label, unlabelled=_lack_the_label(groups))
+
+
+def _settled(own: FeatureType, nodata: Missing | None) -> FeatureType:
+    holds_numbers = own.dtypes[0].startswith(("int", "uint", "float"))
+    return with_settled_channels(replace(own, missing=nodata) if nodata and holds_numbers else own)
 
 
 def _lack_the_label(groups: TypeGroups) -> bool:
@@ -223,7 +236,11 @@ def _with_absent_keys(ours: dict[str, FeatureType], theirs: dict[str, FeatureTyp
 
 
 def _fit_to_existing(
-    groups: TypeGroups, existing: ExistingDataset, job: Job, bad_files: list[BadFile]
+    groups: TypeGroups,
+    nodata: Mapping[str, Missing],
+    existing: ExistingDataset,
+    job: Job,
+    bad_files: list[BadFile],
 ) -> Schema:
     widest = _existing_types(existing)  # What a rebuild would come to.
     features = {feature.name: feature for feature in existing.features if feature.name in widest}
@@ -242,6 +259,12 @@ def _fit_to_existing(
         )
         for name, f in features.items()
     }
+    added: dict[str, FeatureType] = {}
+    for name, own in (item for types, _ in groups for item in types.items()):
+        if name not in fixed and _is_optional(name, job.recipe):
+            added[name] = added.setdefault(name, own).merged(own) or added[name]
+    added = {name: _settled(replace(own, optional=True), nodata.get(name)) for name, own in added.items()}
+    fixed, widest = fixed | added, widest | added
     mismatches = []
     for types, files in groups:
         clashes = [
@@ -249,7 +272,7 @@ def _fit_to_existing(
             for name, feature_type in types.items()
             if name in fixed and not feature_type.fits(fixed[name])
         ]
-        if clashes or types.keys() != features.keys():
+        if clashes or types.keys() != fixed.keys():
             reason = difference(
                 types, fixed, clashes, f"the dataset, which began with {existing.first_source},"
             )

@@ -100,17 +100,17 @@ class AssigningReader(BlockReader):
         if label and names is not None:
             names = [*names, label.feature, *filter(None, [label.times])]
         block = self.read(start, stop, names)
-        kept = np.arange(len(block.kept))
+        kept = _not_deleted(block, self._job.deleted)
         is_labelled = label and len(kept) and label.feature not in self._selection.absent
         found = classes_of(block, label) if label and is_labelled else None
-        if found and found.missing.any():
+        if found and found.missing[kept].any():
             if not drops:
-                place = block.locate(int(found.missing.argmax()))
+                place = block.locate(int(kept[found.missing[kept].argmax()]))
                 raise SourceError(
                     f"{place}: the label '{found.label.feature}' is missing. "
                     "Fill it in, or drop such samples with --drop-unlabelled (`weights: {missing: drop}`)."
                 )
-            kept = np.flatnonzero(~found.missing)
+            kept = kept[~found.missing[kept]]
         if found:
             found.check(kept, block.locate)
         if not len(kept):
@@ -127,3 +127,15 @@ class AssigningReader(BlockReader):
         if len(names) == 1:
             return {names[0]: kept}
         return {name: rows for code, name in enumerate(names) if len(rows := kept[codes == code])}
+
+
+def _not_deleted(block: Block, deleted: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Return the rows of a block that `delete` has not taken out of the dataset before."""
+    rows = np.arange(len(block.kept))
+    if not deleted or not len(rows):
+        return rows
+    stays = np.ones(len(rows), bool)
+    for file, start, stop in zip(block.files, block.file_bounds, block.file_bounds[1:], strict=False):
+        if file.path in deleted:
+            stays[start:stop] = ~np.isin(block.positions[start:stop], deleted[file.path])
+    return rows[stays]

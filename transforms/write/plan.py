@@ -30,6 +30,7 @@ from transforms.write.tasks import SourceTask, Task, make_tasks
 _LONGEST_NAME = 255
 _OUTSIDE = "labels outside the bins, which weigh 0"
 _UNLABELLED = "samples dropped for a missing label"
+_DELETED = "samples dropped as deleted or unlabelled"
 _ENOUGH_TO_JUDGE_MIXING = 30
 _BADLY_MIXED = 0.1
 
@@ -51,7 +52,7 @@ def plan_shards(
     if not splits:
         warnings = [f"`where` keeps none of the {filtered:,} samples."] if filtered else []
         leave_for_launcher(
-            job, Plan(counters=_counters(ranges, filtered), warnings=warnings, filtered=filtered)
+            job, Plan(counters=_counters(ranges, filtered, job), warnings=warnings, filtered=filtered)
         )
         return
     segments, sizes = Segments.of(counted, splits)
@@ -73,7 +74,7 @@ def plan_shards(
             splits=_summary(shards, splits, sizes),
             class_counts={split: sorted(classes.items()) for split, classes in counts.items()},
             class_totals={split: list(totals.items()) for split, totals in counts.totals.items()},
-            counters=_counters(ranges, int(segments.counts.sum()) + filtered)
+            counters=_counters(ranges, int(segments.counts.sum()) + filtered, job)
             | ({_OUTSIDE: counts.outside} if counts.outside else {}),
             warnings=[] if job.recipe.output.shuffle else _mixing_warnings(counted, counts),
             filtered=filtered,
@@ -190,9 +191,9 @@ def _summary(
     }
 
 
-def _counters(ranges: Sequence[SampleRange], accounted_for: int) -> dict[str, int]:
+def _counters(ranges: Sequence[SampleRange], accounted_for: int, job: Job) -> dict[str, int]:
     dropped = sum(samples.stop - samples.start for samples in ranges) - accounted_for
-    return {_UNLABELLED: dropped} if dropped else {}
+    return {_DELETED if job.deleted else _UNLABELLED: dropped} if dropped else {}
 
 
 def _mixing_warnings(ranges: Sequence[CountedRange], counts: ClassCounts) -> list[str]:

@@ -5,28 +5,27 @@ import logging
 import uuid
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, groupby
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
 from beam_jobs.job import locks
 from beam_jobs.job.commit import publish
+from beam_jobs.job.copier import Copier, Input, only
+from beam_jobs.job.merge import shard_bounds
+from beam_jobs.job.tally import count_classes
 from beam_jobs.tools.sample.choose import Chosen
-from beam_jobs.tools.sample.counts import ClassTally
-from shardwright.errors import OutputBusyError
-from shardwright.example.columns import batches
+from shardwright.errors import OutputBusyError, UsageError
+from shardwright.example.columns import offsets_of
 from shardwright.format.folder import Folder, Staging
-from shardwright.format.index import read_index
 from shardwright.format.manifest import Commit, Shard, SourceFile
-from shardwright.format.snapshot import Snapshot
+from shardwright.format.snapshot import Snapshot, StoredShard
+from shardwright.format.weights import summed, training_splits
 from shardwright.io import storage
-from shardwright.tfrecord.writer import frame
-from transforms.recipe.names import default_template, shard_name
-from transforms.write.shard_writer import ShardWriter
-
-_SHARD_BYTES = 256 << 20
-_BLOCK_BYTES = 1 << 20
-_BLOCK_RECORDS = 4096
+from transforms.recipe.output import DEFAULT_SHARD_SIZE
+from transforms.weights.counters import ClassCounter, ClassCounters, ClassCounts
+from transforms.write.record_blocks import PLACE, SOURCE, RecordBlock, by_shard
 
 
 def write_dataset(source: Snapshot, chosen: Iterator[Chosen], output: str) -> None:
@@ -54,51 +53,57 @@ def write_dataset(source: Snapshot, chosen: Iterator[Chosen], output: str) -> No
 
 class _Copy:
     def __init__(self, source: Snapshot, staging: Staging) -> None:
-        self._source = source
-        self._staging = staging
+        self._source, head = source, source.head
+        # The extra key makes it another recipe, so that convert does not append to a sample.
+        recipe = head.recipe | {"sample_of": {"path": source.folder.root, "version": head.version}}
+        self._draft = replace(source.empty_commit(), part=None, recipe=recipe, statistics=None)
+        self._copier = Copier.of(Snapshot(source.folder, [self._draft]), staging)
         self._shards: list[Shard] = []
         self._sources: dict[str, tuple[int, SourceFile]] = {}
-        self._tally = ClassTally(source) if source.label else None
+        self._classes: ClassCounters = {}
 
     def add_split(self, split: str, chosen: Iterator[Chosen]) -> None:
-        compression = self._source.head.compression
-        template = default_template(compression, numbered_task=False)
-        blocks = batches(self._rows(split, chosen), lambda row: len(row[0]), _BLOCK_BYTES, _BLOCK_RECORDS)
-        for index, first in enumerate(blocks):
-            with ShardWriter(self._staging, uuid.uuid4().hex, compression) as writer:
-                size = 0
-                for block in chain([first], blocks):
-                    payloads, sources, positions = zip(*block, strict=True)
-                    records = frame(payloads)
-                    writer.write(records, np.array(sources), np.array(positions))
-                    if (size := size + int(records.lengths.sum())) >= _SHARD_BYTES:
-                        break
-                name = shard_name(template, split=split, index=index, stem="", folder="", task=0)
-                self._shards.append(writer.finish(name, split))
+        rows, lengths = [], []
+        for file, items in groupby(chosen, lambda item: item.file):
+            assert file.owner is not None
+            wanted = np.zeros(file.owner.stored.shard.records, bool)
+            wanted[[item.number for item in items]] = True
+            rows.append((file.owner.stored, wanted))
+            lengths.append(np.diff(file.owner.reader.index(file.owner.stored).offsets)[wanted])
+        bounds = shard_bounds(map(offsets_of, lengths), sum(map(len, lengths)), DEFAULT_SHARD_SIZE)
+        names = self._copier.names(split, len(bounds) - 1, None)
+        for number, own in groupby(by_shard(self._blocks(split, rows), bounds), itemgetter(0)):
+            self._shards.append(
+                self._copier.write(names[number], split, map(itemgetter(1), own), uuid.uuid4())
+            )
 
     def draft(self) -> Commit:
-        head = self._source.head
+        counts, label = ClassCounts.of(self._classes), self._source.label
+        for name, total in summed(counts.totals, training_splits(label, self._source.splits)).items():
+            if label and total <= 0:
+                raise UsageError(
+                    f"in this sample, the weights '{label.times}' of the class {name!r} sum to "
+                    f"{total:g}, and a class's total must be positive. Take more records, or another --seed."
+                )
         return replace(
-            self._source.empty_commit(),
-            part=None,
-            # The extra key makes it another recipe, so that convert does not append to a sample.
-            recipe=head.recipe | {"sample_of": {"path": self._source.folder.root, "version": head.version}},
-            class_counts=self._tally.counts() if self._tally else {},
-            class_totals=self._tally.totals() if self._tally else {},
-            statistics=None,
+            self._draft,
+            class_counts={split: list(own.items()) for split, own in counts.items() if own},
+            class_totals={split: list(own.items()) for split, own in counts.totals.items()},
             shards=self._shards,
             sources=[source for _, source in self._sources.values()],
         )
 
-    def _rows(self, split: str, chosen: Iterator[Chosen]) -> Iterator[tuple[bytes, int, int]]:
-        """Yield each record with the number of its source and its position there, and count its classes."""
-        for file, items in groupby(chosen, lambda item: item.file):
-            assert file.owner is not None
-            stored = file.owner.stored
-            index = read_index(self._source, stored)
-            for _, number, record in items:
-                origin = self._source.last_seen(stored.commit.sources[index.sources[number]])
-                source, _ = self._sources.setdefault(origin.key, (len(self._sources), origin))
-                if self._tally:
-                    self._tally.add(split, record)
-                yield record, source, index.positions[number]
+    def _blocks(self, split: str, rows: list[tuple[StoredShard, np.ndarray]]) -> Iterator[RecordBlock]:
+        """Yield the chosen records with their new places and sources, and count their classes."""
+        place = 0
+        for (shard, commit), wanted in rows:
+            for block in only(
+                self._copier.read(Input(shard, removed_sources=commit.removed_sources)), wanted
+            ):
+                old, where = np.unique(block.table[:, SOURCE], return_inverse=True)
+                origins = (self._source.last_seen(commit.sources[number]) for number in old.tolist())
+                new = [self._sources.setdefault(each.key, (len(self._sources), each))[0] for each in origins]
+                block.table[:, SOURCE] = np.array(new)[where]
+                block.table[:, PLACE] = np.arange(place, place := place + len(block.table))
+                self._classes.setdefault(split, ClassCounter()).add(count_classes(block, self._source))
+                yield block

@@ -73,17 +73,18 @@ def litter(output):
     snapshot = snapshot_of(output)
     folder = snapshot.folder
     shards = [shard for commit in snapshot.commits for shard in commit.shards]
-    later = [read_commit(folder, each.version) for each in history(folder) if each.reachable]
-    retired = Snapshot(folder, [*Snapshot.ending_in(folder, later[0]).commits, *later]).commits_not_in(
-        snapshot
-    )
-    reachable = [*snapshot.commits, *retired]
+    versions = history(folder)
+    heads = [read_commit(folder, each.version) for each in versions if each.reachable]
+    reachable = [commit for head in heads for commit in Snapshot.ending_in(folder, head).commits]
+    placed = {(commit.version, shard) for commit in snapshot.commits for shard in commit.shards}
+    retired = [(c, shard) for c in reachable for shard in c.shards if (c.version, shard) not in placed]
+    listed = [read_commit(folder, each.version) for each in versions]
     known = {
-        *map(folder.manifest, folder.versions()),
+        *(folder.manifest(v) for commit in listed for v in (*commit.kept_versions, commit.version)),
         *map(folder.shard, shards),
         *(folder.source_list(file.name) for commit in reachable for file in commit.lists.values()),
-        *(folder.retired(commit, shard) for commit in retired for shard in commit.shards),
-        *(folder.index(shard) for commit in retired for shard in commit.shards if shard.index is None),
+        *(folder.retired(commit, shard) for commit, shard in retired),
+        *(folder.index(shard) for _, shard in retired if shard.index is None),
         *(folder.index(shard) for shard in shards if shard.index is None),
         *(storage.join(folder.root, name) for name in all_sidecar_names(snapshot)),
     }
@@ -141,7 +142,8 @@ class Nightly:
         """The error of a run that must fail and leave the output as it was."""
         before = contents(self.out)
         found, stdout, stderr = self.attempt(*flags, **places)
-        assert (found, stdout) == (code, ""), stderr
+        assert found == code, stderr
+        assert not stdout or json.loads(stdout)["exit_code"] == code
         assert "Traceback" not in stderr
         assert {name: data for name, data in contents(self.out).items() if "/staging" not in name} == {
             name: data for name, data in before.items() if "/staging" not in name

@@ -1,28 +1,40 @@
-"""Any sequence of arrivals, edits, runs and crashes, against a model: a dict from file to content."""
+"""Any sequence of arrivals, edits, runs, deletions and crashes, against a dict from file to content."""
 
 import itertools
 import shutil
 import tempfile
+from collections import Counter
+from contextlib import nullcontext
 
+import numpy as np
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+import shardwright
 from shardwright.format.folder import Folder
 from tests.beam_jobs.job.faults import dying_at
-from tests.beam_jobs.job.nightly import Nightly, ids_of, litter, stored_ids, write_source
+from tests.beam_jobs.job.nightly import Nightly, ids_of, litter, stored_ids, succeed, write_source
 
-MOMENTS = st.sampled_from(range(40))
+MOMENTS = st.none() | st.sampled_from(range(40))
+FLAGS = st.sampled_from(
+    [(), ("--overwrite",), ("--drop-gone",), ("--overwrite", "--drop-gone"), ("--rebuild", "--drop-gone")]
+)
 
 
 class Nights(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.job = Nightly(tempfile.mkdtemp())
-        self.job.flags = ["--split=train=0.5,test=0.5", "--samples-per-shard=8"]
+        self.job.use_recipe(weights={"label": "y"}, output={"statistics": True, "samples_per_shard": 4})
+        self.job.flags.append("--split=train=0.5,test=0.5")
         self.numbers = itertools.count(1)
         self.on_disk = {}  # The number of each file's content, by its name.
         self.converted = {}
+        self.deleted = set()  # Samples.
+        self.names_out = set()  # Files of which all samples are deleted.
+        self.name_of = {}  # By the number of the content.
         self.splits = {}  # By sample.
 
     def teardown(self):
@@ -31,6 +43,7 @@ class Nights(RuleBasedStateMachine):
     @initialize()
     def first_file(self):
         self.add("m")
+        self.add_and_run((), None)
 
     @rule(letter=st.sampled_from("amz"))
     def add(self, letter):
@@ -48,45 +61,96 @@ class Nights(RuleBasedStateMachine):
         (self.job.raw / name).unlink()
         del self.on_disk[name]
 
-    @rule(flags=st.sampled_from([(), ("--overwrite",), ("--overwrite", "--drop-gone")]))
-    def run(self, flags):
-        expected = self.expected(flags)
-        code, _, error = self.job.attempt(*flags)
+    @rule(flags=FLAGS, moment=MOMENTS)
+    def run(self, flags, moment):
+        expected, versions = self.expected(flags), self.versions()
+        with self.maybe_dying_at(moment):
+            code, _, error = self.job.attempt(*flags)
         assert code == (1 if expected is None else 0), error
-        if expected is not None:
+        if self.versions() != versions:
             self.converted = expected
-            assert litter(self.job.out) == []
+        assert (
+            moment is not None or expected is None or (self.converted, litter(self.job.out)) == (expected, [])
+        )
 
-    @rule(flags=st.sampled_from([("--overwrite",), ("--overwrite", "--drop-gone")]), moment=MOMENTS)
-    def add_and_crash(self, flags, moment):
+    @rule(flags=FLAGS, moment=MOMENTS)
+    def add_and_run(self, flags, moment):
         self.add("m")
-        versions = Folder.at(str(self.job.out)).versions()
-        with dying_at(moment, self.job.out):
-            self.job.attempt(*flags)
-        if Folder.at(str(self.job.out)).versions() != versions:
-            self.converted = self.expected(flags)
+        self.run(flags, moment)
+
+    @precondition(lambda self: len(self.converted) > 1)
+    @rule(data=st.data(), whole=st.booleans(), moment=MOMENTS)
+    def delete(self, data, whole, moment):
+        name = data.draw(st.sampled_from(sorted(self.converted)))
+        ids = [id for id in ids_of(self.converted[name]) if id not in self.deleted]
+        going = ids if whole else ids[::2]
+        if self.upkeep(moment, "delete", f"--source={name}" if whole else f"--where=id in {going}"):
+            self.deleted.update(going)
+            if going == ids:
+                self.names_out.add(name)
+                del self.converted[name]
+
+    @precondition(lambda self: self.converted)
+    @rule(
+        words=st.sampled_from([("compact",), ("expire", "--keep=1"), ("expire", "--keep=2")]), moment=MOMENTS
+    )
+    def tidy(self, words, moment):
+        self.upkeep(moment, *words)
+
+    @precondition(lambda self: len(self.converted) > 1)
+    @rule(data=st.data())
+    def delete_and_undo(self, data):
+        version = self.versions()[-1]
+        succeed("delete", self.job.out, "--source", data.draw(st.sampled_from(sorted(self.converted))))
+        succeed("rollback", self.job.out, "--to", version)
 
     @invariant()
-    def each_sample_is_there_once_and_in_its_first_split(self):
-        stored = stored_ids(self.job.out) if Folder.find(str(self.job.out)) else {}
-        assert sorted(itertools.chain(*stored.values())) == sorted(ids_of(*self.converted.values()))
+    def each_sample_is_there_once_in_its_first_split_and_counted(self):
+        stored = stored_ids(self.job.out) if self.versions() else {}
+        expected = set(ids_of(*self.converted.values())) - self.deleted
+        assert sorted(itertools.chain(*stored.values())) == sorted(expected)
+        dataset = shardwright.open_dataset(self.job.out) if stored else None
         for split, ids in stored.items():
             assert all(self.splits.setdefault(id, split) == split for id in ids)
+            assert dataset.class_counts(split) == Counter(id % 3 // 2 for id in ids)
+            if ids:
+                found = dataset.statistics(split)["id"]
+                assert (found.count, found.min, found.max) == (len(ids), min(ids), max(ids))
+                assert (found.mean, found.std) == pytest.approx((np.mean(ids), np.std(ids)))
+
+    def upkeep(self, moment, name, *flags):
+        """Run a command, and tell whether it has committed."""
+        versions = self.versions()
+        with self.maybe_dying_at(moment):
+            succeed(name, self.job.out, *flags)
+        return self.versions()[-1] != versions[-1]
+
+    def maybe_dying_at(self, moment):
+        return nullcontext() if moment is None else dying_at(moment, self.job.out)
+
+    def versions(self):
+        return Folder.at(str(self.job.out)).versions()
 
     def write(self, name, number):
         write_source(self.job.raw / name, number)
-        self.on_disk[name] = number
+        self.on_disk[name], self.name_of[number] = number, name
 
     def expected(self, flags):
         """What is converted after a run with these flags, or None if it is refused."""
-        gone = self.converted.keys() - self.on_disk.keys()
-        changed = any(self.on_disk.get(name, number) != number for name, number in self.converted.items())
-        if "--drop-gone" in flags:
-            return dict(self.on_disk)
-        if changed and (gone or "--overwrite" not in flags):
+        wanted = {name: number for name, number in self.on_disk.items() if name not in self.names_out}
+        gone = self.converted.keys() - wanted.keys()
+        edited = any(wanted.get(name, number) != number for name, number in self.converted.items())
+        may_rebuild, drops = not {"--overwrite", "--rebuild"}.isdisjoint(flags), "--drop-gone" in flags
+        # Rows that were deleted from a file cannot be found in other content.
+        cut = {self.name_of[id // 100]: id // 100 for id in self.deleted}
+        if any(wanted.get(name, number) != number for name, number in cut.items()):
             return None
-        return self.converted | self.on_disk
+        if (edited and not may_rebuild) or (gone and "--rebuild" in flags and not drops):
+            return None
+        if drops and gone and gone == self.converted.keys() and not (may_rebuild and wanted):
+            return None
+        return wanted if drops else self.converted | wanted
 
 
 TestNights = Nights.TestCase
-TestNights.settings = settings(max_examples=8, stateful_step_count=14)
+TestNights.settings = settings(max_examples=10, stateful_step_count=18)

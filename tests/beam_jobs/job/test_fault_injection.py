@@ -58,12 +58,34 @@ class Scene:
             succeed("rollback", job.out, "--to=2")
             self.attempt = partial(command, "compact", job.out)
             self.old = self.new = ids_of(1, 2)
+        elif kind == "delete":  # One shard is rewritten, one goes, and the last takes its number.
+            job.add(1, 2, 3)
+            job.run()
+            self.attempt = partial(command, "delete", job.out, "--where=105 <= id < 300")
+            self.old, self.new = ids_of(1, 2, 3), ids_of(1)[:5] + ids_of(3)
+        elif kind == "expire":
+            job.add(1, 2)
+            job.run()
+            succeed("delete", job.out, "--source=01.npz")
+            self.attempt = partial(command, "expire", job.out, "--keep=1")
+            self.old = self.new = ids_of(2)
+        elif kind == "window":  # One source has gone, one is edited, and one is new.
+            for numbers in ([1], [2, 3]):
+                job.add(*numbers)
+                job.run()
+            (job.raw / "01.npz").unlink()
+            write_source(job.raw / "02.npz", 5)
+            job.add(4)
+            job.flags.append("--drop-gone")
+            self.old, self.new = ids_of(1, 2, 3), ids_of(3, 4, 5)
         else:  # Two shards get new content under their old names, and a third has to go.
             job.add(1, 2, 3)
             job.run()
             (job.raw / "01.npz").unlink()
+            write_source(job.raw / "02.npz", 4)
+            write_source(job.raw / "03.npz", 5)
             job.flags.append("--drop-gone")
-            self.old, self.new = ids_of(1, 2, 3), ids_of(2, 3)
+            self.old, self.new = ids_of(1, 2, 3), ids_of(4, 5)
         self._start = self.save()
         self.run()
         self._version = snapshot_of(job.out).head.version
@@ -92,7 +114,8 @@ class Scene:
         state = frozenset(re.sub(r"(run-|\.)\w{32}|\w{32}(?=\.unplaced)", "", name) for name in self.save())
         if (key := (state, self.seen[-1])) not in self._checked:
             self._checked.add(key)
-            self.run()
+            code, _, error = self.attempt()
+            assert code == 0 or (is_new and "matches nothing" in error), error
             assert comparable(job.out) == self._right, moment
             assert litter(job.out) == [], moment
 
@@ -101,10 +124,12 @@ class Scene:
         assert [version for version, _ in itertools.groupby(self.seen)] == ["old", "new"]
 
 
-@pytest.fixture(params=["first run", "append", "overwrite", "rollback", "compact"])
+@pytest.fixture(
+    params=["first run", "append", "overwrite", "rollback", "compact", "delete", "expire", "window"]
+)
 def scene(request, job, monkeypatch):
     monkeypatch.setattr(shard_writer, "INLINE_BYTES", 0)  # So that shards have index files, as large ones do.
-    if request.param in ("append", "rollback", "compact"):  # Their lists of sources get files too.
+    if request.param not in ("first run", "overwrite"):  # Their lists of sources get files too.
         monkeypatch.setattr(source_lists, "MOST_INLINE", 0)
         monkeypatch.setattr(source_lists, "ALWAYS_INLINE", 0)
     return Scene(job, request.param)
@@ -136,7 +161,7 @@ def test_an_error_at_every_operation(scene, monkeypatch):
             code, stdout, stderr = scene.attempt()
         if len(operations) <= number:
             break
-        assert (code, stdout) == (1, ""), operations[-1]
+        assert code == 1 and (not stdout or '"failed"' in stdout), operations[-1]
         assert re.fullmatch(r"error: \S+: Input/output error\n", stderr), operations[-1]
         scene.check(operations[-1])
     assert code == 0
@@ -155,7 +180,7 @@ def test_a_death_at_every_operation(scene):
     scene.check_all_were_tried(at_least=30)
 
 
-@pytest.mark.parametrize("scene", ["first run", "append", "overwrite", "compact"], indirect=True)
+@pytest.mark.parametrize("scene", ["first run", "append", "overwrite", "compact", "delete"], indirect=True)
 def test_data_is_synced_before_the_manifest_that_names_it(scene):
     """A power cut keeps only the content of synced files, and the names in synced folders."""
     scene.restore()

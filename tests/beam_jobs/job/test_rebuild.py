@@ -147,7 +147,6 @@ def test_a_source_that_has_gone_keeps_its_samples_until_they_are_dropped(job, lo
 
     error = job.refused("--overwrite", "--compression=gzip")
     assert str(gone) in error and "--drop-gone" in error
-    assert "needs --overwrite" in job.refused("--drop-gone", code=2)
     job.run("--overwrite", "--drop-gone")
     assert job.ids() == ids_of(2, 3)
     assert job.run("--overwrite", "--drop-gone")["action"] == "nothing"

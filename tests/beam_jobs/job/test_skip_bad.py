@@ -93,7 +93,7 @@ def test_a_shard_whose_sources_have_other_numbers_has_another_id(job):
     job.run()
     before = snapshot_of(job.out).head.shards[-1]
     first.unlink()
-    job.run("--overwrite", "--drop-gone")
+    job.run("--rebuild", "--drop-gone")
     (after,) = snapshot_of(job.out).head.shards
     assert (after.name, after.checksum) == (before.name, before.checksum)
     assert after.id != before.id

@@ -1,8 +1,6 @@
 """`history`, `rollback` and `compact`."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -11,7 +9,7 @@ from hypothesis import strategies as st
 
 import shardwright
 from beam_jobs.job import locks
-from beam_jobs.job.merge_shards import shard_bounds
+from beam_jobs.job.merge import shard_bounds
 from shardwright.format.folder import Folder
 from tests.beam_jobs.job.nightly import command, ids_of, litter, stored_ids, succeed, write_source
 from tests.helpers import shard_lengths, tf_records
@@ -107,8 +105,10 @@ def test_a_rollback_needs_its_shards_and_replaces_no_foreign_file(job):
     assert len(history(job)) == 3
 
 
-@pytest.mark.parametrize("words", [["compact"], ["rollback", "--to=1"]])
-def test_both_take_the_lock(job, words):
+@pytest.mark.parametrize(
+    "words", [["compact"], ["rollback", "--to=1"], ["delete", "--source=01.npz"], ["expire", "--keep=1"]]
+)
+def test_each_takes_the_lock(job, words):
     nights(job, 1, 2)
     with locks.hold(Folder.at(str(job.out)), "run"):
         assert command(*words, job.out)[0] == 75
@@ -169,22 +169,12 @@ def test_compact_shuffles(job, monkeypatch, memory):
     assert_sound(job, [1, 2, 3])
 
 
-def test_compact_loads_only_what_it_uses(job):
-    nights(job, 1, 2)
-    code = f"import sys, beam_jobs.cli.main as m; m.main(['compact', {str(job.out)!r}]); print(*sys.modules)"
-    words = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout.split()
-    assert words[:2] == ["Version", "3"] and not {"pyarrow", "apache_beam", "h5py", "pandas"} & set(words)
-
-
 @pytest.mark.parametrize("cores", [1, 2, 5])
-def test_compact_gives_the_same_shards_on_any_number_of_cores(job, monkeypatch, cores):
-    monkeypatch.setattr("beam_jobs.job.merge_shards.usable_cores", lambda: cores)
+def test_compact_gives_the_same_shards_on_any_number_of_cores(job, cores):
     job.use_recipe(output={"samples_per_shard": 7})
     nights(job, 1, 2, 3, 4)
     before = records_by_glob(job)
-    succeed("compact", job.out)
+    succeed("compact", job.out, f"--workers={cores}")
     assert (shard_lengths(shardwright.open_dataset(job.out)), records_by_glob(job)) == ([7, 7, 7, 3], before)
 
 

@@ -64,9 +64,8 @@ def test_a_split_without_a_rare_class_warns(job):
 
 def test_a_repeated_flag_keeps_the_last_and_warns(job):
     job.add(1)
-    summary = job.run("--label", "id", "--label", "y", "--strict")
-    assert summary["splits"]["train"]["class_counts"] == {"0": 4, "1": 2}
-    assert summary["warnings"] == ["--label is given more than once. Only the last counts: y."]
+    summary = job.run("--workers", "2", "--strict")
+    assert summary["warnings"] == ["--workers is given more than once. Only the last counts: 2."]
 
 
 def test_a_name_cannot_forge_a_line(job, log):

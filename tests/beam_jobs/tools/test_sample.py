@@ -77,8 +77,7 @@ def test_a_tfds_folder_gives_one_that_tfds_opens(cli, tfds_folder, tmp_path, mon
 
 @pytest.mark.parametrize("count", [0, 1, 37, 100])
 def test_a_dataset_gives_a_dataset(cli, dataset, arrays, tmp_path, monkeypatch, count):
-    monkeypatch.setattr(sample_dataset, "_BLOCK_RECORDS", 4)
-    monkeypatch.setattr(sample_dataset, "_SHARD_BYTES", 1000)
+    monkeypatch.setattr(sample_dataset, "DEFAULT_SHARD_SIZE", 1000)
     assert cli("sample", dataset, "-n", count, "-o", tmp_path / "out").code == 0
     result = cli("verify", tmp_path / "out")
     assert (result.code, result.err) == (0, "")

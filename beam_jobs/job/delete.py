@@ -1,0 +1,140 @@
+"""Commits a version without some samples."""
+
+import os
+import posixpath
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from itertools import chain
+from typing import Any
+
+from beam_jobs.job.copier import Copier
+from beam_jobs.job.deleted_files import deletion_of
+from beam_jobs.job.removal import Remainder, close_gaps, remove_samples
+from beam_jobs.job.upkeep import upkeep_of
+from beam_jobs.runners import Runner
+from shardwright.errors import ShardwrightError, UsageError, listed
+from shardwright.format.manifest import Commit, SourceFile
+from shardwright.format.snapshot import Snapshot
+from shardwright.format.weights import summed, training_splits
+from shardwright.io import storage
+from transforms.core.groups import file_and_group
+from transforms.expressions import Program, ValueType, bind, parse
+
+
+@dataclass(frozen=True)
+class Deleted:
+    """What `delete` took out, or would take out."""
+
+    version: int  # The dataset's, afterwards.
+    dry_run: bool
+    samples: int
+    bytes: int
+    files: int  # Sources of which nothing is left.
+    shards: int  # That are rewritten or removed.
+    samples_left: int
+
+
+def delete(
+    output: str | os.PathLike[str], where: str | None, patterns: Sequence[str], runner: Runner, dry_run: bool
+) -> Deleted:
+    """Delete the samples for which `where` is true, or else those of the sources that match a pattern."""
+    with upkeep_of(output) as upkeep, upkeep.workers(upkeep.snapshot.head.part, runner) as (staging, workers):
+        before, matches = upkeep.snapshot, _matcher(patterns)
+        copier = Copier.of(before, None if dry_run else staging)
+        keys = {source.key for source in before.each_source() if matches(source)} if patterns else set()
+        left = remove_samples(before, keys, _condition(where, before) if where else None, copier, workers)
+        # Files that were never converted have names too, and would be converted later.
+        paths = {source.path for source in left.whole}
+        unconverted = chain(before.skipped, before.copies, before.withheld)
+        others = [file for file in unconverted if matches(file) or file.copy_of in paths]
+        _check(before, left, others, f"--where {where}" if where else f"--source {listed(patterns)}")
+        if not dry_run:
+            draft, kept = _draft(before, left, others)
+            *kept, draft = close_gaps([*kept, draft], before, copier, workers)
+            upkeep.commit(draft, kept)
+        return Deleted(
+            upkeep.snapshot.head.version,
+            dry_run,
+            left.samples,
+            left.bytes,
+            len(left.whole),
+            left.shards,
+            before.samples - left.samples,
+        )
+
+
+def _matcher(patterns: Sequence[str]) -> Callable[[SourceFile], bool]:
+    """Match a name in a source's key or, for a pattern with a slash, its key, its path or a folder of it."""
+    names = [pattern for pattern in patterns if "/" not in pattern]
+    places = [form for p in patterns if "/" in p for form in (p.rstrip("/"), storage.absolute(p))]
+
+    def fits(text: str, pattern: str) -> bool:
+        return text == pattern or fnmatchcase(text, pattern)
+
+    def matches(source: SourceFile) -> bool:
+        (key, group), path = file_and_group(source.key), file_and_group(source.path)[0]
+        steps = [*key.split("/"), posixpath.basename(path), *(group or "").split("/"), source.key]
+        return any(fits(step, name) for name in names for step in steps if step) or any(
+            fits(text, place) or fnmatchcase(text, f"{place}/*")
+            for place in places
+            for text in (key, path, source.key, source.path)
+        )
+
+    return matches
+
+
+def _condition(text: str, dataset: Snapshot) -> Program:
+    fields = {f.name: ValueType(f.dtype, f.shape, f.optional) for f in dataset.features}
+    return bind({}, fields, where=parse(text))
+
+
+def _check(before: Snapshot, left: Remainder, others: list[SourceFile], choice: str) -> None:
+    root, after = before.folder.root, Snapshot(before.folder, left.commits)
+    if not (left.samples or left.whole or others):
+        example = next(before.each_source(), None)
+        hint = f" Sources have names such as {example.key}." if example and "--source" in choice else ""
+        raise ShardwrightError(f"{root}: {choice} matches nothing, so nothing was deleted.{hint}")
+    if left.samples == before.samples:
+        raise ShardwrightError(
+            f"{root}: {choice} matches all {left.samples:,} samples, so nothing was deleted. "
+            "To be rid of the dataset, remove its folder."
+        )
+    if (label := before.label) is None:
+        return
+    for name, total in summed(after.class_totals, training_splits(label, after.splits)).items():
+        if total <= 0:
+            raise ShardwrightError(
+                f"{root}: the weights '{label.times}' of the class {name!r} would sum to {total:g}, and a "
+                "class's total must be positive. Nothing was deleted."
+            )
+    if label.stored_as and label.scheme != "custom":
+        changes = not after.class_weights().items() <= before.class_weights().items()
+        if left.cuts_shards if label.scope == "shard" else changes:
+            raise UsageError(
+                f"{root}: the weights that its records store as '{label.stored_as}' would be wrong, "
+                "so nothing was deleted. Rebuild it without weights.feature, since the reader attaches "
+                "weights, or take the samples out of the sources and convert with --rebuild --drop-gone."
+            )
+
+
+def _draft(before: Snapshot, left: Remainder, others: list[SourceFile]) -> tuple[Commit, list[Commit]]:
+    paths = {file.path for file in others}
+
+    def lists(commit: Commit) -> dict[str, Any]:
+        return {
+            key: [f for f in getattr(commit, key) if f.path not in paths] for key in ("skipped", "copies")
+        }
+
+    kept = [replace(commit, **lists(commit)) for commit in left.commits]
+    deletions = [*map(deletion_of, [*left.whole, *others]), *(deletion_of(*part) for part in left.parts)]
+    paths.update(source.path for source in left.whole)
+    draft = replace(
+        Snapshot(before.folder, kept).empty_commit(),
+        **lists(kept[-1]),
+        removal=left.removal,
+        deleted=[*before.deleted, *deletions],
+        withheld=[file for file in before.withheld if file.path not in paths],
+        oldest_version=before.oldest_version,
+    )
+    return draft, kept
