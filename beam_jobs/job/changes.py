@@ -8,14 +8,10 @@ from beam_jobs.job.missing_sources import MissingSources
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
 from transforms.checks.file_kinds import is_secondary
-from transforms.core.files import (
-    current_stamp,
-    has_same_content,
-    is_untouched,
-    with_fingerprint,
-)
+from transforms.core.files import current_stamp, is_untouched
 from transforms.core.groups import GROUP_MARK
 from transforms.read.content import Prefix, content_of, is_compressed, prefixes
+from transforms.read.fingerprints import has_same_content, with_fingerprint
 from transforms.read.list_files import InputFile, Listing, with_distinct_keys
 from transforms.read.path_values import partitions_in
 from transforms.recipe.placeholders import SPLIT
@@ -47,6 +43,7 @@ class Changes:
     doubts: dict[str, str] = field(default_factory=dict)  # By a new file's path: why it may be an old one.
     gone_links: dict[str, list[str]] = field(default_factory=dict)
     restamped: list[SourceFile] = field(default_factory=list)  # Moved or touched, with the same content.
+    listing: Listing | None = None
 
     def note_same(self, source: SourceFile, file: InputFile, stamp: Stamp) -> None:
         """Record that the file has the source's content, with this stamp. Compare its linked files."""
@@ -54,7 +51,10 @@ class Changes:
         if len(set(file.partners)) > len(source.linked):
             self.note_changed(source, file, "was converted without its label, which is there now")
             return
-        links = compare_links(_with_present_partners(source, file), storage.parent(file.path))
+        present = _with_present_partners(source, file)
+        if self.listing and self.listing.renew_joins:
+            present = self.listing.renew_joins(present, file)
+        links = compare_links(present, storage.parent(file.path))
         if links.gone:
             self.gone_links[source.key] = links.gone
         if links.changed:
@@ -73,7 +73,7 @@ class Changes:
 
 def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
     """Match the input files to the recorded sources. A file is opened only if size and time do not tell."""
-    changes = Changes()
+    changes = Changes(listing=listing)
     unfound = {source.path: source for source in recorded}
     recorded = list(unfound.values())
     at_new_paths = []

@@ -8,14 +8,10 @@ from collections.abc import Iterable, Iterator
 
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
-from transforms.core.files import (
-    fingerprint,
-    has_same_content,
-    md5_etags,
-)
 from transforms.core.groups import GROUP_MARK, file_and_group
 from transforms.core.parallel import map_in_order, usable_cores
 from transforms.read.content import Prefix, content_of, is_compressed, prefixes, without_compression
+from transforms.read.fingerprints import fingerprint, has_same_content, md5_etags
 from transforms.read.list_files import InputFile, Listing
 from transforms.sources.common.streams import open_decompressed
 from transforms.sources.formats import format_by_name
