@@ -1,4 +1,7 @@
-"""Opens a TIFF file, and reads parts of its images by decoding only the tiles or strips that they touch."""
+"""Opens a TIFF file, and reads parts of its images by decoding only the tiles or strips that they touch.
+
+As in tifffile, a "segment" is a tile or a strip: the unit in which a page is compressed.
+"""
 
 import contextlib
 import itertools
@@ -19,10 +22,38 @@ from transforms.sources.common.boxes import box_shape, whole_box
 # Gives the tile or strip with this number in this page, with five axes as `SegmentIndex.page_shape` has.
 Decode = Callable[[int, int], np.ndarray | None]
 
+_CACHE_BYTES = 64 << 20
+
+
+class SegmentCache:
+    """Keeps the decoded segments that a read has used only in part, for the reads that follow.
+
+    Reads go through an image row by row. So a segment is dropped for one of a later row, and never for one of
+    its own: a row that is larger than the cache would else push out each segment before its next use.
+    """
+
+    def __init__(self) -> None:
+        self._rows: dict[object, dict[tuple[int, int], np.ndarray]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, row: object, key: tuple[int, int]) -> np.ndarray | None:
+        return self._rows.get(row, {}).get(key)
+
+    def add(self, row: object, key: tuple[int, int], segment: np.ndarray) -> None:
+        with self._lock:
+            own = self._rows.setdefault(row, {})
+            while (sum(map(len, self._rows.values())) + 1) * segment.nbytes > _CACHE_BYTES or len(
+                self._rows
+            ) > 2:
+                if (oldest := next((each for each in self._rows if each != row), None)) is None:
+                    return
+                del self._rows[oldest]
+            own[key] = segment
+
 
 @dataclass(frozen=True)
 class SegmentIndex:
-    """Locates the tiles or strips of an array's pages."""
+    """Says where each segment of an array lies in the file, so that workers need not parse its tags again."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -70,11 +101,11 @@ class SegmentIndex:
 
     @property
     def chunks(self) -> tuple[int, ...]:
-        """Return a segment's length on each axis of the array."""
-        lengths = {axis: self.segment_shape[own] for own, axis in self._page_axes().items()}
+        """Return the lengths to which reads are best aligned. The cache makes a segment's height free."""
+        lengths = {axis: self.segment_shape[own] for own, axis in self._page_axes().items() if own != 2}
         return tuple(min(lengths.get(axis, 1), length) for axis, length in enumerate(self.shape))
 
-    def read(self, slices: Slices, decode: Decode) -> np.ndarray:
+    def read(self, slices: Slices, decode: Decode, cache: SegmentCache) -> np.ndarray:
         slices, axes = whole_box(slices, self.shape), self._page_axes()
         stacked = [axis for axis in range(len(self.shape)) if axis not in axes.values()]
         pages = np.arange(len(self.spans)).reshape([self.shape[axis] for axis in stacked])
@@ -88,7 +119,11 @@ class SegmentIndex:
         for target, page in zip(result, pages.tolist(), strict=True):
             for touched in itertools.product(*overlaps):
                 place, into, out_of = zip(*touched, strict=True)
-                segment = decode(page, int(np.ravel_multi_index(place, counts)))
+                row, key = (int(pages[0]), place[2]), (page, int(np.ravel_multi_index(place, counts)))
+                if (segment := cache.get(row, key)) is None:
+                    segment = decode(*key)
+                    if segment is not None and segment[out_of].size < segment.size:
+                        cache.add(row, key, segment)
                 target[into] = self.fill if segment is None else segment[out_of]
         return result.reshape(box_shape(slices))
 

@@ -13,11 +13,11 @@ from shardwright.format.meaning import Axis
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile
 from transforms.sources.api import UNNAMED, ArraySource, Field, ReadOptions, Slices, check_claimed_size
-from transforms.sources.common.boxes import Contiguous
+from transforms.sources.common.boxes import Contiguous, whole_box
 from transforms.sources.common.members import field_of
 from transforms.sources.image import INDICES, PALETTE_COLOURS
 from transforms.sources.tiff import tags
-from transforms.sources.tiff.pixels import SegmentIndex, check_pages, opened, reporting_damage
+from transforms.sources.tiff.pixels import SegmentCache, SegmentIndex, check_pages, opened, reporting_damage
 
 ALL_SERIES = "all image series"  # A value of `Meaning.decoding`.
 
@@ -28,7 +28,7 @@ _SPARSE_GAIN = 1000  # How much further than the usual limit a file may expand i
 
 
 class _Whole(NamedTuple):
-    """Stands for series that only tifffile can put together."""
+    """The layout of series that cannot be read in part, since only tifffile can assemble them."""
 
     numbers: tuple[int, ...]
 
@@ -37,6 +37,7 @@ class _Array(NamedTuple):
     field: Field
     layout: Contiguous | SegmentIndex | _Whole
     palette: np.ndarray | None = None
+    moved_axis: int | None = None  # The axis of the stored array that is the last one of the field.
 
 
 def open_source(path: str, options: ReadOptions) -> ArraySource:
@@ -45,7 +46,7 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
         first = tiff.series[0]
         kinds = [(tiff.series[n].shape, tiff.series[n].dtype.name) for n in numbers]
         are_alike = len(set(kinds)) == 1
-        stored = _array(tiff, numbers if are_alike else [0])
+        stored = _array(tiff, numbers if are_alike else [0], options)
         main = stored if options.is_label else _coloured(stored, first)
         if not are_alike:
             ambiguity = (
@@ -57,7 +58,7 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
         named = {INDICES: stored} if INDICES in options.wanted_names else {}
         for number in numbers:
             if (name := f"series/{number}") in options.wanted_names:
-                named[name] = _array(tiff, [number])
+                named[name] = _array(tiff, [number], options)
         hidden = {name: each._replace(field=replace(each.field, hidden=True)) for name, each in named.items()}
         source = TiffSource(path, {UNNAMED: main} | hidden)
         source.image_size = first.keyframe.imagelength, first.keyframe.imagewidth
@@ -72,7 +73,7 @@ class TiffSource(ArraySource):
         self._path, self._arrays = path, arrays
         self._decoded: dict[str, np.ndarray] = {}
         self._decoders: dict[int, Callable[..., Any]] = {}
-        self._latest: tuple[tuple[int, ...], np.ndarray | None] = (), None  # The segment last decoded.
+        self._caches = {name: SegmentCache() for name in arrays}
 
     def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
         return {name: Column.of(self._read(name, slices)) for name in dtypes}
@@ -88,7 +89,10 @@ class TiffSource(ArraySource):
                 self._decoded[name] = self._stored(name, ())
 
     def _read(self, name: str, slices: Slices) -> np.ndarray:
-        field, _, palette = self._arrays[name]
+        field, _, palette, moved = self._arrays[name]
+        if moved is not None:
+            *others, channels = whole_box(slices, tuple(length or 0 for length in field.shape))
+            return np.moveaxis(self._stored(name, (*others[:moved], channels, *others[moved:])), moved, -1)
         if palette is None:
             return self._stored(name, slices)
         spatial = len(field.shape) - 1
@@ -113,19 +117,15 @@ class TiffSource(ArraySource):
                 with opened(self._path) as tiff:
                     self._decoders |= {number: tiff.pages[number].decode for number in needed}
             with reporting_damage(self._path):
-                return layout.read(slices, functools.partial(self._segment, file, layout))
+                return layout.read(slices, functools.partial(self._segment, file, layout), self._caches[name])
 
     def _segment(self, file: RangedFile, layout: SegmentIndex, page: int, number: int) -> np.ndarray | None:
         offset, size = layout.spans[page, number].tolist()
         if not offset or not size:
             return None
-        key, segment = self._latest
-        if key != (offset, size):
-            decode = self._decoders[layout.keyframes[page]]
-            data = bytes(file.read_at(offset, size))
-            segment = decode(data, number, jpegtables=layout.jpeg_tables[page])[0][np.newaxis]
-            self._latest = (offset, size), segment
-        return segment
+        decode, data = self._decoders[layout.keyframes[page]], bytes(file.read_at(offset, size))
+        segment: np.ndarray = decode(data, number, jpegtables=layout.jpeg_tables[page])[0]
+        return segment[np.newaxis]
 
 
 def _is_preview(series: Any) -> bool:
@@ -146,8 +146,24 @@ def _needs_cache(array: _Array) -> bool:
     return layout.segment_bytes > _LARGEST_STRIP and layout.segment_shape[3] >= layout.page_shape[3]
 
 
-def _array(tiff: Any, numbers: list[int]) -> _Array:
-    """Describe one series, or several equal ones as a stack."""
+def _array(tiff: Any, numbers: list[int], options: ReadOptions) -> _Array:
+    """Describe one series, or several equal ones as a stack, with its channels last if the recipe says so."""
+    array, series = _as_stored(tiff, numbers), tiff.series[numbers[0]]
+    letter = "S" if "S" in series.axes else "C"
+    is_planar = letter in series.axes[:-1] and tags.palette_of(series) is None
+    if not (is_planar and options.settings.get("channels_last")):
+        return array
+    field, axis = array.field, series.axes.index(letter) + (len(numbers) > 1)
+
+    def moved(items: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (*items[:axis], *items[axis + 1 :], *items[axis : axis + 1])
+
+    meaning = replace(field.meaning, axes=(*moved(field.meaning.axes)[:-1], tags.CHANNEL))
+    field = replace(field, shape=moved(field.shape), chunks=moved(field.chunks), meaning=meaning)
+    return array._replace(field=field, moved_axis=axis)
+
+
+def _as_stored(tiff: Any, numbers: list[int]) -> _Array:
     parts, size = [tiff.series[number] for number in numbers], tiff.filehandle.size
     series = parts[0]
     shape, meaning = series.shape, tags.meaning_of(series)
