@@ -115,6 +115,10 @@ def _anchored(recipe: Recipe, folder_of: Callable[..., str | None]) -> Recipe:
     anchored = {
         "path": paths,
         "files": files,
+        "join": {
+            name: join.model_copy(update={"path": storage.absolute(join.path, folder_of("join"))})
+            for name, join in source.join.items()
+        },
         "allow": [storage.absolute(path, folder_of("allow")) for path in source.allow],
         "loader": _anchored_function(source.loader, folder_of("loader")),
         "handlers": {

@@ -154,7 +154,7 @@ class _Cursor:
 
 
 def _open(path: str) -> Any:
-    if storage.is_remote(path):
+    if not storage.is_os_path(path):
         return storage.open_ranged(path)
     return pa.OSFile(path)
 
