@@ -16,7 +16,7 @@ _FAILURES = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBomb
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _TIFF_BITS, _TIFF_KIND = 258, 339
 _DEEP_GREYS = ("uint16", "int16", "int32", "float32")  # What Pillow reads unchanged, with one channel.
-_AS_PIXELS = "Convert it with `load: pixels`, or read it without decode_images."
+_AS_PIXELS = "Convert it with `load: array`, or read it without decode_images."
 
 
 def is_image(data: bytes) -> bool:

@@ -11,20 +11,19 @@ from typing import Any
 import numpy as np
 
 from shardwright.errors import DamageError
-from shardwright.example.columns import Column, offsets_of, text_array
-from shardwright.example.schema import Feature, fixed_size
+from shardwright.example.columns import Column, offsets_of
+from shardwright.example.schema import Feature
 from shardwright.io import storage
 from shardwright.io.storage import FileInfo
 from shardwright.reader.cache import Cache
+from shardwright.reader.offsets import Offsets
 from shardwright.reader.shards import ShardReader
 from shardwright.reader.streams import Streams
 from shardwright.tfrecord.decode import BadRecordError, decode_records
 from shardwright.tfrecord.reader import RecordError, unframe
-from shardwright.tfrecord.writer import encode_records
 
 # Each map keeps a file descriptor. Further shards are read with a system call for each record.
 _MOST_MAPS = min(4096, max(0, resource.getrlimit(resource.RLIMIT_NOFILE)[0]) // 8 or 4096)
-_LARGEST_PROBE = 1 << 16  # Elements. Records larger than this are so few that their index is small.
 
 # Some rows of a read: those rows, the buffer that has their records, and where they start and end in it.
 _Piece = tuple[np.ndarray, Any, np.ndarray, np.ndarray]
@@ -49,7 +48,7 @@ class Records:
         self._keep = {Cache.name_of(stored.shard) for stored in self.shards} if reader.cache else set()
         self._files: dict[int, FileInfo | None] = {}  # None: compressed, and not cached.
         self._maps: dict[int, tuple[FileInfo, mmap.mmap]] = {}
-        self._offsets = _Offsets(self)
+        self._offsets = Offsets(reader, self.shards)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Records, (self.reader, self.splits)
@@ -179,78 +178,3 @@ class Records:
         for block, part in streams.blocks(self.shards[shard], wanted):
             inside = wanted[part] - block.first
             yield rows[part], block.data, block.bounds[inside], block.bounds[inside + 1]
-
-
-class _Offsets:
-    """Finds where records lie in their shards. It reads a shard's index when that shard is first needed.
-
-    Shards whose records are equally long take no memory. The others take 4 bytes for each record, in memory
-    that forks share, so that the workers of a DataLoader read each index once between them.
-    """
-
-    _UNKNOWN, _UNEVEN = 0, -1
-
-    def __init__(self, records: Records) -> None:
-        self._reader, self._shards = records.reader, records.shards
-        self._firsts = records.starts + np.arange(len(records.starts))  # Of each shard in `_offsets`.
-        is_small = not records.is_compressed and all(s.shard.bytes < 2**32 for s in records.shards)
-        self._offsets = _shared_zeros(int(self._firsts[-1]), np.uint32 if is_small else np.int64)
-        self._lengths = _shared_zeros(len(records.shards), np.int64)  # Of each shard's records.
-
-    def load(self, shards: list[int]) -> None:
-        if unknown := [shard for shard in shards if self._lengths[shard] == self._UNKNOWN]:
-            storage.map_requests(self._reader.snapshot.folder.root, self._load, unknown)
-
-    def of(self, shards: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the records' starts and ends. They mean nothing for a shard that is not loaded."""
-        lengths = self._lengths[shards]
-        starts = records * lengths
-        ends = starts + lengths
-        if len(uneven := np.flatnonzero(lengths == self._UNEVEN)):
-            places = self._firsts[shards[uneven]] + records[uneven]
-            starts[uneven], ends[uneven] = self._offsets[places], self._offsets[places + 1]
-        return starts, ends
-
-    def of_one(self, shard: int, record: int) -> tuple[int, int] | None:
-        """Return a record's start and length, if its shard is loaded."""
-        if (length := int(self._lengths[shard])) != self._UNEVEN:
-            return (record * length, length) if length else None
-        place = int(self._firsts[shard]) + record
-        start, end = self._offsets[place : place + 2].tolist()
-        return start, end - start
-
-    def _load(self, shard: int) -> None:
-        stored = self._shards[shard]
-        if (
-            stored.commit.compression == "none"
-            and stored.shard.bytes == stored.shard.records * self._shortest
-        ):
-            self._lengths[shard] = self._shortest
-            return
-        offsets = self._reader.index(stored).offsets
-        if (np.diff(offsets) == offsets[1]).all():
-            self._lengths[shard] = offsets[1]
-        else:
-            self._offsets[self._firsts[shard] : self._firsts[shard + 1]] = offsets
-            self._lengths[shard] = self._UNEVEN
-
-    @functools.cached_property
-    def _shortest(self) -> int:
-        """Return the length of the shortest record that the schema allows, or 0 if that is not worked out.
-
-        If a shard's mean length is this, all its records have it, and its index need not be read.
-        """
-        features = self._reader.snapshot.features
-        sizes = [fixed_size(feature.shape) for feature in features]
-        if any(f.optional for f in features) or None in sizes or sum(filter(None, sizes)) > _LARGEST_PROBE:
-            return 0
-        columns = {
-            f.name: Column.uniform(text_array([b""] * n) if f.is_text else np.zeros(n, f.dtype), 1, f.shape)  # type: ignore[arg-type, operator]
-            for f, n in zip(features, sizes, strict=True)
-        }
-        return int(encode_records(features, columns, 1).lengths[0])
-
-
-def _shared_zeros(count: int, dtype: Any) -> np.ndarray:
-    """Return zeros that take memory only where they are used, and that forks share."""
-    return np.frombuffer(mmap.mmap(-1, max(1, count * np.dtype(dtype).itemsize)), dtype, count)

@@ -31,9 +31,9 @@ def build(loader: Loader, epoch: int | None, *, batched: bool) -> tf.data.Datase
         # Keras cuts each batch into a part for each process, so the last one must be full too.
         loader, is_static = replace(loader, steps=replace(loader.steps, is_filled=not is_static)), True
     loader = replace(loader, with_shapes=batched and not loader.projection.targets)
-    steps, is_ragged = loader.steps, loader.projection.is_ragged
+    steps, may_be_empty = loader.steps, not all(all(f.shape) for f in loader.projection.outputs.values())
     # An element is a step if it must be padded by itself, and else many, since each call of Python is slow.
-    per_element = 1 if is_ragged else len(next(loader.chunks(range(len(steps))), [0]))
+    per_element = 1 if may_be_empty else len(next(loader.chunks(range(len(steps))), [0]))
     spec = _spec(loader)
     flat_spec = tf.nest.flatten(spec)
     reader = _Reader(functools.partial(_elements, loader, ReadAhead(loader.threads), per_element))
@@ -44,6 +44,8 @@ def build(loader: Loader, epoch: int | None, *, batched: bool) -> tf.data.Datase
             tf.ensure_shape(array, s.shape)
             for array, s in zip(tf.nest.flatten(arrays), flat_spec, strict=True)
         ]
+        if not batched and per_element == 1:  # In TensorFlow 2.16, `unbatch` crashes on an empty tensor.
+            shaped = [tf.squeeze(array, 0) for array in shaped]
         return tf.nest.pack_sequence_as(spec, shaped)
 
     def one_pass(draw: tf.Tensor) -> tf.data.Dataset:
@@ -51,7 +53,7 @@ def build(loader: Loader, epoch: int | None, *, batched: bool) -> tf.data.Datase
         numbers = tf.data.Dataset.range(-(-len(steps) // per_element))
         elements = numbers.map(_as_graph(lambda number: read(own, number)))
         if not batched:
-            return elements.unbatch()
+            return elements.unbatch() if per_element > 1 else elements
         return elements.rebatch(steps.batch_size, is_static) if per_element > 1 or is_static else elements
 
     # Within `flat_map`, tf.data makes no `map` parallel, so the reader is asked in turn.

@@ -139,6 +139,23 @@ def test_balance_needs_one_class_for_each_sample(tmp_path):
         open_dataset(tmp_path).batches("train", balance=True)
 
 
+def test_records_whose_lengths_differ_only_late_in_a_long_shard(run, tmp_path):
+    values = np.r_[np.arange(70_000) % 100 + 200, np.arange(30_000)]
+    np.savez(tmp_path / "a.npz", n=values)
+    [batch] = run([tmp_path / "a.npz"]).batches("train", 100_000)
+    np.testing.assert_array_equal(batch["n"], values)
+
+
+def test_a_damaged_index(tmp_path):
+    write(
+        tmp_path, NUMBERED, {"train": [{"n": 3 ** (n * n % 37), "y": 0} for n in range(999)]}, per_shard=999
+    )
+    [index] = (tmp_path / "_shardwright/index").iterdir()
+    index.write_bytes(index.read_bytes()[:-1] + b"?")
+    with pytest.raises(ShardwrightError, match="its record index is missing or damaged"):
+        open_dataset(tmp_path).batches("train")[0]
+
+
 def test_more_shards_than_may_be_mapped(dataset, monkeypatch):
     expected = steps(dataset.batches("train", shuffle=True))
     monkeypatch.setattr(records, "_MOST_MAPS", 2)

@@ -202,7 +202,7 @@ def test_a_deep_image_keeps_its_values(tmp_path, values, kind):
         ([saved(np.full((4, 4, 3), 3484, np.uint16), "png")], "uint16 values"),
         ([saved(np.full((4, 4, 3), 3484, np.uint16), "tiff")], "uint16 values"),
         ([saved(np.full((4, 4), 2**31 + 5, np.uint32), "tiff")], "uint32 values"),
-        ([saved(np.full((4, 4), 0.1), "tiff")], "load: pixels"),
+        ([saved(np.full((4, 4), 0.1), "tiff")], "load: array"),
         ([b"P5 1 1 4095 \x03\xe8"], "0 to 4095 values"),
         ([FILES[2], saved(np.full((4, 4), 1000, np.uint16), "png")], "of uint8 and of uint16"),
     ],
@@ -271,3 +271,17 @@ def test_pillow_is_imported_only_for_images(tmp_path):
         [sys.executable, "-c", f"import sys, shardwright; {code}; assert 'PIL' not in sys.modules"],
         check=True,
     )
+
+
+@pytest.mark.parametrize("tiles", [[4, 4], [None, 4, 4]])
+def test_the_padding_is_0_also_in_a_split_without_masks(run, tmp_path, tiles):
+    image = RNG.integers(1, 99, size=(3, 6, 5))
+    stored = image if None in tiles else np.moveaxis(image, 0, -1)
+    np.savez(tmp_path / "train.npz", image=stored, mask=image[0] % 2)
+    np.savez(tmp_path / "test.npz", image=stored + 1)
+    dataset = run(
+        [f"{tmp_path}/{{split}}.npz"], explode={"tiles": tiles, "edge": "pad"}, weights={"label": "mask"}
+    )
+    for split in ("train", "test"):
+        raw, normalised = (dataset.batches(split, normalise=names)[0]["image"] for names in ([], ["image"]))
+        np.testing.assert_array_equal(normalised == 0, raw == 0)

@@ -119,6 +119,7 @@ def stack(*arrays):
 
 NUMPY = {**vars(np), "mode": mode, "pad": pad, "stack": stack, "len": lambda x: np.int64(len(x))}
 NUMPY["argsort"] = lambda x, axis=-1: np.argsort(x, axis, kind="stable")
+NUMPY["bool"] = np.bool_  # NumPy 1 lacks the name, and on Python's bool, ~ gives an integer.
 NUMPY["floor"] = lambda x: np.floor(x).astype(x.dtype)  # NumPy 1 makes floats of integers.
 
 
