@@ -46,6 +46,7 @@ setup(
         "pydantic>=2.12,<3",
         "pyyaml>=6",
         "rich>=13",
+        "simplejpeg>=1.8",  # libjpeg with its warnings, which Pillow drops.
         "xxhash>=3.4.1",
         "zlib-ng>=1.0",  # Earlier ones compress to other bytes.
     ],
@@ -97,15 +98,15 @@ setup(
         ],
         "shardwright.formats": [
             "cls = transforms.sources.class_file:FORMAT",
-            "csv = transforms.sources.formats:CSV",
+            "csv = transforms.sources.csv:FORMAT",
             "hdf5 = transforms.sources.hdf5:FORMAT",
-            "image = transforms.sources.formats:IMAGE",
+            "image = transforms.sources.image:FORMAT",
             "mat = transforms.sources.matlab:FORMAT",
             "nifti = transforms.sources.nifti:FORMAT",
             "npy = transforms.sources.numpy:NPY",
             "npz = transforms.sources.numpy:NPZ",
             "parquet = transforms.sources.parquet:FORMAT",
-            "pickle = transforms.sources.formats:PICKLE",
+            "pickle = transforms.sources.pickle:FORMAT",
             "tfrecord = transforms.sources.tfrecord:FORMAT",
             "tiff = transforms.sources.tiff:FORMAT",
         ],

@@ -13,7 +13,7 @@ from shardwright.errors import ShardwrightError
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
 from transforms.read.list_files import list_sources
-from transforms.sources.formats import stem_of
+from transforms.sources.registry import stem_of
 
 _TILE = re.compile(r"(?:.*/)?(?P<start>[^/]+)_\d{3,}\.tfrecord")
 

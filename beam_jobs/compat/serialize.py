@@ -11,8 +11,8 @@ from beam_jobs.job.request import RunOptions
 from beam_jobs.job.summary import Summary
 from shardwright.errors import ShardwrightError, SourceError, UsageError
 from shardwright.io import storage
-from transforms.sources.base import ReadOptions
-from transforms.sources.formats import detect_format, open_source
+from transforms.sources.api import ReadOptions
+from transforms.sources.registry import detect_format, open_source
 
 _ROW_ORDER = ("train", "eval", "test")
 

@@ -9,9 +9,9 @@ from shardwright.example.schema import Feature
 from shardwright.format.manifest import READING_RULES
 from shardwright.format.snapshot import Snapshot
 from transforms.recipe.csv import DEFAULT_MISSING
-from transforms.recipe.model import ONE_SAMPLE_FORMATS, loosely
+from transforms.recipe.model import loosely
 from transforms.recipe.splits import DEFAULT_SPLIT
-from transforms.sources.formats import format_by_name
+from transforms.sources.registry import format_by_name, formats
 
 Record = dict[str, Any]
 
@@ -84,7 +84,8 @@ class _Facts:
         self._formats = {source.get("format") or format_by_name(path, secondary=True) for path in paths}
         samples = sum(shard.records for commit in dataset.commits for shard in commit.shards)
         self._is_one_each = samples <= sum(len(commit.sources) for commit in dataset.commits)
-        is_whole = not self._formats.isdisjoint(ONE_SAMPLE_FORMATS) and "loader" not in source
+        of_one_sample = {name for name, format in formats().items() if format.one_sample}
+        is_whole = not self._formats.isdisjoint(of_one_sample) and "loader" not in source
         self.usual_explode = "file" if is_whole else "rows"
         # Earlier releases did not always record `explode: rows`.
         self.explode = self.usual_explode if self._is_one_each else "rows"

@@ -14,7 +14,7 @@ from transforms.read.content import Prefix, content_of, is_compressed, prefixes,
 from transforms.read.fingerprints import fingerprint, has_same_content, md5_etags
 from transforms.read.list_files import InputFile, Listing
 from transforms.sources.common.streams import open_decompressed
-from transforms.sources.formats import format_by_name
+from transforms.sources.registry import TEXT_FORMAT, format_by_name, formats
 
 
 class MissingSources:
@@ -166,9 +166,9 @@ def _fingerprint_if_readable(path: str) -> str | None:
 
 def _may_grow(path: str) -> bool:
     """Tell whether rows can be added to a file with its start left as it is."""
-    return format_by_name(path, secondary=True) in (None, "csv", "tfrecord", "pickle")
+    return formats()[format_by_name(path, secondary=True) or TEXT_FORMAT].appendable
 
 
 def _is_only_a_header(path: str, size: int) -> bool:
     with open_decompressed(path) as stream:
-        return format_by_name(path) == "csv" and len(stream.readline(size)) == size
+        return format_by_name(path) == TEXT_FORMAT and len(stream.readline(size)) == size

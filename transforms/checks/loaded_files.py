@@ -8,10 +8,10 @@ from transforms.checks.file_kinds import is_one_sample
 from transforms.checks.names import MASK_NAMES
 from transforms.checks.partners import Partner, doubt_about_partners
 from transforms.recipe.model import Recipe
-from transforms.sources.path_columns import PathColumn, WithPathColumns
+from transforms.sources.path_columns import PathColumn, PathColumns
 
 
-def check_loaded_masks(recipe: Recipe, table: WithPathColumns, columns: Mapping[str, PathColumn]) -> None:
+def check_loaded_masks(recipe: Recipe, table: PathColumns, columns: Mapping[str, PathColumn]) -> None:
     """Compare the files of each row as partners, if one is a mask. `columns` are by feature name."""
     has_mask = any(column.load == "indices" or name.lower() in MASK_NAMES for name, column in columns.items())
     if len(columns) < 2 or not has_mask:

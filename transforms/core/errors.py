@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from shardwright.errors import USAGE_MARK, ShardwrightError, SourceError, UsageError
 from shardwright.io import storage
 from transforms.core.context import Job
-from transforms.core.files import InputFile, is_untouched
+from transforms.core.files import InputFile, is_as_listed
 from transforms.user_code.functions import UserCodeError
 
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -75,12 +75,12 @@ def as_bad_file(file: InputFile, error: Exception, sample: int = 0) -> BadFile:
 def check_unchanged(file: InputFile) -> None:
     """Raise SourceChanged if the file is not as it was listed."""
     try:
-        now = storage.stat(file.location)
+        is_same = is_as_listed(file)
     except FileNotFoundError:
         if not file.stamp.size:  # A broken link, which was never there.
             return
         raise SourceChanged(f"{file.path}: it was removed during the run. Run again.") from None
-    if not is_untouched(file.stamp, now):
+    if not is_same:
         raise SourceChanged(
             f"{file.path}: it changed during the run. Run again once it is complete; "
             "--settle leaves files that are still being written for the next run."

@@ -21,8 +21,8 @@ from transforms.explode.programs import evaluate_unpadded, operands_of
 from transforms.explode.ranges import SampleRange
 from transforms.read.samples import FeatureSource
 from transforms.sources.api import PARSED_DTYPES, ContiguousFields, Field
-from transforms.sources.common.plain import read_together
-from transforms.sources.common.whole import absent_rows
+from transforms.sources.common.memory import absent_rows
+from transforms.sources.contiguous import read_together
 
 Part = tuple[int, int, int]  # A file's place in its batch, and the start and stop of samples within it.
 

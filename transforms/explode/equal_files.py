@@ -16,11 +16,12 @@ from shardwright.format.manifest import SourceFile
 from shardwright.format.snapshot import Snapshot, StoredShard, find_dataset
 from shardwright.format.source_lists import column
 from transforms.core.context import Job
-from transforms.core.files import InputFile, fingerprint
+from transforms.core.files import InputFile
 from transforms.core.identity import IN_DATASET, Identities, Identity
 from transforms.core.pickling import Stored
 from transforms.explode.file_reader import FileSamples, SampleBatch
 from transforms.read.content import content_of, without_compression
+from transforms.read.fingerprints import fingerprint
 from transforms.recipe.model import Recipe
 
 _FEW = 5

@@ -13,7 +13,7 @@ from transforms.core.pickling import Shared
 from transforms.explode.cast import can_cast
 from transforms.recipe.features import FeatureSpec
 from transforms.recipe.model import Recipe
-from transforms.sources.base import PARSED_DTYPES, Field, common_shape
+from transforms.sources.api import PARSED_DTYPES, Field, common_shape
 
 EXTENT_KEY = "shardwright/extent"
 TIME_DTYPES = ("datetime", "timedelta")  # How their names start; the unit follows.

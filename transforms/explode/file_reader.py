@@ -20,8 +20,8 @@ from transforms.explode.layout import SampleLayout
 from transforms.expressions.program import Read
 from transforms.read.samples import FeatureSource, dtype_with_gaps
 from transforms.sources.api import ArraySource, ContiguousFields, Slices
-from transforms.sources.common.plain import reopen
-from transforms.sources.common.whole import as_one_sample
+from transforms.sources.common.memory import as_one_sample
+from transforms.sources.contiguous import reopen
 
 Request = tuple[FeatureSource, str]  # A field, and the dtype to read it as.
 

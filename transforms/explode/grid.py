@@ -32,6 +32,8 @@ class Grid:
     # Blocks hold `step` samples and start afresh every `period`, so that each is a box of the arrays.
     step: int = 1
     period: int = 1
+    # A block is one long row of tiles over narrow chunks, so it costs no more to read it in several parts.
+    is_divisible: bool = False
 
     @classmethod
     def of(cls, lengths: tuple[int, ...], tiles: Tiles | None) -> Self:
@@ -81,7 +83,15 @@ class Grid:
                 units = max(1, min(_BLOCK_BYTES // unit_bytes, _BLOCK_SAMPLES // max(1, unit)))
                 if per_chunk > 1:
                     units = min(max(1, _LARGEST_BLOCK // unit_bytes), max(1, units // per_chunk) * per_chunk)
-                return replace(self, step=max(1, units * unit), period=max(1, unit * self.counts[axis]))
+                is_long_row = units == 1 and axis == last - 1 and unit_bytes > 2 * _BLOCK_BYTES
+                return replace(
+                    self,
+                    step=max(1, units * unit),
+                    period=max(1, unit * self.counts[axis]),
+                    is_divisible=is_long_row
+                    and len(chunks) > last
+                    and 8 * chunks[last] <= self.lengths[last],
+                )
         return self
 
     def blocks(self, start: int, stop: int) -> Iterator[tuple[int, int]]:

@@ -13,7 +13,7 @@ from transforms.read.open_input import open_input
 from transforms.read.samples import FeatureSource
 from transforms.read.selection import Selection
 from transforms.recipe.model import Recipe
-from transforms.sources.base import Field
+from transforms.sources.api import Field
 
 # For each name and meaning: the path of the first file that has it, and the numbers of all that do.
 FilesByMeaning = dict[tuple[str, Meaning], tuple[str, list[int]]]

@@ -17,7 +17,7 @@ from transforms.explode.file_reader import FileReader, FileSamples, SampleBatch
 from transforms.explode.label import label_of
 from transforms.explode.one_hot import Evidence
 from transforms.recipe.model import Recipe
-from transforms.sources.base import PARSED_DTYPES
+from transforms.sources.api import PARSED_DTYPES
 
 _NUMBER_OR_EMPTY = r"^\s*([-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?)?\s*$"
 

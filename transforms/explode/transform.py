@@ -8,7 +8,16 @@ from transforms.explode.ranges import SampleRange, explode
 
 
 class ExplodeSamples(Step):
-    """Settles one schema for all files, and gives ranges of their rows, tiles or whole arrays."""
+    """Finds one schema for all files, and gives ranges of their samples: rows, tiles or whole files.
+
+    It takes the output of ReadSources. Pass the ranges on to AssignSplits.
+
+    Args:
+        recipe: A YAML file, or a dict with the same keys. Give every step the same one.
+
+    Example:
+        ranges = pipeline | ReadSources("recipe.yaml") | ExplodeSamples("recipe.yaml")
+    """
 
     def expand(self, sources: beam.PCollection) -> beam.PCollection:
         files = beam.pvalue.AsIter(sources | "LayOut" >> Apply(lay_out, LaidOutFiles, self._job))

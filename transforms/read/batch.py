@@ -12,8 +12,8 @@ from transforms.core.errors import BadFile, BadFileError
 from transforms.core.files import InputFile
 from transforms.core.pickling import Stored
 from transforms.core.results import report_sources
-from transforms.read.decoded_batch import DecodedBatch
 from transforms.read.open_file import FileOpener, SourceRef
+from transforms.sources.cache import BatchCache
 
 # Batches depend on the files alone, never on the workers. Few files stay apart, as each may be slow.
 _LEAST_BATCHES = 64
@@ -81,15 +81,15 @@ def read_batch(batch: Stored[_Listed], job: Job) -> Iterator[SourceBatch | BadFi
 
 def _open_each(files: list[InputFile], job: Job) -> list[SourceRef | BadFile]:
     one_by_one = not files[1:] or job.recipe.source.has_user_code
-    opener, decoded = FileOpener.of(job), DecodedBatch(job)
+    opener, cache = FileOpener.of(job), BatchCache(job.scratch or "", job.file_count)
 
     def read(file: InputFile) -> SourceRef | BadFile:
         try:
-            return opener.read(file, None if one_by_one else decoded)
+            return opener.read(file, None if one_by_one else cache)
         except BadFileError as error:
             if not job.collects_bad_files:
                 raise
             return error.bad_file
 
-    with decoded:
+    with cache:
         return storage.map_requests("" if one_by_one else files[0].path, read, files)

@@ -16,11 +16,10 @@ from transforms.read.open_input import open_input
 from transforms.read.views import views_of
 from transforms.recipe.model import Recipe
 from transforms.recipe.source import COLUMN_ORDER
-from transforms.sources.api import ArraySource
+from transforms.sources.api import ArraySource, Format
 from transforms.sources.common.streams import open_decompressed
-from transforms.sources.registry import detect_format
+from transforms.sources.registry import detect_format, format_named
 
-_WITHOUT_ORDER = ("hdf5", "tfrecord")  # They list their arrays by the alphabet.
 _MOST_TRIED = 20
 _NUMBER = re.compile(r"\d+")
 
@@ -73,7 +72,7 @@ def _resolved(
         ]
         spanned = _spanned(names, ranges)
         by_number = _spanned(_by_number(names), ranges)
-        has_order = recipe.source.has_user_code or _format(file, recipe) not in _WITHOUT_ORDER
+        has_order = recipe.source.has_user_code or not _format(file, recipe).sorts_fields
         # A table's own order holds, unless t_1 to t_12 would miss t_2 by it.
         is_own = as_stored or not by_number or (has_order and set(by_number) <= set(spanned))
         return spanned if is_own else by_number
@@ -85,15 +84,15 @@ def _spanned(names: list[str], ranges: Sequence[tuple[str, ...]]) -> list[str]:
     return [name for at, name in enumerate(names) if any(at in span for span in spans)] if all(spans) else []
 
 
-def _format(file: InputFile, recipe: Recipe) -> str:
-    return recipe.source.format or detect_format(file.location)
+def _format(file: InputFile, recipe: Recipe) -> Format:
+    return format_named(recipe.source.format or detect_format(file.location))
 
 
 def _opened(file: InputFile, job: Job) -> ArraySource:
-    """Open a file for its names. Of a large CSV file, that takes only the first lines."""
+    """Open a file for its names. Of a large table of text, that takes only the first lines."""
     spec = job.recipe.source
-    is_alone = not (file.partners or spec.has_user_code)
-    if is_alone and file.stamp.size > SMALL_FILE and _format(file, job.recipe) == "csv":
+    is_large = file.stamp.size > SMALL_FILE and not (file.partners or spec.has_user_code)
+    if is_large and (format := _format(file, job.recipe)).is_table and format.appendable:
         with open_decompressed(file.location) as stream:
             lines = stream.read(SMALL_FILE).rpartition(b"\n")[0]
         with contextlib.suppress(SourceError), storage.served_from_memory(file.location, lines):

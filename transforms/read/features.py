@@ -361,9 +361,7 @@ def _within(view: View, recipe: Recipe) -> str | None:
 
 
 def _absent(view: View, recipe: Recipe, label: str | None) -> tuple[str, ...]:
-    """List what a named split lacks of the label, its weights and the target. Training needs them all."""
-    if recipe.needs_labels(view.split):
-        return ()
+    """List the optional features that are lacking and, unless the split trains, such a label or target."""
 
     def lacks(name: str) -> bool:
         if name in (label, recipe.weights and recipe.weights.times) and _is_blank(view, recipe, name):
@@ -373,8 +371,12 @@ def _absent(view: View, recipe: Recipe, label: str | None) -> tuple[str, ...]:
         spec = (recipe.features or {}).get(name)
         return view.find((spec and spec.source) or name) is None
 
+    optional = [name for name, spec in (recipe.features or {}).items() if spec.optional and lacks(name)]
+    if recipe.needs_labels(view.split):
+        return tuple(optional)
     times = recipe.weights.times if recipe.weights and label and lacks(label) else None
-    return tuple(name for name in dict.fromkeys((label, times, *recipe.targets)) if name and lacks(name))
+    names = dict.fromkeys((label, times, *recipe.targets, *optional))
+    return tuple(name for name in names if name and lacks(name))
 
 
 def _is_blank(view: View, recipe: Recipe, name: str) -> bool:

@@ -1,8 +1,8 @@
 """Opening one source file to learn what it holds, and how to read it in parts."""
 
 import base64
-import contextlib
 import functools
+import itertools
 import os
 import tempfile
 from collections import Counter
@@ -19,17 +19,19 @@ from transforms.core.errors import catch_file_errors, check_unchanged
 from transforms.core.files import SMALL_FILE, InputFile, current_stamp
 from transforms.core.pickling import Packed
 from transforms.core.space import check_space
-from transforms.read.content import row_digest, with_content
-from transforms.read.decoded_batch import DecodedBatch
-from transforms.read.features import ChosenFeatures, check_sample_sizes, choose_features
+from transforms.read.content import is_compressed, row_digest, with_content
+from transforms.read.features import check_sample_sizes, choose_features
+from transforms.read.fingerprints import small_fingerprint
 from transforms.read.notes import Notes
-from transforms.read.open_input import cache_path, open_input, read_options
+from transforms.read.open_input import InputOpener, cache_path, open_input, read_options
+from transforms.read.path_values import PlaceholderField
 from transforms.read.selection import Selection
 from transforms.recipe.model import Recipe
 from transforms.sources.api import ArraySource, ContiguousFields, Field
-from transforms.sources.cache import cache_fields
-from transforms.sources.common.plain import reopen
-from transforms.sources.path_columns import PathColumn, WithPathColumns, relative_name
+from transforms.sources.cache import BatchCache, cache_fields
+from transforms.sources.combined import Member, with_fields
+from transforms.sources.contiguous import reopen
+from transforms.sources.path_columns import PathColumn, PathColumns, relative_name
 from transforms.sources.user_code import files_opened_by_user_code
 from transforms.user_code.functions import is_near
 
@@ -41,6 +43,8 @@ class ChosenFields:
     selections: list[Selection]
     fields: dict[str, Field]
     settled: set[str]  # The fields whose warning the recipe has answered.
+    left_out: dict[str, str]  # Why, by the array's name.
+    warnings: list[str]
 
 
 class SourceRef(NamedTuple):
@@ -68,7 +72,8 @@ class SourceRef(NamedTuple):
 
 
 _LEAST_BYTES_REMEMBERED, _MOST_BYTES_REMEMBERED = 32 << 10, 32 << 20
-_NOTHING = ChosenFeatures([], {}, []), ChosenFields([], {}, set())
+_NO_LINKS: dict[str, Stamp] = {}
+_NOTHING = ChosenFields([], {}, set(), {}, [])
 
 
 class FileOpener:
@@ -79,7 +84,10 @@ class FileOpener:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._bytes_opened = 0  # What it remembers of files grows with this.
-        self._choices: dict[Hashable, tuple[ChosenFeatures, ChosenFields]] = {}
+        self._choices: dict[Hashable, ChosenFields] = {}
+        self._inputs = InputOpener(job)
+        self._loads_files = any(spec.load for spec in (job.recipe.features or {}).values())
+        self._has_user_code = job.recipe.source.has_user_code
 
     @classmethod
     def of(cls, job: Job) -> "FileOpener":
@@ -89,83 +97,128 @@ class FileOpener:
             opener = cls._latest = cls(job)
         return opener
 
-    def read(self, file: InputFile, decoded: DecodedBatch | None) -> SourceRef:
-        """Open a file, choose its features, and spill them if it cannot be read in part."""
+    def read(self, file: InputFile, cache: BatchCache | None) -> SourceRef:
+        """Open a file and choose its features. A small one is read once, for all of this and its hash."""
         with catch_file_errors(file, self._job):
-            is_small = 0 < file.stamp.size <= SMALL_FILE and file.group is None and not file.problem
-            data = storage.read_source(file.path) if is_small else None
-            with contextlib.ExitStack() as stack:
-                stack.enter_context(storage.served_from_memory(file.path, data))
-                source = self._open(file, data, decoded, stack)
+            is_file = file.group is None and not (file.problem or file.is_folder)
+            data = storage.read_source(file.path) if is_file and 0 < file.stamp.size <= SMALL_FILE else None
+            with storage.served_from_memory(file.path, data):
+                source, read_by_user = self._open(file)
+                with source:
+                    reference = self._describe(file, source, read_by_user, data, cache)
             self._bytes_opened += max(file.stamp.size, _LEAST_BYTES_REMEMBERED)
             check_unchanged(file)
-            return source
+            return reference
 
-    def _open(
-        self, file: InputFile, data: bytes | None, decoded: DecodedBatch | None, stack: contextlib.ExitStack
+    def _open(self, file: InputFile) -> tuple[ArraySource, list[str]]:
+        """Open an input, and list the other files that a user's code has read for it."""
+        if not self._has_user_code:
+            return self._inputs.open(file), []
+        with files_opened_by_user_code() as opened:
+            source = self._inputs.open(file)
+        return source, _beside(file, opened, self._job)
+
+    def _describe(
+        self,
+        file: InputFile,
+        source: ArraySource,
+        read_by_user: list[str],
+        data: bytes | None,
+        cache: BatchCache | None,
     ) -> SourceRef:
-        job, recipe = self._job, self._job.recipe
-        with files_opened_by_user_code() as opened_files:
-            source = first = stack.enter_context(open_input(file, job))
-        choice, chosen = _NOTHING if source.is_blank else self._choose(source.fields, file)
+        job = self._job
+        chosen = _NOTHING if source.is_blank else self._choose(source.fields, file)
         used = list(chosen.fields)
-        for name, field in chosen.fields.items():
-            if field.ambiguity and name not in chosen.settled:
-                raise SourceError(f"'{name}': {field.ambiguity}")
-        warnings = [*source.warnings_about([n for n in used if n not in chosen.settled]), *choice.warnings]
-        linked = [*source.linked_files(sorted(used)), *_beside(file, opened_files, job)]
+        warnings = source.warnings_about([n for n in used if n not in chosen.settled]) + chosen.warnings
+        linked = source.linked_files(sorted(used)) + read_by_user
         source.verify(sorted(used))
-        found = (column for each in chosen.selections for column in _path_columns(each, recipe).values())
-        columns = list(dict.fromkeys(found))
-        plain = None if linked or columns else source.contiguous(used)
-        if decoded and used and not (plain or columns):
-            plain = decoded.add(file, source, used)
-        opener = None if plain else source.opener()
-        if not (plain or opener):
-            source = stack.enter_context(_spilled(source, used, file, job))
-            opener = source.opener() if job.scratch else None
-        elif not job.scratch and recipe.source.has_user_code:
-            opener = None
-        if columns:
-            source = WithPathColumns(source, storage.parent(file.location), read_options(file, job), {})
-            linked += [path for column in columns for path in source.add(column)]
-            for each in chosen.selections:
-                check_loaded_masks(recipe, source, _path_columns(each, recipe))
-            chosen = _chosen(
-                [_with_loaded_fields(each, recipe) for each in chosen.selections], source.fields, recipe
-            )
-            opener = opener and source.opener()
-            warnings += source.warnings
-        by_path = {path: _linked_stamp(path, current_stamp(path)) for path in dict.fromkeys(linked)}
-        stamps = {relative_name(path, storage.parent(file.path)): each for path, each in by_path.items()}
-        stamp = with_content(file.path, file.stamp, job.cores)
-        digest = getattr(source, "digest", None)
-        opened = SourceRef(
+        columns = _path_columns(chosen.selections, job.recipe) if self._loads_files else []
+        opener: ContiguousFields | Callable[[], ArraySource] | None = None
+        if not columns:
+            opener = source.contiguous(used) or _copied(source, chosen, cache)
+        digest, loaded = source.digest, None
+        stamp_of = functools.cache(_linked_stamp) if columns else _linked_stamp
+        if opener is None:
+            with _cached(source, used, file, job) as cached:
+                whole, digest = cached, cached.digest
+                if columns:
+                    whole, loaded = _with_loaded(cached, columns, file, job)
+                    chosen = _chosen_with_loaded(chosen, whole, loaded, job.recipe)
+                    linked += loaded.linked
+                    warnings += [f"{path}: {warning}" for warning, path in loaded.first_warned.items()]
+                    rows = _row_digests(loaded, chosen, columns, stamp_of, job.recipe)
+                # Without scratch, a user's code has to run again: nothing else has its results.
+                own = whole.opener() if job.scratch or not self._has_user_code else None
+            opener = Packed(own or functools.partial(_decode_again, file, job, used, columns))
+        stamps = _stamps_by_name(file, source, linked, stamp_of) if linked else _NO_LINKS
+        if data and not is_compressed(file.key):
+            stamp = Stamp(file.stamp.size, file.stamp.mtime_ns, file.stamp.etag, small_fingerprint(data))
+        else:
+            stamp = with_content(file.path, file.stamp, job.cores)
+        return SourceRef(
             file.with_stamp(stamp),
-            plain or Packed(opener or functools.partial(_decode_again, file, job, used, columns)),
+            opener,
             chosen,
-            sum(source.fields[name].nbytes for name in chosen.fields),
+            sum([(chosen if loaded else source).fields[name].nbytes for name in chosen.fields]),
             stamps,
             _content(file, digest, stamp, *stamps.values()),
-            _notes(file, first, warnings, choice.left_out),
-            digest if recipe.source.has_user_code else None,
-            _row_digests(source, chosen, by_path, recipe) if isinstance(source, WithPathColumns) else None,
+            _notes(file, source, warnings, chosen.left_out),
+            digest if self._has_user_code else None,
+            rows if loaded else None,
         )
-        return opened
 
-    def _choose(self, fields: Mapping[str, Field], file: InputFile) -> tuple[ChosenFeatures, ChosenFields]:
-        signature: Hashable = tuple(fields.items())
-        if all(field.shape in ((), (1,)) for field in fields.values()):  # Images: their sizes decide nothing.
-            signature = tuple(
-                (name, *(vars(field) | {"nbytes": 0}).values()) for name, field in fields.items()
-            )
-        if (known := self._choices.get((file.split, signature))) is None:
+    def _choose(self, fields: Mapping[str, Field], file: InputFile) -> ChosenFields:
+        # The size of a lone value, such as an image's bytes, decides nothing.
+        is_lone = all(field.shape in ((), (1,)) for field in fields.values())
+        described = [(*vars(field).values(),) for field in fields.values()]
+        key = file.split, *fields, *([each[:2] + each[3:] for each in described] if is_lone else described)
+        if (chosen := self._choices.get(key)) is None:
             choice = choose_features(fields, self._job.recipe, file.split, file.location)
-            known = self._choices[file.split, signature] = (
-                choice,
-                _chosen(choice.selections, fields, self._job.recipe),
-            )
-        return known
+            chosen = _chosen(choice.selections, fields, self._job.recipe, choice.left_out, choice.warnings)
+            for name, field in chosen.fields.items():
+                if field.ambiguity and name not in chosen.settled:
+                    raise SourceError(f"'{name}': {field.ambiguity}")
+            self._choices[key] = chosen
+        return chosen
+
+
+def _copied(source: ArraySource, chosen: ChosenFields, cache: BatchCache | None) -> ContiguousFields | None:
+    """Copy a small file's fields into the cache of its batch. The values in its path need no copy."""
+    in_path = [name for name, field in chosen.fields.items() if isinstance(field, PlaceholderField)]
+    stored = [name for name in chosen.fields if name not in in_path]
+    values = source.contiguous(in_path) if in_path else None
+    if cache is None or not stored or (in_path and not values) or not (copy := cache.add(source, stored)):
+        return None
+    return copy._replace(constants=values.constants) if values else copy
+
+
+def _cached(source: ArraySource, names: list[str], file: InputFile, job: Job) -> ArraySource:
+    """Return a source of these fields that can be read in part: this one, or one that uses the cache."""
+    numbers = itertools.count()
+
+    def copy(member: ArraySource, own: list[str]) -> ArraySource:
+        size = sum(member.fields[name].nbytes for name in own)
+        fix = "Make room, or save it in a form that can be read in part, such as HDF5."
+        check_space(job.scratch or tempfile.gettempdir(), size, f"the decoded copy of {file.path}", fix)
+        return cache_fields(member, set(own), cache_path(file, job, f"cached{next(numbers)}"))
+
+    return source.with_cache(names, copy)
+
+
+def _with_loaded(
+    table: ArraySource, columns: list[PathColumn], file: InputFile, job: Job
+) -> tuple[ArraySource, PathColumns]:
+    """Add a field for each column of paths, which holds what is in the files."""
+    files = PathColumns(table, storage.parent(file.location), read_options(file, job))
+    derived = {column.field_name: files.describe(column) for column in columns}
+    return with_fields(Member(table), derived=derived), files
+
+
+def _decode_again(file: InputFile, job: Job, used: list[str], columns: list[PathColumn]) -> ArraySource:
+    source = open_input(file, job)
+    cached = _cached(source, used, file, job)
+    whole = with_fields(Member(source), Member(cached)) if cached is not source else source
+    return _with_loaded(whole, columns, file, job)[0] if columns else whole
 
 
 def _beside(file: InputFile, opened: list[str], job: Job) -> list[str]:
@@ -184,9 +237,19 @@ def _beside(file: InputFile, opened: list[str], job: Job) -> list[str]:
     ]
 
 
-@functools.lru_cache(maxsize=16)  # Every source may read one large calibration table.
-def _linked_stamp(path: str, stamp: Stamp) -> Stamp:
-    return with_content(path, stamp)
+def _stamps_by_name(
+    file: InputFile, source: ArraySource, linked: list[str], stamp_of: Callable[[str], Stamp]
+) -> dict[str, Stamp]:
+    joined = getattr(source, "link_stamps", {})  # Of a joined table, only the rows that it takes count.
+    folder = storage.parent(file.path)
+    return {relative_name(path, folder): joined.get(path) or stamp_of(path) for path in dict.fromkeys(linked)}
+
+
+def _linked_stamp(path: str) -> Stamp:
+    return _with_content(path, current_stamp(path))
+
+
+_with_content = functools.lru_cache(maxsize=16)(with_content)  # All sources may read one large table.
 
 
 def _content(file: InputFile, digest: str | None, *stamps: Stamp) -> str:
@@ -194,24 +257,34 @@ def _content(file: InputFile, digest: str | None, *stamps: Stamp) -> str:
 
 
 def _row_digests(
-    table: WithPathColumns, chosen: ChosenFields, stamps: Mapping[str, Stamp], recipe: Recipe
+    table: PathColumns,
+    chosen: ChosenFields,
+    columns: list[PathColumn],
+    stamp_of: Callable[[str], Stamp],
+    recipe: Recipe,
 ) -> str | None:
     """Digest, row by row, the content of the files that a table loads as inputs. 0 stands for no file."""
     fields = {
         s.field for each in chosen.selections for n, s in each.features.items() if n not in recipe.supervision
     }
-    columns = [column for name, column in table.columns.items() if name in fields]
+    columns = list({each.field_name: each for each in columns if each.field_name in fields}.values())
     if not columns or len(chosen.selections) > 1:
         return None
     every_row = slice(0, table.fields[columns[0].column].shape[0])
     digests = bytearray()
     for row in zip(*(table.paths(column, every_row) for column in columns), strict=True):
-        digests += row_digest([stamps[path] if path else None for _, path in row])
+        digests += row_digest([stamp_of(path) if path else None for _, path in row])
     return base64.b64encode(digests).decode()
 
 
-def _chosen(selections: list[Selection], fields: Mapping[str, Field], recipe: Recipe) -> ChosenFields:
-    check_sample_sizes(selections, fields, recipe)  # Before any spill, which may take hours.
+def _chosen(
+    selections: list[Selection],
+    fields: Mapping[str, Field],
+    recipe: Recipe,
+    left_out: dict[str, str],
+    warnings: list[str],
+) -> ChosenFields:
+    check_sample_sizes(selections, fields, recipe)  # Before any copy to the cache, which may take hours.
     used = {name for selection in selections for name in selection.field_names}
     specs = recipe.features or {}
     settled = {
@@ -220,7 +293,13 @@ def _chosen(selections: list[Selection], fields: Mapping[str, Field], recipe: Re
         for name, source in selection.features.items()
         if (key := fields[source.field].settled_by) and getattr(specs.get(name), key, None) is not None
     }
-    return ChosenFields(selections, {name: field for name, field in fields.items() if name in used}, settled)
+    return ChosenFields(
+        selections,
+        {name: field for name, field in fields.items() if name in used},
+        settled,
+        left_out,
+        warnings,
+    )
 
 
 def _notes(
@@ -237,27 +316,11 @@ def _notes(
     )
 
 
-def _spilled(source: ArraySource, used: list[str], file: InputFile, job: Job) -> ArraySource:
-    path = cache_path(file, job, "cached")
-    size = sum(source.fields[name].nbytes for name in used)
-    fix = "Make room, or save it in a form that can be read in part, such as HDF5."
-    check_space(job.scratch or tempfile.gettempdir(), size, f"the decoded copy of {file.path}", fix)
-    return cache_fields(source, set(used), path)
+def _path_columns(selections: list[Selection], recipe: Recipe) -> list[PathColumn]:
+    return list(dict.fromkeys(c for each in selections for c in _loaded_features(each, recipe).values()))
 
 
-def _decode_again(file: InputFile, job: Job, used: list[str], columns: list[PathColumn]) -> ArraySource:
-    source = open_input(file, job)
-    if source.opener() is None:
-        with source as sequential:
-            source = _spilled(sequential, used, file, job)
-    if columns:
-        source = WithPathColumns(source, storage.parent(file.location), read_options(file, job), {})
-        for column in columns:
-            source.add(column)
-    return source
-
-
-def _path_columns(selection: Selection, recipe: Recipe) -> dict[str, PathColumn]:
+def _loaded_features(selection: Selection, recipe: Recipe) -> dict[str, PathColumn]:
     """Return the features that `load` reads from the files that a column names."""
     columns = {}
     for name, spec in (recipe.features or {}).items():
@@ -269,14 +332,19 @@ def _path_columns(selection: Selection, recipe: Recipe) -> dict[str, PathColumn]
             load = "indices" if is_label and spec.load == "array" else spec.load
             field = selection.features[name].field
             ignores = not {name, field}.isdisjoint(recipe.ignore_meaning)
-            columns[name] = PathColumn(field, load, template, ignores)
+            given = tuple(key for key in ("dtype", "shape") if getattr(spec, key) is not None)
+            columns[name] = PathColumn(field, load, template, ignores, given)
     return columns
 
 
-def _with_loaded_fields(selection: Selection, recipe: Recipe) -> Selection:
-    """Replace each path column by the field that holds what is in its files."""
-    loaded = {
-        name: replace(selection.features[name], field=column.field_name)
-        for name, column in _path_columns(selection, recipe).items()
-    }
-    return replace(selection, features=selection.features | loaded)
+def _chosen_with_loaded(
+    chosen: ChosenFields, whole: ArraySource, files: PathColumns, recipe: Recipe
+) -> ChosenFields:
+    """Replace each column of paths by the field that holds what is in its files."""
+    selections = []
+    for each in chosen.selections:
+        columns = _loaded_features(each, recipe)
+        check_loaded_masks(recipe, files, columns)
+        loaded = {name: replace(each.features[name], field=c.field_name) for name, c in columns.items()}
+        selections.append(replace(each, features=each.features | loaded))
+    return _chosen(selections, whole.fields, recipe, chosen.left_out, chosen.warnings)

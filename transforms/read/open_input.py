@@ -1,7 +1,8 @@
-"""Opens an input as a ArraySource: by its format or through the user's own code, with its partners and values."""
+"""Opens an input as a source: by its format or through the user's own code, with its partners and values."""
 
 import contextlib
 import errno
+import functools
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -9,20 +10,18 @@ from typing import Any
 from shardwright.errors import SourceError
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
-from transforms.checks.file_kinds import named_format
 from transforms.checks.partners import Partner, doubt_about_partners
 from transforms.core.context import Job
 from transforms.core.files import InputFile
-from transforms.read.combined import Combined, Part, guesses_of, names_in_whole, naming
 from transforms.read.path_values import path_values
-from transforms.recipe.model import ONE_SAMPLE_FORMATS, Recipe, loosely
+from transforms.recipe.model import Recipe, loosely
 from transforms.recipe.source import COLUMN_ORDER, SourceSpec
-from transforms.sources.api import UNNAMED, ArraySource, ReadOptions
-from transforms.sources.registry import formats, open_source
-from transforms.sources.user_code import run_handlers, run_loader
-from transforms.user_code.functions import MLPF_LOADER, as_user_function
+from transforms.sources.api import PICTURE, UNNAMED, ArraySource, ReadOptions, changed
+from transforms.sources.combined import Member, guesses_of, names_in_whole, naming, with_fields
+from transforms.sources.registry import format_by_name, formats, open_source
+from transforms.user_code.functions import as_user_function
 
-_IMAGE = "image"  # The one field of an image file.
+_KEPT = 64  # Results for neighbouring files, which mostly share a folder and the values in their paths.
 
 
 class UnmatchedError(SourceError):
@@ -32,40 +31,139 @@ class UnmatchedError(SourceError):
 
 
 def open_input(file: InputFile, job: Job) -> ArraySource:
-    if file.problem:
-        raise UnmatchedError(file.problem)
-    source = _load(file, job) if job.recipe.source.loader else _open_files(file, job)
-    if handlers := job.recipe.source.handlers:
-        with source:
-            path = cache_path(file, job, "handled")
-            source = run_handlers({name: as_user_function(h) for name, h in handlers.items()}, source, path)
-    if order := job.recipe.source.column_order:
-        source.guesses = {**source.guesses, COLUMN_ORDER: list(order)}
-    if not file.values or not source.fields:
-        return source
-    with contextlib.ExitStack() as stack:
-        stack.push(source)
-        whole = Combined.of((Part(), Part()), (source, path_values(file.values, source.fields, job)))
-        stack.pop_all()
+    """Open one input, with all fields that the recipe adds to its own."""
+    return InputOpener(job).open(file)
+
+
+class InputOpener:
+    """Opens many inputs, and works out only once what neighbours share."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._names_explode = job.recipe.names_explode
+        self._options = functools.lru_cache(_KEPT)(functools.partial(_options_in, job))
+        self._values = functools.lru_cache(_KEPT)(lambda values, taken: path_values(values, taken, job))
+
+    def open(self, file: InputFile) -> ArraySource:
+        if file.problem:
+            raise UnmatchedError(file.problem)
+        job, spec = self._job, self._job.recipe.source
+        members = [Member(_load(file, job))] if spec.loader else self._open_files(file)
+        if spec.handlers or spec.files:
+            members = [Member(_joined(members, file))]
+        if spec.handlers:
+            members = [Member(_handled(members[0].source, file, job))]
+        first: ArraySource = members[0].source  # type: ignore[assignment]
+        if order := spec.column_order:
+            first.guesses = {**first.guesses, COLUMN_ORDER: list(order)}
+        if file.values and (fields := first.fields):
+            try:
+                taken = tuple(value.name for value in file.values if value.name in fields)
+                members.append(Member(self._values(file.values, taken)))
+            except BaseException:
+                first.close()
+                raise
+        if not spec.join:
+            return _joined(members)
+        from transforms.read.joins import with_joins
+
+        return with_joins(_joined(members), file, job.recipe)
+
+    def _open_files(self, file: InputFile) -> list[Member]:
+        """Open a file and its partners by their formats."""
+        recipe, path = self._job.recipe, file.location
+        options = changed(
+            self._options(path.rpartition("/")[0], tuple(value.name for value in file.values)),
+            scratch=cache_path(file, self._job, "decoded"),
+            group=file.group,
+        )
+        if recipe.source.files:
+            members = _open_partners(file, recipe, options)
+        else:
+            members = [Member(open_source(path, recipe.source.format, options))]
+        if not self._names_explode and _has_one_sample(members):
+            return [Member(*member[:3], as_one_row=True) for member in members]
+        if file.group is not None and recipe.explode == "file":  # Episodes differ in length.
+            return [Member(*member[:3], variable_shape=True) for member in members]
+        return members
+
+
+def _joined(members: list[Member], file: InputFile | None = None) -> ArraySource:
+    """Make one source of these. With `file`, it links to that one's partners."""
+    if members == [Member(source := members[0].source)]:
+        return source  # type: ignore[return-value]
+    whole = with_fields(*members)
+    whole.linked = file.partners if file else ()
     return whole
 
 
+def _has_one_sample(members: list[Member]) -> bool:
+    return any(member.source.one_sample for member in members)  # type: ignore[union-attr]
+
+
+def _open_partners(file: InputFile, recipe: Recipe, options: ReadOptions) -> list[Member]:
+    """Open each of `source.files`, and check that they go together."""
+    keys = [key for key in recipe.source.files if key not in file.lacks]
+    paths, members, partners = (file.location, *file.partners), [], []
+    named = filter(None, (format_by_name(path, secondary=True) for path in paths))
+    is_whole = recipe.explode == "file" or (
+        not recipe.names_explode and any(formats()[name].one_sample for name in named)
+    )
+    with contextlib.ExitStack() as stack:
+        for number, (key, path) in enumerate(zip(keys, paths, strict=True)):
+            own = replace(
+                _options_of(key, number, path, options),
+                pixels=needs_pixels(recipe, key),
+                is_label=loosely(key) in _label_fields(recipe),
+                is_annotation=is_whole,
+            )
+            with naming(path if number else None):
+                source = stack.enter_context(open_source(path, recipe.source.format, own))
+            members.append(Member(source, key, path if number else None))
+            partners.append(Partner(key, path, source, names_in_whole(key, source.fields)))
+        by_rows = recipe.explode != "file" and (recipe.names_explode or not _has_one_sample(members))
+        if partners[1:] and (doubt := doubt_about_partners(recipe, partners, by_rows=by_rows)):
+            raise SourceError(str(doubt))
+        stack.pop_all()
+    return members
+
+
 def read_options(file: InputFile, job: Job) -> ReadOptions:
-    spec = job.recipe.source
-    in_path = {value.name for value in file.values}
+    """Return the options for the files that a table names, which the recipe does not describe."""
+    return _general_options(job, storage.parent(file.location), [value.name for value in file.values])
+
+
+def _general_options(job: Job, folder: str, in_path: Iterable[str]) -> ReadOptions:
+    spec, in_path = job.recipe.source, set(in_path)
     return ReadOptions(
         settings=_settings(spec),
         csv=spec.csv,
         trusted=spec.trusted,
-        allowed_folders=(storage.parent(file.location), *job.input_folders, *spec.allow),
+        allowed_folders=(folder, *job.input_folders, *spec.allow),
         earlier_guesses=job.existing.guesses if job.existing else {},
-        scratch=cache_path(file, job, "decoded"),
         cores=job.cores,
         decode=spec.decode,
         unwritten_zeros=spec.unwritten == "zeros",
         key_names=tuple(name for name in _key_names(job.recipe) if name not in in_path),
         wanted_names=tuple(name for name in job.field_names if name not in in_path),
     )
+
+
+def _options_in(job: Job, folder: str, in_path: tuple[str, ...]) -> ReadOptions:
+    """Return the options for the sources in a folder. `in_path` names the values that their paths give."""
+    recipe = job.recipe
+    answers = (*([recipe.weights.label] if recipe.weights else []), *recipe.targets)
+    return replace(
+        _general_options(job, storage.parent(f"{folder}/file"), in_path),
+        by_rows=recipe.explode == "rows",
+        label_names=tuple(fields_behind(recipe, (name for name in answers if name not in recipe.derived))),
+        pixels=needs_pixels(recipe, PICTURE),
+        is_label=not _label_fields(recipe).isdisjoint([PICTURE, UNNAMED]),
+    )
+
+
+def _label_fields(recipe: Recipe) -> set[str]:
+    return set(map(loosely, fields_behind(recipe, [recipe.weights.label] if recipe.weights else [])))
 
 
 def _settings(spec: SourceSpec) -> dict[str, Any]:
@@ -104,66 +202,33 @@ def cache_path(file: InputFile, job: Job, kind: str) -> str | None:
 
 
 def _load(file: InputFile, job: Job) -> ArraySource:
+    from transforms.read.unpacking import unpacked
+    from transforms.sources.user_code import run_loader
+
     spec = job.recipe.source
     assert spec.loader is not None
-    paths = dict(zip(spec.files, (file.path, *file.partners), strict=True)) if spec.files else file.path
     loader, splits = as_user_function(spec.loader), job.recipe.splits
     by_sample = bool(splits and (splits.fractions or splits.folds) and not splits.by)
-    source = run_loader(
-        loader,
-        paths,
-        spec.loader_options,
-        cache_path(file, job, "loaded"),
-        by_rows=job.recipe.explode == "rows",
-        # The samples of our MLPF loader are independent events.
-        refuse_many=by_sample and loader.name != MLPF_LOADER,
-    )
+    with unpacked((file.path, *file.partners), job.scratch) as paths:
+        source = run_loader(
+            loader,
+            dict(zip(spec.files, paths, strict=True)) if spec.files else paths[0],
+            spec.loader_options,
+            cache_path(file, job, "loaded"),
+            by_rows=job.recipe.explode == "rows",
+            # The samples of our own loaders are independent events.
+            refuse_many=by_sample and not loader.is_built_in,
+        )
     source.linked = file.partners
     return source
 
 
-def _open_files(file: InputFile, job: Job) -> ArraySource:
-    recipe, spec, options = job.recipe, job.recipe.source, read_options(file, job)
-    keys = [key for key in spec.files if key not in file.lacks]
-    paths, parts, sources = (file.location, *file.partners), [], []
-    label = [recipe.weights.label] if recipe.weights else []
-    of_label = set(map(loosely, fields_behind(recipe, label)))
-    supervised = fields_behind(
-        recipe, (name for name in (*label, *recipe.targets) if name not in recipe.derived)
-    )
-    options = replace(
-        options, by_rows=recipe.explode == "rows", label_names=tuple(supervised), group=file.group
-    )
-    is_whole = recipe.explode == "file" or (
-        not recipe.names_explode and any(named_format(path) in ONE_SAMPLE_FORMATS for path in paths)
-    )
-    with contextlib.ExitStack() as stack:
-        for number, path in enumerate(paths):
-            part = Part(keys[number] if keys else None, path if number else None)
-            own = replace(
-                options if part.key is None else _options_of(part.key, number, path, options),
-                pixels=needs_pixels(recipe, part.key or _IMAGE),
-                is_label=not of_label.isdisjoint([loosely(part.key)] if part.key else [_IMAGE, UNNAMED]),
-                is_annotation=part.key is not None and is_whole,
-            )
-            with naming(part.path):
-                sources.append(stack.enter_context(open_source(path, spec.format, own)))
-            parts.append(part)
-        is_one_row = not recipe.names_explode and any(source.one_sample for source in sources)
-        partners = [
-            Partner(key, path, source, names_in_whole(key, source.fields))
-            for key, path, source in zip(keys, paths, sources, strict=False)
-        ]
-        by_rows = recipe.explode != "file" and not is_one_row
-        if partners[1:] and (doubt := doubt_about_partners(recipe, partners, by_rows=by_rows)):
-            raise SourceError(str(doubt))
-        if is_one_row:
-            parts = [part._replace(as_one_row=True) for part in parts]
-        elif file.group is not None and recipe.explode == "file":  # Episodes differ in length.
-            parts = [part._replace(variable_shape=True) for part in parts]
-        whole = sources[0] if parts == [Part()] else Combined.of(parts, sources, file.partners)
-        stack.pop_all()
-    return whole
+def _handled(table: Any, file: InputFile, job: Job) -> ArraySource:
+    from transforms.sources.user_code import run_handlers
+
+    handlers = {name: as_user_function(handler) for name, handler in job.recipe.source.handlers.items()}
+    with table:
+        return run_handlers(handlers, table, cache_path(file, job, "handled"))
 
 
 def _options_of(key: str, number: int, path: str, options: ReadOptions) -> ReadOptions:

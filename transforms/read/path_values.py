@@ -1,24 +1,22 @@
 """Turns what placeholders and key=value folders stand for into fields, with one value for each file."""
 
-import functools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
 import numpy as np
 
 from shardwright.errors import SourceError, listed
-from shardwright.example.columns import Column
 from shardwright.example.schema import TEXT_DTYPES
 from transforms.core.context import Job
 from transforms.core.files import PathValue
 from transforms.read.globbing import key_start
 from transforms.read.matching import Match
 from transforms.recipe.placeholders import SPLIT
-from transforms.sources.api import ArraySource, Constant, ContiguousFields, Field, Slices
-from transforms.sources.common.plain import constant_column
+from transforms.sources.api import ArraySource, Constant, ContiguousFields, Field
+from transforms.sources.contiguous import ContiguousSource
 
 _WHOLE = re.compile(r"-?[0-9]{1,20}")
 # Python's float would also take `1_000`, which in a file's name is rarely one number.
@@ -80,23 +78,7 @@ class ValueTable:
         ]
 
 
-class PathValues(ArraySource):
-    """Serves the values of one file's path."""
-
-    def __init__(self, fields: Mapping[str, Field], constants: Mapping[str, Constant]) -> None:
-        self.fields, self.constants = fields, constants
-
-    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
-        return {name: constant_column([self.constants[name]]) for name in dtypes}
-
-    def opener(self) -> Callable[[], ArraySource]:
-        return functools.partial(PathValues, self.fields, self.constants)
-
-    def contiguous(self, names: list[str]) -> ContiguousFields:
-        return ContiguousFields("", 0, {}, self.constants)
-
-
-def path_values(values: Sequence[PathValue], fields: Mapping[str, Field], job: Job) -> PathValues:
+def path_values(values: Sequence[PathValue], fields: Container[str], job: Job) -> ArraySource:
     """Make the fields that a file's path adds to its own `fields`."""
     added, constants = {}, {}
     for value in values:
@@ -111,7 +93,7 @@ def path_values(values: Sequence[PathValue], fields: Mapping[str, Field], job: J
             dtype, (), _ABOUT_BYTES, optional=value.text is None, whole=value.whole
         )
         constants[value.name] = Constant(dtype, _parsed(value, dtype))
-    return PathValues(added, constants)
+    return ContiguousSource(ContiguousFields("", 0, {}, constants), added)
 
 
 def stored_fields(fields: Mapping[str, Field]) -> dict[str, Field]:

@@ -13,7 +13,16 @@ from transforms.user_code.functions import with_user_functions
 
 
 class ReadSources(beam.PTransform):
-    """Lists the recipe's files and opens each. Gives a reference for each file, or batch of small ones."""
+    """Lists the recipe's files, opens each, and gives a reference to each file or batch of small files.
+
+    The references hold no values. Pass them on to ExplodeSamples.
+
+    Args:
+        recipe: A YAML file, or a dict with the same keys. Give every step the same one.
+
+    Example:
+        sources = pipeline | ReadSources("recipe.yaml")
+    """
 
     def __init__(self, recipe: RecipeLike | Job) -> None:
         super().__init__()

@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -31,10 +31,16 @@ Slices = tuple[slice, ...]
 
 # The name of an array that has none: an NPY file, or a pickle of one array.
 UNNAMED = "data"
+# The name of the one field of a picture, which holds its pixels or the bytes of its file.
+PICTURE = "image"
 
 # What a column of text can be read as, the narrowest first.
 PARSED_DTYPES = ("bool", "int64", "uint64", "float64", "string")
 
+# Copies the named fields of a source into the job's cache, and returns the copy.
+CopyToCache = Callable[["ArraySource", list[str]], "ArraySource"]
+
+_Frozen = TypeVar("_Frozen")
 _USUAL_CSV = CsvOptions()
 
 
@@ -83,6 +89,13 @@ class ReadOptions:
     # A path that is this file's alone, for a decoded copy. Every worker sees it until the run ends.
     scratch: str | None = None
     cores: int = 1  # How many threads it may use.
+
+
+def changed(frozen: _Frozen, **changes: Any) -> _Frozen:
+    """Do as `dataclasses.replace` does, at a tenth of its cost. This runs several times for each file."""
+    copy = object.__new__(type(frozen))
+    vars(copy).update(vars(frozen), **changes)
+    return copy
 
 
 class ContiguousArray(NamedTuple):
@@ -141,6 +154,7 @@ class ArraySource(_Source, ABC):
     orientation: int = 1  # An image's EXIF orientation.
     is_blank: bool = False  # It rightly has neither samples nor fields, as a shard without records.
     matrices: Mapping[str, Any] = MappingProxyType({})  # The fields that it holds in memory as SparseRows.
+    digest: str | None = None  # Of its values, if they are in the cache.
     open_again: Callable[[], "ArraySource"] | None = None  # Set by the registry: `Format.open` once more.
 
     @abstractmethod
@@ -163,9 +177,13 @@ class ArraySource(_Source, ABC):
         """
         return self.open_again
 
+    def with_cache(self, names: list[str], copy: CopyToCache) -> "ArraySource":
+        """Return a source of these fields that has an opener. Only one made of others overrides this."""
+        return self if self.opener() else copy(self, names)
+
     def contiguous(self, names: list[str]) -> ContiguousFields | None:
         """Locate these fields, if all lie uncompressed in the file. It is then not opened again."""
-        return getattr(self, "plain", lambda names: None)(names)
+        return None
 
     def verify(self, names: list[str]) -> None:
         """Compare any checksum that covers a whole field, which a worker that reads a part of it cannot."""

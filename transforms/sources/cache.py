@@ -1,11 +1,16 @@
 """The cache: a decoded copy, in scratch, of a source that cannot be read in part.
 
 A run thus decodes it only once, and any worker reads its own rows from the copy, which is an ArraySource.
+Small files share one file in the cache, in which their fields are contiguous arrays.
 """
 
 import bisect
+import contextlib
 import functools
+import itertools
 import tempfile
+import threading
+import uuid
 from collections import Counter
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
@@ -15,15 +20,25 @@ import numpy as np
 import xxhash
 
 from shardwright.errors import SourceError
-from shardwright.example.columns import Column, binary_array
+from shardwright.example.columns import Column, binary_array, dtype_name
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
-from transforms.sources.api import ArraySource, Field, Slices, StreamSource, common_shape
+from transforms.core.space import shortage
+from transforms.sources.api import (
+    ArraySource,
+    ContiguousArray,
+    ContiguousFields,
+    Field,
+    Slices,
+    StreamSource,
+    common_shape,
+)
 from transforms.sources.common.boxes import bytes_of, read_box
-from transforms.sources.common.memory import MemorySource, cut
-from transforms.sources.common.whole import absent_rows
+from transforms.sources.common.memory import MemorySource, absent_rows, cut
 
 CHUNK_BYTES = 4 << 20
+_SMALL_BYTES = 512 << 10  # Of one file, decoded. Past this, the copy costs more than opening it again.
+_ROOM_TO_SPARE = 3  # Times the size of all copies: for them, for the shards and for a shuffle.
 
 
 class _Chunk(NamedTuple):
@@ -84,8 +99,8 @@ def cache_fields(source: ArraySource, names: Container[str], path: str | None) -
             rows = field.shape[0] or 0
             step = max(1, CHUNK_BYTES * rows // max(1, field.nbytes))
             for start in range(0, rows, step):
-                box = (slice(start, min(start + step, rows)),)
-                writer.add(name, start, source.read({name: field.dtype}, box)[name], field.dtype)
+                slices = (slice(start, min(start + step, rows)),)
+                writer.add(name, start, source.read({name: field.dtype}, slices)[name], field.dtype)
         return fields
 
     return _cached(fill, path)
@@ -177,15 +192,15 @@ class CachedSource(ArraySource):
         self._file = storage.open_ranged(path)
         self.open_again = functools.partial(CachedSource, path, layout)
 
-    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
-        return {name: self._read_field(name, box or (slice(0, 1),)) for name in dtypes}
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
+        return {name: self._read_field(name, slices or (slice(0, 1),)) for name in dtypes}
 
     def close(self) -> None:
         self._file.close()
 
-    def _read_field(self, name: str, box: Slices) -> Column:
+    def _read_field(self, name: str, slices: Slices) -> Column:
         field, chunks = self.fields[name], self._layout.chunks.get(name, [])
-        row, stop = box[0].start, box[0].stop
+        row, stop = slices[0].start, slices[0].stop
         pieces = []
         for chunk in chunks[bisect.bisect_right(chunks, row, key=lambda chunk: chunk.stop) :]:
             if chunk.start >= stop:
@@ -193,17 +208,19 @@ class CachedSource(ArraySource):
             if chunk.start > row:
                 pieces.append(absent_rows(field, chunk.start - row))
             row, first = min(stop, chunk.stop), max(row, chunk.start)
-            part = self._read_chunk(chunk, (slice(first - chunk.start, row - chunk.start), *box[1:]))
+            part = self._read_chunk(chunk, (slice(first - chunk.start, row - chunk.start), *slices[1:]))
             pieces.append(part if chunk.dtype == field.dtype and chunk.elements else _as_field(part, field))
         if row < stop or not pieces:
             pieces.append(absent_rows(field, stop - row))
         return Column.concatenate(pieces)
 
-    def _read_chunk(self, chunk: _Chunk, box: Slices) -> Column:
+    def _read_chunk(self, chunk: _Chunk, slices: Slices) -> Column:
         rows, offset = chunk.stop - chunk.start, chunk.offset
         is_text = chunk.dtype in TEXT_DTYPES
         if chunk.shape is not None and not chunk.masked and not is_text:
-            return Column.of(read_box(self._file, offset, np.dtype(chunk.dtype), (rows, *chunk.shape), box))
+            return Column.of(
+                read_box(self._file, offset, np.dtype(chunk.dtype), (rows, *chunk.shape), slices)
+            )
 
         def take(dtype: str, *shape: int) -> np.ndarray:
             nonlocal offset
@@ -218,8 +235,8 @@ class CachedSource(ArraySource):
             shapes = Column.uniform(None, rows, chunk.shape).shapes
         if is_text:
             bounds = take("int64", chunk.elements + 1)
-            return cut(Column(binary_array(take("uint8", int(bounds[-1])), bounds), shapes, present), box)
-        return cut(Column(take(chunk.dtype, chunk.elements), shapes, present), box)
+            return cut(Column(binary_array(take("uint8", int(bounds[-1])), bounds), shapes, present), slices)
+        return cut(Column(take(chunk.dtype, chunk.elements), shapes, present), slices)
 
 
 def _as_field(column: Column, field: Field) -> Column:
@@ -233,3 +250,58 @@ def _as_field(column: Column, field: Field) -> Column:
     same_rank = column.shapes.shape[1] == len(field.shape) - 1
     shapes = column.shapes if same_rank else absent_rows(field, len(column)).shapes
     return Column(empty.values, shapes, column.present)
+
+
+class BatchCache(contextlib.ExitStack):
+    """Copies small files into one file, from any number of threads. It can be read once it is closed.
+
+    Else each later stage would open each file through its format again. `file_count` is that of the run.
+    """
+
+    def __init__(self, scratch: str, file_count: int) -> None:
+        super().__init__()
+        # A name of its own, since a batch that is run twice may get its files in another order.
+        self._path = storage.join(scratch, f"{uuid.uuid4().hex}.cached")
+        self._file_count = file_count
+        self._file: BinaryIO | None = None
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def add(self, source: ArraySource, names: list[str]) -> ContiguousFields | None:
+        """Copy these fields, if they are small, regular arrays of numbers and there is room."""
+        fields = {name: source.fields[name] for name in names}
+        size = sum(field.nbytes for field in fields.values())
+        if size > _SMALL_BYTES or not all(map(_is_regular, fields.values())):
+            return None
+        if source.locate(0) != ArraySource.locate(source, 0):  # Errors would no longer name a line.
+            return None
+        if shortage(self._path, _ROOM_TO_SPARE * size * self._file_count, "the cache"):
+            return None
+        if (arrays := _read_whole(source, fields)) is None:
+            return None
+        located = {}
+        with self._lock:
+            self._file = self._file or self.enter_context(storage.create(self._path, durable=False))
+            for name, array in arrays.items():
+                located[name] = ContiguousArray(self._size, array.nbytes, array.dtype, array.shape)
+                self._size += self._file.write(bytes_of(np.ascontiguousarray(array)).data)
+        return ContiguousFields(self._path, 0, located, {})
+
+
+def _is_regular(field: Field) -> bool:
+    is_numbers = field.dtype not in TEXT_DTYPES and not field.candidate_dtypes
+    return is_numbers and not field.optional and all(field.shape)
+
+
+def _read_whole(source: ArraySource, fields: Mapping[str, Field]) -> dict[str, np.ndarray] | None:
+    """Read the fields, a table's columns together. Gives None if one is not as regular as it claims."""
+    arrays = {}
+    for rows, names in itertools.groupby(fields, lambda name: fields[name].shape[:1]):
+        slices = tuple(slice(0, length) for length in rows)
+        for name, column in source.read({name: fields[name].dtype for name in names}, slices).items():
+            if column.shape is None or not column.presence.all():
+                return None
+            array = arrays[name] = column.dense() if slices else column.dense().reshape(())
+            if (array.shape, dtype_name(array.dtype)) != (fields[name].shape, fields[name].dtype):
+                return None
+    return arrays

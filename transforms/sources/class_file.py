@@ -17,7 +17,7 @@ from transforms.sources.api import (
     Slices,
     SourceError,
 )
-from transforms.sources.common.plain import constant_column
+from transforms.sources.contiguous import constant_column
 
 _INDEX = re.compile(rb"\s*-?\d{1,18}\s*")
 

@@ -3,7 +3,7 @@
 import functools
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -16,7 +16,7 @@ from shardwright.format.meaning import Axis, conflict, merged
 from shardwright.io import storage
 from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms.sources.api import ArraySource, Field, ReadOptions, Slices, common_shape
-from transforms.sources.common.whole import absent_rows, as_one_sample
+from transforms.sources.common.memory import absent_rows, as_one_sample
 from transforms.sources.registry import open_source
 
 _ROWS_AT_ONCE = 65536
@@ -28,37 +28,37 @@ class PathColumn:
     load: Literal["bytes", "array", "indices"]  # "indices" is "array", but for palette images.
     template: str = "{}"  # The path, with {} for the cell.
     ignores_meaning: bool = False
+    given_keys: tuple[str, ...] = ()  # Of its feature. They may settle a file's ambiguity.
 
     @property
     def field_name(self) -> str:
         return f"{self.template.replace('{}', self.column)} ({self.load} of the file)"
 
 
-class WithPathColumns(ArraySource):
-    """Adds a field to a table for each path column, which holds what is in the files."""
+class PathColumns:
+    """Opens the files that the columns of a table name. `folder` anchors relative paths."""
 
-    def __init__(
-        self, table: ArraySource, folder: str, options: ReadOptions, loaded: Mapping[PathColumn, Field]
-    ) -> None:
-        self.table = table
+    def __init__(self, table: ArraySource, folder: str, options: ReadOptions) -> None:
+        self.table, self.locate = table, table.locate
         self._folder = folder
         self._options = replace(
             options, scratch=None, group=None, pixels=True, is_annotation=True, wanted_names=(), key_names=()
         )
-        self._loaded = dict(loaded)
-        self._links: list[str] = []
-        self._first_warned: dict[str, str] = {}  # Each warning, and the first file that has it.
-        self.columns = {column.field_name: column for column in loaded}
-        self.fields = {**table.fields, **{column.field_name: field for column, field in loaded.items()}}
+        self.linked: list[str] = []  # The files that `describe` has met, and those that they link to.
+        self.first_warned: dict[str, str] = {}  # Each of their warnings, and the first file that has it.
 
-    def add(self, column: PathColumn) -> list[str]:
-        """Check every path in a column and add its field. Returns the files and those they link to."""
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        return self.table.fields
+
+    def describe(self, column: PathColumn) -> "_Loaded":
+        """Check every file that a column names, and return the derivation of a field with their contents."""
         names = self.table.fields[column.column]
         holds_ids = column.template != "{}" and (names.candidate_dtypes or "int" in names.dtype)
         if not (names.dtype in TEXT_DTYPES or holds_ids) or len(names.shape) != 1:
             raise SourceError(f"'{column.column}' is not a column of text, so it holds no paths to load.")
         rows = names.shape[0] or 0
-        paths, so_far = [], None
+        paths, so_far, first_link = [], None, len(self.linked)
         for start in range(0, rows, _ROWS_AT_ONCE):
             for row, path in self.paths(column, slice(start, min(start + _ROWS_AT_ONCE, rows))):
                 if path is not None:
@@ -74,31 +74,8 @@ class WithPathColumns(ArraySource):
             variable_shape=True,
             meaning=replace(each.meaning, axes=axes, placement=None),
         )
-        self._loaded[column], self.columns[column.field_name] = field, column
-        self.fields = {**self.fields, column.field_name: field}
-        self.warnings = [f"{path}: {warning}" for warning, path in self._first_warned.items()]
-        return [*paths, *self._links]
-
-    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
-        plain = {name: dtype for name, dtype in dtypes.items() if name not in self.columns}
-        columns = self.table.read(plain, box) if plain else {}
-        for name in dtypes.keys() - plain.keys():
-            column = self.columns[name]
-            samples = [self._load(column, row, path) for row, path in self.paths(column, box[0])]
-            columns[name] = Column.concatenate(samples)
-        return columns
-
-    def opener(self) -> Callable[[], ArraySource] | None:
-        open_table = self.table.opener()
-        return open_table and functools.partial(
-            _reopen, open_table, self._folder, self._options, self._loaded
-        )
-
-    def locate(self, row: int) -> str:
-        return self.table.locate(row)
-
-    def close(self) -> None:
-        self.table.close()
+        self.linked[first_link:first_link] = paths
+        return _Loaded(field, column, self._folder, self._options)
 
     def open_undecoded(self, path: str) -> ArraySource:
         """Open a file that the table names. An image gives its bytes and its size."""
@@ -132,12 +109,12 @@ class WithPathColumns(ArraySource):
                 field = Field("bytes", (), storage.stat(path).size)
             else:
                 with self._open(column, path) as source:
-                    name = _only_array(source)
+                    name = _only_array(source, column)
                     field = source.fields[name]
                     source.verify([name])
-                    self._links += source.linked_files([name])
+                    self.linked += source.linked_files([name])
                     for warning in source.warnings_about([name]):
-                        self._first_warned.setdefault(warning, path)
+                        self.first_warned.setdefault(warning, path)
         except (SourceError, FileNotFoundError, IsADirectoryError) as error:
             raise self._error(row, path, error) from error
         if field.nbytes > RECORD_BYTES:
@@ -162,14 +139,13 @@ class WithPathColumns(ArraySource):
     def _open(self, column: PathColumn, path: str) -> ArraySource:
         return open_source(path, None, replace(self._options, is_label=column.load == "indices"))
 
-    def _load(self, column: PathColumn, row: int, path: str | None) -> Column:
-        if path is None:
-            return absent_rows(self._loaded[column], 1)
+    def load(self, column: PathColumn, row: int, path: str) -> Column:
+        """Read the file of one row, as one sample."""
         if column.load == "bytes":
             return Column.uniform(pa.array([storage.read_source(path)], pa.large_binary()), 1)
         try:
             with self._open(column, path) as source:
-                name = _only_array(source)
+                name = _only_array(source, column)
                 return as_one_sample(source, name, source.fields[name], source.fields[name].dtype)
         except SourceError as error:
             raise self._error(row, path, error) from error
@@ -178,6 +154,29 @@ class WithPathColumns(ArraySource):
         if isinstance(cause, OSError):
             cause = f"{cause.strerror}. Paths count from {self._folder}."
         return SourceError(f"{self.locate(row)}: {path}: {cause}")
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """Derives a field from a column of paths."""
+
+    field: Field
+    column: PathColumn
+    folder: str
+    options: ReadOptions
+
+    @property
+    def needs(self) -> list[str]:
+        return [self.column.column]
+
+    def read(self, table: ArraySource, slices: Slices) -> Column:
+        files = PathColumns(table, self.folder, self.options)
+        return Column.concatenate(
+            [
+                files.load(self.column, row, path) if path else absent_rows(self.field, 1)
+                for row, path in files.paths(self.column, slices[0])
+            ]
+        )
 
 
 def relative_name(path: str, folder: str) -> str:
@@ -190,19 +189,11 @@ def relative_name(path: str, folder: str) -> str:
     return path if storage.is_remote(path) else f"file://{path}"
 
 
-def _reopen(
-    open_table: Callable[[], ArraySource],
-    folder: str,
-    options: ReadOptions,
-    loaded: Mapping[PathColumn, Field],
-) -> ArraySource:
-    return WithPathColumns(open_table(), folder, options, loaded)
-
-
-def _only_array(source: ArraySource) -> str:
+def _only_array(source: ArraySource, column: PathColumn) -> str:
     names = [name for name, field in source.fields.items() if not field.hidden]
     if len(names) != 1:
         raise SourceError(f"`load: array` needs one array, and it has {listed(names)}. Use a handler.")
-    if problem := source.fields[names[0]].problem or source.fields[names[0]].ambiguity:
+    field = source.fields[names[0]]
+    if problem := field.problem or (field.settled_by not in column.given_keys and field.ambiguity):
         raise SourceError(problem)
     return names[0]

@@ -6,6 +6,7 @@ Every format, built in or not, is an entry point of the group `shardwright.forma
 
 import functools
 import importlib.metadata
+import itertools
 import os
 import pkgutil
 import posixpath
@@ -15,6 +16,7 @@ from collections.abc import Mapping
 
 from shardwright.errors import ShardwrightError, SourceError, UsageError, did_you_mean, listed
 from shardwright.io import storage
+from shardwright.io.archive import is_archive_name
 from transforms.sources.api import ArraySource, Format, ReadOptions, StreamSource
 from transforms.sources.common.streams import open_decompressed
 
@@ -43,7 +45,9 @@ def formats() -> Mapping[str, Format]:
                 f"Repair or uninstall the package {package}."
             ) from error
     if not found:
-        raise ShardwrightError("no format is installed. Install Shardwright itself with `pip install .`.")
+        raise ShardwrightError(
+            "no format is installed. Remove any old shardwright.egg-info folder, and run `pip install .`."
+        )
     return dict(sorted(found.items(), key=lambda item: (item[1].secondary, item[0])))
 
 
@@ -67,18 +71,17 @@ def open_source(path: str, name: str | None, options: ReadOptions) -> ArraySourc
     format = format_named(name)
     opened = (_resolved(format.open) if isinstance(format.open, str) else format.open)(path, options)
     source = opened if isinstance(opened, ArraySource) else _as_arrays(opened, options)
-    open_again = functools.partial(open_source, path, name, options)
-    source.open_again = source.open_again or open_again
-    one_sample = format.one_sample if source.one_sample is None else source.one_sample
+    source.open_again = source.open_again or functools.partial(open_source, path, name, options)
+    source.one_sample = one_sample = format.one_sample if source.one_sample is None else source.one_sample
     if format.has_conventions or source.matrices:
         from transforms.sources.conventions import interpreted
 
         try:
-            source = interpreted(source, options, open_again)
+            source = interpreted(source)
         except BaseException:
             source.close()
             raise
-    source.one_sample = one_sample
+        source.one_sample = one_sample
     return source
 
 
@@ -102,7 +105,7 @@ def stem_of(path: str) -> str:
 def detect_format(path: str) -> str:
     """Find a file's format by its signature, else by its name. Plain text is taken for CSV."""
     head = _head(path)
-    if head is None:
+    if head is None or (is_archive_name(path) and _format_by_marker(path)):
         return _format_of_folder(path)
     if found := _by_signature(head, path):
         return found
@@ -139,11 +142,15 @@ def _as_arrays(opened: StreamSource | Mapping[str, object], options: ReadOptions
         return cache_stream(opened, options.scratch and f"{options.scratch}.stream")
 
 
+def _format_by_marker(folder: str) -> str | None:
+    names = set(storage.list_names(folder))
+    return next((name for name, format in formats().items() if names.intersection(format.markers)), None)
+
+
 def _format_of_folder(folder: str) -> str:
+    if marked := _format_by_marker(folder):
+        return marked
     names = storage.list_names(folder)
-    for name, format in formats().items():
-        if not set(format.markers).isdisjoint(names):
-            return name
     for path in (storage.join(folder, name) for name in names if not name.startswith(".")):
         head = _head(path)
         found = head and (_by_signature(head, path) or format_by_name(path, secondary=True))
@@ -154,18 +161,22 @@ def _format_of_folder(folder: str) -> str:
 
 def _head(path: str) -> bytes | None:
     """Read the start of a file, and refuse what only stands in for one. A folder gives None."""
+    head = storage.in_memory(path) or _read_head(path)
+    if head and head.startswith(b"version https://git-lfs."):
+        raise SourceError("it is a Git LFS pointer, and not the data. Fetch that with `git lfs pull`.")
+    return head and head[:_HEAD_BYTES]
+
+
+def _read_head(path: str) -> bytes | None:
     if _is_pipe_or_device(path):
         raise SourceError("it is a pipe or a device, and a source is read more than once. Save it to a file.")
     try:
         with storage.open_ranged(path) as file:
-            head = bytes(file.read_at(0, _HEAD_BYTES))
+            return bytes(file.read_at(0, _HEAD_BYTES))
     except (IsADirectoryError, FileNotFoundError):
         if storage.is_folder(path):
             return None
         raise
-    if head.startswith(b"version https://git-lfs."):
-        raise SourceError("it is a Git LFS pointer, and not the data. Fetch that with `git lfs pull`.")
-    return head
 
 
 def _is_pipe_or_device(path: str) -> bool:
@@ -176,7 +187,13 @@ def _is_pipe_or_device(path: str) -> bool:
 
 
 def _by_signature(head: bytes, path: str) -> str | None:
-    matches = [each for each in _signatures() if head.startswith(each[1], each[2])]
+    matches = [
+        each
+        for offset, marks, owners in _signatures()
+        if head.startswith(marks, offset)
+        for each in owners.get(head[offset], ())
+        if head.startswith(each[1], offset)
+    ]
     if len(matches) > 1:  # Of equally long ones, the name decides.
         named = formats_by_name(path)
         return max(matches, key=lambda match: (len(match[1]), match[0] in named, match[2]))[0]
@@ -184,8 +201,13 @@ def _by_signature(head: bytes, path: str) -> str | None:
 
 
 @functools.cache
-def _signatures() -> list[tuple[str, bytes, int]]:
-    return [(name, mark, at) for name, f in formats().items() for mark in f.signatures for at in f.offsets]
+def _signatures() -> list[tuple[int, tuple[bytes, ...], dict[int, list[tuple[str, bytes, int]]]]]:
+    """List each offset with all its signatures, and by first byte their formats. Every file meets these."""
+    table: dict[int, dict[int, list[tuple[str, bytes, int]]]] = {}
+    for name, format in formats().items():
+        for offset, mark in itertools.product(format.offsets, format.signatures):
+            table.setdefault(offset, {}).setdefault(mark[0], []).append((name, mark, offset))
+    return [(at, tuple(each[1] for own in by.values() for each in own), by) for at, by in table.items()]
 
 
 @functools.cache

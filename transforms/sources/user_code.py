@@ -129,6 +129,9 @@ def run_handlers(
     rows = table.fields[next(iter(handlers))].shape[0] or 0
     fields = {name: f for name, f in table.fields.items() if f.shape[:1] == (rows,) and not f.problem}
     names = list(fields)  # A handler sees the whole row, so any of them may be used.
+    for name, field in fields.items():
+        if field.ambiguity and not field.settled_by:  # A handler takes the place of `dtype` and `shape`.
+            raise SourceError(f"'{name}': {field.ambiguity}")
     table.verify(names)
     samples = _handled_rows(handlers, table, fields, rows)
     source = _run_guarded(list(handlers.values()), lambda: cache_stream(_Samples(samples), scratch))

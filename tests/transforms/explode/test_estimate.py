@@ -10,7 +10,7 @@ from tests.without_beam import without_beam
 
 def unwritten(path, shape):
     with h5py.File(path, "w") as file:
-        file.create_dataset("x", shape, "float32", chunks=True)
+        file.create_dataset("x", shape, "float32", chunks=True, fillvalue=1)
     return path
 
 

@@ -1,8 +1,11 @@
 """What the tests of the array formats share."""
 
+import functools
 import pickle
 import subprocess
 import sys
+import tempfile
+import uuid
 
 import numpy as np
 from hypothesis import strategies as st
@@ -10,6 +13,7 @@ from hypothesis.extra import numpy as npst
 
 from transforms.sources import formats
 from transforms.sources.base import ReadOptions
+from transforms.sources.cache import cache_fields
 
 NUMBERS = st.one_of(
     npst.boolean_dtypes(),
@@ -44,7 +48,19 @@ def open_file(path, **options):
 
 def reopened(source):
     """As a worker gets it."""
+    if source.opener() is None:
+        names = [name for name, field in source.fields.items() if not field.problem]
+        source = source.with_cache(names, lambda own, used: cache_fields(own, used, _new_path()))
     return pickle.loads(pickle.dumps(source.opener()))()
+
+
+@functools.cache
+def _scratch():
+    return tempfile.TemporaryDirectory()
+
+
+def _new_path():
+    return f"{_scratch().name}/{uuid.uuid4()}"
 
 
 def visible(source):

@@ -18,7 +18,7 @@ from PIL import Image, ImageOps
 from shardwright.errors import ShardwrightError, SourceError
 from tests.transforms.sources.arrays import open_file, reopened
 from transforms.sources.base import ReadOptions
-from transforms.sources.common import decoded
+from transforms.sources.common import memory
 from transforms.sources.formats import FORMATS, open_source
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (40, 56, 3), np.uint8)
@@ -162,7 +162,7 @@ def test_a_pointer_and_a_pipe_get_their_true_cause(tmp_path, format):
 @pytest.mark.parametrize("spilled", [False, True])
 def test_a_table_loads_arrays_of_every_image_format(tmp_path, run, monkeypatch, spilled):
     if spilled:
-        monkeypatch.setattr(decoded, "DECODED_AGAIN_BYTES", 0)
+        monkeypatch.setattr(memory, "DECODED_AGAIN_BYTES", 0)
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
     tifffile.imwrite(tmp_path / "a.tif", PIXELS, compression="zlib")
     nibabel.Nifti1Image(PIXELS, np.eye(4)).to_filename(tmp_path / "a.nii.gz")

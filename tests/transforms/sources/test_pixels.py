@@ -14,7 +14,6 @@ from shardwright.errors import ShardwrightError
 from shardwright.reader.images import IMAGE_FORMATS
 from tests.transforms.sources.arrays import open_file, reopened
 from tests.transforms.sources.test_images import PIXELS, assert_array
-from transforms.sources.common import decoded
 
 DEEP = np.random.default_rng(1).integers(0, 4096, (6, 8, 4), np.uint16)
 
@@ -165,7 +164,7 @@ def test_series_that_make_no_array_are_taken_by_name(tmp_path, run):
     ],
 )
 def test_any_box_of_a_tiff_is_what_tifffile_reads(tmp_path, monkeypatch, shape, options):
-    monkeypatch.setattr(decoded, "DECODED_AGAIN_BYTES", 0)
+    monkeypatch.setattr("transforms.sources.tiff.source._SMALL_BYTES", 0)
     random, path = np.random.default_rng(2), tmp_path / "a.tif"
     dtype = "uint8" if options.get("compression") == "jpeg" else "uint16"
     tifffile.imwrite(path, random.integers(0, 255, shape, dtype), **options)

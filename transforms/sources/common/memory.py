@@ -1,23 +1,26 @@
 """Serves arrays and Python values that are already in memory as a source."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
-from shardwright.example.schema import Shape
+from shardwright.example.schema import TEXT_DTYPES, Shape
 from transforms import limits
 from transforms.sources.api import ArraySource, Field, Slices
 from transforms.sources.common.boxes import within
 from transforms.sources.common.members import column_of_box, field_of, unreadable
 from transforms.sources.common.sparse import SparseRows
-from transforms.sources.common.values import column_of
+from transforms.sources.common.values import column_of as column_of
 
-__all__ = ["Annotated", "MemorySource", "column_of", "cut", "key_text", "rows_by_name", "shared_shape"]
+# A file of one sample up to this size is decoded again where it is needed, which takes no room in the cache.
+DECODED_AGAIN_BYTES = 4 << 20
 
 _AsDicts = Callable[[list[Any], int], list[Any]]
 
@@ -53,8 +56,9 @@ class MemorySource(ArraySource):
     def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
         return {name: cut(self._data[name], box, name) for name in dtypes}
 
-    def opener(self) -> None:
-        return None
+    def opener(self) -> Callable[[], ArraySource] | None:
+        is_small = sum(field.nbytes for field in self.fields.values()) <= DECODED_AGAIN_BYTES
+        return self.open_again if self.one_sample and is_small else None
 
     def _add(self, name: str, array: Any) -> Iterator[tuple[str, Field]]:
         if isinstance(array, Annotated):
@@ -111,6 +115,32 @@ class MemorySource(ArraySource):
         self._data[name] = column
         shape = (len(column), *shared_shape(column))
         return Field(dtype, shape, column.values.nbytes, optional=not column.presence.all())
+
+
+def as_one_sample(source: ArraySource, name: str, field: Field, dtype: str) -> Column:
+    """Read all rows of a field as a single sample."""
+    shape = field.shape
+    if not shape:
+        return source.read({name: dtype}, ())[name]
+    rows = source.read({name: dtype}, (slice(0, shape[0]),))[name]
+    if rows.shape is None:
+        raise SourceError(
+            f"the rows of '{name}' differ in length, so they make no one array. Take them as rows."
+        )
+    if rows.present is not None and not rows.present.all():
+        place = source.locate(int(rows.presence.argmin()))
+        raise SourceError(f"{place}: '{name}' has no value, and an array cannot have a gap. Fill it in.")
+    inner = rows.shape if len(rows) else tuple(length or 0 for length in shape[1:])
+    return Column.uniform(rows.values, 1, (len(rows), *inner))
+
+
+def absent_rows(field: Field, count: int) -> Column:
+    """Make rows of a field that have no value."""
+    shape = tuple(length or 0 for length in field.shape[1:])
+    size = count * math.prod(shape)
+    is_text = field.dtype in TEXT_DTYPES
+    values = pa.array([b""] * size, pa.large_binary()) if is_text else np.zeros(size, field.dtype)
+    return Column.uniform(values, count, shape, np.zeros(count, bool))
 
 
 def shared_shape(column: Column) -> Shape:

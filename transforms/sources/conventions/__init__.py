@@ -1,33 +1,33 @@
 """Gives arrays the meaning that a convention gives them: sparse parts, AnnData and netCDF."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from transforms.sources.api import ArraySource, ReadOptions
+from transforms.sources.api import ArraySource
+from transforms.sources.combined import Member, with_fields
 from transforms.sources.conventions import anndata, matrices
-from transforms.sources.conventions.derived import Derivation, Found
-from transforms.sources.conventions.source import DerivedSource
+from transforms.sources.conventions.derived import Found, Named
 
 
-def interpreted(
-    source: ArraySource, options: ReadOptions, open_again: Callable[[], ArraySource]
-) -> ArraySource:
+def interpreted(source: ArraySource) -> ArraySource:
     """Add the fields that conventions make of a file's arrays. A file that has none is returned as it is."""
     found = Found()
     matrices.find(source, found)
     anndata.find(source, found)
-    for name, matrix in source.matrices.items():
-        found.derived[name] = matrices.InMemory(source.fields[name], matrix)
-    if not (found.derived or found.hidden or found.axes):
+    if not (found.derived or found.hidden or found.axes or source.matrices):
         return source
-    derived: dict[str, Derivation] = found.derived
+    whole_ones = {name: how for name, how in found.derived.items() if isinstance(how, matrices.ByColumns)}
+    loaded = [
+        Member(matrices.LoadedMatrix(name, how.field if how else source.fields[name], source, how))
+        for name, how in (dict.fromkeys(source.matrices) | whole_ones).items()
+    ]
+    derived = {name: Named(name, how) for name, how in found.derived.items() if name not in whole_ones}
+    whole = with_fields(Member(source), *loaded, derived=derived)
     fields = {
-        name: replace(field, hidden=True) if name in found.hidden else field
-        for name, field in {**source.fields, **{name: how.field for name, how in derived.items()}}.items()
-        if name not in found.dropped
+        name: whole.fields[name] for name in (*source.fields, *found.derived) if name not in found.dropped
     }
+    for name in found.hidden & fields.keys():
+        fields[name] = replace(fields[name], hidden=True)
     for name, axes in found.axes.items():
         fields[name] = replace(fields[name], meaning=replace(fields[name].meaning, axes=axes))
-    whole = DerivedSource(source, derived, options.scratch, open_again)
-    whole.fields, whole.notices = fields, source.notices
+    whole.fields = fields
     return whole

@@ -11,16 +11,15 @@ from shardwright.example.columns import Column
 from shardwright.format.meaning import Axis, Meaning, Missing
 from transforms.sources.api import ArraySource, Field, Slices
 from transforms.sources.common.members import codes_as_units
-from transforms.sources.common.memory import key_text
-from transforms.sources.common.whole import absent_rows
-from transforms.sources.conventions.derived import Found, Part, cell_axis, gene_axis, part, setting
+from transforms.sources.common.memory import absent_rows, key_text
+from transforms.sources.conventions.derived import Found, FromParts, Part, cell_axis, gene_axis, part, setting
 
 _NOT_BY_CELL = ("var/", "varm/", "varp/", "raw/var/", "raw/varm/", "raw.var", "uns/", "obsp/")
 _TABLE_OF_GENES = re.compile(r"(|mod/[^/]+/)var(@_index|/index)")
 
 
 @dataclass(frozen=True)
-class Categorical:
+class Categorical(FromParts):
     field: Field
     codes: Part
     categories: Part
@@ -37,7 +36,7 @@ class Categorical:
 
 
 @dataclass(frozen=True)
-class Nullable:
+class Nullable(FromParts):
     field: Field
     values: Part
     mask: Part

@@ -1,7 +1,9 @@
 """Defines a field that is made from stored ones."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, cast
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
@@ -9,20 +11,47 @@ from shardwright.format.meaning import Axis, Labels
 from transforms.sources.api import ArraySource, Field, Slices
 
 
-class Derivation(Protocol):
-    """Makes a field's values from a source's own fields. It can be pickled."""
+class FromParts:
+    """A base for derivations whose attributes of type Part name all the fields that they read."""
 
     @property
-    def field(self) -> Field: ...
+    def needs(self) -> list[str]:
+        return [value.name for value in vars(self).values() if isinstance(value, Part)]
 
-    def read(self, stored: ArraySource, box: Slices) -> Column: ...
+
+@dataclass(frozen=True)
+class Named:
+    """Puts the name of a derived field into the errors of its derivation."""
+
+    name: str
+    how: Any
+
+    @property
+    def field(self) -> Field:
+        return cast(Field, self.how.field)
+
+    @property
+    def needs(self) -> list[str]:
+        return list(self.how.needs)
+
+    def read(self, stored: ArraySource, slices: Slices) -> Column:
+        with about(self.name):
+            return cast(Column, self.how.read(stored, slices))
+
+
+@contextlib.contextmanager
+def about(name: str) -> Iterator[None]:
+    try:
+        yield
+    except SourceError as error:
+        raise SourceError(f"'{name}': {error}") from error
 
 
 @dataclass
 class Found:
     """Collects what the conventions make of a file."""
 
-    derived: dict[str, Derivation] = field(default_factory=dict)
+    derived: dict[str, Any] = field(default_factory=dict)  # Each a Derivation, or a CSC matrix.
     hidden: set[str] = field(default_factory=set)  # Parts, and what describes no sample.
     axes: dict[str, tuple[Axis, ...]] = field(default_factory=dict)  # Of stored and derived fields.
     dropped: set[str] = field(default_factory=set)  # References that a derivation stands for.

@@ -1,24 +1,38 @@
 """Finds sparse matrices that are stored as their parts, and reads them as dense rows."""
 
+import functools
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shardwright.errors import SourceError
-from shardwright.example.columns import Column
+from shardwright.example.columns import Column, offsets_of
 from shardwright.format.meaning import Meaning
-from transforms.sources.api import ArraySource, Field, Slices
+from transforms.sources.api import ArraySource, CopyToCache, Field, Slices
+from transforms.sources.combined import Member, with_fields
 from transforms.sources.common.members import field_of
+from transforms.sources.common.memory import MemorySource
 from transforms.sources.common.sparse import SparseRows, sparse_rows
-from transforms.sources.conventions.derived import Found, Part, cell_axis, gene_axis, part, setting
+from transforms.sources.conventions.derived import (
+    Found,
+    FromParts,
+    Part,
+    about,
+    cell_axis,
+    gene_axis,
+    part,
+    setting,
+)
 
 _INDPTR = re.compile(r"((.+)[/_.]|)indptr")
 PARTS = ("data", "indices", "indptr")
+SPARSE_ROWS = 1 << 27  # Of a matrix that is held in memory. Its row index then takes 1 GiB.
 
 
 @dataclass(frozen=True)
-class ByRows:
+class ByRows(FromParts):
     """Reads a CSR matrix. Only the parts of the rows that are asked for are fetched."""
 
     field: Field
@@ -42,7 +56,7 @@ class ByRows:
 
 
 @dataclass(frozen=True)
-class ByColumns:
+class ByColumns(FromParts):
     """Reads a CSC matrix. Any row may have a value anywhere in the parts, so all of them are loaded."""
 
     field: Field
@@ -54,20 +68,42 @@ class ByColumns:
         parts = {name: getattr(self, name).whole(stored).values for name in PARTS}
         return sparse_rows("csc", {**parts, "shape": self.field.shape})
 
-    def read(self, stored: ArraySource, box: Slices) -> Column:
-        return Column.of(self.load(stored).dense(box))
 
+class LoadedMatrix(ArraySource):
+    """Serves a sparse matrix from memory: a CSC one that `how` loads, or else one of `stored.matrices`."""
 
-@dataclass(frozen=True)
-class InMemory:
-    field: Field
-    matrix: SparseRows
+    def __init__(self, name: str, field: Field, stored: ArraySource, how: ByColumns | None) -> None:
+        self.fields = {name: field}
+        self._name, self._stored, self._how = name, stored, how
+        self._needs = how.needs if how else []
 
-    def load(self, stored: ArraySource) -> SparseRows:
-        return self.matrix
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
+        return {self._name: Column.of(self._matrix.dense(slices))}
 
-    def read(self, stored: ArraySource, box: Slices) -> Column:
-        return Column.of(self.matrix.dense(box))
+    def with_cache(self, names: list[str], copy: CopyToCache) -> ArraySource:
+        """Cache the parts of its CSR form, which are far smaller than its dense rows."""
+        matrix = self._matrix
+        if matrix.shape[0] > SPARSE_ROWS:
+            raise SourceError(
+                f"'{self._name}' claims {matrix.shape[0]:,} rows, and the limit for a sparse matrix is "
+                f"{SPARSE_ROWS:,}. Save it in several files."
+            )
+        indptr = offsets_of(np.bincount(matrix.rows, minlength=matrix.shape[0]))
+        own = [f"{self._name}/{kind}" for kind in PARTS]
+        parts = copy(MemorySource(dict(zip(own, (matrix.values, matrix.columns, indptr), strict=True))), own)
+        by_rows = ByRows(self.fields[self._name], *(part(parts, name) for name in own))
+        return with_fields(Member(parts), derived={self._name: by_rows})
+
+    def verify(self, names: list[str]) -> None:
+        self._stored.verify(self._needs)
+
+    def linked_files(self, names: list[str]) -> list[str]:
+        return self._stored.linked_files(self._needs) if names else []
+
+    @functools.cached_property
+    def _matrix(self) -> SparseRows:
+        with about(self._name):
+            return self._how.load(self._stored) if self._how else self._stored.matrices[self._name]
 
 
 def find(source: ArraySource, found: Found) -> None:

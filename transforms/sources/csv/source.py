@@ -11,7 +11,7 @@ from shardwright.example.columns import Column
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile
 from transforms.recipe.csv import DEFAULT_MISSING, CsvOptions
-from transforms.sources.base import PARSED_DTYPES, Box, Field, ReadOptions, Source
+from transforms.sources.api import PARSED_DTYPES, ArraySource, Field, ReadOptions, Slices
 from transforms.sources.csv import notation
 from transforms.sources.csv.ambiguities import Columns
 from transforms.sources.csv.cells import DATE_DTYPE, Tally
@@ -27,7 +27,7 @@ KEPT_SIZES = range(1 << 20, 4 << 30)
 _KEY = "source.csv."
 
 
-class CsvSource(Source):
+class CsvSource(ArraySource):
     def __init__(
         self,
         text: Text,
@@ -43,10 +43,10 @@ class CsvSource(Source):
         self._file = file or text.open()
         self._parsed = storage.open_ranged(parsed) if parsed and storage.exists(parsed) else None
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
         return self._table.read(self._file, dtypes, box[0].start, box[0].stop, self._parsed)
 
-    def opener(self) -> Callable[[], Source]:
+    def opener(self) -> Callable[[], ArraySource]:
         return self._opener
 
     def locate(self, row: int) -> str:
@@ -58,7 +58,7 @@ class CsvSource(Source):
             self._parsed.close()
 
 
-def open_source(path: str, options: ReadOptions) -> Source:
+def open_source(path: str, options: ReadOptions) -> ArraySource:
     guessed = {key.removeprefix(_KEY): value for key, value in options.earlier_guesses.items()}
     earlier = CsvOptions.model_construct(
         **{key: guessed[key] for key in guessed.keys() & CsvOptions.model_fields}

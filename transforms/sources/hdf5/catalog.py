@@ -14,6 +14,9 @@ from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.members import MemberPath, member
 from transforms.sources.hdf5.chunks import Chunked
 
+# The attributes with which a CF variable names others that only describe it.
+NAMING_AUXILIARIES = ("bounds", "climatology", "coordinates", "grid_mapping")
+
 # An opener is sent with every piece of work, so it has to stay small.
 _CARRIED_DATASETS = 256
 _CARRIED_ENTRIES = 4096
@@ -55,10 +58,9 @@ class Entry:
     decode: Callable[[np.ndarray], Column] | None = None  # For rows that are not plain values.
     unpack: Callable[[np.ndarray], np.ndarray] | None = None  # For numbers that stand for others.
     is_transposed: bool = False  # The field has the dataset's axes in reverse.
-    is_coordinate: bool = False  # Its values label the axes of other fields.
     loaded: Column | None = None
 
-    @property
+    @cached_property
     def place(self) -> ContiguousArray | None:
         stored = self.stored
         if stored is None or stored.file or stored.pieces or not isinstance(stored.layout, Contiguous):
@@ -77,7 +79,6 @@ class Catalog(Shared):
     """Holds a file's entries by name."""
 
     entries: dict[str, Entry]
-    from_metadata_alone: bool = False  # No other file, and no value of a plain array, decided anything.
 
     @cached_property
     def fields(self) -> dict[str, Field]:

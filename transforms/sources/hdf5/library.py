@@ -76,7 +76,7 @@ class Library:
 
     def _open(self, path: str) -> h5py.File:
         try:
-            if storage.is_remote(path):
+            if not storage.is_os_path(path):
                 return h5py.File(self._resources.enter_context(storage.open_ranged(path)), "r")
             return _open_local(path)
         except LIBRARY_ERRORS as error:

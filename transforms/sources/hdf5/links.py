@@ -37,7 +37,6 @@ class Node:
 
 class Links:
     def __init__(self, library: Library, path: str, allowed_folders: tuple[str, ...]) -> None:
-        self.names_files = False
         self._library = library
         self._path = path
         self._allowed_folders = allowed_folders
@@ -80,7 +79,7 @@ class Links:
 
     def virtual_files(self, dataset: Node, depth: int = 0) -> tuple[str, ...]:
         """Return the files behind a virtual dataset, once each of its sources is known to be whole."""
-        if storage.is_remote(dataset.file):
+        if not storage.is_os_path(dataset.file):
             raise SourceError(
                 "it is a virtual dataset, which HDF5 reads only from a local disk. Copy it there."
             )
@@ -173,10 +172,9 @@ class Links:
 
     def _find(self, name: str, holder: str, relation: str, variable: str) -> str:
         """Find the file that HDF5 would take for a name in `holder`, by searching in HDF5's own order."""
-        self.names_files = True
         folder = storage.parent(holder)
         relative = posixpath.basename(name) if posixpath.isabs(name) else name
-        if storage.is_remote(holder):
+        if not storage.is_os_path(holder):
             candidates = [storage.absolute(storage.join(folder, relative))]
         else:
             prefixes = [p.replace("${ORIGIN}", folder) for p in os.environ.get(variable, "").split(":") if p]
@@ -193,7 +191,7 @@ class Links:
                 f"{relation} {real}, outside the source folders. If that is meant, add its folder to "
                 "`source.allow`."
             )
-        if not storage.is_remote(real) and not os.path.isfile(real):
+        if storage.is_os_path(real) and not os.path.isfile(real):
             raise SourceError(f"{relation} {real}, which is not a regular file. Repair the link.")
         plain = storage.absolute(found)
         return plain if storage.real_path(plain) == real else real

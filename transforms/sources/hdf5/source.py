@@ -1,6 +1,7 @@
 """Opens an HDF5 file. h5py is imported only when the catalog does not say where the bytes are."""
 
 import functools
+import operator
 import os
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -15,17 +16,19 @@ from shardwright.example.columns import Column
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile, ended_early
 from transforms.sources.api import ArraySource, ContiguousFields, Field, ReadOptions, Slices
-from transforms.sources.cache import cache_fields
+from transforms.sources.combined import Member, with_fields
 from transforms.sources.common.boxes import Contiguous, box_shape, whole_box
 from transforms.sources.common.members import column_of_box
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.hdf5.catalog import Catalog, Entry, Stored, WalkOptions
 from transforms.sources.hdf5.chunks import Chunked, ChunkReader
+from transforms.sources.hdf5.headers import simple_catalog
 
 if TYPE_CHECKING:
     from transforms.sources.hdf5.library import ChunkIndex, Library
 
 _KEPT_INDEXES = 16
+_WALK_OPTIONS = operator.attrgetter(*WalkOptions._fields)
 
 # A large file is opened once for each shard, and listing its chunks takes time.
 _indexes: dict[Hashable, "ChunkIndex"] = {}
@@ -33,35 +36,28 @@ _indexes_lock = threading.Lock()
 
 
 def open_source(path: str, options: ReadOptions) -> ArraySource:
-    walking = WalkOptions(*(getattr(options, name) for name in WalkOptions._fields))
-    source = Hdf5Source(path, walking, scratch=options.scratch)
+    walking = WalkOptions._make(_WALK_OPTIONS(options))
+    source = Hdf5Source(path, walking)
     try:
-        source.fields  # noqa: B018 - a damaged file is reported now
+        catalog = source.catalog  # A damaged file is reported now.
     except BaseException:
         source.close()
         raise
-    return source
+    if not catalog.loaded:
+        return source
+    # Columns that had to be unpickled are a source in memory, so that the job caches them.
+    unpickled = MemorySource(catalog.loaded)
+    unpickled.fields = {name: catalog.fields[name] for name in catalog.loaded}
+    return with_fields(Member(source), Member(unpickled))
 
 
 class Hdf5Source(ArraySource):
-    """Reads an HDF5 file. It is walked again only if `carried`, from an earlier walk, does not suffice.
+    """Reads an HDF5 file. It is walked again only if `carried`, from an earlier walk, does not suffice."""
 
-    `open_spill` gives the columns that had to be unpickled, so that they are unpickled only once.
-    """
-
-    def __init__(
-        self,
-        path: str,
-        options: WalkOptions,
-        carried: Catalog | None = None,
-        open_spill: Callable[[], ArraySource] | None = None,
-        scratch: str | None = None,
-    ) -> None:
+    def __init__(self, path: str, options: WalkOptions, carried: Catalog | None = None) -> None:
         self._path = path
         self._options = options
         self._carried = carried.entries if carried else {}
-        self._scratch = scratch
-        self._spill = open_spill() if open_spill else None
         self._walked: Catalog | None = None
         self._opened_library: Library | None = None
         self._files: dict[str, RangedFile] = {}
@@ -70,19 +66,13 @@ class Hdf5Source(ArraySource):
 
     @property
     def fields(self) -> Mapping[str, Field]:  # type: ignore[override]
-        return self._catalog.fields
+        return self.catalog.fields
 
     def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
         arrays: dict[int, np.ndarray] = {}  # The columns of a table share one read.
         columns: dict[str, Column] = {}
         for name in dtypes:
-            if self._spill and name in self._spill.fields:
-                columns |= self._spill.read({name: dtypes[name]}, box)
-                continue
             entry = self._entry(name)
-            if entry.loaded is not None:
-                columns[name] = entry.loaded.slice(box[0].start, box[0].stop)
-                continue
             if entry.stored is None or entry.field.problem:
                 raise SourceError(f"'{name}' cannot be read: {entry.field.problem}")
             if entry.is_transposed:
@@ -96,12 +86,8 @@ class Hdf5Source(ArraySource):
             columns[name] = replace(column, values=entry.unpack(column.values)) if entry.unpack else column
         return columns
 
-    def opener(self) -> Callable[[], ArraySource] | None:
-        catalog = self._catalog
-        if catalog.loaded and self._scratch is None:
-            return None
-        open_spill = self._open_spill if catalog.loaded else None
-        return functools.partial(Hdf5Source, self._path, self._options, catalog.carried, open_spill)
+    def opener(self) -> Callable[[], ArraySource]:
+        return functools.partial(Hdf5Source, self._path, self._options, self.catalog.carried)
 
     def contiguous(self, names: list[str]) -> ContiguousFields | None:
         places = {name: self._entry(name).place for name in names}
@@ -113,27 +99,24 @@ class Hdf5Source(ArraySource):
 
     def close(self) -> None:
         self._readers.clear()
-        for resource in (*self._files.values(), self._spill, self._opened_library):
+        for resource in (*self._files.values(), self._opened_library):
             if resource:
                 resource.close()
 
     @property
-    def _catalog(self) -> Catalog:
-        with self._lock:
-            self._walked = self._walked or self._walk()
-            return self._walked
+    def catalog(self) -> Catalog:
+        if self._walked is None:
+            with self._lock:
+                self._walked = self._walked or self._walk()
+        return self._walked
 
     def _walk(self) -> Catalog:
+        data = None if self._options.group else storage.in_memory(self._path)
+        if data and (catalog := simple_catalog(data)):
+            return catalog
         from transforms.sources.hdf5.walk import walk
 
         return walk(self._library, self._path, self._options)
-
-    @functools.cached_property
-    def _open_spill(self) -> Callable[[], ArraySource] | None:
-        assert self._scratch is not None
-        loaded = self._catalog.loaded
-        with cache_fields(MemorySource(loaded), loaded, self._scratch) as spill:
-            return spill.opener()
 
     @property
     def _library(self) -> "Library":
@@ -143,7 +126,7 @@ class Hdf5Source(ArraySource):
         return self._opened_library
 
     def _entry(self, name: str) -> Entry:
-        return self._carried.get(name) or self._catalog.entries[name]
+        return self._carried.get(name) or self.catalog.entries[name]
 
     def _read_stored(self, name: str, stored: Stored, box: Slices) -> np.ndarray:
         try:
@@ -174,7 +157,7 @@ class Hdf5Source(ArraySource):
         from transforms.sources.hdf5.library import ChunkIndex
 
         file = storage.stat(path)
-        changed = 0 if storage.is_remote(file.path) else os.stat(file.path).st_ctime_ns  # No copy keeps it.
+        changed = os.stat(path).st_ctime_ns if storage.is_os_path(path) else 0  # No copy keeps it.
         key = file, changed, stored.path, layout
         with _indexes_lock:
             index = _indexes.pop(key, None) or ChunkIndex(

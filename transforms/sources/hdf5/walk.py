@@ -11,7 +11,7 @@ from shardwright.format.meaning import Axis
 from transforms import limits
 from transforms.sources.common.members import MemberPath, unreadable
 from transforms.sources.hdf5 import matlab
-from transforms.sources.hdf5.catalog import Catalog, Entry, WalkOptions
+from transforms.sources.hdf5.catalog import NAMING_AUXILIARIES, Catalog, Entry, WalkOptions
 from transforms.sources.hdf5.conventions import as_variable, attribute_text
 from transforms.sources.hdf5.datasets import attribute_entries, dataset_entries
 from transforms.sources.hdf5.dimensions import Dimensions
@@ -19,7 +19,6 @@ from transforms.sources.hdf5.library import LIBRARY_ERRORS, Library
 from transforms.sources.hdf5.links import Links, Node
 
 _DIMENSION_LINKS = (b"DIMENSION_LIST", b"REFERENCE_LIST")  # HDF5's own bookkeeping.
-_NAMING_AUXILIARIES = (b"bounds", b"climatology", b"coordinates", b"grid_mapping")  # In CF.
 _MATLAB_INTERNALS = (b"#refs#", b"#subsystem#")
 
 
@@ -29,9 +28,7 @@ def walk(library: Library, path: str, options: WalkOptions) -> Catalog:
         walker = _Walker(links, options, h5py.h5a.exists(links.root(path).id, b"_NCProperties"))
         walker.visit_group(links.group(options.group or ""), "", ())
         walker.finish()
-    entries = walker.named_entries()
-    has_problems = any(entry.field.problem for entry in entries.values())  # Their texts may name the file.
-    return Catalog(entries, not (walker.has_frames or links.names_files or has_problems))
+    return Catalog(walker.named_entries())
 
 
 def groups_at(library: Library, path: str, depth: int, allowed_folders: tuple[str, ...]) -> list[str]:
@@ -80,7 +77,6 @@ def _listing() -> Iterator[None]:
 
 class _Walker:
     def __init__(self, links: Links, options: WalkOptions, is_netcdf: bool) -> None:
-        self.has_frames = False
         self._options = options
         self._links = links
         self._entries: dict[str, Entry] = {}
@@ -150,7 +146,6 @@ class _Walker:
     def _visit_frame(self, group: Node, name: str, prefix: str) -> None:
         from transforms.sources.hdf5.pandas_store import frame_entries
 
-        self.has_frames = True
         try:
             columns = frame_entries(group, self._links, self._options.trusted)
         except (SourceError, *LIBRARY_ERRORS) as error:
@@ -179,12 +174,12 @@ class _Walker:
     ) -> dict[MemberPath, Entry]:
         is_scale = b"CLASS" in attributes and attribute_text(dataset, b"CLASS") == "DIMENSION_SCALE"
         if is_scale:
-            entry = replace(_hidden(entry), is_coordinate=True)
+            entry = _hidden(entry)
         if is_scale and dataset.id.shape:
             self._dimensions.add_scale(dataset)
         if dataset.id.shape and (is_scale or {b"DIMENSION_LIST", b"DIMENSION_LABELS"} & set(attributes)):
             self._with_dimensions[name] = dataset, attributes
-        for naming in _NAMING_AUXILIARIES:
+        for naming in map(str.encode, NAMING_AUXILIARIES):
             if naming in attributes:
                 self._auxiliaries.update(attribute_text(dataset, naming).split())
         entry, times = as_variable(entry, dataset, attributes, self._options.decode, self._is_netcdf)

@@ -10,7 +10,7 @@ import numpy as np
 from shardwright.errors import SourceError
 from shardwright.io import storage
 from transforms import limits
-from transforms.sources.base import UNNAMED, Field, ReadOptions, Source
+from transforms.sources.api import UNNAMED, ArraySource, Field, ReadOptions
 from transforms.sources.common.members import unreadable
 from transforms.sources.common.memory import Annotated, MemorySource, key_text, rows_by_name
 from transforms.sources.common.sparse import sparse_rows
@@ -26,12 +26,12 @@ _SHORT_LIST = 16  # No longer list is taken for the parts of a record, as in [im
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 
 
-def open_source(path: str, options: ReadOptions) -> Source:
+def open_source(path: str, options: ReadOptions) -> ArraySource:
     with open_decompressed(path) as stream:
         return object_source(stream, storage.stat(path).size, options)
 
 
-def object_source(stream: BinaryIO, stored_bytes: int, options: ReadOptions) -> Source:
+def object_source(stream: BinaryIO, stored_bytes: int, options: ReadOptions) -> ArraySource:
     arrays, note = _load("", stream, stored_bytes, options)
     source = MemorySource(arrays)
     source.notices = [note] if note else []

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.errors import SourceError
-from transforms.sources.base import UNNAMED, Field
+from transforms.sources.api import UNNAMED, Field
 from transforms.sources.common.column_names import unique_names
 from transforms.sources.common.members import unreadable
 from transforms.sources.pickle.placeholders import Placeholder, as_text, attributes_of, origin_of

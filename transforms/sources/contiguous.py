@@ -1,36 +1,41 @@
-"""Reads plain fields, which need no code of their format, from many files at once."""
+"""Reads contiguous arrays, which need no code of their format, from many files in one loop."""
 
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from shardwright.example.columns import Column, binary_array
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile
-from transforms.sources.api import ArraySource, Constant, ContiguousFields, Slices
+from transforms.sources.api import ArraySource, Constant, ContiguousFields, Field, Slices
 from transforms.sources.common.boxes import read_box
 from transforms.sources.common.members import column_of_box
+
+_NO_FIELDS: Mapping[str, Field] = {}
 
 Rows = tuple[ContiguousFields, int, int]  # A file, and the start and stop of some of its rows.
 _Pieces = list[tuple[int, memoryview]]  # Offsets in one file, and the buffers to fill from there.
 
 
-class PlainSource(ArraySource):
-    """Reads the plain fields of one file."""
+class ContiguousSource(ArraySource):
+    """Reads the contiguous arrays and the constants of one file."""
 
-    def __init__(self, file: ContiguousFields) -> None:
-        self._file = file
+    def __init__(self, file: ContiguousFields, fields: Mapping[str, Field] = _NO_FIELDS) -> None:
+        self.fields, self._file = fields, file
         self._opened: RangedFile | None = None
         self._opening = threading.Lock()
 
-    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
-        return {name: self._read(name, box) for name in dtypes}
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
+        return {name: self._read(name, slices) for name in dtypes}
 
     def opener(self) -> Callable[[], ArraySource]:
-        return functools.partial(PlainSource, self._file)
+        return functools.partial(ContiguousSource, self._file, self.fields)
+
+    def contiguous(self, names: list[str]) -> ContiguousFields:
+        return self._file
 
     def locate(self, row: int) -> str:
         return "its one sample" if None in self._file.arrays.values() else super().locate(row)
@@ -39,16 +44,19 @@ class PlainSource(ArraySource):
         if self._opened:
             self._opened.close()
 
-    def _read(self, name: str, box: Slices) -> Column:
-        if (place := self._file.arrays.get(name)) is None:
+    def _read(self, name: str, slices: Slices) -> Column:
+        if (array := self._file.arrays.get(name)) is None:
             return read_together([(self._file, 0, 1)], [(name, True)])[0]
         with self._opening:
             self._opened = self._opened or storage.open_ranged(self._file.path)
-        return column_of_box(name, read_box(self._opened, place.offset, place.dtype, place.shape, box), box)
+        return column_of_box(
+            name, read_box(self._opened, array.offset, array.dtype, array.shape, slices), slices
+        )
 
 
 def reopen(opener: ContiguousFields | Callable[[], ArraySource]) -> ArraySource:
-    return PlainSource(opener) if isinstance(opener, ContiguousFields) else opener()
+    """Open a source again, from either form in which a reference holds it."""
+    return ContiguousSource(opener) if isinstance(opener, ContiguousFields) else opener()
 
 
 def read_together(parts: Sequence[Rows], wanted: Sequence[tuple[str, bool]]) -> list[Column]:
@@ -57,7 +65,7 @@ def read_together(parts: Sequence[Rows], wanted: Sequence[tuple[str, bool]]) -> 
     A field's name comes with a flag, which says that each row gets the whole of it.
     """
     counts = [stop - start for _, start, stop in parts]
-    by_path: dict[str, _Pieces] = {}  # The files of a batch may share a spill.
+    by_path: dict[str, _Pieces] = {}  # The files of a batch may share a file in the cache.
     pieces = [by_path.setdefault(file.path, []) for file, _, _ in parts]
     columns = [
         constant_column([file.constants[name] for file, _, _ in parts])
@@ -79,34 +87,24 @@ def constant_column(constants: Sequence[Constant]) -> Column:
     return Column.of(values, None if present.all() else present)
 
 
-def equal_around(data: bytes, arrays: Iterable[tuple[int, int]]) -> Callable[[bytes], bool]:
-    """Make a test for files that equal `data` outside these arrays, each given by its start and stop."""
-    size, position, others = len(data), 0, []
-    for start, stop in sorted({*arrays, (size, size)}):
-        if position < min(start, size):
-            others.append((data[position:start], position))
-        position = max(position, stop)
-    return lambda other: len(other) == size and all(itertools.starmap(other.startswith, others))
-
-
 def _column_to_fill(
     name: str, whole: bool, parts: Sequence[Rows], counts: list[int], pieces: list[_Pieces]
 ) -> Column:
     """Make a column on fresh memory, and add to `pieces` the reads that fill it."""
-    places = [place for file, _, _ in parts if (place := file.arrays[name])]
-    if not places:
+    arrays = [array for file, _, _ in parts if (array := file.arrays[name])]
+    if not arrays:
         data, bounds = _memory_for([(0, file.size) for file, _, _ in parts], pieces)
         return Column.uniform(binary_array(data, np.array(bounds)), len(parts))
     if whole:
-        spans = [(place.offset, place.nbytes) for place in places]
-        shapes, counts = [place.shape for place in places], [1] * len(parts)
+        spans = [(array.offset, array.nbytes) for array in arrays]
+        shapes, counts = [array.shape for array in arrays], [1] * len(parts)
     else:
         spans = [
-            (place.offset + start * (row := place.nbytes // place.shape[0]), (stop - start) * row)
-            for place, (_, start, stop) in zip(places, parts, strict=True)
+            (array.offset + start * (row := array.nbytes // array.shape[0]), (stop - start) * row)
+            for array, (_, start, stop) in zip(arrays, parts, strict=True)
         ]
-        shapes = [place.shape[1:] for place in places]
-    values = _memory_for(spans, pieces)[0].view(places[0].dtype)
+        shapes = [array.shape[1:] for array in arrays]
+    values = _memory_for(spans, pieces)[0].view(arrays[0].dtype)
     if len(set(shapes)) == 1:
         return Column.uniform(values, sum(counts), shapes[0])
     return Column(values, np.repeat(np.array(shapes, np.int64), counts, axis=0))

@@ -4,6 +4,7 @@ import functools
 import math
 import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -12,15 +13,22 @@ from shardwright.errors import SourceError
 from shardwright.format.meaning import Axis, Meaning
 from shardwright.io import storage
 from shardwright.tfrecord.framing import RECORD_BYTES
-from transforms.sources.base import Field, PlainFile, ReadOptions, Source
-from transforms.sources.common.decoded import DecodedSource, decoding, import_extra
-from transforms.sources.common.plain import PlainSource
+from transforms.sources.api import (
+    PICTURE,
+    ArraySource,
+    ContiguousFields,
+    Field,
+    ReadOptions,
+    changed,
+    decoding,
+    import_extra,
+)
+from transforms.sources.common.memory import MemorySource
+from transforms.sources.contiguous import ContiguousSource
+from transforms.sources.image import INDICES, PALETTE_COLOURS, STORED_DEPTH
 from transforms.sources.image_check import check_image, open_image
 
-IMAGE = "image"
-INDICES = "indices"  # A hidden field: the numbers that a palette image stores in place of its colours.
-PALETTE_COLOURS, STORED_DEPTH = "palette colours", "stored depth"  # Values of `Meaning.decoding`.
-
+_BYTES, _WHOLE_FILE, _NO_CONSTANTS = Field("bytes", (), 0), {PICTURE: None}, dict[str, Any]()
 _AXES = (Axis("y"), Axis("x"), Axis("channel", is_channels=True))
 _COLOURS = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _UPRIGHT: dict[int, Callable[[np.ndarray], np.ndarray]] = {  # By EXIF orientation.
@@ -35,50 +43,39 @@ _UPRIGHT: dict[int, Callable[[np.ndarray], np.ndarray]] = {  # By EXIF orientati
 _NETPBM_HEADER = re.compile(rb"P[2356](?:(?:\s|#[^\r\n]*+)++(\d+)){3}\s")  # The group is left at maxval.
 
 
-def open_source(path: str, options: ReadOptions) -> Source:
+def open_source(path: str, options: ReadOptions) -> ArraySource:
     data = _read(path)
     wants_indices = INDICES in options.wanted_names
-    source: Source
-    if options.pixels or wants_indices:
-        arrays, fields = _pixels(data, options.is_label, wants_indices)
-        decode = functools.partial(_decode, path, options.is_label, wants_indices)
-        source = DecodedSource(fields, decode, arrays)
-    else:
-        check_image(data)
-        source = ImageBytes(path, len(data))
+    if not (options.pixels or wants_indices):
+        return _ImageBytes(path, data)
+    arrays, fields = _pixels(data, options.is_label, wants_indices)
+    source = MemorySource(arrays)
+    source.fields = fields
     with decoding("image"):
         image = open_image(data)
         source.image_size, source.orientation = (image.height, image.width), _orientation(image, data)
     return source
 
 
-class ImageBytes(PlainSource):
-    """Gives the bytes of an image that has been checked."""
+class _ImageBytes(ContiguousSource):
+    """Checks an image, and gives the bytes of its file."""
 
-    one_sample = True
+    def __init__(self, path: str, data: bytes) -> None:
+        self.image_size, self._data = check_image(data), data
+        super().__init__(
+            ContiguousFields(path, len(data), _WHOLE_FILE, _NO_CONSTANTS),
+            {PICTURE: changed(_BYTES, nbytes=len(data))},
+        )
 
-    def __init__(self, path: str, size: int) -> None:
-        super().__init__(PlainFile(path, size, {IMAGE: None}, {}))
-        self.fields = {IMAGE: Field("bytes", (), size)}
-
-    def opener(self) -> Callable[[], Source]:
-        return functools.partial(ImageBytes, self._file.path, self._file.size)
-
-    def plain(self, names: list[str]) -> PlainFile:
-        return self._file
-
-    def twin_test(self, data: bytes) -> Callable[[bytes], bool]:
-        signature = data[:2]
-
-        def is_sound_image(other: bytes) -> bool:
-            if other.startswith(signature):
-                check_image(other)
-            return other.startswith(signature)
-
-        return is_sound_image
+    @functools.cached_property
+    def orientation(self) -> int:  # type: ignore[override]
+        with decoding("image"):
+            return _orientation(open_image(self._data), self._data)
 
 
 def _read(path: str) -> bytes:
+    if data := storage.in_memory(path):
+        return data
     with storage.open_ranged(path) as file:
         if file.size > RECORD_BYTES:
             raise SourceError("it is larger than a record's limit of 2 GB. Save it as a TIFF, and tile that.")
@@ -90,10 +87,6 @@ def _orientation(image: Image.Image, data: bytes) -> int:
         return 1  # Pillow would decode all pixels to look behind them.
     found = image.getexif().get(ExifTags.Base.Orientation)
     return int(found) if found in _UPRIGHT else 1
-
-
-def _decode(path: str, is_label: bool, wants_indices: bool) -> dict[str, np.ndarray]:
-    return _pixels(_read(path), is_label, wants_indices)[0]
 
 
 def _pixels(
@@ -114,10 +107,10 @@ def _pixels(
             stored = np.asarray(image)
         if stored.dtype == bool:
             stored = stored.view(np.uint8) != 0  # Pillow's True is the byte 255.
-        found = {IMAGE: (stored, how)} | ({INDICES: (stored, how)} if wants_indices else {})
+        found = {PICTURE: (stored, how)} | ({INDICES: (stored, how)} if wants_indices else {})
         if image.mode in ("P", "PA") and not is_label:
             has_alpha = image.mode == "PA" or "transparency" in image.info
-            found[IMAGE] = np.asarray(image.convert("RGBA" if has_alpha else "RGB")), PALETTE_COLOURS
+            found[PICTURE] = np.asarray(image.convert("RGBA" if has_alpha else "RGB")), PALETTE_COLOURS
         palette = _colours_in_use(image, stored) if image.mode == "P" and (is_label or wants_indices) else ()
         turn = _UPRIGHT.get(_orientation(image, data), np.asarray)
     arrays, fields = {}, {}
