@@ -76,6 +76,7 @@ setup(
             "moto[s3]",
             "netCDF4",
             "nibabel",
+            "prometheus-client",
             "psutil",
             "pytest",
             "pytest-xdist",
