@@ -30,7 +30,8 @@ from transforms.sources.common.streams import is_compressed, open_decompressed
 AFFINE = "@affine"
 _HEADER_BYTES = 540  # Of NIfTI-2, which has the longer one.
 _PIECE_BYTES = 1 << 20
-_AXES = (Axis("i"), Axis("j"), Axis("k"), Axis("time"), Axis("channel", is_channels=True), Axis(), Axis())
+_DIRECTIONS = ("left-right", "back-front", "down-up")  # NIfTI's x, y and z.
+_LATER_AXES = (Axis("time"), Axis("channel", is_channels=True), Axis(), Axis())
 
 Scaling = tuple[float, float]  # Slope and intercept.
 
@@ -53,7 +54,9 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
         dtype, affine = _scaled(np.zeros(1, stored), scaling).dtype, header.get_best_affine()
     is_placed = header["sform_code"] or header["qform_code"]
     placement = Placement(tuple(map(tuple, affine.tolist()))) if is_placed else None
-    meaning = Meaning(_AXES[: len(shape)], placement=placement)
+    meaning = Meaning(
+        (*_spatial_axes(affine if is_placed else None), *_LATER_AXES)[: len(shape)], placement=placement
+    )
     fields = {
         UNNAMED: replace(field_of(dtype, shape), variable_shape=True, meaning=meaning),
         AFFINE: Field("float64", (4, 4), 128, hidden=True),
@@ -123,6 +126,14 @@ def _header(stream: BinaryIO) -> Any:
                 raise ValueError("its voxels start inside its header")
             return header
     raise ValueError("it has no NIfTI header")
+
+
+def _spatial_axes(affine: np.ndarray | None) -> list[Axis]:
+    """Name the first three axes by the body's, so that an axial scan is not taken for a sagittal one."""
+    if affine is None or not np.isfinite(affine).all():
+        return [Axis()] * 3
+    nearest = import_extra("nibabel", "nifti").io_orientation(affine)[:, 0]
+    return [Axis() if np.isnan(axis) else Axis(_DIRECTIONS[int(axis)]) for axis in nearest]
 
 
 def _scaled(stored: np.ndarray, scaling: Scaling) -> np.ndarray:

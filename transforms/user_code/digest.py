@@ -67,7 +67,10 @@ def definition_of(function: Any) -> Any:
 
 def file_of(thing: Any) -> str:
     """Return the file that defines a function, class or module, if there is one."""
-    names = getattr(thing, "__globals__", None) or getattr(inspect.getmodule(thing), "__dict__", {})
+    # On a class of functions, `__globals__` is a descriptor. A lazy module would load itself to look for it.
+    names = None if isinstance(thing, type | ModuleType) else getattr(thing, "__globals__", None)
+    if not isinstance(names, dict):
+        names = getattr(inspect.getmodule(thing), "__dict__", {})
     return str(names.get("__file__") or "")
 
 

@@ -17,7 +17,7 @@ from shardwright.io import storage
 from transforms import limits
 from transforms.sources.api import ArraySource, ReadOptions, check_claimed_size, decoding, import_extra
 from transforms.sources.common.members import unreadable
-from transforms.sources.common.memory import MemorySource
+from transforms.sources.common.memory import Annotated, MemorySource
 from transforms.sources.common.sparse import sparse_rows
 from transforms.sources.common.streams import open_decompressed
 from transforms.sources.matlab import is_version_4
@@ -59,7 +59,37 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
             variables = checked.load(scipy_io.loadmat)
     named = (item for item in variables.items() if not item[0].startswith("__"))
     arrays = dict(leaf for name, value in named for leaf in _leaves(name, value))
-    return MemorySource(arrays | _vectors(arrays, options.label_names) if options.by_rows else arrays)
+    transposed = {
+        name: Annotated(stored.T, hidden=True)
+        for name in options.wanted_names
+        if name not in arrays
+        and isinstance(stored := arrays.get(name.removesuffix("/transposed")), np.ndarray)
+    }
+    if options.by_rows:
+        arrays |= _vectors(arrays, options.label_names)
+        arrays |= _with_samples_first(arrays, options.label_names)
+    return MemorySource(arrays | transposed)
+
+
+def _with_samples_first(arrays: dict[str, Any], label_names: tuple[str, ...]) -> dict[str, np.ndarray]:
+    """Move the last axis to the front where that is the only way to pair the labels with any array.
+
+    MATLAB users often stack samples along the last axis, as in SVHN's X of (32, 32, 3, N).
+    """
+    shapes = {name: _shape_of(array) for name, array in arrays.items()}
+    labels = [shapes.pop(name) for name in label_names if name in shapes]
+    samples = next((shape[0] for shape in labels if shape and shape[0] == math.prod(shape) > 1), None)
+    if samples is None or any(shape[:1] == (samples,) for shape in shapes.values()):
+        return {}
+    return {
+        name: np.moveaxis(arrays[name], -1, 0)
+        for name, shape in shapes.items()
+        if isinstance(arrays[name], np.ndarray) and shape[-1:] == (samples,)
+    }
+
+
+def _shape_of(array: Any) -> tuple[int, ...]:
+    return (len(array),) if isinstance(array, list) else array.shape
 
 
 def _vectors(arrays: dict[str, Any], label_names: tuple[str, ...]) -> dict[str, np.ndarray]:
@@ -67,9 +97,7 @@ def _vectors(arrays: dict[str, Any], label_names: tuple[str, ...]) -> dict[str, 
 
     MATLAB has no arrays of fewer than two axes. Other row vectors, such as a file's one signal, stay a row.
     """
-    shapes = {
-        name: (len(array),) if isinstance(array, list) else array.shape for name, array in arrays.items()
-    }
+    shapes = {name: _shape_of(array) for name, array in arrays.items()}
     rows = {
         name: shape[1]
         for name, shape in shapes.items()

@@ -63,19 +63,14 @@ class ParquetSource(ArraySource):
 
     def verify(self, names: list[str]) -> None:
         for name in names:
-            if (mask := f"{name}/present") in self._origins[name].companions and mask not in names:
-                raise SourceError(
-                    f"the lists of '{name}' hold nulls, which are stored as zeros or empty text. To tell "
-                    f"them from values, add `{mask}: {{}}` to `features`."
+            if lacking := [other for other in self._origins[name].companions if other not in names]:
+                cause = (
+                    "hold nulls, which are stored as zeros or empty text. To tell them from values"
+                    if lacking == [f"{name}/present"]
+                    else "are uneven, and are stored as one flat list. To keep their structure"
                 )
-
-    def warnings_about(self, names: list[str]) -> list[str]:
-        return super().warnings_about(names) + [
-            f"'{name}' is stored flat. For the lengths of its lists, add '{other}' to `features`."
-            for name in names
-            for other in self._origins[name].companions
-            if other not in names
-        ]
+                lines = ", ".join(f"{other}: {{}}" for other in lacking)
+                raise SourceError(f"the lists of '{name}' {cause}, add `{lines}` to `features`.")
 
     def close(self) -> None:
         self._file.close()

@@ -21,6 +21,7 @@ from transforms.sources.tiff.pixels import SegmentCache, SegmentIndex, check_pag
 
 ALL_SERIES = "all image series"  # A value of `Meaning.decoding`.
 
+_PLAIN_KINDS = ("shaped", "generic", "uniform")  # Series with no metadata of a microscope or a scanner.
 _PREVIEWS = ("thumbnail", "label", "macro", "overview")  # What slide scanners store beside the scan.
 _SMALL_BYTES = 4 << 20  # An array up to this size is decoded whole, each time that it is needed.
 _LARGEST_STRIP = 1 << 20  # A larger one would be decoded too often, so its file is cached.
@@ -37,14 +38,16 @@ class _Array(NamedTuple):
     field: Field
     layout: Contiguous | SegmentIndex | _Whole
     palette: np.ndarray | None = None
+    unpack: Callable[[np.ndarray], np.ndarray] | None = None  # Applies a scale and an offset.
     moved_axis: int | None = None  # The axis of the stored array that is the last one of the field.
 
 
 def open_source(path: str, options: ReadOptions) -> ArraySource:
     with opened(path) as tiff:
-        numbers = [n for n, series in enumerate(tiff.series) if n == 0 or not _is_preview(series)]
-        first = tiff.series[0]
-        kinds = [(tiff.series[n].shape, tiff.series[n].dtype.name) for n in numbers]
+        series = _all_series(tiff)
+        numbers = [n for n, each in enumerate(series) if n == 0 or not _is_preview(each)]
+        first = series[0]
+        kinds = [(series[n].shape, series[n].dtype.name) for n in numbers]
         are_alike = len(set(kinds)) == 1
         stored = _array(tiff, numbers if are_alike else [0], options)
         main = stored if options.is_label else _coloured(stored, first)
@@ -89,23 +92,25 @@ class TiffSource(ArraySource):
                 self._decoded[name] = self._stored(name, ())
 
     def _read(self, name: str, slices: Slices) -> np.ndarray:
-        field, _, palette, moved = self._arrays[name]
-        if moved is not None:
+        field, _, palette, unpack, moved = self._arrays[name]
+        if palette is not None:
+            spatial = len(field.shape) - 1
+            indices = self._stored(name, slices[:spatial]).astype(np.uint16)
+            return palette[(slice(None), *slices[spatial:])][indices]
+        if moved is None:
+            values = self._stored(name, slices)
+        else:
             *others, channels = whole_box(slices, tuple(length or 0 for length in field.shape))
-            return np.moveaxis(self._stored(name, (*others[:moved], channels, *others[moved:])), moved, -1)
-        if palette is None:
-            return self._stored(name, slices)
-        spatial = len(field.shape) - 1
-        return palette[(slice(None), *slices[spatial:])][
-            self._stored(name, slices[:spatial]).astype(np.uint16)
-        ]
+            values = np.moveaxis(self._stored(name, (*others[:moved], channels, *others[moved:])), moved, -1)
+        return unpack(values.astype(values.dtype.newbyteorder("="), copy=False)) if unpack else values
 
     def _stored(self, name: str, slices: Slices) -> np.ndarray:
         layout = self._arrays[name].layout
         if isinstance(layout, _Whole):
             if name not in self._decoded:
                 with opened(self._path) as tiff:
-                    parts = [tiff.asarray(series=number, maxworkers=1) for number in layout.numbers]
+                    series = _all_series(tiff)
+                    parts = [tiff.asarray(series=series[number], maxworkers=1) for number in layout.numbers]
                 self._decoded[name] = np.stack(parts) if parts[1:] else parts[0]
             return self._decoded[name][slices]
         if name in self._decoded:
@@ -128,8 +133,17 @@ class TiffSource(ArraySource):
         return segment[np.newaxis]
 
 
+def _all_series(tiff: Any) -> list[Any]:
+    """List tifffile's series, and then the images that it takes for pyramid levels only by their size."""
+    levels = (level for series in tiff.series if series.kind in _PLAIN_KINDS for level in series.levels[1:])
+    return [
+        *tiff.series,
+        *(each for each in levels if not (each.keyframe.is_reduced or each.keyframe.is_subifd)),
+    ]
+
+
 def _is_preview(series: Any) -> bool:
-    is_slide = series.kind not in ("shaped", "generic", "uniform")
+    is_slide = series.kind not in _PLAIN_KINDS
     return bool(series.keyframe.is_reduced) or (is_slide and series.name.lower().startswith(_PREVIEWS))
 
 
@@ -147,8 +161,10 @@ def _needs_cache(array: _Array) -> bool:
 
 
 def _array(tiff: Any, numbers: list[int], options: ReadOptions) -> _Array:
-    """Describe one series, or several equal ones as a stack, with its channels last if the recipe says so."""
-    array, series = _as_stored(tiff, numbers), tiff.series[numbers[0]]
+    """Describe one series, or several equal ones as a stack, as the recipe asks for it."""
+    array, series = _as_stored(tiff, numbers), _all_series(tiff)[numbers[0]]
+    if options.decode is not False and array.field.meaning.units and tags.palette_of(series) is None:
+        array = _unpacked(array, series.keyframe)
     letter = "S" if "S" in series.axes else "C"
     is_planar = letter in series.axes[:-1] and tags.palette_of(series) is None
     if not (is_planar and options.settings.get("channels_last")):
@@ -159,12 +175,32 @@ def _array(tiff: Any, numbers: list[int], options: ReadOptions) -> _Array:
         return (*items[:axis], *items[axis + 1 :], *items[axis : axis + 1])
 
     meaning = replace(field.meaning, axes=(*moved(field.meaning.axes)[:-1], tags.CHANNEL))
+    meaning = replace(meaning, colours=tags.colours_of(series.keyframe))
     field = replace(field, shape=moved(field.shape), chunks=moved(field.chunks), meaning=meaning)
     return array._replace(field=field, moved_axis=axis)
 
 
+def _unpacked(array: _Array, page: Any) -> _Array:
+    """Apply GDAL's scale and offset, as those of a netCDF variable are applied."""
+    from transforms.sources.conventions import netcdf
+
+    scales, offsets = tags.scales_and_offsets(page)
+    field = replace(array.field, meaning=replace(array.field.meaning, units=None))
+    if len(set(scales)) > 1 or len(set(offsets)) > 1:
+        problem = (
+            "its bands differ in scale or offset. For the stored values, write `source: {decode: false}`."
+        )
+        return array._replace(field=replace(field, problem=problem))
+    attributes = {"scale_factor": np.array(scales[:1]), "add_offset": np.array(offsets[:1])}
+    if missing := field.meaning.missing:
+        attributes["_FillValue"] = np.array(missing.values, field.dtype)
+    field, unpack = netcdf.variable(field, attributes, None, has_default_fill=False)
+    return array._replace(field=field, unpack=unpack)
+
+
 def _as_stored(tiff: Any, numbers: list[int]) -> _Array:
-    parts, size = [tiff.series[number] for number in numbers], tiff.filehandle.size
+    every, size = _all_series(tiff), tiff.filehandle.size
+    parts = [every[number] for number in numbers]
     series = parts[0]
     shape, meaning = series.shape, tags.meaning_of(series)
     if parts[1:]:

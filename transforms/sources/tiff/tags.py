@@ -24,7 +24,7 @@ def meaning_of(series: Any) -> Meaning:
     axes = [_AXES.get(letter, Axis()) for letter in series.axes]
     if "S" in series.axes and "C" in series.axes:
         axes[series.axes.index("C")] = Axis()
-    colours = _colours(page)
+    colours = colours_of(page)
     if series.kind == "shaped" and "SYX" in series.axes and page.photometric == _RGB:
         # tifffile marks any stack of three or four planes as RGB, unless it is told otherwise.
         axes[series.axes.index("S")], colours = Axis(), None
@@ -43,7 +43,7 @@ def palette_of(series: Any) -> np.ndarray | None:
     return (colours >> 8).astype(np.uint8) if is_8_bit else colours
 
 
-def _colours(page: Any) -> str | None:
+def colours_of(page: Any) -> str | None:
     if page.photometric == _MIN_IS_WHITE and page.bitspersample > 1:
         return "inverted grey"
     is_rgb = page.photometric == _RGB or (page.photometric == _YCBCR and page.compression in _JPEG)
@@ -52,10 +52,20 @@ def _colours(page: Any) -> str | None:
     return _COLOURS.get(page.photometric, "L" if page.samplesperpixel == 1 else None)
 
 
+def scales_and_offsets(page: Any) -> tuple[list[float], list[float]]:
+    """Return the scale and the offset that GDAL's metadata gives each band, by default 1 and 0."""
+    found = {"scale": [1.0] * page.samplesperpixel, "offset": [0.0] * page.samplesperpixel}
+    for attributes, value in re.findall(r"<Item([^>]*)>([^<]+)<", str(page.tags.valueof(_GDAL_METADATA, ""))):
+        named = dict(re.findall(r'(\w+)="([^"]*)"', attributes))
+        if named.get("role") in found:
+            found[named["role"]][int(named.get("sample", 0))] = float(value)
+    return found["scale"], found["offset"]
+
+
 def _packing(page: Any) -> str | None:
-    """Describe GDAL's scale and offset, which are not applied, so that files must agree on them."""
-    items = re.findall(r'role="(scale|offset)"[^>]*>([^<]+)<', str(page.tags.valueof(_GDAL_METADATA, "")))
-    found = [f"{role} {float(value):g}" for role, value in items if float(value) != (role == "scale")]
+    """Describe a scale and an offset as the units of the stored values, so that files must agree on them."""
+    scales, offsets = scales_and_offsets(page)
+    found = [f"scale {n:g}" for n in scales if n != 1] + [f"offset {n:g}" for n in offsets if n]
     return ", ".join(dict.fromkeys(found)) or None
 
 

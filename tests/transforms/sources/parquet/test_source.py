@@ -197,7 +197,9 @@ def test_uneven_lists_and_nulls_in_lists_lose_nothing(opened):
     assert not source.warnings_about(list(source.fields))
     with pytest.raises(SourceError, match="add `t/present: "):
         source.verify(["t"])
-    source.verify(["t", "t/present"])
+    with pytest.raises(SourceError, match="add `x/lengths: "):
+        source.verify(["x"])
+    source.verify(["t", "t/present", "x", "x/lengths"])
 
 
 def test_a_regular_file_gives_the_parts_that_the_recipe_names(opened):

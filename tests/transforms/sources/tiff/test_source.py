@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 
+from shardwright.errors import ShardwrightError
 from transforms.sources.api import ReadOptions
 from transforms.sources.tiff import pixels, source
 
@@ -41,3 +42,40 @@ def test_channels_last_moves_the_channels_of_a_hyperstack(tmp_path, run):
     tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": "ZCYX"})
     [sample] = run(tmp_path / "a.tif", source={"channels_last": True}).samples("train")
     np.testing.assert_array_equal(sample["data"], stack.transpose(0, 2, 3, 1))
+
+
+def scaled(path, array, *scales, **options):
+    items = "".join(f'<Item name="SCALE" sample="{n}" role="scale">{s}</Item>' for n, s in enumerate(scales))
+    tags = [(42112, "s", 0, f"<GDALMetadata>{items}</GDALMetadata>"), (42113, "s", 0, "-1")]
+    tifffile.imwrite(path, array, extratags=tags, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"byteorder": ">"}, {"compression": "zlib"}])
+def test_the_scale_of_gdal_is_applied(tmp_path, run, options):
+    for name, scale in (("a", 0.5), ("b", 0.25)):
+        scaled(tmp_path / f"{name}.tif", np.int16([[100, -1], [0, 4]]), scale, **options)
+    found = [sample["data"] for sample in run(tmp_path / "*.tif").samples("train")]
+    np.testing.assert_array_equal(found, [[[50, np.nan], [0, 2]], [[25, np.nan], [0, 1]]])
+    with pytest.raises(ShardwrightError, match=r"scale 0\.25"):
+        run(tmp_path / "*.tif", source={"decode": False})
+
+
+def test_bands_of_different_scales_are_only_read_as_stored(tmp_path, run):
+    scaled(tmp_path / "a.tif", PIXELS, 0.5, 1, 2)
+    with pytest.raises(ShardwrightError, match="decode: false"):
+        run(tmp_path / "a.tif")
+    [sample] = run(tmp_path / "a.tif", source={"decode": False}).samples("train")
+    np.testing.assert_array_equal(sample["data"], PIXELS)
+
+
+@pytest.mark.parametrize("metadata", [{}, None])
+def test_a_smaller_page_is_a_pyramid_level_only_if_it_is_marked(tmp_path, run, metadata):
+    for name, mark in (("plain", 0), ("pyramid", 1)):
+        with tifffile.TiffWriter(tmp_path / f"{name}.tif") as file:
+            file.write(PIXELS, metadata=metadata)
+            file.write(PIXELS[::2, ::2], metadata=metadata, subfiletype=mark)
+    assert run(tmp_path / "pyramid.tif").count("train") == 1
+    with pytest.raises(ShardwrightError, match="from: series/1"):
+        run(tmp_path / "plain.tif")
+    [sample] = run(tmp_path / "plain.tif", features={"small": "series/1"}).samples("train")
+    np.testing.assert_array_equal(sample["small"], PIXELS[::2, ::2])
