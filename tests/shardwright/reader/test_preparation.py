@@ -247,8 +247,8 @@ def test_what_is_missing_is_in_no_statistic_and_0_when_normalised(tmp_path, meas
 
 
 def test_the_padding_of_labelled_tiles_is_0_when_normalised(run, tmp_path):
-    image = RNG.integers(1, 99, size=(6, 6))
-    np.savez(tmp_path / "a.npz", image=image, mask=image % 2)
+    image = RNG.uniform(1, 99, size=(6, 6))
+    np.savez(tmp_path / "a.npz", image=image, mask=image > 50)
     dataset = run([tmp_path / "a.npz"], explode={"tiles": [4, 4], "edge": "pad"}, weights={"label": "mask"})
     corner = dataset.batches("train", normalise=["image"])[0]["image"][3]
     assert corner[:2, :2].all() and not corner[2:].any() and not corner[:, 2:].any()
@@ -275,9 +275,9 @@ def test_pillow_is_imported_only_for_images(tmp_path):
 
 @pytest.mark.parametrize("tiles", [[4, 4], [None, 4, 4]])
 def test_the_padding_is_0_also_in_a_split_without_masks(run, tmp_path, tiles):
-    image = RNG.integers(1, 99, size=(3, 6, 5))
+    image = RNG.uniform(1, 99, size=(3, 6, 5))
     stored = image if None in tiles else np.moveaxis(image, 0, -1)
-    np.savez(tmp_path / "train.npz", image=stored, mask=image[0] % 2)
+    np.savez(tmp_path / "train.npz", image=stored, mask=image[0] > 50)
     np.savez(tmp_path / "test.npz", image=stored + 1)
     dataset = run(
         [f"{tmp_path}/{{split}}.npz"], explode={"tiles": tiles, "edge": "pad"}, weights={"label": "mask"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from beam_jobs.job.compact import compact
+from beam_jobs.cli.main import main
 from shardwright import UsageError, open_dataset
 from shardwright.reader import loader
 
@@ -86,6 +86,14 @@ def test_rows_that_are_not_in_order_are_refused(run, files, recipe, message):
 
 def test_rows_that_compact_has_shuffled_are_refused(run, files, tmp_path):
     run(files)
-    compact(tmp_path / "out0", shuffle=True)
+    assert main(["compact", str(tmp_path / "out0"), "--shuffle"]) == 0
     with pytest.raises(UsageError, match="shuffled"):
         windows(open_dataset(tmp_path / "out0"))
+
+
+def test_no_window_spans_a_deleted_row(run, files, tmp_path):
+    run(files, output={"samples_per_shard": 6})
+    assert main(["delete", str(tmp_path / "out0"), "--where", "temp == 30"]) == 0
+    assert windows(open_dataset(tmp_path / "out0")) == cut((0, 30), (31, 60))
+    assert main(["delete", str(tmp_path / "out0"), "--where", "20 <= temp < 40"]) == 0
+    assert windows(open_dataset(tmp_path / "out0")) == cut((0, 20), (40, 60))
