@@ -31,9 +31,9 @@ def run(arguments: argparse.Namespace) -> int:
     runner = runner_from(arguments)
     done = delete(arguments.dataset, arguments.where, arguments.source or (), runner, arguments.dry_run)
     amount = (
-        f"{counted(done.samples, 'sample')} ({size_text(done.bytes)}) from {counted(done.shards, 'shard')}, "
-        f"with all of {counted(done.files, 'source file')}"
+        f"{counted(done.samples, 'sample')} ({size_text(done.bytes)}) from {counted(done.shards, 'shard')}"
     )
+    amount += f", with all of {counted(done.files, 'source file')}" if done.files else ""
     if done.dry_run:
         text = f"Dry run: would delete {amount}, and leave {done.samples_left:,}."
     else:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from beam_jobs.cluster.bounded import mark_sources_bounded
 from beam_jobs.cluster.cache import cached, copy_from_maven, unpack_from_pypi
+from beam_jobs.cluster.counters import name_counters
 from beam_jobs.cluster.jars import join_jars
 from beam_jobs.cluster.loopback import keep_servers_on_loopback
 from shardwright.errors import ShardwrightError
@@ -117,10 +118,11 @@ def flink_class_path(flink_version: str, only_submits: bool) -> list[Path]:
         flinks = [jar for jar in jars if jar.name.startswith(("flink-", "slf4j-"))]
         join_jars([jar for jar in jars if jar not in flinks], folder / BEAM_FOR_FLINK, _UNUSED_MEMBERS)
         join_jars(flinks, folder / _FLINK_CLIENT)
+        name_counters(folder / BEAM_FOR_FLINK, folder / _FLINK_CLIENT, find_java(), scratch)
         if not line.startswith("1."):
             mark_sources_bounded(folder / _FLINK_CLIENT)
 
-    folder = cached(f"beam-{version('apache-beam')}-for-flink-{line}", fill)
+    folder = cached(f"beam-{version('apache-beam')}-on-flink-{line}", fill)
     others = (
         [] if only_submits else [jar for jar in folder.iterdir() if jar.name.startswith(_NOT_FOR_SUBMITTING)]
     )

@@ -137,7 +137,9 @@ def starts_with(recorded: Stamp, file: InputFile) -> bool:
     if _if_same(recorded, file.path, file.stamp):
         return True
     size, digest = content_of(recorded)
-    starts = () if file.group else prefixes(file.path, [size], etags=digest == recorded.etag)
+    starts = (
+        () if file.group or file.is_folder else prefixes(file.path, [size], etags=digest == recorded.etag)
+    )
     return any(digest in start.digests for start in starts)
 
 

@@ -47,7 +47,7 @@ class RunPlanner:
         withheld = () if self._options.rebuild else self._snapshot.withheld
         self._withheld = still_withheld(replace(listing, files=self._changes.new), withheld)
         forgets = self._options.forget_deleted
-        self._deleted = DeletedFiles(self._snapshot.deleted, listing, self._changes, forgets)
+        self._deleted = DeletedFiles(self._snapshot.deleted, self._changes, forgets)
         self._recipe_changes = (
             changes_in(request.recipe, _without_added(request), self._options.part, snapshot)
             if snapshot

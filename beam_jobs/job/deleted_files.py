@@ -1,5 +1,6 @@
 """Recognises the files that samples were deleted from, so that no later run brings those samples back."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -7,12 +8,11 @@ from dataclasses import replace
 import numpy as np
 import xxhash
 
-from beam_jobs.job.changes import Changes, compare, starts_with
+from beam_jobs.job.changes import Changes, starts_with
 from shardwright.format.index import pack_positions, unpack_positions
-from shardwright.format.manifest import Deletion, SourceFile
-from transforms.core.files import InputFile
-from transforms.read.content import content_of
-from transforms.read.list_files import Listing
+from shardwright.format.manifest import Deletion, SourceFile, Stamp
+from transforms.core.files import InputFile, current_stamp
+from transforms.read.content import content_of, is_compressed, with_content
 
 
 def digest(name: str) -> str:
@@ -21,7 +21,14 @@ def digest(name: str) -> str:
 
 def deletion_of(source: SourceFile, positions: np.ndarray | None = None) -> Deletion:
     packed = None if positions is None else pack_positions(positions)
-    return Deletion(digest(source.key), digest(source.path), source.stamp, packed)
+    # An empty file, or a table of paths, only names its samples. An equal one may name others.
+    is_telling = source.stamp.size and not source.row_digests
+    content = _content([source.stamp, *source.linked.values()]) if is_telling else None
+    return Deletion(digest(source.key), digest(source.path), content, source.stamp, packed)
+
+
+def _content(members: Iterable[Stamp]) -> str:
+    return digest(" ".join(content_of(stamp)[1] for stamp in members))
 
 
 class DeletedFiles:
@@ -30,16 +37,14 @@ class DeletedFiles:
     With `forgets`, a file that has only the name of such a source is taken as any other.
     """
 
-    def __init__(
-        self, deletions: Sequence[Deletion], listing: Listing, changes: Changes, forgets: bool
-    ) -> None:
+    def __init__(self, deletions: Sequence[Deletion], changes: Changes, forgets: bool) -> None:
         self._deletions, self._forgets = deletions, forgets
         self._keys = {file.path: key for key, file in changes.found.items()} if deletions else {}
         self._by_name: defaultdict[str | None, list[Deletion]] = defaultdict(list)
         for each in deletions:
             for name in {each.path, each.key if each.positions else each.path}:
                 self._by_name[name].append(each)
-        self._by_content = self._moved(listing, changes.new) if deletions else {}
+        self._by_content = self._moved(changes.new) if deletions else {}
         self._forgotten: set[Deletion] = set()
         self.keeps_positions = True  # Else a file that comes back stays out whole.
         self.whole: set[str] = set()  # The paths of the files that stay out,
@@ -86,16 +91,16 @@ class DeletedFiles:
             self._forgotten.update(other)
         return same, [] if self._forgets else other
 
-    def _moved(self, listing: Listing, new: Sequence[InputFile]) -> dict[str, list[Deletion]]:
-        """Find the new files that are renamed, copied, recompressed or grown sources."""
-        by_content = defaultdict(list)
-        for each in (each for each in self._deletions if each.stamp.size):
-            by_content[digest(repr(content_of(each.stamp)))].append(each)
-        sources = [SourceFile("/", name, own[0].stamp) for name, own in by_content.items()]
-        files, found = [file for file in new if digest(file.path) not in self._by_name], {}
-        # A round finds one file for each content.
-        while files and (matches := compare(replace(listing, files=files), sources).found):
-            found |= {file.path: by_content[name] for name, file in matches.items()}
-            sources = [source for source in sources if source.key in matches]
-            files = [file for file in files if file.path not in found]
+    def _moved(self, new: Sequence[InputFile]) -> dict[str, list[Deletion]]:
+        """Find the new files that are such a source, renamed, copied or compressed otherwise."""
+        by_content, found = defaultdict(list), {}
+        for each in (each for each in self._deletions if each.content):
+            by_content[each.content].append(each)
+        sizes = {content_of(own[0].stamp)[0] for own in by_content.values()}
+        for file in (file for file in new if sizes and digest(file.path) not in self._by_name):
+            if file.stamp.size in sizes or file.group or is_compressed(file.path):
+                with contextlib.suppress(OSError):  # Then it is named as a bad file.
+                    members = dict.fromkeys([file.path, *file.partners])
+                    content = _content(with_content(path, current_stamp(path)) for path in members)
+                    found[file.path] = by_content.get(content, [])
         return found

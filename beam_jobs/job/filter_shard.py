@@ -10,6 +10,7 @@ from beam_jobs.job.copier import Copier, Input, only
 from beam_jobs.job.tally import count_classes, decoded, measure_features
 from shardwright.format.index import pack_positions
 from shardwright.format.manifest import Shard
+from transforms.core.results import count
 from transforms.expressions import Program
 from transforms.weights.counters import ClassCounter
 from transforms.write.record_blocks import PLACE, RecordBlock
@@ -54,6 +55,7 @@ def filter_shard(copier: Copier, where: Program | None, task: FilterTask) -> Fil
         result.sources_left = np.unique(index.sources[~goes]).tolist()
         result.positions = _by_source(index.sources[goes], index.positions[goes])
     result.samples = int(goes.sum())
+    count("samples_deleted", result.samples)
     result.bytes = shard.bytes * int(np.diff(index.offsets)[goes].sum()) // int(index.offsets[-1])
     if goes.all():
         result.shard = None

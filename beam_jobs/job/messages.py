@@ -61,7 +61,10 @@ def log_plan(request: Request, run_plan: RunPlan) -> None:
     if again := [run_plan.found[key].path for key in sorted(run_plan.removing) if key in run_plan.found]:
         _log.info("replacing the samples of %s: %s", counted(len(again), "changed file"), listed(again, _FEW))
     if run_plan.deleted and run_plan.deleted.whole:
-        _log.info("left out %s whose samples were deleted", counted(len(run_plan.deleted.whole), "file"))
+        paths = sorted(run_plan.deleted.whole)
+        _log.info(
+            "left out %s whose samples were deleted: %s", counted(len(paths), "file"), listed(paths, _FEW)
+        )
     if run_plan.deleted and (edited := run_plan.deleted.edited):
         request.warnings.warn(
             f"left out {listed(edited, _FEW)}: a source at that path was deleted, and the content has "

@@ -20,6 +20,7 @@ from shardwright.format.index import unpack_positions
 from shardwright.format.manifest import Commit, Removal, Shard, SourceFile
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.source_lists import column
+from transforms.core.files import ROWS_MARK
 from transforms.expressions import Program
 from transforms.read.content import row_digest
 from transforms.weights.counters import ClassCounter
@@ -104,7 +105,9 @@ def without_links_of(source: SourceFile, positions: np.ndarray, recipe: Mapping[
     linked = {
         name: stamp
         for place, (name, stamp) in enumerate(source.linked.items())
-        if place < partners or int.from_bytes(row_digest([stamp]), "little") in used
+        if place < partners
+        or (stamp.fingerprint or "").startswith(ROWS_MARK)
+        or int.from_bytes(row_digest([stamp]), "little") in used
     }
     return replace(source, linked=linked, row_digests=base64.b64encode(rows.data).decode() or None)
 

@@ -31,7 +31,7 @@ with DAG(
 
     @task.short_circuit
     def has_new_samples(summary: dict) -> bool:
-        return summary["action"] in ("created", "appended", "rebuilt")
+        return summary["action"] in ("created", "appended", "rebuilt", "deleted")
 
     @task
     def alert_on_bad_files(summary: dict) -> None:

@@ -1,4 +1,4 @@
-# kubectl apply -f cronjob.yaml, with an image of your own that has Shardwright, and a claim named "data".
+# kubectl apply -f cronjob.yaml, with the image of the Dockerfile beside it, and a claim named "data".
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -21,10 +21,12 @@ spec:
       template:
         spec:
           restartPolicy: Never
+          securityContext: {fsGroup: 65534} # The image's user may then write to the volume.
           terminationGracePeriodSeconds: 60
           containers:
             - name: convert
               image: shardwright:latest
+              imagePullPolicy: IfNotPresent
               # Exit 75: another run holds the output, or a killed pod's lease has yet to end. So wait and
               # try again. The shell is process 1, and has to pass SIGTERM on.
               command:

@@ -131,6 +131,7 @@ class Deletion:
 
     key: str | None  # A digest of the source's key,
     path: str | None  # and of its path. None once another file has been accepted there.
+    content: str | None  # A digest of its content and its partners', to know it under another name.
     stamp: Stamp
     positions: str | None = None  # The rows or tiles, as `pack_positions` writes them. None: all.
 

@@ -13,7 +13,16 @@ from beam_jobs.job import locks
 from shardwright.format.folder import Folder
 from shardwright.io import storage
 from tests.beam_jobs.job.faults import before_each
-from tests.beam_jobs.job.nightly import Nightly, all_ids, ids_of, litter, write_source
+from tests.beam_jobs.job.nightly import (
+    Nightly,
+    all_ids,
+    command,
+    contents,
+    ids_of,
+    litter,
+    succeed,
+    write_source,
+)
 from tests.cluster.support import COMMAND, convert, shards, tile_job
 from tests.without_beam import without_beam
 
@@ -70,6 +79,25 @@ class AnyStore:
         assert all_ids(out) == ids_of(7, 8)
         assert job.run(out=out)["action"] == "nothing"
         assert (all_ids(out), litter(out)) == (ids_of(7, 8), [])
+
+    def test_delete_undo_drop_and_expire(self, job, place):
+        job.flags, out = ["--files-per-shard=1", "--drop-gone"], f"{place}/out"
+        paths = job.add(1, 2, 3)
+        job.run(out=out)
+
+        def fail(_call, _source, target):
+            if target.endswith("1.tfrecord"):
+                raise OSError("connection reset")
+
+        with before_each(storage, ["move"], fail):
+            assert command("delete", out, "--where=105 <= id < 300")[0] == 1
+        assert all_ids(out) == ids_of(1)[:5] + ids_of(3)
+        succeed("rollback", out, "--to=1")
+        paths[1].unlink()
+        job.run(out=out)
+        succeed("expire", out, "--keep=1")
+        assert (all_ids(out), litter(out)) == (ids_of(1, 3), [])
+        assert not any(b"02.npz" in data for data in contents(out).values())
 
     def test_a_second_run_exits_75(self, job, place):
         job.add(1)

@@ -10,8 +10,11 @@ import pytest
 from PIL import Image
 
 import shardwright
+from beam_jobs.cli.main import main
+from beam_jobs.cluster.rest import request_json
 from beam_jobs.convert import launch
-from tests.cluster.support import convert, shards, table_job, write_recipe
+from tests.beam_jobs.job.nightly import all_ids, write_source
+from tests.cluster.support import convert, shards, table_job, wait_for, write_recipe
 
 pytestmark = pytest.mark.cluster
 
@@ -64,6 +67,26 @@ def test_batches_of_paired_images_cut_derived_and_stratified(cluster, tmp_path):
     assert shards(tmp_path / "cluster") == shards(tmp_path / "direct")
     direct, remote = (shardwright.open_dataset(tmp_path / name) for name in ("direct", "cluster"))
     assert remote.class_weights() == direct.class_weights() and 300 < remote.count(remote.splits) < 520
+
+
+@pytest.mark.parametrize("cluster", ["flink"], indirect=True)
+def test_counters_by_name_and_a_delete(cluster, tmp_path):
+    def counters():
+        newest = max(request_json(f"{cluster.page}/jobs/overview")["jobs"], key=lambda job: job["start-time"])
+        found = request_json(f"{cluster.page}/jobs/{newest['jid']}/accumulators")["user-task-accumulators"]
+        return {each["name"]: int(each["value"]) for each in found if each["name"].startswith("shardwright.")}
+
+    for number in (1, 2):
+        write_source(tmp_path / f"raw/{number}.npz", number)
+    (tmp_path / "raw/3.npz").touch()
+    out = tmp_path / "out"
+    convert(tmp_path / "raw", "-o", out, "--skip-bad=1", "--files-per-shard=1", *cluster.flags)
+    size = sum(map(len, shards(out).values()))
+    expected = {"samples": 12, "shards": 2, "bytes": size, "bad_files": 1}
+    wait_for(lambda: counters() == {f"shardwright.{name}": n for name, n in expected.items()}, seconds=20)
+    assert main(["delete", str(out), "--where=id % 100 > 0", *cluster.flags]) == 0
+    assert all_ids(out) == [100, 200]
+    wait_for(lambda: counters() == {"shardwright.samples_deleted": 10}, seconds=20)
 
 
 def test_the_example_that_ends_in_beams_own_writer(cluster, tmp_path):

@@ -16,11 +16,11 @@ def versions(file, pattern):
 
 def test_the_oldest_environment_has_every_lower_bound():
     bounds = versions("setup.py", r'"([\w-]+)>=([\d.]+)')
-    del bounds["apache-beam"], bounds["pillow"]  # Beam's is tested with the clusters, and it chooses Pillow.
+    del bounds["pillow"]  # Beam chooses it.
     assert versions(".ci/oldest.txt", r"([\w-]+)==([\d.]+)") == bounds
 
 
 def test_one_beam_serves_clusters_everywhere():
-    assert f'"cluster": ["apache-beam~={BEAM_LINE}.0"]' in (ROOT / "setup.py").read_text()
+    assert f'"apache-beam~={BEAM_LINE}.0"' in (ROOT / "setup.py").read_text()
     for file in ("examples/docker/Dockerfile", "examples/docker/compose.yaml", "docs/clusters.md"):
         assert set(re.findall(r"(?i)beam[\w =:-]{1,10}(2\.\d+)", (ROOT / file).read_text())) == {BEAM_LINE}

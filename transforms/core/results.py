@@ -107,8 +107,16 @@ def collect_sources(scratch: str) -> list[SourceFile]:
     return [source for batch in _collect_all(scratch, _SOURCES, list[SourceFile]) for source in batch]
 
 
+def count(name: str, amount: int) -> None:
+    """Add to a counter on a cluster's own pages. Retries count again, so no manifest relies on it."""
+    from apache_beam.metrics import Metrics  # The launcher imports this module before Beam.
+
+    Metrics.counter("shardwright", name).inc(amount)
+
+
 def report_bad_file(bad_file: BadFile, job: Job) -> None:
     assert job.scratch is not None
+    count("bad_files", 1)
     path = storage.join(job.scratch, _BAD_FILES, f"{bad_file.number}-{uuid.uuid4().hex}.json")
     storage.write_bytes(path, to_json(bad_file, BadFile), durable=False)
 

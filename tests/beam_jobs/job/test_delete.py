@@ -268,6 +268,22 @@ def test_rows_stay_out_of_a_file_that_moves_or_grows_and_an_edit_stops(job):
     assert job.ids() == [0, 1, 2]
 
 
+def test_a_new_sample_that_shares_only_one_file_with_a_deleted_one_is_converted(job):
+    def add(case, number):
+        np.save(job.raw / f"y_{case}.npy", np.ones(1, int))
+        np.save(job.raw / f"id_{case}.npy", np.array([number]))
+
+    job.use_recipe(source={"files": {"y": "raw/y_{case}.npy", "id": "raw/id_{case}.npy"}})
+    add("a", 1)
+    add("b", 2)
+    job.run(inputs=[])
+    delete(job, "--source=y_b.npy")
+    add("c", 3)
+    add("b again", 2)
+    job.run(inputs=[])
+    assert job.ids() == [1, 3]
+
+
 def test_other_content_at_a_deleted_path_waits_for_a_word(job):
     nights(job, 1, 2)
     delete(job, "--source=02.npz")

@@ -18,7 +18,7 @@ from shardwright.errors import OutputBusyError
 from shardwright.format.folder import Folder
 from shardwright.io import remote, storage
 from tests.beam_jobs.job.faults import before_each
-from tests.beam_jobs.job.nightly import all_ids, ids_of, litter, succeed, write_source
+from tests.beam_jobs.job.nightly import all_ids, command, contents, ids_of, litter, succeed, write_source
 from tests.shardwright.io.proxy import Proxy, Reply
 
 
@@ -178,6 +178,23 @@ def test_rollback_and_compact(job, s3):
     succeed("rollback", out, "--to=2")
     succeed("compact", out, "--shuffle")
     assert (all_ids(out), litter(out)) == (ids_of(1, 2), [])
+
+
+def test_a_delete_that_fails_while_placing_is_finished_by_expire(job, folder):
+    job.flags, out = ["--files-per-shard=1"], folder.root
+    job.add(1, 2, 3)
+    job.run(out=out)
+
+    def fail(_call, _source, target):
+        if target.endswith("1.tfrecord"):
+            raise OSError("connection reset")
+
+    with before_each(storage, ["move"], fail):
+        assert command("delete", out, "--where=105 <= id < 300")[0] == 1
+    assert all_ids(out) == (left := ids_of(1)[:5] + ids_of(3))
+    succeed("expire", out, "--keep=1")
+    assert (job.run(out=out)["action"], all_ids(out), litter(out)) == ("nothing", left, [])
+    assert not any(b"02.npz" in data for data in contents(out).values())
 
 
 def failure(status, code):
