@@ -10,21 +10,33 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from shardwright.example.schema import USUAL_SPLITS
+from transforms.checks.file_kinds import is_one_sample
 from transforms.recipe.placeholders import PLACEHOLDER, SPLIT, compile_pattern, placeholders_in
 
 # Names of what a model predicts, the likeliest first.
 _TARGET_NAMES = ("label", "labels", "y", "target", "targets")
 MASK_NOUNS = ("mask", "masks", "seg", "segmentation")  # Of nothing but a mask.
 MASK_NAMES = (*MASK_NOUNS, "annotation", "gt", "truth")
-_OUTPUT_NAMES = ("groundtruth", "annot", "output", "clean", "sharp", "hr")  # They count only in a path.
+_OUTPUT_NAMES = (
+    "groundtruth",
+    "annot",
+    "output",
+    "clean",
+    "sharp",
+    "hr",
+    "manual",
+    "trimap",
+)  # They count only in a path.
 # In a path, the further ones stand beside a class's own name, as in class_0.
 LABEL_NAMES = (*_TARGET_NAMES, "class", "classes", "cell_type", "celltype")
 ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|ids|uid|uuid|key|barcode|file_?name))$|[a-z]I[dD]$")
 
 _START, _END = r"(?<![^\W_])", r"(?![^\W_])"
-# A word of its own, or joined to a lone x or y as in Xtrain and trainY, or numbered as in train01.
+_AFTER_SPLIT = "annot|(?:image|label|mask)s?"
+# A word of its own, or joined as in Xtrain, trainY and trainannot, or numbered as in train01.
 _SPLIT_WORD = re.compile(
-    rf"(?:{_START}|(?<={_START}[xy]))({'|'.join(USUAL_SPLITS)})(?=[xy]?(?![^\W\d_]))", re.IGNORECASE
+    rf"(?:{_START}|(?<={_START}[xy]))({'|'.join(USUAL_SPLITS)})(?=(?:[xy]|{_AFTER_SPLIT})?(?![^\W\d_]))",
+    re.IGNORECASE,
 )
 _MAY_NAME_A_SPLIT = re.compile("|".join(USUAL_SPLITS))  # Much faster to search for.
 _TARGET_WORDS = "|".join(_TARGET_NAMES + MASK_NAMES + _OUTPUT_NAMES)
@@ -34,7 +46,9 @@ _TOKEN = re.compile(r"\{split\}|[^\W\d_]+|\d+|.", re.DOTALL)
 _SUFFIX = re.compile(r"(\.[A-Za-z]\w{0,8})?(\.(gz|bz2|xz))?$")
 _NUMBERS_AT_END = re.compile(r"([-_. ]?\d+)*$")
 _NUMBER = re.compile(r"\d+")
-_MOST_PARTNERS = 6
+_ROLE_WORD = re.compile(r"[A-Z]\d\d(?!\d)|[Tt]\d(?!\d)\w*|[^\W\d_]+")  # Also a band or scan, as B04 or t1.
+_MOST_PARTNERS, _MOST_LONE_PARTNERS = 40, 6  # The latter where the patterns name single files.
+_MOST_FAMILIES, _MOST_TRIED = 12, 200
 _MOST_LONE_CLASSES = 20  # Where each class is a single file. More are likelier to be names of samples.
 _MOSTLY = 0.75
 _PLACES, _NEIGHBOURS = 64, 8
@@ -106,23 +120,76 @@ def split_pattern(groups: Mapping[str | None, Sequence[str]]) -> SplitPattern | 
 
 def partner_patterns(paths: Sequence[str]) -> dict[str, str]:
     """Find `source.files` where some files are named like the targets of others. The target comes last."""
-    some = spread(paths)
-    forms = _with_split_placeholder(some)
-    targets = [form for form in forms if names_a_target(form)]
-    if len(targets) in (0, len(forms)) or len({form.count("/") for form in targets}) > 1:
-        return {}
-    known = set(paths)
-    for target in dict.fromkeys(_with_cases(targets, widest=widest) for widest in (True, False)):
-        cases = [found.groupdict() for found in map(_compiled(target).fullmatch, some) if found]
-        # A case such as 0 may also stand for something else in a name, so a second one is tried.
-        for values in cases[-1:] + cases[len(cases) // 2 :][:1]:
-            patterns = [*_like(paths, values), target]
-            if not 2 <= len(patterns) <= _MOST_PARTNERS:
-                continue
-            whole = sum(known.issuperset(_filled(each, case) for each in patterns) for case in cases)
-            if whole >= _MOSTLY * len(cases) and 2 * whole * len(patterns) >= len(some):
-                return dict(zip(_keys(patterns), patterns, strict=True))
-    return {}
+    return next(filter(has_target, pairings(paths, targets_only=True)), {})
+
+
+def has_target(patterns: Mapping[str, str]) -> bool:
+    first, *_, last = patterns.values()
+    return names_a_target(last) and not names_a_target(first)
+
+
+def pairings(paths: Sequence[str], *, targets_only: bool = False) -> list[dict[str, str]]:
+    """List each `source.files` under which most files match others one to one, the most complete first.
+
+    Names alone do not make partners: cat/0.png and dog/0.png match too.
+    """
+    some, known = spread(paths), set(paths)
+    found: dict[tuple[str, ...], int] = {}
+    for family in _families(some, targets_only=targets_only):
+        for anchor in dict.fromkeys(case_patterns(family)):
+            cases = [match.groupdict() for match in map(_compiled(anchor).fullmatch, family) if match]
+            # A case such as 0 may also stand for something else in a name, so a second one is tried.
+            for values in cases[-1:] + cases[len(cases) // 2 :][:1]:
+                like = itertools.islice(_like(paths, values), _MOST_TRIED)
+                patterns = {
+                    each
+                    for each in like
+                    if sum(_filled(each, c) in known for c in cases) >= _MOSTLY * len(cases)
+                }
+                most = _MOST_PARTNERS if values.keys() - {SPLIT} else _MOST_LONE_PARTNERS
+                if 2 <= len(ordered := tuple(sorted(patterns | {anchor}, key=_role))) <= most:
+                    found[ordered] = found.get(ordered) or _paired(ordered, some, known)
+    best = sorted(found, key=lambda patterns: (-found[patterns], len(patterns)))
+    return [dict(zip(_keys(each), each, strict=True)) for each in best if 2 * found[each] >= len(some)]
+
+
+def case_patterns(paths: Sequence[str]) -> list[str]:
+    """Write paths of one depth as a pattern: with all of a name as {case}, and with only what differs."""
+    forms = _with_split_placeholder(paths)
+    is_even = len({form.count("/") for form in forms}) == 1
+    return [_with_cases(forms, widest=widest) for widest in (True, False) if is_even]
+
+
+def _families(paths: Sequence[str], *, targets_only: bool) -> Iterator[list[str]]:
+    """Yield sets of paths that may have one role: alike in suffix, and in a word or a folder."""
+    families = defaultdict(list)
+    for path in paths:
+        *folders, name = _SPLIT_WORD.sub("", path).split("/")
+        words = _ROLE_WORD.findall(name.removesuffix(suffix := _name_suffix(name))) or [""]
+        if (is_target := names_a_target(path)) or not targets_only:
+            for trait in (None, ("first", words[0]), ("last", words[-1]), *enumerate(folders)):
+                families[is_target, suffix, len(folders), trait].append(path)
+    distinct = sorted(dict.fromkeys(map(tuple, families.values())), key=len, reverse=True)
+    return (list(family) for family in distinct[:_MOST_FAMILIES] if len(family) < len(paths))
+
+
+def _role(pattern: str) -> tuple[int, bool, bool, str]:
+    """Return a key that sorts inputs before targets, and pictures before what describes them."""
+    suffix = _name_suffix(pattern).lower()
+    is_picture = is_one_sample(pattern) and suffix != ".cls"
+    return len(_TARGET_WORD.findall(_SPLIT_WORD.sub("/", pattern))), not is_picture, suffix == ".png", pattern
+
+
+def _paired(patterns: Sequence[str], some: Sequence[str], known: Collection[str]) -> int:
+    """Count the paths whose partners all exist. A test split may lack its targets."""
+    count, matchers = 0, [_compiled(pattern).fullmatch for pattern in patterns]
+    for path in some:
+        for values in (found.groupdict() for matches in matchers if (found := matches(path))):
+            is_test = values.get(SPLIT, "").lower().startswith("test")
+            if all(_filled(each, values) in known for each in patterns[: -1 if is_test else None]):
+                count += 1
+                break
+    return count
 
 
 def class_patterns(paths: Sequence[str], name: str, *, files_are_samples: bool) -> list[str]:
@@ -246,7 +313,7 @@ def _with_cases(forms: Sequence[str], *, widest: bool) -> str:
 
 
 def _like(paths: Sequence[str], values: Mapping[str, str]) -> Iterator[str]:
-    """Yield the pattern of each path that is no target and holds all these values, as words or numbers."""
+    """Yield the pattern of each path that holds all these values, as words or numbers."""
     for text in values.values():
         paths = [path for path in paths if text in path]
     spelt = {
@@ -256,7 +323,7 @@ def _like(paths: Sequence[str], values: Mapping[str, str]) -> Iterator[str]:
         for name, text in sorted(values.items(), key=lambda item: -len(item[1]))
         if name != SPLIT
     }
-    for path in itertools.filterfalse(names_a_target, paths):
+    for path in paths:
         pattern = _SPLIT_WORD.sub("{split}", path) if SPLIT in values else path
         for name, value in spelt.items():
             pattern = value.sub(f"{{{name}}}", pattern)
@@ -269,19 +336,29 @@ def _filled(pattern: str, values: Mapping[str, str]) -> str:
 
 
 def _keys(patterns: Sequence[str]) -> list[str]:
-    """Name each pattern by its first word that not all of them have, in the singular."""
+    """Name each pattern by the word that sets it apart, in the singular, or else by its suffix."""
     words = [
         [word.lower() for word in re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*|\d+", re.sub(r"\{\w+\}", "/", bare))]
         for bare in (pattern.removesuffix(_name_suffix(pattern)) for pattern in patterns)
     ]
-    keys = []
-    for own in words[:-1]:
-        rivals = words if len(words) == 2 else words[:-1]
-        word = next((word for word in own if not all(word in other for other in rivals)), "image")
-        keys.append(f"image_{word}" if word.isdigit() else word.removesuffix("s") or word)
-    target = _TARGET_WORD.search(patterns[-1])
-    keys.append(target[1].lower() if target else "label")
-    return keys if len(set(keys)) == len(keys) else [*(f"x{n}" for n in range(len(keys) - 1)), keys[-1]]
+    targets = [_TARGET_WORD.findall(pattern) for pattern in patterns]
+    keys: list[str] = []
+    for pattern, own, target in zip(patterns, words, targets, strict=True):
+        rivals = [other for other, t in zip(words, targets, strict=True) if not t or len(words) == 2]
+        word = min(own, key=lambda word: sum(word in other for other in words), default="")
+        if target and sum(map(bool, targets)) == 1:
+            word = target[0].lower()
+        elif not word or (not target and all(word in other for other in rivals if rivals[1:])):
+            suffix = _name_suffix(pattern).lower()[1:].partition(".")[0]
+            word = "image" if not keys and suffix not in ("wav", "flac") else suffix.replace("cls", "label")
+        keys.append(
+            f"image_{word}"
+            if word.isdigit()
+            else word
+            if word.endswith("ss")
+            else word.removesuffix("s") or word
+        )
+    return [key if key and keys.count(key) == 1 else f"{key or 'x'}{n}" for n, key in enumerate(keys)]
 
 
 def _after_class(name: str) -> str:

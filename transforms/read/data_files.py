@@ -15,6 +15,7 @@ from shardwright.io.storage import FileInfo
 from transforms.checks.file_kinds import (
     format_by_content,
     format_by_suffix,
+    is_note,
     named_format,
     never_data_test,
     suffix_of,
@@ -154,8 +155,10 @@ def _data_suffixes(formats: Mapping[str, str | None], source: SourceSpec) -> Col
     return {suffix for suffix, rank in ranks.items() if best and rank == best}
 
 
-def _rank(suffix: str, by_name: str | None, wanted: str | None) -> int:
-    """Rank a file by its name: 2 is a source, 1 is one where no file has a 2, and 0 is none."""
+def _rank(suffix: str, by_name: str | None, wanted: str | None) -> float:
+    """Rank a file by its name: only those of the highest rank are sources, and 0 never is."""
+    if wanted is None and by_name and is_note(f"name{suffix}"):  # As JSON, which mostly describes data.
+        return 0.5
     if wanted is None:
         return 0 if by_name is None else 1 if registry.formats()[by_name].secondary else 2
     if by_name is None:

@@ -70,7 +70,9 @@ def _matching_folders(pattern: str, names: Sequence[str]) -> Matches:
 
 def _with_archives_entered(matches: Matches, source: SourceSpec, *, is_open: bool) -> Matches:
     """Take the members of the archives that a pattern names, or that are all the data in a folder."""
-    if source.format == "npz" or (is_open and any(named_format(file.path) for file in matches.files)):
+    if source.format == "npz" or (
+        is_open and any(named_format(f.path) and not is_note(f.path) for f in matches.files)
+    ):
         return matches
     start, is_never_data = key_start(matches.root), never_data_test()
     members = {}
