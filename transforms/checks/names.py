@@ -7,28 +7,21 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from shardwright.example.schema import USUAL_SPLITS
 from transforms.checks.file_kinds import is_one_sample
-from transforms.recipe.placeholders import PLACEHOLDER, SPLIT, compile_pattern, placeholders_in
+from transforms.recipe.placeholders import SPLIT, compile_pattern, filled, placeholders_in
 
 # Names of what a model predicts, the likeliest first.
 _TARGET_NAMES = ("label", "labels", "y", "target", "targets")
 MASK_NOUNS = ("mask", "masks", "seg", "segmentation")  # Of nothing but a mask.
 MASK_NAMES = (*MASK_NOUNS, "annotation", "gt", "truth")
-_OUTPUT_NAMES = (
-    "groundtruth",
-    "annot",
-    "output",
-    "clean",
-    "sharp",
-    "hr",
-    "manual",
-    "trimap",
-)  # They count only in a path.
+PICTURE_TARGETS = ("output", "clean", "sharp", "hr")  # Of a target that holds no classes.
+_OUTPUT_NAMES = ("groundtruth", "annot", "manual", "trimap", *PICTURE_TARGETS)  # They count only in a path.
 # In a path, the further ones stand beside a class's own name, as in class_0.
 LABEL_NAMES = (*_TARGET_NAMES, "class", "classes", "cell_type", "celltype")
+LABEL_COLUMNS = ("anomaly", "diagnosis", "outcome", "category", "category_id")  # Where no field has those.
 ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|ids|uid|uuid|key|barcode|file_?name))$|[a-z]I[dD]$")
 
 _START, _END = r"(?<![^\W_])", r"(?![^\W_])"
@@ -47,11 +40,13 @@ _SUFFIX = re.compile(r"(\.[A-Za-z]\w{0,8})?(\.(gz|bz2|xz))?$")
 _NUMBERS_AT_END = re.compile(r"([-_. ]?\d+)*$")
 _NUMBER = re.compile(r"\d+")
 _ROLE_WORD = re.compile(r"[A-Z]\d\d(?!\d)|[Tt]\d(?!\d)\w*|[^\W\d_]+")  # Also a band or scan, as B04 or t1.
-_MOST_PARTNERS, _MOST_LONE_PARTNERS = 40, 6  # The latter where the patterns name single files.
+_MOST_PARTNERS, _MOST_LONE_PARTNERS = 40, 6  # The latter where there is no case, or only names to go by.
 _MOST_FAMILIES, _MOST_TRIED = 12, 200
 _MOST_LONE_CLASSES = 20  # Where each class is a single file. More are likelier to be names of samples.
 _MOSTLY = 0.75
 _PLACES, _NEIGHBOURS = 64, 8
+
+_Item = TypeVar("_Item")
 
 
 class SplitPattern(NamedTuple):
@@ -80,11 +75,12 @@ def names_a_target(path: str) -> bool:
     return _TARGET_WORD.search(_SPLIT_WORD.sub("/", path)) is not None
 
 
-def spread(paths: Sequence[str]) -> list[str]:
+def spread(paths: Sequence[_Item]) -> list[_Item]:
     """Pick runs of neighbours from all over the paths, or all of them if they are few."""
     step = max(_NEIGHBOURS, len(paths) // _PLACES)
-    some = [path for first in range(0, len(paths), step) for path in paths[first : first + _NEIGHBOURS]]
-    return list(dict.fromkeys([*some, *paths[-_NEIGHBOURS:]]))
+    firsts = [*range(0, len(paths), step), max(0, len(paths) - _NEIGHBOURS)]
+    places = dict.fromkeys(n for first in firsts for n in range(first, min(first + _NEIGHBOURS, len(paths))))
+    return [paths[n] for n in places]
 
 
 def by_split(paths: Sequence[str]) -> dict[str | None, list[str]]:
@@ -124,8 +120,9 @@ def partner_patterns(paths: Sequence[str]) -> dict[str, str]:
 
 
 def has_target(patterns: Mapping[str, str]) -> bool:
+    """Tell whether the names alone show partners: an input first, and its target last."""
     first, *_, last = patterns.values()
-    return names_a_target(last) and not names_a_target(first)
+    return len(patterns) <= _MOST_LONE_PARTNERS and names_a_target(last) and not names_a_target(first)
 
 
 def pairings(paths: Sequence[str], *, targets_only: bool = False) -> list[dict[str, str]]:
@@ -144,7 +141,7 @@ def pairings(paths: Sequence[str], *, targets_only: bool = False) -> list[dict[s
                 patterns = {
                     each
                     for each in like
-                    if sum(_filled(each, c) in known for c in cases) >= _MOSTLY * len(cases)
+                    if sum(filled(each, c) in known for c in cases) >= _MOSTLY * len(cases)
                 }
                 most = _MOST_PARTNERS if values.keys() - {SPLIT} else _MOST_LONE_PARTNERS
                 if 2 <= len(ordered := tuple(sorted(patterns | {anchor}, key=_role))) <= most:
@@ -186,7 +183,7 @@ def _paired(patterns: Sequence[str], some: Sequence[str], known: Collection[str]
     for path in some:
         for values in (found.groupdict() for matches in matchers if (found := matches(path))):
             is_test = values.get(SPLIT, "").lower().startswith("test")
-            if all(_filled(each, values) in known for each in patterns[: -1 if is_test else None]):
+            if all(filled(each, values) in known for each in patterns[: -1 if is_test else None]):
                 count += 1
                 break
     return count
@@ -307,7 +304,7 @@ def _with_cases(forms: Sequence[str], *, widest: bool) -> str:
         start = "" if widest and not names_a_target(start) and "{split}" not in start else start
         end = _shared_start([text[len(start) :] for text in column], -1)
         values = tuple(text[len(start) : len(text) - len(end)] for text in column)
-        name = names.setdefault(values, f"folder{len(names)}" if names else "case")
+        name = names.setdefault(values, f"folder{len(names)}".removesuffix("1") if names else "case")
         parts.append(f"{start}{{{name}}}{end}")
     return "/".join(reversed(parts))
 
@@ -327,12 +324,8 @@ def _like(paths: Sequence[str], values: Mapping[str, str]) -> Iterator[str]:
         pattern = _SPLIT_WORD.sub("{split}", path) if SPLIT in values else path
         for name, value in spelt.items():
             pattern = value.sub(f"{{{name}}}", pattern)
-        if set(placeholders_in(pattern)) == set(values) and _filled(pattern, values) == path:
+        if set(placeholders_in(pattern)) == set(values) and filled(pattern, values) == path:
             yield pattern
-
-
-def _filled(pattern: str, values: Mapping[str, str]) -> str:
-    return PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), pattern)
 
 
 def _keys(patterns: Sequence[str]) -> list[str]:

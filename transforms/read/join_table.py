@@ -5,7 +5,7 @@ import os
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,15 +13,12 @@ import xxhash
 
 from shardwright.errors import ShardwrightError, SourceError, did_you_mean, listed
 from shardwright.example.columns import Column
-from shardwright.example.schema import TEXT_DTYPES
 from shardwright.format.manifest import Stamp
 from shardwright.io import storage
 from transforms.core.errors import SourceChanged
 from transforms.core.files import current_stamp
 from transforms.read.matching import split_fragment
 from transforms.recipe.csv import CsvOptions
-from transforms.recipe.placeholders import PLACEHOLDER
-from transforms.recipe.source import Join
 from transforms.sources.api import ArraySource, Field, ReadOptions
 from transforms.sources.registry import open_source
 
@@ -30,10 +27,6 @@ Key = tuple[str, ...]  # The text of each key column.
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(\.0*)?")
 _NO_ROWS = np.zeros(0, np.int64)
 _opening = threading.Lock()
-
-
-def table_path(join: Join, values: Mapping[str, str | None]) -> str:
-    return PLACEHOLDER.sub(lambda found: values.get(found[1]) or found[0], join.path)
 
 
 @dataclass(frozen=True)
@@ -46,11 +39,9 @@ class TableRef:
     csv: CsvOptions = field(hash=False)
 
     @classmethod
-    def of(cls, join: Join, values: Mapping[str, str | None], csv: CsvOptions) -> "TableRef":
-        """Find the table for a source whose placeholders have these values."""
-        path = table_path(join, values)
+    def of(cls, path: str, keys: tuple[str, ...], csv: CsvOptions) -> "TableRef":
         try:
-            return cls(path, tuple(join.keys.values()), current_stamp(path), csv)
+            return cls(path, keys, current_stamp(path), csv)
         except FileNotFoundError:
             raise ShardwrightError(f"source.join: there is no table {path}. Correct its path.") from None
 
@@ -99,11 +90,11 @@ class Table:
     def rows_of(self, key: Key) -> np.ndarray:
         """Return the rows that have a key. 007 finds 7 too, since spreadsheets drop the zeros."""
         found = self._index.get(key)
-        return self._by_number.get(_as_numbers(key), _NO_ROWS) if found is None else found
+        return self._by_number.get(as_numbers(key), _NO_ROWS) if found is None else found
 
     @functools.cached_property
     def _by_number(self) -> dict[Key, np.ndarray]:
-        index = {_as_numbers(key): rows for key, rows in self._index.items()}
+        index = {as_numbers(key): rows for key, rows in self._index.items()}
         return index if len(index) == len(self._index) else {}  # Else the zeros tell keys apart.
 
     def example_keys(self) -> str:
@@ -156,12 +147,13 @@ def key_texts(source: ArraySource, name: str, about: Field, rows: Sequence[slice
         raise SourceError(f"'{name}': {about.problem}")
     dtype = "string" if about.candidate_dtypes else about.dtype
     column = source.read({name: dtype}, tuple(rows))[name]
-    values = column.values.to_pylist() if dtype in TEXT_DTYPES else column.values.tolist()
+    values = column.values.to_pylist() if column.is_text else column.values.tolist()
     return [
         "" if not present or value != value else os.fsdecode(value) if column.is_text else str(value)
         for value, present in zip(values, column.presence, strict=True)
     ]
 
 
-def _as_numbers(key: Key) -> Key:
+def as_numbers(key: Key) -> Key:
+    """Write each whole number in one way, without leading zeros or a fraction of 0."""
     return tuple(found[1] if (found := _WHOLE_NUMBER.fullmatch(text)) else text for text in key)

@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shardwright.errors import ShardwrightError, SourceError, did_you_mean, listed
+from shardwright.errors import ShardwrightError, SourceError, UsageError, did_you_mean, listed
 from shardwright.example.columns import Column
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import BadFileError, catch_file_errors
 from transforms.core.files import ROWS_MARK, InputFile, is_untouched
-from transforms.read.join_table import Key, Table, TableRef, key_texts, table_path
+from transforms.read.join_table import Key, Table, TableRef, key_texts
 from transforms.recipe.model import Recipe
-from transforms.recipe.placeholders import SPLIT
+from transforms.recipe.placeholders import SPLIT, filled
 from transforms.recipe.source import Join
-from transforms.sources.api import UNNAMED, ArraySource, Field, Slices
+from transforms.sources.api import UNNAMED, ArraySource, CopyToCache, Field, Slices
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.path_columns import relative_name
 
@@ -65,12 +65,6 @@ class Joined(ArraySource):
         self._by_row = {name for name, each in fields.items() if each.shape[:1] == (plan.count,)}
         for name in self._by_row if plan.kept is not None else ():
             fields[name] = replace(fields[name], shape=(len(plan.kept), *fields[name].shape[1:]), chunks=())
-        if any(each.candidate_dtypes for each in fields.values()) and source.opener() is None:
-            # The whole is going to be cached, and the cache holds each column of text in one type.
-            fields = {
-                name: replace(each, dtype=(*each.candidate_dtypes, each.dtype)[0], candidate_dtypes=())
-                for name, each in fields.items()
-            }
         self.fields = fields
 
     def read(self, dtypes: Mapping[str, str], slices: Slices, /) -> dict[str, Column]:
@@ -103,6 +97,11 @@ class Joined(ArraySource):
     def opener(self) -> Callable[[], ArraySource] | None:
         open_source = self._source.opener()
         return open_source and functools.partial(_reopened, open_source, self._plan)
+
+    def with_cache(self, names: list[str], copy: CopyToCache) -> ArraySource:
+        cached = Joined(self._source.with_cache(self._own(names), copy), self._plan)
+        cached.digest = self.digest
+        return cached
 
     def verify(self, names: list[str]) -> None:
         self._source.verify(self._own(names))
@@ -162,9 +161,8 @@ def _joined(source: ArraySource, name: str, join: Join, file: InputFile, recipe:
         setattr(joined, about, getattr(source, about, None))
     joined.counters = {**source.counters, **({_DROPPED.format(name): dropped} if dropped else {})}
     earlier = getattr(source, "link_stamps", {})
-    digest = table.digest(
-        list(matches.values()), earlier[table.path].fingerprint if table.path in earlier else ""
-    )
+    before = earlier[table.path].fingerprint if table.path in earlier else ""
+    digest = table.digest(list(matches.values()), f"{before} {file.split}")
     joined.link_stamps = {**earlier, table.path: replace(plan.table.stamp, fingerprint=ROWS_MARK + digest)}
     return joined
 
@@ -184,7 +182,7 @@ def _mismatch(join: Join, table: Table, key: Key) -> str | None:
 
 
 def _plan(source: ArraySource, name: str, join: Join, file: InputFile, recipe: Recipe) -> _Plan:
-    values, own = _path_values(file), source.fields
+    values, own = path_values_for(file, join), source.fields
     keys: dict[str, str | None] = {}
     for key in join.keys:
         if key not in values and (key not in own or own[key].shape[1:]):
@@ -198,7 +196,7 @@ def _plan(source: ArraySource, name: str, join: Join, file: InputFile, recipe: R
     if recipe.explode == "rows" and not lengths:
         arrays = [each for each in own.values() if each.shape and not each.hidden]
         lengths = [max(arrays, key=lambda each: each.nbytes).shape[0]] if arrays else []
-    ref, count = TableRef.of(join, values, recipe.source.csv), lengths[0] if lengths else None
+    ref, count = _table_for(file, join, recipe), lengths[0] if lengths else None
     table, added = ref.open(), {}
     matched = len(table.rows_of(tuple(text or "" for text in keys.values()))) if count is None else None
     for column, each in table.fields.items():
@@ -223,50 +221,82 @@ def _plan(source: ArraySource, name: str, join: Join, file: InputFile, recipe: R
     return _Plan(ref, join.many, keys, dict(own), added, count)
 
 
-def _path_values(file: InputFile) -> dict[str, str | None]:
-    return {value.name: value.text for value in file.values} | ({SPLIT: file.split} if file.split else {})
+def path_values_for(file: InputFile, join: Join) -> dict[str, str | None]:
+    """Return the text of each placeholder, and of each key that is made of them, such as {label}/{id}.jpg."""
+    values = {value.name: value.text for value in file.values} | ({SPLIT: file.split} if file.split else {})
+    return values | {key: filled(key, values) for key in join.keys if "{" in key}
 
 
-def without_unmatched(files: list[InputFile], recipe: Recipe) -> tuple[list[InputFile], list[str]]:
-    """Apply `missing: drop` where placeholders are the key. Returns the other files, and what to report.
+def matched_files(files: list[InputFile], recipe: Recipe) -> tuple[list[InputFile], list[str]]:
+    """Look up the keys that are in the paths. Returns the files that stay, and what to report.
 
-    Such a file is not recorded, so it is appended once its row has come.
+    A file that `missing: drop` drops is not recorded, so it is appended once its row has come. Where only
+    the table's path has {split}, a file gets the split whose table lists it.
     """
-    notices, csv = [], recipe.source.csv
+    notices, open_table = (
+        [],
+        functools.cache(lambda path, keys: TableRef.of(path, keys, recipe.source.csv).open()),
+    )
     for name, join in recipe.source.join.items():
-        tables: dict[str, Table] = {}
         kept, dropped = list[InputFile](), list[InputFile]()
-        for file in files if join.missing == "drop" else ():
-            values = _path_values(file)
-            if (path := table_path(join, values)) not in tables:
-                tables[path] = TableRef.of(join, values, csv).open()
+        for file in files:
+            values = path_values_for(file, join)
             key = tuple(values.get(ours) or "" for ours in join.keys)
-            (dropped if all(key) and not len(tables[path].rows_of(key)) else kept).append(file)
+            needs_split = not file.split and "{split}" in join.path
+            if needs_split and not (all(key) and recipe.split_names):
+                raise UsageError(
+                    f"source.join.{name}: its path has {{split}}, and that of the sources has not. To take "
+                    "the split from the tables, list them in `splits.names`, with a placeholder as key."
+                )
+            if not needs_split and not (all(key) and join.missing == "drop"):
+                kept.append(file)
+                continue
+            splits = recipe.split_names or () if needs_split else [file.split]
+            tables = {
+                s: open_table(filled(join.path, values | {SPLIT: s}), (*join.keys.values(),)) for s in splits
+            }
+            found = [split for split, table in tables.items() if len(table.rows_of(key))]
+            if not found and join.missing == "drop":
+                dropped.append(file)
+            elif found[1:]:
+                kept.append(
+                    file._replace(
+                        problem=f"'{name}' lists it for {listed(found)}. Take it out of all but one."
+                    )
+                )
+            else:  # With no row, it is named as a bad file.
+                kept.append(file._replace(split=(found or list(tables))[0]))
         if dropped and not kept:
+            table = next(iter(tables.values()))
             raise ShardwrightError(
-                f"{path}, which is joined as '{name}', has a row for no source, such as {listed(key)}. "
-                f"Its keys are like {tables[path].example_keys()}. Correct the join's key."
+                f"{table.path}, which is joined as '{name}', has a row for no source, such as {listed(key)}. "
+                f"Its keys are like {table.example_keys()}. Correct the join's key."
             )
         if dropped:
             notices.append(
                 f"{_DROPPED.format(name)}: {len(dropped):,} ({listed((f.key for f in dropped), 3)})"
             )
-            files = kept
+        files = kept
     return files, notices
+
+
+def _table_for(file: InputFile, join: Join, recipe: Recipe) -> TableRef:
+    path = filled(join.path, path_values_for(file, join))
+    return TableRef.of(path, tuple(join.keys.values()), recipe.source.csv)
 
 
 def with_present_tables(source: SourceFile, file: InputFile, job: Job) -> SourceFile:
     """Renew a recorded source's links to joined tables, so that only a change of its own rows is a change."""
     folder, spec = storage.parent(file.path), job.recipe.source
     recorded = {name: s for name, s in source.linked.items() if (s.fingerprint or "").startswith(ROWS_MARK)}
-    refs = [TableRef.of(join, _path_values(file), spec.csv) for join in spec.join.values()]
+    refs = [_table_for(file, join, job.recipe) for join in spec.join.values()]
     now = {relative_name(ref.path, folder): ref.stamp for ref in refs}
     if list(now) == list(recorded) and all(map(is_untouched, recorded.values(), now.values())):
         return source
     from transforms.read.open_input import open_input
 
     stamps: list[Stamp] = []
-    are_in_path = all(join.keys.keys() <= _path_values(file).keys() for join in spec.join.values())
+    are_in_path = all(join.keys.keys() <= path_values_for(file, join).keys() for join in spec.join.values())
     with contextlib.suppress(BadFileError), catch_file_errors(file, job):
         stand_in = MemorySource({UNNAMED: np.zeros(())})  # It spares opening the source.
         with with_joins(stand_in, file, job.recipe) if are_in_path else open_input(file, job) as opened:

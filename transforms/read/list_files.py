@@ -97,9 +97,9 @@ def find_sources(recipe: Recipe, output: str | None = None) -> Listing:
     ]
     notices = table.notices()
     if recipe.source.join:
-        from transforms.read.joins import with_present_tables, without_unmatched
+        from transforms.read.joins import matched_files, with_present_tables
 
-        files, dropped = without_unmatched(files, recipe)
+        files, dropped = matched_files(files, recipe)
         job = Job(recipe, input_folders=tuple(sorted(matcher.folders)))
         notices += dropped
     return Listing(

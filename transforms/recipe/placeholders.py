@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from shardwright.io import storage
 
@@ -16,6 +16,11 @@ def placeholders_in(pattern: str, literal: Collection[str] = ()) -> list[str]:
     """List the names of a pattern's placeholders in order, each once. The `literal` ones are plain text."""
     names = dict.fromkeys(PLACEHOLDER.findall(pattern))
     return [name for name in names if name.isidentifier() and name not in literal]
+
+
+def filled(pattern: str, values: Mapping[str, str | None]) -> str:
+    """Put each value in the place of its placeholder. The others stay."""
+    return PLACEHOLDER.sub(lambda found: values.get(found[1]) or found[0], pattern)
 
 
 def compile_pattern(pattern: str, placeholders: Collection[str]) -> re.Pattern[str]:

@@ -43,7 +43,7 @@ class Join(Section):
     path: Path = Field(exclude=True)  # Not recorded: the rows that each source takes are watched.
     """The table's file or URL. It may hold the source's placeholders, and end in #/ and a place in JSON."""
     key: str | dict[str, str]
-    """The key's name on both sides, or {ours: theirs}. Ours is a placeholder or a field."""
+    """The key's name on both sides, or {ours: theirs}. Ours is a field, a placeholder or "{a}/{b}.jpg"."""
     many: bool = False
     """Take all rows of a key, as an array. Otherwise each key must have one row."""
     missing: Literal["stop", "drop"] = "stop"
@@ -106,6 +106,8 @@ class SourceSpec(Section):
     """Let pickles run any code. Only for files that you made yourself."""
     allow: Paths = Field(default_factory=list)
     """Further folders that links and paths inside the sources may lead to."""
+    undecided: list[str] = Field(default_factory=list, exclude=True)
+    """What `init` could not tell. A recipe that still has this key is refused."""
     _literal: frozenset[str] = PrivateAttr(frozenset())  # Names in braces that real files have.
     _column_order: tuple[str, ...] = PrivateAttr(())
 
@@ -134,6 +136,13 @@ class SourceSpec(Section):
 
     def placeholders_of(self, path: str) -> list[str]:
         return placeholders_in(path, self._literal)
+
+    @field_validator("undecided")
+    @classmethod
+    def _refuse_undecided(cls, questions: list[str]) -> list[str]:
+        if questions:
+            raise ValueError(f"{' '.join(questions)} When the recipe is as you mean it, delete this key")
+        return questions
 
     @field_validator(
         "handlers", mode="before", json_schema_input_type=dict[str, str | dict[Literal["delegate_to"], str]]

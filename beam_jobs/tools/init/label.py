@@ -7,7 +7,7 @@ import numpy as np
 
 from shardwright.errors import listed
 from shardwright.example.schema import TEXT_DTYPES
-from transforms.checks.names import LABEL_NAMES, MASK_NAMES
+from transforms.checks.names import LABEL_COLUMNS, LABEL_NAMES, MASK_NAMES
 from transforms.sources.api import ArraySource, Field
 
 _BYTES_LOOKED_AT = 1 << 20
@@ -54,7 +54,11 @@ def guess_label(
 def likely_label(features: Iterable[str], *, may_be_mask: bool) -> str | None:
     """Pick a feature by its name, or else by the end of it, as in image/class/label and image_class."""
     spelt = {name.lower().replace(" ", "_"): name for name in features}
-    words = [word for word in LABEL_NAMES + MASK_NAMES * may_be_mask if word != "y" or "z" not in spelt]
+    words = [
+        word
+        for word in LABEL_NAMES + MASK_NAMES * may_be_mask + LABEL_COLUMNS
+        if word != "y" or "z" not in spelt
+    ]
     endings = [*(f"/{word}" for word in words), "_label", "_labels", "_class"]
     named = (spelt[word] for word in words if word in spelt)
     return next(named, None) or next((spelt[n] for end in endings for n in spelt if n.endswith(end)), None)

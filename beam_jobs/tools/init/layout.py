@@ -7,26 +7,43 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from beam_jobs.tools.init.joins import LIST_SUFFIXES, find_joins
+from beam_jobs.tools.init.partners import are_partners, content_of
 from beam_jobs.tools.init.peek import field_names, named_files
 from shardwright.errors import ShardwrightError
-from transforms.checks.file_kinds import is_one_sample, is_secondary, is_table, named_format, never_data_test
+from shardwright.io import storage
+from transforms.checks.file_kinds import (
+    is_note,
+    is_one_sample,
+    is_secondary,
+    is_table,
+    named_format,
+    never_data_test,
+    suffix_of,
+)
 from transforms.checks.names import (
     by_split,
+    case_patterns,
     class_patterns,
     common_folder,
+    has_target,
     names_a_target,
-    partner_patterns,
+    pairings,
     split_in,
     split_pattern,
 )
+from transforms.core.files import InputFile
 from transforms.read.list_files import Listing, find_sources
 from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe
 from transforms.recipe.splits import is_training
+from transforms.sources.api import UNNAMED
 from transforms.sources.registry import detect_format, stem_of
 
 _FEW_TABLES = 3
 _MOST_OPENED = 20
+_MOST_TABLES = 200
+_MOST_PAIRINGS = 4
 
 
 @dataclass
@@ -36,7 +53,9 @@ class Layout:
     keys: dict[str, Any]
     listing: Listing
     offered: list[str] = field(default_factory=list)  # The data files among the inputs.
-    loaded: dict[str, str] = field(default_factory=dict)  # The feature for the files that a table names.
+    loaded: dict[str, dict[str, str]] = field(default_factory=dict)  # Features for files that a table names.
+    used: list[str] = field(default_factory=list)  # The files that are loaded or joined.
+    lacking: int = 0  # How many sources a join drops.
 
     @classmethod
     def of(cls, source: dict[str, Any], **others: Any) -> "Layout":
@@ -52,7 +71,7 @@ class Layout:
 
     @property
     def unmatched(self) -> list[str]:
-        return sorted(set(self.offered).difference(self.paths))
+        return sorted(set(self.offered).difference(self.paths, self.used))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -81,30 +100,56 @@ def find_layout(inputs: Sequence[str]) -> Layout:
         plain = Layout({"source": {"path": source.path}}, listing)
     if any(map(source.placeholders_of, source.path)):
         return plain
-    images = list(filter(is_secondary, _maybe_data(plain.listing.left_out)))
+    offered = sorted({*plain.paths, *_maybe_data(plain.listing.left_out)})
+    return replace(_best_layout(plain, offered), offered=offered)
+
+
+def _best_layout(plain: Layout, offered: list[str]) -> Layout:
+    """Try the layouts that explain most first: COCO, partners, files that a table names, then splits."""
     # A competition's form for the answers has the columns of real data.
-    paths = [path for path in plain.paths if not stem_of(path).lower().endswith("submission")] or plain.paths
-    offered = [*plain.paths, *images]
-    if found := _with_images(paths, images):
-        return replace(found, offered=offered)
-    if named := _with_named_files([*paths, *images]):
-        return replace(named[0], offered=sorted(set(offered).difference(named[1])))
-    paths, settings = _without_side_files(paths), plain.settings
-    found = _with_partners(paths, settings) or _with_splits(paths, settings)
+    answers = {path for path in offered if stem_of(path).lower().endswith("submission")}
+    answers = answers if answers != set(plain.paths) else set()
+    taken = set(plain.paths) - answers
+    readable = [path for path in offered if path not in answers and (path in taken or _is_readable(path))]
+    tables, arrays = (list(each(_may_be_table, readable)) for each in (filter, itertools.filterfalse))
+    if found := _with_coco(tables, arrays):
+        return found
+    partners = _with_partners(readable, plain.settings)
+    if partners and partners.placeholders:
+        return _with_joins(partners, sorted(set(tables).difference(partners.paths))) or partners
+    if 0 < len(tables) <= _MOST_TABLES and len(arrays) > 1 and (found := _with_tables(tables, arrays)):
+        return found
+    if partners:  # Single files, such as x.npy and y.npy.
+        return partners
+    paths = sorted(taken)
+    images = [path for path in arrays if path not in taken and is_secondary(path)]
+    if len(paths) <= _FEW_TABLES and len(images) > 2 * len(paths):  # A stray table has pushed them aside.
+        formats = set(map(named_format, images))
+        if len(formats) == 1 and (found := _with_classes(images, "label", {"format": formats.pop()})):
+            return found
+    paths = _without_side_files(paths)
+    found = _with_splits(paths, plain.settings)
     if not found and len(paths) < len(plain.paths):
         by_format = _tried({**plain.keys["source"], "format": named_format(paths[0])}, paths)
-        found = (
-            by_format
-            if by_format and by_format.paths == paths
-            else _tried({"path": paths, **settings}, paths)
-        )
-    return replace(found or plain, offered=offered)
+        is_right = by_format and by_format.paths == paths
+        found = by_format if is_right else _tried({"path": paths, **plain.settings}, paths)
+    return found or plain
+
+
+def _is_readable(path: str) -> bool:
+    if named_format(path) or path.endswith((*LIST_SUFFIXES, ".caption")):
+        return True
+    return not is_note(path) and storage.is_folder(path)
+
+
+def _may_be_table(path: str) -> bool:
+    return is_table(path) or is_note(path)
 
 
 def with_classes(layout: Layout, name: str) -> Layout | None:
     """Put a placeholder for the class into a layout that has none, if the names show one."""
     paths = layout.paths
-    if layout.placeholders or layout.loaded or "files" in layout.keys["source"]:
+    if layout.placeholders or layout.loaded or not layout.keys["source"].keys().isdisjoint(["files", "join"]):
         return None
     found = _with_unlabelled_split(layout, name) or _with_classes(paths, name, layout.settings)
     has_splits = any(file.split for file in layout.listing.files)
@@ -128,40 +173,87 @@ def _format_of(paths: Sequence[str]) -> str | None:
     return None
 
 
-def _with_images(paths: list[str], images: list[str]) -> Layout | None:
-    """Take the images that their masks or a stray table have pushed aside, if their names show a layout."""
-    if len(images) == len(paths):
-        return _with_partners(sorted(images + paths), {})
-    if len(paths) > _FEW_TABLES or len(images) <= 2 * len(paths):
+def _with_coco(tables: list[str], arrays: list[str]) -> Layout | None:
+    """Take the `images` of COCO files as sources, with their `annotations` joined."""
+    documents = [path for path in tables if path.endswith(".json")]
+    documents = [path for path in documents if "instances" in stem_of(path)] or documents
+    if len(documents) > _MOST_TABLES:
         return None
-    found, formats = _with_partners(images, {}), set(map(named_format, images))
-    if found is None and len(formats) == 1:
-        found = _with_classes(images, "label", {"format": formats.pop()})
-    return found
+    documents = [path for path in documents if "image_id" in (field_names(f"{path}#/annotations") or ())]
+    whole = documents and (_with_splits(documents, {}) or _tried({"path": documents[:1]}, documents))
+    if not whole:
+        return None
+    (path,) = whole.keys["source"]["path"]
+    objects = {"path": f"{path}#/annotations", "key": {"id": "image_id"}, "many": True}
+    layout = _tried(**whole.keys | {"source": {"path": [f"{path}#/images"]}}, paths=documents)
+    layout = layout and (_with_loaded(layout, arrays) or layout)
+    return layout and layout.with_source(join={"objects": objects})
 
 
-def _with_named_files(paths: list[str]) -> tuple[Layout, list[str]] | None:
-    """Take the tables whose ids name the other files. Returns those files too."""
-    tables = [path for path in paths if is_table(path)]
-    if not 0 < len(tables) <= min(_MOST_OPENED, len(paths) - len(tables)):
-        return None
-    others, kept = sorted(set(paths).difference(tables)), _without_side_files(tables)
+def _with_tables(tables: list[str], arrays: list[str]) -> Layout | None:
+    """Take files with the tables that name them: loaded by a table's rows, or else with it joined."""
+    kept = _without_side_files(true_tables) if (true_tables := list(filter(is_table, tables))) else []
     lone = (
         _tried({"path": [table]}, tables) for table in sorted(kept, key=lambda path: not _is_training(path))
     )
-    for layout in filter(None, itertools.chain([_with_splits(kept, {})], lone)):
-        files = sorted(layout.listing.files, key=lambda file: not is_training(file.split or ""))
-        named = named_files({file.split or "": file.path for file in files}, others)
-        if named and len(field_names(named.paths[0]) or ()) < 2:  # `load` takes a file's only array.
-            formats = set(map(named_format, named.paths))
-            layout.loaded = {"from": named.column} | (
-                {"path": named.template} if named.template != "{}" else {}
-            )
-            layout.loaded["load"] = "bytes" if "image" in formats else "array"
-            if named.template.startswith("../"):
-                layout = layout.with_source(allow=[common_folder(named.paths)[0]])
-            return layout, named.paths
-    return None
+    layouts = filter(None, itertools.chain([_with_splits(kept, {}) if kept else None], lone))
+    loaded = next(filter(None, (_with_loaded(layout, arrays) for layout in layouts)), None)
+    # Loading would lose the splits that only the files' paths show, and what other tables hold.
+    splits = set(map(split_in, common_folder(loaded.used)[1])) if loaded else set()
+    if (
+        loaded
+        and (loaded.listing.files[0].split or len(splits) < 2)
+        and not storage.is_folder(loaded.used[0])
+    ):
+        return loaded
+    ((kind, _),) = Counter((path.count("/"), suffix_of(path)) for path in arrays).most_common(1)
+    folder, names = common_folder([path for path in arrays if (path.count("/"), suffix_of(path)) == kind])
+    for pattern in dict.fromkeys(case_patterns(names)):
+        layout = _tried({"path": [folder + pattern]}, arrays) if "{" in pattern else None
+        if found := layout and _with_joins(layout, tables):
+            return found
+    return loaded
+
+
+def _with_loaded(layout: Layout, arrays: list[str]) -> Layout | None:
+    """Add a feature for each column of a layout's tables that names files."""
+    files = sorted(layout.listing.files, key=lambda file: not is_training(file.split or ""))
+    tables = {file.split or "": file.path for file in files}
+    # `load` takes a file's only array.
+    found = [each for each in named_files(tables, arrays) if len(field_names(each.paths[0]) or ()) < 2]
+    loaded = {}
+    for column, template, paths in found:
+        is_image = named_format(paths[0]) == "image"
+        name = "image" if is_image else min(field_names(paths[0]) or {UNNAMED}).replace(UNNAMED, "array")
+        spec = {"from": column} | ({"path": template} if template != "{}" else {})
+        loaded[f"{column}_content" if found[1:] else name] = spec | {"load": "bytes" if is_image else "array"}
+    used = [path for each in found for path in each.paths]
+    if not used:
+        return None
+    folder = common_folder([file.location for file in files])[0]
+    if not all(path.startswith(folder) for path in used):
+        layout = layout.with_source(allow=[common_folder(used)[0]])
+    return replace(layout, loaded=loaded, used=used)
+
+
+def _with_joins(layout: Layout, tables: list[str]) -> Layout | None:
+    source = layout.keys["source"]
+    patterns = list(source["files"].values()) if "files" in source else source["path"]
+    files = [file for file in layout.listing.files if not file.problem]
+    if not files or not layout.placeholders or len(tables) > _MOST_TABLES:
+        return None
+    for are_lists in (False, True):  # `source.csv` holds for all tables, and lists have no header.
+        alike = [path for path in tables if path.endswith(LIST_SUFFIXES) == are_lists]
+        if joins := find_joins(patterns, files, alike):
+            break
+    else:
+        return None
+    source = source | ({"csv": {"header": False}} if are_lists else {})
+    splits = {"splits": {"names": joins[-1].splits}} if joins[-1].splits else {}
+    source["join"] = {join.name: join.keys for join in joins}
+    found = _tried(source, layout.paths, **splits)
+    used, lacking = [path for join in joins for path in join.tables], max(join.lacking for join in joins)
+    return found and replace(found, used=used, lacking=lacking)
 
 
 def _is_training(path: str) -> bool:
@@ -185,8 +277,27 @@ def _without_side_files(paths: list[str]) -> list[str]:
 
 def _with_partners(paths: list[str], settings: dict[str, Any]) -> Layout | None:
     folder, names = common_folder(paths)
-    files = {key: folder + pattern for key, pattern in partner_patterns(names).items()}
-    return _tried({"files": files, **settings}, paths) if files else None
+    for patterns in pairings(names)[:_MOST_PAIRINGS]:
+        layout = _tried({"files": {key: folder + each for key, each in patterns.items()}, **settings}, paths)
+        if layout and are_partners(patterns, layout.listing.files):
+            keys = _named_by_content(patterns, layout.listing.files)
+            files = {key: folder + each for key, each in zip(keys, patterns.values(), strict=True)}
+            return layout if keys == list(patterns) else layout.with_source(files=files)
+    return None
+
+
+def _named_by_content(patterns: dict[str, str], files: list[InputFile]) -> list[str]:
+    """Name partners that no word names: a PNG of few colours is a mask, and a variable has its own name."""
+    if has_target(patterns):
+        return list(patterns)
+    file = next(file for file in files if not file.problem)
+    contents = list(map(content_of, (file.path, *file.partners)))
+    names = [name for content in contents for name in content.kinds]
+    if len(set(names)) == len(names) == len(patterns) and not any(map(is_one_sample, patterns.values())):
+        return [name.replace("/", "_") for name in names]
+    return [
+        "mask" if key == "png" and each.is_mask else key for key, each in zip(patterns, contents, strict=True)
+    ]
 
 
 def _with_splits(paths: list[str], settings: dict[str, Any]) -> Layout | None:

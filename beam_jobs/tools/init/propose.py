@@ -5,6 +5,7 @@ import functools
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,14 +14,16 @@ import numpy as np
 
 from beam_jobs.tools.init.label import Guess, LabelValues, guess_label, label_values, likely_label
 from beam_jobs.tools.init.layout import Layout, find_layout, with_classes
+from beam_jobs.tools.init.leftovers import unexplained_files
+from beam_jobs.tools.init.partners import content_of
 from beam_jobs.tools.init.peek import field_names
 from shardwright.errors import ShardwrightError, SourceError, listed
 from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Shape
 from shardwright.io import storage
 from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms.checks.arrays import about_groups, about_one_sample, doubt_about_arrays
-from transforms.checks.file_kinds import named_format
-from transforms.checks.names import MASK_NAMES
+from transforms.checks.file_kinds import is_one_sample, is_table, named_format
+from transforms.checks.names import MASK_NAMES, PICTURE_TARGETS, common_folder, names_a_target
 from transforms.core.context import Job
 from transforms.core.errors import BadFileError, catch_file_errors
 from transforms.core.files import InputFile
@@ -32,12 +35,16 @@ from transforms.read.open_input import open_input
 from transforms.read.selection import Selection
 from transforms.read.views import View
 from transforms.recipe.model import Recipe
+from transforms.recipe.splits import is_training
 from transforms.recipe.weights import WeightsSpec
 from transforms.sources import registry
 from transforms.sources.api import ArraySource, Field, common_shape
 from transforms.sources.registry import detect_format
 
 _FILES_LOOKED_AT = 20
+_MOST_SURVEYED, _MOST_BYTES_SURVEYED = 500, 1 << 30
+_FOLDER = "folder"  # The placeholder for the folder that holds a file.
+_YOLO_COLUMNS = 5
 _SPLIT_NAMES = ("split", "subset")
 _SHORTEST_SERIES = 16
 _UNLIKE = "not alike in all files"
@@ -110,12 +117,19 @@ class Proposal:
     inner_splits: list[str] = field(default_factory=list)  # From the names of arrays.
     holds_records: bool = False
     doubts: list[str] = field(default_factory=list)  # For the user to check or answer.
+    undecided: list[str] = field(
+        default_factory=list
+    )  # `convert` refuses the recipe until these are answered.
+    lacking: dict[str, list[str]] = field(default_factory=dict)  # By path: the usual columns that it has not.
+    is_regression: bool = False  # Whatever its values, the label holds no classes.
 
     @property
     def recipe(self) -> Recipe:
         return self.with_label(self.layout.recipe(**({"explode": self.explode} if self.explode else {})))
 
     def with_label(self, recipe: Recipe) -> Recipe:
+        if self.is_regression:
+            return recipe
         weights = WeightsSpec(label=as_named(self.label)) if self.label else None
         return recipe.model_copy(update={"weights": weights})
 
@@ -139,7 +153,8 @@ class Proposal:
 
     @property
     def has_classes(self) -> bool:
-        return bool(self.label) and (self.is_label_given or all(v.are_classes for v in self.label_values))
+        are_classes = not self.is_regression and all(values.are_classes for values in self.label_values)
+        return bool(self.label) and (self.is_label_given or are_classes)
 
     @property
     def is_sorted(self) -> bool:
@@ -182,6 +197,7 @@ class Proposal:
 
 def look_at(inputs: Sequence[str], label: str | None) -> Proposal:
     proposal = Proposal(find_layout(inputs), label=label, is_label_given=bool(label))
+    proposal.lacking = _lacking_columns(proposal.layout)
     _settle_source(proposal)
     _settle_samples(proposal, label)
     recipe = proposal.recipe
@@ -200,7 +216,30 @@ def look_at(inputs: Sequence[str], label: str | None) -> Proposal:
         )
     _leave_out_inexact(proposal)
     _answer_doubts(proposal)
+    label_is_in_path = proposal.label in proposal.layout.placeholders and not proposal.layout.used
+    proposal.undecided += unexplained_files(
+        proposal.layout, has_label=bool(proposal.label) and not label_is_in_path
+    )
     return proposal
+
+
+def _lacking_columns(layout: Layout) -> dict[str, list[str]]:
+    """Find the few tables of a split that lack columns which all its others have."""
+    files = [file for file in layout.listing.files if is_table(file.path) and not file.partners]
+    files = [file for file in files if file.split is None or is_training(file.split)]
+    if (
+        len(files) < 4
+        or sum(file.stamp.size for file in files) > _MOST_BYTES_SURVEYED
+        or files[_MOST_SURVEYED:]
+    ):
+        return {}
+    names = {file.path: found for file in files if (found := field_names(file.path))}
+    usual, count = Counter(names.values()).most_common(1)[0] if names else (frozenset(), 0)
+    if 4 * count < 3 * len(files):
+        return {}
+    return {
+        path: sorted(usual - own) for path, own in names.items() if own < usual and 2 * len(own) >= len(usual)
+    }
 
 
 def _answer_doubts(proposal: Proposal) -> None:
@@ -236,7 +275,8 @@ def _some_sources(proposal: Proposal, recipe: Recipe) -> Generator[tuple[InputFi
     """Open files from all over the listing. Those that fail are noted, unless all do."""
     listing = proposal.layout.listing
     job = Job(proposal.with_label(recipe), input_folders=listing.folders)  # A label can settle a header.
-    files = [file for file in listing.files if not file.problem] or listing.files
+    files = [file for file in listing.files if not (file.problem or file.path in proposal.lacking)]
+    files = files or listing.files
     files = sorted(files, key=lambda file: not recipe.needs_labels(file.split))  # The others may have less.
     some, errors = files[:: math.ceil(len(files) / _FILES_LOOKED_AT)], []
     proposal.looked_at = len(some)
@@ -305,8 +345,7 @@ def _settle_single_files(proposal: Proposal, label: str | None) -> Mapping[str, 
         is_nameless = source.guesses.get("source.csv.header") is False
         if not label:
             guess = guess_label(source, own if is_nameless else names, lacking, may_be_mask=is_whole)
-            if not guess.label and (id_column := proposal.layout.loaded.get("from")) in own and len(own) == 2:
-                guess = Guess(own[own[0] == id_column], "it is the only column beside the files' names")
+            guess = guess if guess.label else _label_beside_files(proposal.layout, source, own) or guess
             if not guess.label and is_nameless:
                 guess = Guess(likely_label(proposal.layout.placeholders, may_be_mask=False), "")
             proposal.label, proposal.why_label = guess
@@ -319,6 +358,17 @@ def _settle_single_files(proposal: Proposal, label: str | None) -> Mapping[str, 
         proposal.layout, proposal.label = found, name
         proposal.why_label = f"the paths give {listed(classes, 5)}"
     return fields
+
+
+def _label_beside_files(layout: Layout, source: ArraySource, names: Sequence[str]) -> Guess | None:
+    """Take the only column of a table that names files, or else the folder that the files lie in."""
+    joins, ids = layout.keys["source"].get("join", ()), [spec["from"] for spec in layout.loaded.values()]
+    columns = [name for name in names if (name not in ids if ids else name.partition("/")[0] in joins)]
+    if len(columns) == 1 and len(ids) < 2 and not source.fields[columns[0]].shape[1:]:
+        return Guess(columns[0], "it is the only column beside the files' names")
+    if joins and not columns and _FOLDER in layout.placeholders:
+        return Guess(_FOLDER, "the files lie in folders")
+    return None
 
 
 def _lacking_in_a_split(layout: Layout, training: InputFile, names: list[str]) -> list[str]:
@@ -335,7 +385,32 @@ def _settle_partners(proposal: Proposal, label: str | None, keys: list[str]) -> 
     with _first_source(proposal, proposal.layout.recipe(explode="file")) as (file, source):
         fields = {name: each for name, each in source.fields.items() if not each.hidden}
     own = [name for name in fields if name.partition("/")[0] == keys[-1]]
-    proposal.label = label or (own[0] if len(own) == 1 else likely_label(fields, may_be_mask=True))
+    file_patterns = proposal.layout.keys["source"]["files"]
+    start = len(common_folder(list(file_patterns.values()))[0])
+    targets = [key for key in keys[1:] if names_a_target(key) or names_a_target(file_patterns[key][start:])]
+    is_named = keys[-1] in targets and (len(targets) == 1 or keys[-1].startswith("label"))
+    named = (
+        own[0]
+        if is_named and len(own) == 1
+        else None
+        if targets[1:]
+        else likely_label(fields, may_be_mask=True)
+    )
+    if not named and len(own) == _YOLO_COLUMNS and own[0].endswith("/column_1"):
+        named = own[0]
+    proposal.label = (
+        label or named or (_label_beside_files(proposal.layout, source, list(fields)) or Guess(None)).label
+    )
+    if (
+        not label
+        and proposal.label == keys[-1]
+        and is_one_sample(file.partners[-1])
+        and keys[-1] not in MASK_NAMES
+    ):
+        content = content_of(file.partners[-1])
+        proposal.is_regression = keys[-1] in PICTURE_TARGETS or (
+            content.pixels is not None and not content.is_mask
+        )
     proposal.why_label = "by its name" if proposal.label else ""
     mask = fields[keys[-1]].shape if keys[-1] in fields else ()
     formats = set(map(named_format, (file.location, *file.partners)))
@@ -344,7 +419,7 @@ def _settle_partners(proposal: Proposal, label: str | None, keys: list[str]) -> 
     is_mask = len(mask) in _TILE_BY_RANK and (channels_last or all(mask in (s, s[1:]) for s in shapes))
     is_by_case = "case" in proposal.layout.placeholders
     is_picture = len(set(mask)) == 1 or (len(mask) == 2 and keys[-1] in MASK_NAMES)
-    if is_mask and formats & {"tiff", "nifti"}:
+    if is_mask and proposal.label and formats & {"tiff", "nifti"}:
         tiles = [min(length or 1, _TILE_BY_RANK[len(mask)]) for length in mask]
         proposal.explode = {"tiles": tiles if channels_last else [None, *tiles], "edge": "pad"}
         proposal.why_explode = "or `file`, for whole volumes"
@@ -413,7 +488,7 @@ def _proposed(name: str, selection: Selection, file: InputFile, source: ArraySou
 
 def _names_a_file(source: ArraySource, name: str, file: InputFile) -> bool:
     (cell,) = source.read({name: "string"}, (slice(0, 1),))[name].values.to_pylist()
-    path = os.path.join(storage.parent(file.path), os.fsdecode(cell))
+    path = os.path.join(storage.parent(file.location), os.fsdecode(cell))
     return b"\0" not in cell and os.path.isfile(path)
 
 

@@ -40,6 +40,8 @@ def _head(proposal: Proposal) -> Iterator[str]:
     yield "#   shardwright convert --recipe recipe.yaml -o OUT" + (f" --skip-bad {len(bad)}" if bad else "")
     if bad:
         yield f"# These cannot be read, or lack a partner: {escape(listed(bad, 3))}"
+    for path, names in list(proposal.lacking.items())[:_MOST_OTHERS]:
+        yield f"# Check: {escape(path)} lacks {escape(listed(names))}, which the other files have."
     yield from (f"# Check: {escape(doubt)}" for doubt in proposal.doubts)
     yield "version: 1"
 
@@ -50,11 +52,16 @@ def _source(proposal: Proposal) -> Iterator[str]:
         (source["path"],) = source["path"]
     yield _line("source:", "a {name} in a pattern is a value of each sample")
     yield from (f"  {key}: {_yaml(value)}" for key, value in source.items())
+    if proposal.undecided:
+        yield _line("  undecided:", "`convert` refuses the recipe while it has this key")
+        yield from (f"    - {_yaml(question)}" for question in proposal.undecided)
+    if lacking := proposal.layout.lacking:
+        yield f"  # `missing: drop` drops {counted(lacking, 'file')} without a row."
     if unmatched := proposal.layout.unmatched:
         yield f"  # This leaves out {counted(len(unmatched), 'file')}: {escape(listed(unmatched, 3))}"
     agreed = {key: next(iter(values)) for key, values in proposal.guesses.items() if len(values) == 1}
     settings = {key.removeprefix("source.csv."): value for key, value in agreed.items()}
-    if settings and "files" not in source:
+    if settings and source.keys().isdisjoint(["files", "csv"]):
         yield _line("  # csv:", "as found; set a key to have it hold for every file")
         yield from (f"  #   {key}: {_yaml(value)}" for key, value in settings.items())
 
@@ -68,8 +75,9 @@ def _features(proposal: Proposal) -> Iterator[str]:
         expression = f"columns('{series[0]}', '{series[-1]}')"
         specs = {name: specs[name] for name in specs.keys() - series}
         specs["series"] = {"expr": expression}, _type("float64", (len(series),))
-    if loaded := proposal.layout.loaded:
-        name = "image" if loaded["load"] == "bytes" else "array"
+    for name in {name for names in proposal.lacking.values() for name in names} & specs.keys():
+        specs[name][0]["optional"] = True
+    for name, loaded in proposal.layout.loaded.items():
         specs[f"{name}_content" if name in specs else name] = loaded, "the file that the column names"
     shown = list(specs)[:_MOST_OTHERS] if off else specs
     for name in shown:
@@ -141,7 +149,8 @@ def _weights(proposal: Proposal) -> Iterator[str]:
         yield f"# Check the label, which is a guess: {escape(proposal.why_label)}."
     label = name if _lists_features(proposal) else as_named(name)
     weights = {"label": label}
-    if any(values.have_gaps for values in proposal.label_values):
+    is_lacking = any(name in names for names in proposal.lacking.values())
+    if is_lacking or any(values.have_gaps for values in proposal.label_values):
         weights["missing"] = "drop"
         yield "# Some labels are empty. `missing: drop` drops those samples, from every split."
     named = proposal.path_splits
@@ -167,7 +176,7 @@ def _output(proposal: Proposal) -> Iterator[str]:
 
 def _lists_features(proposal: Proposal) -> bool:
     differ = any(found.cast or found.varies for found in proposal.features.values())
-    is_built = bool(proposal.series or proposal.layout.loaded)
+    is_built = bool(proposal.series or proposal.layout.loaded or proposal.lacking)
     return differ or is_built or any(field.problem for field in proposal.others.values())
 
 
