@@ -147,7 +147,7 @@ class _Sources:
         format = format_by_content(path)
         if format == "csv":  # Any text is.
             return self._format == "csv" and _first_line(path) == _first_line(self._paths[0])
-        return format not in (None, "tfrecord")
+        return format not in (None, "tfrecord", "json")  # JSON beside other data holds its settings.
 
 
 def _name(path: str) -> str:

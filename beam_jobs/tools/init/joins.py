@@ -17,7 +17,6 @@ from transforms.recipe.placeholders import placeholders_in
 from transforms.recipe.source import Join
 from transforms.recipe.splits import is_training
 
-LIST_SUFFIXES = (".txt", ".lst", ".list")
 _MOSTLY = 0.75
 
 
@@ -29,12 +28,14 @@ class FoundJoin(NamedTuple):
     lacking: int  # How many sources have no row.
 
 
-def find_joins(patterns: Sequence[str], files: Sequence[InputFile], tables: Sequence[str]) -> list[FoundJoin]:
+def find_joins(
+    patterns: Sequence[str], files: Sequence[InputFile], tables: Sequence[str], csv: CsvOptions
+) -> list[FoundJoin]:
     """Find the joins for sources that these patterns match. Only one of them may give the splits."""
     found: list[FoundJoin] = []
     for path, by_split in _by_pattern(tables).items():
         with contextlib.suppress(StopIteration):
-            found.append(next(_joins_with(path, by_split, patterns, files)))
+            found.append(next(_joins_with(path, by_split, patterns, files, csv)))
     lists = sorted((join for join in found if join.splits), key=lambda join: join.lacking)
     found = [join for join in found if not join.splits] + lists[:1]
     names = Counter(join.name for join in found)
@@ -53,14 +54,17 @@ def _by_pattern(tables: Sequence[str]) -> dict[str, dict[str | None, str]]:
 
 
 def _joins_with(
-    path: str, tables: Mapping[str | None, str], patterns: Sequence[str], files: Sequence[InputFile]
+    path: str,
+    tables: Mapping[str | None, str],
+    patterns: Sequence[str],
+    files: Sequence[InputFile],
+    csv: CsvOptions,
 ) -> Iterator[FoundJoin]:
     gives_split = None not in tables and files[0].split is None
     if None not in tables and not gives_split and not {file.split for file in files} <= tables.keys():
         return
     if gives_split and not any(is_training(split or "") for split in tables):
         return
-    csv = CsvOptions(header=False) if path.endswith(LIST_SUFFIXES) else CsvOptions()
     columns = {split: id_columns(table, csv) for split, table in tables.items()}
     labelled = [file for file in files if not (file.split or "").lower().startswith("test")] or files
     for number, column in enumerate(next(iter(columns.values()))):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from beam_jobs.tools.init.joins import LIST_SUFFIXES, find_joins
+from beam_jobs.tools.init.joins import find_joins
 from beam_jobs.tools.init.partners import are_partners, content_of
 from beam_jobs.tools.init.peek import field_names, named_files
 from shardwright.errors import ShardwrightError
@@ -34,6 +34,7 @@ from transforms.checks.names import (
 )
 from transforms.core.files import InputFile
 from transforms.read.list_files import Listing, find_sources
+from transforms.recipe.csv import CsvOptions
 from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe
 from transforms.recipe.splits import is_training
@@ -43,6 +44,7 @@ from transforms.sources.registry import detect_format, stem_of
 _FEW_TABLES = 3
 _MOST_OPENED = 20
 _MOST_TABLES = 200
+_LIST_SUFFIXES = (".txt", ".lst", ".list")
 _MOST_PAIRINGS = 4
 
 
@@ -137,7 +139,7 @@ def _best_layout(plain: Layout, offered: list[str]) -> Layout:
 
 
 def _is_readable(path: str) -> bool:
-    if named_format(path) or path.endswith((*LIST_SUFFIXES, ".caption")):
+    if named_format(path) or path.endswith((*_LIST_SUFFIXES, ".caption")):
         return True
     return not is_note(path) and storage.is_folder(path)
 
@@ -242,13 +244,19 @@ def _with_joins(layout: Layout, tables: list[str]) -> Layout | None:
     files = [file for file in layout.listing.files if not file.problem]
     if not files or not layout.placeholders or len(tables) > _MOST_TABLES:
         return None
-    for are_lists in (False, True):  # `source.csv` holds for all tables, and lists have no header.
-        alike = [path for path in tables if path.endswith(LIST_SUFFIXES) == are_lists]
-        if joins := find_joins(patterns, files, alike):
+    lists = [path for path in tables if path.endswith(_LIST_SUFFIXES)]
+    # `source.csv` holds for all tables, so lists cannot be joined beside others.
+    choices: list[tuple[list[str], dict[str, Any]]] = [
+        (sorted(set(tables).difference(lists)), {}),
+        (lists, {"header": False}),
+        (lists, {"header": False, "delimiter": " "}),
+    ]
+    for alike, csv in choices:
+        if joins := find_joins(patterns, files, alike, CsvOptions(**csv)):
             break
     else:
         return None
-    source = source | ({"csv": {"header": False}} if are_lists else {})
+    source = source | ({"csv": csv} if csv else {})
     splits = {"splits": {"names": joins[-1].splits}} if joins[-1].splits else {}
     source["join"] = {join.name: join.keys for join in joins}
     found = _tried(source, layout.paths, **splits)

@@ -31,7 +31,9 @@ def unexplained_files(layout: Layout, *, has_label: bool) -> list[str]:
     if (
         not are_single
     ):  # Beside arrays, notes and pictures are logs and plots. Beside a table they may be samples.
-        has_plots = not (is_table(samples[0]) and len(samples) <= _FEW)
+        has_plots = len(samples) > _FEW or not (
+            is_table(samples[0]) or _ABOUT_SAMPLES.search(samples[0][start:])
+        )
         others = [path for path in others if not (is_note(path) or (has_plots and is_one_sample(path)))]
     if len(others) >= max(_FEW, len(samples) / 2) and (are_single or not all(map(is_table, others))):
         questions.append(

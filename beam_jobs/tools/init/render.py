@@ -149,8 +149,7 @@ def _weights(proposal: Proposal) -> Iterator[str]:
         yield f"# Check the label, which is a guess: {escape(proposal.why_label)}."
     label = name if _lists_features(proposal) else as_named(name)
     weights = {"label": label}
-    is_lacking = any(name in names for names in proposal.lacking.values())
-    if is_lacking or any(values.have_gaps for values in proposal.label_values):
+    if any(values.have_gaps for values in proposal.label_values):
         weights["missing"] = "drop"
         yield "# Some labels are empty. `missing: drop` drops those samples, from every split."
     named = proposal.path_splits

@@ -158,7 +158,7 @@ def test_a_shape_ends_the_doubt_about_matlabs_axes(job):
 @pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize("value", [[[1, 2], [3, 4]], [{"a": True, "b": "x, y"}] * 2000, list(range(9000))])
 def test_json_is_refused_by_name(job, value, indent):
-    path = job.add_text("a.json", json.dumps(value, indent=indent))
+    path = job.add_text("a.csv", json.dumps(value, indent=indent))
     assert "it is in the JSON format, not CSV" in job.refused(inputs=[path])
 
 

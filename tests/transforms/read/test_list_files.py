@@ -42,10 +42,10 @@ def test_the_advice_for_unknown_names_works(run, tmp_path):
     with pytest.raises(ShardwrightError, match="If such files are tables, give '") as error:
         run(tmp_path / "in")
     assert len(list(run(str(error.value).split("'")[-2]).samples("train"))) == 2
-    (tmp_path / "sound").mkdir()
-    (tmp_path / "sound/a.wav").write_bytes(b"RIFF\0\0\0\0WAVE")
-    with pytest.raises(ShardwrightError, match=r"No built-in format reads a\.wav.*source\.loader"):
-        run(tmp_path / "sound")
+    (tmp_path / "film").mkdir()
+    (tmp_path / "film/a.avi").write_bytes(b"RIFF\0\0\0\0AVI ")
+    with pytest.raises(ShardwrightError, match=r"No built-in format reads a\.avi.*source\.loader"):
+        run(tmp_path / "film")
 
 
 def test_links_count_once_and_only_links_and_folders_are_resolved(tmp_path, monkeypatch):
