@@ -43,7 +43,7 @@ class FeatureType:
         spec, shape = (recipe.features or {}).get(name) or FeatureSpec(), field.shape
         if spec.dtype and not field.candidate_dtypes and not can_cast(field.dtype, spec.dtype):
             raise SourceError(f"'{name}' is {field.dtype}, which cannot be cast to {spec.dtype}.")
-        dtypes = (spec.dtype,) if spec.dtype else field.candidate_dtypes or (field.dtype,)
+        dtypes = (spec.dtype,) if spec.dtype else field.candidate_dtypes or (field.dtype, *field.other_dtypes)
         if dtypes == PARSED_DTYPES:  # A column with no value at all is taken for floats, as pandas does.
             dtypes = ("float64", *(dtype for dtype in dtypes if dtype != "float64"))
         if recipe.output.float32 and not spec.dtype:
@@ -71,10 +71,10 @@ class FeatureType:
 
     def merged(self, other: "FeatureType") -> "FeatureType | None":
         """Return a type that holds both exactly, if there is one that needs no word from the user."""
-        if self._is_list_of_one_beside(other):
-            return replace(self, shape=(1,)).merged(other)
-        if other._is_list_of_one_beside(self):
-            return self.merged(replace(other, shape=(1,)))
+        if (ours := self._beside(other)) is not self:
+            return ours.merged(other)
+        if (theirs := other._beside(self)) is not other:
+            return self.merged(theirs)
         narrower = max(self.dtypes, other.dtypes, key=lambda dtypes: -len(dtypes))
         dtypes = tuple(dtype for dtype in narrower if dtype in self.dtypes and dtype in other.dtypes)
         if not dtypes or len(self.shape) != len(other.shape) or self.counted != other.counted:
@@ -95,14 +95,21 @@ class FeatureType:
             channel_count=(other if self.channel_axis is None else self).channel_count,
         )
 
-    def _is_list_of_one_beside(self, other: "FeatureType") -> bool:
-        """Tell whether this is a scalar only in that each of a file's records has a list of one value."""
-        return self.encoding == "list" and self.variable_shape and not self.shape and len(other.shape) == 1
+    def _beside(self, other: "FeatureType") -> Self:
+        """Take the other's rank, where this file cannot tell its own.
+
+        Each of a file's records may have a list of one value, and an empty list says nothing of its items.
+        """
+        if self.encoding == "list" and self.variable_shape and not self.shape and len(other.shape) == 1:
+            return replace(self, shape=(1,))
+        if self.variable_shape and self.shape == (0,) and len(other.shape) > 1:
+            return replace(self, shape=(0, *other.shape[1:]))
+        return self
 
     def fits(self, fixed: "FeatureType") -> bool:
         """Tell whether a dataset's `fixed` type holds this one exactly."""
-        if self._is_list_of_one_beside(fixed):
-            return replace(self, shape=(1,)).fits(fixed)
+        if (ours := self._beside(fixed)) is not self:
+            return ours.fits(fixed)
         return (
             fixed.dtypes[0] in self.dtypes
             and self.counted == fixed.counted
@@ -209,6 +216,8 @@ def _feature(name: str, feature_type: FeatureType, recipe: Recipe) -> Feature:
 
 
 def _can_take_shape(actual: Shape, declared: Shape) -> bool:
+    if actual == (0,) and declared[:1] == (None,):
+        return True
     if len(actual) != len(declared):
         if None not in actual and None not in declared:
             return (

@@ -65,6 +65,7 @@ class Field:
     settled_by: str | None = None  # The key of its feature, `dtype` or `shape`, that answers both.
     is_auxiliary: bool = False  # It only describes other arrays, as cell bounds do.
     is_blank: bool = False  # A column that has rows, and a value in none.
+    other_dtypes: tuple[str, ...] = ()  # They hold it too, where the file states no type: 1 may be a float.
 
 
 @dataclass(frozen=True)
