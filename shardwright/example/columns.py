@@ -162,6 +162,12 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return offsets
 
 
+def distinct(*arrays: np.ndarray) -> np.ndarray:
+    """Do as `np.unique` does for the numbers of all arrays, but without importing the slow `numpy.ma`."""
+    values = np.sort(np.concatenate(arrays))
+    return values[np.append(True, values[1:] != values[:-1])[: len(values)]]
+
+
 def binary_array(data: np.ndarray, offsets: np.ndarray) -> Any:
     """Return a pyarrow view of bytes, cut at the given offsets."""
     buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(data)]

@@ -26,7 +26,7 @@ with atheris.instrument_imports(include=["transforms"]):
     from shardwright.errors import SourceError
     from transforms import limits
     from transforms.sources import pickle as pickles
-    from transforms.sources.base import ReadOptions
+    from transforms.sources.api import ReadOptions
     from transforms.sources.numpy import npy, npz
 
 RECORDS = np.ones(3, [("a", ">i2"), ("b", [("c", "U2"), ("d", "f4", (2,))]), ("t", "M8[s]")])

@@ -15,7 +15,7 @@ with atheris.instrument_imports(include=["transforms"]):
     from shardwright import kernel
     from shardwright.errors import SourceError
     from transforms.recipe.csv import CsvOptions
-    from transforms.sources.base import ReadOptions
+    from transforms.sources.api import ReadOptions
     from transforms.sources.csv import scan
     from transforms.sources.csv import source as csv_source
     from transforms.sources.csv.source import open_source

@@ -28,8 +28,8 @@ from shardwright.errors import ShardwrightError
 from shardwright.example.protos import Example
 from shardwright.tfrecord.writer import frame
 from transforms import limits
-from transforms.sources.base import ReadOptions
-from transforms.sources.formats import open_source
+from transforms.sources.api import ReadOptions
+from transforms.sources.registry import open_source
 
 PIXELS = np.arange(96, dtype=np.uint8).reshape(4, 8, 3)
 MATRIX = scipy.sparse.random(5, 4, 0.4, "csr", random_state=0)

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 with atheris.instrument_imports(include=["transforms"]):
     from shardwright.errors import SourceError
-    from transforms.sources.base import ReadOptions
+    from transforms.sources.api import ReadOptions
     from transforms.sources.parquet.source import open_source
 
 ELEMENTS = [

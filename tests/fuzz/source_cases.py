@@ -13,7 +13,7 @@ from transforms.sources.csv import scan
 from transforms.sources.csv.numerals import Notation
 from transforms.sources.csv.ordinary import ordinary_columns
 from transforms.sources.csv.rows import Dialect, Rows
-from transforms.sources.image_check import check_image
+from transforms.sources.image.check import check_image
 
 # Tags, ends of varints, and lengths that are too long or too large.
 TOKENS = [

@@ -31,6 +31,7 @@ from apache_beam.typehints.decorators import get_signature
 from google.protobuf import json_format, text_format
 from isal import isal_zlib
 
+from transforms.core.parallel import release_freed_memory
 from transforms.user_code.one_thread import host
 
 _stateless_dofns: set[tuple[Any, ...]] = set()
@@ -73,6 +74,7 @@ def start_pipeline(build: Callable[[Pipeline], None], runner: Any, flags: Sequen
         return pipeline.run()
     finally:
         shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)
+        release_freed_memory()  # The commit comes next, and builds many Python objects.
 
 
 def patch_beam() -> None:

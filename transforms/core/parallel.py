@@ -72,6 +72,12 @@ def reuse_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
+def release_freed_memory() -> None:
+    """Return to the system what glibc has kept. Python's own objects could not reuse it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 @functools.cache
 def _pool(process_id: int) -> ThreadPoolExecutor:
     """Return this process's threads. A forked child inherits the pool without them, hence the id."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from shardwright.example.columns import offsets_of
+from shardwright.example.columns import distinct, offsets_of
 from transforms.core.context import Job
 from transforms.core.parallel import map_in_order
 from transforms.core.pickling import Stored
@@ -23,6 +23,7 @@ from transforms.weights.splits import check_split_count, with_default_split
 # Shards are cut between segments, so they come within about this fraction of their size limit.
 _SEGMENTS_PER_SHARD = 32
 _LARGE_BLOCK = 40 << 20
+_BYTES_TO_COUNT_A_SAMPLE = 48  # In arrays of positions, sizes and classes.
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class RangeCounts:
     neighbours: int  # Pairs of consecutive samples with one label each,
     class_changes: int  # and those among them whose labels differ.
     filtered: int = 0  # Samples that `where` drops.
-    # For each split, the size of each sample. Only for one block, and only where a shuffle needs them.
+    # For each split, the size of each sample. Only for one reading, and only where a shuffle needs them.
     sample_sizes: dict[str, np.ndarray] = field(default_factory=dict)
 
 
@@ -53,13 +54,15 @@ def assign_splits(samples: SampleRange, job: Job) -> Iterator[CountedRange]:
     fixed_size = fixed_record_bytes(samples.schema)
     with AssigningReader(samples, job) as reader, reader.blaming_a_lone_file():
 
-        def count_block(bounds: tuple[int, int]) -> RangeCounts:
-            return _count_block(reader, *bounds, samples, job.recipe, fixed_size)
+        def count_blocks(edges: list[int]) -> RangeCounts:
+            return _count_blocks(reader, edges, samples, job.recipe, fixed_size)
 
-        blocks = samples.layout.grid.blocks(samples.start, samples.stop)
+        ends = [samples.start, *(end for _, end in samples.layout.grid.blocks(samples.start, samples.stop))]
+        step = _blocks_at_once(samples, job.recipe)
+        spans = (ends[first : first + step + 1] for first in range(0, len(ends) - 1, step))
         counted: list[RangeCounts] = []
         classes: ClassCounters = {}
-        for block in map_in_order(count_block, blocks, cores_for(samples, job)):
+        for block in map_in_order(count_blocks, spans, cores_for(samples, job)):
             counted.append(replace(block, classes={}))
             add_class_counts(classes, block.classes, samples.layout.selection.label or "")
         result = CountedRange(samples, _join(counted, classes))
@@ -82,21 +85,41 @@ def cores_for(samples: SampleRange, job: Job, blocks_at_once: int = 1) -> int:
     )
 
 
-def _count_block(
+def _blocks_at_once(samples: SampleRange, recipe: Recipe) -> int:
+    """Say how many blocks to count together: several, if counting reads little of each sample."""
+    layout, schema, selection = samples.layout, samples.schema, samples.layout.selection
+    names = {*(schema.varying if recipe.output.size_limit else ()), selection.key}
+    names |= {schema.label.feature, schema.label.times} if schema.label else set()
+    derived = [f for f in schema.features if f.name in names and f.name not in selection.features]
+    if layout.grid.tile or any(feature.shape for feature in derived):
+        return 1
+    sources = [selection.features.get(name) if isinstance(name, str) else name for name in names]
+    if selection.derivation:
+        reads = selection.derivation.program.reads([name for name in names if isinstance(name, str)])
+        sources += [selection.operands[name] for name, _ in reads]
+    rows = max(1, math.prod(selection.lengths))
+    read = sum(layout.fields[each.field].nbytes // (1 if each.per_file else rows) for each in sources if each)
+    # A format may have to read whole rows for one column, as of a record array.
+    whole_rows = _LARGE_BLOCK // max(1, layout.grid.step * layout.sample_bytes)
+    return max(1, min(whole_rows, layout.sample_bytes // (read + _BYTES_TO_COUNT_A_SAMPLE)))
+
+
+def _count_blocks(
     reader: AssigningReader,
-    start: int,
-    stop: int,
+    edges: list[int],
     samples: SampleRange,
     recipe: Recipe,
     fixed_size: int | None,
 ) -> RangeCounts:
-    schema, limit = samples.schema, recipe.output.size_limit
+    """Count adjacent blocks, which are read as one, to the result that each alone would give."""
+    schema, limit, start, stop = samples.schema, recipe.output.size_limit, edges[0], edges[-1]
     block = reader.assign(start, stop, schema.varying if limit else ())
-    files, kept = block.block.bounds_read, block.block.kept
+    kept, blocks = block.block.kept, np.subtract(edges, start)
+    files = distinct(block.block.bounds_read, blocks)
     sizes = np.zeros(stop - start, np.int64)
     if len(kept):
         sizes[kept] = fixed_size or (
-            record_bytes(schema, block.block.columns, np.unique(block.block.file_bounds))
+            record_bytes(schema, block.block.columns, distinct(kept.searchsorted(files)))
             if limit
             else samples.layout.sample_bytes
         )
@@ -105,8 +128,14 @@ def _count_block(
     for split, rows in block.rows.items():
         ends = np.searchsorted(rows, kept.searchsorted(bounds))
         counts[split] = np.diff(ends)
-        totals[split] = np.diff(offsets_of(sizes[kept[rows]])[ends])
-    classes = {split: block.classes.count(rows) for split, rows in block.rows.items() if block.classes}
+        totals[split] = np.diff(ends * fixed_size if fixed_size else offsets_of(sizes[kept[rows]])[ends])
+    classes: ClassCounters = {}
+    for split, rows in block.rows.items() if block.classes else ():
+        assert block.classes is not None
+        # How a sum of floats is rounded depends on where it is cut.
+        cuts = [] if block.classes.times is None else rows.searchsorted(kept.searchsorted(blocks))
+        for part in filter(len, np.split(rows, cuts)):
+            add_class_counts(classes, {split: block.classes.count(part)}, block.classes.label.feature)
     needs_sizes = limit and recipe.output.shuffle and not fixed_size
     each = {split: sizes[kept[rows]].astype(np.uint32) for split, rows in block.rows.items() if needs_sizes}
     return RangeCounts(
@@ -117,8 +146,10 @@ def _count_block(
 def _segment_bounds(sizes: np.ndarray, files: np.ndarray, segment_bytes: int) -> np.ndarray:
     """Cut samples of these sizes into segments, anew at each file. A larger sample stands alone."""
     ends = offsets_of(sizes)
+    if np.diff(ends[files]).max() < segment_bytes:
+        return files
     buckets = (ends[1:] - np.repeat(ends[files[:-1]], np.diff(files))) // segment_bytes
-    return np.union1d(files, np.flatnonzero((np.diff(buckets) > 0) | (sizes[:-1] > segment_bytes)) + 1)
+    return distinct(files, np.flatnonzero((np.diff(buckets) > 0) | (sizes[:-1] > segment_bytes)) + 1)
 
 
 def _mixing(block: AssignedBlock) -> tuple[int, int]:

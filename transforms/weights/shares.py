@@ -11,6 +11,8 @@ from shardwright.example.schema import ClassLabel
 
 Held = Sequence[Mapping[ClassLabel, int]]  # For each split, what the dataset has of each class already.
 
+NEW = -1  # In place of the split of a group that has none yet.
+
 _ROUNDING = 1e-9
 _FURTHEST_LOOK_AHEAD = 1000
 
@@ -39,43 +41,59 @@ def share_out_classes(
     return shares
 
 
-def share_out_groups(
-    strata: Sequence[tuple[str, Counter[ClassLabel]]],
+def place_groups(
+    groups: np.ndarray,
+    codes: np.ndarray,
+    sizes: np.ndarray,
+    classes: Sequence[ClassLabel],
     fractions: np.ndarray,
     held: Held,
-    known: Mapping[str, int],
-) -> tuple[np.ndarray, list[list[str]]]:
-    """Put each group whole where its classes are lacking most. Returns shares, and each split's new groups.
+    known: np.ndarray,
+) -> np.ndarray:
+    """Put each group whole where its classes are lacking most, and return the number of its split.
 
-    `strata` name their groups by seeded digests, and `known` has the splits of those that the dataset holds.
+    Args:
+        groups: The group of each entry. They are numbered in a seeded order, which breaks ties.
+        codes: The class of each entry, as an index into `classes`.
+        sizes: The samples of each entry.
+        classes: Their names.
+        fractions: Of each split.
+        held: What each split has already.
+        known: For each group, the split in which the dataset holds it, or NEW. One without an entry stays so.
     """
-    groups: dict[str, Counter[ClassLabel]] = {}
-    for group, classes in strata:
-        groups.setdefault(group, Counter()).update(classes)
-    totals: Counter[ClassLabel] = Counter()
-    for counts in (*held, *groups.values()):
-        totals.update(counts)
-    lacking = {
-        name: fractions - np.array([counts.get(name, 0) for counts in held]) / n for name, n in totals.items()
-    }
+    if not len(groups):
+        return known
+    order = np.lexsort((codes, groups))
+    groups, codes = groups[order], codes[order]
+    firsts = np.flatnonzero(np.append(True, (groups[1:] != groups[:-1]) | (codes[1:] != codes[:-1])))
+    groups, codes, sizes = (
+        groups[firsts],
+        codes[firsts],
+        np.add.reduceat(sizes[order], firsts, dtype=np.int64),
+    )
+    del order, firsts
+    before = np.array([[counts.get(name, 0) for counts in held] for name in classes])
+    totals = np.maximum(1, before.sum(axis=1) + sums(codes, sizes, len(classes)))
+    lacking, parts = (fractions - before / totals[:, None]).tolist(), sizes / totals[codes]
+    bounds, places = np.flatnonzero(np.diff(groups, prepend=-1, append=-1)), known.copy()
+    # Those without a choice go first, and then the largest, which the small ones can even out.
+    for turn in np.lexsort((-np.maximum.reduceat(parts, bounds[:-1]), known[groups[bounds[:-1]]] == NEW)):
+        start, stop = bounds[turn : turn + 2].tolist()
+        group = groups.item(start)
+        own = [(lacking[codes.item(at)], parts.item(at)) for at in range(start, stop)]
+        if (place := known.item(group)) == NEW:
+            gains = [0.0] * len(fractions)
+            for needs, part in own:
+                gains = [gain + part * need for gain, need in zip(gains, needs, strict=True)]
+            places[group] = place = gains.index(max(gains))
+        for needs, part in own:
+            needs[place] -= part
+    return places
 
-    def turn(group: str) -> tuple[bool, float, str]:
-        """Place those without a choice first, and then the largest, which the small ones can even out."""
-        return group not in known, -max(size / totals[name] for name, size in groups[group].items()), group
 
-    places = dict(known)
-    new: list[list[str]] = [[] for _ in fractions]
-    for group in sorted(groups, key=turn):
-        parts = [(name, size / totals[name]) for name, size in sorted(groups[group].items())]
-        if group not in known:
-            places[group] = int(np.argmax(np.sum([part * lacking[name] for name, part in parts], axis=0)))
-            new[places[group]].append(group)
-        for name, part in parts:
-            lacking[name][places[group]] -= part
-    shares = np.zeros((len(strata), len(fractions)), np.int64)
-    for row, (group, classes) in enumerate(strata):
-        shares[row, places[group]] = classes.total()
-    return shares, new
+def sums(keys: np.ndarray, counts: np.ndarray, length: int) -> np.ndarray:
+    """Sum the counts of each key from 0 to `length`."""
+    return np.bincount(keys, counts, length).astype(np.int64)
 
 
 class HashCut:

@@ -6,7 +6,7 @@ then shares out the strata of all ranges. Where ranges and blocks end has no par
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from shardwright.errors import UsageError
 from shardwright.example.schema import ClassLabel
 from shardwright.format.weights import weight_shape
 from transforms.core.context import Job
+from transforms.core.parallel import release_freed_memory
 from transforms.core.pickling import Stored
 from transforms.core.results import Groups, leave_for_launcher
 from transforms.explode.block_reader import Block
@@ -24,10 +25,11 @@ from transforms.explode.ranges import SampleRange
 from transforms.recipe.splits import is_training
 from transforms.weights.assign import AssigningReader, StratifiedRange
 from transforms.weights.count import CountedRange, assign_splits
-from transforms.weights.shares import HashCut, Held, share_out_classes, share_out_groups
+from transforms.weights.shares import NEW, HashCut, Held, place_groups, share_out_classes, sums
 from transforms.weights.splits import equal_samples, position_hashes, with_default_split
 
 _UNSPLIT = ""
+_NO_KEYS, _NO_CELLS = np.empty(0, np.uint64), np.empty((0, 3), np.int32)
 _FEW_FILES = 128  # With fewer, each file also gives each split its share of a class.
 
 
@@ -36,12 +38,19 @@ class Strata:
     """A range whose samples are sorted into strata, and by their hashes within each."""
 
     samples: SampleRange
-    keys: list[Any]  # Each stratum's class, or the bytes of its group. Equal samples are a group too.
-    classes: list[Counter[ClassLabel]]  # What each stratum holds.
+    # Of each stratum: an index into `names`, or else the 64-bit digest of a group. Equal samples are one too.
+    keys: np.ndarray
+    names: list[ClassLabel]
+    cells: np.ndarray  # Rows of a stratum, one of its classes in `names`, and how many samples have both.
     order: Stored[np.ndarray] | None  # The kept samples; None for a split that stays as it is.
     hashes: Stored[np.ndarray] | None = None  # Theirs, in that order.
     placed: dict[bytes, str] = field(default_factory=dict)  # Groups that equal samples of the dataset.
     shares: np.ndarray | None = None  # By stratum and split: how many samples go there.
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Count the samples of each stratum."""
+        return sums(self.cells[:, 0], self.cells[:, 2], len(self.keys))
 
 
 def find_strata(samples: SampleRange, job: Job) -> Iterator[Strata]:
@@ -49,12 +58,17 @@ def find_strata(samples: SampleRange, job: Job) -> Iterator[Strata]:
     _check(samples, job)
     samples = with_default_split(samples, job.recipe)
     if samples.split is not None and not is_training(samples.split):
-        yield Strata(samples, [], [], None)
+        yield Strata(samples, _NO_KEYS, [], _NO_CELLS, None)
         return
-    strata: dict[ClassLabel | bytes, int] = {}
-    classes: defaultdict[int, Counter[ClassLabel]] = defaultdict(Counter)
+    classes: dict[ClassLabel, int] = {}
     placed: dict[bytes, str] = {}
-    kept, numbers, hashes = ([np.empty(0, dtype)] for dtype in (np.int32, np.int32, np.uint64))
+    digest = _group_digest(job)
+
+    def number(key: ClassLabel | bytes) -> int:
+        return digest(key) if isinstance(key, bytes) else classes.setdefault(key, len(classes))
+
+    count, room = 0, samples.stop - samples.start
+    (kept, labels), (ids, hashes) = np.empty((2, room), np.int32), np.empty((2, room), np.uint64)
     with AssigningReader(replace(samples, split=_UNSPLIT), job, finds_groups=True) as reader:
         for start, stop in samples.layout.grid.blocks(samples.start, samples.stop):
             assigned = reader.assign(start, stop, ())
@@ -68,27 +82,35 @@ def find_strata(samples: SampleRange, job: Job) -> Iterator[Strata]:
             for file in assigned.block.files if assigned.block.keys is None and assigned.groups else ():
                 if file.equal_to and (split := (file.equal_splits or {}).get(-1)):
                     placed[file.equal_to.encode()] = split
-            pairs, sizes = np.unique(key_codes.astype(np.int64) * len(names) + codes, return_counts=True)
-            table = np.zeros(len(keys), np.int32)
-            for pair, size in zip(pairs.tolist(), sizes.tolist(), strict=True):
-                key, name = divmod(pair, len(names))
-                table[key] = number = strata.setdefault(keys[key], len(strata))
-                classes[number][names[name]] += size
-            kept.append((start - samples.start + assigned.block.kept[rows]).astype(np.int32))
-            numbers.append(table[key_codes])
-            hashes.append(position_hashes(assigned.block, job.recipe)[rows])
-    # Numbered anew by their first samples, since the order in which blocks list them differs.
-    by_first = np.unique(np.concatenate(numbers), return_index=True)[1].argsort()
-    by_stratum = np.lexsort((np.concatenate(hashes), by_first.argsort()[np.concatenate(numbers)]))
-    found = list(strata)
-    yield Strata(
-        samples,
-        [found[number] for number in by_first],
-        [classes[number] for number in by_first.tolist()],
-        Stored.in_scratch(np.concatenate(kept)[by_stratum], job.scratch, f"{samples.order}.strata"),
-        Stored.in_scratch(np.concatenate(hashes)[by_stratum], job.scratch, f"{samples.order}.hashes"),
-        placed,
-    )
+            part = slice(count, count := count + len(rows))
+            labels[part], ids[part] = _numbered(names, codes, number), _numbered(keys, key_codes, number)
+            kept[part] = start - samples.start + assigned.block.kept[rows]
+            hashes[part] = position_hashes(assigned.block, job.recipe)[rows]
+    found, firsts = np.unique(ids[:count], return_index=True)
+    # Numbered by their first samples, since the order in which blocks list them differs.
+    by_first = firsts.argsort()
+    strata = by_first.argsort().astype(np.int32)[found.searchsorted(ids[:count])]
+    order = np.lexsort((hashes[:count], strata))
+    stored = [
+        Stored.in_scratch(values[order], job.scratch, f"{samples.order}.{name}")
+        for name, values in (("strata", kept), ("hashes", hashes))
+    ]
+    del order, firsts
+    pairs, sizes = np.unique(strata.astype(np.int64) * len(classes) + labels[:count], return_counts=True)
+    cells = np.stack([*np.divmod(pairs, max(1, len(classes))), sizes], 1, dtype=np.int32, casting="unsafe")
+    yield Strata(samples, found[by_first], list(classes), cells, stored[0], stored[1], placed)
+
+
+def _group_digest(job: Job) -> Callable[[bytes], int]:
+    assert job.recipe.splits is not None
+    return functools.partial(xxhash.xxh64_intdigest, seed=job.recipe.splits.seed)
+
+
+def _numbered(names: Sequence[Any], codes: np.ndarray, number: Callable[[Any], int]) -> np.ndarray:
+    """Turn codes into `names` into the numbers of those names."""
+    table, used = np.zeros(len(names), np.uint64), np.flatnonzero(np.bincount(codes))
+    table[used] = np.fromiter((number(names[code]) for code in used.tolist()), np.uint64)
+    return np.asarray(table[codes])
 
 
 def _with_equal_samples(
@@ -115,27 +137,54 @@ def share_out(_: bytes, job: Job, found: Iterable[Strata]) -> Iterator[Strata]:
     assert splits is not None
     names, fractions = list(splits.shares), np.array(list(splits.shares.values()))
     held = [Counter(job.existing.class_counts.get(name, {}) if job.existing else {}) for name in names]
-    strata = [pair for each in ranges for pair in zip(each.keys, each.classes, strict=True)]
-    shares = np.zeros((len(strata), len(names)), np.int64)
-
+    shares = np.zeros((sum(len(each.keys) for each in ranges), len(names)), np.int64)
     # Groups come first, so that single samples can even out what they leave.
-    digest = functools.partial(xxhash.xxh64_hexdigest, seed=splits.seed)
-    stored = job.existing.groups if job.existing else {}
-    placed = {group: name for name in stored for group in stored[name]}
-    placed |= {digest(group): name for each in ranges for group, name in each.placed.items()}
-    known = {group: names.index(name) for group, name in placed.items() if name in names}
-    groups = [row for row, (key, _) in enumerate(strata) if isinstance(key, bytes)]
-    digests = [(digest(strata[row][0]), strata[row][1]) for row in groups]
-    shares[groups], new = share_out_groups(digests, fractions, held, known)
+    new = _share_out_groups(ranges, shares, fractions, held, job)
     if splits.by_column:  # A file never comes again, but a group may.
-        leave_for_launcher(job, Groups({name: sorted(new[place]) for place, name in enumerate(names)}))
-    for row in groups:
-        held[int(shares[row].argmax())].update(strata[row][1])
-
+        release_freed_memory()
+        leave_for_launcher(job, Groups({name: [f"{group:016x}" for group in new[name]] for name in names}))
     _share_out_samples(ranges, shares, fractions, held, splits.seed)
     for each in ranges:
         own, shares = np.split(shares, [len(each.keys)])
-        yield replace(each, keys=[], classes=[], placed={}, shares=own)
+        yield replace(each, keys=_NO_KEYS, names=[], cells=_NO_CELLS, placed={}, shares=own)
+
+
+def _share_out_groups(
+    ranges: Sequence[Strata],
+    shares: np.ndarray,
+    fractions: np.ndarray,
+    held: list[Counter[ClassLabel]],
+    job: Job,
+) -> dict[str, np.ndarray]:
+    """Fill in the `shares` of the strata that are groups, and add them to `held`. Return the new ones."""
+    assert job.recipe.splits is not None
+    place_of, digest = (
+        {name: place for place, name in enumerate(job.recipe.splits.shares)},
+        _group_digest(job),
+    )
+    stored = job.existing.groups if job.existing else {}
+    placed = {int(group, 16): name for name in stored for group in stored[name]}
+    placed |= {digest(group): name for each in ranges for group, name in each.placed.items()}
+    classes = sorted({name for each in ranges for name in each.names}, key=lambda n: (isinstance(n, str), n))
+    code_of, parts, first = {name: code for code, name in enumerate(classes)}, [_NO_CELLS], 0
+    for each in ranges:
+        parts.append(own := each.cells[each.keys[each.cells[:, 0]] >= len(each.names)])
+        own[:, 0] += first
+        own[:, 1] = _numbered(each.names, own[:, 1], code_of.__getitem__)
+        first += len(each.keys)
+    strata, codes, sizes = np.concatenate(parts).T
+    del parts
+    groups, numbers = np.unique(
+        np.concatenate([_NO_KEYS, *(each.keys for each in ranges)]), return_inverse=True
+    )
+    numbers = numbers.astype(np.int32)[strata]
+    known = np.fromiter((place_of.get(placed.get(int(group), ""), NEW) for group in groups), np.int16)
+    places = place_groups(numbers, codes, sizes, classes, fractions, held, known)
+    np.add.at(shares, (strata, places[numbers]), sizes)
+    for place, counts in enumerate(held):
+        own = places[numbers] == place
+        counts.update(dict(zip(classes, sums(codes[own], sizes[own], len(classes)).tolist(), strict=True)))
+    return {name: groups[(places == place) & (known == NEW)] for name, place in place_of.items()}
 
 
 def _share_out_samples(
@@ -144,14 +193,17 @@ def _share_out_samples(
     """Fill in the `shares` of the strata that are classes. Those of one pool are cut as one."""
     batches = {int(each.samples.batch.numbers[0]): len(each.samples.batch.numbers) for each in ranges}
     by_file = sum(batches.values()) == len(batches) < _FEW_FILES
-    strata = [(each, *pair) for each in ranges for pair in zip(each.keys, each.classes, strict=True)]
+    totals = np.concatenate([np.empty(0, np.int64), *(each.sizes for each in ranges)])
     pools: defaultdict[tuple[int, ClassLabel], list[int]] = defaultdict(list)
-    for row, (each, key, _) in enumerate(strata):
-        if not isinstance(key, bytes):
-            pools[int(each.samples.batch.numbers[0]) if by_file else 0, key].append(row)
+    first = 0
+    for each in ranges:
+        file = int(each.samples.batch.numbers[0]) if by_file else 0
+        for row in np.flatnonzero(each.keys < len(each.names)).tolist():
+            pools[file, each.names[each.keys.item(row)]].append(first + row)
+        first += len(each.keys)
     # Within a file, numbers go by size and text by its first sample.
     ordered = sorted(pools, key=lambda pool: (pool[0], 0 if isinstance(pool[1], str) else pool[1]))
-    sizes = [(pool[1], sum(strata[row][2].total() for row in pools[pool])) for pool in ordered]
+    sizes = [(pool[1], int(totals[pools[pool]].sum())) for pool in ordered]
     cuts: dict[int, HashCut] = {}
     for pool, share in zip(ordered, share_out_classes(sizes, fractions, held, seed), strict=True):
         if pools[pool][1:]:
@@ -162,7 +214,7 @@ def _share_out_samples(
     for each in ranges:
         rows = range(first, first := first + len(each.keys))
         if each.hashes and any(row in cuts for row in rows):
-            ends = np.cumsum([classes.total() for classes in each.classes])
+            ends = each.sizes.cumsum()
             for row, hashes in zip(rows, np.split(each.hashes.load(), ends[:-1]), strict=True):
                 if row in cuts:
                     cuts[row].add(hashes)

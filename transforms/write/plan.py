@@ -18,7 +18,7 @@ from transforms.core.results import Plan, SplitPlan, leave_for_launcher
 from transforms.core.space import shortage
 from transforms.explode.ranges import SampleRange
 from transforms.recipe.names import default_template, shard_name
-from transforms.sources.formats import stem_of
+from transforms.sources.registry import stem_of
 from transforms.weights.count import CountedRange
 from transforms.weights.counters import ClassCounts
 from transforms.weights.splits import check_split_count

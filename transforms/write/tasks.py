@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import xxhash
 
+from shardwright.example.columns import distinct
 from shardwright.example.schema import ClassLabel
 from shardwright.io import storage
 from transforms.core.context import Job
@@ -104,7 +105,7 @@ class SourceTask(Task):
         After a bad file nothing more is yielded, but the other files are still read, to name all bad ones.
         """
         by_split = [[shard for shard in shards if shard.split == split] for split in range(len(self.splits))]
-        needed = np.unique(np.concatenate([self._feeding(shard) for shard in shards]))
+        needed = distinct(*map(self._feeding, shards))
         for group in np.split(needed, np.flatnonzero(np.diff(self.segments.ranges[needed])) + 1):
             samples = self.ranges[int(self.segments.ranges[group[0]])]
             try:
@@ -161,6 +162,8 @@ class SourceTask(Task):
             else:
                 spans.append((segment, segment))
                 block_end = grid.block_end(start + (blocks - 1) * grid.step)
+                if grid.is_divisible:
+                    block_end = min(block_end, start + _CHEAP_TO_READ_AGAIN // samples.layout.sample_bytes)
             end = stop
         return spans
 
@@ -242,8 +245,8 @@ def make_tasks(
             following = shards[index + 1][0]
             if size < target or not _is_good_end(bounds, following, size, ranges, segments):
                 continue
-        own = segments.subset(np.unique(np.concatenate([finder.feeding(*plan[1:]) for plan in plans])))
-        used = {index: ranges[index] for index in np.unique(own.ranges).tolist()}
+        own = segments.subset(distinct(*(finder.feeding(*plan[1:]) for plan in plans)))
+        used = {index: ranges[index] for index in distinct(own.ranges).tolist()}
         yield replace(template, number=number, shards=plans, ranges=used, segments=own)
         plans, size, number = [], 0.0, number + 1
 

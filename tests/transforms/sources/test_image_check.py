@@ -7,7 +7,7 @@ from PIL import Image
 from shardwright import kernel
 from shardwright.errors import SourceError
 from tests.fuzz.source_cases import check_jpeg, random_jpeg
-from transforms.sources.image_check import check_image
+from transforms.sources.image.check import check_image
 
 
 @pytest.fixture(params=["kernel", "libraries"])

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from shardwright.example.columns import Column, as_arrow, as_numpy, text_array
 from transforms.recipe.csv import ISO_DATES
-from transforms.sources.base import PARSED_DTYPES
+from transforms.sources.api import PARSED_DTYPES
 from transforms.sources.csv.numerals import Notation, Numerals
 from transforms.sources.csv.rows import PADDING, PADDING_FINALS, PADDING_INITIALS, QUOTED, byte_set
 from transforms.sources.csv.strings import Strings, has_any

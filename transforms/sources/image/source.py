@@ -26,7 +26,7 @@ from transforms.sources.api import (
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.contiguous import ContiguousSource
 from transforms.sources.image import INDICES, PALETTE_COLOURS, STORED_DEPTH
-from transforms.sources.image_check import check_image, open_image
+from transforms.sources.image.check import check_image, open_image
 
 _BYTES, _WHOLE_FILE, _NO_CONSTANTS = Field("bytes", (), 0), {PICTURE: None}, dict[str, Any]()
 _AXES = (Axis("y"), Axis("x"), Axis("channel", is_channels=True))

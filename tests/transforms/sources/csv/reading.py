@@ -3,7 +3,7 @@
 import pickle
 
 from transforms.recipe.csv import CsvOptions
-from transforms.sources.base import ReadOptions
+from transforms.sources.api import ReadOptions
 from transforms.sources.csv.source import open_source
 
 

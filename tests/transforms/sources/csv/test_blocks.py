@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from shardwright.errors import SourceError
 from tests.transforms.sources.csv.reading import Reader, values
 from transforms import limits
-from transforms.sources.base import ReadOptions
+from transforms.sources.api import ReadOptions
 from transforms.sources.csv import scan
 from transforms.sources.csv import source as csv_source
 from transforms.sources.csv.source import open_source

@@ -3,7 +3,7 @@
 import pytest
 
 from shardwright.errors import SourceError
-from transforms.sources.base import ReadOptions
+from transforms.sources.api import ReadOptions
 from transforms.sources.csv.source import open_source
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from shardwright.errors import SourceError
 from tests.transforms.sources.csv.reading import Reader, values
-from transforms.sources.base import PARSED_DTYPES
+from transforms.sources.api import PARSED_DTYPES
 
 INTEGERS = ("int64", "uint64", "float64", "string")
 SIGNED = ("int64", "float64", "string")

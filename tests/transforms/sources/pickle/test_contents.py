@@ -202,7 +202,7 @@ def test_unused_objects_need_no_library(saved):
     script = """
 import sys
 sys.modules.update(scipy=None, networkx=None, pandas=None)
-from transforms.sources.base import ReadOptions
+from transforms.sources.api import ReadOptions
 from transforms.sources.pickle import open_source
 fields = open_source(sys.argv[1], ReadOptions()).fields
 print(fields["x"].shape, fields["graph"].problem)

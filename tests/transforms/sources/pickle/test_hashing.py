@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from shardwright.errors import SourceError
-from transforms.sources.base import ReadOptions
+from transforms.sources.api import ReadOptions
 from transforms.sources.pickle import hashing, open_source
 from transforms.sources.pickle.unpickler import load_bytes
 

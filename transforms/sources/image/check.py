@@ -9,7 +9,7 @@ from PIL import Image, UnidentifiedImageError
 from shardwright import kernel
 from shardwright.errors import SourceError
 from shardwright.reader.images import IMAGE_FORMATS
-from transforms.sources.common.decoded import decoding
+from transforms.sources.api import decoding
 
 IMAGE_PIXELS = 178_956_970  # Pillow's own limit, so readers can decode whatever is stored.
 
