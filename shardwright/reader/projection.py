@@ -9,7 +9,7 @@ import numpy as np
 
 from shardwright.errors import UsageError
 from shardwright.example.columns import Column
-from shardwright.example.schema import Feature
+from shardwright.example.schema import Feature, Missing
 from shardwright.format.weights import weight_shape
 from shardwright.reader.arrays import one_by_one, padded, spread
 from shardwright.reader.labels import Weigher
@@ -136,6 +136,8 @@ class Projection:
             values = padded(column, feature)
             if values.dtype.kind in "mM":
                 values = values.view(Times) if with_times else values.view(np.int64)
+            if key in self.targets and (nodata := self._nodata_of(key)) and values.dtype.kind == "f":
+                values = np.where(nodata.mask(values), np.nan, values)  # Else a model would learn -9999.
             if self.lacks_targets and key in self.targets and not feature.is_text:
                 values[~column.presence] = 0  # A loss of NaN would outlast its weight of 0.
             shapes = np.array(column.shapes) if None in feature.shape else None
@@ -150,6 +152,11 @@ class Projection:
         if self.lacks_targets and valid is None:
             weights = np.ones(len(columns[self.targets[0]]) // (self.width(self.targets[0]) or 1), np.float32)
         return self.arrange(arrays_of, valid, weights, _zero_unless, with_shapes=with_shapes)
+
+    def _nodata_of(self, key: str) -> Missing | None:
+        """Return the values that stand for no data in a finished column. `normalise` leaves none."""
+        feature = self.outputs[key]
+        return None if feature.name in self.preparation.scales else feature.missing
 
     def arrange(
         self,
