@@ -20,7 +20,7 @@ from transforms.expressions import Program
 from transforms.expressions.language import CASTS
 from transforms.read.selection import Selection
 from transforms.recipe.model import Recipe
-from transforms.sources.base import Field
+from transforms.sources.api import Field
 
 # Operations whose results are some of their operands' values.
 _SELECTING = {"read", "constant", "stack", "list", "transpose", "subscript", "pad", "mode", "concatenate"}
