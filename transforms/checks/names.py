@@ -131,9 +131,12 @@ def pairings(paths: Sequence[str], *, targets_only: bool = False) -> list[dict[s
     Names alone do not make partners: cat/0.png and dog/0.png match too.
     """
     some, known = spread(paths), set(paths)
+    has_splits = _with_split_placeholder(some) != some
     found: dict[tuple[str, ...], int] = {}
     for family in _families(some, targets_only=targets_only):
-        for anchor in dict.fromkeys(case_patterns(family)):
+        # One split may be the only one with targets.
+        forms = [_SPLIT_WORD.sub("{split}", path) for path in family] if has_splits else family
+        for anchor in dict.fromkeys(case_patterns(list(dict.fromkeys(forms)))):
             cases = [match.groupdict() for match in map(_compiled(anchor).fullmatch, family) if match]
             # A case such as 0 may also stand for something else in a name, so a second one is tried.
             for values in cases[-1:] + cases[len(cases) // 2 :][:1]:

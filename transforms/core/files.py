@@ -1,12 +1,11 @@
 """Describes sources, which are files or folders, and tells whether they have been touched."""
 
 import functools
-import importlib
 import posixpath
 import re
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import xxhash
 
@@ -128,9 +127,3 @@ def _next_listing(_path: str, _etag: str | None) -> list[float]:
 
 def is_untouched(recorded: Stamp, now: Stamp | FileInfo) -> bool:
     return (recorded.size, recorded.mtime_ns, recorded.etag) == (now.size, now.mtime_ns, now.etag)
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("FINGERPRINT_PIECE", "fingerprint", "has_same_content", "md5_etags", "with_fingerprint"):
-        return getattr(importlib.import_module("transforms.read.fingerprints"), name)
-    raise AttributeError(name)

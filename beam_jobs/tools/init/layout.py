@@ -249,7 +249,7 @@ def _with_joins(layout: Layout, tables: list[str]) -> Layout | None:
     choices: list[tuple[list[str], dict[str, Any]]] = [
         (sorted(set(tables).difference(lists)), {}),
         (lists, {"header": False}),
-        (lists, {"header": False, "delimiter": " "}),
+        (lists, {"header": False, "separator": " "}),
     ]
     for alike, csv in choices:
         if joins := find_joins(patterns, files, alike, CsvOptions(**csv)):
