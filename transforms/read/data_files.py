@@ -21,7 +21,6 @@ from transforms.checks.file_kinds import (
     suffix_of,
 )
 from transforms.read.globbing import Matches, key_start
-from transforms.read.table_logs import uncommitted_files
 from transforms.recipe.source import SourceSpec
 from transforms.sources import registry
 from transforms.sources.registry import TEXT_FORMAT, format_by_name
@@ -58,11 +57,11 @@ def sort_out(pattern: str, matches: Matches, source: SourceSpec, output: str | N
     for file, suffix in zip(files, suffixes, strict=True) if len(taken) < len(files) else ():
         if suffix not in wanted:
             (others if source.format and formats[suffix] else other_kinds).append(file.path)
-    has_parquet = any(formats[suffix] == "parquet" for suffix in wanted)
-    tables = [file.path for file in taken if named_format(file.path) == "parquet"] if has_parquet else []
-    if stale := uncommitted_files(matches.root, tables):
-        others += [file.path for file in taken if file.path in stale]
-        taken = [file for file in taken if file.path not in stale]
+    for name in {format for suffix in wanted if (format := formats[suffix])}:
+        if find := registry.formats()[name].find_uncommitted:
+            stale = find(matches.root, [file.path for file in taken if named_format(file.path) == name])
+            others += [file.path for file in taken if file.path in stale]
+            taken = [file for file in taken if file.path not in stale]
     return Sorted(taken, others, other_kinds)
 
 

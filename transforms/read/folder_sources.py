@@ -70,9 +70,8 @@ def _matching_folders(pattern: str, names: Sequence[str]) -> Matches:
 
 def _with_archives_entered(matches: Matches, source: SourceSpec, *, is_open: bool) -> Matches:
     """Take the members of the archives that a pattern names, or that are all the data in a folder."""
-    if source.format == "npz" or (
-        is_open and any(named_format(f.path) and not is_note(f.path) for f in matches.files)
-    ):
+    is_zipped = source.format and b"PK\3\4" in formats()[source.format].signatures  # As NPZ is.
+    if is_zipped or (is_open and any(named_format(f.path) and not is_note(f.path) for f in matches.files)):
         return matches
     start, is_never_data = key_start(matches.root), never_data_test()
     members = {}

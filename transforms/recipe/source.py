@@ -82,6 +82,8 @@ class SourceSpec(Section):
     """Whether to convert a file of several samples although an earlier one has the same content."""
     format: Format | None = None
     """Found from each file's content when left out."""
+    format_options: dict[str, Any] = Field(default_factory=dict)
+    """Settings of a format that another package adds."""
     tree: str | None = None
     """ROOT: the TTree or RNTuple to read, where a file has several."""
     hdu: int | str | None = None

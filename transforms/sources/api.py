@@ -248,6 +248,8 @@ class Format:
     # A folder can be one source, whose members are all files below it. `open` then gets the folder.
     markers: tuple[str, ...] = ()  # File names that make their folder one source, such as "zarr.json".
     is_series: Callable[[Sequence[str]], bool] | None = None  # Are these files of one folder one source?
+    # Gets a listed folder and its files of this format. Returns those that a table's log never committed.
+    find_uncommitted: Callable[[str, Sequence[str]], set[str]] | None = None
 
     # A part of a file can be one source, as in `demos.h5#/data/demo_0`. `open` gets it as `options.group`.
     # Lists the parts that lie so many names below the root, for `source.groups`.
