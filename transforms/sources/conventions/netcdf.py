@@ -5,14 +5,16 @@ masks, except that bytes have no default fill value, as netCDF's own guide says.
 """
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from shardwright.example.schema import NUMBER_DTYPES
-from shardwright.format.meaning import Missing
+from shardwright.format.meaning import Labels, Meaning, Missing
 from transforms.sources.base import Field
 from transforms.sources.conventions.times import Clock
 
@@ -21,6 +23,13 @@ Attributes = Mapping[str, Any]  # Text as str, and numbers as a flat array.
 _FILLS, _SCALING = ("_FillValue", "missing_value"), ("scale_factor", "add_offset")
 _UNITS = ("units", "unit", "Units")
 ATTRIBUTES = (*_FILLS, *_SCALING, *_UNITS, "_Unsigned", "valid_range", "valid_min", "valid_max", "calendar")
+NAMING_AUXILIARIES = ("bounds", "climatology", "coordinates", "grid_mapping")  # Attributes, in CF.
+_CHANNELS = re.compile(
+    r"(.*_)?n?(band|channel|chan|level|lev|plev|variable|feature|component|wavelength|colou?r|rgba?)s?"
+    r"|isobaric.*",
+    re.IGNORECASE,
+)
+MOST_LABELS = 1 << 20  # A longer coordinate is compared at so many evenly spaced places.
 DEFAULT_FILLS = {
     "int8": -127,
     "uint8": 255,
@@ -57,6 +66,16 @@ class Unpacking:
             if self.offset is not None:
                 values += self.offset
         return values
+
+
+@dataclass(frozen=True)
+class _Datetimes:
+    unpack: Any
+    clock: Clock
+    missing: Missing | None
+
+    def __call__(self, stored: np.ndarray) -> np.ndarray:
+        return self.clock.datetimes(self.unpack(stored) if self.unpack else stored, self.missing)
 
 
 def variable(
@@ -103,6 +122,44 @@ def variable(
         replace(field, dtype=unpacking.dtype.name, nbytes=nbytes, meaning=meaning),
         None if is_as_stored and unpacking.scale is None and unpacking.offset is None else unpacking,
     )
+
+
+def as_datetimes(
+    field: Field, unpack: Any, attributes: Attributes
+) -> tuple[Field, Callable[[np.ndarray], np.ndarray]] | None:
+    """For a `variable` of times, return a hidden field of datetime64, and the function that makes those."""
+    clock = Clock.of(str(attributes.get("units")), attributes.get("calendar"))
+    is_real = field.dtype.startswith(("int", "uint", "float"))
+    if not clock or clock.calendar or not field.meaning.units or field.problem or not is_real:
+        return None
+    nbytes = field.nbytes * 8 // np.dtype(field.dtype).itemsize
+    times = replace(field, dtype="datetime64[us]", nbytes=nbytes, hidden=True, meaning=Meaning())
+    return times, _Datetimes(unpack, clock, field.meaning.missing)
+
+
+def is_channels(dimension: str) -> bool:
+    """True if a dimension's name says that it counts kinds of value, such as bands or levels."""
+    return bool(_CHANNELS.fullmatch(dimension))
+
+
+def coordinates(values: np.ndarray, units: str | None) -> Labels:
+    """Summarise coordinates so that equal places and times compare equal, however they are stored."""
+    if values.dtype.kind == "M":
+        first = tuple(map(str, np.datetime_as_string(values[:3], "auto")))
+        return replace(Labels.of(values.astype(np.int64)), first=first)
+    if values.dtype.kind == "f" and len(values) > 1:
+        with np.errstate(all="ignore"):
+            single = values.astype(np.float32)
+            if np.abs(single - values).max() * 100 < np.abs(np.diff(values)).min():
+                values = single
+    labels = Labels.of(values)
+    if units and " since " in units:  # Times of another calendar are equal only in equal units.
+        digest, in_any_order = (
+            xxhash.xxh3_64_hexdigest(f"{each} {units}".encode())
+            for each in (labels.digest, labels.sorted_digest)
+        )
+        return replace(labels, digest=digest, sorted_digest=in_any_order)
+    return labels
 
 
 def is_packed(attributes: Attributes) -> bool:

@@ -1,31 +1,18 @@
 """Applies to a dataset what netCDF's attributes say of its values."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import h5py
 import numpy as np
 
-from shardwright.format.meaning import Meaning, Missing
 from transforms.sources.conventions import netcdf
-from transforms.sources.conventions.times import Clock
 from transforms.sources.hdf5.catalog import Entry
 from transforms.sources.hdf5.library import LIBRARY_ERRORS, is_partly_unwritten, read_attribute
 from transforms.sources.hdf5.links import Node
 
 _NETCDF_ATTRIBUTES = {name.encode(): name for name in netcdf.ATTRIBUTES}
 _LONGEST_ATTRIBUTE = 1024
-
-
-@dataclass(frozen=True)
-class _Datetimes:
-    unpack: Any
-    clock: Clock
-    missing: Missing | None
-
-    def __call__(self, stored: np.ndarray) -> np.ndarray:
-        return self.clock.datetimes(self.unpack(stored) if self.unpack else stored, self.missing)
 
 
 def as_variable(
@@ -50,16 +37,8 @@ def as_variable(
         )
         field = replace(field, ambiguity=ambiguity, settled_by=None)
     entry = replace(entry, field=field, unpack=unpack)
-    clock = Clock.of(str(attributes.get("units")), attributes.get("calendar"))
-    if not clock or clock.calendar or not field.meaning.units or field.problem or not _is_real(field.dtype):
-        return entry, None
-    nbytes = field.nbytes * 8 // np.dtype(field.dtype).itemsize
-    times = replace(field, dtype="datetime64[us]", nbytes=nbytes, hidden=True, meaning=Meaning())
-    return entry, replace(entry, field=times, unpack=_Datetimes(unpack, clock, field.meaning.missing))
-
-
-def _is_real(dtype: str) -> bool:
-    return dtype.startswith(("int", "uint", "float"))
+    times = netcdf.as_datetimes(field, unpack, attributes)
+    return entry, replace(entry, field=times[0], unpack=times[1]) if times else None
 
 
 def _has_default_fill(dataset: Node, in_netcdf: bool, has_dimensions: bool) -> bool:

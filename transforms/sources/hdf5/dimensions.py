@@ -1,28 +1,20 @@
 """Names and labels a dataset's axes after its dimension scales, which netCDF calls coordinates."""
 
-import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
 import h5py
-import numpy as np
-import xxhash
 
 from shardwright.errors import SourceError
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.format.meaning import Axis, Labels
+from transforms.sources.conventions import netcdf
 from transforms.sources.hdf5.catalog import Entry
 from transforms.sources.hdf5.conventions import as_text, attribute_text
 from transforms.sources.hdf5.library import LIBRARY_ERRORS, read_attribute, read_dataset
 from transforms.sources.hdf5.links import Node
 
-_CHANNELS = re.compile(
-    r"(.*_)?n?(band|channel|chan|level|lev|plev|variable|feature|component|wavelength|colou?r|rgba?)s?"
-    r"|isobaric.*",
-    re.IGNORECASE,
-)
-_MOST_LABELS = 1 << 20  # A longer coordinate is compared at so many evenly spaced places.
 _WITHOUT_VALUES = "This is a netCDF dimension but not a netCDF variable"
 
 
@@ -55,7 +47,7 @@ class Dimensions:
             names = read_attribute(dataset.id, b"DIMENSION_LABELS").reshape(-1)[: len(axes)]
             for number, name in enumerate(map(as_text, names)):
                 if name:
-                    is_channels = axes[number].is_channels or bool(_CHANNELS.fullmatch(name))
+                    is_channels = axes[number].is_channels or netcdf.is_channels(name)
                     axes[number] = replace(axes[number], name=name, is_channels=is_channels)
         return tuple(axes) if any(axis != Axis() for axis in axes) else ()
 
@@ -68,7 +60,7 @@ class Dimensions:
             self._axes[scale_id] = Axis(
                 None if name.startswith("phony_dim_") else name,
                 self._labels(scale),
-                bool(is_level or _CHANNELS.fullmatch(name)),
+                is_level or netcdf.is_channels(name),
             )
         return self._axes[scale_id]
 
@@ -85,32 +77,14 @@ class Dimensions:
                 or entry.stored.pieces
             ):
                 return None
-            values = read_dataset(h5py.Dataset(scale.id), (slice(0, length, -(-length // _MOST_LABELS)),))
+            values = read_dataset(
+                h5py.Dataset(scale.id), (slice(0, length, -(-length // netcdf.MOST_LABELS)),)
+            )
             if field.dtype in TEXT_DTYPES:
                 return Labels.of(values)
             values = values.astype(values.dtype.newbyteorder("="))
-            return _coordinates(entry.unpack(values) if entry.unpack else values, field.meaning.units)
+            return netcdf.coordinates(entry.unpack(values) if entry.unpack else values, field.meaning.units)
         except (SourceError, *LIBRARY_ERRORS) as error:  # Whoever uses the scale itself is told.
             if getattr(error, "errno", None):
                 raise
             return None
-
-
-def _coordinates(values: np.ndarray, units: str | None) -> Labels:
-    """Summarise coordinates so that equal places and times compare equal, however they are stored."""
-    if values.dtype.kind == "M":
-        first = tuple(map(str, np.datetime_as_string(values[:3], "auto")))
-        return replace(Labels.of(values.astype(np.int64)), first=first)
-    if values.dtype.kind == "f" and len(values) > 1:
-        with np.errstate(all="ignore"):
-            single = values.astype(np.float32)
-            if np.abs(single - values).max() * 100 < np.abs(np.diff(values)).min():
-                values = single
-    labels = Labels.of(values)
-    if units and " since " in units:  # Times of another calendar are equal only in equal units.
-        digest, in_any_order = (
-            xxhash.xxh3_64_hexdigest(f"{each} {units}".encode())
-            for each in (labels.digest, labels.sorted_digest)
-        )
-        return replace(labels, digest=digest, sorted_digest=in_any_order)
-    return labels

@@ -1,0 +1,175 @@
+"""Chooses the HDU of a FITS file, checks it, and reads it if it is an image."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shardwright.errors import SourceError, listed
+from shardwright.example.columns import Column
+from shardwright.format.meaning import Axis, Placement
+from shardwright.io.ranged_file import RangedFile
+from transforms.sources.api import (
+    UNNAMED,
+    ArraySource,
+    ReadOptions,
+    Slices,
+    check_claimed_size,
+    decoding,
+    import_extra,
+)
+from transforms.sources.common.boxes import read_box, whole_box
+from transforms.sources.common.inflated import InflatedFile, open_inflated
+from transforms.sources.common.members import column_of_box, field_of
+from transforms.sources.common.memory import MemorySource
+from transforms.sources.fits.scaling import effective, scaled
+from transforms.sources.fits.table import BinaryTable, text_table
+
+_IMAGE_DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
+_BLOCK_BYTES = 2880  # Headers and data are padded to whole blocks.
+_SUMMED_BYTES = 4 << 20
+_ALL_ONES = 0xFFFFFFFF
+
+
+class Hdu(ArraySource):
+    """One image or table. `@KEYWORD` comes from its own header, or else from the primary one."""
+
+    def __init__(self, path: str, options: ReadOptions) -> None:
+        fits, decode = import_extra("astropy.io.fits", "fits"), options.decode is not False
+        self._file = file = open_inflated(path)
+        try:
+            with decoding("FITS file"):
+                self._hdus = hdus = fits.open(file, memmap=False, do_not_scale_image_data=True)
+                _check_length(file, hdus[-1], isinstance(hdus[-1], fits.CompImageHDU))
+                self._hdu = hdu = _chosen(hdus, options.settings.get("hdu", options.group))
+                self.one_sample = hdu.is_image
+                if isinstance(hdu, fits.GroupsHDU):
+                    raise SourceError("it holds random groups. Read them in `source.loader`.")
+                if hdu.is_image:
+                    self._data: ArraySource = _Image(file, hdu, decode)
+                else:
+                    is_binary = isinstance(hdu, fits.BinTableHDU)
+                    self._data = BinaryTable(file, hdu, decode) if is_binary else text_table(hdu)
+                self._keywords = MemorySource(
+                    {
+                        name: np.array(value)
+                        for header in (hdus[0].header, hdu.header)
+                        for name in options.wanted_names
+                        if name.startswith("@")
+                        and isinstance(value := header.get(name[1:]), str | int | float)
+                    }
+                )
+        except BaseException:
+            file.close()
+            raise
+        keywords = {name: replace(field, hidden=True) for name, field in self._keywords.fields.items()}
+        self.fields = {**self._data.fields, **keywords}
+
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
+        keywords = {name: dtype for name, dtype in dtypes.items() if name in self._keywords.fields}
+        others = {name: dtype for name, dtype in dtypes.items() if name not in keywords}
+        with decoding("FITS file"):
+            return self._keywords.read(keywords, slices) | (self._data.read(others, slices) if others else {})
+
+    def opener(self) -> Callable[[], ArraySource] | None:
+        return None if isinstance(self._file, InflatedFile) else self.open_again
+
+    def verify(self, names: list[str]) -> None:
+        place = self._hdu.fileinfo()
+        start, middle, end = place["hdrLoc"], place["datLoc"], place["datLoc"] + place["datSpan"]
+        stored = self._file.read_at(start, middle - start).decode("latin1")
+        header = type(self._hdu.header).fromstring(stored)  # A compressed image has its table's.
+        if not {"DATASUM", "CHECKSUM"} & set(header):
+            return
+        total = self._sum(middle, end)
+        stated = str(header.get("DATASUM", "")).strip()
+        if (stated.isdigit() and (int(stated) - total) % _ALL_ONES) or (
+            str(header.get("CHECKSUM", "")).strip("0 ") and (self._sum(start, middle) + total) % _ALL_ONES
+        ):
+            raise SourceError(
+                "its checksum does not match. Fetch it again or, if it was edited on purpose, renew that "
+                "with `fitscheck --write --force`."
+            )
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _sum(self, start: int, stop: int) -> int:
+        """Add up 32-bit words. Modulo 2**32 - 1, that is the ones' complement sum of FITS."""
+        pieces = (
+            self._file.read_at(at, min(_SUMMED_BYTES, stop - at)) for at in range(start, stop, _SUMMED_BYTES)
+        )
+        return sum(int(np.frombuffer(piece, ">u4", len(piece) // 4).sum(dtype=np.uint64)) for piece in pieces)
+
+
+class _Image(ArraySource):
+    def __init__(self, file: RangedFile, hdu: Any, decode: bool) -> None:
+        header, self._shape, tiles = hdu.header, tuple(hdu.shape), getattr(hdu, "tile_shape", ())
+        self._file, self._hdu, self._lock = file, hdu, threading.Lock()
+        self._offset, self._stored = hdu.fileinfo()["datLoc"], np.dtype(_IMAGE_DTYPES[header["BITPIX"]])
+        self._tiles = tuple(map(int, tiles))
+        check_claimed_size(field_of(self._stored, self._tiles).nbytes, file.size)
+        scale, zero = effective(header.get("BSCALE"), header.get("BZERO"), decode)
+        if decode and scale is None and self._stored.kind != "f" and isinstance(header.get("BLANK"), int):
+            scale = 1  # astropy gives floats, with NaN for the blanks.
+        floats = "float32" if header["BITPIX"] in (8, 16, -32) else "float64"
+        field, self._convert = scaled(
+            field_of(self._stored, self._shape), header.get("BUNIT"), scale, zero, header.get("BLANK"), floats
+        )
+        axes = tuple(Axis(header.get(f"CTYPE{n}") or None) for n in range(len(self._shape), 0, -1))
+        meaning = replace(field.meaning, axes=axes, placement=_placement(header, len(axes)))
+        self.fields = {UNNAMED: replace(field, variable_shape=True, chunks=self._tiles, meaning=meaning)}
+
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
+        if self._tiles:
+            with self._lock:  # astropy seeks in the file.
+                stored = np.asarray(self._hdu.section[whole_box(slices, self._shape)])
+        else:
+            stored = read_box(self._file, self._offset, self._stored, self._shape, slices)
+        return {UNNAMED: column_of_box(UNNAMED, self._convert(stored), slices)}
+
+
+def _check_length(file: RangedFile, last: Any, is_compressed: bool) -> None:
+    """Refuse a file that ends within a header or its data, of which astropy only warns."""
+    place = last.fileinfo()
+    end = place["datLoc"] + place["datSpan"]
+    needed = end - _BLOCK_BYTES + 1 if is_compressed else place["datLoc"] + last.size  # Padding may lack.
+    if file.size < needed or b"XTENSION".startswith(bytes(file.read_at(end, 8)) or b"?"):
+        raise ValueError("it is cut short, or its last header is damaged")
+
+
+def _chosen(hdus: Any, key: int | str | None) -> Any:
+    filled = [number for number, hdu in enumerate(hdus) if hdu.size or hasattr(hdu, "columns")]
+    names = [hdu.name.upper() for hdu in hdus]
+    if key is None:
+        matches = [number for number in filled if hdus[number].size] or filled
+    else:
+        matches = [number for number in filled if str(key).upper() in (str(number), names[number])]
+    if len(matches) == 1:
+        return hdus[matches[0]]
+    if not filled:
+        raise SourceError("it has only headers, and no image or table. Remove it.")
+    lines = listed(
+        f"`source: {{hdu: {names[n] if names[n] and names.count(names[n]) == 1 else n}}}`" for n in filled
+    )
+    cause = "it has several HDUs with data" if matches else f"it has no HDU {key!r} with data"
+    raise SourceError(f"{cause}. Write one of {lines}.")
+
+
+def _placement(header: Any, rank: int) -> Placement | None:
+    """Return the linear part of the world coordinate system, from indices in NumPy's order."""
+    axes = range(1, rank + 1)
+    if not all(isinstance(header.get(f"CRVAL{n}"), int | float) for n in axes):
+        return None
+    if any(f"CD{i}_{j}" in header for i in axes for j in axes):
+        steps = np.array([[header.get(f"CD{i}_{j}", 0) for j in axes] for i in axes], float)
+    else:
+        steps = np.array([[header.get(f"PC{i}_{j}", i == j) for j in axes] for i in axes], float)
+        steps *= [[float(header.get(f"CDELT{n}", 1))] for n in axes]
+    origin = [header[f"CRVAL{n}"] for n in axes] + steps @ [
+        1 - float(header.get(f"CRPIX{n}", 0)) for n in axes
+    ]
+    affine = (*map(tuple, np.column_stack([steps[:, ::-1], origin]).tolist()), (*[0.0] * rank, 1.0))
+    return Placement(affine, " ".join(str(header.get(f"CTYPE{n}", "")) for n in axes).strip() or None)

@@ -1,0 +1,252 @@
+"""Reads JSON and JSON Lines. Nested keys are fields named `outer/inner`, and text always stays text.
+
+Python's parser is used, since pyarrow's turns text like dates into times and rounds large integers.
+"""
+
+import io
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.errors import SourceError, listed
+from shardwright.example.columns import offsets_of
+from shardwright.io import storage
+from transforms import limits
+from transforms.sources.api import UNNAMED, ArraySource, Format, ReadOptions, StreamSource
+from transforms.sources.common.streams import open_decompressed
+
+_BATCH_CHARACTERS = 1 << 20
+_SPACE = re.compile(r"[ \t\r\n]*")
+_LINES_NAME = re.compile(r"\.(jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
+_KINDS = {dict: "objects", list: "lists", str: "text", bool: "booleans", int: "numbers", float: "numbers"}
+
+
+def open_source(path: str, options: ReadOptions) -> ArraySource | StreamSource:
+    values = _values(path)
+    first = next(values, [])
+    if not first:
+        raise SourceError("it holds no JSON value. Fetch it again, or remove it.")
+    more = next(values, None)
+    values.close()  # type: ignore[attr-defined]
+    if more or len(first) > 1:
+        if options.group:
+            raise SourceError(f"it holds several JSON values, so `#/{options.group}` names no one list.")
+        return _Rows((lambda: _values(path)) if more else (lambda: [first]), options)
+    document = _pointed_at(first[0], options.group) if options.group else first[0]
+    is_table = isinstance(document, list) and any(isinstance(row, dict) for row in document)
+    if _LINES_NAME.search(path) and not (is_table or options.group):
+        return _Rows(lambda: [first], options)
+    document = _from_pandas(document) if isinstance(document, dict) else document
+    return _Rows(lambda: [document], options) if isinstance(document, list) else _arrays_of(document, options)
+
+
+class _Rows(StreamSource):
+    """Makes a row of each value. A first pass finds the types, so that all batches agree on them."""
+
+    def __init__(self, read: Callable[[], Iterable[list[Any]]], options: ReadOptions) -> None:
+        self._read, self._wanted = read, options.wanted_names
+
+    def batches(self) -> Iterator[ArraySource]:
+        from transforms.sources.common.arrow_batch import ArrowBatch
+
+        root, row = _Node("", self._wanted), 0
+        for values in self._read():
+            root.learn(values)
+        if len(root.kinds) > 1 and dict in root.kinds:
+            raise SourceError(f"its rows are of several kinds: {root.mixture()}. Make each an object.")
+        for values in self._read():
+            yield ArrowBatch(root.leaves(values), self._wanted, row)
+            row += len(values)
+
+
+def _arrays_of(document: Any, options: ReadOptions) -> ArraySource:
+    """Read one object as a file of arrays: a list has a row for each item, and any other value no axis."""
+    from transforms.sources.common.arrow_batch import ArrowBatch
+
+    root = _Node("", options.wanted_names)
+    root.learn([document])
+    leaves = list(root.leaves([document]))
+    lists = {name for name, array in leaves if isinstance(array, pa.LargeListArray)}
+    rows = ((name, array.flatten() if name in lists else array) for name, array in leaves)
+    source = ArrowBatch(rows, options.wanted_names)
+    for name, array in leaves:
+        field = source.fields[name]
+        if name in lists:
+            source.fields[name] = replace(field, variable_shape=True)
+        elif not field.problem and array.null_count:
+            del source.fields[name]
+        else:
+            source.fields[name] = replace(field, shape=())
+    tables = [key for key, node in root.members.items() if node.items and dict in node.items.kinds]
+    if len(tables) > 1 and not (options.is_annotation or lists & set(options.wanted_names)):
+        paths = listed(f"`#/{key}`" for key in tables)
+        raise SourceError(f"it holds several lists of objects. Add one of {paths} to its path.")
+    return source
+
+
+class _Node:
+    """The kinds of value that a file has at one place in its rows, and below that place."""
+
+    def __init__(self, name: str, wanted_names: tuple[str, ...], depth: int = 0) -> None:
+        if depth > limits.NESTING:
+            raise SourceError(f"'{name[:80]}' is nested more than {limits.NESTING} deep. Flatten it.")
+        self.name, self._wanted, self._depth = name, wanted_names, depth
+        self.kinds: dict[type, Any] = {}  # Each with an example.
+        self.members: dict[str, _Node] = {}
+        self.items: _Node | None = None
+        self._is_past_int64 = False
+
+    def learn(self, values: list[Any]) -> None:
+        for kind in set(map(type, values)) - {type(None)}:
+            own = [value for value in values if type(value) is kind]
+            self.kinds.setdefault(kind, own[0])
+            if kind is int:
+                self._is_past_int64 |= max(own) >= 2**63
+            elif kind is list:
+                self.items = self.items or _Node(self.name, self._wanted, self._depth + 1)
+                self.items.learn(list(itertools.chain.from_iterable(own)))
+            elif kind is dict:
+                self._learn_members(own)
+
+    def _learn_members(self, objects: list[dict[str, Any]]) -> None:
+        keys = dict.fromkeys(itertools.chain.from_iterable(objects))
+        cells, filled = len(keys | self.members) * len(objects), sum(map(len, objects))
+        if (
+            len(keys) > limits.FEATURES
+            or cells > limits.EXPANDED_BYTES // 256 + limits.EXPANSION_RATIO * filled
+        ):
+            raise SourceError(f"its objects have {len(keys):,} or more keys. Make it a list of like objects.")
+        for key in keys:
+            if key not in self.members:
+                name = f"{self.name}/{key}" if self.name else key
+                self.members[key] = _Node(name, self._wanted, self._depth + 1)
+            self.members[key].learn([each.get(key) for each in objects])
+
+    def leaves(self, values: list[Any]) -> Iterator[tuple[str, Any]]:
+        """Yield each field's name with its Arrow array, or with why it has none."""
+        name, kinds = self.name or UNNAMED, self.kinds.keys()
+        if len(kinds) > 1 and kinds != {int, float}:
+            yield name, f"it holds {self.mixture()}. Give it one type, with null for a missing value."
+        elif dict in kinds:
+            for key, node in self.members.items():
+                yield from node.leaves([value.get(key) if value else None for value in values])
+        elif self.items:
+            offsets = offsets_of(np.array([len(value or ()) for value in values], np.int64))
+            mask = pa.array([value is None for value in values], pa.bool_())
+            for leaf, inner in self.items.leaves([item for value in values if value for item in value]):
+                is_problem = isinstance(inner, str)
+                yield leaf, inner if is_problem else pa.LargeListArray.from_arrays(offsets, inner, mask=mask)
+        elif not kinds:  # Only nulls or empty lists, where other files may have objects.
+            below = [other for other in self._wanted if other.startswith(f"{name}/")]
+            yield from ((leaf, pa.nulls(len(values))) for leaf in below or [name])
+        else:
+            integers = pa.uint64() if self._is_past_int64 else pa.int64()
+            types = {float: pa.float64(), int: integers, bool: pa.bool_(), str: pa.large_string()}
+            try:
+                yield name, pa.array(values, next(types[kind] for kind in types if kind in kinds))
+            except UnicodeError:
+                yield name, "it holds text that is not valid Unicode. Correct its \\u escapes."
+            except (pa.ArrowInvalid, OverflowError):
+                large = max((value for value in values if type(value) is int), key=abs)
+                yield name, f"no one type holds both {large} and its other numbers exactly. Store it as text."
+
+    def mixture(self) -> str:
+        shown = (f"{_KINDS[kind]} such as {json.dumps(value)[:40]}" for kind, value in self.kinds.items())
+        return " and ".join(sorted(shown))
+
+
+def _values(path: str) -> Iterator[list[Any]]:
+    """Yield a file's top-level values in batches: a line at a time if each holds one, else all at once."""
+    most, number = limits.most_expanded(storage.stat(path).size), 1
+    decoder = json.JSONDecoder(object_pairs_hook=_object)
+    with open_decompressed(path) as file:
+        text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]))  # type: ignore[attr-defined]
+        try:
+            while piece := text.read(_BATCH_CHARACTERS):
+                piece += text.readline(most)
+                try:
+                    values = _parsed(decoder, piece)
+                except json.JSONDecodeError as error:
+                    if error.pos < len(piece.rstrip()):
+                        raise
+                    piece += text.read(most)  # A value goes on in the next line.
+                    values = _parsed(decoder, piece) if len(piece) < most else []
+                if len(piece) >= most:
+                    raise SourceError(f"it has a value of over {most:,} characters. Save it as JSON Lines.")
+                number += piece.count("\n")
+                if values:
+                    yield values
+        except json.JSONDecodeError as error:
+            is_cut = error.pos >= len(piece.rstrip()) or error.msg.startswith("Unterminated")
+            raise SourceError(
+                f"line {number + error.lineno - 1}, column {error.colno}: it is not JSON ({error.msg}). "
+                + ("It may be cut short. Fetch it again." if is_cut else "Correct it there.")
+            ) from None
+        except UnicodeError as error:
+            raise SourceError(f"it is not {text.encoding} text ({error}). Save it as UTF-8.") from None
+        except (ValueError, RecursionError) as error:
+            raise SourceError(f"from line {number} on, {error}. Correct it.") from None
+
+
+def _parsed(decoder: json.JSONDecoder, text: str) -> list[Any]:
+    values, position = [], 0
+    while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        value, position = decoder.raw_decode(text, position)
+        values.append(value)
+    return values
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key[:80]!r} twice")
+    return found
+
+
+def _pointed_at(document: Any, pointer: str) -> Any:
+    for step in pointer.strip("/").split("/"):
+        members = {str(n): item for n, item in enumerate(document)} if type(document) is list else document
+        key = step.replace("~1", "/").replace("~0", "~")
+        if not isinstance(members, dict) or key not in members:
+            there = listed(members) if isinstance(members, dict) else "nothing"
+            raise SourceError(f"it has no `#/{pointer}`. In place of {key!r} it has {there}.")
+        document = members[key]
+    return document
+
+
+def _from_pandas(document: dict[str, Any]) -> Any:
+    """Turn the layouts of `DataFrame.to_json` into a list of rows. Any other object is returned as it is."""
+    rows, columns = document.get("data"), document.get("columns")
+    if document.keys() == {"schema", "data"} and isinstance(rows, list):
+        return rows
+    is_split = document.keys() - {"index"} == {"columns", "data"} and type(columns) is type(rows) is list
+    if is_split and all(type(row) is list and len(row) == len(set(map(str, columns))) for row in rows):  # type: ignore[arg-type, union-attr]
+        return [dict(zip(map(str, columns), row, strict=False)) for row in rows]  # type: ignore[arg-type, union-attr]
+    inner = list(document.values())
+    if not inner or not all(type(each) is dict and each and each.keys() == inner[0].keys() for each in inner):
+        return document
+    by_row, by_column = (all(map(str.isdigit, keys)) for keys in (document, inner[0]))
+    if by_row and by_column:
+        raise SourceError('both its rows and its columns are numbered. Save it with `orient="records"`.')
+    if by_column:
+        return [{name: column[row] for name, column in document.items()} for row in inner[0]]
+    return inner if by_row else document
+
+
+def _looks_like_json(path: str, head: bytes) -> bool:
+    return re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', head) is not None
+
+
+JSON = Format(
+    open=open_source, suffixes=(".json",), recognises=_looks_like_json, secondary=True, holds_gil=True
+)
+JSON_LINES = Format(
+    open=open_source, suffixes=(".jsonl", ".ndjson"), is_table=True, appendable=True, holds_gil=True
+)
