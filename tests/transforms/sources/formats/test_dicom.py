@@ -45,7 +45,7 @@ def test_uneven_gaps_stop_with_a_line_that_works(folder, run, heights, cause):
 
 def test_two_series_stop_with_a_path_that_works(folder, run):
     save_series(folder, VOLUME, SeriesInstanceUID=["1.1", "1.1", "1.2", "1.2"])
-    with pytest.raises(ShardwrightError, match="two series.*/{name}"):
+    with pytest.raises(ShardwrightError, match=r"two series.*/{name}"):
         run(folder)
     assert sorted(values(run(f"{folder}/{{name}}"), "image")) == VOLUME.tolist()
 
@@ -116,7 +116,7 @@ def test_a_patients_name_is_nowhere_unless_the_recipe_names_it(folder, tmp_path,
     save_series(folder, VOLUME, InstanceNumber=[1, 2, 3, 4])
     (out := tmp_path / "made").mkdir()
     with without_beam():
-        assert not main(["init", str(folder), "-o", str(out / "recipe.yaml")])
+        assert not main(["init", str(folder)])
         assert not main(["convert", str(folder), "-o", str(out / "dataset")])
         assert not main(["report", str(out / "dataset"), "-o", str(out / "report.html")])
     assert not any(b"Secret" in path.read_bytes() for path in out.rglob("*") if path.is_file())

@@ -60,7 +60,7 @@ def test_splits_weights_expressions_and_appends(files, tmp_path):
     recipe = {
         "version": 1,
         "explode": "rows",
-        "features": {**files.features, "y": {"expr": "x[0] % 16 == 0", "dtype": "int64"}},
+        "features": {**files.features, "y": {"expr": f"{files.field}[0] % 16 == 0", "dtype": "int64"}},
         "splits": {"fractions": {"train": 0.5, "test": 0.5}},
         "weights": {"label": "y"},
     }
@@ -77,7 +77,7 @@ def test_splits_weights_expressions_and_appends(files, tmp_path):
     assert train[: len(first)] == first
     labels = [int(row[0] % 16 == 0) for row in train]
     assert values(dataset, "y") == labels
-    assert dataset.class_weights == pytest.approx({n: len(labels) / 2 / labels.count(n) for n in (0, 1)})
+    assert dataset.class_weights() == pytest.approx({n: len(labels) / 2 / labels.count(n) for n in (0, 1)})
 
 
 def test_tiles(files, run):

@@ -75,7 +75,7 @@ def test_a_bad_checksum_stops_the_run(path, run, damaged):
 def test_several_hdus_stop_with_lines_that_work(path, run):
     primary = fits.PrimaryHDU(header=fits.Header({"EXPTIME": 1.5}))
     fits.HDUList([primary, fits.ImageHDU(X, name="SCI"), fits.ImageHDU(X + 1)]).writeto(path)
-    with pytest.raises(ShardwrightError, match="{hdu: SCI}.*{hdu: 2}"):
+    with pytest.raises(ShardwrightError, match=r"{hdu: SCI}.*{hdu: 2}"):
         run(path)
     assert values(run(path, source={"hdu": 2}), "data") == [(X + 1).tolist()]
     dataset = run(path, source={"hdu": "SCI"}, features={"data": {}, "seconds": {"from": "@EXPTIME"}})
@@ -102,4 +102,4 @@ def test_the_placement_is_that_of_the_wcs(path):
     }
     affine = read(save_fits_image(path, X, **keywords))[0]["data"].meaning.placement.affine
     expected = WCS(fits.getheader(path)).array_index_to_world_values(2, 3)
-    assert (np.array(affine) @ [2, 3, 1])[:2] == pytest.approx(expected)
+    assert (np.array(affine) @ [2, 3, 1])[:2] == pytest.approx(np.array(expected))

@@ -92,7 +92,7 @@ def test_what_has_no_exact_reading_is_refused(tmp_path, run, text, cause, any_ba
 
 def test_several_lists_stop_with_paths_that_work(tmp_path, run):
     path = save_text(tmp_path / "a.json", json.dumps({"images": [{"id": 4}], "notes": [{"n": 1}, {"n": 2}]}))
-    with pytest.raises(ShardwrightError, match="`#/images`.*`#/notes`"):
+    with pytest.raises(ShardwrightError, match=r"`#/images`.*`#/notes`"):
         run(path)
     assert values(run(f"{path}#/notes"), "n") == [1, 2]
     with pytest.raises(SourceError, match="In place of 'note' it has images"):
@@ -116,7 +116,7 @@ def test_an_object_for_each_sample(tmp_path, run):
 
 def test_nulls_in_lists_stop_with_a_line_that_works(tmp_path, run):
     path = save_text(tmp_path / "a.jsonl", '{"x": [1, null]}\n{"x": [2]}')
-    with pytest.raises(ShardwrightError, match="`x/present: {}`"):
+    with pytest.raises(ShardwrightError, match=r"`x/present: {}`"):
         run(path)
     dataset = run(path, features={"x": {}, "x/present": {}})
     assert (values(dataset, "x"), values(dataset, "x/present")) == ([[1, 0], [2]], [[True, False], [True]])

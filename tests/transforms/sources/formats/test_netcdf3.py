@@ -23,10 +23,10 @@ def save_weather(path, format):
         packed = file.createVariable("température", "i2", ("time", "level"), fill_value=-1)
         packed.setncatts({"scale_factor": np.float32(0.5), "add_offset": np.float32(270), "units": "K"})
         packed[:] = np.ma.masked_equal([[280, 0, 275.5], [281, 282, 283]], 0)
-        file.createVariable("half_written", "f4", ("time",))[0] = 1
+        file.createVariable("half_written", "f4", ("time",))[:] = np.ma.masked_equal([1, 0], 0)
         flags = file.createVariable("flags", "i1", ("time",))
         flags.setncatts({"_Unsigned": "true", "valid_max": np.int8(100)})
-        flags[:] = [200, 3]
+        flags[:] = [-56, 3]
     return path
 
 

@@ -36,7 +36,7 @@ def test_several_trees_stop_with_lines_that_work(tmp_path, run):
     with uproot.recreate(path := tmp_path / "a.root") as file:
         add_tree(file, "signal", x=np.arange(2))
         add_tree(file, "folder/noise", x=np.arange(3))
-    with pytest.raises(ShardwrightError, match="{tree: signal}.*{tree: folder/noise}"):
+    with pytest.raises(ShardwrightError, match=r"{tree: signal}.*{tree: folder/noise}"):
         run(path)
     assert values(run(path, source={"tree": "folder/noise"}), "x") == [0, 1, 2]
 
@@ -45,7 +45,7 @@ def test_a_branch_with_fewer_entries_than_it_states_is_refused(tmp_path, monkeyp
     path = save_root(tmp_path / "a.root", x=np.arange(7))
     whole = uproot.TBranch.array
     monkeypatch.setattr(uproot.TBranch, "array", lambda *args, **options: whole(*args, **options)[:5])
-    with pytest.raises(SourceError, match="entries 0 to 6 .it has 5"):
+    with pytest.raises(SourceError, match=r"entries 0 to 6 .it has 5"):
         read(path)
 
 
@@ -66,7 +66,7 @@ def test_a_field_that_another_projects_is_hidden(tmp_path, monkeypatch):
 
 def test_uneven_lists_of_lists_stop_with_a_line_that_works(tmp_path, run):
     path = save_root(tmp_path / "a.root", True, hits=ak.Array([[[1], [2, 3]], []]))
-    with pytest.raises(ShardwrightError, match="`hits/lengths: {}`"):
+    with pytest.raises(ShardwrightError, match=r"`hits/lengths: {}`"):
         run(path)
     dataset = run(path, features={"hits": {}, "hits/lengths": {}})
     assert (values(dataset, "hits"), values(dataset, "hits/lengths")) == ([[1, 2, 3], []], [[1, 2], []])
