@@ -25,7 +25,7 @@ IMAGE, UNEVEN = "image", "image/uneven"
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _SLICE_NAME = re.compile(r"(\.dcm|\.dicom|\.ima|\d)(\.gz)?$", re.IGNORECASE)
 _GAP_TOLERANCE = 0.1  # Of the usual gap. Scanners round positions, and a lost slice doubles a gap.
-_APART = "end the path in `/{name}` to make each file a sample"
+_APART = "make each file a sample: end the path in `/{name}`, and write `source: {format: dicom}`"
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # NIfTI's directions, so that a mask can be compared.
 
 

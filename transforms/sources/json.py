@@ -54,7 +54,7 @@ class _Rows(StreamSource):
         self._read, self._wanted = read, options.wanted_names
 
     def batches(self) -> Iterator[ArraySource]:
-        from transforms.sources.common.arrow_batch import ArrowBatch
+        from transforms.sources.arrow.batch import ArrowBatch
 
         root, row = _Node("", self._wanted), 0
         for values in self._read():
@@ -68,7 +68,7 @@ class _Rows(StreamSource):
 
 def _arrays_of(document: Any, options: ReadOptions) -> ArraySource:
     """Read one object as a file of arrays: a list has a row for each item, and any other value no axis."""
-    from transforms.sources.common.arrow_batch import ArrowBatch
+    from transforms.sources.arrow.batch import ArrowBatch
 
     root = _Node("", options.wanted_names)
     root.learn([document])

@@ -95,7 +95,7 @@ class _Tree(ArraySource):
             self._add(_Branch(field.name, field, bounds, 2 * self._file.size // len(ntuple.fields)), aliased)
 
     def _add(self, branch: _Branch, hidden: set[str]) -> None:
-        from transforms.sources.common.arrow_batch import split_lists
+        from transforms.sources.arrow.batch import split_lists
         from transforms.sources.common.arrow_columns import dtype_of, element_type
 
         entries, found = int(branch.reader.num_entries), {}
@@ -122,7 +122,7 @@ class _Tree(ArraySource):
 
     def _load(self, branch: _Branch, name: str, start: int, stop: int) -> None:
         """Read the whole baskets that hold some entries, since a part of one costs as much."""
-        from transforms.sources.common.arrow_batch import ArrowBatch
+        from transforms.sources.arrow.batch import ArrowBatch
 
         bounds, branch.columns = [0, *branch.bounds, int(branch.reader.num_entries)], None
         start = bounds[bisect.bisect_right(bounds, start) - 1]

@@ -47,7 +47,7 @@ def test_two_series_stop_with_a_path_that_works(folder, run):
     save_series(folder, VOLUME, SeriesInstanceUID=["1.1", "1.1", "1.2", "1.2"])
     with pytest.raises(ShardwrightError, match=r"two series.*/{name}"):
         run(folder)
-    assert sorted(values(run(f"{folder}/{{name}}"), "image")) == VOLUME.tolist()
+    assert sorted(values(run(f"{folder}/{{name}}", source={"format": "dicom"}), "image")) == VOLUME.tolist()
 
 
 def test_every_cut_of_the_last_slice_is_refused(folder):

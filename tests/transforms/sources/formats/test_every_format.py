@@ -60,8 +60,8 @@ def test_splits_weights_expressions_and_appends(files, tmp_path):
     recipe = {
         "version": 1,
         "explode": "rows",
-        "features": {**files.features, "y": {"expr": f"{files.field}[0] % 16 == 0", "dtype": "int64"}},
-        "splits": {"fractions": {"train": 0.5, "test": 0.5}},
+        "features": {**files.features, "y": {"expr": f"{files.field}[0] % 8 == 0", "dtype": "int64"}},
+        "splits": {"fractions": {"train": 0.75, "test": 0.25}},
         "weights": {"label": "y"},
     }
     again = partial(convert, files.pattern, tmp_path / "out", recipe=recipe)
@@ -75,7 +75,7 @@ def test_splits_weights_expressions_and_appends(files, tmp_path):
     train, test = values(dataset, "x"), values(dataset, "x", "test")
     assert sorted(train + test) == np.vstack([X, X + 32]).tolist()
     assert train[: len(first)] == first
-    labels = [int(row[0] % 16 == 0) for row in train]
+    labels = [int(row[0] % 8 == 0) for row in train]
     assert values(dataset, "y") == labels
     assert dataset.class_weights() == pytest.approx({n: len(labels) / 2 / labels.count(n) for n in (0, 1)})
 

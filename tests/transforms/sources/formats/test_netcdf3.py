@@ -1,20 +1,19 @@
 import gzip
 from dataclasses import replace
 
-import netCDF4
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from shardwright.errors import SourceError
-from tests.transforms.sources.formats.writers import cut, read, save_netcdf3
+from tests.transforms.sources.formats.writers import cut, new_netcdf, read, save_netcdf3
 from transforms.sources.api import ReadOptions
 from transforms.sources.registry import open_source
 
 
 def save_weather(path, format):
-    with netCDF4.Dataset(path, "w", format=format) as file:
+    with new_netcdf(path, format) as file:
         file.title = "Zürich"
         file.createDimension("time", None), file.createDimension("level", 3)
         time = file.createVariable("time", "f8", ("time",))

@@ -2,7 +2,6 @@
 
 import json
 
-import netCDF4
 import numpy as np
 import pyarrow as pa
 import pydicom
@@ -12,12 +11,12 @@ import zarr
 from astropy.io import fits
 from astropy.table import Table
 
+from transforms.sources.api import ReadOptions
+from transforms.sources.registry import open_source
+
 
 def read(path, **options):
     """Open a source, and return its fields and the samples of each one that can be read."""
-    from transforms.sources.api import ReadOptions
-    from transforms.sources.registry import open_source
-
     with open_source(str(path), None, ReadOptions(**options)) as source:
         usable = {name: field for name, field in source.fields.items() if not field.problem}
         source.verify(list(usable))
@@ -25,7 +24,9 @@ def read(path, **options):
         for name, field in usable.items():
             column = source.read({name: field.dtype}, tuple(slice(0, n) for n in field.shape[:1]))[name]
             rows = [
-                np.asarray(column.sample(row, field.dtype)).tolist() if present else None
+                np.asarray(column.sample(row, field.dtype), object if column.is_text else None).tolist()
+                if present
+                else None
                 for row, present in enumerate(column.presence)
             ]
             found[name] = rows if field.shape else rows[0]
@@ -92,8 +93,14 @@ def save_arrow(path, stream=False, **arrays):
     return path
 
 
+def new_netcdf(path, format):
+    import netCDF4  # Imported before hdf5plugin, it would hide that package's filters from other tests.
+
+    return netCDF4.Dataset(path, "w", format=format)
+
+
 def save_netcdf3(path, **arrays):
-    with netCDF4.Dataset(path, "w", format="NETCDF3_CLASSIC") as file:
+    with new_netcdf(path, "NETCDF3_CLASSIC") as file:
         file.createDimension("row", None)
         for name, array in arrays.items():
             inner = [file.createDimension(f"{name}{n}", size).name for n, size in enumerate(array.shape[1:])]

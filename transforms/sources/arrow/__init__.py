@@ -20,7 +20,7 @@ class _Batches(StreamSource):
         self._path, self._wanted = path, options.wanted_names
 
     def batches(self) -> Iterator[ArraySource]:
-        from transforms.sources.common.arrow_batch import ArrowBatch
+        from transforms.sources.arrow.batch import ArrowBatch
         from transforms.sources.common.arrow_columns import leaves
 
         row = 0
