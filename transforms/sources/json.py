@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,9 @@ from shardwright.io import storage
 from transforms import limits
 from transforms.sources.api import UNNAMED, ArraySource, Format, ReadOptions, StreamSource
 from transforms.sources.common.streams import open_decompressed
+
+if TYPE_CHECKING:
+    from transforms.sources.arrow.batch import ArrowBatch
 
 _BATCH_CHARACTERS = 1 << 20
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -62,7 +65,7 @@ class _Rows(StreamSource):
         if len(root.kinds) > 1 and dict in root.kinds:
             raise SourceError(f"its rows are of several kinds: {root.mixture()}. Make each an object.")
         for values in self._read():
-            yield ArrowBatch(root.leaves(values), self._wanted, row)
+            yield _untyped(ArrowBatch(root.leaves(values), self._wanted, row), root)
             row += len(values)
 
 
@@ -75,7 +78,7 @@ def _arrays_of(document: Any, options: ReadOptions) -> ArraySource:
     leaves = list(root.leaves([document]))
     lists = {name for name, array in leaves if isinstance(array, pa.LargeListArray)}
     rows = ((name, array.flatten() if name in lists else array) for name, array in leaves)
-    source = ArrowBatch(rows, options.wanted_names)
+    source = _untyped(ArrowBatch(rows, options.wanted_names), root)
     for name, array in leaves:
         field = source.fields[name]
         if name in lists:
@@ -91,6 +94,20 @@ def _arrays_of(document: Any, options: ReadOptions) -> ArraySource:
     return source
 
 
+def _untyped(batch: "ArrowBatch", root: "_Node") -> "ArrowBatch":
+    """Let other files type empty lists and whole numbers: many writers save 1.0 as 1."""
+    nodes = [root]
+    for node in nodes:
+        nodes += [node.items] if node.items else node.members.values()
+    leaves = {node.name or UNNAMED: node for node in nodes if node.kinds.keys() - {list}}
+    for name, field in batch.fields.items():
+        if name not in leaves and field.dtype == "float64":
+            batch.fields[name] = replace(field, other_dtypes=("int64", "uint64", "bool", "string"))
+        elif name in leaves and field.dtype == "int64" and abs(leaves[name].largest) <= 2**53:
+            batch.fields[name] = replace(field, other_dtypes=("float64",))
+    return batch
+
+
 class _Node:
     """The kinds of value that a file has at one place in its rows, and below that place."""
 
@@ -101,14 +118,14 @@ class _Node:
         self.kinds: dict[type, Any] = {}  # Each with an example.
         self.members: dict[str, _Node] = {}
         self.items: _Node | None = None
-        self._is_past_int64 = False
+        self.largest = 0  # Of its integers, by magnitude.
 
     def learn(self, values: list[Any]) -> None:
         for kind in set(map(type, values)) - {type(None)}:
             own = [value for value in values if type(value) is kind]
             self.kinds.setdefault(kind, own[0])
             if kind is int:
-                self._is_past_int64 |= max(own) >= 2**63
+                self.largest = max(self.largest, max(own), min(own), key=abs)
             elif kind is list:
                 self.items = self.items or _Node(self.name, self._wanted, self._depth + 1)
                 self.items.learn(list(itertools.chain.from_iterable(own)))
@@ -147,15 +164,14 @@ class _Node:
             below = [other for other in self._wanted if other.startswith(f"{name}/")]
             yield from ((leaf, pa.nulls(len(values))) for leaf in below or [name])
         else:
-            integers = pa.uint64() if self._is_past_int64 else pa.int64()
+            integers = pa.uint64() if self.largest >= 2**63 else pa.int64()
             types = {float: pa.float64(), int: integers, bool: pa.bool_(), str: pa.large_string()}
             try:
                 yield name, pa.array(values, next(types[kind] for kind in types if kind in kinds))
             except UnicodeError:
                 yield name, "it holds text that is not valid Unicode. Correct its \\u escapes."
             except (pa.ArrowInvalid, OverflowError):
-                large = max((value for value in values if type(value) is int), key=abs)
-                yield name, f"no one type holds both {large} and its other numbers exactly. Store it as text."
+                yield name, f"no one type holds {self.largest} and its other numbers. Store it as text."
 
     def mixture(self) -> str:
         shown = (f"{_KINDS[kind]} such as {json.dumps(value)[:40]}" for kind, value in self.kinds.items())

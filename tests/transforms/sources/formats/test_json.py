@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from shardwright.errors import ShardwrightError, SourceError
 from tests.helpers import save_text, values
-from tests.transforms.sources.formats.writers import read
+from tests.transforms.sources.formats.writers import read, save_sound
 
 ROWS = [
     {"id": 2**63 + 1, "day": "2024-01-02", "x": 1, "at": {"city": "Zürich\u2028"}, "boxes": []},
@@ -70,7 +70,7 @@ def test_values_are_exact(tmp_path_factory, rows):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"x": 9007199254740993}\n{"x": 0.5}', "both 9007199254740993 and"),
+        ('{"x": 9007199254740993}\n{"x": 0.5}', "holds 9007199254740993 and"),
         ('{"x": 1}\n{"x": true}', "booleans such as true and numbers"),
         ('{"x": 1}\n{"x": "NA"}', 'text such as "NA"'),
         ('{"x": 1, "x": 2}', "the key 'x' twice"),
@@ -112,6 +112,20 @@ def test_an_object_for_each_sample(tmp_path, run):
         list("abc"),
         [[], [[1, 2]], [[3, 4], [5, 6]]],
     )
+
+
+def test_whole_numbers_go_with_the_floats_of_another_file(tmp_path, run):
+    save_text(tmp_path / "in/a.jsonl", '{"x": 1, "n": 1, "tags": []}')
+    save_text(tmp_path / "in/b.jsonl", '{"x": 0.5, "n": 2, "tags": ["a"]}')
+    dataset = run(tmp_path / "in")
+    assert [feature.dtype for feature in dataset.features.values()] == ["float64", "int64", "string"]
+    assert (values(dataset, "x"), values(dataset, "tags")) == ([1, 0.5], [[], ["a"]])
+
+
+def test_json_beside_other_data_is_no_source(tmp_path, run):
+    save_text(tmp_path / "in/config.json", '{"rate": 8000}')
+    save_sound(tmp_path / "in/a.wav", [0.5])
+    assert values(run(tmp_path / "in"), "audio") == [[[0.5]]]
 
 
 def test_nulls_in_lists_stop_with_a_line_that_works(tmp_path, run):
