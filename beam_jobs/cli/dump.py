@@ -26,13 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from beam_jobs.tools.dump import lines, repeated
-    from beam_jobs.tools.inputs.fields import Field
+    from beam_jobs.tools.inputs.fields import FieldDecoder
     from beam_jobs.tools.inputs.find import select_for_reading
     from beam_jobs.tools.repeats import summary
     from beam_jobs.wording import escape
 
     files = select_for_reading(arguments.paths, arguments.split).files
-    field = Field(arguments.field, arguments.dtype)
+    field = FieldDecoder(arguments.field, arguments.dtype)
     if not arguments.duplicates:
         sys.stdout.writelines(f"{line}\n" for line in lines(files, field))
         return 0

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
-from beam_jobs.tools.inputs.fields import Field
+from beam_jobs.tools.inputs.fields import FieldDecoder
 from beam_jobs.tools.inputs.find import select_for_reading
 from beam_jobs.tools.repeats import Repeats, summary
 from beam_jobs.tools.text import line_of
@@ -25,7 +25,7 @@ _DTYPES = {
 
 
 def run(arguments: argparse.Namespace) -> None:
-    field = Field(arguments.field, _dtype_of(arguments.field))
+    field = FieldDecoder(arguments.field, _dtype_of(arguments.field))
     files = {split: select_for_reading(paths, None).files for split, paths in _find_files(arguments).items()}
 
     def lines(split: str) -> Iterator[str]:

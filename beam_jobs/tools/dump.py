@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 
-from beam_jobs.tools.inputs.fields import Field
+from beam_jobs.tools.inputs.fields import FieldDecoder
 from beam_jobs.tools.inputs.record_file import RecordFile
 from beam_jobs.tools.repeats import Repeats
 from beam_jobs.tools.text import line_of
@@ -14,7 +14,7 @@ from beam_jobs.wording import counted
 _log = logging.getLogger("shardwright")
 
 
-def lines(files: Sequence[RecordFile], field: Field) -> Iterator[str]:
+def lines(files: Sequence[RecordFile], field: FieldDecoder) -> Iterator[str]:
     """Yield one line for each record, empty where it lacks the field."""
     absent = held = 0
     for file in files:
@@ -33,8 +33,8 @@ def lines(files: Sequence[RecordFile], field: Field) -> Iterator[str]:
         _log.warning("'%s' is absent from %s, whose lines are empty.", field.name, counted(absent, "record"))
 
 
-def repeated(files: Sequence[RecordFile], field: Field) -> dict[str, Counter[str]]:
-    """Yield each value that more than one record has, with its count in each split."""
+def repeated(files: Sequence[RecordFile], field: FieldDecoder) -> dict[str, Counter[str]]:
+    """Return each value that more than one record has, with its count in each split."""
 
     def read() -> Iterator[tuple[str, str]]:
         for file in files:

@@ -8,7 +8,7 @@ from beam_jobs.wording import escape
 
 
 def line_of(value: Any) -> str:
-    """Format a value exactly, floats in their fewest digits. Spaces part numbers, and tabs part texts."""
+    """Format a value exactly, floats in their fewest digits. Spaces separate numbers, and tabs texts."""
     if isinstance(value, bytes | str):
         return escape(value)
     values = np.ravel(value)

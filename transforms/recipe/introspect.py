@@ -1,4 +1,4 @@
-"""Says what the recipe's model expects at a given place, for reading YAML and wording errors."""
+"""Looks up the types that the recipe's pydantic model allows under a key, for parsing YAML and for errors."""
 
 import functools
 import types
@@ -11,10 +11,10 @@ from pydantic import ByteSize
 from transforms.recipe.model import Recipe
 from transforms.recipe.section import Section
 
-Place = tuple[str | int, ...]  # Keys and list positions, from the top of the recipe.
-Kinds = tuple[Any, ...]  # The types that a value may have, with unions taken apart.
+KeyPath = tuple[str | int, ...]  # Keys and list positions, from the top of the recipe.
+Types = tuple[Any, ...]  # The types that a value may have, with unions taken apart.
 
-TOP: Kinds = (Recipe,)
+TOP: Types = (Recipe,)
 _WORDS: dict[Any, str] = {
     str: "text",
     int: "a whole number",
@@ -27,8 +27,8 @@ _WORDS: dict[Any, str] = {
 
 
 @functools.lru_cache(1024)
-def below(kinds: Kinds, key: str | int) -> Kinds:
-    """Return the kinds of the value under a key or at a list position; none if there is no such place."""
+def below(kinds: Types, key: str | int) -> Types:
+    """Return the types allowed under a key or list position of a value of these types. Empty if none is."""
     found: list[Any] = []
     for kind in kinds:
         origin = typing.get_origin(kind)
@@ -42,17 +42,17 @@ def below(kinds: Kinds, key: str | int) -> Kinds:
     return tuple(kind for annotation in found for kind in _alternatives(annotation))
 
 
-def kinds_at(place: Place) -> Kinds:
+def kinds_at(place: KeyPath) -> Types:
     return functools.reduce(below, place, TOP)
 
 
-def keys_of(kinds: Kinds) -> list[str]:
+def keys_of(kinds: Types) -> list[str]:
     sections = filter(is_section, kinds)
     return [field.alias or name for section in sections for name, field in section.model_fields.items()]
 
 
-def places_of(key: str, place: Place = ()) -> Iterator[Place]:
-    """Yield the sections that have a key."""
+def places_of(key: str, place: KeyPath = ()) -> Iterator[KeyPath]:
+    """Yield the path of each section that has a key of this name, to say where a misplaced key belongs."""
     keys = keys_of(kinds_at(place))
     if key in keys:
         yield place
@@ -64,13 +64,14 @@ def is_section(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, Section)
 
 
-def choices_of(kinds: Kinds) -> list[Any]:
+def choices_of(kinds: Types) -> list[Any]:
     return [
         choice for kind in kinds if typing.get_origin(kind) is Literal for choice in typing.get_args(kind)
     ]
 
 
-def in_words(kinds: Kinds) -> str:
+def in_words(kinds: Types) -> str:
+    """Describe types for an error message, such as "text or a whole number"."""
     words = [repr(choice) for choice in choices_of(kinds)]
     for kind in kinds:
         if is_section(kind):

@@ -1,4 +1,4 @@
-"""Loads a recipe from a YAML file or a mapping, lays flags over it and makes its paths absolute."""
+"""Loads a recipe from a YAML file or a mapping, applies overrides, and makes its paths absolute."""
 
 import itertools
 import os
@@ -11,7 +11,7 @@ from shardwright.errors import UsageError
 from shardwright.io import storage
 from transforms import limits
 from transforms.recipe import messages, yaml_parser
-from transforms.recipe.introspect import Place
+from transforms.recipe.introspect import KeyPath
 from transforms.recipe.model import Recipe
 from transforms.recipe.placeholders import literal_names, with_each_split
 from transforms.recipe.yaml_parser import Document
@@ -23,10 +23,16 @@ def load_recipe(
     recipe: str | os.PathLike[str] | Mapping[str, Any] | Recipe | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Recipe:
-    """Load and check a recipe. `overrides` maps dotted keys to new values; None removes a key.
+    """Load and validate a recipe. Raises one UsageError that lists every fault.
 
-    Paths and modules are found from the recipe's folder if its file names them, else from the working folder.
-    Raises UsageError with every fault.
+    Relative paths in a recipe's file start at its folder. All others start at the working folder.
+
+    Args:
+        recipe: A YAML file, a dict with the same keys, or a Recipe. None is a recipe of defaults.
+        overrides: New values by dotted key, as flags give them. None removes a key.
+
+    Example:
+        load_recipe("recipe.yaml", {"weights.label": "y", "output.shuffle": None})
     """
     name, folder = None, None
     if isinstance(recipe, str | os.PathLike):
@@ -41,7 +47,7 @@ def load_recipe(
         values = _replaced(values, keys, value)
     given = [place for place, value in changes.items() if value is not None]
 
-    def is_in_file(place: Place) -> bool:
+    def is_in_file(place: KeyPath) -> bool:
         return name is not None and not any(place[: len(other)] == other for other in given)
 
     problems = [(line or 0, _located(name, line, text)) for line, text in document.problems]
@@ -55,7 +61,7 @@ def load_recipe(
         lines = [text for _, text in sorted(problems)]
         more = ["There are more faults."] if len(lines) > _MOST_PROBLEMS else []
         raise UsageError("\n".join(lines[:_MOST_PROBLEMS] + more))
-    return _anchored(checked, lambda *place: folder if is_in_file(("source", *place)) else None)
+    return _with_absolute_paths(checked, lambda *place: folder if is_in_file(("source", *place)) else None)
 
 
 def hashed_splits(fractions: Mapping[str, float]) -> dict[str, Any]:
@@ -105,7 +111,7 @@ def _replaced(values: Any, place: tuple[str, ...], value: Any) -> Any:
     return copy
 
 
-def _anchored(recipe: Recipe, folder_of: Callable[..., str | None]) -> Recipe:
+def _with_absolute_paths(recipe: Recipe, folder_of: Callable[..., str | None]) -> Recipe:
     source = recipe.source
     files = {key: storage.absolute(path, folder_of("files", key)) for key, path in source.files.items()}
     paths = list(files.values()) or [storage.absolute(path, folder_of("path")) for path in source.path]
@@ -120,9 +126,9 @@ def _anchored(recipe: Recipe, folder_of: Callable[..., str | None]) -> Recipe:
             for name, join in source.join.items()
         },
         "allow": [storage.absolute(path, folder_of("allow")) for path in source.allow],
-        "loader": _anchored_function(source.loader, folder_of("loader")),
+        "loader": _absolute_reference(source.loader, folder_of("loader")),
         "handlers": {
-            column: _anchored_function(function, folder_of("handlers", column))
+            column: _absolute_reference(function, folder_of("handlers", column))
             for column, function in source.handlers.items()
         },
     }
@@ -130,7 +136,7 @@ def _anchored(recipe: Recipe, folder_of: Callable[..., str | None]) -> Recipe:
     return recipe.model_copy(update={"source": source.model_copy(update=changed)}) if changed else recipe
 
 
-def _anchored_function(function: Any, folder: str | None) -> Any:
+def _absolute_reference(function: Any, folder: str | None) -> Any:
     if not isinstance(function, str):
         return function
     module, _, name = function.rpartition(":")

@@ -1,4 +1,4 @@
-"""Puts pydantic's errors about a recipe into the words of someone who wrote YAML."""
+"""Rewrites pydantic's validation errors as messages with the recipe's key, the cause and the fix."""
 
 import reprlib
 from collections.abc import Iterator, Mapping
@@ -8,14 +8,14 @@ from pydantic import ValidationError
 
 from shardwright.errors import did_you_mean, listed
 from transforms.recipe import introspect
-from transforms.recipe.introspect import Place
+from transforms.recipe.introspect import KeyPath
 
 _BOUNDS = {"gt": "more than", "ge": "at least", "lt": "less than", "le": "at most"}
 
 
-def problems_in(error: ValidationError) -> Iterator[tuple[Place, str]]:
+def problems_in(error: ValidationError) -> Iterator[tuple[KeyPath, str]]:
     """Yield each problem once, with its place, though pydantic reports one for each member of a union."""
-    findings: dict[Place, Mapping[str, Any]] = {}
+    findings: dict[KeyPath, Mapping[str, Any]] = {}
     for finding in error.errors(include_url=False):
         place = _place_of(finding)
         if (
@@ -34,13 +34,13 @@ def problems_in(error: ValidationError) -> Iterator[tuple[Place, str]]:
         yield place, _wording(place, kept)
 
 
-def dotted(place: Place) -> str:
+def dotted(place: KeyPath) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
 
 
-def _place_of(finding: Mapping[str, Any]) -> Place:
+def _place_of(finding: Mapping[str, Any]) -> KeyPath:
     """Return a problem's place, without the steps that only name a member of a union."""
-    place: Place = ()
+    place: KeyPath = ()
     for position, step in enumerate(finding["loc"], 1):
         unknown_key = finding["type"] in ("extra_forbidden", "invalid_key") and position == len(
             finding["loc"]
@@ -51,12 +51,13 @@ def _place_of(finding: Mapping[str, Any]) -> Place:
     return place
 
 
-def _is_offered(missing: Place, findings: Mapping[Place, Any]) -> bool:
+def _is_offered(missing: KeyPath, findings: Mapping[KeyPath, Any]) -> bool:
+    """Return True if the message about a misspelt key already suggests this missing one."""
     siblings = [place[-1] for place in findings if place != missing and place[:-1] == missing[:-1] and place]
     return any(did_you_mean(str(key).lower(), [str(missing[-1])]) for key in siblings)
 
 
-def _wording(place: Place, finding: Mapping[str, Any]) -> str:
+def _wording(place: KeyPath, finding: Mapping[str, Any]) -> str:
     kind, context, value = finding["type"], finding.get("ctx", {}), finding["input"]
     name = dotted(place) or "the recipe"
     kinds = introspect.kinds_at(place)
@@ -84,7 +85,7 @@ def _wording(place: Place, finding: Mapping[str, Any]) -> str:
     return f"{name} must be {introspect.in_words(kinds)}, not {_shown(value)}.{hint}"
 
 
-def _unknown_key(place: Place) -> str:
+def _unknown_key(place: KeyPath) -> str:
     section, key = place[:-1], str(place[-1])[:100]
     known = introspect.keys_of(introspect.kinds_at(section))
     start = f"{dotted(section) or 'the recipe'} has no key {key!r}."

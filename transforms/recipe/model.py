@@ -28,7 +28,7 @@ _ONE_SAMPLE_NAME = re.compile(r"\.(jpe?g|png|tiff?|nii(\.gz)?)$", re.IGNORECASE)
 
 
 def loosely(name: str) -> str:
-    """Spell a field's name without the differences in letter case and spaces that users overlook."""
+    """Normalise a field's name, so that names match despite letter case, spaces or a leading slash."""
     return " ".join(name.lstrip("/").split()).casefold()
 
 
@@ -114,7 +114,7 @@ class Recipe(Section):
 
     @model_serializer(mode="wrap")
     def _with_patterns(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
-        """In a dump that leaves out where the files lie, keep the part of each path that gives values."""
+        """In the manifest's copy of the recipe, which omits paths, keep the parts with {placeholders}."""
         record, source = dump(self), self.source
         excluded: Any = info.exclude
         if not isinstance(excluded, dict) or not isinstance(excluded.get("source"), set):
@@ -152,7 +152,7 @@ class Recipe(Section):
 
     @property
     def divides_anew(self) -> bool:
-        """Tell whether the recipe's splits override those that the sources have. Folds alone do not."""
+        """Return True if the recipe's splits override those that the sources have. Folds alone do not."""
         return bool(self.splits and (self.splits.fractions or self.splits.column or self.splits.ordered))
 
     @property
@@ -171,7 +171,7 @@ class Recipe(Section):
         return [name for name in dict.fromkeys((label, *self.targets, times)) if name is not None]
 
     def needs_labels(self, split: str | None) -> bool:
-        """Tell whether a split must have the label and the target. A named one for predictions need not."""
+        """Return True if a split must have the label and the target. A test split, say, may lack them."""
         trained = self.weights.split if self.weights else None
         return split is None or (split == trained if trained else is_training(split))
 
@@ -232,7 +232,7 @@ class Recipe(Section):
 
     @property
     def records_statistics(self) -> bool:
-        """Tell whether the job measures the features. A reader cannot tell padding from values."""
+        """Return True if the job records statistics. It must for padded tiles, as a reader cannot."""
         return self.output.statistics or (self.tiles is not None and self.tiles.edge == "pad")
 
     @property

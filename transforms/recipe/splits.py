@@ -106,5 +106,5 @@ class SplitsSpec(Section):
         return {name: shares[name] / total for name in sorted(shares)}
 
     def keeps_groups(self, *, tiled: bool) -> bool:
-        """Tell whether samples go to their splits by file or by a column, and not one by one."""
+        """Return True if samples go to their splits by file or by a column, and not one by one."""
         return self.by_unit != "sample" if self.by else tiled

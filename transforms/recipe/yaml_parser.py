@@ -1,7 +1,7 @@
 """Parses a recipe's YAML into plain values, with the line of each.
 
-YAML's own rules turn `no` into False and `007` into 7. Here a value stays text unless its key takes a
-number or a switch.
+PyYAML parses the text, but does not type the values: `yaml.safe_load` turns `no` into False and `010` into 8,
+and keeps only the last of two equal keys. Here a value stays text unless its key takes a number or a switch.
 """
 
 import json
@@ -16,7 +16,7 @@ from yaml import MappingNode, Node, ScalarNode
 from shardwright.example.schema import Label
 from transforms import limits
 from transforms.recipe import introspect
-from transforms.recipe.introspect import Kinds, Place
+from transforms.recipe.introspect import KeyPath, Types
 from transforms.recipe.output import Shuffle
 from transforms.recipe.weights import WeightsSpec
 
@@ -27,7 +27,7 @@ _INTEGER = re.compile(r"[-+]?[0-9](?:_?[0-9]){0,99}")
 _FLOAT = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?|[-+]?\.(?:inf|nan)", re.I)
 _LEADING_ZERO = re.compile(r"[-+]?0[0-9]")
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
-_CLASSES: Kinds = (Label, list[Label])  # They stay as they are written, since the label may be text.
+_CLASSES: Types = (Label, list[Label])  # They stay as they are written, since the label may be text.
 _TAG = "tag:yaml.org,2002:"
 _TEXT = _TAG + "str"  # Of a value that is quoted, or tagged as text.
 _TAGS = {None, _TEXT, *(_TAG + name for name in ("int", "float", "bool", "null", "seq", "map"))}
@@ -38,7 +38,7 @@ Problem = tuple[int, str]  # A line, and what is wrong there.
 
 
 class UnreadableError(Exception):
-    """Reports the line and text of a problem after which the rest of the file cannot be judged."""
+    """A syntax error, after which parsing cannot go on. Its arguments are the line and the message."""
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Document:
     problems: list[Problem] = field(default_factory=list)
     _top: Node | None = None
 
-    def line_of(self, place: Place) -> int | None:
+    def line_of(self, place: KeyPath) -> int | None:
         """Return the line of a key, or of the nearest one above it that is there."""
         node, line = self._top, None
         for step in place:
@@ -84,7 +84,7 @@ def parse(data: bytes) -> Document:
 
 
 class _Composer(yaml.composer.Composer, yaml.resolver.BaseResolver):
-    """Holds PyYAML's composer to the limits. An alias shares its node, but counts as if written out."""
+    """PyYAML's composer, with limits on depth and size. An alias counts as if it were written out."""
 
     def __init__(self, text: str) -> None:
         yaml.composer.Composer.__init__(self)
@@ -158,7 +158,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> UnreadableError:
     return UnreadableError(number + 1, cause)
 
 
-def _value(node: Node, kinds: Kinds, problems: list[Problem], in_list: bool) -> Any:
+def _value(node: Node, kinds: Types, problems: list[Problem], in_list: bool) -> Any:
     if isinstance(node, ScalarNode):
         return node.value if node.tag == _TEXT else _scalar(node.value, kinds, in_list)
     if not isinstance(node, MappingNode):
@@ -200,7 +200,7 @@ def _entries(mapping: Node, problems: list[Problem]) -> dict[str, tuple[Node, No
     return merged | own
 
 
-def _scalar(text: str, kinds: Kinds, in_list: bool) -> Any:
+def _scalar(text: str, kinds: Types, in_list: bool) -> Any:
     anything = Any in kinds
     if text in _NULLS and (anything or not in_list or type(None) in kinds):
         return None

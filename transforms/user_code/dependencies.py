@@ -63,7 +63,7 @@ def _imports(source: str | bytes) -> Iterator[tuple[int, list[str]]]:
 
 @contextlib.contextmanager
 def files_read() -> Iterator[list[str]]:
-    """Give a list that, after the block, has the data files that this thread read through Python's `open`."""
+    """Yield a list, which is filled after the block with the data files that this thread opened to read."""
     _install_hook()
     outer, opened, read = getattr(_listening, "opened", None), dict[str, bool](), list[str]()
     _listening.opened = opened

@@ -1,4 +1,4 @@
-"""Digests a function that was given from Python: its code, and the plain data that it reads."""
+"""Hashes a Python callable's code and the variables that it reads, so that a later run can detect an edit."""
 
 import argparse
 import array
@@ -29,10 +29,10 @@ import xxhash
 
 from transforms.user_code.shadowing import OUR_FOLDERS
 
-Place = tuple[str, ...]  # The names that lead from the function to a value.
-Digests = dict[Place, str]
+VariablePath = tuple[str, ...]  # The names that lead from the function to a value.
+Digests = dict[VariablePath, str]
 
-CODE: Place = ("(code)",)
+CODE: VariablePath = ("(code)",)
 _INSTALLED = (
     *(sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib")),
     *site.getsitepackages(),
@@ -51,7 +51,7 @@ def digest(text: str | bytes) -> str:
 
 
 def is_installed(file: str) -> bool:
-    """Tell whether a file is a library's. A .pth file can add another environment's packages."""
+    """Return True for a file of an installed library. A .pth file can add another environment's packages."""
     return file.startswith(_INSTALLED) or "/site-packages/" in file or "/dist-packages/" in file
 
 
@@ -75,7 +75,7 @@ def file_of(thing: Any) -> str:
 
 
 def digests_of(function: Callable[..., Any]) -> Digests:
-    """Digest each thing that decides the function's results, as it is now."""
+    """Hash the function's code, and the value of each global, closure cell and default that it reads."""
     return _Walk(file_of(definition_of(function))).digests(function)
 
 
@@ -92,18 +92,20 @@ def source_of(thing: Any) -> str:
 
 
 class _Walk:
-    """Follows the user's own functions, classes and objects. A library's count by name or type."""
+    """Hashes the user's functions, classes and objects recursively, and a library's only by name or type."""
 
     def __init__(self, file: str) -> None:
         self._file = file
         self._folder = str(Path(file).parent) if file.count("/") > 1 else None
         self._open: list[int] = []  # The containers that are being digested, to cut cycles.
-        self._seen: dict[int, tuple[Place, Any]] = {}  # The value is held so that its id stays its own.
+        self._seen: dict[
+            int, tuple[VariablePath, Any]
+        ] = {}  # The value is held so that its id stays its own.
 
     def digests(self, value: Any) -> Digests:
         return dict(self._visit((), value))
 
-    def _visit(self, place: Place, value: Any) -> Iterator[tuple[Place, str]]:
+    def _visit(self, place: VariablePath, value: Any) -> Iterator[tuple[VariablePath, str]]:
         if id(value) in self._seen:
             yield place, digest(f"as {self._seen[id(value)][0]}")
         elif (parts := self._parts(value)) is None:
@@ -115,8 +117,8 @@ class _Walk:
             for names, part in parts:
                 yield from self._visit((*place, *names), part)
 
-    def _parts(self, value: Any) -> list[tuple[Place, Any]] | None:
-        """List what a function or an object is made of. Return None for anything else."""
+    def _parts(self, value: Any) -> list[tuple[VariablePath, Any]] | None:
+        """List the named members of a function, class or object to visit. Return None for plain data."""
         named: dict[str, Any]
         if isinstance(value, functools.partial):
             named = {"(function)": value.func, "(arguments)": value.args, **value.keywords}
@@ -150,7 +152,7 @@ class _Walk:
         return isinstance(thing, FunctionType) or getattr(thing, "__module__", None) == "__main__"
 
     def _is_namespace(self, value: Any) -> bool:
-        """Tell whether the value is no more than its attributes."""
+        """Return True if the value's attributes are all its state, as in a dataclass or a user's module."""
         if isinstance(value, ModuleType):
             return self._is_users(value)
         if isinstance(value, (*_SHOWN_WHOLE_BY_REPR, type, str, dict, list, tuple, set, np.ndarray)):
@@ -222,11 +224,11 @@ class _Walk:
         return repr((code.co_code, code.co_names, constants))
 
 
-def _read_by(function: FunctionType, is_namespace: Callable[[Any], bool]) -> dict[Place, Any]:
+def _read_by(function: FunctionType, is_namespace: Callable[[Any], bool]) -> dict[VariablePath, Any]:
     """Find a function's defaults and outer variables. Of `args.scale` or `conf["scale"]`, only that part."""
     code = function.__code__
     cells = dict(zip(code.co_freevars, map(_content, function.__closure__ or ()), strict=True))
-    found: dict[Place, Any] = {}
+    found: dict[VariablePath, Any] = {}
     if function.__defaults__ or function.__kwdefaults__:
         found["(defaults)",] = function.__defaults__, function.__kwdefaults__
     steps = list(_instructions(code))
@@ -236,7 +238,7 @@ def _read_by(function: FunctionType, is_namespace: Callable[[Any], bool]) -> dic
         value = (cells if "DEREF" in step.opname else function.__globals__).get(step.argval, _ABSENT)
         if value is _ABSENT:
             continue
-        place: Place = (step.argval,)
+        place: VariablePath = (step.argval,)
         rest = (steps[later] for later in range(at + 1, len(steps)))
         for use in rest:
             if use.opname in ("LOAD_ATTR", "LOAD_METHOD") and is_namespace(value):
@@ -276,7 +278,7 @@ def _lambda_node(code: CodeType) -> ast.Lambda:
 
 
 def _is_written(name: str, member: Any) -> bool:
-    """Tell a class's own members from those that Python and `dataclass` add."""
+    """Return True for a member that the user wrote, and False for one that Python or `dataclass` added."""
     if not name.startswith("__"):
         return True
     is_made = not isinstance(member, FunctionType) or member.__code__.co_qualname.startswith("__create_fn__")

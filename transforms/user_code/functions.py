@@ -1,4 +1,4 @@
-"""Finds a user's loader or handler by name, records its code, and carries it to the workers by value."""
+"""Imports a user's loader or handler, digests its code for the manifest, and pickles it for the workers."""
 
 import contextlib
 import functools
@@ -7,6 +7,7 @@ import importlib
 import pickle
 import pkgutil
 import random
+import re
 import sys
 import threading
 import traceback
@@ -17,6 +18,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import cloudpickle
 import numpy as np
@@ -34,7 +36,7 @@ from transforms.user_code.dependencies import (
 from transforms.user_code.digest import (
     CODE,
     Digests,
-    Place,
+    VariablePath,
     definition_of,
     digest,
     digests_of,
@@ -44,19 +46,19 @@ from transforms.user_code.digest import (
     source_of,
 )
 from transforms.user_code.one_thread import on_main_thread, run_alone
-from transforms.user_code.redaction import redacted, without_text
 from transforms.user_code.shadowing import OUR_PACKAGES, prefer_users_module
 
 MLPF_LOADER = "beam_jobs.compat.mlpf_events:load"  # Ours. Users' manifests hold this name.
 _Result = TypeVar("_Result")
 
 FILE_MARK = "file "  # In `reads`, before the name of a module or of a file that is read on import.
-_TRAVELLING = ("name", "digest", "reads", "_token", "_folder", "_seeds", "_pickled")
+_SHORTEST_SECRET = 4
+_PICKLED_ATTRIBUTES = ("name", "digest", "reads", "_token", "_folder", "_seeds", "_pickled")
 _in_this_process: "weakref.WeakValueDictionary[str, UserFunction]" = weakref.WeakValueDictionary()
-_offered_folders: set[str] = set()
+_added_folders: set[str] = set()
 _imported: dict[str, str] = {}  # The digests of users' modules that were imported here, by file.
 # What functions did to their own caches and counters, by their names: (place, digest after) -> digest before.
-_own_changes: defaultdict[str, dict[tuple[Place, str | None], str | None]] = defaultdict(dict)
+_own_changes: defaultdict[str, dict[tuple[VariablePath, str | None], str | None]] = defaultdict(dict)
 _called_by_job: dict[int, set["UserFunction"]] = {}  # By the thread that launched it.
 
 
@@ -65,7 +67,10 @@ class UserCodeError(SourceError):
 
 
 class UserFunction:
-    """Wraps a user's function. A manifest records its `name`, `digest` and `reads`, and imports nothing."""
+    """A user's loader or handler, given as a callable or as "module:function".
+
+    The manifest records `name`, `digest` and `reads`, so that a later run notices when the code has changed.
+    """
 
     name: str
     digest: str
@@ -129,7 +134,7 @@ class UserFunction:
             ) from None
 
     def _note_own_changes(self) -> None:
-        """Remember what the function did to its data, so that the next launch does not see an edit."""
+        """Remember how the function changed its own globals, which the next run must not take for an edit."""
         if (before := self._at_launch) is not None:
             after = self._digests()
             for place in before.keys() | after.keys():
@@ -157,15 +162,15 @@ class UserFunction:
         return self.function(*arguments, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, ({name: getattr(self, name) for name in _TRAVELLING},)
+        return _unpickled, ({name: getattr(self, name) for name in _PICKLED_ATTRIBUTES},)
 
     @contextlib.contextmanager
     def catch_errors(self, place: str = "", options: Mapping[str, Any] | None = None) -> Iterator[None]:
-        """Report what the function raises with the line that raised it, and without the text of `options`."""
+        """Turn the function's exceptions into UserCodeError, with file and line, and `options` redacted."""
         try:
             yield
         except ShardwrightError as error:
-            if (text := redacted(str(error), options or {})) == str(error):
+            if (text := _redacted(str(error), options or {})) == str(error):
                 raise
             raise UserCodeError(text) from None
         except (Exception, SystemExit) as error:
@@ -179,10 +184,10 @@ class UserFunction:
             own_file = file_of(definition_of(self.function))
             own = (each for each in reversed(lines) if each[0] == own_file or is_users(each[0]))
             file, line = next(own, lines[-1])
-            text = redacted(str(error), options or {})
+            text = _redacted(str(error), options or {})
             raise UserCodeError(
                 f"{place}{self.name} raised {type(error).__name__}: {text} ({file}, line {line})."
-            ) from (error if text == str(error) else without_text(error))
+            ) from (error if text == str(error) else _without_text(error))
 
     @functools.cached_property
     def _generators(self) -> list[Generator]:
@@ -209,7 +214,7 @@ class UserFunction:
 
     @functools.cached_property
     def _pickled(self) -> bytes | str:
-        """Return the function with the code that workers cannot import, or why that failed."""
+        """Pickle the function, with the user's own modules by value. On failure, return the error's text."""
         modules = [module for module in _modules_in(self._folder) if module.__name__ != "__main__"]
         added = [m for m in modules if m.__name__ not in cloudpickle.list_registry_pickle_by_value()]
         try:
@@ -238,7 +243,7 @@ def with_user_functions(recipe: Recipe) -> Recipe:
 
 
 def run_on_file(functions: Sequence[UserFunction], key: str, work: Callable[[], _Result]) -> _Result:
-    """Run `work`, which calls `functions` for the whole of one file, while no other user's code runs."""
+    """Run `work`, which calls `functions` on one file, with random generators seeded by the file's `key`."""
 
     def seeded_work() -> _Result:
         for function in functions:
@@ -265,7 +270,7 @@ def run_on_file(functions: Sequence[UserFunction], key: str, work: Callable[[], 
 
 @contextlib.contextmanager
 def one_job() -> Iterator[None]:
-    """Look for what this thread's functions did to their own data once, and not after each file."""
+    """Look for functions' changes to their own globals once after the block, and not after each file."""
     launcher = threading.get_ident()
     called = _called_by_job.setdefault(launcher, set())
     try:
@@ -277,7 +282,7 @@ def one_job() -> Iterator[None]:
 
 
 def is_near(path: str, folders: Sequence[str]) -> bool:
-    """Tell whether a file lies below one of the folders, and not in a hidden one such as a cache."""
+    """Return True if a file lies below one of the folders, and not in a hidden one such as a cache."""
     inside = (path[len(folder) :] for folder in folders if path.startswith(f"{folder}/"))
     return any("/." not in rest for rest in inside)
 
@@ -316,12 +321,12 @@ def _seeded(seeds: tuple[int, int], key: str) -> Iterator[None]:
         random.setstate(states[1])
 
 
-def _arrive(state: dict[str, Any]) -> UserFunction:
+def _unpickled(state: dict[str, Any]) -> UserFunction:
     if known := _in_this_process.get(state["_token"]):
         return known
-    arrived = UserFunction.__new__(UserFunction)
-    vars(arrived).update(state)
-    return arrived
+    function = UserFunction.__new__(UserFunction)
+    vars(function).update(state)
+    return function
 
 
 def _find(reference: str) -> tuple[Callable[..., Any], ModuleType]:
@@ -348,7 +353,7 @@ def _import_file(path: Path) -> ModuleType:
     code = compile(path.read_bytes(), str(path), "exec")
     hidden = sys.modules.get(path.stem)
     sys.modules[path.stem] = module
-    _offer_neighbours(str(path.parent))
+    _add_to_path(str(path.parent))
     prefer_users_module(str(path.parent))
     try:
         exec(code, vars(module))
@@ -359,13 +364,13 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def _offer_neighbours(folder: str) -> None:
-    """Let a file import its own neighbours, now or when it is called, and not those of an earlier recipe."""
-    if folder in sys.path and folder not in _offered_folders:
+def _add_to_path(folder: str) -> None:
+    """Put a loader's folder on sys.path, and unload modules of the same names from earlier such folders."""
+    if folder in sys.path and folder not in _added_folders:
         return
-    _offered_folders.add(folder)
-    earlier = [entry for entry in sys.path if entry in _offered_folders and entry != folder]
-    sys.path[:] = [*(entry for entry in sys.path if entry not in _offered_folders), folder, *earlier]
+    _added_folders.add(folder)
+    earlier = [entry for entry in sys.path if entry in _added_folders and entry != folder]
+    sys.path[:] = [*(entry for entry in sys.path if entry not in _added_folders), folder, *earlier]
     for name in (module.name for module in pkgutil.iter_modules([folder])):
         file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
         if str(file.parents[1] if file.stem == "__init__" else file.parent) in earlier:
@@ -392,3 +397,38 @@ def _modules_in(folder: str | None) -> list[ModuleType]:
         and name == module.__name__
         and name.partition(".")[0] not in OUR_PACKAGES
     ]
+
+
+def _redacted(text: str, options: Mapping[str, Any]) -> str:
+    """Replace each option's text, and each word of it such as the password in a URL, by the option's name."""
+    names: dict[str, str] = {}
+    for name, value in options.items():
+        for leaf in _leaves(value):
+            words = re.findall(rf"\w{{{_SHORTEST_SECRET},}}", leaf)
+            names |= dict.fromkeys([leaf, repr(leaf)[1:-1], quote(leaf, safe=""), *words], f"<{name}>")
+    spellings = [
+        re.escape(each) if len(each) > 2 * _SHORTEST_SECRET else rf"(?<!\w){re.escape(each)}(?!\w)"
+        for each in sorted(filter(str.strip, names), key=len, reverse=True)
+    ]
+    return re.sub("|".join(spellings), lambda found: names[found[0]], text) if spellings else text
+
+
+def _without_text(error: BaseException | None) -> OSError | None:
+    """Replace an I/O error that quotes a secret by a blank ConnectionError, so that it is still retried."""
+    seen = []
+    while error and error not in seen:
+        if isinstance(error, ConnectionError | TimeoutError) or (
+            isinstance(error, OSError) and (error.errno or 0) > 0
+        ):
+            return ConnectionError()
+        seen.append(error)
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping | list | tuple | set | frozenset):
+        for item in (*value, *value.values()) if isinstance(value, Mapping) else value:
+            yield from _leaves(item)
+    elif isinstance(value, str) or len(str(value)) >= _SHORTEST_SECRET:
+        yield str(value)

@@ -1,6 +1,6 @@
-"""Runs users' code one call at a time, and on one thread, since few libraries for data allow more.
+"""Runs users' code one call at a time and always on the same thread, since many data libraries need that.
 
-That thread is the main one where it asks or hosts. Calls from all others share one thread of our own.
+User code runs on the main thread if possible, and else on one dedicated thread.
 """
 
 import contextlib
@@ -17,11 +17,11 @@ from transforms.user_code.shadowing import users_imports
 _Result = TypeVar("_Result")
 
 _POLL_SECONDS = 0.05
-_hosted: "list[queue.SimpleQueue[_Call[Any] | None]]" = []  # The main thread's inbox, while it hosts.
+_hosted: "list[queue.SimpleQueue[_Call[Any] | None]]" = []  # The main thread's queue, within `host`.
 
 
 class Stopped(BaseException):
-    """Stops a thread, so that it writes no more once the launcher lets go of the output."""
+    """Raised in a worker thread to stop it, so that it writes nothing after the output's lock is released."""
 
 
 def stop_thread(thread: int) -> None:
@@ -34,28 +34,28 @@ def on_main_thread() -> bool:
 
 
 def run_alone(work: Callable[[], _Result], *, prefers_main: bool = False) -> _Result:
-    """Run `work` while no other runs. With `prefers_main`, a main thread that is hosting runs it."""
-    turn = _turn(os.getpid())
+    """Run `work` under the lock for user code. With `prefers_main`, on the main thread if it is in `host`."""
+    lock = _lock_of(os.getpid())
 
-    def in_turn() -> _Result:
-        while not turn.acquire(timeout=_POLL_SECONDS):
+    def locked_work() -> _Result:
+        while not lock.acquire(timeout=_POLL_SECONDS):
             pass
         try:
             with users_imports():
                 return work()
         finally:
-            turn.release()
+            lock.release()
 
     if on_main_thread() or isinstance(threading.current_thread(), _SharedThread):
-        return in_turn()
-    call = _Call(in_turn)
+        return locked_work()
+    call = _Call(locked_work)
     with _starting:
         inbox = _hosted[-1] if prefers_main and _hosted else _shared_thread(os.getpid()).inbox
     return call.send_to(inbox)
 
 
 def host(job: Callable[[], _Result]) -> _Result:
-    """Run `job`, whose threads may call `run_alone`, and keep the main thread free for those calls."""
+    """Run `job` in a background thread, while the main thread executes its calls of `run_alone`."""
     if not on_main_thread():
         return job()
     inbox: queue.SimpleQueue[_Call[Any] | None] = queue.SimpleQueue()
@@ -75,7 +75,7 @@ def host(job: Callable[[], _Result]) -> _Result:
 
 
 class _Call(Generic[_Result]):
-    """Holds work for another thread. If the thread that waits for it is stopped, so is the work."""
+    """A call that another thread executes. If the waiting thread is interrupted, the call is too."""
 
     def __init__(self, work: Callable[[], _Result]) -> None:
         self._work = work
@@ -139,9 +139,9 @@ def _serve(inbox: "queue.SimpleQueue[_Call[Any] | None]") -> None:
 
 # A forked child inherits these without the threads that belong to them, hence the process's id.
 _shared_thread = functools.cache(lambda process_id: _SharedThread())
-_turns: "dict[int, threading.RLock]" = {}
+_locks: "dict[int, threading.RLock]" = {}
 _starting = threading.Lock()
 
 
-def _turn(process_id: int) -> "threading.RLock":
-    return _turns.setdefault(process_id, threading.RLock())
+def _lock_of(process_id: int) -> "threading.RLock":
+    return _locks.setdefault(process_id, threading.RLock())

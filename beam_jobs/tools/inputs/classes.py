@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_jobs.tools.inputs.fields import Decoder, Field
+from beam_jobs.tools.inputs.fields import Decoder, FieldDecoder
 from beam_jobs.tools.inputs.record_file import RecordFile
 from shardwright.errors import ShardwrightError
 from shardwright.example.decode import as_array, example_decoder
@@ -19,7 +19,7 @@ _NONE: np.ndarray = np.empty(0, np.int64)
 _WORTH_SORTING = 32
 
 
-def class_decoder(field: Field, file: RecordFile) -> Decoder:
+def class_decoder(field: FieldDecoder, file: RecordFile) -> Decoder:
     """Make a function from a record to a flat array of its classes."""
     decode = field.decoder(file)
     if file.owner and (label := file.owner.snapshot.label) and label.feature == field.name:

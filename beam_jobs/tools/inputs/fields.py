@@ -30,7 +30,7 @@ def decode_each(file: RecordFile, decode: Decoder) -> Iterator[tuple[bytes, Any]
         yield record, value
 
 
-class Field:
+class FieldDecoder:
     """Decodes one feature to an array, a NumPy scalar, str or bytes; or None where it is absent.
 
     With `dtype`, bytes are read as little-endian numbers, and numbers are cast if that changes none.
@@ -96,7 +96,7 @@ class Field:
 
 
 class _ListDecoder:
-    """Decodes the lists in one file. Without a sidecar, the first shows whether they are tensors."""
+    """Decodes a feature that no manifest describes. With no sidecar, the first value sets the encoding."""
 
     def __init__(self, name: str, declared: Declared | None, wanted: str | None) -> None:
         self._name = name

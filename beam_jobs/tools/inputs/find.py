@@ -27,6 +27,8 @@ _Found = TypeVar("_Found")
 
 @dataclass
 class Selected:
+    """The record files at the paths that a user gave, and what was found wrong on the way."""
+
     files: list[RecordFile] = field(default_factory=list)
     datasets: list[Snapshot] = field(default_factory=list)  # Those given whole.
     tfds_folders: list[TfdsFolder] = field(default_factory=list)  # The same.

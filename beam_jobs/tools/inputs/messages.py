@@ -1,9 +1,9 @@
-"""Identifies a record or a bytes value, strictly, since protobuf parses much that is something else."""
+"""Recognises what records of unknown origin hold: Examples, serialized tensors, images or text."""
 
 import math
 from typing import Any, NamedTuple
 
-from shardwright.example.protos import TENSOR_NAMES, DecodeError, SequenceExample, TensorProto
+from shardwright.example.protos import TENSOR_NAMES, SequenceExample, TensorProto, parse_strictly
 
 _MOST_AXES = 64  # NumPy's limit.
 _IMAGE_MAGIC = {b"\xff\xd8\xff": "jpeg", b"\x89PNG\r\n\x1a\n": "png"}
@@ -16,7 +16,7 @@ class TensorType(NamedTuple):
 
 def parse_record(record: bytes) -> Any | None:
     """Parse an Example or a SequenceExample as the latter, whose context is an Example's features."""
-    return _parse_strictly(SequenceExample, record)
+    return parse_strictly(SequenceExample, record)
 
 
 def values_of(feature: Any) -> tuple[str | None, Any]:
@@ -29,7 +29,7 @@ def tensor_type(data: bytes) -> TensorType | None:
     """Return the dtype and shape, if these bytes are what tf.io.serialize_tensor writes."""
     if data[:1] != b"\x08" or data[2:3] != b"\x12" or data[1] not in TENSOR_NAMES:
         return None
-    tensor = _parse_strictly(TensorProto, data)
+    tensor = parse_strictly(TensorProto, data)
     if tensor is None or tensor.dtype != data[1] or len(tensor.tensor_shape.dim) > _MOST_AXES:
         return None
     dtype, shape = TENSOR_NAMES[tensor.dtype], tuple(dim.size for dim in tensor.tensor_shape.dim)
@@ -51,14 +51,3 @@ def content_of(data: bytes) -> str:
     except UnicodeDecodeError:
         return "bytes"
     return "text" if text.isprintable() or "".join(text.split()).isprintable() else "bytes"
-
-
-def _parse_strictly(message_class: Any, data: bytes) -> Any | None:
-    try:
-        message = message_class.FromString(data)
-    except DecodeError:
-        return None
-    message.DiscardUnknownFields()
-    size = message.ByteSize()
-    # Lists that were not packed also change the size, so a difference needs a second look.
-    return message if size == len(data) or size == message_class.FromString(data).ByteSize() else None

@@ -1,4 +1,4 @@
-"""Guesses kinds, splits and missing files from the names of other programs' files."""
+"""Reads the names of other programs' files: which hold records, their split, and gaps in their numbering."""
 
 import posixpath
 import re
@@ -54,7 +54,7 @@ def split_in(path: str) -> str | None:
 
 
 def gaps_around(paths: Iterable[str]) -> Iterator[Gap]:
-    """Yield what is absent from these files' numbered series, going by all files beside them."""
+    """Yield the files that are missing from a numbered series, such as x-00001-of-00003, in each folder."""
     by_folder = defaultdict(list)
     for path in paths:
         by_folder[storage.parent(path)].append(posixpath.basename(path))

@@ -15,7 +15,7 @@ from shardwright.tfrecord.reader import count_records, find_compression, read_bl
 
 
 class Owner(NamedTuple):
-    """Names the dataset that a file is a shard of."""
+    """The dataset that a file belongs to, and the file's entry in its manifest."""
 
     reader: ShardReader
     stored: StoredShard
@@ -27,10 +27,12 @@ class Owner(NamedTuple):
 
 @dataclass(frozen=True)
 class RecordFile:
+    """A TFRecord file that a tool was given."""
+
     path: str
     split: str | None = None
-    expected: int | None = None  # The number of records that `witness` gives.
-    witness: str = ""
+    expected: int | None = None  # The number of records, if a manifest or a sidecar states it.
+    witness: str = ""  # What states it, for messages.
     declared: Mapping[str, Declared] = field(default_factory=dict)
     meta: Meta | None = None
     owner: Owner | None = None

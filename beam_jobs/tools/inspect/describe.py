@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from beam_jobs.tools.inputs.classes import add_classes, class_decoder
-from beam_jobs.tools.inputs.fields import Field, decode_each
+from beam_jobs.tools.inputs.fields import FieldDecoder, decode_each
 from beam_jobs.tools.inputs.find import Selected
 from beam_jobs.tools.inputs.record_file import RecordFile
 from beam_jobs.tools.inputs.tfds import Declared
@@ -180,7 +180,7 @@ def _class_counts(selected: Selected, name: str | None) -> tuple[str | None, dic
     if name is None:
         return None, {}
     counts: defaultdict[str, Counter[ClassLabel]] = defaultdict(Counter)
-    label_field = Field(name)
+    label_field = FieldDecoder(name)
     for file in selected.files:
         for _, classes in decode_each(file, class_decoder(label_field, file)):
             add_classes(counts[file.split or NO_SPLIT], classes)

@@ -1,4 +1,4 @@
-"""Parses records to find what they hold."""
+"""Tallies the features of Examples and SequenceExamples for `inspect`, with no schema."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from transforms import limits
 
 @dataclass
 class FeatureScan:
-    """Tallies one feature. In a feature list, all but `present` and `steps` is about single steps."""
+    """Tallies one feature. For a feature list, `present` and `steps` count records, and the others steps."""
 
     present: int = 0
     kinds: Counter[str | None] = field(default_factory=Counter)

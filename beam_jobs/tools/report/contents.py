@@ -70,7 +70,7 @@ def _measures_of(snapshot: Snapshot, split: str, *, is_open: bool) -> Markup:
 
 
 def _is_square_image(feature: Feature) -> bool:
-    """Tell whether the last axis holds columns of pixels, which nobody normalises one by one."""
+    """Return True if the last axis holds columns of pixels, which nobody normalises one by one."""
     return len(feature.shape) > 1 and feature.shape[-1] == feature.shape[-2] and (feature.shape[-1] or 0) > 4
 
 

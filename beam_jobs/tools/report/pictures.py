@@ -16,22 +16,11 @@ _MOST_CHANNELS = 4
 _SHORTEST_SIDE = 4
 _LONGEST_SIDE = 256
 _FIRST_COLOUR = bytes.fromhex("171c26")  # The first class is usually the background.
-_COLOURS = [
-    "3b82f6",
-    "f59e0b",
-    "10b981",
-    "ef4444",
-    "a78bfa",
-    "22d3ee",
-    "f472b6",
-    "a3e635",
-    "92400e",
-    "64748b",
-]
+_COLOURS = bytes.fromhex("3b82f6 f59e0b 10b981 ef4444 a78bfa 22d3ee f472b6 a3e635 92400e 64748b")
 
 
 def may_be_pictured(feature: Feature, shape: Shape) -> bool:
-    """Tell whether a feature's numbers, in this shape, could be an image or a volume."""
+    """Return True if a feature's numbers, in this shape, could be an image or a volume."""
     axes = [length for length in shape if length != 1]
     is_table = len(axes) == 2 and axes[0] is None and axes[1] is not None  # Such as the hits of an event.
     is_large = sum(length is None or length >= _SHORTEST_SIDE for length in axes) >= 2
@@ -66,7 +55,7 @@ def mask_url(mask: np.ndarray, classes: Sequence[ClassLabel]) -> str | None:
 
 
 def class_colour(number: int) -> bytes:
-    return bytes.fromhex(_COLOURS[(number - 1) % len(_COLOURS)]) if number else _FIRST_COLOUR
+    return _COLOURS[3 * (number - 1) % len(_COLOURS) :][:3] if number else _FIRST_COLOUR
 
 
 def _shrunk(plane: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ class Example(NamedTuple):
     origin: str
 
 
-class _Place(NamedTuple):
+class _RecordAddress(NamedTuple):
     shard: int
     record: int
 
@@ -76,15 +76,15 @@ class _Search:
     def _seconds(self) -> float:
         return time.monotonic() - self._start
 
-    def _at_random(self) -> Iterator[_Place]:
+    def _at_random(self) -> Iterator[_RecordAddress]:
         starts = np.cumsum([0, *(stored.shard.records for stored in self._shards)])
         for number in random.Random(0).sample(range(starts[-1]), min(_PROBES, starts[-1])):
             shard = int(starts.searchsorted(number, "right")) - 1
-            yield _Place(shard, number - int(starts[shard]))
+            yield _RecordAddress(shard, number - int(starts[shard]))
             if self._seconds() > SECONDS / 4:
                 return
 
-    def _named_by_paths(self) -> Iterator[_Place]:
+    def _named_by_paths(self) -> Iterator[_RecordAddress]:
         """Yield the first record of each source whose path names a class that is still lacking."""
         names = {str(name): name for name in self._lacking}
         words = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
@@ -100,28 +100,28 @@ class _Search:
                 sources, records = np.unique(self._index(shard).sources, return_index=True)
                 for source, record in zip(sources.tolist(), records.tolist(), strict=True):
                     if source in hinted and hinted[source] in self._lacking:
-                        yield _Place(shard, record)
+                        yield _RecordAddress(shard, record)
 
-    def _in_order(self) -> Iterator[tuple[_Place, bytes]]:
+    def _in_order(self) -> Iterator[tuple[_RecordAddress, bytes]]:
         # Shuffled, since a class that is late in sorted data would never be reached.
         for shard in random.Random(0).sample(range(len(self._shards)), len(self._shards)):
             if self._may_help(self._shards[shard]):
                 for number, record in enumerate(
                     chain.from_iterable(self._reader.blocks(self._shards[shard]))
                 ):
-                    yield _Place(shard, number), record
+                    yield _RecordAddress(shard, number), record
 
     def _may_help(self, stored: StoredShard) -> bool:
         counts = stored.commit.class_counts.get(stored.shard.split, ())
         return None in self._lacking or any(name in self._lacking for name, _ in counts)
 
-    def _read(self, place: _Place) -> bytes:
+    def _read(self, place: _RecordAddress) -> bytes:
         start, end = self._index(place.shard).offsets[place.record : place.record + 2].tolist()
         path = self._file(place.shard).path
         with storage.open_ranged(path) as file:
             return unframe(bytes(file.read_at(start, end - start)), path, place.record, start)
 
-    def _origin(self, place: _Place) -> str:
+    def _origin(self, place: _RecordAddress) -> str:
         index, (shard, commit) = self._index(place.shard), self._shards[place.shard]
         name = posixpath.basename(commit.sources[index.sources[place.record]].key)
         position = index.positions[place.record]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_jobs.tools.inputs.classes import add_classes, class_decoder, class_names, in_class_order
-from beam_jobs.tools.inputs.fields import Field, decode_each
+from beam_jobs.tools.inputs.fields import FieldDecoder, decode_each
 from beam_jobs.tools.inputs.record_file import RecordFile
 from shardwright.errors import UsageError
 from shardwright.example.schema import ClassLabel
@@ -42,7 +42,7 @@ def choose_by_class(
     files: Sequence[RecordFile], wanted: int, seed: int, name: str, *, equal: bool
 ) -> Iterator[Chosen]:
     """Choose each class's share of `wanted`, or an equal part. Records without a class are never taken."""
-    field = Field(name)
+    field = FieldDecoder(name)
 
     def classified() -> Iterator[tuple[Chosen, np.ndarray]]:
         for file in files:

@@ -19,7 +19,7 @@ _SCAN_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class Coding:
-    """Decodes a column's values from what pandas stored them as."""
+    """Says how pandas encoded one column. Calling it decodes the stored values."""
 
     kind: str = ""  # The dtype that it recorded.
     encoding: str = "utf-8"
@@ -54,7 +54,7 @@ class Coding:
 
 
 def with_optional(columns: list[tuple[str, Entry]], table: h5py.Dataset) -> list[tuple[str, Entry]]:
-    """Mark the columns of a table that have missing values, which only reading tells."""
+    """Scan a table, and mark the columns that have missing values as optional."""
     marked = list(columns)
     undecided = {
         position: entry.decode

@@ -28,13 +28,13 @@ _COPY_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Npy:
-    """Locates one array in the NPY format."""
+    """One array in the NPY format: a file of its own, or a member of an NPZ."""
 
     layout: Contiguous
-    # Its bytes from the first on. A stream that has a checksum compares it when it is read to its end.
+    # Opens its bytes, header included. Any checksum is compared once the stream has been read to its end.
     stream: Callable[[], AbstractContextManager[BinaryIO]]
     start: int | None  # Where those bytes lie in the file; None if only the stream can give them.
-    unverified: bool = False  # It has a checksum, which reading it in place passes by.
+    unverified: bool = False  # It has a checksum, which reading at `start` does not compare.
 
 
 def open_source(path: str, options: ReadOptions) -> ArraySource:
@@ -57,7 +57,7 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
 
 
 def check_size(layout: Contiguous, size: int, following: bytes = b"") -> None:
-    """Refuse an array that its bytes do not fit. Less than a row after its end is taken for padding."""
+    """Refuse a file that is too short or too long for its header. Less than one row extra is padding."""
     needed = layout.offset + layout.nbytes
     if size < needed:
         raise SourceError(
@@ -185,7 +185,7 @@ class NpySource(ArraySource):
 
 
 class _Sequential(RangedFile):
-    """Presents a stream as a file. Reading backwards starts it again."""
+    """Gives a compressed stream the interface of a file. Reading backwards reopens the stream."""
 
     def __init__(self, path: str, array: Npy) -> None:
         super().__init__(path, array.layout.offset + array.layout.nbytes)
@@ -195,7 +195,7 @@ class _Sequential(RangedFile):
         self._reached = 0
 
     def gather(self, pieces: Sequence[tuple[int, Any]]) -> None:
-        with self._opened as opened:  # A failure closes the stream, which puts it into words.
+        with self._opened as opened:  # On failure, closing the stream turns the error into a SourceError.
             stream, self._stream = self._stream, None
             for offset, buffer in pieces:
                 if stream is None or offset < self._reached:

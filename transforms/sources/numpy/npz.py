@@ -143,7 +143,7 @@ def _member_stream(file: RangedFile, info: zipfile.ZipInfo) -> Iterator[BinaryIO
 
 
 class _Member(io.RawIOBase):
-    """Reads a stored or deflated member with ISA-L, which is several times as fast as `zipfile`."""
+    """Reads a stored or deflated member with ISA-L, which is 2 to 5 times as fast as `zipfile`."""
 
     def __init__(self, file: RangedFile, info: zipfile.ZipInfo, start: int) -> None:
         self._file = file

@@ -1,4 +1,7 @@
-"""Reads any range of a Parquet file's rows, in bounded batches however large its row groups are."""
+"""Reads any range of a Parquet file's rows, in batches of about 8 MiB however large its row groups are.
+
+pyarrow can only decode a row group from its start. So a cursor is kept where each read ended, for the next.
+"""
 
 import bisect
 import contextlib
@@ -40,14 +43,14 @@ class BatchReader:
 
     @functools.cached_property
     def positions(self) -> dict[str, list[int]]:
-        """Find the stored columns that have each dotted path."""
+        """Map each dotted column path to its positions among the file's physical columns."""
         found: dict[str, list[int]] = {}
         for position, column in enumerate(self.metadata.schema):
             found.setdefault(column.path, []).append(position)
         return found
 
     def chunks(self) -> Iterator[Any]:
-        """Yield what the footer says of each column of each row group, once it is known to be sound.
+        """Yield the footer's metadata for each column chunk, after checking that it is not damaged.
 
         Asked for a damaged entry, pyarrow aborts the process. Asked to read 0 rows, it raises an error.
         """
@@ -161,7 +164,7 @@ def _open(path: str) -> Any:
 
 @contextlib.contextmanager
 def decoding() -> Iterator[None]:
-    """Report what pyarrow raises about a file's bytes as damage."""
+    """Turn pyarrow's errors about a damaged file into SourceError."""
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:

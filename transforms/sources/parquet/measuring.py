@@ -1,4 +1,4 @@
-"""Finds the sizes, shapes and gaps of a Parquet file's fields: from its footer, or else from its rows."""
+"""Finds the sizes, shapes and nulls of a Parquet file's fields: from its footer, or else from its rows."""
 
 import re
 from collections import Counter
@@ -11,9 +11,7 @@ import pyarrow as pa
 
 from shardwright.errors import SourceError
 from transforms.sources.api import Field
-from transforms.sources.common.arrow_columns import (
-    column_from_arrow,
-)
+from transforms.sources.common.arrow_columns import column_from_arrow
 from transforms.sources.parquet.batches import BatchReader
 from transforms.sources.parquet.origins import FieldOrigin, FieldReader
 
@@ -39,7 +37,7 @@ def with_sampled_sizes(
 def measured(
     fields: Mapping[str, Field], origins: Mapping[str, FieldOrigin], file: FieldReader
 ) -> dict[str, Field]:
-    """Find the fields' shapes, sizes and gaps, by reading as many of their rows as that takes."""
+    """Find the fields' shapes, sizes and nulls, by reading as many of their rows as that takes."""
     found = {name: replace(field, nbytes=0, optional=False) for name, field in fields.items()}
     lengths: dict[str, list[set[int]]] = {
         name: [set() for _ in field.shape[1:]] for name, field in fields.items()

@@ -25,7 +25,7 @@ def lengths_names(name: str, kind: Any) -> list[str]:
 
 
 def can_be_masked(kind: Any) -> bool:
-    """Tell whether these are lists whose elements have no NaN to stand for a null."""
+    """Return True if these are lists whose elements have no NaN to stand for a null."""
     return is_list(kind) and not pa.types.is_floating(element_type(kind)[0])
 
 

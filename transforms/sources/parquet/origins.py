@@ -13,13 +13,13 @@ from transforms.sources.parquet.batches import BatchReader
 
 @dataclass(frozen=True)
 class FieldOrigin:
-    """Says how a field is made from a top-level column."""
+    """Says how a field is made from a top-level column: which leaf, and which steps are applied to it."""
 
     column: str
     leaf: str
     steps: tuple[nested.ArrayStep, ...] = ()
     int96_unit: str = "ns"
-    companions: tuple[str, ...] = ()  # The fields without which its values are not the whole story.
+    companions: tuple[str, ...] = ()  # Its lengths and mask of nulls, which must be stored with it.
 
 
 class FieldReader:

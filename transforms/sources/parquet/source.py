@@ -171,7 +171,7 @@ def _with_int96_unit(origin: FieldOrigin, file: FieldReader) -> FieldOrigin:
 def _parts(
     origin: FieldOrigin, kind: Any, problem: str | None, file: FieldReader, options: ReadOptions
 ) -> dict[str, FieldOrigin]:
-    """Split lists that make no array, or whose parts the recipe names for the sake of other files."""
+    """Split a column of lists into values, lengths and a mask, if it is uneven or the recipe names those."""
     name = origin.leaf
     lengths, mask = nested.lengths_names(name, kind), f"{name}/present"
     is_ragged = any(other in options.wanted_names for other in lengths)
@@ -194,6 +194,7 @@ def _parts(
 
 
 def _declared(name: str, kind: Any, reader: BatchReader, optional: bool, stored_bytes: int) -> Field:
+    """Describe a field from its Arrow type alone, without reading a row."""
     element, shape = element_type(kind)
     dtype = dtype_of(element)
     field = Field(

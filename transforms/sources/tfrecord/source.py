@@ -31,7 +31,7 @@ _BUFFERS_AT_ONCE = 8  # Each has about 1 MiB.
 
 @dataclass(frozen=True)
 class _Contents:
-    """Holds what the first pass found. The arrays have an item for each buffer of it, and one for the end."""
+    """A file's schema and a sparse index. The arrays have an item for each MiB or so, and one for the end."""
 
     features: dict[str, Feature]
     fields: dict[str, Field]
@@ -54,7 +54,7 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
 
 
 class RecordSource(ArraySource):
-    """Reads uncompressed records. `reopen` is for a copy that lasts only while this holds it open."""
+    """Reads uncompressed records. `reopen` is needed if `path` is a temporary, already unlinked copy."""
 
     def __init__(
         self, path: str, contents: _Contents, reopen: Callable[[], ArraySource] | None = None

@@ -13,7 +13,7 @@ from transforms.sources.api import Field, common_shape
 
 
 class Survey:
-    """Collects each key's kind, shape and size. What the manifest declares needs only its size."""
+    """Infers each key's dtype, shape and size. For a feature that a manifest declares, only the size."""
 
     def __init__(self, declared: list[Feature], tensor_dtypes: Mapping[str, str]) -> None:
         self.records = 0
