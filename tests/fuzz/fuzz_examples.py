@@ -10,7 +10,7 @@ import atheris
 
 with atheris.instrument_imports(include=["shardwright", "beam_jobs"]):
     from beam_jobs.tools.inputs.classes import add_classes, class_decoder
-    from beam_jobs.tools.inputs.fields import Field, decode_each
+    from beam_jobs.tools.inputs.fields import FieldDecoder, decode_each
     from beam_jobs.tools.inputs.find import Selected
     from beam_jobs.tools.inputs.record_file import RecordFile
     from beam_jobs.tools.inputs.tfds import Declared
@@ -82,7 +82,7 @@ def check(seed):
     file = FileInMemory(
         __file__, declared={"x": Declared(dtype, shape, encoding)} if source.ConsumeBool() else {}
     )
-    field = Field("x", source.PickValueInList([None, None, *NUMBER_DTYPES]))
+    field = FieldDecoder("x", source.PickValueInList([None, None, *NUMBER_DTYPES]))
     FileInMemory.payloads = [build_record(source) for _ in range(source.ConsumeIntInRange(1, 3))]
 
     description = describe.describe(Selected([file]), quick=False, label=None)

@@ -213,7 +213,8 @@ class Recipe(Section):
         names = [spec.source or name for name, spec in features.items() if name not in derived]
         others = [*self.supervision, self.key_column, self.tiles and self.tiles.within]
         names += (name for name in others if isinstance(name, str) and name not in (*features, *derived))
-        return list(dict.fromkeys([*names, *self.names_read()]))
+        keys = [key for join in self.source.join.values() for key in join.keys]
+        return list(dict.fromkeys([*names, *self.names_read(), *keys]))
 
     def features_from(self, field: str) -> dict[str, FeatureSpec]:
         """Return the features that are read from a field."""

@@ -1,100 +1,48 @@
-"""Turns a real pandas DataFrame, from a trusted pickle, into the arrays of a MemorySource."""
+"""The rules by which a pandas DataFrame becomes fields, whether it comes from HDF5 or from a pickle."""
 
-import contextlib
-import datetime
-import decimal
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
-from shardwright.errors import SourceError
-from shardwright.example.columns import Column
-from transforms.sources.api import Field
-from transforms.sources.common.arrow_columns import column_from_arrow, dtype_of, element_type, leaves
 from transforms.sources.common.column_names import unique_names
-from transforms.sources.common.memory import Annotated
-
-_Entry = np.ndarray | Column | Field | Annotated
-_FAULTS = (SourceError, pa.ArrowException, OverflowError, ValueError, TypeError)
-_ARROW_OBJECTS = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, dict)
+from transforms.sources.common.memory import key_text
 
 
-def frame_columns(frame: pd.DataFrame) -> dict[str, _Entry]:
-    """Convert the named index levels, the columns, and an unnamed index (hidden). A float NaN is a value."""
-    titles = [_title(label) for label in frame.columns]
-    series = [frame.iloc[:, position] for position in range(len(titles))]
-    levels = [
-        n for n, name in enumerate(frame.index.names) if name is not None and _title(name) not in titles
-    ]
-    titles[:0] = (_title(frame.index.names[level]) for level in levels)
-    # By position: `get_level_values` would take a number for a level's name.
-    numbered = frame.index.set_names([None] * frame.index.nlevels) if levels else frame.index
-    series[:0] = (pd.Series(numbered.get_level_values(level)) for level in levels)
-    entries: dict[str, _Entry] = {}
-    for name, values in zip(unique_names(titles), series, strict=True):
-        try:
-            entries.update(_entries(name, values))
-        except _FAULTS as error:
-            problem = str(error) if isinstance(error, SourceError) else f"it makes no array ({error})."
-            entries[name] = Field("bytes", (len(frame),), 0, problem=problem)
-    if frame.index.names == [None] and not isinstance(frame.index, pd.RangeIndex) and "index" not in entries:
-        with contextlib.suppress(*_FAULTS):
-            labels = _entries("index", pd.Series(frame.index))
-            entries |= {name: Annotated(entry, hidden=True) for name, entry in labels}
-    return entries
-
-
-def _title(label: Any) -> str:
+def column_name(label: Any) -> str:
+    """Turn a column's label into text. The levels of a MultiIndex are joined with slashes."""
     if isinstance(label, tuple):
-        return "/".join(filter(None, map(_title, label)))
-    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+        return "/".join(filter(None, map(column_name, label)))
+    # An object that was not unpickled is callable, and its text would name a class and not the column.
+    if isinstance(label, list | dict | np.ndarray) or callable(label):
+        raise ValueError("a column's name is not text or a number")
+    return key_text(label)
 
 
-def _entries(name: str, series: pd.Series) -> Iterator[tuple[str, _Entry]]:
-    if isinstance(series.dtype, pd.SparseDtype):
-        series = series.sparse.to_dense()
-    elif isinstance(series.dtype, pd.PeriodDtype):
-        series = series.astype("string")
-    elif isinstance(series.dtype, pd.DatetimeTZDtype):
-        series = series.dt.tz_convert(None)
-    if not isinstance(series.dtype, np.dtype):
-        yield from _from_arrow(name, pa.array(series.array))
-        return
-    values, absent = series.to_numpy(), series.isna().to_numpy()
-    if values.dtype.kind != "O":
-        yield name, Column.of(values, ~absent) if values.dtype.kind in "mM" and absent.any() else values
-        return
-    values = values.copy()
-    values[absent] = None
-    if not absent.all() and all(isinstance(value, _ARROW_OBJECTS) for value in values[~absent]):
-        if len({getattr(value, "tzinfo", None) is None for value in values[~absent]}) > 1:
-            raise SourceError("only some of its times have a time zone. Give one to all, or to none.")
-        yield from _from_arrow(name, pa.array(_as_times(values, absent)))
-    else:
-        yield name, values
+def name_columns(
+    columns: list[tuple[str, Any]], index: Sequence[tuple[Any, Any]]
+) -> tuple[dict[str, Any], list[str]]:
+    """Return the columns and index levels by unique name, and the names of the levels to hide."""
+    names = unique_names([name for name, _ in columns])
+    named, hidden = {name: values for name, (_, values) in zip(names, columns, strict=True)}, []
+    titles = [
+        column_name(label) if label is not None else "index" if len(index) == 1 else f"level_{level}"
+        for level, (label, _) in enumerate(index)
+    ]
+    levels = unique_names(names + titles)[len(names) :]
+    for name, title, (label, values) in zip(levels, titles, index, strict=True):
+        named[name] = values
+        if label is None or title in names:  # The latter is most often a copy of that column.
+            hidden.append(name)
+    return named, hidden
 
 
-def _as_times(values: np.ndarray, absent: np.ndarray) -> Any:
-    """Convert times with pandas: pyarrow drops nanoseconds, and the time of a datetime after a date."""
-    kinds = set(map(type, values[~absent]))
-    if any(issubclass(kind, datetime.datetime) for kind in kinds) and dict not in kinds:
-        times = pd.to_datetime(values, utc=True).tz_convert(None)
-    elif kinds <= {pd.Timedelta, datetime.timedelta}:
-        times = pd.to_timedelta(values)
-    else:
-        return values
-    # pandas 3 takes the finest unit among the values, and pandas 2 always nanoseconds.
-    units = {getattr(value, "unit", "us") for value in values[~absent] if type(value) is not datetime.date}
-    return times.as_unit(max(units, key=("s", "ms", "us", "ns").index))
-
-
-def _from_arrow(name: str, array: Any) -> Iterator[tuple[str, _Entry]]:
-    whole = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-    for leaf, values in leaves(name, whole):
-        if dtype_of(element_type(values.type)[0]) == "bytes":  # A Column would be taken for UTF-8.
-            yield leaf, np.fromiter(values.to_pylist(), object, len(values))
-        else:
-            yield leaf, column_from_arrow(values)
+def categorical(categories: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Look up each code's category. A negative code gives None or a masked value."""
+    if codes.dtype.kind != "i" or (codes >= len(categories)).any():
+        raise ValueError("a code has no category")
+    if not len(categories):
+        return np.ma.masked_all(codes.shape)
+    if categories.dtype.kind == "O":
+        return np.append(categories, [None])[codes.clip(min=-1)]
+    return np.ma.masked_array(categories[codes.clip(min=0)], codes < 0)

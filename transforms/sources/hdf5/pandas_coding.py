@@ -8,9 +8,9 @@ import numpy as np
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
+from transforms.sources.common.frames import categorical
 from transforms.sources.hdf5.catalog import Entry
 from transforms.sources.hdf5.library import read_dataset
-from transforms.sources.pickle.pandas_objects import categorical
 
 TIME = re.compile(r"(datetime64|timedelta64)(?:\[(\w+))?")
 

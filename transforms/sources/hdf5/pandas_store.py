@@ -12,6 +12,7 @@ import numpy as np
 from shardwright.errors import SourceError
 from shardwright.example.columns import dtype_name
 from transforms.sources.api import UNNAMED
+from transforms.sources.common.frames import categorical, column_name, name_columns
 from transforms.sources.common.members import unreadable
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.hdf5.catalog import Entry
@@ -19,7 +20,7 @@ from transforms.sources.hdf5.datasets import dataset_entries
 from transforms.sources.hdf5.library import read_attribute, read_dataset
 from transforms.sources.hdf5.links import Links, Node
 from transforms.sources.hdf5.pandas_coding import TIME, Coding, with_optional
-from transforms.sources.pickle.pandas_objects import categorical, column_name, name_columns, without_missing
+from transforms.sources.pickle.pandas_objects import without_missing
 from transforms.sources.pickle.placeholders import as_text, attributes_of
 from transforms.sources.pickle.screen import Budget
 from transforms.sources.pickle.size import check_size

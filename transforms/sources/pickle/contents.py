@@ -204,12 +204,11 @@ def _foreign(value: Any, name: str, budget: Budget) -> Iterator[tuple[str, Any]]
 
 def _frame(value: Any, budget: Budget) -> tuple[dict[str, Any], list[str]]:
     if not isinstance(value, Placeholder):  # A real one, from a trusted file.
-        from transforms.sources.common.frames import frame_columns
+        from transforms.sources.pickle.trusted_frames import frame_columns
 
         if value.ndim == 1:
             value = value.to_frame(UNNAMED if value.name is None else value.name)
-        columns = frame_columns(value)
-        return {name: columns[name] for name in sorted(columns, key=value.index.names.__contains__)}, []
+        return frame_columns(value), []
     arrays, unnamed = frame_arrays(value)
     for array in arrays.values():
         if not isinstance(array, Field):

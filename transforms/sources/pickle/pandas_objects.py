@@ -1,6 +1,5 @@
 """Reads a pickled DataFrame or Series from its placeholders, as pandas 0.15 to 3 lay them out."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +7,9 @@ import pyarrow as pa
 
 from shardwright.errors import SourceError
 from transforms.sources.api import UNNAMED, Field
-from transforms.sources.common.column_names import unique_names
+from transforms.sources.common.frames import categorical, column_name, name_columns
 from transforms.sources.common.members import unreadable
-from transforms.sources.pickle.placeholders import Placeholder, as_text, attributes_of, origin_of
+from transforms.sources.pickle.placeholders import Placeholder, attributes_of, origin_of
 
 _MALFORMED = (
     LookupError,
@@ -22,7 +21,6 @@ _MALFORMED = (
     pa.ArrowException,
     np.ma.MaskError,
 )
-_Frame = tuple[dict[str, Any], list[str]]
 _UNITS: dict[int, Any] = {7: "s", 8: "ms", 9: "us", 10: "ns"}
 
 
@@ -32,7 +30,7 @@ def is_frame(value: Any) -> bool:
     return origin in (("pandas", "DataFrame"), ("pandas", "Series"))
 
 
-def frame_arrays(frame: Placeholder) -> _Frame:
+def frame_arrays(frame: Placeholder) -> tuple[dict[str, Any], list[str]]:
     """Return each column and index level, masked where values are missing, and the unnamed levels."""
     try:
         state = attributes_of(frame.state)
@@ -57,42 +55,6 @@ def frame_arrays(frame: Placeholder) -> _Frame:
             f"it is a pandas object in an unknown layout ({type(error).__name__}: {error}). "
             "Save it as Parquet, or set `source.trusted` if you made it yourself."
         ) from error
-
-
-def column_name(label: Any) -> str:
-    """Join the levels of a label into a path."""
-    parts = [as_text(part) for part in (label if isinstance(label, tuple) else (label,))]
-    if any(isinstance(part, list | dict | np.ndarray | Placeholder) for part in parts):
-        raise ValueError("a column's name is not text or a number")
-    return "/".join(
-        column_name(part) if isinstance(part, tuple) else str(part) for part in parts if part != ""
-    )
-
-
-def name_columns(columns: list[tuple[str, Any]], index: Sequence[tuple[Any, Any]]) -> _Frame:
-    """Give a frame's columns and index levels a name each, and list the levels to take only by name."""
-    names = unique_names([name for name, _ in columns])
-    named, hidden = {name: values for name, (_, values) in zip(names, columns, strict=True)}, []
-    titles = [
-        column_name(label) if label is not None else "index" if len(index) == 1 else f"level_{level}"
-        for level, (label, _) in enumerate(index)
-    ]
-    levels = unique_names(names + titles)[len(names) :]
-    for name, title, (label, values) in zip(levels, titles, index, strict=True):
-        named[name] = values
-        if label is None or title in names:  # The latter is most often a copy of that column.
-            hidden.append(name)
-    return named, hidden
-
-
-def categorical(categories: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    if codes.dtype.kind != "i" or (codes >= len(categories)).any():
-        raise ValueError("a code has no category")
-    if not len(categories):
-        return np.ma.masked_all(codes.shape)
-    if categories.dtype.kind == "O":
-        return np.append(categories, [None])[codes.clip(min=-1)]
-    return np.ma.masked_array(categories[codes.clip(min=0)], codes < 0)
 
 
 def without_missing(values: np.ndarray) -> np.ndarray:

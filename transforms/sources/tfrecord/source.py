@@ -21,8 +21,7 @@ from shardwright.tfrecord.framing import sound_bounds
 from shardwright.tfrecord.lists import BadRecordError, Lists, parse_lists
 from shardwright.tfrecord.reader import find_compression, read_blocks
 from transforms.sources.api import ArraySource, Field, ReadOptions, Slices
-from transforms.sources.common.memory import cut
-from transforms.sources.common.whole import absent_rows
+from transforms.sources.common.memory import absent_rows, cut
 from transforms.sources.tfrecord.survey import Survey
 
 _FOLDERS_UP = 3  # A shard's name may have folders in it.

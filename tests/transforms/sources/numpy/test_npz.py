@@ -23,8 +23,8 @@ from tests.transforms.sources.arrays import (
     served_remotely,
     visible,
 )
-from transforms.sources import formats
-from transforms.sources.base import ReadOptions
+from transforms.sources import registry
+from transforms.sources.api import ReadOptions
 
 SAVERS = [np.savez, np.savez_compressed]
 
@@ -138,7 +138,7 @@ def test_a_compressed_member_is_streamed_in_bounded_memory(path, order):
 def test_a_remote_archive_gives_up_only_the_members_that_are_read(path, monkeypatch, save):
     save(path, x=(x := noise((500, 1000), "u1")), unused=x[::-1])
     url, fetched = served_remotely(path, monkeypatch)
-    with formats.open_source(url, None, ReadOptions()) as source:
+    with registry.open_source(url, None, ReadOptions()) as source:
         for start in range(0, 500, 100):
             assert_box(source, "x", x, (slice(start, start + 100),))
     assert x.nbytes < sum(fetched) < 1.2 * x.nbytes

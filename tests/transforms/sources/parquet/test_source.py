@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardwright.errors import SourceError
-from transforms.sources.base import PARSED_DTYPES, ReadOptions
+from transforms.sources.api import PARSED_DTYPES, ReadOptions
 from transforms.sources.parquet import batches as parquet_batches
 from transforms.sources.parquet import source as parquet
 

@@ -5,14 +5,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from transforms.sources.common.frames import frame_columns
 from transforms.sources.common.memory import MemorySource
+from transforms.sources.pickle.trusted_frames import frame_columns
 
 
-def read(frame):
+def read(frame, hidden=False):
     source = MemorySource(frame_columns(frame))
     found = {}
     for name, field in source.fields.items():
+        if field.hidden and not hidden:
+            continue
         column = source.read({name: field.dtype}, (slice(0, len(frame)),))[name]
         samples = [column.sample(row, field.dtype) for row in range(len(column))]
         plain = [sample.tolist() if hasattr(sample, "tolist") else sample for sample in samples]
@@ -69,7 +71,7 @@ def test_names():
 def test_an_index_is_hidden_unless_it_has_a_name():
     frame = pd.DataFrame({"id": ["p", "q"], "x": [1, 2]}, index=[5, 6])
     assert MemorySource(frame_columns(frame)).fields["index"].hidden
-    assert read(frame)["index"] == ("int64", [5, 6])
+    assert read(frame, hidden=True)["index"] == ("int64", [5, 6])
     assert list(read(frame.set_index("id", drop=False))) == ["id", "x"]
     assert read(frame.set_index("id", append=True)) == read(frame.reset_index(drop=True))
 
@@ -77,4 +79,4 @@ def test_an_index_is_hidden_unless_it_has_a_name():
 def test_a_column_that_makes_no_array_spoils_no_other():
     frame = pd.DataFrame({"mixed": [1, "a"], "dicts": [{"a": 1}, {"a": "b"}], "x": [1, 2]})
     fields = MemorySource(frame_columns(frame)).fields
-    assert [field.problem is None for field in fields.values()] == [False, False, True]
+    assert [fields[name].problem is None for name in frame] == [False, False, True]
