@@ -37,6 +37,13 @@ class NumpyTFWriter:
     """Writes one record for each dict of arrays. The file and its sidecar appear at `close`.
 
     If a `with` block ends in an error, neither appears, and earlier files of those names are kept.
+
+    Args:
+        filename: The file to write. The sidecar gets the same name with `.meta` added.
+
+    Example:
+        with NumpyTFWriter("input.tfrec") as writer:
+            writer.write({"image": image})
     """
 
     def __init__(self, filename: FileName) -> None:
@@ -65,7 +72,15 @@ class NumpyTFWriter:
             logging.getLogger("shardwright").warning("%s was never closed, so it is not written.", self._path)
 
     def write(self, array_dict: Mapping[str, Any]) -> None:
-        """Add a record. Its names and dtypes must be those of the first; shapes are free."""
+        """Add a record.
+
+        Args:
+            array_dict: Arrays or eager tensors by name. Names and dtypes must be those of the first record;
+                shapes are free.
+
+        Example:
+            writer.write({"image": np.zeros((1, 28, 28), np.uint8)})
+        """
         if not self._open:
             raise ValueError(f"{self._path}: the writer is closed.")
         arrays = {name: self._copy(name, value) for name, value in array_dict.items()}
@@ -79,6 +94,11 @@ class NumpyTFWriter:
             self._flush()
 
     def close(self) -> None:
+        """Finish the file and write its sidecar, as the end of a `with` block does.
+
+        Example:
+            writer.close()
+        """
         if not self._open:
             return
         self._flush()
@@ -137,14 +157,31 @@ class NumpyTFWriter:
 
 
 def numpytf_count(filename: FileName) -> int:
-    """Return the number of records: the sidecar's, or else found by reading the file."""
+    """Return the number of records: the sidecar's, or else found by reading the file.
+
+    Args:
+        filename: A TFRecord file of serialized tensors.
+
+    Example:
+        count = numpytf_count("input.tfrec")
+    """
     path = storage.absolute(filename)
     meta = read_meta(path)
     return count_records(path) if meta is None or meta.count is None else meta.count
 
 
 def sample_tfrec(input_file: FileName, k: int, output_file: FileName, seed: int | None = None) -> None:
-    """Copy exactly k records, chosen uniformly, in their original order, and write their sidecar."""
+    """Copy exactly k records, chosen uniformly, in their original order, and write their sidecar.
+
+    Args:
+        input_file: The TFRecord file to choose from.
+        k: How many records to take, from 0 to all.
+        output_file: The file to write, which must not be the input.
+        seed: The same seed chooses the same records. By default each call chooses others.
+
+    Example:
+        sample_tfrec("input.tfrec", 5, "sample.tfrec", seed=0)
+    """
     source, target = storage.absolute(input_file), storage.absolute(output_file)
     if os.path.realpath(source) == os.path.realpath(target):
         raise ValueError(f"{target}: the sample would replace its input. Give another output file.")
@@ -166,7 +203,15 @@ def sample_tfrec(input_file: FileName, k: int, output_file: FileName, seed: int 
 
 
 def decode_fn(record_bytes: Any, type_map: Mapping[str, str]) -> dict[str, Any]:
-    """Decode one record to a dict of tensors. Works eagerly and in `Dataset.map`."""
+    """Decode one record to a dict of tensors. Works eagerly and in `Dataset.map`.
+
+    Args:
+        record_bytes: A serialized tf.train.Example.
+        type_map: The name of each feature's dtype, as the sidecar has it.
+
+    Example:
+        tensors = decode_fn(record, {"image": "uint8"})
+    """
     import tensorflow as tf
 
     spec = {name: tf.io.FixedLenFeature([], tf.string) for name in type_map}
@@ -176,12 +221,27 @@ def decode_fn(record_bytes: Any, type_map: Mapping[str, str]) -> dict[str, Any]:
 
 
 def make_decode_fn(filename: FileName) -> Callable[[Any], dict[str, Any]]:
-    """Make a `decode_fn` for the records of one file."""
+    """Return a `decode_fn` that has the dtypes of one file, and so takes only the record.
+
+    Args:
+        filename: A TFRecord file of serialized tensors.
+
+    Example:
+        dataset = tf.data.TFRecordDataset("input.tfrec").map(make_decode_fn("input.tfrec"))
+    """
     return functools.partial(decode_fn, type_map=_type_map_of(storage.absolute(filename)))
 
 
 def numpytf_read(filename: FileName) -> Any:
-    """Open a tf.data.Dataset of dicts. Reading it fails if the number of records is not the sidecar's."""
+    """Open a tf.data.Dataset of dicts. Reading it fails if the number of records is not the sidecar's.
+
+    Args:
+        filename: A TFRecord file of serialized tensors.
+
+    Example:
+        for tensors in numpytf_read("input.tfrec"):
+            print(tensors["image"].shape)
+    """
     import tensorflow as tf
 
     path = storage.absolute(filename)

@@ -38,13 +38,16 @@ def open_dataset(
 ) -> "Dataset":
     """Open a dataset that `shardwright convert` wrote.
 
-        ds = open_dataset("s3://bucket/out", cache="/scratch/shards", cache_size="50GiB")
+    It warns if numbered tasks have yet to commit their parts.
 
     Args:
         path: Its folder or URL.
         version: The version to read; by default the newest.
         cache: A local folder for plain copies of remote or compressed shards. Processes can share it.
         cache_size: The most that the copies may take, in bytes or as text; by default there is no limit.
+
+    Example:
+        ds = open_dataset("s3://bucket/out", cache="/scratch/shards", cache_size="50GiB")
     """
     if cache is None and cache_size is not None:
         raise UsageError("cache_size is the size of a cache. Give its folder too, as `cache`.")
@@ -60,14 +63,7 @@ def open_snapshot(path: str | os.PathLike[str], version: int | None = None) -> S
 
 
 class Dataset:
-    """Reads one version of a dataset. `open_dataset` makes it, and later appends do not change it.
-
-    The ways to read take a split, or a list of splits to read one after the other. They share four
-    more arguments. `features` names the features to read; by default all.
-    `weights=True` adds each sample's float32 class weights as "sample_weight", and a str names another key.
-    `decode_images=True` turns image files into RGB pixels, and `(height, width)` also resizes them.
-    `normalise` names features to give as float32, standardised with the training split's statistics.
-    """
+    """Reads one version of a dataset. `open_dataset` makes it, and later appends do not change it."""
 
     def __init__(self, snapshot: Snapshot, cache: Cache | None = None) -> None:
         self._snapshot = snapshot
@@ -80,46 +76,97 @@ class Dataset:
 
     @property
     def version(self) -> int:
+        """The number of the version that is read. Each commit adds one."""
         return self._snapshot.head.version
 
     @property
     def splits(self) -> list[str]:
+        """The names of the splits."""
         return list(self._snapshot.splits)
 
     @property
     def features(self) -> dict[str, Feature]:
-        """Map names to features: `dtype`, `shape` (None where samples differ), `encoding`, `optional`."""
+        """The features by name. Each has `dtype`, `shape`, `encoding` and `optional`.
+
+        A length in `shape` is None where samples differ.
+        """
         return {feature.name: feature for feature in self._snapshot.features}
 
     @property
     def classes(self) -> list[ClassLabel]:
-        """Return the classes, sorted or as the recipe lists them. A class's number is its place here."""
+        """The classes of all splits, sorted or as `weights.classes` lists them.
+
+        Each is an int or a str, and its index in this list is its number.
+        """
         return list(self.class_weights())
 
     def fold(self, number: int) -> "Dataset":
-        """Return the dataset whose `validation` is this fold and whose `train` is the others.
+        """Return the dataset whose `validation` is one fold and whose `train` is the other folds.
 
         Its weights and statistics come from its own `train`. Other splits, such as `test`, stay.
+
+        Args:
+            number: The fold to hold out, from 0. The recipe must have had `splits.folds`.
+
+        Example:
+            model.fit(ds.fold(2).to_tf("train", batch_size=32, supervised=True))
         """
         return Dataset(fold_of(self._snapshot, number), self._reader.cache)
 
     def count(self, split: _Splits) -> int:
+        """Return the number of samples, from the manifest.
+
+        Args:
+            split: The name of a split, or a list of names.
+
+        Example:
+            steps = ds.count("train") // 32
+        """
         return sum(stored.shard.records for stored in self._shards(split))
 
     def files(self, split: _Splits) -> list[str]:
-        """Return the paths or URLs of a split's shards, in stored order."""
+        """Return the paths or URLs of the shards, in stored order.
+
+        Args:
+            split: The name of a split, or a list of names.
+
+        Example:
+            records = tf.data.TFRecordDataset(ds.files("train"))
+        """
         paths = map(self._snapshot.shard_paths, self._shards(split))
         return [next((path for path in staged if storage.exists(path)), final) for *staged, final in paths]
 
     def class_counts(self, split: _Splits) -> dict[ClassLabel, int]:
+        """Return the exact count of each class. A mask is counted by element.
+
+        Args:
+            split: The name of a split, or a list of names.
+
+        Example:
+            ds.class_counts("train")  # {'electron': 60, 'muon': 120, 'pion': 300}
+        """
         return self._snapshot.class_counts(*self._names(split))
 
     def class_weights(self) -> dict[ClassLabel, float]:
-        """Weigh each class by the training split's counts. One that only other splits have weighs 1.0."""
+        """Return each class's weight, from the training split's counts. A class that it lacks weighs 1.0.
+
+        Example:
+            ds.class_weights()  # {'electron': 2.67, 'muon': 1.33, 'pion': 0.53}
+        """
         return self._snapshot.class_weights()
 
     def statistics(self, split: _Splits) -> dict[str, Statistics]:
-        """Measure each feature. Unless the recipe had `statistics: true`, this reads the whole split."""
+        """Return each feature's minimum, maximum, mean and standard deviation, also by channel.
+
+        Unless the recipe had `output.statistics`, this reads the whole split.
+
+        Args:
+            split: The name of a split, or a list of names.
+
+        Example:
+            x = ds.statistics("train")["x"]
+            print(x.mean, x.std, [channel.mean for channel in x.channels])
+        """
         return measure(self._reader, self._names(split), self._snapshot.features, Preparation())
 
     def samples(
@@ -131,7 +178,17 @@ class Dataset:
         decode_images: ImageSize = False,
         normalise: Sequence[str] = (),
     ) -> Iterator[dict[str, Any]]:
-        """Yield dicts of NumPy values, in stored order. A feature that a sample lacks is left out."""
+        """Yield a dict of NumPy values for each sample, in stored order.
+
+        A feature that a sample lacks is left out of its dict.
+
+        Args:
+            split, features, weights, decode_images, normalise: As in `batches`.
+
+        Example:
+            for sample in ds.samples("test", features=["energy"]):
+                print(sample["energy"])
+        """
         splits = self._names(split)
         given = Arguments(
             features=features, weights=weights, decode_images=decode_images, normalise=normalise
@@ -149,7 +206,18 @@ class Dataset:
         decode_images: ImageSize = False,
         normalise: Sequence[str] = (),
     ) -> RandomAccess:
-        """Return the same dicts as a sequence, by number. Compressed shards need a cache."""
+        """Return the dicts of `samples` as a sequence, with `len` and an index.
+
+        Compressed shards need a cache. Its method `origin(i)` gives a sample's source file and its row, or
+        the number of its tile.
+
+        Args:
+            split, features, weights, decode_images, normalise: As in `batches`.
+
+        Example:
+            data = ds.random_access("train", weights=True)
+            data[123], data.origin(123)  # {...}, Origin(path='/raw/run7.h5', row=23)
+        """
         splits = self._names(split)
         given = Arguments(
             features=features, weights=weights, decode_images=decode_images, normalise=normalise
@@ -180,28 +248,39 @@ class Dataset:
     ) -> Batches:
         """Return one epoch as a sequence of NumPy batches; by default dicts in stored order.
 
-            batches = ds.batches("train", 256, shuffle=True, epoch=3, worker=(rank, world), supervised=True)
-            for x, y, weight in batches[step:]:  # Resume anywhere.
-                ...
-
-        Ragged features are padded with zeros, and "<name>/shape" has their true shapes.
-        An optional feature comes with the mask "<name>/present".
+        `len`, an index and a slice work, and iterating reads ahead in threads. Ragged features are padded
+        with zeros, and `"<name>/shape"` has their true shapes. An optional feature comes with the mask
+        `"<name>/present"`.
 
         Args:
+            split: The name of a split, or a list of names to read one after the other.
             batch_size: The number of samples in one worker's batch.
-            supervised: Give (x, y, weight), or (x, y) for a target without a label on one worker.
-            class_index: With `supervised`, give y as its place in `classes`, and 0 where it is ignored.
+            features: The features to decode; by default all. With `supervised`, the inputs.
+            weights: True adds the float32 class weights as `"sample_weight"`, one for each element of the
+                label. A str names another key.
+            supervised: Give `(x, y, weight)` in place of dicts. A target without a label gives `(x, y)`,
+                unless there are several workers or it has empty cells.
+            class_index: With `supervised`, give y as its index in `classes`, and 0 where it is ignored. Use
+                it where the classes are not 0, 1, 2 and so on, and for masks with a void value.
+            decode_images: True turns image files into RGB pixels. `(height, width)` also resizes them.
+            normalise: Features to give as float32, standardised with the training split's statistics.
             drop_remainder: Leave out a last step that is not full.
             shuffle: Take the samples in a permutation of the whole split.
             seed: Chooses the permutation, together with `epoch`; by default 0. All workers need the same.
             epoch: The number of the epoch.
-            worker: (index, count). A step is `batch_size * count` samples, of which this worker gets its
-                part. The last step is filled with repeats that weigh 0, and are False in "sample/valid".
+            worker: `(index, count)`. A step is `batch_size * count` samples, of which this worker gets its
+                part. The last step is filled with repeats that weigh 0, and are False in `"sample/valid"`.
             balance: Draw each class in proportion to its count times its weight, in place of weighing it.
-            window: Neighbouring rows by name, as in {"past": ("temp", range(-24, 0))}. Only the rows that
+            window: Neighbouring rows by name, as in `{"past": ("temp", range(-24, 0))}`. Only the rows that
                 have all those neighbours are samples.
             within: A feature, such as an episode's id, that is the same in all rows of a sample's windows.
             parallel_reads: The number of threads that read ahead; by default one for each core, up to 4.
+                It does not change the order.
+
+        Example:
+            batches = ds.batches("train", 256, shuffle=True, epoch=3, worker=(rank, world), supervised=True)
+            for x, y, weight in batches[step:]:  # Resume anywhere.
+                ...
         """
         given = Arguments(features, weights, supervised, class_index, decode_images, normalise, window)
         ordering = Ordering(
@@ -233,15 +312,18 @@ class Dataset:
     ) -> "tf.data.Dataset":
         """Return what `batches` gives as a tf.data.Dataset of known cardinality, which can be checkpointed.
 
-            model.fit(ds.to_tf("train", batch_size=32, shuffle=True, supervised=True), epochs=5)
-
-        The arguments are those of `batches`, but for these. With `supervised`, there is no "<name>/shape".
+        With `supervised`, there is no `"<name>/shape"`.
 
         Args:
             batch_size: By default the samples come one by one.
             epoch: Give this epoch's order on every pass. By default the passes are epochs 0, 1, 2 and so on.
             shuffle: Compressed or remote shards beyond 256 MiB that no cache holds are shuffled in a buffer
                 of that size. A number asks for a buffer of at least so many samples.
+            split, features, weights, supervised, class_index, decode_images, normalise: As in `batches`.
+            drop_remainder, seed, worker, balance, window, within, parallel_reads: As in `batches`.
+
+        Example:
+            model.fit(ds.to_tf("train", batch_size=32, shuffle=True, supervised=True), epochs=5)
         """
         from shardwright.reader.tf import build
 
