@@ -2,7 +2,7 @@
 
 import bisect
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,6 +36,7 @@ class _Tree(ArraySource):
         self.fields: dict[str, Field] = {}
         self._wanted = options.wanted_names
         self._branches: dict[str, _Branch] = {}  # By the names of their fields.
+        self._types: dict[str, tuple[bool, Any]] = {}
         self._lock = threading.Lock()  # uproot seeks in the file.
         self._file = storage.open_ranged(path)
         try:
@@ -96,15 +97,14 @@ class _Tree(ArraySource):
 
     def _add(self, branch: _Branch, hidden: set[str]) -> None:
         from transforms.sources.arrow.batch import split_lists
-        from transforms.sources.common.arrow_columns import dtype_of, element_type
+        from transforms.sources.common.arrow_columns import dtype_of, element_type, leaves
 
         entries, found = int(branch.reader.num_entries), {}
         chunks = (max(1, int(np.diff(branch.bounds).max(initial=0))),)
         try:
             with decoding("branch"):
-                empty = branch.reader.array(entry_start=0, entry_stop=0)
-                optional = "?" in str(empty.type) or "option[" in str(empty.type)
-                for leaf in self._leaves(branch, empty):
+                optional, empty = self._type_of(branch.reader)
+                for leaf in leaves(branch.name, empty):
                     for name, array in split_lists(*leaf, self._wanted):
                         element, shape = element_type(array.type)
                         field = Field(dtype_of(element), (entries, *shape), int(branch.nbytes), chunks=chunks)
@@ -115,14 +115,19 @@ class _Tree(ArraySource):
         self.fields |= found
         self._branches |= dict.fromkeys(found, branch)
 
-    def _leaves(self, branch: _Branch, array: Any) -> Iterator[tuple[str, Any]]:
-        from transforms.sources.common.arrow_columns import leaves
-
-        return leaves(branch.name, self._awkward.to_arrow(array, extensionarray=False))
+    def _type_of(self, reader: Any) -> tuple[bool, Any]:
+        """Return whether entries may be absent, and an empty Arrow array. Many branches share these."""
+        key = reader.interpretation.cache_key if hasattr(reader, "interpretation") else reader.name
+        if key not in self._types:
+            empty = reader.array(entry_start=0, entry_stop=0)
+            optional = isinstance(empty.type.content, self._awkward.types.OptionType)
+            self._types[key] = optional, self._awkward.to_arrow(empty, extensionarray=False)
+        return self._types[key]
 
     def _load(self, branch: _Branch, name: str, start: int, stop: int) -> None:
         """Read the whole baskets that hold some entries, since a part of one costs as much."""
         from transforms.sources.arrow.batch import ArrowBatch
+        from transforms.sources.common.arrow_columns import leaves
 
         bounds, branch.columns = [0, *branch.bounds, int(branch.reader.num_entries)], None
         start = bounds[bisect.bisect_right(bounds, start) - 1]
@@ -131,7 +136,8 @@ class _Tree(ArraySource):
             array = branch.reader.array(entry_start=start, entry_stop=stop)
             if len(array) != stop - start:  # uproot clips the range without a word.
                 raise ValueError(f"it has {len(array)} of them")
-            batch = ArrowBatch(self._leaves(branch, array), self._wanted, start)
+            arrow = self._awkward.to_arrow(array, extensionarray=False)
+            batch = ArrowBatch(leaves(branch.name, arrow), self._wanted, start)
         if problem := batch.fields[name].problem:
             raise SourceError(f"'{name}': {problem}")
         branch.start, branch.stop, branch.columns = start, stop, batch.columns
