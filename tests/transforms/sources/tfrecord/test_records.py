@@ -102,7 +102,7 @@ def test_other_records_and_damage_are_refused_by_number(tmp_path):
     ):
         with pytest.raises(SourceError, match=f"record 2 {cause}"):
             open_file(write(path, [good, good, record]))
-    with pytest.raises(SourceError, match="record 0 is not a tf.train.Example"):
+    with pytest.raises(SourceError, match=r"record 0 is not a tf\.train\.Example"):
         open_file(write(path, [example({"i": [-1, 2]}).replace(b"\x01\x02", b"\x81\x02")]))
     with pytest.raises(SourceError, match=r"^record 1 at offset \d+: the file ends"):
         open_file(write(path, [good, good], lambda data: data[:-1]))

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardwright.errors import ShardwrightError
-from transforms.read.table_logs import uncommitted_files
+from transforms.sources.parquet.table_logs import uncommitted_files
 
 A, B = ({"add": {"path": f"{name}.parquet"}} for name in "ab")
 
