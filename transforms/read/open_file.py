@@ -83,7 +83,7 @@ class FileOpener:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._bytes_opened = 0  # What it remembers of files grows with this.
+        self._bytes_opened = 0  # Of the files whose fields it remembers.
         self._choices: dict[Hashable, ChosenFields] = {}
         self._inputs = InputOpener(job)
         self._loads_files = any(spec.load for spec in (job.recipe.features or {}).values())
@@ -106,7 +106,6 @@ class FileOpener:
                 source, read_by_user = self._open(file)
                 with source:
                     reference = self._describe(file, source, read_by_user, data, cache)
-            self._bytes_opened += max(file.stamp.size, _LEAST_BYTES_REMEMBERED)
             check_unchanged(file)
             return reference
 
@@ -179,6 +178,7 @@ class FileOpener:
                 if field.ambiguity and name not in chosen.settled:
                     raise SourceError(f"'{name}': {field.ambiguity}")
             self._choices[key] = chosen
+            self._bytes_opened += max(file.stamp.size, _LEAST_BYTES_REMEMBERED)
         return chosen
 
 
