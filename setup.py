@@ -93,6 +93,7 @@ setup(
             "scikit-learn",
             "scipy",
             "soundfile>=0.12",
+            "setuptools>=70.1",  # It builds the example of a format package, with no network.
             "tables",
             "tensorflow-datasets",
             "tfrecord",

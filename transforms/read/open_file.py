@@ -32,7 +32,6 @@ from transforms.sources.cache import BatchCache, cache_fields
 from transforms.sources.combined import Member, with_fields
 from transforms.sources.contiguous import reopen
 from transforms.sources.path_columns import PathColumn, PathColumns, relative_name
-from transforms.sources.user_code import files_opened_by_user_code
 from transforms.user_code.functions import is_near
 
 
@@ -113,6 +112,8 @@ class FileOpener:
         """Open an input, and list the other files that a user's code has read for it."""
         if not self._has_user_code:
             return self._inputs.open(file), []
+        from transforms.sources.user_code import files_opened_by_user_code
+
         with files_opened_by_user_code() as opened:
             source = self._inputs.open(file)
         return source, _beside(file, opened, self._job)

@@ -15,10 +15,10 @@ from transforms.core.context import Job
 from transforms.core.files import InputFile
 from transforms.read.path_values import path_values
 from transforms.recipe.model import Recipe, loosely
-from transforms.recipe.source import COLUMN_ORDER, SourceSpec
+from transforms.recipe.source import COLUMN_ORDER
 from transforms.sources.api import PICTURE, UNNAMED, ArraySource, ReadOptions, changed
 from transforms.sources.combined import Member, guesses_of, names_in_whole, naming, with_fields
-from transforms.sources.registry import format_by_name, formats, open_source
+from transforms.sources.registry import checked_settings, format_by_name, formats, open_source
 from transforms.user_code.functions import as_user_function
 
 _KEPT = 64  # Results for neighbouring files, which mostly share a folder and the values in their paths.
@@ -136,7 +136,7 @@ def read_options(file: InputFile, job: Job) -> ReadOptions:
 def _general_options(job: Job, folder: str, in_path: Iterable[str]) -> ReadOptions:
     spec, in_path = job.recipe.source, set(in_path)
     return ReadOptions(
-        settings=_settings(spec),
+        settings=checked_settings(spec),
         csv=spec.csv,
         trusted=spec.trusted,
         allowed_folders=(folder, *job.input_folders, *spec.allow),
@@ -164,12 +164,6 @@ def _options_in(job: Job, folder: str, in_path: tuple[str, ...]) -> ReadOptions:
 
 def _label_fields(recipe: Recipe) -> set[str]:
     return set(map(loosely, fields_behind(recipe, [recipe.weights.label] if recipe.weights else [])))
-
-
-def _settings(spec: SourceSpec) -> dict[str, Any]:
-    """Collect the keys under `source` that belong to a format, and are set."""
-    keys = (key for format in formats().values() for key in format.options)
-    return {key: value for key in keys if (value := getattr(spec, key, None)) is not None}
 
 
 def _key_names(recipe: Recipe) -> list[str]:

@@ -234,7 +234,9 @@ class Format:
     offsets: tuple[int, ...] = (0,)  # Where in the first 4 KiB of a file a signature may stand.
     # Gets the path and the first 4 KiB of a file that no signature matches, and whose name does not decide.
     recognises: Callable[[str, bytes], bool] | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)  # Its keys under `source`, each with its type.
+    options: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # Its keys in `source.format_options`, with types.
 
     one_sample: bool = False  # With `explode` left out, a file is one sample. Else each row is.
     secondary: bool = False  # A folder or `*` takes it only where it holds no file of a primary format.

@@ -13,10 +13,14 @@ import posixpath
 import re
 import stat
 from collections.abc import Mapping
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from shardwright.errors import ShardwrightError, SourceError, UsageError, did_you_mean, listed
 from shardwright.io import storage
 from shardwright.io.archive import is_archive_name
+from transforms.recipe.source import SourceSpec
 from transforms.sources.api import ArraySource, Format, ReadOptions, StreamSource
 from transforms.sources.common.streams import open_decompressed
 
@@ -57,6 +61,22 @@ def format_named(name: str) -> Format:
         hint = did_you_mean(name.lower(), formats()) or f" There are: {listed(sorted(formats()), 50)}."
         raise UsageError(f"source.format: no format {name!r} is installed.{hint}")
     return formats()[name]
+
+
+def checked_settings(spec: SourceSpec) -> dict[str, Any]:
+    """Collect a recipe's settings of formats: its `format_options`, and keys such as `source.tree`."""
+    types = {key: kind for format in formats().values() for key, kind in format.options.items()}
+    settings = {key: value for key in types if (value := getattr(spec, key, None)) is not None}
+    for key, value in spec.format_options.items():
+        if key not in types:
+            raise UsageError(
+                f"source.format_options: no installed format has {key!r}.{did_you_mean(key, types)}"
+            )
+        try:
+            settings[key] = TypeAdapter(types[key]).validate_python(value)
+        except ValidationError as error:
+            raise UsageError(f"source.format_options.{key}: {error.errors()[0]['msg']}.") from None
+    return settings
 
 
 def open_source(path: str, name: str | None, options: ReadOptions) -> ArraySource:

@@ -63,17 +63,18 @@ def run_loader(
         with loader.catch_errors(options=options):
             result = loader(path, **options)
         if isinstance(result, Mapping):
-            return _whole_arrays(result, keep)
-        if not isinstance(result, Iterable):
+            source = _whole_arrays(result, keep)
+        elif isinstance(result, Iterable):
+            counters: Counter[str] = Counter()
+            with contextlib.closing(_checked(loader, result, options, counters)) as samples:
+                source = (
+                    cache_stream(_Samples(samples), scratch) if by_rows else _only_dict(loader, samples, keep)
+                )
+            source.counters = counters
+        else:
             raise SourceError(
                 f"{loader.name} returned {type(result).__name__}. Have it yield dicts of arrays."
             )
-        counters: Counter[str] = Counter()
-        with contextlib.closing(_checked(loader, result, options, counters)) as samples:
-            source = (
-                cache_stream(_Samples(samples), scratch) if by_rows else _only_dict(loader, samples, keep)
-            )
-        source.counters = counters
         if refuse_many and by_rows and any((field.shape[0] or 0) > 1 for field in _with_rows(source)):
             source.close()
             raise ShardwrightError(_SPLIT_BY_SAMPLE.format(loader.name))  # Not the file's fault.

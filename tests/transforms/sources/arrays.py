@@ -11,8 +11,8 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
-from transforms.sources import formats
-from transforms.sources.base import ReadOptions
+from transforms.sources import registry
+from transforms.sources.api import ReadOptions
 from transforms.sources.cache import cache_fields
 
 NUMBERS = st.one_of(
@@ -26,16 +26,16 @@ NUMBERS = st.one_of(
 _CAPPED = """
 import resource, sys
 from shardwright.errors import SourceError
-from transforms.sources import formats, pickle
+from transforms.sources import registry, pickle
 from transforms.sources.numpy import npy, npz
-from transforms.sources.base import ReadOptions
+from transforms.sources.api import ReadOptions
 with open("/proc/self/statm") as status:
     cap = int(status.read().split()[0]) * resource.getpagesize() + (2 << 30)
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 for path in sys.argv[1:]:
     try:
-        print([field.problem for field in formats.open_source(path, None, ReadOptions()).fields.values()])
+        print([field.problem for field in registry.open_source(path, None, ReadOptions()).fields.values()])
     except SourceError as error:
         print(error)
 """
@@ -43,7 +43,7 @@ for path in sys.argv[1:]:
 
 def open_file(path, **options):
     options.setdefault("allowed_folders", (str(path.parent),))
-    return formats.open_source(str(path), None, ReadOptions(**options))
+    return registry.open_source(str(path), None, ReadOptions(**options))
 
 
 def reopened(source):

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from shardwright.errors import SourceError
-from transforms.sources.base import ReadOptions
-from transforms.sources.formats import open_source
+from transforms.sources.api import ReadOptions
 from transforms.sources.hdf5 import list_groups
+from transforms.sources.registry import open_source
 
 
 @pytest.fixture

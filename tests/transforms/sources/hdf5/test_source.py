@@ -28,8 +28,8 @@ from tests.transforms.sources.arrays import (
     visible,
 )
 from transforms import limits
-from transforms.sources import formats
-from transforms.sources.base import ReadOptions
+from transforms.sources import registry
+from transforms.sources.api import ReadOptions
 from transforms.sources.hdf5 import chunks, library, shared_chunks
 
 
@@ -330,7 +330,7 @@ def test_a_remote_file_is_fetched_about_once(path, monkeypatch, options):
         file.create_dataset("x", data=(x := noise((2000, 1000), "u1")), **options)
         file["y"] = y = np.arange(2000)
     url, fetched = served_remotely(path, monkeypatch)
-    with formats.open_source(url, None, ReadOptions()) as source:
+    with registry.open_source(url, None, ReadOptions()) as source:
         with reopened(source) as worker:
             assert_box(worker, "y", y)
         with reopened(source) as worker:
