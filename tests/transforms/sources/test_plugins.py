@@ -131,7 +131,7 @@ def test_a_format_may_return_whole_arrays(tmp_path, run, add_format):
         """
         import numpy as np
         from transforms.sources.api import Format
-        FORMAT = Format(open=lambda path, _: {"x": np.fromfile(path, "u1")}, suffixes=(".u8",), one_sample=True)
+        FORMAT = Format(lambda path, _: {"x": np.fromfile(path, "u1")}, (".u8",), one_sample=True)
         """,
     )
     (tmp_path / "a.u8").write_bytes(b"\1\2")

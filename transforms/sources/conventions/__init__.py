@@ -1,6 +1,5 @@
 """Gives arrays the meaning that a convention gives them: sparse parts, AnnData and netCDF."""
 
-import re
 from dataclasses import replace
 
 from transforms.sources.api import ArraySource
@@ -8,15 +7,9 @@ from transforms.sources.combined import Member, with_fields
 from transforms.sources.conventions import anndata, matrices
 from transforms.sources.conventions.derived import Found, Named
 
-_ANY_PART = re.compile(
-    "indptr|/|@_index|@h5sparse"
-)  # Every convention has such a name. Most small files have none.
-
 
 def interpreted(source: ArraySource) -> ArraySource:
     """Add the fields that conventions make of a file's arrays. A file that has none is returned as it is."""
-    if not (source.matrices or _ANY_PART.search(" ".join(source.fields))):
-        return source
     found = Found()
     matrices.find(source, found)
     anndata.find(source, found)
