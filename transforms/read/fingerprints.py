@@ -4,10 +4,12 @@ import base64
 import contextlib
 import functools
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import xxhash
+from zlib_ng import zlib_ng
 
 from shardwright.errors import SourceError
 from shardwright.format.manifest import Stamp
@@ -16,6 +18,7 @@ from shardwright.io.remote import REQUESTS_AT_ONCE
 from transforms.core.files import ROWS_MARK, SMALL_FILE, is_of_folder, members_of
 from transforms.core.groups import file_and_group
 from transforms.core.parallel import map_in_order
+from transforms.sources.api import Checksummed
 from transforms.sources.registry import detect_format, formats
 
 FINGERPRINT_PIECE = 64 << 20
@@ -71,25 +74,43 @@ def fingerprint(path: str, cores: int = 1) -> str:
     return xxhash.xxh3_128_hexdigest(repr(members).encode())
 
 
-def _file_fingerprint(path: str, cores: int = 1) -> str:
+def fingerprint_and_check(path: str, spans: Sequence[Checksummed], cores: int) -> str:
+    """Return a file's fingerprint, and in the same read confirm those spans that have their CRC."""
+    return _file_fingerprint(path, 1 if storage.is_in_archive(path) else cores, spans)
+
+
+def _file_fingerprint(path: str, cores: int = 1, spans: Sequence[Checksummed] = ()) -> str:
     with storage.open_ranged(path) as file:
         if 0 < file.size <= SMALL_FILE:
             return small_fingerprint(file.read_at(0, file.size))
 
-        def digest(start: int) -> bytes:
+        def digest(start: int) -> tuple[bytes, dict[Checksummed, int]]:
             stop = min(start + FINGERPRINT_PIECE, file.size)
             buffer = np.empty(
                 min(_REMOTE_BUFFER if storage.is_remote(path) else _BUFFER, stop - start), np.uint8
             )
             state = xxhash.xxh3_128()
+            crcs = {span: 0 for span in spans if span.start < stop and start < span.stop}
             for offset in range(start, stop, len(buffer)):
                 part = buffer[: stop - offset]
                 file.gather([(offset, part)])
                 state.update(part.data)
-            return state.digest()
+                for span, crc in crcs.items():
+                    own = part[max(0, span.start - offset) : max(0, span.stop - offset)]
+                    crcs[span] = zlib_ng.crc32(own.data, crc)
+            return state.digest(), crcs
 
         starts = range(0, file.size, FINGERPRINT_PIECE)
-        return xxhash.xxh3_128_hexdigest(b"".join(map_in_order(digest, starts, min(cores, len(starts)))))
+        pieces = list(map_in_order(digest, starts, min(cores, len(starts))))
+    for span in spans:
+        crc = 0
+        for start, (_, crcs) in zip(starts, pieces, strict=True):
+            if span in crcs:
+                size = min(span.stop, start + FINGERPRINT_PIECE) - max(span.start, start)
+                crc = zlib_ng.crc32_combine(crc, crcs[span], size)
+        if crc == span.crc32:
+            span.confirm()
+    return xxhash.xxh3_128_hexdigest(b"".join(piece for piece, _ in pieces))
 
 
 def small_fingerprint(data: bytes | bytearray) -> str:

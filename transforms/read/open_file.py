@@ -21,7 +21,7 @@ from transforms.core.pickling import Packed
 from transforms.core.space import check_space
 from transforms.read.content import is_compressed, row_digest, with_content
 from transforms.read.features import check_sample_sizes, choose_features
-from transforms.read.fingerprints import small_fingerprint
+from transforms.read.fingerprints import fingerprint_and_check, small_fingerprint
 from transforms.read.notes import Notes
 from transforms.read.open_input import InputOpener, cache_path, open_input, read_options
 from transforms.read.path_values import PlaceholderField
@@ -71,6 +71,7 @@ class SourceRef(NamedTuple):
 
 
 _LEAST_BYTES_REMEMBERED, _MOST_BYTES_REMEMBERED = 32 << 10, 32 << 20
+_NO_SIZE = {"nbytes": 0}
 _NO_LINKS: dict[str, Stamp] = {}
 _NOTHING = ChosenFields([], {}, set(), {}, [])
 
@@ -131,6 +132,8 @@ class FileOpener:
         used = list(chosen.fields)
         warnings = source.warnings_about([n for n in used if n not in chosen.settled]) + chosen.warnings
         linked = source.linked_files(sorted(used)) + read_by_user
+        spans = [] if data or file.group or is_compressed(file.key) else source.checksummed(used)
+        fingerprint = fingerprint_and_check(file.path, spans, job.cores) if spans else None
         source.verify(sorted(used))
         columns = _path_columns(chosen.selections, job.recipe) if self._loads_files else []
         opener: ContiguousFields | Callable[[], ArraySource] | None = None
@@ -153,6 +156,8 @@ class FileOpener:
         stamps = _stamps_by_name(file, source, linked, stamp_of) if linked else _NO_LINKS
         if data and not is_compressed(file.key):
             stamp = Stamp(file.stamp.size, file.stamp.mtime_ns, file.stamp.etag, small_fingerprint(data))
+        elif fingerprint:
+            stamp = replace(file.stamp, fingerprint=fingerprint)
         else:
             stamp = with_content(file.path, file.stamp, job.cores)
         return SourceRef(
@@ -170,8 +175,8 @@ class FileOpener:
     def _choose(self, fields: Mapping[str, Field], file: InputFile) -> ChosenFields:
         # The size of a lone value, such as an image's bytes, decides nothing.
         is_lone = all(field.shape in ((), (1,)) for field in fields.values())
-        described = [(*vars(field).values(),) for field in fields.values()]
-        key = file.split, *fields, *([each[:2] + each[3:] for each in described] if is_lone else described)
+        described = [(*(vars(f) | _NO_SIZE if is_lone else vars(f)).values(),) for f in fields.values()]
+        key = file.split, *fields, *described
         if (chosen := self._choices.get(key)) is None:
             choice = choose_features(fields, self._job.recipe, file.split, file.location)
             chosen = _chosen(choice.selections, fields, self._job.recipe, choice.left_out, choice.warnings)

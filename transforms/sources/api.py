@@ -124,6 +124,15 @@ class ContiguousFields(NamedTuple):
     constants: Mapping[str, Constant]
 
 
+class Checksummed(NamedTuple):
+    """Bytes of a source's own file whose CRC-32 it knows. `confirm` is called if they have it."""
+
+    start: int
+    stop: int
+    crc32: int
+    confirm: Callable[[], None]
+
+
 class _Source:
     """What both kinds of source may tell about their file. All of it is optional."""
 
@@ -188,6 +197,10 @@ class ArraySource(_Source, ABC):
 
     def verify(self, names: list[str]) -> None:
         """Compare any checksum that covers a whole field, which a worker that reads a part of it cannot."""
+
+    def checksummed(self, names: list[str]) -> list[Checksummed]:
+        """List what `verify` would read. The job can check it in a read of its own, before `verify`."""
+        return []
 
     def linked_files(self, names: list[str]) -> list[str]:
         """List other files that hold data of these fields. They are watched for changes too."""

@@ -17,7 +17,15 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.io import storage
 from shardwright.io.ranged_file import LocalFile, RangedFile
-from transforms.sources.api import UNNAMED, ArraySource, ContiguousFields, Field, ReadOptions, Slices
+from transforms.sources.api import (
+    UNNAMED,
+    ArraySource,
+    Checksummed,
+    ContiguousFields,
+    Field,
+    ReadOptions,
+    Slices,
+)
 from transforms.sources.common.boxes import Contiguous, within
 from transforms.sources.common.members import MemberPath, column_of_box, field_of, member, members_of
 from transforms.sources.common.streams import is_compressed, open_decompressed
@@ -35,6 +43,7 @@ class Npy:
     stream: Callable[[], AbstractContextManager[BinaryIO]]
     start: int | None  # Where those bytes lie in the file; None if only the stream can give them.
     unverified: bool = False  # It has a checksum, which reading at `start` does not compare.
+    crc32: int | None = None  # That checksum, if it covers just the header and the array.
 
 
 def open_source(path: str, options: ReadOptions) -> ArraySource:
@@ -149,6 +158,17 @@ class NpySource(ArraySource):
     def verify(self, names: list[str]) -> None:
         for name in self._members.keys() & names:
             self._verify_array(self._members[name][0])
+
+    def checksummed(self, names: list[str]) -> list[Checksummed]:
+        found = []
+        for name in {self._members[name][0] for name in self._members.keys() & names}:
+            array = self._arrays[name]
+            if array.start is not None and array.crc32 is not None:
+                stop = array.start + array.layout.offset + array.layout.nbytes
+                found.append(
+                    Checksummed(array.start, stop, array.crc32, functools.partial(self._checked.add, name))
+                )
+        return found
 
     def close(self) -> None:
         self._resources.close()

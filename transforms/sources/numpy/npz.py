@@ -49,7 +49,8 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
             # A remote member is streamed too: to check it and then read it in parts would fetch it twice.
             in_place = info.compress_type == zipfile.ZIP_STORED and not storage.is_remote(path)
             start = _data_start(file, info) if in_place else None
-            arrays[name] = Npy(layout, functools.partial(_open_member, path, info), start, in_place)
+            crc32 = info.CRC if info.file_size == layout.offset + layout.nbytes else None
+            arrays[name] = Npy(layout, functools.partial(_open_member, path, info), start, in_place, crc32)
     source = NpySource(path, arrays, MemorySource(others) if others else None)
     return _as_sparse(source) if _is_sparse(source) else source
 
