@@ -24,7 +24,7 @@ from transforms.sources.api import PARSED_DTYPES, ContiguousFields, Field
 from transforms.sources.common.memory import absent_rows
 from transforms.sources.contiguous import read_together
 
-Part = tuple[int, int, int]  # A file's place in its batch, and the start and stop of samples within it.
+FileSpan = tuple[int, int, int]  # A file's place in its batch, and the start and stop of samples within it.
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Block:
 
     def for_each_sample(self, values: Sequence[int] | np.ndarray) -> np.ndarray:
         """Repeat a value of each file for all its samples."""
-        return np.repeat(values, np.diff(self.file_bounds))
+        return _repeat(np.asarray(values), self.file_bounds)
 
 
 class BlockReader:
@@ -120,7 +120,7 @@ class BlockReader:
         parts, derivation = self.parts(start, stop), self._selection.derivation
         bounds = offsets_of(np.array([last - first for _, first, last in parts]))
         kept = np.arange(stop - start)
-        positions = kept + np.repeat([first for _, first, _ in parts] - bounds[:-1], np.diff(bounds))
+        positions = kept + _repeat([first for _, first, _ in parts] - bounds[:-1], bounds)
 
         def locate(sample: int) -> str:
             index, _, _ = parts[int(bounds.searchsorted(sample, "right")) - 1]
@@ -164,7 +164,7 @@ class BlockReader:
         self,
         found: Mapping[Request, Column],
         wanted: Collection[str],
-        parts: list[Part],
+        parts: list[FileSpan],
         kept: list[np.ndarray],
         locate: Locate,
     ) -> None:
@@ -184,7 +184,7 @@ class BlockReader:
                 if len(rows) and nodata.differs(feature, name):
                     nodata.check(feature, name, columns[name].pick(rows), lambda row: locate(int(rows[row])))  # noqa: B023
 
-    def _extents(self, parts: list[Part]) -> np.ndarray:
+    def _extents(self, parts: list[FileSpan]) -> np.ndarray:
         return np.concatenate([self._files[index].layout.grid.extents(*span) for index, *span in parts])
 
     def _with_padding(self, block: Block, start: int, stop: int, *, stored: bool) -> Block:
@@ -200,7 +200,7 @@ class BlockReader:
             block.columns[EXTENT_KEY] = Column.of(own)
         return replace(block, padding=block.padding_of(label.feature, np.arange(len(extents))))
 
-    def parts(self, start: int, stop: int) -> list[Part]:
+    def parts(self, start: int, stop: int) -> list[FileSpan]:
         """Divide samples of the batch by file."""
         bounds = self._bounds
         first, last = bisect.bisect_right(bounds, start) - 1, bisect.bisect_left(bounds, stop) - 1
@@ -220,7 +220,7 @@ class BlockReader:
             dtype = field.candidate_dtypes[0]  # The cells that do not fit may all be dropped.
         return source, dtype
 
-    def _fetch(self, requests: list[Request], parts: list[Part]) -> dict[Request, Column]:
+    def _fetch(self, requests: list[Request], parts: list[FileSpan]) -> dict[Request, Column]:
         if not requests or len(self._files) == 1:
             index, start, stop = parts[0]
             return self._reader(index).read(requests, start, stop)
@@ -235,12 +235,19 @@ class BlockReader:
             wanted = [(source.field, source.per_file) for source, _ in requests]
             return dict(zip(requests, read_together(plain, wanted), strict=True))
 
-        def read(part: Part) -> dict[Request, Column]:
+        def read(part: FileSpan) -> dict[Request, Column]:
             with contextlib.closing(FileReader(self._files[part[0]])) as reader:
                 return reader.read(requests, *part[1:])
 
         read_parts = storage.map_requests(self._samples.batch.path, read, parts)
         return {request: Column.concatenate([each[request] for each in read_parts]) for request in requests}
+
+
+def _repeat(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Repeat each value up to its bound. Filling with one is ten times as fast as `np.repeat`."""
+    return (
+        np.full(bounds[1] - bounds[0], values[0]) if len(values) == 1 else np.repeat(values, np.diff(bounds))
+    )
 
 
 def absent_samples(feature: Feature, count: int) -> Column:

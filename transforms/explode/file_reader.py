@@ -81,19 +81,19 @@ class FileReader:
                 found[request] = Column.of(self.grid.cut_in_slabs(read, start, stop))
             else:
                 pending.append(request)
-        box = self.grid.box(start, stop) if pending else ()
+        slices = self.grid.box(start, stop) if pending else ()
         while pending:  # One pass, unless a column is wanted in two types, or arrays differ in their axes.
             wanted = {request[0].field: request for request in pending}
-            if self.grid.tile and any(source.axes[-1] >= len(box) for source, _ in pending):
+            if self.grid.tile and any(source.axes[-1] >= len(slices) for source, _ in pending):
                 name, request = wanted.popitem()
                 wanted, shape = {name: request}, self._samples.layout.fields[name].shape
-                own_box = self.grid.box_of(request[0].axes, shape, start, stop)
+                own_slices = self.grid.box_of(request[0].axes, shape, start, stop)
             else:
-                own_box = box
+                own_slices = slices
             dtypes = {name: dtype for name, (_, dtype) in wanted.items()}
-            for name, column in self._source.read(dtypes, own_box).items():
+            for name, column in self._source.read(dtypes, own_slices).items():
                 if self.grid.tile:
-                    column = self._cut(wanted[name][0], column, own_box, start, stop)
+                    column = self._cut(wanted[name][0], column, own_slices, start, stop)
                 if len(column) != stop - start:
                     raise SourceError(
                         f"'{name}' gave {len(column)} of the rows {start} to {stop}. Fetch it again."
@@ -118,12 +118,12 @@ class FileReader:
             self._opened = self._opened or reopen(self._samples.opener)
             return self._opened
 
-    def _cut(self, source: FeatureSource, rows: Column, box: Slices, start: int, stop: int) -> Column:
-        """Cut tiles out of the rows of their box."""
+    def _cut(self, source: FeatureSource, rows: Column, slices: Slices, start: int, stop: int) -> Column:
+        """Cut tiles out of the rows of their slices."""
         if source.per_window:
-            return rows.take(self.grid.corners(start, stop)[:, 0] - box[0].start)
+            return rows.take(self.grid.corners(start, stop)[:, 0] - slices[0].start)
         field, present = self._samples.layout.fields[source.field], rows.presence
-        shape = (*(part.stop - part.start for part in box), *(n or 0 for n in field.shape[len(box) :]))
+        shape = (*(part.stop - part.start for part in slices), *(n or 0 for n in field.shape[len(slices) :]))
         if field.optional:
             rows = rows.take(np.flatnonzero(present))
         # Text is cut by way of its elements' numbers, where 0 stands for empty text.
@@ -151,8 +151,8 @@ class FileReader:
         is_cheap = is_plain and not field.chunks and not storage.is_remote(self.file.path)
         return is_cheap and self.grid.is_one_large_row(start, stop, layout.sample_bytes)
 
-    def _read_box(self, name: str, dtype: str, box: Slices) -> np.ndarray:
-        return self._source.read({name: dtype}, box)[name].dense()
+    def _read_box(self, name: str, dtype: str, slices: Slices) -> np.ndarray:
+        return self._source.read({name: dtype}, slices)[name].dense()
 
     def _read_whole(self, request: Request) -> Column:
         with self._lock:

@@ -29,7 +29,7 @@ class Grid:
     counts: tuple[int, ...]
     tile: tuple[int, ...] | None = None
     stride: tuple[int, ...] | None = None
-    # Blocks hold `step` samples and start afresh every `period`, so that each is a box of the arrays.
+    # Blocks hold `step` samples and start afresh every `period`, so that each is one region of the arrays.
     step: int = 1
     period: int = 1
     # A block is one long row of tiles over narrow chunks, so it costs no more to read it in several parts.
@@ -105,7 +105,7 @@ class Grid:
         return base + min(self.period, within - within % self.step + self.step)
 
     def box(self, start: int, stop: int) -> Slices:
-        """Return the smallest box of the arrays that holds these samples."""
+        """Return the slices of the smallest region that holds these samples."""
         if self.tile is None:
             return (slice(start, stop),)
         corners = self.corners(start, stop)
@@ -113,23 +113,23 @@ class Grid:
         return tuple(map(slice, corners.min(axis=0).tolist(), ends.tolist()))
 
     def box_of(self, axes: tuple[int, ...], shape: Shape, start: int, stop: int) -> Slices:
-        """Return that box for an array whose samples lie along `axes`. Those between them stay whole."""
-        box = dict(zip(axes, self.box(start, stop), strict=True))
-        return tuple(box.get(axis, slice(0, shape[axis])) for axis in range(axes[-1] + 1))
+        """Return those slices for an array whose samples lie along `axes`. Those between them stay whole."""
+        slices = dict(zip(axes, self.box(start, stop), strict=True))
+        return tuple(slices.get(axis, slice(0, shape[axis])) for axis in range(axes[-1] + 1))
 
-    def cut(self, box: np.ndarray, start: int, stop: int) -> np.ndarray:
-        """Cut the tiles out of their box, padded with zeros past the edge."""
+    def cut(self, region: np.ndarray, start: int, stop: int) -> np.ndarray:
+        """Cut the tiles out of the region that holds them, padded with zeros past the edge."""
         assert self.tile is not None
         corners = self.corners(start, stop)
         corners -= corners.min(axis=0)
         axes = len(self.tile)
-        lacking = corners.max(axis=0) + self.tile - box.shape[:axes]
+        lacking = corners.max(axis=0) + self.tile - region.shape[:axes]
         if lacking.any():
-            box = np.pad(box, [(0, length) for length in lacking] + [(0, 0)] * (box.ndim - axes))
+            region = np.pad(region, [(0, length) for length in lacking] + [(0, 0)] * (region.ndim - axes))
         if len(corners) == 1:
-            return box[None]
-        windows = sliding_window_view(box, (*self.tile, *box.shape[axes:]))
-        return np.asarray(windows[(*corners.T, *(0,) * (box.ndim - axes))])
+            return region[None]
+        windows = sliding_window_view(region, (*self.tile, *region.shape[axes:]))
+        return np.asarray(windows[(*corners.T, *(0,) * (region.ndim - axes))])
 
     def is_one_large_row(self, start: int, stop: int, sample_bytes: int) -> bool:
         """Tell whether these are several large tiles that span the same rows of axis 0."""

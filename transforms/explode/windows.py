@@ -72,8 +72,8 @@ class WindowGrid(Grid):
         next_run = int(self.firsts[run + 1]) if run + 1 < len(self.firsts) else self.count
         return min(next_run, sample + 1 + (self.tile[0] - 1) // self.stride[0])
 
-    def cut(self, box: np.ndarray, start: int, stop: int) -> np.ndarray:
-        windows, extents = super().cut(box, start, stop), self.extents(start, stop)
+    def cut(self, region: np.ndarray, start: int, stop: int) -> np.ndarray:
+        windows, extents = super().cut(region, start, stop), self.extents(start, stop)
         if (extents < windows.shape[1]).any():  # What lies past a run's end belongs to the next.
             windows[np.arange(windows.shape[1]) >= extents] = 0
         return windows

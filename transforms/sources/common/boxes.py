@@ -30,24 +30,26 @@ class Contiguous:
         is_plain = self.dtype.kind in "biufcmM" and self.dtype.isnative and not self.fortran_order
         return ContiguousArray(self.offset, self.nbytes, self.dtype, self.shape) if is_plain else None
 
-    def read(self, file: RangedFile, box: Slices) -> np.ndarray:
+    def read(self, file: RangedFile, slices: Slices) -> np.ndarray:
         if not self.fortran_order:
-            return read_box(file, self.offset, self.dtype, self.shape, box)
-        return read_box(file, self.offset, self.dtype, self.shape[::-1], whole_box(box, self.shape)[::-1]).T
+            return read_box(file, self.offset, self.dtype, self.shape, slices)
+        return read_box(
+            file, self.offset, self.dtype, self.shape[::-1], whole_box(slices, self.shape)[::-1]
+        ).T
 
 
-def whole_box(box: Slices, shape: tuple[int, ...]) -> Slices:
-    """Return the box with exactly one slice for each axis."""
-    return (*box[: len(shape)], *(slice(0, length) for length in shape[len(box) :]))
+def whole_box(slices: Slices, shape: tuple[int, ...]) -> Slices:
+    """Return exactly one slice for each axis."""
+    return (*slices[: len(shape)], *(slice(0, length) for length in shape[len(slices) :]))
 
 
-def box_shape(box: Slices) -> tuple[int, ...]:
-    return tuple(axis.stop - axis.start for axis in box)
+def box_shape(slices: Slices) -> tuple[int, ...]:
+    return tuple(axis.stop - axis.start for axis in slices)
 
 
-def within(array: np.ndarray, box: Slices) -> np.ndarray:
-    """Return `array[box]`, as an array even if it has no axes."""
-    return array[box] if box else array
+def within(array: np.ndarray, slices: Slices) -> np.ndarray:
+    """Return `array[slices]`, as an array even if it has no axes."""
+    return array[slices] if slices else array
 
 
 def bytes_of(array: np.ndarray) -> np.ndarray:
@@ -56,35 +58,35 @@ def bytes_of(array: np.ndarray) -> np.ndarray:
 
 
 def read_box(
-    file: RangedFile, offset: int, dtype: np.dtype, shape: tuple[int, ...], box: Slices
+    file: RangedFile, offset: int, dtype: np.dtype, shape: tuple[int, ...], slices: Slices
 ) -> np.ndarray:
-    """Read `array[box]` of a C-order array, straight into the result where that costs least."""
-    result = np.empty(box_shape(box[: len(shape)]) + shape[len(box) :], dtype)
+    """Read `array[slices]` of a C-order array, straight into the result where that costs least."""
+    result = np.empty(box_shape(slices[: len(shape)]) + shape[len(slices) :], dtype)
     if result.nbytes and result.shape == shape:
         file.gather([(offset, bytes_of(result))])
     elif result.nbytes:
-        _fill(file, offset, shape, whole_box(box, shape), result)
+        _fill(file, offset, shape, whole_box(slices, shape), result)
     return result
 
 
-def _fill(file: RangedFile, offset: int, shape: tuple[int, ...], box: Slices, result: np.ndarray) -> None:
+def _fill(file: RangedFile, offset: int, shape: tuple[int, ...], slices: Slices, result: np.ndarray) -> None:
     strides = [math.prod(shape[axis + 1 :]) * result.itemsize for axis in range(len(shape))]
     last_cut = max(axis for axis in range(len(shape)) if result.shape[axis] != shape[axis])
 
     def cost(axis: int) -> int:
         return math.prod(result.shape[:axis]) * (_CALL_BYTES + result.shape[axis] * strides[axis])
 
-    # A run spans the box on this axis, and the whole array on every later one.
+    # A run spans the slice on this axis, and the whole array on every later one.
     axis = min((a for a in range(last_cut, -1, -1) if a == last_cut or strides[a] <= _WINDOW), key=cost)
-    starts = np.array(offset + box[axis].start * strides[axis])
-    for outer, stride in zip(box[:axis], strides, strict=False):
+    starts = np.array(offset + slices[axis].start * strides[axis])
+    for outer, stride in zip(slices[:axis], strides, strict=False):
         starts = starts[..., None] + np.arange(outer.start, outer.stop) * stride
     run_starts = starts.reshape(-1).tolist()
     if axis == last_cut:
         file.gather(list(zip(run_starts, bytes_of(result).reshape(len(run_starts), -1), strict=True)))
         return
     window = np.empty((min(_WINDOW // strides[axis], result.shape[axis]), *shape[axis + 1 :]), result.dtype)
-    cut = (slice(None), *box[axis + 1 :])
+    cut = (slice(None), *slices[axis + 1 :])
     for start, run in zip(run_starts, result.reshape(-1, *result.shape[axis:]), strict=True):
         for first in range(0, len(run), len(window)):
             rows = window[: len(run) - first]

@@ -60,9 +60,9 @@ def unreadable(problem: str, shape: Shape = ()) -> Field:
     return Field("bytes", shape, 0, problem=problem)
 
 
-def column_of_box(name: str, array: np.ndarray, box: Slices) -> Column:
-    """Convert the values in a box of a plain array to what `Source.read` returns."""
-    rows = array if box else array[np.newaxis]
+def column_of_box(name: str, array: np.ndarray, slices: Slices) -> Column:
+    """Convert `array`, which was read with these slices, to what `ArraySource.read` returns."""
+    rows = array if slices else array[np.newaxis]
     if rows.dtype.kind == "V":
         data = bytes_of(np.ascontiguousarray(rows))
         values = binary_array(data, np.arange(rows.size + 1) * rows.itemsize)

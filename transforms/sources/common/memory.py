@@ -53,8 +53,8 @@ class MemorySource(ArraySource):
         """Make a row of each dict. Nested dicts and record arrays give fields named `outer/inner`."""
         return cls(rows_by_name(samples) if len(samples) else {})
 
-    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
-        return {name: cut(self._data[name], box, name) for name in dtypes}
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
+        return {name: cut(self._data[name], slices, name) for name in dtypes}
 
     def opener(self) -> Callable[[], ArraySource] | None:
         is_small = sum(field.nbytes for field in self.fields.values()) <= DECODED_AGAIN_BYTES
@@ -151,16 +151,16 @@ def shared_shape(column: Column) -> Shape:
     return tuple(int(sizes[0]) if len(sizes) and (sizes == sizes[0]).all() else None for sizes in shapes.T)
 
 
-def cut(data: np.ndarray | Column | SparseRows, box: Slices, name: str = "an array") -> Column:
+def cut(data: np.ndarray | Column | SparseRows, slices: Slices, name: str = "an array") -> Column:
     if isinstance(data, np.ndarray):
-        return column_of_box(name, within(data, box), box)
+        return column_of_box(name, within(data, slices), slices)
     if isinstance(data, SparseRows):
-        return Column.of(data.dense(box))
-    rows = data.slice(box[0].start, box[0].stop) if box else data
-    if len(box) < 2:
+        return Column.of(data.dense(slices))
+    rows = data.slice(slices[0].start, slices[0].stop) if slices else data
+    if len(slices) < 2:
         return rows
     assert rows.shape is not None
-    inner = (slice(None), *box[1:])
+    inner = (slice(None), *slices[1:])
     if not rows.is_text:
         return Column.of(rows.dense()[inner], rows.present)
     picks = np.arange(len(rows.values)).reshape(len(rows), *rows.shape)[inner]

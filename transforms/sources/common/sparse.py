@@ -20,8 +20,8 @@ class SparseRows:
     columns: np.ndarray
     values: np.ndarray
 
-    def dense(self, box: Slices) -> np.ndarray:
-        rows, columns = whole_box(box, self.shape)
+    def dense(self, slices: Slices) -> np.ndarray:
+        rows, columns = whole_box(slices, self.shape)
         stored = slice(*np.searchsorted(self.rows, (rows.start, rows.stop)))
         inside = (columns.start <= self.columns[stored]) & (self.columns[stored] < columns.stop)
         result = np.zeros(box_shape((rows, columns)), self.values.dtype)

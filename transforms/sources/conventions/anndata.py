@@ -12,7 +12,15 @@ from shardwright.format.meaning import Axis, Meaning, Missing
 from transforms.sources.api import ArraySource, Field, Slices
 from transforms.sources.common.members import codes_as_units
 from transforms.sources.common.memory import absent_rows, key_text
-from transforms.sources.conventions.derived import Found, FromParts, Part, cell_axis, gene_axis, part, setting
+from transforms.sources.conventions.derived import (
+    Found,
+    FromParts,
+    StoredField,
+    cell_axis,
+    gene_axis,
+    part,
+    setting,
+)
 
 _NOT_BY_CELL = ("var/", "varm/", "varp/", "raw/var/", "raw/varm/", "raw.var", "uns/", "obsp/")
 _TABLE_OF_GENES = re.compile(r"(|mod/[^/]+/)var(@_index|/index)")
@@ -21,14 +29,14 @@ _TABLE_OF_GENES = re.compile(r"(|mod/[^/]+/)var(@_index|/index)")
 @dataclass(frozen=True)
 class Categorical(FromParts):
     field: Field
-    codes: Part
-    categories: Part
+    codes: StoredField
+    categories: StoredField
 
-    def read(self, stored: ArraySource, box: Slices) -> Column:
-        codes, names = self.codes.read(stored, box).values.astype(np.int64), self.categories.whole(stored)
+    def read(self, stored: ArraySource, slices: Slices) -> Column:
+        codes, names = self.codes.read(stored, slices).values.astype(np.int64), self.categories.whole(stored)
         if (outside := (codes < -1) | (codes >= len(names))).any():
             raise SourceError(
-                f"row {box[0].start + outside.argmax()}: '{self.codes.name}' has the code "
+                f"row {slices[0].start + outside.argmax()}: '{self.codes.name}' has the code "
                 f"{codes[outside][0]}, and there are {len(names)} categories. Save the file again."
             )
         with_gap = Column.concatenate([absent_rows(self.field, 1), names])
@@ -38,11 +46,11 @@ class Categorical(FromParts):
 @dataclass(frozen=True)
 class Nullable(FromParts):
     field: Field
-    values: Part
-    mask: Part
+    values: StoredField
+    mask: StoredField
 
-    def read(self, stored: ArraySource, box: Slices) -> Column:
-        return replace(self.values.read(stored, box), present=self.mask.read(stored, box).values == 0)
+    def read(self, stored: ArraySource, slices: Slices) -> Column:
+        return replace(self.values.read(stored, slices), present=self.mask.read(stored, slices).values == 0)
 
 
 def find(source: ArraySource, found: Found) -> None:
@@ -102,11 +110,11 @@ def _add_codes(source: ArraySource, name: str, categories: str, found: Found) ->
         found.dropped.add(f"{name}@categories")
 
 
-def _codes(source: ArraySource, name: str, categories: str) -> Part:
+def _codes(source: ArraySource, name: str, categories: str) -> StoredField:
     """Return a categorical's codes, which mean the same in two files only if their categories do."""
     field, names = source.fields[name], part(source, categories).whole(source).values.tolist()
     units = codes_as_units(dict(enumerate(map(key_text, names))))
-    return Part(name, replace(field, meaning=Meaning(units=units, missing=Missing((-1,)))))
+    return StoredField(name, replace(field, meaning=Meaning(units=units, missing=Missing((-1,)))))
 
 
 def _add_categorical(

@@ -12,11 +12,11 @@ from transforms.sources.api import ArraySource, Field, Slices
 
 
 class FromParts:
-    """A base for derivations whose attributes of type Part name all the fields that they read."""
+    """A base for derivations whose attributes of type StoredField name all the fields that they read."""
 
     @property
     def needs(self) -> list[str]:
-        return [value.name for value in vars(self).values() if isinstance(value, Part)]
+        return [value.name for value in vars(self).values() if isinstance(value, StoredField)]
 
 
 @dataclass(frozen=True)
@@ -58,23 +58,23 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Part:
+class StoredField:
     """Names a stored field with what is needed to read it, so that no worker lists the file again."""
 
     name: str
     field: Field
 
-    def read(self, stored: ArraySource, box: Slices) -> Column:
+    def read(self, stored: ArraySource, slices: Slices) -> Column:
         if self.field.problem:
             raise SourceError(f"'{self.name}' cannot be read: {self.field.problem}")
-        return stored.read({self.name: self.field.dtype}, box)[self.name]
+        return stored.read({self.name: self.field.dtype}, slices)[self.name]
 
     def whole(self, stored: ArraySource) -> Column:
         return self.read(stored, tuple(slice(0, length) for length in self.field.shape[:1]))
 
 
-def part(source: ArraySource, name: str) -> Part:
-    return Part(name, source.fields[name])
+def part(source: ArraySource, name: str) -> StoredField:
+    return StoredField(name, source.fields[name])
 
 
 def cell_axis(source: ArraySource, *names: str) -> Axis:

@@ -18,7 +18,7 @@ from transforms.sources.common.sparse import SparseRows, sparse_rows
 from transforms.sources.conventions.derived import (
     Found,
     FromParts,
-    Part,
+    StoredField,
     about,
     cell_axis,
     gene_axis,
@@ -36,12 +36,12 @@ class ByRows(FromParts):
     """Reads a CSR matrix. Only the parts of the rows that are asked for are fetched."""
 
     field: Field
-    data: Part
-    indices: Part
-    indptr: Part
+    data: StoredField
+    indices: StoredField
+    indptr: StoredField
 
-    def read(self, stored: ArraySource, box: Slices) -> Column:
-        rows = box[0]
+    def read(self, stored: ArraySource, slices: Slices) -> Column:
+        rows = slices[0]
         starts = self.indptr.read(stored, (slice(rows.start, rows.stop + 1),)).values.astype(np.int64)
         first, last = int(starts[0]), int(starts[-1])
         if not 0 <= first <= last <= (self.data.field.shape[0] or 0) or (first and not rows.start):
@@ -52,7 +52,7 @@ class ByRows(FromParts):
             "data": self.data.read(stored, (slice(first, last),)).values,
             "indices": self.indices.read(stored, (slice(first, last),)).values,
         }
-        return Column.of(sparse_rows("csr", parts).dense((slice(0, len(starts) - 1), *box[1:])))
+        return Column.of(sparse_rows("csr", parts).dense((slice(0, len(starts) - 1), *slices[1:])))
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ class ByColumns(FromParts):
     """Reads a CSC matrix. Any row may have a value anywhere in the parts, so all of them are loaded."""
 
     field: Field
-    data: Part
-    indices: Part
-    indptr: Part
+    data: StoredField
+    indices: StoredField
+    indptr: StoredField
 
     def load(self, stored: ArraySource) -> SparseRows:
         parts = {name: getattr(self, name).whole(stored).values for name in PARTS}

@@ -1,7 +1,7 @@
 """Records what is known of an HDF5 file after the walk. It is picklable, and needs no h5py."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,10 +12,8 @@ from transforms.core.pickling import Shared
 from transforms.sources.api import ContiguousArray, Field
 from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.members import MemberPath, member
+from transforms.sources.conventions import netcdf
 from transforms.sources.hdf5.chunks import Chunked
-
-# The attributes with which a CF variable names others that only describe it.
-NAMING_AUXILIARIES = ("bounds", "climatology", "coordinates", "grid_mapping")
 
 # An opener is sent with every piece of work, so it has to stay small.
 _CARRIED_DATASETS = 256
@@ -72,6 +70,25 @@ class Entry:
     def pick(self, stored: np.ndarray) -> np.ndarray:
         values = member(stored, self.member_path)
         return values if self.position is None else values[:, self.position]
+
+
+def with_attributes(
+    entry: Entry, attributes: netcdf.Attributes, decode: bool | None, has_default_fill: bool, is_netcdf: bool
+) -> tuple[Entry, Entry | None]:
+    """Apply units, missing values and packing. For times, also return an entry of datetime64."""
+    if not (attributes or has_default_fill):
+        return entry, None
+    field, unpack = netcdf.variable(entry.field, attributes, decode, has_default_fill)
+    is_float = entry.field.dtype.startswith("float")
+    if decode is None and is_float and netcdf.is_packed(attributes) and not is_netcdf:
+        ambiguity = (
+            "it holds floats and has a `scale_factor` or an `add_offset`, but is no netCDF variable. To "
+            "apply them, write `source: {decode: true}`. For the stored values: `source: {decode: false}`."
+        )
+        field = replace(field, ambiguity=ambiguity, settled_by=None)
+    entry = replace(entry, field=field, unpack=unpack)
+    times = netcdf.as_datetimes(field, unpack, attributes)
+    return entry, replace(entry, field=times[0], unpack=times[1]) if times else None
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _BATCH_BYTES = 4 << 20
 _GAP_BYTES = 4 << 10  # The chunk index lies between the chunks, in nodes smaller than this.
 
 Corner = tuple[int, ...]
-Place = tuple[int, int, int]  # A chunk's offset, its size, and a bit for each filter that it skipped.
+ChunkLocation = tuple[int, int, int]  # A chunk's offset, its size, and a bit for each filter that it skipped.
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Chunked:
 
 
 class _ChunkPart(NamedTuple):
-    """Says what a box takes from one chunk."""
+    """Says what a read takes from one chunk."""
 
     corner: Corner
     source: Slices
@@ -56,7 +56,7 @@ class ChunkReader:
         identity: Hashable,
         layout: Chunked,
         file: RangedFile,
-        locate: Callable[[list[Corner]], Mapping[Corner, Place]],
+        locate: Callable[[list[Corner]], Mapping[Corner, ChunkLocation]],
         library_read: Callable[[Slices], np.ndarray],
     ) -> None:
         self._identity = identity
@@ -65,13 +65,13 @@ class ChunkReader:
         self._locate = locate
         self._library_read = library_read
 
-    def read(self, box: Slices) -> np.ndarray:
+    def read(self, slices: Slices) -> np.ndarray:
         layout = self._layout
-        box = whole_box(box, layout.shape)
-        result = np.empty(box_shape(box), layout.dtype)
+        slices = whole_box(slices, layout.shape)
+        result = np.empty(box_shape(slices), layout.dtype)
         if not result.size:
             return result
-        axes = [_axis_cuts(*axis) for axis in zip(box, layout.chunks, layout.shape, strict=True)]
+        axes = [_axis_cuts(*axis) for axis in zip(slices, layout.chunks, layout.shape, strict=True)]
         cuts = list(map(_ChunkPart, *(itertools.product(*part) for part in zip(*axes, strict=True))))
         places = self._locate([cut.corner for cut in cuts])
         wholes, parts = {}, []
@@ -93,7 +93,7 @@ class ChunkReader:
         return result
 
     def _read_parts(
-        self, cuts: list[_ChunkPart], places: Mapping[Corner, Place], band: int, result: np.ndarray
+        self, cuts: list[_ChunkPart], places: Mapping[Corner, ChunkLocation], band: int, result: np.ndarray
     ) -> None:
         """Read parts of chunks. `band`, the size of the chunks that one row touches, can be gigabytes."""
         room = max(shared_chunks.MEMORY_BYTES, shared_chunks.BANDS * band)
@@ -121,7 +121,7 @@ class ChunkReader:
                 chunk.lock.release()
             result[cut.target] = part
 
-    def _fetch(self, places: dict[Corner, Place]) -> Iterator[tuple[Corner, memoryview]]:
+    def _fetch(self, places: dict[Corner, ChunkLocation]) -> Iterator[tuple[Corner, memoryview]]:
         """Fetch chunks a batch at a time, with neighbours in the file as one range."""
         ordered = sorted(places, key=places.__getitem__)
         while ordered:
@@ -168,5 +168,5 @@ def _axis_cuts(axis: slice, step: int, length: int) -> tuple[list[Any], ...]:
     )
 
 
-def _moved(box: Slices, corner: Corner) -> Slices:
-    return tuple(slice(axis.start + by, axis.stop + by) for axis, by in zip(box, corner, strict=True))
+def _moved(slices: Slices, corner: Corner) -> Slices:
+    return tuple(slice(axis.start + by, axis.stop + by) for axis, by in zip(slices, corner, strict=True))

@@ -1,13 +1,12 @@
 """Applies to a dataset what netCDF's attributes say of its values."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
 import h5py
 import numpy as np
 
 from transforms.sources.conventions import netcdf
-from transforms.sources.hdf5.catalog import Entry
+from transforms.sources.hdf5.catalog import Entry, with_attributes
 from transforms.sources.hdf5.library import LIBRARY_ERRORS, is_partly_unwritten, read_attribute
 from transforms.sources.hdf5.links import Node
 
@@ -26,19 +25,7 @@ def as_variable(
     attributes = {name: value for name, value in found.items() if value is not None}
     has_dimensions = b"DIMENSION_LIST" in names or b"CLASS" in names
     has_default_fill = b"_FillValue" not in names and _has_default_fill(dataset, in_netcdf, has_dimensions)
-    if not (attributes or has_default_fill):
-        return entry, None
-    field, unpack = netcdf.variable(entry.field, attributes, decode, has_default_fill)
-    is_float = entry.field.dtype.startswith("float")
-    if decode is None and is_float and netcdf.is_packed(attributes) and not (in_netcdf or has_dimensions):
-        ambiguity = (
-            "it holds floats and has a `scale_factor` or an `add_offset`, but is no netCDF variable. To "
-            "apply them, write `source: {decode: true}`. For the stored values: `source: {decode: false}`."
-        )
-        field = replace(field, ambiguity=ambiguity, settled_by=None)
-    entry = replace(entry, field=field, unpack=unpack)
-    times = netcdf.as_datetimes(field, unpack, attributes)
-    return entry, replace(entry, field=times[0], unpack=times[1]) if times else None
+    return with_attributes(entry, attributes, decode, has_default_fill, in_netcdf or has_dimensions)
 
 
 def _has_default_fill(dataset: Node, in_netcdf: bool, has_dimensions: bool) -> bool:

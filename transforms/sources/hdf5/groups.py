@@ -59,8 +59,8 @@ def _stored_values(dataset: Any) -> Iterator[bytes]:
         return
     step = max(1, _SLAB_BYTES // max(1, math.prod(dataset.shape[1:]) * dataset.dtype.itemsize))
     boxes = (slice(row, row + step) for row in range(0, len(dataset), step)) if dataset.shape else [()]
-    for box in boxes:
-        values = np.asarray(dataset[box])
+    for slices in boxes:
+        values = np.asarray(dataset[slices])
         yield repr(_plain(values)).encode() if values.dtype.hasobject else values.tobytes()
 
 

@@ -1,13 +1,14 @@
 """Reads the object headers of a simple HDF5 file from memory, in a fiftieth of the time that the walk takes.
 
 Simple is what h5py writes by default: the oldest version of each structure, hard links, and uncompressed
-arrays of numbers, with no attribute that gives them a meaning. Any other file, or a damaged one, is left to
-the HDF5 library. The structures have the names of the HDF5 File Format Specification.
+arrays of numbers, with no dimension scales. Any other file, or a damaged one, is left to the HDF5 library.
+The structures have the names of the HDF5 File Format Specification.
 """
 
 import functools
 import math
 import struct
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ from transforms import limits
 from transforms.sources.api import Field, changed
 from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.members import field_of
-from transforms.sources.hdf5.catalog import NAMING_AUXILIARIES, Catalog, Entry, Stored
+from transforms.sources.conventions import netcdf
+from transforms.sources.hdf5.catalog import Catalog, Entry, Stored, with_attributes
 
 _SUPERBLOCK_START = b"\x89HDF\r\n\x1a\n\0\0\0\0\0\x08\x08"  # Version 0, with addresses of 8 bytes.
 _NO_ADDRESS = 2**64 - 1
@@ -31,8 +33,12 @@ _ADDRESS, _TWO_ADDRESSES = struct.Struct("<Q").unpack_from, struct.Struct("<QQ")
 
 _DATASPACE, _DATATYPE, _LAYOUT, _ATTRIBUTE, _CONTINUATION, _SYMBOL_TABLE = 1, 3, 8, 12, 16, 17
 _IGNORED = {0, 4, 5, 13, 14, 18}  # Padding, fill values, a comment, and times of modification.
+_INTEGER, _FIXED_TEXT, _VARIABLE_LENGTH = 0x10, 0x13, 0x19  # A datatype's first byte: version 1, and class.
 _IS_SHARED, _SOFT_LINK = 2, 2
+# Attributes that start so make the walk look at other objects, or at values.
 _CONVENTIONS = (b"CLASS", b"DIMENSION_", b"REFERENCE_LIST", b"MATLAB_", b"pandas_type", b"_NCProperties")
+_CONVENTIONS += tuple(map(str.encode, netcdf.NAMING_AUXILIARIES))
+_READ_ATTRIBUTES = frozenset(map(str.encode, netcdf.ATTRIBUTES))
 _KEPT_CATALOGS = 256
 
 
@@ -45,13 +51,14 @@ class _Array(NamedTuple):
     dataspace: bytes
     offset: int  # Of its values.
     size: int  # The room that they have.
+    value: bytes | None = None  # Of an attribute that gives its dataset a meaning.
 
 
 class _NotSimple(ValueError):
     """The file needs the HDF5 library."""
 
 
-def simple_catalog(data: bytes) -> Catalog | None:
+def simple_catalog(data: bytes, decode: bool | None = None) -> Catalog | None:
     """Return what `walk` would for a file with these bytes, or None if it is not simple."""
     try:
         base, end, driver, root = _SUPERBLOCK(data)
@@ -59,7 +66,7 @@ def simple_catalog(data: bytes) -> Catalog | None:
             return None
         arrays: list[tuple] = []
         _visit(data[:end], root, b"", arrays, set())
-        return _catalog(tuple(arrays))
+        return _catalog(tuple(arrays), decode)
     except (ValueError, LookupError, OverflowError, struct.error):
         return None
 
@@ -93,7 +100,7 @@ def _visit(data: bytes, address: int, path: bytes, arrays: list[tuple], seen: se
     offset, size = _TWO_ADDRESSES(messages[_LAYOUT], 2)
     if messages[_LAYOUT][:2] != b"\3\1" or not path or offset + size > len(data):  # Version 3, contiguous.
         raise _NotSimple
-    arrays.append((path, None, messages[_DATATYPE], messages[_DATASPACE], offset, size))
+    arrays.append((path, None, messages[_DATATYPE], messages[_DATASPACE], offset, size, None))
 
 
 def _attribute(data: bytes, start: int, stop: int, path: bytes) -> tuple:
@@ -104,7 +111,23 @@ def _attribute(data: bytes, start: int, stop: int, path: bytes) -> tuple:
     if version != 1 or stop > len(data):
         raise _NotSimple
     name = data[start + 8 : start + 7 + name_size]
-    return path, name, data[datatype:dataspace], data[dataspace:values], values, stop - values
+    value = None
+    if name in _READ_ATTRIBUTES:
+        value = _in_global_heap(data, values) if data[datatype] == _VARIABLE_LENGTH else data[values:stop]
+    return path, name, data[datatype:dataspace], data[dataspace:values], values, stop - values, value
+
+
+def _in_global_heap(data: bytes, reference: int) -> bytes:
+    """Return the variable-length string that a reference points to."""
+    length, heap, wanted = struct.unpack_from("<IQI", data, reference)
+    mark, size = struct.unpack_from("<5s3xQ", data, heap)
+    at = heap + 16
+    while mark == b"GCOL\1" and at < heap + size:
+        index, stored = struct.unpack_from("<H6xQ", data, at)
+        if (index, stored) == (wanted, length) and index:
+            return data[at + 16 : at + 16 + length]
+        at += 16 + (stored + 7 & ~7)
+    raise _NotSimple
 
 
 def _links(data: bytes, tree: int, heap: int) -> list[tuple[bytes, int]]:
@@ -126,27 +149,36 @@ def _links(data: bytes, tree: int, heap: int) -> list[tuple[bytes, int]]:
 
 
 @functools.lru_cache(_KEPT_CATALOGS)
-def _catalog(arrays: tuple[tuple, ...]) -> Catalog | None:
-    entries = {}
+def _catalog(arrays: tuple[tuple, ...], decode: bool | None) -> Catalog | None:
+    entries: dict[str, Entry] = {}
+    attributes: defaultdict[bytes, dict[str, str | np.ndarray]] = defaultdict(dict)
     for array in map(_Array._make, arrays):
-        name = array.path[1:].decode() + ("" if array.attribute is None else f"@{array.attribute.decode()}")
-        if (
-            name in entries or b"/#" in array.path or _has_meaning(array)
-        ):  # MATLAB hides groups such as #refs#.
+        name, entry, times = array.path[1:].decode(), _entry(array), None
+        if array.attribute is not None:
+            name += f"@{array.attribute.decode()}"
+            if array.value is not None:
+                attributes[array.path][array.attribute.decode()] = _value(array, entry)
+        else:
+            entry, times = with_attributes(entry, attributes[array.path], decode, False, False)
+        is_matlab = b"/#" in array.path  # It hides groups such as #refs#.
+        if name in entries or is_matlab or (array.attribute or b"").startswith(_CONVENTIONS):
             return None
-        entries[name] = _entry(array)
+        entries |= {name: entry, f"{name}/datetime": times} if times else {name: entry}
     return Catalog(entries) if len(entries) <= limits.FEATURES else None
 
 
-def _has_meaning(array: _Array) -> bool:
-    """Tell whether this is an attribute that the walk would read, or heed."""
-    if array.attribute is None or array.attribute.startswith(_CONVENTIONS):
-        return array.attribute is not None
-    if not array.path:  # The root is no variable.
-        return False
-    from transforms.sources.conventions import netcdf
-
-    return array.attribute.decode() in (*netcdf.ATTRIBUTES, *NAMING_AUXILIARIES)
+def _value(array: _Array, entry: Entry) -> str | np.ndarray:
+    """Decode an attribute: one text as str, and numbers as a flat array."""
+    assert array.value is not None and entry.stored is not None
+    if isinstance(layout := entry.stored.layout, Contiguous):
+        numbers = np.frombuffer(array.value[: layout.nbytes], layout.dtype)
+        return numbers.astype(layout.dtype.newbyteorder("="))
+    text = (
+        array.value[: entry.field.nbytes].rstrip(b"\0") if array.datatype[0] == _FIXED_TEXT else array.value
+    )
+    if entry.field.shape or b"\0" in text or text.endswith(b" "):  # The library knows how these are padded.
+        raise _NotSimple
+    return text.decode()
 
 
 def _entry(array: _Array) -> Entry:
@@ -156,11 +188,11 @@ def _entry(array: _Array) -> Entry:
     if version != 1 or not count:
         raise _NotSimple
     kind, first_bits, second_bits, size = struct.unpack_from("<BBBxI", array.datatype)
-    is_fixed_text, is_variable_text = kind == 0x13, kind == 0x19 and first_bits & 15 == 1
+    is_fixed_text, is_variable_text = kind == _FIXED_TEXT, kind == _VARIABLE_LENGTH and first_bits & 15 == 1
     if array.attribute is not None and (is_fixed_text or is_variable_text):  # The library reads those.
         dtype_name = {0: "bytes", 1: "string"}[first_bits >> 4 if is_fixed_text else second_bits & 15]
         return Entry(Field(dtype_name, shape, count * (size if is_fixed_text else 8), hidden=True), stored)
-    dtype = _number_types()[array.datatype[: 12 if kind == 0x10 else 20]]
+    dtype = _number_types()[array.datatype[: 12 if kind == _INTEGER else 20]]
     layout, field = Contiguous(array.offset, dtype, shape), field_of(dtype, shape)
     if layout.nbytes > array.size or (layout.nbytes < array.size and array.attribute is None):
         raise _NotSimple

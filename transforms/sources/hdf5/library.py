@@ -18,7 +18,7 @@ from transforms.sources.api import Slices
 from transforms.sources.common.boxes import box_shape, whole_box, within
 from transforms.sources.common.streams import is_compressed
 from transforms.sources.hdf5.catalog import Stored
-from transforms.sources.hdf5.chunks import Chunked, Corner, Place
+from transforms.sources.hdf5.chunks import Chunked, ChunkLocation, Corner
 from transforms.sources.hdf5.shared_chunks import BANDS, MEMORY_BYTES
 
 # What h5py turns the HDF5 library's errors into.
@@ -43,11 +43,11 @@ class Library:
                 self._files[path] = self._resources.enter_context(self._open(path))
             return self._files[path]
 
-    def read(self, path: str, stored: Stored, box: Slices) -> np.ndarray:
+    def read(self, path: str, stored: Stored, slices: Slices) -> np.ndarray:
         if stored.attribute is not None:
             owner = h5py.h5o.open(self.file(path).id, stored.path)
-            return within(read_attribute(owner, stored.attribute), box)
-        return read_dataset(self.dataset(path, stored), box)
+            return within(read_attribute(owner, stored.attribute), slices)
+        return read_dataset(self.dataset(path, stored), slices)
 
     def dataset(self, path: str, stored: Stored) -> h5py.Dataset:
         with self._lock:
@@ -106,7 +106,7 @@ class ChunkIndex:
         order = np.argsort(keys)
         self._sorted_keys, self._places = keys[order], table[order, -3:]
 
-    def locate(self, corners: list[Corner]) -> dict[Corner, Place]:
+    def locate(self, corners: list[Corner]) -> dict[Corner, ChunkLocation]:
         if not len(self._places):
             return {}
         keys = self._keys(np.array(corners))
@@ -118,16 +118,16 @@ class ChunkIndex:
         return np.asarray(np.ravel_multi_index(tuple(corners.T), self._shape))
 
 
-def read_dataset(dataset: h5py.Dataset, box: Slices) -> np.ndarray:
+def read_dataset(dataset: h5py.Dataset, slices: Slices) -> np.ndarray:
     if _has_single_bits(dataset.id.get_type()):
-        return _read_unconverted(dataset, box)
+        return _read_unconverted(dataset, slices)
     try:
-        return np.asarray(dataset[box[: dataset.ndim] or ...])
+        return np.asarray(dataset[slices[: dataset.ndim] or ...])
     except ValueError as error:
         if "NULL pointer" not in str(error) or dataset.ndim != 1 or dataset.dtype.kind != "O":
             raise
     # h5py fails on a variable-length row with no records in it, so those rows are found by halving.
-    start, stop = box[0].start, box[0].stop
+    start, stop = slices[0].start, slices[0].stop
     if stop - start == 1:
         return np.fromiter([np.empty(0, h5py.check_vlen_dtype(dataset.dtype))], object)
     middle = (start + stop) // 2
@@ -155,12 +155,12 @@ def _has_single_bits(kind: Any) -> bool:
     return isinstance(kind, h5py.h5t.TypeBitfieldID) and kind.get_size() == 1 and kind not in usual
 
 
-def _read_unconverted(dataset: h5py.Dataset, box: Slices) -> np.ndarray:
-    box = whole_box(box[: dataset.ndim], dataset.shape)
-    shape, selected = box_shape(box), dataset.id.get_space()
+def _read_unconverted(dataset: h5py.Dataset, slices: Slices) -> np.ndarray:
+    slices = whole_box(slices[: dataset.ndim], dataset.shape)
+    shape, selected = box_shape(slices), dataset.id.get_space()
     values = np.zeros(shape, dataset.dtype)
     if shape:
-        selected.select_hyperslab(tuple(axis.start for axis in box), shape)
+        selected.select_hyperslab(tuple(axis.start for axis in slices), shape)
     if values.size:
         dataset.id.read(h5py.h5s.create_simple(shape), selected, values, dataset.id.get_type())
     return values
@@ -221,7 +221,7 @@ def _why_not_opened(path: str, error: Exception) -> str:
     if is_compressed(head):
         return "HDF5 cannot be read while the whole file is compressed. Decompress it first."
     for magic, kind, fix in (
-        (b"CDF", "netCDF-3", "Convert it with `nccopy -k nc4`"),
+        (b"CDF", "netCDF-3", "Leave out `source.format`"),
         (b"MATLAB 5", "a MATLAB file older than version 7.3", "Set `source.format: mat`"),
         (b"\x0e\x03\x13\x01", "HDF4", "Convert it with `h4toh5`"),
     ):

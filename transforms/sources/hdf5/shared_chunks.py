@@ -54,11 +54,11 @@ class SharedChunk:
         with contextlib.suppress(OSError):  # With no room on the disk, it is just inflated again.
             self._kept = spool, spool.add(values)
 
-    def part(self, box: Slices) -> np.ndarray | None:
+    def part(self, slices: Slices) -> np.ndarray | None:
         if isinstance(self._kept, tuple):
             spool, place = self._kept
-            return place.read(spool.file, box)
-        return None if self._kept is None else self._kept[box]
+            return place.read(spool.file, slices)
+        return None if self._kept is None else self._kept[slices]
 
 
 class SharedChunks:

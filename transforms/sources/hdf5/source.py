@@ -68,7 +68,7 @@ class Hdf5Source(ArraySource):
     def fields(self) -> Mapping[str, Field]:  # type: ignore[override]
         return self.catalog.fields
 
-    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
         arrays: dict[int, np.ndarray] = {}  # The columns of a table share one read.
         columns: dict[str, Column] = {}
         for name in dtypes:
@@ -76,13 +76,13 @@ class Hdf5Source(ArraySource):
             if entry.stored is None or entry.field.problem:
                 raise SourceError(f"'{name}' cannot be read: {entry.field.problem}")
             if entry.is_transposed:
-                stored_box = whole_box(box, cast(tuple[int, ...], entry.field.shape))[::-1]
-                array = self._read_stored(name, entry.stored, stored_box).T
+                stored_slices = whole_box(slices, cast(tuple[int, ...], entry.field.shape))[::-1]
+                array = self._read_stored(name, entry.stored, stored_slices).T
             else:
                 if id(entry.stored) not in arrays:
-                    arrays[id(entry.stored)] = self._read_stored(name, entry.stored, box)
+                    arrays[id(entry.stored)] = self._read_stored(name, entry.stored, slices)
                 array = arrays[id(entry.stored)]
-            column = _column(name, entry, array, box)
+            column = _column(name, entry, array, slices)
             columns[name] = replace(column, values=entry.unpack(column.values)) if entry.unpack else column
         return columns
 
@@ -112,7 +112,7 @@ class Hdf5Source(ArraySource):
 
     def _walk(self) -> Catalog:
         data = None if self._options.group else storage.in_memory(self._path)
-        if data and (catalog := simple_catalog(data)):
+        if data and (catalog := simple_catalog(data, self._options.decode)):
             return catalog
         from transforms.sources.hdf5.walk import walk
 
@@ -128,15 +128,15 @@ class Hdf5Source(ArraySource):
     def _entry(self, name: str) -> Entry:
         return self._carried.get(name) or self.catalog.entries[name]
 
-    def _read_stored(self, name: str, stored: Stored, box: Slices) -> np.ndarray:
+    def _read_stored(self, name: str, stored: Stored, slices: Slices) -> np.ndarray:
         try:
             with self._lock:
                 read = self._reader(stored)
-            return read(box)
+            return read(slices)
         except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
             if getattr(error, "errno", None):  # The storage failed, not the file.
                 raise
-            rows = f" in rows {box[0].start} to {box[0].stop - 1}" if box else ""
+            rows = f" in rows {slices[0].start} to {slices[0].stop - 1}" if slices else ""
             raise SourceError(f"'{name}' is damaged{rows}: {error}. Fetch the file again.") from error
 
     def _reader(self, stored: Stored) -> Callable[[Slices], np.ndarray]:
@@ -192,14 +192,14 @@ class _Joined(RangedFile):
                 position -= size
 
 
-def _column(name: str, entry: Entry, array: np.ndarray, box: Slices) -> Column:
+def _column(name: str, entry: Entry, array: np.ndarray, slices: Slices) -> Column:
     values = entry.pick(array)
     if entry.decode:
         return entry.decode(values)
-    if len(box) > 1 and values.shape[: len(box)] != box_shape(box):  # It reaches into an array member.
-        axes = zip(box, values.shape, box_shape(box), strict=False)
+    if len(slices) > 1 and values.shape[: len(slices)] != box_shape(slices):  # It cuts an array member.
+        axes = zip(slices, values.shape, box_shape(slices), strict=False)
         values = values[tuple(slice(None) if length == wanted else axis for axis, length, wanted in axes)]
-    column = column_of_box(name, values, box)
+    column = column_of_box(name, values, slices)
     if entry.field.dtype == "string":
         try:
             column.values.cast(pa.large_string())

@@ -10,8 +10,9 @@ from shardwright.errors import SourceError
 from shardwright.format.meaning import Axis
 from transforms import limits
 from transforms.sources.common.members import MemberPath, unreadable
+from transforms.sources.conventions import netcdf
 from transforms.sources.hdf5 import matlab
-from transforms.sources.hdf5.catalog import NAMING_AUXILIARIES, Catalog, Entry, WalkOptions
+from transforms.sources.hdf5.catalog import Catalog, Entry, WalkOptions
 from transforms.sources.hdf5.conventions import as_variable, attribute_text
 from transforms.sources.hdf5.datasets import attribute_entries, dataset_entries
 from transforms.sources.hdf5.dimensions import Dimensions
@@ -179,7 +180,7 @@ class _Walker:
             self._dimensions.add_scale(dataset)
         if dataset.id.shape and (is_scale or {b"DIMENSION_LIST", b"DIMENSION_LABELS"} & set(attributes)):
             self._with_dimensions[name] = dataset, attributes
-        for naming in map(str.encode, NAMING_AUXILIARIES):
+        for naming in map(str.encode, netcdf.NAMING_AUXILIARIES):
             if naming in attributes:
                 self._auxiliaries.update(attribute_text(dataset, naming).split())
         entry, times = as_variable(entry, dataset, attributes, self._options.decode, self._is_netcdf)

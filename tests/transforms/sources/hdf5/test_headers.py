@@ -10,7 +10,6 @@ from hypothesis.extra import numpy as npst
 from shardwright.errors import SourceError
 from shardwright.io import storage
 from tests.transforms.sources.arrays import assert_box, lists_of, open_file
-from transforms.sources.conventions import netcdf
 from transforms.sources.hdf5.headers import simple_catalog
 
 NUMBERS = st.one_of(npst.integer_dtypes(), npst.unsigned_integer_dtypes(), npst.floating_dtypes())
@@ -37,8 +36,8 @@ def write(item, members, attributes):
 
 
 @contextlib.contextmanager
-def from_memory(path):
-    with storage.served_from_memory(str(path), path.read_bytes()), open_file(path) as source:
+def from_memory(path, **options):
+    with storage.served_from_memory(str(path), path.read_bytes()), open_file(path, **options) as source:
         yield source
 
 
@@ -61,7 +60,28 @@ def test_headers_give_the_fields_and_values_that_the_library_gives(tmp_path_fact
                 assert_box(ours, name, np.asarray(item.attrs[attribute] if attribute else item[...]))
 
 
-MEANINGFUL = [*netcdf.ATTRIBUTES, "bounds", "coordinates", "CLASS", "DIMENSION_LABELS", "MATLAB_class"]
+@pytest.mark.parametrize("decode", [None, True, False])
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"note": "first in the heap", "units": "µm"},
+        {"units": np.bytes_("K"), "_FillValue": np.array(2, ">i2"), "valid_range": [0, 2]},
+        {"units": "days since 2000-01-01", "calendar": "standard"},
+        {"scale_factor": 0.5, "add_offset": np.float32(3), "missing_value": 1},
+        {"_Unsigned": "true"},
+    ],
+)
+def test_attributes_mean_what_they_mean_to_the_walk(tmp_path, attributes, decode):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        write(file, {"x": (np.int16([-1, 1, 2]), attributes), "y": (np.ones(3), attributes)}, attributes)
+    assert simple_catalog(path.read_bytes(), decode)
+    with from_memory(path, decode=decode) as ours, open_file(path, decode=decode) as walked:
+        assert ours.fields == walked.fields
+        for name in ours.fields:
+            np.testing.assert_equal(lists_of(ours, name), lists_of(walked, name))
+
+
+MEANINGFUL = ["bounds", "coordinates", "CLASS", "DIMENSION_LABELS", "MATLAB_class"]
 NOT_SIMPLE = {
     "chunks": lambda file: file.create_dataset("y", data=[1], chunks=(1,)),
     "never written": lambda file: file.create_dataset("y", (3,), "f4"),

@@ -315,7 +315,6 @@ def test_a_file_that_this_process_has_open_is_read(path, mode):
         (lambda content: content[:-9], "cut short"),
         (lambda content: content[:9] + bytes(len(content)), "damaged"),
         (lambda content: content.replace(b"SNOD", b"XXXX"), "damaged"),
-        (lambda content: b"CDF\x01" + bytes(99), "netCDF-3"),
     ],
 )
 def test_files_that_cannot_be_opened(path, change, message):
