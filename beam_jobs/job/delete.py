@@ -5,11 +5,11 @@ import posixpath
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
 from beam_jobs.job.copier import Copier
-from beam_jobs.job.deleted_files import deletion_of
+from beam_jobs.job.deleted_files import deletions_of
 from beam_jobs.job.removal import Remainder, close_gaps, remove_samples
 from beam_jobs.job.upkeep import upkeep_of
 from beam_jobs.runners import Runner
@@ -39,9 +39,12 @@ def delete(
     output: str | os.PathLike[str], where: str | None, patterns: Sequence[str], runner: Runner, dry_run: bool
 ) -> Deleted:
     """Delete the samples for which `where` is true, or else those of the sources that match a pattern."""
-    with upkeep_of(output) as upkeep, upkeep.workers(upkeep.snapshot.head.part, runner) as (staging, workers):
+    with (
+        upkeep_of(output) as upkeep,
+        upkeep.workers(upkeep.snapshot.head.part, runner, dry_run) as (staging, workers),
+    ):
         before, matches = upkeep.snapshot, _matcher(patterns)
-        copier = Copier.of(before, None if dry_run else staging)
+        copier = Copier.of(before, staging)
         keys = {source.key for source in before.each_source() if matches(source)} if patterns else set()
         left = remove_samples(before, keys, _condition(where, before) if where else None, copier, workers)
         # Files that were never converted have names too, and would be converted later.
@@ -127,7 +130,7 @@ def _draft(before: Snapshot, left: Remainder, others: list[SourceFile]) -> tuple
         }
 
     kept = [replace(commit, **lists(commit)) for commit in left.commits]
-    deletions = [*map(deletion_of, [*left.whole, *others]), *(deletion_of(*part) for part in left.parts)]
+    deletions = chain(*map(deletions_of, [*left.whole, *others]), *starmap(deletions_of, left.parts))
     paths.update(source.path for source in left.whole)
     draft = replace(
         Snapshot(before.folder, kept).empty_commit(),

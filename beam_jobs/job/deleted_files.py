@@ -11,6 +11,7 @@ import xxhash
 from beam_jobs.job.changes import Changes, starts_with
 from shardwright.format.index import pack_positions, unpack_positions
 from shardwright.format.manifest import Deletion, SourceFile, Stamp
+from transforms.core.context import DeletedRows
 from transforms.core.files import InputFile, current_stamp
 from transforms.read.content import content_of, is_compressed, with_content
 
@@ -19,12 +20,13 @@ def digest(name: str) -> str:
     return xxhash.xxh3_128_hexdigest(name.encode(errors="surrogateescape"))
 
 
-def deletion_of(source: SourceFile, positions: np.ndarray | None = None) -> Deletion:
-    packed = None if positions is None else pack_positions(positions)
+def deletions_of(source: SourceFile, rows: DeletedRows | None = None) -> list[Deletion]:
+    """Record that some rows of a source are deleted, or else all."""
     # An empty file, or a table of paths, only names its samples. An equal one may name others.
     is_telling = source.stamp.size and not source.row_digests
     content = _content([source.stamp, *source.linked.values()]) if is_telling else None
-    return Deletion(digest(source.key), digest(source.path), content, source.stamp, packed)
+    whole = Deletion(digest(source.key), digest(source.path), content, source.stamp)
+    return [replace(whole, positions=pack_positions(rows[s]), split=s) for s in rows] if rows else [whole]
 
 
 def _content(members: Iterable[Stamp]) -> str:
@@ -55,18 +57,20 @@ class DeletedFiles:
                 self.whole.add(file.path)
                 self.edited += [] if same else [file.path]
 
-    def rows_of(self, files: Iterable[InputFile]) -> tuple[dict[str, np.ndarray], list[str]]:
+    def rows_of(self, files: Iterable[InputFile]) -> tuple[dict[str, dict[str, np.ndarray]], list[str]]:
         """Return each file's deleted positions, and the files in which an edit may have moved them."""
-        rows, edited = {}, []
+        rows: dict[str, dict[str, np.ndarray]] = {}
+        edited = []
         for file in files if any(each.positions for each in self._deletions) else ():
-            same, other = ([d.positions for d in found if d.positions] for found in self._matches(file))
-            if other:
-                edited.append(file.path)
-            elif same:
-                rows[file.path] = np.unique(np.concatenate(list(map(unpack_positions, same))))
+            same, other = self._matches(file)
+            edited += [file.path] if any(each.positions for each in other) else []
+            for each in same:
+                if each.positions and each.split:
+                    own, positions = rows.setdefault(file.path, {}), unpack_positions(each.positions)
+                    own[each.split] = np.union1d(own.get(each.split, positions), positions)
         return rows, edited
 
-    def after(self, converted: Sequence[SourceFile], rows: Mapping[str, np.ndarray]) -> list[Deletion]:
+    def after(self, converted: Sequence[SourceFile], rows: Mapping[str, DeletedRows]) -> list[Deletion]:
         """List the deletions for a commit of these sources, which may have other names than before."""
         if not self._deletions:
             return []
@@ -78,7 +82,7 @@ class DeletedFiles:
             for d in self._deletions
         ]
         result = result if self.keeps_positions else [replace(each, positions=None) for each in result]
-        renewed = (deletion_of(source, rows[source.path]) for source in converted if source.path in rows)
+        renewed = (d for s in converted if s.path in rows for d in deletions_of(s, rows[s.path]))
         return list(dict.fromkeys([*result, *renewed]))
 
     def _matches(self, file: InputFile) -> tuple[list[Deletion], list[Deletion]]:

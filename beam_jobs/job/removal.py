@@ -20,10 +20,12 @@ from shardwright.format.index import unpack_positions
 from shardwright.format.manifest import Commit, Removal, Shard, SourceFile
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.source_lists import column
+from transforms.core.context import DeletedRows
 from transforms.core.files import ROWS_MARK
 from transforms.expressions import Program
 from transforms.read.content import row_digest
 from transforms.weights.counters import ClassCounter
+from transforms.weights.deleted import split_digest
 from transforms.write.run_task import merged_statistics
 
 _DELETED = "samples deleted"
@@ -39,7 +41,7 @@ class Remainder:
     bytes: int = 0
     shards: int = 0  # That lose samples.
     whole: list[SourceFile] = field(default_factory=list)  # Sources of which nothing is left.
-    parts: list[tuple[SourceFile, np.ndarray]] = field(default_factory=list)  # Others, and their positions.
+    parts: list[tuple[SourceFile, DeletedRows]] = field(default_factory=list)  # Others, and what goes.
     cuts_shards: bool = False  # Some shard loses only a part of its samples.
 
     @property
@@ -62,6 +64,13 @@ def remove_samples(
         is_touched = numbers or any(each.samples for each in found.values())
         left.commits.append(_amended(commit, set(numbers), found, dataset, left) if is_touched else commit)
     left.commits = _without_traces(dataset, left)
+    old, new = (list(each.class_weights()) for each in (dataset, Snapshot(dataset.folder, left.commits)))
+    if new and isinstance(new[0], str) and new != old[: len(new)]:
+        _log.warning(
+            "a class has no sample left, which changes the numbers of others: the order is now %s. "
+            "A model that was trained before no longer fits.",
+            listed(new),
+        )
     return left
 
 
@@ -94,12 +103,12 @@ def close_gaps(commits: Sequence[Commit], before: Snapshot, copier: Copier, work
     ]
 
 
-def without_links_of(source: SourceFile, positions: np.ndarray, recipe: Mapping[str, Any]) -> SourceFile:
+def without_links_of(source: SourceFile, deleted: DeletedRows, recipe: Mapping[str, Any]) -> SourceFile:
     """Forget the files that a table's deleted rows load: keep those that another row is known to load."""
     if not any(spec.get("load") for spec in recipe.get("features", {}).values()):
         return source
     rows = np.frombuffer(base64.b64decode(source.row_digests or ""), "<u8").copy()
-    positions = positions[positions < len(rows)]
+    positions = np.concatenate([own[own < len(rows)] for own in deleted.values()])
     gone, rows[positions] = set(rows[positions].tolist()), 0
     used, partners = set(rows.tolist()) - gone, len(recipe.get("source", {}).get("files", ())) - 1
     linked = {
@@ -147,17 +156,17 @@ def _amended(
     commit: Commit, going: set[int], found: Mapping[Shard, Filtered], dataset: Snapshot, left: Remainder
 ) -> Commit:
     """Return a commit without the samples that were found, and add those to what has gone."""
-    positions = defaultdict(list)
-    for each in found.values():
+    positions: defaultdict[int, defaultdict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+    for shard, each in found.items():
         for number, packed in each.positions.items():
-            positions[number].append(unpack_positions(packed))
+            positions[number][split_digest(shard.split)].append(unpack_positions(packed))
     going |= positions.keys() - {number for each in found.values() for number in each.sources_left}
     sources = []
     for number, source in zip(_index_numbers(commit), commit.sources, strict=True):
         if number in going:
             left.whole.append(dataset.last_seen(source))
         elif number in positions:
-            own = np.sort(np.concatenate(positions[number]))
+            own = {split: np.sort(np.concatenate(runs)) for split, runs in positions[number].items()}
             left.parts.append((dataset.last_seen(source), own))
             sources.append(without_links_of(source, own, commit.recipe))
         else:
@@ -224,7 +233,7 @@ def _without_traces(dataset: Snapshot, left: Remainder) -> list[Commit]:
     The next commit has to restate what only the newest one says: `withheld`, `deleted` and `oldest_version`.
     """
     keys, paths = {source.key for source in left.whole}, {source.path for source in left.whole}
-    parts = {source.key: positions for source, positions in left.parts}
+    parts = {source.key: rows for source, rows in left.parts}
     newest = {commit.part: commit for commit in left.commits}
     emptied, commits = _emptied_splits(dataset, left.commits), []
     groups: defaultdict[str, list[str]] = defaultdict(list)  # They stay, so that no group changes its split.

@@ -11,15 +11,13 @@ from shardwright.errors import UsageError
 from shardwright.format.folder import Folder
 from shardwright.format.manifest import Commit, Part, Removal, SourceFile
 from shardwright.format.snapshot import Snapshot
-from transforms.core.context import ExistingDataset
+from transforms.core.context import DeletedRows, ExistingDataset
 from transforms.core.identity import Identities
 from transforms.core.pickling import Stored
 from transforms.read.list_files import InputFile, Listing
 from transforms.recipe.model import Recipe
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from beam_jobs.job.deleted_files import DeletedFiles
 
 MOST_TASKS = 100_000
@@ -96,9 +94,7 @@ class RunPlan:
     removing: frozenset[str] = frozenset()
     removal: Removal | None = None
     deleted: "DeletedFiles | None" = None
-    deleted_rows: Mapping[str, "np.ndarray"] = field(
-        default_factory=dict
-    )  # Of the files to convert, by path.
+    deleted_rows: Mapping[str, DeletedRows] = field(default_factory=dict)  # Of the files, by path.
 
     def existing_dataset(self, request: Request, scratch: str) -> ExistingDataset | None:
         kept = Snapshot(request.folder, self.kept)

@@ -98,7 +98,9 @@ def _job(
     # After a removal, the launcher names the new shards anew.
     commits = before.commits if before and run_plan.removal else run_plan.replaced
     replaced = frozenset(shard.name for commit in commits for shard in commit.shards)
-    deleted = {path: pack_positions(rows) for path, rows in run_plan.deleted_rows.items()}
+    deleted = {
+        path: {s: pack_positions(rows[s]) for s in rows} for path, rows in run_plan.deleted_rows.items()
+    }
     return Job(
         request.recipe,
         workers=runner.parallelism,

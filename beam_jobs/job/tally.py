@@ -54,6 +54,8 @@ def measure_features(
     if padding and any(padding.may_hide_in(name, columns[name]) for name in wanted):
         return None
     return {
-        f.name: measure(f, columns[f.name], padding and padding.mask(f.name, columns[f.name], columns))
+        f.name: measure(
+            f, columns[f.name], padding.mask(f.name, columns[f.name], columns) if padding else None
+        )
         for f in features
     }

@@ -39,10 +39,17 @@ class Upkeep:
             storage.remove_tree(staging.path)
 
     @contextlib.contextmanager
-    def workers(self, part: Part | None, runner: Runner) -> Iterator[tuple[Staging, Workers]]:
-        """Take a part's staging folder, for pipelines to write in."""
-        with self.staging(part) as staging, logging_to(self._folder):
-            yield staging, Workers(runner, staging.scratch(uuid.uuid4().hex))
+    def workers(
+        self, part: Part | None, runner: Runner, dry_run: bool = False
+    ) -> Iterator[tuple[Staging | None, Workers]]:
+        """Take a part's staging folder for pipelines. A dry run gets only scratch, and leaves the rest."""
+        staging = self._folder.staging(part.task if part else None)
+        scratch = staging.scratch(uuid.uuid4().hex)
+        with logging_to(self._folder), contextlib.ExitStack() as stack:
+            if dry_run:
+                stack.callback(storage.remove_empty_folders, staging.path, up_to=self._folder.bookkeeping)
+                stack.callback(storage.remove_tree, scratch)
+            yield None if dry_run else stack.enter_context(self.staging(part)), Workers(runner, scratch)
 
     def lock_of(self, task: int | None) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext() if task is None else locks.hold(self._folder, locks.run_lock(task))

@@ -134,6 +134,7 @@ class Deletion:
     content: str | None  # A digest of its content and its partners', to know it under another name.
     stamp: Stamp
     positions: str | None = None  # The rows or tiles, as `pack_positions` writes them. None: all.
+    split: str | None = None  # A digest of the split that those were in.
 
 
 @dataclass(frozen=True, slots=True)

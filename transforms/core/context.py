@@ -19,6 +19,7 @@ from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe
 
 RecipeLike = Recipe | Mapping[str, Any] | str | PathLike[str]
+DeletedRows = Mapping[str, np.ndarray]  # Positions in one file, by a digest of the split that they were in.
 _WORKERS_TO_SHARE, _FILES_TO_SHARE = 4, 1000  # For each shard.
 
 
@@ -62,7 +63,7 @@ class Job:
     existing: ExistingDataset | None = None
     task: int | None = None
     collects_bad_files: bool = False  # Bad files are reported through scratch, so that all can be named.
-    deleted: Mapping[str, np.ndarray] = field(default_factory=dict)  # Positions to leave out, by file path.
+    deleted: Mapping[str, DeletedRows] = field(default_factory=dict)  # To leave out, by file path.
     input_folders: tuple[str, ...] = ()
     recipe_digest: str = ""  # Part of each shard's id, so that only the same recipe resumes it.
     output: str | None = None  # Checked for files in the way, before anything is written.

@@ -16,6 +16,7 @@ from transforms.core.results import report_bad_file
 from transforms.explode.block_reader import Block, BlockReader, absent_samples
 from transforms.explode.feature_type import Schema
 from transforms.explode.ranges import SampleRange
+from transforms.weights.deleted import not_deleted
 from transforms.weights.labels import Classes, classes_of
 from transforms.weights.splits import assign_rows, groups_of
 
@@ -100,7 +101,7 @@ class AssigningReader(BlockReader):
         if label and names is not None:
             names = [*names, label.feature, *filter(None, [label.times])]
         block = self.read(start, stop, names)
-        kept = _not_deleted(block, self._job.deleted)
+        kept = not_deleted(block, self._job.deleted, self._selection.split)
         is_labelled = label and len(kept) and label.feature not in self._selection.absent
         found = classes_of(block, label) if label and is_labelled else None
         if found and found.missing[kept].any():
@@ -127,15 +128,3 @@ class AssigningReader(BlockReader):
         if len(names) == 1:
             return {names[0]: kept}
         return {name: rows for code, name in enumerate(names) if len(rows := kept[codes == code])}
-
-
-def _not_deleted(block: Block, deleted: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Return the rows of a block that `delete` has not taken out of the dataset before."""
-    rows = np.arange(len(block.kept))
-    if not deleted or not len(rows):
-        return rows
-    stays = np.ones(len(rows), bool)
-    for file, start, stop in zip(block.files, block.file_bounds, block.file_bounds[1:], strict=False):
-        if file.path in deleted:
-            stays[start:stop] = ~np.isin(block.positions[start:stop], deleted[file.path])
-    return rows[stays]

@@ -160,6 +160,8 @@ def test_the_files_that_deleted_rows_load_are_forgotten(job):
 def test_only_the_shards_that_hold_a_sample_are_rewritten(job):
     job.use_recipe(output={"samples_per_shard": 3, "sidecars": ["dali"]})
     nights(job, 1, 2)
+    (job.out / "_shardwright/staging").mkdir()
+    (job.out / "_shardwright/staging/finished.shard").touch()  # For a stopped run to go on with.
     before, reader = contents(job.out), shardwright.open_dataset(job.out).random_access("train")
     inodes = [path.stat().st_ino for path in sorted(job.out.glob("*.tfrecord"))]
     planned = delete(job, "--where=id == 104", "--dry-run")
@@ -282,6 +284,26 @@ def test_a_new_sample_that_shares_only_one_file_with_a_deleted_one_is_converted(
     add("b again", 2)
     job.run(inputs=[])
     assert job.ids() == [1, 3]
+
+
+@pytest.mark.parametrize("splits", [{}, {"splits": {"folds": 2}}])
+def test_a_file_with_arrays_for_each_split_loses_no_other_row_in_a_rebuild(job, splits):
+    job.use_recipe(**splits)
+    train, test = np.arange(5), np.arange(10, 14)
+    np.savez(job.raw / "a.npz", id_train=train, y_train=train % 2, id_test=test, y_test=test % 2)
+    job.run()
+    delete(job, "--where=id in [1, 12]")
+    job.run("--rebuild")
+    assert job.ids() == [0, 2, 3, 4, 10, 11, 13]
+
+
+def test_it_warns_if_classes_get_other_numbers(job, log):
+    table(job, "a.csv", "ant", "bee", "cat")
+    job.run("--label=subject")
+    delete(job, "--where=subject == 'cat'")
+    assert "numbers of others" not in log.text
+    delete(job, "--where=subject == 'ant'")
+    assert "numbers of others" in log.text
 
 
 def test_other_content_at_a_deleted_path_waits_for_a_word(job):
