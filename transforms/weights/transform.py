@@ -13,7 +13,16 @@ from transforms.weights.stratify import Strata, assign_strata, find_strata, shar
 
 
 class AssignSplits(Step):
-    """Assigns each range's samples to splits, and gives the range with what each split gets of it."""
+    """Assigns each sample to a split, and counts each range's samples, bytes and classes.
+
+    It takes the output of ExplodeSamples. Pass the result on to CountClasses, PlanShards or LoadSamples.
+
+    Args:
+        recipe: A YAML file, or a dict with the same keys. Give every step the same one.
+
+    Example:
+        counted = ranges | AssignSplits("recipe.yaml")
+    """
 
     def expand(self, ranges: beam.PCollection) -> beam.PCollection:
         job = self._job
@@ -25,7 +34,14 @@ class AssignSplits(Step):
 
 
 class CountClasses(Step):
-    """Sums the ranges' classes. Gives one element: for each split, a dict from class to its exact count."""
+    """Sums the class counts of AssignSplits into one element: `{split: {class: count}}`.
+
+    Args:
+        recipe: A YAML file, or a dict with the same keys. Give every step the same one.
+
+    Example:
+        counts = counted | CountClasses("recipe.yaml")
+    """
 
     def expand(self, ranges: beam.PCollection) -> beam.PCollection:
         combine = beam.CombineGlobally(_CountClassesFn(self._job))

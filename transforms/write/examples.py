@@ -26,9 +26,17 @@ from transforms.write.plan import stored_weights
 
 
 class LoadSamples(beam.PTransform):
-    """Turns the output of AssignSplits into a dict of NumPy values for each sample of one split, or of all.
+    """Reads the values, and gives a dict of NumPy values for each sample.
 
-    A recipe that stores weights needs `counts`, from CountClasses.
+    It takes the output of AssignSplits.
+
+    Args:
+        recipe: A YAML file, or a dict with the same keys. Give every step the same one.
+        split: The split to load; by default all.
+        counts: The output of CountClasses. Only a recipe with `weights.feature` needs it.
+
+    Example:
+        samples = counted | LoadSamples("recipe.yaml", split="train")
     """
 
     def __init__(
@@ -51,7 +59,13 @@ class LoadSamples(beam.PTransform):
 class EncodeExamples(beam.PTransform):
     """Turns dicts of NumPy or Python values into serialized tf.train.Example messages.
 
-    Values keep the dtype that they have. Encodings are the recipe's, or the defaults.
+    Values keep the dtype that they have.
+
+    Args:
+        recipe: The recipe whose encodings to use. Without it, each value gets its default encoding.
+
+    Example:
+        samples | EncodeExamples("recipe.yaml") | beam.io.WriteToTFRecord("out/train")
     """
 
     def __init__(self, recipe: RecipeLike | Job | None = None) -> None:

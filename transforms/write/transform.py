@@ -18,7 +18,17 @@ from transforms.write.tasks import Task
 
 
 class PlanShards(beam.PTransform):
-    """Cuts the samples into named shards, and gives tasks for WriteShards. `counts` is from CountClasses."""
+    """Decides which samples go into which shard, and gives the plans for WriteShards.
+
+    It takes the output of AssignSplits.
+
+    Args:
+        recipe: A YAML file, or a dict with the same keys. Give every step the same one.
+        counts: The output of CountClasses, from which stored weights are computed.
+
+    Example:
+        plans = counted | PlanShards("recipe.yaml", counts)
+    """
 
     def __init__(self, recipe: RecipeLike | Job, counts: beam.PCollection) -> None:
         super().__init__()
@@ -32,9 +42,16 @@ class PlanShards(beam.PTransform):
 
 
 class WriteShards(beam.io.WriteToTFRecord):
-    """Loads, encodes and writes the shards that PlanShards planned. Gives their paths.
+    """Loads, encodes and writes the shards that PlanShards planned, and gives their paths.
 
-    In a pipeline of your own it writes plain TFRecord files. `convert` adds the manifest.
+    In a pipeline of your own it writes plain TFRecord files. Only `convert` adds the manifest.
+
+    Args:
+        recipe: A YAML file, or a dict with the same keys. Give every step the same one.
+        output: The folder or URL for the shards.
+
+    Example:
+        paths = plans | WriteShards("recipe.yaml", "out")
     """
 
     def __init__(self, recipe: RecipeLike | Job, output: str | PathLike[str]) -> None:
