@@ -47,7 +47,7 @@ class Classes:
     def weigh(self, rows: np.ndarray, weights: Weights) -> Column:
         codes = self.codes.pick(rows)
         table = np.array([*(weight_of(name, weights, self.label) for name in self.names), 0.0], np.float32)
-        values = table[codes.values]
+        values = table.take(codes.values)
         if self.times is not None:
             values *= np.repeat(self.times[rows].astype(np.float32), np.diff(codes.offsets))
         return replace(codes, values=values)
@@ -146,7 +146,7 @@ def _codes(
         values = np.where(no_data, values.dtype.type(0), values) if no_data.any() else values
     if values.dtype.kind == "f":
         values, unknown = _whole_numbers(replace(column, values=values), label, locate)
-        missing[_samples_of(column, np.flatnonzero(unknown))] = True
+        missing[_samples_of(column, unknown)] = True
     names, codes = _factorize(values)
     if no_data is not None and no_data.any():
         codes = codes.astype(np.promote_types(codes.dtype, np.min_scalar_type(len(names) + 1)))
@@ -171,8 +171,11 @@ def _check_one_hot(column: Column, missing: np.ndarray, padding: np.ndarray | No
 
 
 def _whole_numbers(column: Column, label: Label, locate: Locate) -> tuple[np.ndarray, np.ndarray]:
-    unknown = np.isnan(column.values)
+    """Return the floats as integers, and the places of those that are NaN."""
     with np.errstate(invalid="ignore"):
+        if ((small := column.values.astype(np.int16)) == column.values).all():  # As nearly always.
+            return small, np.empty(0, np.intp)
+        unknown = np.isnan(column.values)
         whole = np.where(unknown, 0, column.values).astype(np.int64)
     wrong = np.flatnonzero((whole != column.values) & ~unknown)
     if len(wrong):
@@ -180,7 +183,7 @@ def _whole_numbers(column: Column, label: Label, locate: Locate) -> tuple[np.nda
             f"{locate(int(_samples_of(column, wrong)[0]))}: the label '{label.feature}' is "
             f"{column.values[wrong[0]]}, which is not a whole number. {NOT_CLASSES}"
         )
-    return whole, unknown
+    return whole, np.flatnonzero(unknown)
 
 
 def _factorize(values: np.ndarray) -> tuple[Sequence[int], np.ndarray]:

@@ -4,6 +4,7 @@ NumPy's own reconstructors believe what a pickle says of a dtype, so they can be
 pointers. Here a pickle never holds a real dtype: it describes one, and NumPy's constructor makes that.
 """
 
+import functools
 import math
 import re
 from typing import Any
@@ -40,7 +41,7 @@ class PickledDtype:
         if subarray is not None:
             self.dtype = np.dtype((self._inner(subarray[0]), _shape(subarray[1])))
         elif names is not None:
-            self.dtype = self._record([as_text(name) for name in names], attributes_of(fields), size)
+            self.dtype = self._record(names, fields, size)
         elif kind in "mM":
             unit, count = rest[2][1][:2]
             unit = as_text(unit)
@@ -52,18 +53,18 @@ class PickledDtype:
         elif kind != "O":
             self.dtype = np.dtype(order + self._code)
 
-    def _record(self, names: list[Any], fields: dict[str, Any], size: Any) -> np.dtype:
-        formats = [self._inner(fields[name][0]) for name in names]
-        offsets = [_whole(fields[name][1]) for name in names]
-        if any(
-            offset + inner.itemsize > _whole(size) for offset, inner in zip(offsets, formats, strict=True)
-        ):
-            raise ValueError("a member lies outside its record")
-        if not all(inner.itemsize for inner in formats) or sum(inner.itemsize for inner in formats) > size:
-            raise ValueError("the members of a record are empty or overlap")
-        if any(inner.hasobject for inner in formats):
-            return np.dtype({"names": names, "formats": formats})
-        return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
+    def _record(self, names: Any, fields: Any, size: Any) -> np.dtype:
+        if type(fields) is not dict or not all(type(name) is str for name in names):  # As from Python 2.
+            names, fields = [as_text(name) for name in names], attributes_of(fields)
+        described, offsets = [fields[name][0] for name in names], [fields[name][1] for name in names]
+        if {*map(type, offsets)} - {int}:
+            raise ValueError("a size is not a whole number")
+        inner = {id(each): each for each in described}
+        dtypes = {key: self._inner(each) for key, each in inner.items()}
+        self.budget.spend(256 * len(names))
+        formats = tuple(dtypes[id(each)] for each in described)
+        # A copy, since the names of a dtype can be changed in place.
+        return _record_dtype(tuple(names), formats, tuple(offsets), _whole(size)).newbyteorder("|")
 
     def _inner(self, described: Any) -> np.dtype:
         dtype = _dtype(described)
@@ -72,6 +73,19 @@ class PickledDtype:
             raise ValueError(f"a dtype is nested more than {limits.NESTING} deep")
         self.budget.spend(256)
         return dtype
+
+
+@functools.lru_cache(16)  # Each array of a pickle may describe the same records anew.
+def _record_dtype(
+    names: tuple[Any, ...], formats: tuple[np.dtype, ...], offsets: tuple[int, ...], size: int
+) -> np.dtype:
+    if any(_whole(offset) + inner.itemsize > size for offset, inner in zip(offsets, formats, strict=True)):
+        raise ValueError("a member lies outside its record")
+    if not all(inner.itemsize for inner in formats) or sum(inner.itemsize for inner in formats) > size:
+        raise ValueError("the members of a record are empty or overlap")
+    if any(inner.hasobject for inner in formats):
+        return np.dtype({"names": names, "formats": formats})
+    return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
 
 
 class PickledArray(np.ndarray):
