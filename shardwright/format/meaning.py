@@ -1,6 +1,8 @@
 """What an array's values mean, beyond their dtype and shape, as far as the source format says."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -9,7 +11,22 @@ import xxhash
 
 from shardwright.example.schema import Missing as Missing
 
+MOST_CONTEXT = 256  # Entries that are kept for one feature.
+
 _SHOWN_LABELS = 3
+_UNIT_FACTOR = re.compile(r"\s*([/.*]?)\s*([^\W\d]+)(?:(?:\^|\*\*)?(-?\d))?")
+_UNIT_NAMES = {
+    name: symbol
+    for symbol, names in {
+        "m": "meter metre",
+        "s": "second sec",
+        "K": "kelvin degk",
+        "degC": "celsius degree_celsius degrees_celsius deg_c degree_c degrees_c",
+        "Pa": "pascal",
+        "kg": "kilogram",
+    }.items()
+    for name in names.split()
+}
 _STEP_TOLERANCE, _ORIGIN_TOLERANCE = 1e-4, 1e-2
 
 
@@ -70,6 +87,8 @@ class Meaning:
     # How the values are derived from those in the file, such as "unpacked" or "palette colours".
     decoding: str | None = None
     palette: tuple[tuple[str, int], ...] = ()  # For a palette's indices: each colour in use, and its index.
+    # Other things on which the values' meaning depends, by name, such as a scale that is not applied.
+    context: tuple[tuple[str, str], ...] = ()
 
 
 NO_MEANING = Meaning()
@@ -90,23 +109,43 @@ def conflict(ours: Meaning, theirs: Meaning, other: str, *, partners: bool = Fal
     """
     if partners:
         return _placement_conflict(ours, theirs, other) or _shared_axes_conflict(ours, theirs, other)
-    if ours.units and theirs.units and ours.units.split() != theirs.units.split():
+    if ours.units and theirs.units and _factors(ours.units) != _factors(theirs.units):
         return f"has the units {ours.units!r}, and {other} has {theirs.units!r}"
     if ours.colours and theirs.colours and ours.colours.removesuffix("A") != theirs.colours.removesuffix("A"):
         return f"has the colours {ours.colours}, and {other} has {theirs.colours}"
+    if found := other_context(ours, theirs):
+        return f"has {found[1]} for {found[0]}, and {other} has {found[2]}"
     indices = dict(theirs.palette)
     for colour, index in ours.palette:
         if indices.get(colour, index) != index:
             return f"has the index {index} for the colour {colour}, and {other} has {indices[colour]}"
     if len(ours.axes) != len(theirs.axes):
         return None
-    if _is_reordered(ours.axes, theirs.axes):
+    names = ({a.name, b.name} for a, b in zip(ours.axes, theirs.axes, strict=True))
+    if _is_reordered(ours.axes, theirs.axes) or {"z", "time"} in names:
         return f"has the axes {_show_axes(ours.axes)}, and {other} has {_show_axes(theirs.axes)}"
     found = (
         _labels_conflict(a, b, a.name or number, other, same_places=a.is_channels or b.is_channels)
         for number, (a, b) in enumerate(zip(ours.axes, theirs.axes, strict=True))
     )
     return next(filter(None, found), None)
+
+
+def other_context(ours: Meaning, theirs: Meaning) -> tuple[str, str, str] | None:
+    """Return the first name in both contexts whose values differ, with our value and theirs."""
+    known = dict(theirs.context) if ours.context else {}
+    return next(((key, own, known[key]) for key, own in ours.context if known.get(key, own) != own), None)
+
+
+def _factors(units: str) -> Mapping[str, int]:
+    """Give each unit in a product its exponent, so that `m s-1` equals `m/s`. Other text stays whole."""
+    if " since " in units or _UNIT_FACTOR.sub("", units).strip():
+        return {" ".join(units.split()): 1}
+    factors: Counter[str] = Counter()
+    for operator, name, exponent in _UNIT_FACTOR.findall(units):
+        symbol = _UNIT_NAMES.get(name.lower()) or _UNIT_NAMES.get(name.lower().removesuffix("s"), name)
+        factors[symbol] += int(exponent or 1) * (-1 if operator == "/" else 1)
+    return dict(factors)
 
 
 def merged(ours: Meaning, theirs: Meaning) -> Meaning:
@@ -125,6 +164,7 @@ def merged(ours: Meaning, theirs: Meaning) -> Meaning:
         missing=missing or ours.missing or theirs.missing,
         colours=ours.colours or theirs.colours,
         palette=tuple(sorted({*ours.palette, *theirs.palette})),
+        context=tuple(dict.fromkeys([*ours.context, *theirs.context]))[:MOST_CONTEXT],
     )
 
 

@@ -5,15 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from shardwright.errors import SourceError
-from shardwright.format.meaning import NO_MEANING, Axis, Labels, Meaning, conflict, merged
+from shardwright.format.meaning import NO_MEANING, Axis, Labels, Meaning, conflict, merged, other_context
+from transforms.checks.doubt import flow_yaml
 from transforms.core.context import Job
 from transforms.core.errors import SchemaMismatch
 from transforms.read.features import propose_features
 from transforms.read.open_input import open_input
 from transforms.read.samples import FeatureSource
 from transforms.read.selection import Selection
+from transforms.recipe.csv import DEFAULT_MISSING
+from transforms.recipe.features import FeatureSpec
 from transforms.recipe.model import Recipe
 from transforms.sources.api import Field
+from transforms.sources.registry import formats, formats_by_name
 
 # For each name and meaning: the path of the first file that has it, and the numbers of all that do.
 FilesByMeaning = dict[tuple[str, Meaning], tuple[str, list[int]]]
@@ -25,6 +29,7 @@ _LINES_FOR_STORED_VALUES = {
     "palette colours": "the feature's `from: indices`, `from: KEY/indices` for a partner, or `load: indices`",
     "all image series": "the feature's `from: series/0`",
 }
+_SKIPPING_KEYS = ("skip_lines", "header", "skip_after_header", "skip_footer")
 
 
 def shared_meanings(selection: Selection, fields: Mapping[str, Field], recipe: Recipe) -> dict[str, Meaning]:
@@ -70,19 +75,47 @@ def merge_meanings(
     accepted = {name: [(meaning, "the dataset")] for name, meaning in meanings.items()}
     for name, meaning, path, numbers in _most_common_first(found):
         others = accepted.setdefault(name, [])
-        if clause := next(filter(None, (conflict(meaning, *other) for other in others)), None):
-            fix = "Make the files alike, or convert them apart."
-            if " since " in (meaning.units or "") and " units " in clause:
-                fix = f"For one unit, read it with `features: {{{name}: {{from: {name}/datetime}}, ...}}`."
-            error = SourceError(
-                f"'{name}' {clause}. {fix} If they do mean the same, "
-                f"write `ignore_meaning: [{', '.join(dict.fromkeys([*job.recipe.ignore_meaning, name]))}]`."
+        clashes = name in meanings and conflict(meaning, meanings[name], "")
+        if clashes and (other := next((each for each in others if conflict(meaning, *each)), None)):
+            misfits |= dict.fromkeys(
+                numbers, SourceError(_about_conflict(name, meaning, path, *other, job.recipe))
             )
-            misfits |= dict.fromkeys(numbers, error)
         elif (both := merged(meanings.get(name, meaning), meaning)) != meanings.get(name):
             meanings[name] = both
             others.append((meaning, path))
     return meanings
+
+
+def _about_conflict(name: str, ours: Meaning, path: str, theirs: Meaning, other: str, recipe: Recipe) -> str:
+    """Say how a file differs from another, and give the recipe line for each reading."""
+    key, own, their = other_context(ours, theirs) or ("", "", "")
+
+    def ignoring(what: str) -> str:
+        return f"`ignore_meaning: {flow_yaml(list(dict.fromkeys([*recipe.ignore_meaning, what])))}`"
+
+    if key in _SKIPPING_KEYS:
+        return (
+            f"`source.csv.{key}` leaves out {own} here, and {their} in {other}. Give all files the same "
+            f"lines around their data. If none of those lines is a sample, write {ignoring(key)}."
+        )
+    finding = f"'{name}' {conflict(ours, theirs, other)}."
+    if key.startswith("the "):  # A cell of a CSV column. Its text is "the cell NA" or "the number 2.5".
+        column = ((recipe.features or {}).get(name) or FeatureSpec()).source or name
+        types = f"`source.csv.types: {{{flow_yaml(column.rpartition('/')[2])}: %s}}`"
+        same = types % "number" if "number" in key else f"`source.csv.missing: {flow_yaml(DEFAULT_MISSING)}`"
+        return f"{finding} Set {types % 'text'} to keep each cell as it is written, or else {same}."
+    fix = "Make the files alike, or convert them apart."
+    if " has the axes " in finding and _can_move_channels(path, other):
+        fix = "To put the channels last in all files, write `source: {channels_last: true}`."
+    if " since " in (ours.units or "") and " units " in finding:
+        fix = f"For one unit, read it with `features: {{{name}: {{from: {name}/datetime}}, ...}}`."
+    return (
+        f"{finding} {fix} If they do mean the same, write {ignoring(name if ' ' in key or not key else key)}."
+    )
+
+
+def _can_move_channels(*paths: str) -> bool:
+    return any("channels_last" in formats()[name].options for path in paths for name in formats_by_name(path))
 
 
 def _of_the_dataset(job: Job) -> dict[str, Meaning]:
@@ -127,4 +160,6 @@ def _shared(
         return None if is_free else labels
 
     shared = tuple(replace(axis, labels=labels_of(number, axis)) for number, axis in enumerate(axes))
-    return Meaning(shared, field.meaning.units, colours=field.meaning.colours, palette=field.meaning.palette)
+    own = field.meaning
+    context = tuple(pair for pair in own.context if pair[0] not in recipe.ignore_meaning)
+    return Meaning(shared, own.units, colours=own.colours, palette=own.palette, context=context)

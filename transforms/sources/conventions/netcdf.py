@@ -15,14 +15,23 @@ import xxhash
 
 from shardwright.example.schema import NUMBER_DTYPES
 from shardwright.format.meaning import Labels, Meaning, Missing
-from transforms.sources.base import Field
+from transforms.sources.api import Field
 from transforms.sources.conventions.times import Clock
 
 Attributes = Mapping[str, Any]  # Text as str, and numbers as a flat array.
 
 _FILLS, _SCALING = ("_FillValue", "missing_value"), ("scale_factor", "add_offset")
-_UNITS = ("units", "unit", "Units")
-ATTRIBUTES = (*_FILLS, *_SCALING, *_UNITS, "_Unsigned", "valid_range", "valid_min", "valid_max", "calendar")
+_UNITS = ("units", "unit", "Units", "UNITS", "Unit")
+# No convention says how to apply these, so files must agree in them.
+_OTHER_SCALING = tuple(
+    spelt
+    for name in ("Slope", "Intercept", "Scale", "Offset", "Gain", "ScaleFactor", "AddOffset", "RescaleSlope")
+    for spelt in (name, name.lower(), name.upper())
+)
+ATTRIBUTES = (
+    *(*_FILLS, *_SCALING, *_UNITS, *_OTHER_SCALING),
+    *("_Unsigned", "valid_range", "valid_min", "valid_max", "calendar"),
+)
 NAMING_AUXILIARIES = ("bounds", "climatology", "coordinates", "grid_mapping")  # Attributes, in CF.
 _CHANNELS = re.compile(
     r"(.*_)?n?(band|channel|chan|level|lev|plev|variable|feature|component|wavelength|colou?r|rgba?)s?"
@@ -115,6 +124,11 @@ def variable(
         units=None if decode is False and scaled else units_of(attributes) or field.meaning.units,
         missing=_missing(attributes, stored, held_as, unpacking, has_default_fill and not flips),
         decoding=decoding,
+        context=tuple(
+            (f"its attribute {name}", f"{float(attributes[name][0]):.6g}")
+            for name in (_OTHER_SCALING if stored.kind in "iu" else ())
+            if isinstance(attributes.get(name), np.ndarray) and len(attributes[name]) == 1
+        ),
     )
     nbytes = field.nbytes * unpacking.dtype.itemsize // stored.itemsize
     is_as_stored = unpacking.dtype == stored and not unpacking.fills

@@ -13,9 +13,9 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.io import storage
 from transforms.recipe.csv import CsvOptions
-from transforms.sources.base import PARSED_DTYPES, UNNAMED, Box, Field, ReadOptions, Source
+from transforms.sources.api import PARSED_DTYPES, UNNAMED, ArraySource, Field, ReadOptions, Slices
 from transforms.sources.common.column_names import unique_names
-from transforms.sources.common.whole import absent_rows
+from transforms.sources.common.memory import absent_rows
 from transforms.sources.csv import source as tables
 from transforms.sources.csv.header import is_value
 from transforms.sources.csv.text import decoded_text
@@ -23,14 +23,17 @@ from transforms.sources.csv.text import decoded_text
 _YOLO_COLUMNS = 5
 _NOT_ANNOTATIONS = ("classes.", "labels.", "readme", "license", "notes.")
 _NEIGHBOURS = 1000  # How many files are tried for one that is not empty.
+_VOTES = 5
 _JUDGED_LINES = 20
 
 
-def open_source(path: str, options: ReadOptions) -> Source:
+def open_source(path: str, options: ReadOptions) -> ArraySource:
     text = decoded_text(path, options.csv.encoding)
     folder, suffix = storage.parent(path), posixpath.splitext(path)[1]
     run = options.scratch and storage.parent(options.scratch)
-    model, model_text = (path, text) if text else _first_with_text(folder, suffix, options.csv.encoding, run)
+    # One line of numbers may be a caption too, such as 42.
+    is_clear = text and (len(text.strip().splitlines()) > 1 or not _is_table(text))
+    model, model_text = (path, text) if is_clear else _typical_file(folder, suffix, options.csv.encoding, run)
     describes_table = (
         options.csv.model_copy(update={"encoding": None}).model_dump() != CsvOptions().model_dump()
     )
@@ -45,26 +48,26 @@ def open_source(path: str, options: ReadOptions) -> Source:
     return _NoRows(names)
 
 
-class _Caption(Source):
+class _Caption(ArraySource):
     def __init__(self, text: str) -> None:
         self.fields = {UNNAMED: Field("string", (), len(text.encode()))}
         self._text = text
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
         return dict.fromkeys(dtypes, Column.of(np.array([self._text], object)))
 
-    def opener(self) -> Callable[[], Source]:
+    def opener(self) -> Callable[[], ArraySource]:
         return functools.partial(_Caption, self._text)
 
 
-class _NoRows(Source):
+class _NoRows(ArraySource):
     def __init__(self, names: list[str]) -> None:
         self.fields = dict.fromkeys(names, Field(PARSED_DTYPES[0], (0,), 0, PARSED_DTYPES))
 
-    def read(self, dtypes: Mapping[str, str], box: Box) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
         return {name: absent_rows(Field(dtype, (0,), 0), 0) for name, dtype in dtypes.items()}
 
-    def opener(self) -> Callable[[], Source]:
+    def opener(self) -> Callable[[], ArraySource]:
         return functools.partial(_NoRows, list(self.fields))
 
 
@@ -77,8 +80,8 @@ def _is_table(text: str) -> bool:
 
 
 @functools.lru_cache(16)
-def _first_with_text(folder: str, suffix: str, encoding: str | None, run: str | None) -> tuple[str, str]:
-    """Return the path and text of a file beside an empty one, which shows what kind of file that is.
+def _typical_file(folder: str, suffix: str, encoding: str | None, run: str | None) -> tuple[str, str]:
+    """Return the path and text of a file that is of the kind that most in its folder are: prose or table.
 
     `run` only keeps one run from using what another has cached.
     """
@@ -87,8 +90,11 @@ def _first_with_text(folder: str, suffix: str, encoding: str | None, run: str | 
         for name in storage.list_names(folder)
         if name.endswith(suffix) and not name.lower().startswith((".", *_NOT_ANNOTATIONS))
     )
+    kinds: dict[bool, list[tuple[str, str]]] = {False: [], True: []}
     for name in itertools.islice(names, _NEIGHBOURS):
         with contextlib.suppress(SourceError):  # It is reported when its own turn comes.
             if text := decoded_text(path := storage.join(folder, name), encoding):
-                return path, text
-    return "", ""
+                kinds[_is_table(text)].append((path, text))
+        if max(map(len, kinds.values())) == _VOTES:
+            break
+    return next(iter(max(kinds.values(), key=len)), ("", ""))

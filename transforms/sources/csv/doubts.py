@@ -91,6 +91,11 @@ def is_usual_name(cell: str) -> bool:
     return len(cell) < 2 or _USUAL_NAME.search(cell) is not None
 
 
+def is_phrase(cell: str) -> bool:
+    """Tell whether a cell has more words than the name of a column is likely to."""
+    return cell.count(" ") >= 3 and not cell.endswith(("?", ":", ")", "]"))
+
+
 def is_named_in(names: Collection[str], cells: Sequence[str]) -> bool:
     """Tell whether one of the cells is among the names, as a recipe may spell them."""
     return not {name.strip().casefold() for name in names}.isdisjoint(cell.casefold() for cell in cells)

@@ -87,7 +87,10 @@ class Sample:
         if values:
             return _numbers_are_names(cells, values, below, self._missing)
         columns = zip(cells, *(other for other in below if other != cells), strict=True)
-        recurs = any(name and name in others for name, *others in columns)
+        new = [name for name, *others in columns if not (name and name in others)]
+        recurs = len(new) < len(cells)
+        if recurs and new and all(map(doubts.is_phrase, new)):  # A class that recurs, and its text.
+            return False
         return None if recurs or given_names or any(typed) else True
 
     def reconsider(self, row: int, is_header: bool | None, wanted: Collection[str]) -> bool | None:

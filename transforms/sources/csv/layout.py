@@ -11,7 +11,7 @@ from shardwright.errors import SourceError
 from shardwright.io.ranged_file import RangedFile
 from transforms import limits
 from transforms.recipe.csv import CsvOptions
-from transforms.sources.base import ReadOptions
+from transforms.sources.api import ReadOptions
 from transforms.sources.common.column_names import unique_names
 from transforms.sources.csv import other_formats
 from transforms.sources.csv.header import Sample

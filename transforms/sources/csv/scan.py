@@ -25,11 +25,6 @@ BLOCK_BYTES = 2 << 20
 
 _WIDEST_BLOCK = 32 << 20  # Blocks grow with the table's width, since each column of one has a fixed cost.
 _TAIL_BYTES = 64 << 10
-_TOTALS = re.compile(
-    r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|gesamtsumme|итого|合计|合計|"
-    r"average|mean|mittelwert):?",
-    re.IGNORECASE,
-)
 
 
 class RowError(Exception):
@@ -133,14 +128,6 @@ def end_of_data(file: RangedFile, layout: Layout, footer_lines: int) -> int:
         if (size := size * 4) > limits.CSV_ROW_BYTES:
             raise SourceError(row_too_long("the footer"))
     return file.size
-
-
-def is_totals_row(cells: list[str], above: list[list[str]]) -> bool:
-    """Tell whether a last row is labelled as totals, with a word that the rows above do not use."""
-    position, label = next(((position, cell) for position, cell in enumerate(cells) if cell), (0, ""))
-    if len(cells) < 2 or not _TOTALS.fullmatch(label):
-        return False
-    return bool(above) and all(other[position] != label for other in above)
 
 
 def check_utf8(data: Bytes, first_line: int = 0) -> None:

@@ -16,8 +16,9 @@ from transforms.sources.csv import notation
 from transforms.sources.csv.ambiguities import Columns
 from transforms.sources.csv.cells import DATE_DTYPE, Tally
 from transforms.sources.csv.layout import Layout, find_layout
+from transforms.sources.csv.margins import refuse_totals
 from transforms.sources.csv.rows import PADDING
-from transforms.sources.csv.scan import RowError, Scan, check_utf8, end_of_data, is_totals_row, scan
+from transforms.sources.csv.scan import RowError, Scan, check_utf8, end_of_data, scan
 from transforms.sources.csv.table import Table
 from transforms.sources.csv.text import UTF8, Text, find_text
 
@@ -97,7 +98,7 @@ def _scan_file(
     positions = {name: position for position, name in enumerate(layout.names)}
     table = Table(layout.dialect, candidates[0], missing, trim, positions, dates, found.blocks, found.tidy)
     if settings.skip_footer is None:
-        _refuse_totals(table, file)
+        refuse_totals(table, file)
     chosen = notation.choose(
         found.tallies, layout, earlier, lambda position: table.first_with_mark(file, layout.names[position])
     )
@@ -146,15 +147,6 @@ def _by_column(
                 f"`source.csv.{key}` names '{asked}', but the columns are {listed(layout.names)}."
             )
     return found
-
-
-def _refuse_totals(table: Table, file: RangedFile) -> None:
-    rows = table.last_rows(file, 20)
-    if rows and is_totals_row(rows[-1], rows[:-1]):
-        raise SourceError(
-            f"line {table.line_of(file, table.blocks[-1].row - 1)} looks like a row of totals. "
-            "Set `source.csv.skip_footer` to 1 to leave it out, or to 0 if it is a sample."
-        )
 
 
 def _field(name: str, tally: Tally, layout: Layout, table: Table) -> Field:

@@ -14,7 +14,7 @@ class Reader:
     def open(self, content, *, earlier=None, scratch=None, cores=1, wanted=(), keys=(), **settings):
         self.path.write_bytes(content.encode() if isinstance(content, str) else content)
         options = ReadOptions(
-            CsvOptions(**settings),
+            csv=CsvOptions(**settings),
             earlier_guesses=earlier or {},
             scratch=scratch,
             cores=cores,
