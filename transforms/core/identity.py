@@ -9,6 +9,8 @@ import xxhash
 
 from transforms.core.pickling import Stored
 
+FIRST_ROWS_MARK = "rows:"  # Tells a digest of a source's first rows from one of all that a loader gave.
+FIRST_PART = len(FIRST_ROWS_MARK) + 8
 IN_DATASET = -1  # In place of a number within the run, for a source of an earlier commit.
 
 
@@ -23,6 +25,7 @@ class Identity(NamedTuple):
     content: str  # A digest of its members, but for those that hold only the label or target.
     rest: str | None  # The other members, and the values in its path. None if the file has gone.
     output: str | None  # A digest of what a user's code made of it.
+    first_rows: str | None  # See read/first_rows.py.
     size: int  # Of its first member's content. Negative if `content` is that member's etag.
     rows: bytes  # For each row of a table, a 64-bit digest of the files that it loads, or 0.
 
@@ -35,6 +38,7 @@ class Identities:
     sizes: np.ndarray
     rows: np.ndarray
     details: Stored[list[Identity]]
+    starts: np.ndarray  # The first part of each `first_rows` that is known.
 
     @classmethod
     def of(cls, sources: Sequence[Identity], scratch: str | None, name: str) -> "Identities":
@@ -43,4 +47,5 @@ class Identities:
             np.array([each.size for each in sources], np.int64),
             np.frombuffer(b"".join(each.rows for each in sources), "<u8"),
             Stored.of(list(sources), scratch, f"{name}.identities"),
+            np.array([int(e.first_rows[:FIRST_PART][-8:], 16) for e in sources if e.first_rows], np.uint32),
         )

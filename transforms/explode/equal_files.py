@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,14 +11,15 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from shardwright.errors import listed
+from shardwright.errors import ShardwrightError, listed
 from shardwright.format.index import read_index
 from shardwright.format.manifest import SourceFile
 from shardwright.format.snapshot import Snapshot, StoredShard, find_dataset
 from shardwright.format.source_lists import column
+from transforms.checks.doubt import Doubt, Reading
 from transforms.core.context import Job
 from transforms.core.files import InputFile
-from transforms.core.identity import IN_DATASET, Identities, Identity
+from transforms.core.identity import FIRST_PART, FIRST_ROWS_MARK, IN_DATASET, Identities, Identity
 from transforms.core.pickling import Stored
 from transforms.explode.file_reader import FileSamples, SampleBatch
 from transforms.read.content import content_of, without_compression
@@ -49,6 +51,7 @@ def identity_of(
         content = source.path
     elif not (stamp.fingerprint or stamp.decompressed):
         size = -size
+    has_first_rows = (source.output_digest or "").startswith(FIRST_ROWS_MARK)
     return Identity(
         number,
         source.key,
@@ -57,7 +60,8 @@ def identity_of(
         samples,
         content,
         (rest or "") if file else None,
-        source.output_digest,
+        None if has_first_rows else source.output_digest,
+        source.output_digest if has_first_rows else None,
         size,
         base64.b64decode(source.row_digests) if source.row_digests else b"",
     )
@@ -80,6 +84,9 @@ class EqualFiles:
         known = job.existing.identities.load() if job.existing and job.existing.identities else []
         for group in _equal_groups(known, new):
             found._settle(group, job.recipe)
+        if job.recipe.source.copies == "skip":
+            for shorter, longer in _overlapping(known, new, found.copies):
+                raise ShardwrightError(str(_about_overlap(shorter, longer, job.recipe)))
         if any(len(each.rows) for each in new):
             found._join_rows([*known, *new], job.recipe)
         if known and found.marks and job.output and job.recipe.splits and job.recipe.splits.stratify:
@@ -186,6 +193,45 @@ def _equal_groups(known: Sequence[Identities], new: Sequence[Identities]) -> Ite
             if each.samples or each.number == IN_DATASET:
                 groups[content].append(each)
     return groups.values()
+
+
+def _overlapping(
+    known: Sequence[Identities], new: Sequence[Identities], copies: Mapping[int, str]
+) -> Iterator[tuple[Identity, Identity]]:
+    """Pair the sources of which one starts with the rows of the other, though their bytes differ."""
+    repeated = _repeated(np.concatenate([each.starts for each in (*known, *new)]))
+    repeated = repeated[np.isin(repeated, np.concatenate([each.starts for each in new]))]
+    groups = defaultdict(list)
+    for chunk in (chunk for chunk in (*known, *new) if np.isin(chunk.starts, repeated).any()):
+        for each in chunk.details.load():
+            if each.first_rows and each.number not in copies:
+                groups[each.first_rows[:FIRST_PART]].append(each)
+    for group in groups.values():
+        group.sort(key=lambda each: (len(each.first_rows or ""), each.number != IN_DATASET, each.samples))
+        for shorter, longer in itertools.combinations(group, 2):
+            is_new = (shorter.number, longer.number) != (IN_DATASET, IN_DATASET)
+            # Other values in their paths, such as a class or a split, make them other samples.
+            are_apart = None not in (shorter.rest, longer.rest) and shorter.rest != longer.rest
+            starts_alike = (longer.first_rows or "").startswith(shorter.first_rows or "")
+            if is_new and starts_alike and not are_apart and shorter.content != longer.content:
+                yield shorter, longer
+
+
+def _about_overlap(shorter: Identity, longer: Identity, recipe: Recipe) -> Doubt:
+    finding = f"{longer.path} starts with the same rows as {shorter.path}, so they would be converted twice."
+    readings = []
+    cases = (
+        (longer, shorter, f"If {longer.key} is a copy, or joins several of the other files"),
+        (shorter, longer, f"If {longer.key} is a newer version of {shorter.key} alone"),
+    )
+    for each, other, condition in cases:
+        if each.number != IN_DATASET:
+            line = {"source": {"leave_out": [*recipe.source.leave_out, each.path]}}
+            readings.append(Reading(condition, line))
+        else:
+            first = "" if each.rest is None else f"remove {each.key} and "
+            finding += f" If {other.key} replaces {each.key}, {first}run with --overwrite --drop-gone."
+    return Doubt(finding, [*readings, Reading("To convert both", {"source": {"copies": "keep"}})])
 
 
 def _repeated(digests: np.ndarray) -> np.ndarray:

@@ -56,11 +56,13 @@ def label_of(
     )
     _check(label, types)
     if not label.one_hot:
-        _check_by_element(name, types, evidence)
+        _check_by_element(name, types, evidence, recipe)
     return label if label.one_hot or label.multilabel else replace(label, missing=types[name].missing)
 
 
-def _check_by_element(name: str, types: Mapping[str, FeatureType], evidence: Sequence[Evidence]) -> None:
+def _check_by_element(
+    name: str, types: Mapping[str, FeatureType], evidence: Sequence[Evidence], recipe: Recipe
+) -> None:
     """Refuse to count each element as a class where the last axis may as well be tags or colours.
 
     There is `evidence` only if the recipe leaves that open, and the last axis is not cut into tiles.
@@ -91,12 +93,20 @@ def _check_by_element(name: str, types: Mapping[str, FeatureType], evidence: Seq
             f"the label '{name}' holds only 0 and 1, but is not one-hot throughout its last axis. "
             f"{by_element} If it should be one-hot, `one_hot: true` names the first sample that is not."
         )
-    if not is_binary and own.dtypes[0] == "uint8" and len(own.shape) == 3 and width in (3, 4):
-        colour = f"int({name}[..., 0]) * 65536 + int({name}[..., 1]) * 256 + int({name}[..., 2])"
-        raise UsageError(
-            f"the label '{name}' is {own}, like a picture in colour. To make a class of each colour, write "
-            f'`features: {{{name}: {{expr: "{colour}"}}, ...}}`. {by_element}'
-        )
+    spec = (recipe.features or {}).get(name)
+    is_loaded = bool(spec and spec.load)
+    is_planar = width not in (3, 4) and (is_loaded or own.channel_axis == 0)
+    colours = own.shape[0] if is_planar else width
+    if not is_binary and own.dtypes[0] == "uint8" and len(own.shape) == 3 and colours in (3, 4):
+        red, green, blue = (f"int({name}[{'' if is_planar else '..., '}{n}])" for n in range(3))
+        line = f'`features: {{{name}: {{expr: "{red} * 65536 + {green} * 256 + {blue}"}}, ...}}`'
+        fix = f"To make a class of each colour, write {line}."
+        if is_loaded:
+            fix = (
+                "For a class of each colour, save the masks with a palette. Or match the files with "
+                "`source.files` in place of `load`, whose arrays no expression can read."
+            )
+        raise UsageError(f"the label '{name}' is {own}, like a picture in colour. {fix} {by_element}")
 
 
 def _whole_number(text: str) -> int | None:

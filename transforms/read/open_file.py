@@ -14,6 +14,7 @@ from shardwright.errors import SourceError
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
 from transforms.checks.loaded_files import check_loaded_masks
+from transforms.checks.lookups import lookups_in
 from transforms.core.context import Job
 from transforms.core.errors import catch_file_errors, check_unchanged
 from transforms.core.files import SMALL_FILE, InputFile, current_stamp
@@ -22,6 +23,7 @@ from transforms.core.space import check_space
 from transforms.read.content import is_compressed, row_digest, with_content
 from transforms.read.features import check_sample_sizes, choose_features
 from transforms.read.fingerprints import fingerprint_and_check, small_fingerprint
+from transforms.read.first_rows import MOST_FILES, first_rows_digest
 from transforms.read.notes import Notes
 from transforms.read.open_input import InputOpener, cache_path, open_input, read_options
 from transforms.read.path_values import PlaceholderField
@@ -129,6 +131,8 @@ class FileOpener:
     ) -> SourceRef:
         job = self._job
         chosen = _NOTHING if source.is_blank else self._choose(source.fields, file)
+        if chosen.left_out and (lookups := lookups_in(source, chosen.left_out, chosen.fields)):
+            chosen = _with_context(chosen, lookups)
         used = list(chosen.fields)
         warnings = source.warnings_about([n for n in used if n not in chosen.settled]) + chosen.warnings
         linked = source.linked_files(sorted(used)) + read_by_user
@@ -136,6 +140,8 @@ class FileOpener:
         fingerprint = fingerprint_and_check(file.path, spans, job.cores) if spans else None
         source.verify(sorted(used))
         columns = _path_columns(chosen.selections, job.recipe) if self._loads_files else []
+        is_compared = file.number < MOST_FILES and not (columns or self._has_user_code)
+        first_rows = first_rows_digest(source, chosen.selections, chosen.fields) if is_compared else None
         opener: ContiguousFields | Callable[[], ArraySource] | None = None
         if not columns:
             opener = source.contiguous(used) or _copied(source, chosen, cache)
@@ -168,7 +174,7 @@ class FileOpener:
             stamps,
             _content(file, digest, stamp, *stamps.values()),
             _notes(file, source, warnings, chosen.left_out),
-            digest if self._has_user_code else None,
+            digest if self._has_user_code else first_rows,
             rows if loaded else None,
         )
 
@@ -186,6 +192,15 @@ class FileOpener:
             self._choices[key] = chosen
             self._bytes_opened += max(file.stamp.size, _LEAST_BYTES_REMEMBERED)
         return chosen
+
+
+@functools.lru_cache(maxsize=16)  # Files that agree go on sharing their choice.
+def _with_context(chosen: ChosenFields, lookups: tuple[tuple[str, str], ...]) -> ChosenFields:
+    fields = {
+        name: replace(field, meaning=replace(field.meaning, context=field.meaning.context + lookups))
+        for name, field in chosen.fields.items()
+    }
+    return replace(chosen, fields=fields)
 
 
 def _copied(source: ArraySource, chosen: ChosenFields, cache: BatchCache | None) -> ContiguousFields | None:

@@ -169,7 +169,8 @@ def _label_fields(recipe: Recipe) -> set[str]:
 def _key_names(recipe: Recipe) -> list[str]:
     """List the fields whose values name classes or groups, and so must stay distinct."""
     label = recipe.weights.label if recipe.weights and not recipe.weights.bins else None
-    return fields_behind(recipe, filter(None, (label, recipe.key_column)))
+    within = recipe.tiles.within if recipe.tiles else None
+    return fields_behind(recipe, filter(None, (label, recipe.key_column, within)))
 
 
 def fields_behind(recipe: Recipe, features: Iterable[str]) -> list[str]:
