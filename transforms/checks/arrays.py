@@ -4,8 +4,9 @@ A doubt holds no size, where it can do without, so that a million similar files 
 """
 
 import math
+import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,9 +15,18 @@ from typing import Any
 from shardwright.errors import listed
 from shardwright.example.schema import TEXT_DTYPES
 from transforms.checks.doubt import Doubt, Reading, with_features
-from transforms.checks.names import ID_NAME, LABEL_NAMES, MASK_NAMES, MASK_NOUNS, group_pattern
+from transforms.checks.lookups import LOOKUP_NAME
+from transforms.checks.names import (
+    ID_NAME,
+    LABEL_NAMES,
+    MASK_NAMES,
+    MASK_NOUNS,
+    group_pattern,
+    names_a_target,
+)
 from transforms.checks.partners import lies_on
 from transforms.recipe.model import Recipe
+from transforms.recipe.placeholders import placeholders_in
 from transforms.sources.api import Field
 from transforms.sources.registry import detect_format, formats
 
@@ -26,11 +36,18 @@ _MOST_CHANNELS = 16
 _MANY_ARRAYS = 8
 _SETTING_VALUES = 16  # As in a 4 x 4 affine.
 _LOOKUP_ROWS = 1000
-_LOOKUP_NAME = re.compile(
-    r"(^|[\W_])(class|classes|categories|vocab|vocabulary|palette|colou?rmap|columns)$"
-    r"|(class|label|target|feature|column|channel|category)[_ ]?(names?|map)$",
+_SAMPLE_NAME = re.compile(
+    r"im(g|age)|sample|run|trial|episode|demo|frame|subject|patient|case", re.IGNORECASE
+)
+_PART_NAME = re.compile(
+    r"(^|[\W_])(x|y|b|t|ch|chan|channel|band|layer|level|cam|view|input|feat|feature)s?[\W_]?\*",
     re.IGNORECASE,
 )
+_SUMMARY_NAME = re.compile(
+    r"mean|std|median|cent(er|re|roid)|component|basis|matrix|affine|cov|range|bounds|norm|stats",
+    re.IGNORECASE,
+)
+_JPEG = (".jpg", ".jpeg")
 
 
 @dataclass(frozen=True)
@@ -57,6 +74,18 @@ class Choice:
     def cut(self) -> dict[str, Field]:
         return {name: self.fields[name] for name, axes in self.cut_along.items() if axes}
 
+    @property
+    def answer_is_in_path(self) -> bool:
+        """Tell whether the path gives the label or a target."""
+        in_path = {name for pattern in self.recipe.source.path for name in placeholders_in(pattern)}
+        return self.label_is_in_path or not in_path.isdisjoint(self.recipe.targets)
+
+    @property
+    def is_one_of_many(self) -> bool:
+        """Tell whether the file comes from a folder or pattern."""
+        name = posixpath.basename(self.path or "")
+        return bool(name) and name not in map(posixpath.basename, self.recipe.source.path)
+
     def naming_features(self, condition: str, changes: Mapping[str, Any] | None = None) -> Reading:
         return with_features(condition, self.recipe, self.stored, changes or {})
 
@@ -69,7 +98,9 @@ def doubt_about_arrays(choice: Choice) -> Doubt | None:
         about_one_sample,
         _about_left_out,
         _about_path_label,
+        _about_split_column,
         _about_colours,
+        _about_lossy_mask,
         _about_mask_size,
         _about_channels,
         _about_axis_names,
@@ -80,9 +111,17 @@ def doubt_about_arrays(choice: Choice) -> Doubt | None:
 def about_groups(choice: Choice) -> Doubt | None:
     """Find sibling groups that seem to be sources of their own, and not columns of one table."""
     recipe, arrays = choice.recipe, choice.arrays
-    if recipe.features or recipe.source.loader or recipe.source.files or not (found := group_pattern(arrays)):
+    if recipe.features or recipe.source.loader or recipe.source.files:
+        return None
+    uses = Counter(name.rpartition("/")[2] for name in arrays)
+    shared = [name for name in arrays if uses[name.rpartition("/")[2]] > 1]  # One group may have more.
+    if not (found := group_pattern(arrays) or group_pattern(shared)):
         return None
     groups, depth = set(found.groups), found.groups[0].count("/") + 1
+    if found.pattern.endswith("{group}"):  # It stands for all siblings, whatever their names.
+        above = found.groups[0].rpartition("/")[0]
+        siblings = {"/".join(name.split("/")[:depth]) for name in shared if name.count("/") >= depth}
+        groups |= {group for group in siblings if group.rpartition("/")[0] == above}
     inside = {name for name in arrays if "/".join(name.split("/")[:depth]) in groups}
     size = sum(arrays[name].nbytes for name in inside)
     if 2 * size < sum(array.nbytes for array in arrays.values()):
@@ -90,7 +129,7 @@ def about_groups(choice: Choice) -> Doubt | None:
     is_dropped = not inside <= choice.taken and not inside.isdisjoint(choice.taken)
     is_dropped |= 2 * sum(arrays[name].nbytes for name in inside - choice.taken) >= size
     is_zipped = choice.taken.intersection(arrays) <= inside and (
-        found.numbered or len(groups) >= _MANY_ARRAYS
+        found.numbered or _are_alike(choice, inside, depth)
     )
     if not (is_dropped or is_zipped):
         return None
@@ -100,6 +139,18 @@ def about_groups(choice: Choice) -> Doubt | None:
         f"{doubt.finding}".strip(),
         [*doubt.readings, choice.naming_features("To take these side by side, and no others")],
     )
+
+
+def _are_alike(choice: Choice, inside: set[str], depth: int) -> bool:
+    """Tell whether all groups have the same arrays, and nothing shows that they are parts of one table."""
+    members = defaultdict(set)
+    for name in inside:
+        *group, rest = name.split("/", depth)
+        members["/".join(group)].add((rest, choice.arrays[name].shape[1:]))
+    if len(members) >= _MANY_ARRAYS:
+        return True
+    names_one = not inside.isdisjoint(choice.recipe.supervision) or any(map(names_a_target, members))
+    return not names_one and len(set(map(frozenset, members.values()))) == 1
 
 
 def reading_groups(pattern: str, recipe: Recipe, path: str | None) -> Doubt:
@@ -118,7 +169,9 @@ def _about_numbered_arrays(choice: Choice) -> Doubt | None:
         return None
     stems = Counter(re.sub(r"\d+", "*", name) for name, array in arrays.items() if len(array.shape) > 1)
     for stem, count in stems.most_common(1):
-        if count >= _MANY_ARRAYS and count == len(arrays):
+        are_alike = len({array.shape[1:] for array in arrays.values()}) == 1 and not recipe.supervision
+        fewest = 2 if _SAMPLE_NAME.search(stem) else _MANY_ARRAYS if _PART_NAME.search(stem) else 3
+        if count == len(arrays) and count >= (fewest if are_alike else _MANY_ARRAYS):
             return Doubt(
                 f"its arrays are all named like '{stem}', and would be put side by side or left out. "
                 "If each is a sample, yield them from a `source.loader`.",
@@ -142,7 +195,8 @@ def about_one_sample(choice: Choice) -> Doubt | None:
     else:
         labels = [field for name, field in choice.fields.items() if name.lower() in LABEL_NAMES]
     has_one_label = any(label and label.shape in ((), (1,)) for label in labels)
-    if not has_one_label and not all(_is_picture(array, choice.label_is_in_path) for array in arrays):
+    has_one_label |= choice.answer_is_in_path and arrays[0].shape[1:] == ()  # A spectrum or a recording.
+    if not has_one_label and not all(_is_picture(array, choice) for array in arrays):
         return None
     return Doubt(
         "it looks like a single sample, but each of its rows would be taken for one.",
@@ -157,22 +211,23 @@ def _cuts_rows_by_default(choice: Choice) -> bool:
     return not (choice.recipe.names_explode or choice.recipe.source.loader) and choice.lengths != (1,)
 
 
-def _is_picture(array: Field, has_a_class: bool) -> bool:
+def _is_picture(array: Field, choice: Choice) -> bool:
     """Tell whether an array has the shape of a picture or volume. A table has it only by chance."""
     shape = tuple(length or 0 for length in array.shape)
+    has_a_class = choice.answer_is_in_path
     has_colours = len(shape) > 2 and shape[-1] in _CHANNELS
     sides = shape[:-1] if has_colours else shape
     if has_a_class and len(shape) == 3 and shape[0] in _CHANNELS and not has_colours:
         sides, has_colours = shape[1:], True
     if len(sides) < 2 or min(sides) < SMALLEST_PICTURE:
         return False
-    signs = has_colours + has_a_class + (array.dtype == "uint8")
+    signs = has_colours + has_a_class + (array.dtype == "uint8") + choice.is_one_of_many
     return len(set(sides)) == 1 or (len(sides) == 2 and max(sides) <= 3 * min(sides) and signs >= 2)
 
 
 def _about_path_label(choice: Choice) -> Doubt | None:
     splits = choice.recipe.splits
-    if not (choice.label_is_in_path and _cuts_rows_by_default(choice) and splits) or splits.by:
+    if not (choice.answer_is_in_path and _cuts_rows_by_default(choice) and splits) or splits.by:
         return None
     if not (splits.fractions or splits.folds) or len(splits.shares) < 2 or splits.column:
         return None
@@ -182,6 +237,29 @@ def _about_path_label(choice: Choice) -> Doubt | None:
             Reading("If its rows are independent samples", {"explode": "rows"}),
             Reading("If they belong together, as in a recording", {"splits": {"by": "each-file"}}),
             Reading("If the file is one sample", {"explode": "file"}),
+        ],
+    )
+
+
+def _about_split_column(choice: Choice) -> Doubt | None:
+    """Tell if samples that name their own split would be hashed into others."""
+    recipe, splits = choice.recipe, choice.recipe.splits
+    name = next((name for name in choice.stored if name.lower() == "split"), None)
+    if (
+        not (name and splits and splits.fractions)
+        or recipe.features
+        or splits.by
+        or name in recipe.supervision
+    ):
+        return None
+    if len(splits.shares) < 2 or name not in choice.cut or choice.cut[name].dtype not in TEXT_DTYPES:
+        return None
+    own = {"column": name, "fractions": None}
+    return Doubt(
+        f"its column '{name}' seems to name each sample's split, but the samples would be divided anew.",
+        [
+            Reading("To keep them, in place of --split", {"splits": own}),
+            choice.naming_features("To divide anew"),
         ],
     )
 
@@ -216,10 +294,13 @@ def _is_lookup(name: str, array: Field, choice: Choice) -> bool:
         values <= 1
         or array.is_auxiliary
         or array.is_blank
-        or (_LOOKUP_NAME.search(name) and rows != samples and array.nbytes < 1 << 20)
+        or (LOOKUP_NAME.search(name) and rows != samples and array.nbytes < 1 << 20)
     ):
         return True
-    if bare.lower() in (*LABEL_NAMES, *MASK_NAMES) and array.dtype not in TEXT_DTYPES:
+    if _continues_a_feature(name, array, choice):
+        return False
+    is_grid = bare == "y" and name[:-1] + "x" in choice.arrays.keys() - choice.taken
+    if bare.lower() in (*LABEL_NAMES, *MASK_NAMES) and array.dtype not in TEXT_DTYPES and not is_grid:
         return values <= _SETTING_VALUES and 4 * rows <= samples and bare.lower().endswith("s")
     inner = [
         tuple(length for axis, length in enumerate(field.shape) if axis not in choice.cut_along[found])
@@ -232,11 +313,42 @@ def _is_lookup(name: str, array: Field, choice: Choice) -> bool:
         return not (is_near and ID_NAME.search(bare))
     if is_near:
         return False
+    if len(shape) == 1 and shape[0] - 1 in axes:  # The edges of bins or time steps.
+        return True
     if values <= _SETTING_VALUES or (shape[0] in axes and is_smaller):
         return True
     if shape[1:] and (shape[1:] in inner or samples in shape[1:]):  # More samples, or transposed ones.
-        return rows <= _SETTING_VALUES and 10 * rows <= samples and samples not in shape[1:]
+        return samples not in shape[1:] and (rows == 1 or bool(_SUMMARY_NAME.search(bare)))
     return is_smaller and 2 * rows < samples and (rows <= _LOOKUP_ROWS or 100 * rows <= samples)
+
+
+def _continues_a_feature(name: str, array: Field, choice: Choice) -> bool:
+    """Tell an array that lies along the samples' dimension, or has a feature's name and a number."""
+    dimension = next(iter(_axis_names(array)), None)
+    stem = re.sub(r"[\W_]?\d+$", "", name)
+    return any(
+        (dimension is not None and dimension in _axis_names(field)[:1] and choice.cut_along[found] == (0,))
+        or (stem == found and array.shape[1:] == field.shape[1:])
+        for found, field in choice.cut.items()
+    )
+
+
+def _about_lossy_mask(choice: Choice) -> Doubt | None:
+    """Tell if the label is a JPEG, whose compression invents values at each edge."""
+    recipe, label = choice.recipe, choice.label or ""
+    weights, found = recipe.weights, choice.features.get(label, "")
+    if weights is None or weights.one_hot is not None or weights.bins or label in recipe.derived:
+        return None
+    if not recipe.source.files.get(found, "").lower().endswith(_JPEG):
+        return None
+    name = found if found.isidentifier() else f"`{found}`"
+    return Doubt(
+        f"the label '{label}' is a JPEG, and each shade that its compression made would be a class.",
+        [
+            choice.naming_features("If it is black and white", {label: {"expr": f"uint8({name} > 127)"}}),
+            Reading("If each of its values is a class", {"weights": {"one_hot": False}}),
+        ],
+    )
 
 
 def _about_colours(choice: Choice) -> Doubt | None:
@@ -247,21 +359,28 @@ def _about_colours(choice: Choice) -> Doubt | None:
         return None
     mask = choice.fields[found]
     is_settled = weights.one_hot is not None or weights.column is not None or weights.multilabel
-    is_colour = mask.dtype == "uint8" and len(mask.shape) >= 3 and mask.shape[-1] in (3, 4)
+    axes = mask.meaning.axes
+    is_planar = [axis.name for axis in axes[-3:]] in (["channel", "y", "x"], [None, "y", "x"])
+    index = "{}" if is_planar else "..., {}"
+    is_colour = (
+        mask.dtype == "uint8" and len(mask.shape) >= 3 and mask.shape[-3 if is_planar else -1] in (3, 4)
+    )
     if is_settled or not is_colour or (mask.meaning.placement and not mask.meaning.colours):
         return None
     if sum(length != 1 for length in mask.shape) < 3:
         return None
     name = found if found.isidentifier() else f"`{found}`"
     packed = " + ".join(
-        f"int32({name}[..., {n}]){times}" for n, times in enumerate((" * 65536", " * 256", ""))
+        f"int32({name}[{index.format(n)}]){times}" for n, times in enumerate((" * 65536", " * 256", ""))
     )
     return Doubt(
         f"the label '{label}' looks like a picture in colour, and each channel's value would be a class. "
         "If it is one-hot, set weights.one_hot to true.",
         [
             choice.naming_features("For a class for each colour, as 0xRRGGBB", {label: {"expr": packed}}),
-            choice.naming_features("If it is grey in all channels", {label: {"expr": f"{name}[..., 0]"}}),
+            choice.naming_features(
+                "If it is grey in all channels", {label: {"expr": f"{name}[{index.format(0)}]"}}
+            ),
             Reading("If each of its values is a class", {"weights": {"one_hot": False}}),
         ],
     )

@@ -1,12 +1,19 @@
 """Tells what kind of file a path names: its suffix, its format, and whether it can be data at all."""
 
+import contextlib
 import functools
+import posixpath
+import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from shardwright.errors import SourceError
+from shardwright.example.schema import USUAL_SPLITS
 from shardwright.io import storage
+from transforms.sources.common.streams import open_decompressed
 from transforms.sources.registry import detect_format, format_by_name, formats
+
+SPLIT_WORDS = (*USUAL_SPLITS, "holdout", "trn", "tra", "tst", "tes", "vld")  # In the names of files.
 
 _HIDDEN = (".", "~$")
 _NEVER_DATA_FOLDERS = {"__macosx", "__pycache__", "_temporary", "_delta_log"}
@@ -19,6 +26,8 @@ _NEVER_DATA_ENDINGS = (
     *(".part", ".partial", ".tmp", ".temp", ".crdownload", ".filepart", ".lock", ".bak", ".swp", "~"),
     *(".md", ".md5", ".sha256", ".crc", ".py", ".yaml", ".yml"),
 )
+_BETWEEN_NAMES = re.compile(rb'[\r\n\t,;|"/\\]')
+_MOST_TABLES = 20
 _PACKED = ("gz", "bz2", "xz", "gzip", "zlib", "zz", "z")
 
 
@@ -59,6 +68,19 @@ def is_one_sample(path: str) -> bool:
     """Tell whether a file's suffix is that of a format whose files are one sample each, as images are."""
     format = named_format(path)
     return format is not None and formats()[format].one_sample
+
+
+def are_named_in(tables: Sequence[str], paths: Sequence[str]) -> bool:
+    """Tell whether some CSV files name most of these files, as a column of paths does."""
+    names = {posixpath.basename(path).encode() for path in paths}
+    cells: set[bytes] = set()
+    for table in (each for each in tables[:_MOST_TABLES] if named_format(each) == "csv"):
+        with contextlib.suppress(SourceError, OSError), open_decompressed(table) as stream:
+            for lines in iter(functools.partial(stream.readlines, 1 << 20), []):
+                cells |= names.intersection(_BETWEEN_NAMES.split(b"".join(lines)))
+                if not cells:  # Such a column shows at the start.
+                    break
+    return 2 * len(cells) > len(names)
 
 
 def format_by_content(path: str) -> str | None:

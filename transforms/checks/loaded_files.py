@@ -5,15 +5,14 @@ from collections.abc import Mapping
 
 from shardwright.errors import SourceError
 from transforms.checks.file_kinds import is_one_sample
-from transforms.checks.names import MASK_NAMES
-from transforms.checks.partners import Partner, doubt_about_partners
+from transforms.checks.partners import Partner, doubt_about_partners, may_name_a_mask
 from transforms.recipe.model import Recipe
 from transforms.sources.path_columns import PathColumn, PathColumns
 
 
 def check_loaded_masks(recipe: Recipe, table: PathColumns, columns: Mapping[str, PathColumn]) -> None:
     """Compare the files of each row as partners, if one is a mask. `columns` are by feature name."""
-    has_mask = any(column.load == "indices" or name.lower() in MASK_NAMES for name, column in columns.items())
+    has_mask = any(column.load == "indices" or may_name_a_mask(name) for name, column in columns.items())
     if len(columns) < 2 or not has_mask:
         return
     every_row = slice(0, table.fields[next(iter(columns.values())).column].shape[0])

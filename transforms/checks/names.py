@@ -9,29 +9,30 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from shardwright.example.schema import USUAL_SPLITS
-from transforms.checks.file_kinds import is_one_sample
+from transforms.checks.file_kinds import SPLIT_WORDS, is_one_sample
 from transforms.recipe.placeholders import SPLIT, compile_pattern, filled, placeholders_in
 
 # Names of what a model predicts, the likeliest first.
 _TARGET_NAMES = ("label", "labels", "y", "target", "targets")
 MASK_NOUNS = ("mask", "masks", "seg", "segmentation")  # Of nothing but a mask.
 MASK_NAMES = (*MASK_NOUNS, "annotation", "gt", "truth")
-PICTURE_TARGETS = ("output", "clean", "sharp", "hr")  # Of a target that holds no classes.
-_OUTPUT_NAMES = ("groundtruth", "annot", "manual", "trimap", *PICTURE_TARGETS)  # They count only in a path.
+PICTURE_TARGETS = ("output", "clean", "sharp", "hr", "highres", "hires")  # Of a target that holds no classes.
+# These count only in a path.
+_OUTPUT_NAMES = ("groundtruth", "annot", "manual", "trimap", "lbl", "msk", "contour", *PICTURE_TARGETS)
 # In a path, the further ones stand beside a class's own name, as in class_0.
 LABEL_NAMES = (*_TARGET_NAMES, "class", "classes", "cell_type", "celltype")
 LABEL_COLUMNS = ("anomaly", "diagnosis", "outcome", "category", "category_id")  # Where no field has those.
 ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|ids|uid|uuid|key|barcode|file_?name))$|[a-z]I[dD]$")
 
 _START, _END = r"(?<![^\W_])", r"(?![^\W_])"
-_AFTER_SPLIT = "annot|(?:image|label|mask)s?"
-# A word of its own, or joined as in Xtrain, trainY and trainannot, or numbered as in train01.
+_AFTER_SPLIT = "annot|(?:image|label|mask|set|data|dataset|split|file|list)s?"
+# A word of its own, or joined as in Xtrain, trainY, trainset and MnistTrain, or numbered as in train01.
 _SPLIT_WORD = re.compile(
-    rf"(?:{_START}|(?<={_START}[xy]))({'|'.join(USUAL_SPLITS)})(?=(?:[xy]|{_AFTER_SPLIT})?(?![^\W\d_]))",
+    rf"(?:{_START}|(?<={_START}[xy])|(?-i:(?<=[a-z])(?=[A-Z])))({'|'.join(SPLIT_WORDS)})"
+    rf"(?=(?:[xy]|{_AFTER_SPLIT})?(?![^\W\d_])|(?-i:[A-Z][a-z]))",
     re.IGNORECASE,
 )
-_MAY_NAME_A_SPLIT = re.compile("|".join(USUAL_SPLITS))  # Much faster to search for.
+_MAY_NAME_A_SPLIT = re.compile("|".join(SPLIT_WORDS))  # Much faster to search for.
 _TARGET_WORDS = "|".join(_TARGET_NAMES + MASK_NAMES + _OUTPUT_NAMES)
 # The capital may start another word, as in labelsTr.
 _TARGET_WORD = re.compile(rf"(?<![A-Za-z])(?i:({_TARGET_WORDS})s?)(?:(?![A-Za-z])|(?=[A-Z][a-z]))")

@@ -1,6 +1,7 @@
 """Finds where the files of one source (`source.files`) do not go together: in ids, size or meaning."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,12 +14,14 @@ from shardwright.example.columns import pc
 from shardwright.example.schema import TEXT_DTYPES, Shape
 from shardwright.format.meaning import Meaning, conflict
 from transforms.checks.doubt import Doubt, Reading
-from transforms.checks.names import ID_NAME, MASK_NOUNS
+from transforms.checks.names import ID_NAME, MASK_NAMES, MASK_NOUNS
 from transforms.recipe.model import Recipe, loosely
 from transforms.sources.api import ArraySource, Field
 
 _ROWS_AT_ONCE = 1 << 18
 _CHANNELS = 4
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_MAY_BE_MASKS = {*MASK_NAMES, "annotations", "label", "labels", "lbl", "msk", "groundtruth", "roi"}
 
 
 class Partner(NamedTuple):
@@ -178,7 +181,20 @@ def _is_mask(array: _Array, recipe: Recipe) -> bool:
 
 def _is_named_mask(array: _Array, recipe: Recipe) -> bool:
     names = (array.partner.key, *recipe.features_from(array.name))
-    return any(name.lower() in MASK_NOUNS for name in names)
+    if any(_words(name) & {*MASK_NOUNS} for name in names):
+        return True
+    # The other words also name a sharper picture, which is a target or has colours, and lists of boxes.
+    is_grey = not (array.field.meaning.colours or "").startswith("RGB") and "float" not in array.field.dtype
+    is_picture = bool(array.partner.source.one_sample) and set(names).isdisjoint(recipe.targets)
+    return is_picture and is_grey and any(map(may_name_a_mask, names))
+
+
+def may_name_a_mask(name: str) -> bool:
+    return not _words(name).isdisjoint(_MAY_BE_MASKS)
+
+
+def _words(name: str) -> set[str]:
+    return set(map(str.lower, _WORD.findall(name)))
 
 
 def _is_scaled_or_turned(extent: Sequence[int | None], whole: Sequence[int | None]) -> bool:

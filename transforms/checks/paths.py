@@ -1,6 +1,8 @@
-"""Finds what the paths of the sources show and the recipe does not say: partners, and splits."""
+"""Finds what the paths of the sources show and the recipe does not say: partners, copies and splits."""
 
+import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +10,7 @@ from shardwright.errors import listed
 from shardwright.example.schema import USUAL_SPLITS
 from shardwright.io import storage
 from transforms.checks.doubt import Doubt, Reading
+from transforms.checks.file_kinds import SPLIT_WORDS, is_one_sample, named_format, suffix_of
 from transforms.checks.names import (
     by_split,
     common_folder,
@@ -23,12 +26,17 @@ from transforms.recipe.placeholders import PLACEHOLDER, SPLIT, compile_pattern, 
 from transforms.recipe.splits import is_training
 
 _ALL_IN_TRAIN = {"splits": {"fractions": {"train": 1}}}
+# Beside these, `test` is a condition of an experiment.
+_CONDITION = re.compile(
+    r"(?<![a-z])(ctrl|control|rest|baseline|ref|reference|retest|sham)(?![a-z])", re.IGNORECASE
+)
 _WILD = re.compile(rf"(?<!\*)\*(?!\*)|{PLACEHOLDER.pattern}")
 
 
 def doubts_about_paths(recipe: Recipe, paths: Sequence[str]) -> list[Doubt]:
     """Return the first doubt that the sorted paths raise, if any. Its answer may end the others."""
-    doubt = paths and (_about_partners(recipe, paths) or doubt_about_splits(recipe, paths))
+    checks = (_about_partners, _about_one_name_in_two_formats, doubt_about_splits) if paths else ()
+    doubt = next(filter(None, (check(recipe, paths) for check in checks)), None)
     return [doubt] if doubt else []
 
 
@@ -41,13 +49,17 @@ def doubt_about_splits(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
         return None
     folder, names = common_folder(paths)
     text = "/".join(names).lower()
-    if not any(text.count(split) % len(names) for split in USUAL_SPLITS if split in text):  # In all, or none.
+    if not any(text.count(split) % len(names) for split in SPLIT_WORDS if split in text):  # In all, or none.
         return None
     groups = by_split(names)
     named = {split.lower() for split in groups if split}
     has_placeholders = any(map(source.placeholders_of, source.path))
     if has_placeholders and (len(named) < 2 or 2 * len(groups.get(None, ())) > len(names)):
         return None  # Among classes, a few may be called `train` or `test_tube`.
+    if len(named) < 2 and all(map(_CONDITION.search, spread(groups.get(None, ())))):
+        return None
+    if len(named) < 2 and named.isdisjoint(USUAL_SPLITS):  # Alone, `tra` or `tst` may stand for anything.
+        return None
     found = split_pattern(groups)
     if not found and len(named) < 2:
         return None
@@ -55,12 +67,15 @@ def doubt_about_splits(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
     parted = _with_split_in_pattern(recipe, folder, groups)
     is_plain = not (source.files or GROUP_MARK in paths[0] or has_placeholders)
     if not parted and found and is_plain:
-        parted = {"source": {"path": folder + found.pattern}}
-        matches = map(compile_pattern(found.pattern, [SPLIT]).fullmatch, spread(names))
+        pattern = _for_later_files(found.pattern, source.path, names)
+        parted = {"source": {"path": folder + pattern}}
+        matches = map(compile_pattern(pattern, [SPLIT]).fullmatch, spread(names))
         if not {match and match[SPLIT] for match in matches} <= set(found.names):
             parted["splits"] = {"names": found.names}
         if recipe.weights and not any(map(is_training, found.names)):
-            trained = next((name for name in found.names if not split_in(name)), found.names[0])
+            trained = min(
+                found.names, key=lambda name: (bool(split_in(name)), not name.lower().startswith("tr"))
+            )
             parted["weights"] = {"split": trained}
     readings = [Reading("To keep those splits", parted)] if parted else []
     advice = "" if parted else " To keep those splits, put {split} in the pattern, where the names differ."
@@ -80,8 +95,26 @@ def doubt_about_splits(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
     )
 
 
+def _for_later_files(pattern: str, inputs: Sequence[str], names: Sequence[str]) -> str:
+    """Widen a pattern that was fitted to today's files, to take as much as the inputs would tomorrow."""
+    lasts = {"*" if storage.is_folder(each) else posixpath.basename(each) for each in inputs}
+    if len(lasts) > 1 or "*" not in (last := min(lasts)):
+        return pattern
+    parts = pattern.split("/")
+    at = next(place for place, part in enumerate(parts) if "{split}" in part)
+    if not last.strip("*"):
+        suffixes = set(map(suffix_of, names))
+        last = "*" + (min(suffixes) if len(suffixes) == 1 else "")
+    wide = [part if part == "**" or place == at else "*" for place, part in enumerate(parts)]
+    if at < len(parts) - 1 and wide[-1] != "**":
+        wide[-1] = last
+    suffix = suffix_of(wide[at])
+    wide[at] = re.sub(r"[\d*]+", "*", wide[at].removesuffix(suffix)) + suffix
+    return "/".join(wide)
+
+
 def _is_test(split: str | None) -> bool:
-    return (split or "").lower().startswith("test")
+    return (split or "").lower().startswith(("tes", "tst", "holdout"))
 
 
 def _may_cut_train_alone(recipe: Recipe) -> bool:
@@ -121,6 +154,41 @@ def _with_split_in_pattern(
             files = dict(zip(source.files, patterns, strict=False))
             return {"source": {"files": files} if files else {"path": patterns}}
     return None
+
+
+def _about_one_name_in_two_formats(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
+    """Tell if files differ only in their format, as `a.csv` and `a.parquet`, or a photo and its mask, do."""
+    source = recipe.source
+    if source.files or source.loader or source.copies == "keep" or GROUP_MARK in paths[0]:
+        return None
+    if len({path[-4:] for path in paths}) < 2:
+        return None
+    by_stem = defaultdict(list)
+    for path in paths:
+        by_stem[path.removesuffix(suffix_of(path))].append(path)
+
+    def kind(path: str) -> str | None:
+        return suffix_of(path).split(".")[1].lower() if is_one_sample(path) else named_format(path)
+
+    twins = [alike for alike in by_stem.values() if alike[1:] and len(set(map(kind, alike))) > 1]
+    are_pictures = bool(twins) and is_one_sample(twins[0][0])
+    if not twins or (are_pictures and 2 * len(twins) <= len(by_stem)):  # A few photos share a number.
+        return None
+    first, second = map(suffix_of, twins[0][:2])
+    spare = [path for alike in twins for path in alike[1:]]
+    if spare[3:] and len(twins) == len(by_stem):
+        spare = sorted({f"*{suffix_of(path)}" for path in spare})
+    readings = [
+        Reading("If they hold the same samples", {"source": {"leave_out": [*source.leave_out, *spare]}})
+    ]
+    folder, stems = common_folder([alike[0] for alike in twins])
+    if are_pictures and len(twins) == len(by_stem) and not any("/" in stem for stem in stems):
+        files = {"image": f"{folder}{{case}}{first}", "mask": f"{folder}{{case}}{second}"}
+        readings.append(Reading("If one is the other's mask", {"source": {"files": files}}))
+    return Doubt(
+        f"{listed(twins[0])} have one name in several formats, and each would give samples of its own.",
+        [*readings, Reading("If that is meant", {"source": {"copies": "keep"}})],
+    )
 
 
 def _about_partners(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:

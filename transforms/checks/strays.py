@@ -13,6 +13,7 @@ from shardwright.io import storage
 from transforms.checks.doubt import Doubt, Reading
 from transforms.checks.file_kinds import (
     LOGS,
+    are_named_in,
     format_by_content,
     is_note,
     is_secondary,
@@ -111,7 +112,8 @@ class _Sources:
         paths = [p for p in paths if not (posixpath.basename(p).startswith("_") or self._is_companion(p))]
         if format in ("image", "tiff") or (last in _FIGURES and not self._are_secondary):
             paths = [path for path in paths if not _FIGURE_NAME.search(path[self._start :].lower())]
-            return paths if self._are_in_classes or self._are_no_plots(paths) else []
+            are_samples = self._are_in_classes or self._are_no_plots(paths)
+            return paths if are_samples and not are_named_in(self._paths, paths) else []
         is_archive = not _ARCHIVES.isdisjoint([last, suffix.removesuffix(last)]) and not self._are_in_classes
         paths = [path for path in paths if not _ABOUT_THE_DATA.search(path[self._start :].lower())]
         if are_notes or is_archive or _NO_SUFFIX.fullmatch(suffix):

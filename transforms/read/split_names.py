@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from shardwright.example.schema import USUAL_SPLITS
+from transforms.recipe.splits import DEFAULT_SPLIT, is_training
 from transforms.sources.api import UNNAMED, Field
 
 _SEPARATORS = "_-/. "
@@ -25,6 +26,8 @@ def fields_by_split(
     layout = {
         split: view for split, view in layout.items() if any(not fields[f].hidden for f in view.values())
     }
+    if layout and not any(map(is_training, layout)) and (unmarked := _unmarked(fields, layout)):
+        layout[DEFAULT_SPLIT] = unmarked
     shared = set.intersection(*map(set, layout.values())) if layout else set()
     if len(layout) < 2 or not shared or (shared.isdisjoint(needed) and _is_one_table(fields, layout, shared)):
         return {}
@@ -45,6 +48,28 @@ def without_split(name: str, names: Sequence[str] | None) -> tuple[str, str] | N
     return None
 
 
+def _unmarked(fields: Mapping[str, Field], layout: dict[str, dict[str, str]]) -> dict[str, str]:
+    """Find the arrays for training where only the others name their split, as x beside x_test."""
+    twins = [
+        (split, name, fields[name].shape, fields[found].shape)
+        for split, view in layout.items()
+        for name, found in view.items()
+        if name in fields and not fields[name].hidden and fields[name].shape and fields[found].shape
+    ]
+    if not twins or any(ours[1:] != theirs[1:] for _, _, ours, theirs in twins):
+        return {}
+    # With equally many rows, x_valid is more likely to say which values of x are valid.
+    if all(ours == theirs and not split.startswith("test") for split, _, ours, theirs in twins):
+        return {}
+    rows = {ours[0] for _, _, ours, _ in twins}
+    marked = {found for view in layout.values() for found in view.values()}
+    return {
+        name: name
+        for name, field in fields.items()
+        if name not in marked and field.shape and field.shape[0] in rows and not field.hidden
+    }
+
+
 def _is_one_table(fields: Mapping[str, Field], layout: dict[str, dict[str, str]], shared: set[str]) -> bool:
     """Tell columns such as train_score and test_score from splits: all are of one length."""
     in_splits = {name for view in layout.values() for name in view.values() if not fields[name].hidden}
@@ -53,5 +78,8 @@ def _is_one_table(fields: Mapping[str, Field], layout: dict[str, dict[str, str]]
         return False
     others = [field for name, field in fields.items() if name not in in_splits and not field.hidden]
     parsed = any(fields[name].candidate_dtypes for name in in_splits)
-    columns = (parsed or len(shared) < 2) and all(len(fields[name].shape) == 1 for name in in_splits)
+    is_unmarked = any(name == found for view in layout.values() for name, found in view.items())
+    columns = (parsed or is_unmarked or len(shared) < 2) and all(
+        len(fields[name].shape) == 1 for name in in_splits
+    )
     return columns or any(field.shape[:1] in lengths for field in others)

@@ -11,7 +11,7 @@ from shardwright.errors import SourceError
 from tests.transforms.checks.readings import converted, noise, save_h5, sizes, stop, total
 from tests.transforms.read.trees import recipe_of, rows, save
 from transforms.read.features import choose_features
-from transforms.sources.base import Field
+from transforms.sources.api import Field
 
 HALVES = {"fractions": {"train": 0.5, "val": 0.5}}
 Y = {"label": "y"}
@@ -164,7 +164,7 @@ def test_tiles_across_channels(job):
         {"x": (9, 4), "y": (9,), "class_names": (10,), "mean": (4,), "rate": (1,), "affine": (4, 4)},
         {"spectra": (20, 300), "y": (20,), "wavelengths": (300,)},
         {"x": (500, 8, 6), "y": (500,), "mean_image": (8, 6), "bin_edges": (41,), "counts": (10,)},
-        {"jets/pt": (9, 2), "muons/pt": (9, 2), "electrons/pt": (9, 2)},
+        {"jets/pt": (9, 2), "muons/pt": (9, 4), "electrons/pt": (9, 4)},
         {"layer_0/cells": (9, 3), "layer_1/cells": (9, 4), "energy": (9,)},
         {"train/x": (9, 2), "train/y": (9,), "test/x": (4, 2), "test/y": (4,)},
     ],

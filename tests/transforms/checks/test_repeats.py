@@ -1,0 +1,76 @@
+"""What only a look at several files shows: rows that come twice, and labels that differ."""
+
+import numpy as np
+import pytest
+
+from tests.transforms.checks.readings import converted, noise, stop, total
+from tests.transforms.checks.test_variants import Y, table
+
+
+@pytest.mark.parametrize(
+    ("write", "count"),
+    [
+        (lambda raw: table(50).to_csv(raw / "b (1).csv", index=False, lineterminator="\r\n"), 50),
+        (lambda raw: table(55).to_csv(raw / "grown.csv", index=False), 55),
+        (lambda raw: table(300).to_csv(raw / "long.tsv", index=False, sep="\t"), 300),
+        (lambda raw: table(50).astype({"x": "f8"}).to_parquet(raw / "export.parquet"), 50),
+    ],
+)
+def test_the_same_rows_in_other_bytes(job, write, count):
+    table(50).to_csv(job.raw / "a.csv", index=False)
+    job.run()
+    write(job.raw)
+    assert "starts with the same rows as" in job.refused()
+    assert {50, 50 + count} <= {total(each) for each in stop(job)[1]}
+
+
+def test_an_array_that_was_renamed_and_has_grown(job):
+    np.save(job.raw / "a.npy", noise((31, 3))[:30])
+    job.run()
+    (job.raw / "a.npy").unlink()
+    np.save(job.raw / "b.npy", noise((31, 3)))
+    assert "--overwrite --drop-gone" in job.refused()
+    job.run("--overwrite", "--drop-gone", "--rebuild")
+    assert job.run()["action"] == "nothing" and total(converted(job)) == 31
+
+
+def test_files_that_only_begin_alike(job):
+    for n in range(2):
+        table(100).assign(x=lambda t, n=n: t.x + n * (t.id > 20)).to_csv(job.raw / f"{n}.csv", index=False)
+    assert total(converted(job)) == 200
+
+
+def test_recordings_that_are_silent_at_first(job):
+    for n in range(2):
+        job.add_text(f"{n}.csv", "t,v\n" + "".join(f"{t},{(n + 1) * (t > 90)}\n" for t in range(100)))
+    assert total(converted(job)) == 200
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("feature_names", list("abc")), ("classes", list("ab")), ("wavelength", [4, 5, 6]), ("lat", [1, 2, 3])],
+)
+def test_lookup_arrays_must_agree(job, name, values):
+    def add(number, step):
+        np.savez(
+            job.raw / f"{number}.npz", x=noise((9, 3), number), y=np.arange(9) % 2, **{name: values[::step]}
+        )
+
+    add(0, 1), add(1, 1)
+    job.use_recipe(weights=Y)
+    assert job.run()["samples"] == 18
+    add(2, -1)
+    assert f"for {name}, and the dataset has" in job.refused()
+    assert [total(each) for each in stop(job, weights=Y)[1]] == [27]
+
+
+def test_settings_of_each_file_may_differ(job):
+    for n, step in enumerate((1, -1)):
+        np.savez(job.raw / f"{n}.npz", x=noise((9, 3), n), mean=[1, 2, 3][::step], lon=np.arange(3) + n)
+    assert total(converted(job)) == 18
+
+
+def test_windows_within_codes_that_are_one_number(job):
+    job.add_text("a.csv", "x,run\n1,1.1\n2,1.10\n")
+    job.use_recipe(explode={"tiles": [1], "within": "run"})
+    assert "different codes" in job.refused()
