@@ -218,9 +218,9 @@ def contents(lab, output):
 def test_the_right_dataset_or_a_stop(lab, data):
     lab = lab()
     some = st.sets(st.sampled_from(lab.mishaps), min_size=1, max_size=2)
-    mishaps = data.draw(st.dictionaries(st.integers(0, 3), some, max_size=2), "mishaps by part")
-    nights = data.draw(st.sampled_from([[4], [2, 4], [3, 4]]), "parts after each night")
-    splits = HALVES | {"seed": data.draw(st.integers(0, 20), "seed")}
+    mishaps = data.draw(st.dictionaries(st.integers(0, 3), some, max_size=2), label="mishaps by part")
+    nights = data.draw(st.sampled_from([[4], [2, 4], [3, 4]]), label="parts after each night")
+    splits = HALVES | {"seed": data.draw(st.integers(0, 20), label="seed")}
     with tempfile.TemporaryDirectory() as folder, without_beam():
         root, output, before, written = Path(folder, "raw"), Path(folder, "out"), None, 0
         root.mkdir()

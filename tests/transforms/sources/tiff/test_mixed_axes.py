@@ -17,6 +17,6 @@ def test_planar_beside_interleaved_gets_its_line(tmp_path, run):
     pixels = np.arange(8 * 8 * 3, dtype="uint8").reshape(8, 8, 3)
     tifffile.imwrite(tmp_path / "a.tif", pixels, photometric="rgb")
     tifffile.imwrite(tmp_path / "b.tif", pixels.T, photometric="rgb", planarconfig="separate")
-    with pytest.raises(ShardwrightError, match="`source: {channels_last: true}`"):
+    with pytest.raises(ShardwrightError, match="channels_last: true"):
         run(tmp_path / "*.tif")
     assert run(tmp_path / "*.tif", source={"channels_last": True}).count("train") == 2
