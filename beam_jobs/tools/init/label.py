@@ -70,7 +70,7 @@ def label_values(source: ArraySource, name: str) -> LabelValues:
     rows = (field.shape[0] or 0) if field.shape else 1
     rows = min(rows, max(1, rows * _BYTES_LOOKED_AT // max(1, field.nbytes)))
     is_number = dtype.startswith(("int", "uint", "float", "bool"))
-    if not rows or None in field.shape or not (is_number or dtype in TEXT_DTYPES):
+    if not rows or None in field.shape[2:] or not (is_number or dtype in TEXT_DTYPES):
         return LabelValues(not rows, False, False, field.optional)
     column = source.read({name: dtype}, (slice(0, rows),) if field.shape else ())[name]
     values = np.ravel(column.values if is_number else column.values.to_pylist())

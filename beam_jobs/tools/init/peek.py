@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from shardwright.example.schema import TEXT_DTYPES
@@ -56,6 +56,12 @@ def id_columns(table: str, csv: CsvOptions | None = None) -> dict[str, list[str]
     return cells
 
 
+def may_be_id(column: str, cells: Mapping[str, Iterable[str]]) -> bool:
+    """Rule out most columns of numbers, since any of them would fit files that are numbered."""
+    is_first = column == next(iter(cells))
+    return is_first or bool(ID_NAME.search(column)) or not all(map(str.isdigit, cells[column]))
+
+
 def named_files(tables: Mapping[str, str], paths: Collection[str]) -> Iterator[NamedFiles]:
     """Yield each column whose ids name some of the paths. The tables are given by split, training first."""
     known, cells = set(paths), {split: id_columns(table) for split, table in tables.items()}
@@ -76,9 +82,10 @@ def named_files(tables: Mapping[str, str], paths: Collection[str]) -> Iterator[N
         is_foreign = named not in "/".join(split_fragment(tables[split])[0].lower().split("/")[-2:])
         return is_foreign, template.count("../"), "{split}" not in template, template
 
-    for number, (column, ids) in enumerate(cells[split].items()):
-        if number and not ID_NAME.search(column) and all(map(str.isdigit, ids)):
-            continue  # Any column of small numbers would fit files that are numbered.
+    # Numbers come last: the image whose `id` is 1 may have the `file_name` 2.jpg.
+    for column, ids in sorted(cells[split].items(), key=lambda item: all(map(str.isdigit, item[1]))):
+        if not may_be_id(column, cells[split]):
+            continue
         found = {"{}", *(each for cell in ids[:2] for each in _templates(cell, known, folders[split]))}
         general = {each.replace(split, "{split}") for each in found if split and split in each}
         for template in sorted(general | found, key=distance):

@@ -317,14 +317,14 @@ def test_coco(raw, document, pictures):
         ]
         coco = {
             "info": {"year": 2017},
-            "images": [{"id": n, "file_name": f"{n}.jpg", "width": 8} for n in N],
+            "images": [{"id": n, "file_name": f"{3 - n}.jpg", "width": 8} for n in N],
             "annotations": boxes,
             "categories": [{"id": 0, "name": "cat"}, {"id": 1, "name": "dog"}],
         }
         raw.place(document.replace("S", split)).write_text(json.dumps(coco))
     assert raw.converted() == {"train": 4, "val": 4} and raw.label == "objects/category_id"
     found = raw.pairs("image", "objects/bbox", "val")
-    photos = [raw.bytes(f"{pictures.replace('S', 'val')}/{n}.jpg") for n in N]
+    photos = [raw.bytes(f"{pictures.replace('S', 'val')}/{3 - n}.jpg") for n in N]
     assert [[box[0] for box in found[photo]] for photo in photos] == [[0, 1], [2, 3], [4], []]
 
 
