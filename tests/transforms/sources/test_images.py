@@ -17,9 +17,9 @@ from PIL import Image, ImageOps
 
 from shardwright.errors import ShardwrightError, SourceError
 from tests.transforms.sources.arrays import open_file, reopened
-from transforms.sources.base import ReadOptions
+from transforms.sources.api import ReadOptions
 from transforms.sources.common import memory
-from transforms.sources.formats import FORMATS, open_source
+from transforms.sources.registry import formats, open_source
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (40, 56, 3), np.uint8)
 
@@ -150,7 +150,7 @@ def test_a_missing_library_names_its_extra_and_is_no_bad_file(tmp_path, monkeypa
     assert not isinstance(raised.value, SourceError)
 
 
-@pytest.mark.parametrize("format", [None, *FORMATS])
+@pytest.mark.parametrize("format", [None, *formats()])
 def test_a_pointer_and_a_pipe_get_their_true_cause(tmp_path, format):
     (tmp_path / "a.csv").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
     os.mkfifo(tmp_path / "pipe")
