@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from beam_jobs.job.compact import compact
+    from beam_jobs.job.upkeep.compact import compact
     from beam_jobs.wording import counted
 
     before, after = compact(arguments.dataset, runner_from(arguments), shuffle=arguments.shuffle)

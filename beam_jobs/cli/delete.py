@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from beam_jobs.job.delete import delete
+    from beam_jobs.job.upkeep.delete import delete
     from beam_jobs.wording import counted
     from shardwright.errors import size_text
 

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from beam_jobs.job.expire import expire
+    from beam_jobs.job.upkeep.expire import expire
     from beam_jobs.wording import counted
     from shardwright.errors import size_text
 

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from beam_jobs.job.history import as_text, history
+    from beam_jobs.job.upkeep.history import as_text, history
     from shardwright.format.snapshot import find_dataset
 
     versions = history(find_dataset(arguments.dataset))

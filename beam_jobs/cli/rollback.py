@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from beam_jobs.job.rollback import roll_back
+    from beam_jobs.job.upkeep.rollback import roll_back
     from beam_jobs.wording import counted
 
     before, after = roll_back(arguments.dataset, arguments.to)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from beam_jobs.job import locks
+from beam_jobs.job.commit import locks
 from beam_jobs.job.request import RunOptions
 from beam_jobs.job.run import run_conversion
 from beam_jobs.job.summary import Summary

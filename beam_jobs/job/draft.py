@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from beam_jobs.job.commit import Keep, refuse_foreign_files
-from beam_jobs.job.recipe_record import differences
-from beam_jobs.job.removal import without_links_of
-from beam_jobs.job.request import Request, RunPlan
-from beam_jobs.job.skipped import bad_state
+from beam_jobs.job.commit.publish import Keep, refuse_foreign_files
+from beam_jobs.job.plan.recipe_record import differences
+from beam_jobs.job.plan.run_plan import RunPlan
+from beam_jobs.job.plan.skipped import bad_state
+from beam_jobs.job.request import Request
+from beam_jobs.job.rewrite.removal import without_links_of
 from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import WHERE_DROPPED, itemised
 from shardwright.errors import ShardwrightError

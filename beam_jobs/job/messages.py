@@ -7,8 +7,9 @@ import struct
 import unicodedata
 from collections import Counter, defaultdict
 
-from beam_jobs.job.recipe_record import unrecorded_files
-from beam_jobs.job.request import Request, RunPlan
+from beam_jobs.job.plan.recipe_record import unrecorded_files
+from beam_jobs.job.plan.run_plan import RunPlan
+from beam_jobs.job.request import Request
 from beam_jobs.job.warning_log import strict_error
 from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import counted

@@ -8,20 +8,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
 
-from beam_jobs.job import locks
-from beam_jobs.job.added_features import with_added_features
-from beam_jobs.job.changes import compare_links
-from beam_jobs.job.commit import publish, recover
-from beam_jobs.job.copier import Copier
+from beam_jobs.job.commit import locks
+from beam_jobs.job.commit.place import UnfinishedCommitError
+from beam_jobs.job.commit.publish import publish, recover
 from beam_jobs.job.draft import commits_to_keep, draft_commit
 from beam_jobs.job.messages import judge_outcome
-from beam_jobs.job.place import UnfinishedCommitError
-from beam_jobs.job.recipe_record import record_of
-from beam_jobs.job.removal import close_gaps
-from beam_jobs.job.request import Request, RunOptions, RunPlan
-from beam_jobs.job.retry import stage_shards
+from beam_jobs.job.plan.added_features import with_added_features
+from beam_jobs.job.plan.changes import compare_links
+from beam_jobs.job.plan.recipe_record import record_of
+from beam_jobs.job.plan.run_plan import RunPlan
+from beam_jobs.job.request import Request, RunOptions
+from beam_jobs.job.rewrite.copier import Copier
+from beam_jobs.job.rewrite.removal import close_gaps
+from beam_jobs.job.rewrite.task_pipeline import Workers, logging_to
+from beam_jobs.job.stage import stage_shards
 from beam_jobs.job.summary import Summary, summarise
-from beam_jobs.job.task_pipeline import Workers, logging_to
 from beam_jobs.job.warning_log import WarningLog
 from beam_jobs.pipeline import Outcome
 from beam_jobs.runners import Runner, choose_runner

@@ -6,8 +6,9 @@ from typing import Literal
 
 from beam_jobs.job.label_text import class_title, label_rules
 from beam_jobs.job.load_lines import load_lines
-from beam_jobs.job.request import Request, RunPlan
-from beam_jobs.job.skipped import bad_state
+from beam_jobs.job.plan.run_plan import RunPlan
+from beam_jobs.job.plan.skipped import bad_state
+from beam_jobs.job.request import Request
 from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import WHERE_DROPPED, counted, table
 from shardwright.errors import printable, size_text

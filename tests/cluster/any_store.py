@@ -9,7 +9,7 @@ import pytest
 
 import shardwright
 from beam_jobs.cli.main import main
-from beam_jobs.job import locks
+from beam_jobs.job.commit import locks
 from shardwright.format.folder import Folder
 from shardwright.io import storage
 from tests.beam_jobs.job.faults import before_each

@@ -10,11 +10,11 @@ from operator import itemgetter
 
 import numpy as np
 
-from beam_jobs.job import locks
-from beam_jobs.job.commit import publish
-from beam_jobs.job.copier import Copier, Input, only
-from beam_jobs.job.merge import shard_bounds
-from beam_jobs.job.tally import count_classes
+from beam_jobs.job.commit import locks
+from beam_jobs.job.commit.publish import publish
+from beam_jobs.job.rewrite.copier import Copier, Input, only
+from beam_jobs.job.rewrite.merge import shard_bounds
+from beam_jobs.job.rewrite.tally import count_classes
 from beam_jobs.tools.sample.choose import Chosen
 from shardwright.errors import OutputBusyError, UsageError
 from shardwright.example.columns import offsets_of

@@ -3,7 +3,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from beam_jobs.job import retry
+from beam_jobs.job import stage
 from tests.beam_jobs.job.nightly import Nightly
 from tests.without_beam import without_beam
 
@@ -35,13 +35,13 @@ def log(caplog, monkeypatch):
 @pytest.fixture
 def pipelines(monkeypatch):
     """For each pipeline that is run, the keys of its files."""
-    runs, run_pipeline = [], retry.run_pipeline
+    runs, run_pipeline = [], stage.run_pipeline
 
     def recording(runner, job, files, output):
         runs.append([file.key for file in files])
         return run_pipeline(runner, job, files, output)
 
-    monkeypatch.setattr(retry, "run_pipeline", recording)
+    monkeypatch.setattr(stage, "run_pipeline", recording)
     return runs
 
 
@@ -50,14 +50,14 @@ def before_commit(monkeypatch):
     """Takes a function to call once, when the next pipeline has ended."""
 
     def arrange(action):
-        run_pipeline = retry.run_pipeline
+        run_pipeline = stage.run_pipeline
 
         def interrupted(*arguments):
             result = run_pipeline(*arguments)
-            monkeypatch.setattr(retry, "run_pipeline", run_pipeline)
+            monkeypatch.setattr(stage, "run_pipeline", run_pipeline)
             action()
             return result
 
-        monkeypatch.setattr(retry, "run_pipeline", interrupted)
+        monkeypatch.setattr(stage, "run_pipeline", interrupted)
 
     return arrange

@@ -11,7 +11,7 @@ import numpy as np
 
 import shardwright
 from beam_jobs.cli.main import main
-from beam_jobs.job.history import history
+from beam_jobs.job.upkeep.history import history
 from shardwright.format.folder import Folder
 from shardwright.format.sidecars import all_sidecar_names
 from shardwright.format.snapshot import Snapshot, read_commit

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from beam_jobs.job import retry
+from beam_jobs.job import stage
 from shardwright.format import source_lists
 from shardwright.format.folder import Folder
 from tests.beam_jobs.job.faults import SYSTEM_CALLS, before_each, failing_at, put_back
@@ -137,7 +137,7 @@ def scene(request, job, monkeypatch):
 
 def test_an_error_at_every_operation(scene, monkeypatch):
     """For an operation that comes after the pipeline, its staged files are put back, which is far quicker."""
-    job, run_pipeline = scene.job, retry.run_pipeline
+    job, run_pipeline = scene.job, stage.run_pipeline
     recorded = {}
 
     def run_or_replay(*arguments):
@@ -157,7 +157,7 @@ def test_an_error_at_every_operation(scene, monkeypatch):
     for number in itertools.count():
         scene.restore()
         with failing_at(number, str(job.out)) as operations, monkeypatch.context() as patch:
-            patch.setattr(retry, "run_pipeline", run_or_replay)
+            patch.setattr(stage, "run_pipeline", run_or_replay)
             code, stdout, stderr = scene.attempt()
         if len(operations) <= number:
             break

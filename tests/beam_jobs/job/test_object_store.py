@@ -13,7 +13,7 @@ import fsspec
 import pytest
 from moto.server import ThreadedMotoServer
 
-from beam_jobs.job import locks
+from beam_jobs.job.commit import locks
 from shardwright.errors import OutputBusyError
 from shardwright.format.folder import Folder
 from shardwright.io import remote, storage

@@ -5,7 +5,7 @@ import json
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from beam_jobs.job import locks
+from beam_jobs.job.commit import locks
 from shardwright.format.folder import Folder
 from tests.beam_jobs.job.nightly import Nightly, command
 
@@ -48,7 +48,7 @@ def test_a_failure_prints_json(job, flags, code):
 def test_the_log_of_a_crash_is_kept_in_the_output(job, with_beam, monkeypatch):
     job.add(1, 2)
     job.run()
-    monkeypatch.setattr("beam_jobs.job.filter_shard.only", None)
+    monkeypatch.setattr("beam_jobs.job.rewrite.filter_shard.only", None)
     code, stdout, _ = command("delete", job.out, "--where=id == 100", "--json")
     (log,) = job.out.glob("_shardwright/logs/*.log")
     assert code == 1 and str(log) in json.loads(stdout)["error"] and "Traceback" in log.read_text()

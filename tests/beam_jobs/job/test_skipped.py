@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from beam_jobs.job.skipped import skip_record, stays_skipped
+from beam_jobs.job.plan.skipped import skip_record, stays_skipped
 from shardwright.format.manifest import Stamp
 from transforms.recipe.load import load_recipe
 

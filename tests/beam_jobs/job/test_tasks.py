@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 
-from beam_jobs.job import locks
+from beam_jobs.job.commit import locks
 from shardwright.format.folder import Folder
 from tests.beam_jobs.job.nightly import ROWS, ids_of, litter, snapshot_of, stored_ids, write_source
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardwright
-from beam_jobs.job import locks
-from beam_jobs.job.merge import shard_bounds
+from beam_jobs.job.commit import locks
+from beam_jobs.job.rewrite.merge import shard_bounds
 from shardwright.format.folder import Folder
 from tests.beam_jobs.job.nightly import command, ids_of, litter, stored_ids, succeed, write_source
 from tests.helpers import shard_lengths, tf_records

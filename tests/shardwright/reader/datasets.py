@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 
-from beam_jobs.job.commit import publish, recover
+from beam_jobs.job.commit.publish import publish, recover
 from shardwright.example.schema import Feature, Label
 from shardwright.format import statistics
 from shardwright.format.folder import Folder
@@ -93,7 +93,7 @@ def write(
 def write_unplaced(root, start, stop, **options):
     """A run that dies after its commit, with its shards still in staging. Returns what finishes it."""
     with (
-        mock.patch("beam_jobs.job.commit.place", side_effect=InterruptedError),
+        mock.patch("beam_jobs.job.commit.publish.place", side_effect=InterruptedError),
         contextlib.suppress(InterruptedError),
     ):
         write_numbered(root, start, stop, **options)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from beam_jobs.job.recipe_record import record_of
+from beam_jobs.job.plan.recipe_record import record_of
 from shardwright import open_dataset
 from tests.beam_jobs.job.nightly import aged
 from transforms.read.list_files import list_sources

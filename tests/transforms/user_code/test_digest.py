@@ -17,7 +17,7 @@ import pytest
 import xxhash
 
 from beam_jobs.convert import convert
-from beam_jobs.job.recipe_record import differences, record_of
+from beam_jobs.job.plan.recipe_record import differences, record_of
 from shardwright import ShardwrightError, open_dataset
 from tests.helpers import save_text, values
 from tests.without_beam import without_beam

@@ -8,10 +8,10 @@ from fnmatch import fnmatchcase
 from itertools import chain, starmap
 from typing import Any
 
-from beam_jobs.job.copier import Copier
-from beam_jobs.job.deleted_files import deletions_of
-from beam_jobs.job.removal import Remainder, close_gaps, remove_samples
-from beam_jobs.job.upkeep import upkeep_of
+from beam_jobs.job.plan.deleted_files import deletions_of
+from beam_jobs.job.rewrite.copier import Copier
+from beam_jobs.job.rewrite.removal import Remainder, close_gaps, remove_samples
+from beam_jobs.job.upkeep.transaction import upkeep_of
 from beam_jobs.runners import Runner
 from shardwright.errors import ShardwrightError, UsageError, listed
 from shardwright.format.manifest import Commit, SourceFile

@@ -10,8 +10,8 @@ from operator import itemgetter
 
 import numpy as np
 
-from beam_jobs.job.copier import Copier, Input
-from beam_jobs.job.task_pipeline import Workers
+from beam_jobs.job.rewrite.copier import Copier, Input
+from beam_jobs.job.rewrite.task_pipeline import Workers
 from shardwright.format.manifest import Shard
 from shardwright.format.snapshot import Snapshot, StoredShard
 from shardwright.io import storage

@@ -5,9 +5,9 @@ import os
 import uuid
 from collections.abc import Iterator, Sequence
 
-from beam_jobs.job import locks
-from beam_jobs.job.commit import publish, recover, refuse_foreign_files
-from beam_jobs.job.task_pipeline import Workers, logging_to
+from beam_jobs.job.commit import locks
+from beam_jobs.job.commit.publish import publish, recover, refuse_foreign_files
+from beam_jobs.job.rewrite.task_pipeline import Workers, logging_to
 from beam_jobs.runners import Runner
 from shardwright.errors import ShardwrightError
 from shardwright.format.folder import Folder, Staging

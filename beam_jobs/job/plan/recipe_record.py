@@ -8,7 +8,7 @@ from typing import Any
 
 import xxhash
 
-from beam_jobs.job.confirmations import without_confirmations
+from beam_jobs.job.plan.confirmations import without_confirmations
 from shardwright.format.manifest import Commit, Part, option_digest
 from shardwright.format.snapshot import Snapshot
 from transforms.recipe.model import Recipe

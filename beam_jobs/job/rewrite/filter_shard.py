@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beam_jobs.job.copier import Copier, Input, only
-from beam_jobs.job.tally import count_classes, decoded, measure_features
+from beam_jobs.job.rewrite.copier import Copier, Input, only
+from beam_jobs.job.rewrite.tally import count_classes, decoded, measure_features
 from shardwright.format.index import pack_positions
 from shardwright.format.manifest import Shard
 from transforms.core.results import count

@@ -3,9 +3,9 @@
 import os
 from dataclasses import dataclass, replace
 
-from beam_jobs.job.history import history
-from beam_jobs.job.place import expired_files
-from beam_jobs.job.upkeep import upkeep_of
+from beam_jobs.job.commit.place import expired_files
+from beam_jobs.job.upkeep.history import history
+from beam_jobs.job.upkeep.transaction import upkeep_of
 from shardwright.errors import UsageError
 from shardwright.format.snapshot import read_commit, with_carried
 from shardwright.io import storage

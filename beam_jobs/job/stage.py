@@ -4,14 +4,15 @@ import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
-from beam_jobs.job.copier import Copier
-from beam_jobs.job.decide import RunPlanner
 from beam_jobs.job.messages import log_plan
-from beam_jobs.job.recipe_record import digest_of
-from beam_jobs.job.removal import remove_samples
-from beam_jobs.job.request import Request, RunPlan
-from beam_jobs.job.skipped import skip_record
-from beam_jobs.job.task_pipeline import Workers
+from beam_jobs.job.plan.planner import RunPlanner
+from beam_jobs.job.plan.recipe_record import digest_of
+from beam_jobs.job.plan.run_plan import RunPlan
+from beam_jobs.job.plan.skipped import skip_record
+from beam_jobs.job.request import Request
+from beam_jobs.job.rewrite.copier import Copier
+from beam_jobs.job.rewrite.removal import remove_samples
+from beam_jobs.job.rewrite.task_pipeline import Workers
 from beam_jobs.pipeline import Outcome, run_pipeline
 from beam_jobs.runners import Runner
 from beam_jobs.wording import counted, itemised

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from beam_jobs.job.changes import Changes, is_unchanged
-from beam_jobs.job.deleted_files import DeletedFiles
-from beam_jobs.job.known_files import changes_since, still_withheld, with_contents
-from beam_jobs.job.recipe_record import changes_in
-from beam_jobs.job.request import Request, RunPlan
-from beam_jobs.job.skipped import stays_skipped
+from beam_jobs.job.plan.changes import Changes, is_unchanged
+from beam_jobs.job.plan.deleted_files import DeletedFiles
+from beam_jobs.job.plan.known_files import changes_since, still_withheld, with_contents
+from beam_jobs.job.plan.recipe_record import changes_in
+from beam_jobs.job.plan.run_plan import RunPlan
+from beam_jobs.job.plan.skipped import stays_skipped
+from beam_jobs.job.request import Request
 from beam_jobs.wording import itemised
 from shardwright.errors import ShardwrightError
 from shardwright.format.manifest import READING_RULES, Part, Shard, SourceFile, Stamp

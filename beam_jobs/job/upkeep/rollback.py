@@ -3,9 +3,9 @@
 import os
 from dataclasses import replace
 
-from beam_jobs.job.deleted_files import digest
-from beam_jobs.job.history import history
-from beam_jobs.job.upkeep import upkeep_of
+from beam_jobs.job.plan.deleted_files import digest
+from beam_jobs.job.upkeep.history import history
+from beam_jobs.job.upkeep.transaction import upkeep_of
 from shardwright.errors import DamageError, ShardwrightError, listed
 from shardwright.format.manifest import Deletion, SourceFile
 from shardwright.format.snapshot import Snapshot, read_commit

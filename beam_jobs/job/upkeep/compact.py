@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from beam_jobs.job.copier import Copier
-from beam_jobs.job.merge import merge_shards
-from beam_jobs.job.upkeep import upkeep_of
+from beam_jobs.job.rewrite.copier import Copier
+from beam_jobs.job.rewrite.merge import merge_shards
+from beam_jobs.job.upkeep.transaction import upkeep_of
 from beam_jobs.runners import Runner
 from shardwright.errors import UsageError
 from shardwright.format.manifest import Commit, FeatureStatistics

@@ -10,8 +10,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version as installed_version
 
-from beam_jobs.job import locks
-from beam_jobs.job.place import UnfinishedCommitError, file_names, place, sync_names
+from beam_jobs.job.commit import locks
+from beam_jobs.job.commit.place import UnfinishedCommitError, file_names, place, sync_names
 from shardwright.errors import DamageError, ShardwrightError, listed
 from shardwright.format.folder import Folder, Staging
 from shardwright.format.manifest import Commit, dump_commit

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from beam_jobs.job.missing_sources import MissingSources
+from beam_jobs.job.plan.missing_sources import MissingSources
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
 from transforms.checks.file_kinds import is_secondary

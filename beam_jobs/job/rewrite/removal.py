@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from beam_jobs.job.copier import Copier, Input
-from beam_jobs.job.filter_shard import Filtered, FilterTask, filter_shard
-from beam_jobs.job.task_pipeline import Workers
+from beam_jobs.job.rewrite.copier import Copier, Input
+from beam_jobs.job.rewrite.filter_shard import Filtered, FilterTask, filter_shard
+from beam_jobs.job.rewrite.task_pipeline import Workers
 from shardwright.errors import listed
 from shardwright.format.index import unpack_positions
 from shardwright.format.manifest import Commit, Removal, Shard, SourceFile

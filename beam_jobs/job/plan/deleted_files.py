@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import xxhash
 
-from beam_jobs.job.changes import Changes, starts_with
+from beam_jobs.job.plan.changes import Changes, starts_with
 from shardwright.format.index import pack_positions, unpack_positions
 from shardwright.format.manifest import Deletion, SourceFile, Stamp
 from transforms.core.context import DeletedRows

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from beam_jobs.job.known_files import changes_since
-from beam_jobs.job.recipe_record import record_of
+from beam_jobs.job.plan.known_files import changes_since
+from beam_jobs.job.plan.recipe_record import record_of
 from beam_jobs.job.request import Request
 from shardwright.errors import SourceError
 from shardwright.format.snapshot import Snapshot

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from beam_jobs.job.changes import Changes, compare
+from beam_jobs.job.plan.changes import Changes, compare
 from shardwright.format.manifest import SourceFile
 from transforms.core.context import Job
 from transforms.core.errors import BadFileError

@@ -1,0 +1,1 @@
+"""The commands that look after a dataset without its sources, one to a module."""
