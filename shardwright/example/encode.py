@@ -1,10 +1,9 @@
-"""Encodes columns as tf.train.Example messages, a block at a time.
+"""Encodes columns as tf.train.Example messages with NumPy, as the kernel does in C.
 
 The bytes are those that protobuf writes for the same message with its keys in the schema's order,
 so they do not depend on how samples were cut into blocks.
 """
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -17,7 +16,7 @@ from shardwright.example.schema import Feature
 from shardwright.example.wire import Part
 
 _LIST_FIELDS = {"bytes_list": 1, "float_list": 2, "int64_list": 3}
-_TENSOR_SHAPE, _TENSOR_CONTENT, _TENSOR_STRINGS = 2, 4, 8
+_TENSOR_DTYPE, _TENSOR_SHAPE, _TENSOR_CONTENT, _TENSOR_STRINGS = 1, 2, 4, 8
 
 
 def encode_examples(features: Sequence[Feature], columns: Mapping[str, Column]) -> list[Part]:
@@ -32,28 +31,9 @@ def encode_examples(features: Sequence[Feature], columns: Mapping[str, Column]) 
     return wire.delimited(1, entries)
 
 
-@functools.lru_cache(1024)
-def tensor_head(feature: Feature) -> bytes:
-    """Return what comes before the values in each serialized tensor of numbers with a fixed shape."""
-    shape = tuple(length or 0 for length in feature.shape)
-    size = math.prod(shape) * np.dtype(feature.dtype).itemsize
-    head = _tensor_type(feature, Column.uniform(None, 1, shape)) + wire.delimited(_TENSOR_CONTENT, [], size)
-    return bytes(wire.bytes_in_record(wire.join(head, 1), 0))
-
-
 def _map_entry(key: str, kind: str, message: list[Part]) -> list[Part]:
-    length = wire.lengths_of(message)
-    head = _known_entry_head(key, kind, length) if isinstance(length, int) else _entry_head(key, kind, length)
-    return [*head, *message]
-
-
-def _entry_head(key: str, kind: str, length: wire.Lengths) -> list[Part]:
-    """Return what comes before a list message of this length."""
-    value = wire.delimited(_LIST_FIELDS[kind], [], length)
-    return wire.delimited(1, wire.delimited(1, [key.encode()]) + wire.delimited(2, value, length), length)
-
-
-_known_entry_head = functools.lru_cache(1 << 15)(_entry_head)
+    feature = wire.delimited(_LIST_FIELDS[kind], message)
+    return wire.delimited(1, wire.delimited(1, [key.encode()]) + wire.delimited(2, feature))
 
 
 def _list_message(feature: Feature, column: Column) -> list[Part]:
@@ -70,38 +50,35 @@ def _list_message(feature: Feature, column: Column) -> list[Part]:
 
 
 def _int64_list(column: Column) -> list[Part]:
-    values = column.values
-    if values.dtype.kind in "bmM":
-        values = values.astype(np.uint8 if values.dtype.kind == "b" else np.int64)
-    return wire.delimited_unless_empty(1, [wire.regroup(wire.varints(values), column)])
-
-
-def _raw(column: Column, values: np.ndarray) -> Part:
-    little_endian = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
-    return wire.regroup(little_endian.view(np.uint8).reshape(len(values), values.itemsize), column)
+    return wire.delimited_unless_empty(1, [_by_sample(wire.varints(column.values), column)])
 
 
 def _repeated_text(field: int, column: Column) -> list[Part]:
-    if not len(column.values):
-        return []
-    elements = wire.delimited(field, [wire.part_of(*column.text_buffers())])
+    elements = wire.delimited(field, [wire.cut(*column.text_buffers())])
     if column.shape is not None and math.prod(column.shape) == 1:
         return elements
-    return [wire.regroup(wire.join(elements, len(column.values)), column)]
+    return [_by_sample(wire.join(elements, len(column.values)), column)]
+
+
+def _by_sample(elements: Column, column: Column) -> Part:
+    """Turn bytes for each element of a column into bytes for each of its samples."""
+    return wire.cut(elements.values, elements.offsets[column.offsets])
+
+
+def _raw(column: Column, values: np.ndarray) -> Part:
+    data = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).view(np.uint8)
+    if column.shape is None:
+        return wire.cut(data, column.offsets * values.itemsize)
+    return Column.uniform(data, len(column), (math.prod(column.shape) * values.itemsize,))
 
 
 def _tensor(feature: Feature, column: Column) -> list[Part]:
     """Return a TensorProto, as tf.io.serialize_tensor writes it."""
-    header = _tensor_type(feature, column)
-    if feature.is_text:
-        return header + _repeated_text(_TENSOR_STRINGS, column)
-    return header + wire.delimited_unless_empty(_TENSOR_CONTENT, [_raw(column, column.values)])
-
-
-def _tensor_type(feature: Feature, column: Column) -> list[Part]:
-    """Return a TensorProto's dtype and shape."""
     dimensions: list[Part] = []
-    for axis, sizes in enumerate(column.shapes.T):
-        size = wire.varints(sizes if column.shape is None else column.shape[axis])
-        dimensions += wire.delimited(2, wire.only_where(sizes != 0, [b"\x08", size]))
-    return [bytes([8, TENSOR_DTYPES[feature.stored_dtype]]), *wire.delimited(_TENSOR_SHAPE, dimensions)]
+    for sizes in column.shape or column.shapes.T:
+        dimensions += wire.delimited(2, wire.only_where(sizes != 0, wire.number(1, sizes)))
+    head = wire.number(_TENSOR_DTYPE, TENSOR_DTYPES[feature.stored_dtype])
+    head += wire.delimited(_TENSOR_SHAPE, dimensions)
+    if feature.is_text:
+        return head + _repeated_text(_TENSOR_STRINGS, column)
+    return head + wire.delimited_unless_empty(_TENSOR_CONTENT, [_raw(column, column.values)])

@@ -10,8 +10,9 @@ import numpy as np
 from shardwright.errors import DamageError
 from shardwright.example.columns import Column, binary_array, text_array
 from shardwright.example.decode import decode_tensor
-from shardwright.example.encode import tensor_head
+from shardwright.example.protos import TENSOR_DTYPES, TensorProto
 from shardwright.example.schema import Feature, fixed_size
+from shardwright.example.wire import varint
 from shardwright.tfrecord.lists import BadRecordError, Lists, parse_lists
 
 __all__ = ["BadRecordError", "column_of", "decode_records"]
@@ -114,7 +115,7 @@ def _tensors(feature: Feature, own: Lists) -> Column:
     """Decode serialized tensors: all at once if they have the schema's fixed shape, else one by one."""
     count = len(own.rows)
     if not feature.is_text and (size := fixed_size(feature.shape)):
-        dtype, head = np.dtype(feature.dtype), np.frombuffer(tensor_head(feature), np.uint8)
+        dtype, head = np.dtype(feature.dtype), np.frombuffer(_tensor_head(feature, size), np.uint8)
         if (np.diff(own.offsets) == len(head) + size * dtype.itemsize).all():
             tensors = own.values.reshape(count, -1)
             if (tensors[:, : len(head)] == head).all():
@@ -134,6 +135,13 @@ def _tensors(feature: Feature, own: Lists) -> Column:
     column = Column.stack(arrays)
     values = column.values if feature.is_text else column.values.view(feature.dtype)
     return Column(values, _checked(feature, own, column.shapes))
+
+
+def _tensor_head(feature: Feature, size: int) -> bytes:
+    """Return what comes before the `size` values in each serialized tensor of a fixed shape."""
+    shape = {"dim": [{"size": length} for length in feature.shape]}
+    head = TensorProto(dtype=TENSOR_DTYPES[feature.stored_dtype], tensor_shape=shape).SerializeToString()
+    return bytes(head + b"\x22" + varint(size * np.dtype(feature.dtype).itemsize))  # The content's tag.
 
 
 def _checked(feature: Feature, own: Lists, shapes: np.ndarray) -> np.ndarray:

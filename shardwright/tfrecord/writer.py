@@ -1,9 +1,10 @@
 """Encodes and frames records, and writes plain TFRecord files. The job writes its indexed shards itself."""
 
-import itertools
+import functools
 import math
 import struct
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import google_crc32c
@@ -12,26 +13,18 @@ import numpy as np
 from shardwright import kernel
 from shardwright.errors import SourceError
 from shardwright.example import wire
-from shardwright.example.columns import Column, batches, offsets_of
+from shardwright.example.columns import Column, batches, binary_array
 from shardwright.example.encode import encode_examples
 from shardwright.example.protos import TENSOR_DTYPES
 from shardwright.example.schema import Compression, Feature
-from shardwright.example.wire import Part, Varying
+from shardwright.example.wire import Part
 from shardwright.io import storage
 from shardwright.tfrecord.compression import Write, compressing
-from shardwright.tfrecord.framing import (
-    FOOTER_BYTES,
-    FRAME_BYTES,
-    HEADER_BYTES,
-    RECORD_BYTES,
-    Records,
-    mask_crc,
-)
+from shardwright.tfrecord.framing import FOOTER_BYTES, FRAME_BYTES, RECORD_BYTES, Records, mask_crc
 
 _PIECE_BYTES = 256 << 10  # So much stays in a core's own cache while it is summed, hashed and written.
 # From this size on, writing a record's parts one by one is cheaper than copying them together.
 _LARGE_RECORD = 512 << 10
-_SMALL_RECORD = 2 << 10  # Up to this size, a copy of a payload is made sooner than a view of it.
 _SHAPES = Feature("", "int64", (None,), "list")
 _RAW, _FLOATS, _SIGNED, _UNSIGNED, _TEXT = range(5)  # The kernel's `Elements`.
 
@@ -102,16 +95,19 @@ def write_records(path: str, payloads: Iterable[bytes], compression: Compression
     count = 0
     with storage.create(path) as file, compressing(file.write, compression) as write:
         for batch in batches(payloads, len, _PIECE_BYTES):
-            for buffer in frame(batch).buffers:
-                write(buffer)
+            write(*frame(batch).buffers)
             count += len(batch)
     return count
 
 
 def frame(payloads: Sequence[bytes]) -> Records:
-    """Frame at least one payload that is already serialized."""
-    offsets = offsets_of(np.fromiter(map(len, payloads), np.int64))
-    return frame_block([Varying(np.frombuffer(b"".join(payloads), np.uint8), offsets)], len(payloads))
+    """Frame payloads that are already serialized, in one buffer."""
+    lengths = np.fromiter(map(len, payloads), np.int64)
+    crcs = mask_crc(np.fromiter(map(google_crc32c.value, payloads), np.uint32))
+    pieces = zip(
+        map(_header, lengths.tolist()), payloads, crcs.astype("<u4").view("V4").tolist(), strict=True
+    )
+    return Records([b"".join(chain.from_iterable(pieces))], lengths + FRAME_BYTES)
 
 
 def frame_block(parts: Sequence[Part], count: int, write: Write | None = None) -> Records:
@@ -122,52 +118,20 @@ def frame_block(parts: Sequence[Part], count: int, write: Write | None = None) -
             f"a sample takes {lengths.max()} bytes, and a record is limited to 2 GB. "
             "Cut it up with `explode: {tiles: [...]}`."
         )
-    headers = _headers(lengths)
     buffers: list[Any] = []
-    if lengths.mean() >= _LARGE_RECORD:
+    if lengths.sum() >= count * _LARGE_RECORD:
         piece_bytes = _PIECE_BYTES if write else RECORD_BYTES
-        _frame_one_by_one(headers, wire.merge_constants(parts), write or buffers.append, piece_bytes)
+        _frame_one_by_one(lengths, wire.merge_constants(parts), write or buffers.append, piece_bytes)
     else:
-        (write or buffers.append)(_frame_together(headers, parts, count))
+        joined = wire.join(parts, count)
+        (write or buffers.append)(*frame(binary_array(joined.values, joined.offsets).to_pylist()).buffers)
     return Records(buffers, lengths + FRAME_BYTES)
 
 
-def _frame_together(headers: np.ndarray, parts: Sequence[Part], count: int) -> np.ndarray:
-    block = wire.join([headers, *parts, bytes(FOOTER_BYTES)], count)
-    if not isinstance(block, Varying):
-        block[:, -FOOTER_BYTES:] = _crcs(_payloads(block), count)
-        return block.reshape(-1)
-    data = block.data if block.data.flags.writeable else block.data.copy()
-    starts, ends = block.offsets[:-1] + HEADER_BYTES, block.offsets[1:] - FOOTER_BYTES
-    payloads = map(data.__getitem__, map(slice, starts.tolist(), ends.tolist()))
-    data[ends[:, None] + np.arange(FOOTER_BYTES)] = _crcs(payloads, count)
-    return data
-
-
-def _headers(lengths: np.ndarray) -> np.ndarray:
-    distinct, which = np.unique(lengths[:1] if lengths.strides == (0,) else lengths, return_inverse=True)
-    encoded = distinct.astype("<u8").view(np.uint8).reshape(-1, 8)
-    headers = np.hstack([encoded, _crcs(encoded, len(encoded))])
-    return np.broadcast_to(headers.take(which, axis=0), (len(lengths), HEADER_BYTES))
-
-
-def _payloads(block: np.ndarray) -> Iterable[Any]:
-    """Give the payload in each row of a matrix of framed records."""
-    if block.shape[1] > _SMALL_RECORD:
-        return block[:, HEADER_BYTES:-FOOTER_BYTES]
-    layout = f"{HEADER_BYTES}x{block.shape[1] - FRAME_BYTES}s{FOOTER_BYTES}x"
-    return itertools.chain.from_iterable(struct.iter_unpack(layout, block.data))
-
-
-def _crcs(payloads: Any, count: int) -> np.ndarray:
-    crcs = np.fromiter(map(google_crc32c.value, payloads), np.uint32, count)
-    return mask_crc(crcs).astype("<u4").view(np.uint8).reshape(count, 4)
-
-
-def _frame_one_by_one(headers: np.ndarray, parts: Sequence[Part], write: Write, piece_bytes: int) -> None:
+def _frame_one_by_one(lengths: np.ndarray, parts: Sequence[Part], write: Write, piece_bytes: int) -> None:
     extend_crc = kernel.native.extend_crc if kernel.native else google_crc32c.extend
-    for record, header in enumerate(headers):
-        write(header)
+    for record, length in enumerate(lengths.tolist()):
+        write(_header(length))
         crc = 0
         for part in parts:
             data = wire.bytes_in_record(part, record)
@@ -175,3 +139,8 @@ def _frame_one_by_one(headers: np.ndarray, parts: Sequence[Part], write: Write, 
                 crc = extend_crc(crc, piece := data[start : start + piece_bytes])
                 write(piece)
         write(mask_crc(crc).to_bytes(FOOTER_BYTES, "little"))
+
+
+@functools.lru_cache(4096)
+def _header(length: int) -> bytes:
+    return struct.pack("<QI", length, mask_crc(google_crc32c.value(struct.pack("<Q", length))))

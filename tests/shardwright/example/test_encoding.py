@@ -174,7 +174,7 @@ def test_byte_order_and_memory_layout_do_not_matter(encoding):
 
 def test_a_record_above_two_gigabytes_is_refused():
     with pytest.raises(SourceError, match="2 GB"):
-        writer.frame_block([np.broadcast_to(np.uint8(0), (1, 2**31))], 1)
+        writer.frame_block([Column.uniform(None, 1, (2**31,))], 1)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "uint64", "float16", "float32", "complex128"])
