@@ -5,9 +5,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from beam_jobs.convert import convert
+from beam_jobs.runners.beam_internals import cached_dofn_specs
 from shardwright import open_dataset
 from tests.without_beam import without_beam
-from transforms.core.beam_internals import cached_dofn_specs
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 

@@ -39,7 +39,7 @@ def parse_flags(
     """
     if not beam_args:
         return {}
-    from transforms.core.beam_internals import declare_beam_flags
+    from beam_jobs.runners.beam_internals import declare_beam_flags
 
     parser = _Parser(allow_abbrev=False, add_help=False)
     known = declare_beam_flags(parser)

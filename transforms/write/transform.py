@@ -8,7 +8,6 @@ import apache_beam as beam
 
 from shardwright.format.folder import Staging
 from shardwright.io import storage
-from transforms.core.beam_internals import replace_sink
 from transforms.core.context import Job, RecipeLike
 from transforms.core.stage import Apply, Step
 from transforms.write.plan import plan_shards
@@ -63,7 +62,7 @@ class WriteShards(beam.io.WriteToTFRecord):
             staging = Staging(storage.join(output, f".staging-{uuid.uuid4().hex}"))
             job = replace(job, staging=staging, scratch=staging.scratch("0"))
         self._job = job
-        replace_sink(self, PlanSink(job, output, commits_later))
+        self._sink = PlanSink(job, output, commits_later)  # WriteToTFRecord takes no argument for one.
 
     def expand(self, plans: beam.PCollection) -> beam.PCollection:
         if self._job.may_scatter:

@@ -43,7 +43,7 @@ class RemoteRunner(Runner):
         self, build: Build, flags: Sequence[str], client: Any = None, poll: Callable[[], None] = lambda: None
     ) -> None:
         """Run the job, with `client` as Beam's runner. `poll` is called now and then, and may raise."""
-        from transforms.core.beam_internals import start_pipeline
+        from beam_jobs.runners.beam_internals import start_pipeline
 
         result = start_pipeline(build, client, flags)
         try:

@@ -1,8 +1,8 @@
 """Beam imports this as each worker of a cluster starts (--beam_plugin). Nothing else should."""
 
+from beam_jobs.runners.beam_internals import report_early_failures, worker_experiments
 from beam_jobs.runners.cluster.expectations import unmet_expectation
 from beam_jobs.runners.failures import mark
-from transforms.core.beam_internals import report_early_failures, worker_experiments
 from transforms.core.parallel import reuse_freed_memory
 
 reuse_freed_memory()

@@ -53,7 +53,7 @@ def prepare_for_local_job() -> None:
     gc.disable()
     try:
         with deferring(_SELDOM_USED_BY_BEAM, "apache_beam"):
-            from transforms.core.beam_internals import patch_beam
+            from beam_jobs.runners.beam_internals import patch_beam
     finally:
         gc.freeze()
         gc.enable()

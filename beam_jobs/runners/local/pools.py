@@ -15,7 +15,7 @@ from shardwright.errors import ShardwrightError
 from transforms.user_code.one_thread import Stopped, stop_thread
 
 if TYPE_CHECKING:
-    from transforms.core.beam_internals import Bundle
+    from beam_jobs.runners.beam_internals import Bundle
 
 _SECONDS_TO_STOP = 2
 _CRASH_ADVICE = "Call the function on that file by itself to see why. Finished shards are kept."

@@ -71,7 +71,7 @@ class LocalRunner(Runner):
         )
         with closing(pool):
             prepare_for_local_job()
-            from transforms.core.beam_internals import LocalEngine, start_pipeline
+            from beam_jobs.runners.beam_internals import LocalEngine, start_pipeline
 
             # The engine's own modes for threads and processes listen on every network interface.
             fixed = ["--runner=DirectRunner", "--direct_num_workers=1", "--direct_running_mode=in_memory"]

@@ -16,7 +16,7 @@ from transforms.core import crashes
 
 def serve(pipe: Connection, beam_args: list[str]) -> None:
     own_process.prepare_for_local_job()
-    from transforms.core.beam_internals import BundleRunner
+    from beam_jobs.runners.beam_internals import BundleRunner
 
     def read_state(key: bytes, token: bytes | None) -> tuple[bytes, bytes | None]:
         pipe.send(("state", key, token))

@@ -130,7 +130,6 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     with quiet_beam():
-        import transforms.core.beam_internals
         import transforms.read.transform
         import transforms.write.transform  # noqa: F401
     rng, stages = random.Random(arguments.seed), Counter()

@@ -14,8 +14,8 @@ from apache_beam.runners.worker import statesampler
 from apache_beam.transforms import userstate
 
 from beam_jobs.convert import convert, launch
+from beam_jobs.runners import beam_internals
 from beam_jobs.runners.children import bypass_proxy_for_loopback
-from transforms.core import beam_internals
 
 
 def process_state():

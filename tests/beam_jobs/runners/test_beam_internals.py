@@ -17,7 +17,7 @@ from apache_beam.runners.worker.statecache import StateCache
 from apache_beam.transforms import core, ptransform
 from apache_beam.typehints.decorators import IOTypeHints
 
-from transforms.core.beam_internals import Options
+from beam_jobs.runners.beam_internals import Options
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Holds every use of a name that is private to Beam. A test fails when one of them moves."""
+"""Holds the runners' uses of names that are private to Beam. A test fails when one of them moves."""
 
 import argparse
 import bz2
@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, Protocol
 import grpc
 from apache_beam import Pipeline
 from apache_beam.internal import cloudpickle_pickler, pickler
-from apache_beam.io import WriteToTFRecord, iobase
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from apache_beam.options.value_provider import RuntimeValueProvider
@@ -38,11 +37,6 @@ _stateless_dofns: set[tuple[Any, ...]] = set()
 _signatures: dict[tuple[FunctionType, bool], Any] = {}
 
 ReadState = Callable[[bytes, bytes | None], tuple[bytes, bytes | None]]
-
-
-def replace_sink(write: WriteToTFRecord, sink: iobase.Sink) -> None:
-    """Put a sink under WriteToTFRecord, which takes no argument for one."""
-    write._sink = sink
 
 
 def declare_beam_flags(parser: argparse.ArgumentParser) -> set[str]:
