@@ -67,7 +67,7 @@ def convert(
         forget_deleted: Take an edited file whole, although samples were deleted from it before the edit.
 
     Returns:
-        What the run did, and what the dataset holds now.
+        What the run did, and what the dataset holds now. It has the fields that `--json` prints.
 
     Raises:
         shardwright.ShardwrightError: The run was refused or has failed.
@@ -99,6 +99,11 @@ def convert(
 def launch(build: Callable[[Any], None], beam_args: Sequence[str] = ()) -> None:
     """Run a pipeline of your own the way `convert` runs its own: on every core here, or on Flink or Spark.
 
-    `build` gets the `apache_beam.Pipeline`, and applies its transforms to it.
+    Args:
+        build: A function that gets the `apache_beam.Pipeline`, and applies its transforms to it.
+        beam_args: Beam's own flags, such as "--runner=FlinkRunner".
+
+    Example:
+        launch(lambda pipeline: pipeline | beam.Create([1, 2]) | beam.Map(print))
     """
     choose_runner(beam_args, workers=None).run(build)

@@ -22,8 +22,8 @@ _LEAST_MEMORY = 1 << 30  # Flink does not start with less.
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "`start` prints the flags that send `shardwright convert` to the cluster."
-    parser.add_argument("action", choices=["start", "stop"])
-    parser.add_argument("engine", choices=_ENGINES)
+    parser.add_argument("action", choices=["start", "stop"], help="what to do")
+    parser.add_argument("engine", choices=_ENGINES, help="the kind of cluster")
     parser.add_argument("--workers", type=int, default=2, metavar="N", help="worker processes (default: 2)")
     parser.add_argument(
         "--slots",

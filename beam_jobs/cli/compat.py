@@ -40,7 +40,7 @@ def _add_mlpf_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--datapath", required=True, metavar="DIR", help="reads DIR/raw/*.pkl, writes DIR/tfr/TARGET/")
     add("--target", choices=["cand", "gen"], default="cand", help="the particles of `y` (%(default)s)")
-    add("--num-files-per-tfr", type=_positive, default=100, metavar="N", help="files a chunk (%(default)s)")
+    add("--num-files-per-tfr", type=_positive, default=100, metavar="N", help="in each chunk (%(default)s)")
     add(
         "--weights-scope",
         choices=["shard", "dataset"],
@@ -74,7 +74,7 @@ def _add_cosmoflow_flags(parser: argparse.ArgumentParser) -> None:
 def _add_examine_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data_dir", default="/tmp/data", help="folders, parted by commas (%(default)s)")
-    add("--file_root", default="mnv_data_", help="starts of file names, the same (%(default)s)")
+    add("--file_root", default="mnv_data_", help="starts of file names, parted by commas (%(default)s)")
     add("--compression", default="", choices=["", "gz", "zz"], help="the suffix of the files")
     add("--field", default="eventids", help="the feature to write (%(default)s)")
     add("--out_pattern", default="temp_out", help="the start of the outputs' paths (%(default)s)")
@@ -102,7 +102,7 @@ def _add_serialize_flags(parser: argparse.ArgumentParser) -> None:
         metavar="PATTERN",
         help="the names of the shards (%(default)s)",
     )
-    add("--compression", choices=["NONE", "GZIP", "ZLIB"], type=str.upper, default="NONE")
+    add("--compression", choices=["NONE", "GZIP", "ZLIB"], type=str.upper, default="NONE", help="of shards")
     add(
         "--xy-to-key",
         type=_keys,

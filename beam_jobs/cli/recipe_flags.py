@@ -41,31 +41,32 @@ def add_recipe_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--weights",
         choices=["balanced", "count", "inverse", "inverse_sqrt", "effective", "median_frequency"],
-        help="default: balanced",
+        help="how class counts become weights (default: balanced)",
     )
     add("--weight-feature", metavar="NAME", help="store the weight in each record under this name")
     add(
         "--drop-unlabelled", action="store_const", const="drop", help="drop and count samples without a label"
     )
-    add("--split", type=named_numbers, metavar="train=0.8,test=0.2", help="hashed splits")
-    add("--split-by", metavar="KEY", help="hash by sample, file, or a column that groups samples")
+    add("--split", type=named_numbers, metavar="train=0.8,test=0.2", help="the share of each split")
+    add("--split-by", metavar="KEY", help="what must stay in one split: sample, file, or a column's name")
     add("--stratify", action="store_const", const=True, help="give each split its share of each class")
     add("--split-column", metavar="NAME", help="the column that names each sample's split")
     add("--where", metavar="EXPRESSION", help="keep only the samples for which this is true")
-    add("--tiles", type=_lengths, metavar="128,128,128", help="cut the leading axes; null keeps one whole")
-    add("--edge", choices=["error", "drop", "pad"], help="where tiles do not end at the edge")
+    add("--tiles", type=_lengths, metavar="128,128,128", help="cut tiles; null keeps an axis whole")
+    add("--edge", choices=["error", "drop", "pad"], help="what to do where tiles do not end at the edge")
     add("--float32", action="store_const", const=True, help="store all floats as float32")
-    add("--encoding", choices=["list", "raw", "tensor"], help="for every feature")
-    add("--compression", choices=["none", "gzip", "zlib"], type=str.lower)
-    add("--compression-level", type=int, metavar="1..9", help="default: 2; 1 is the fastest")
+    add("--encoding", choices=["list", "raw", "tensor"], help="how each feature is stored in a record")
+    add("--compression", choices=["none", "gzip", "zlib"], type=str.lower, help="compress each shard")
+    add("--compression-level", type=int, metavar="1..9", help="1 is the fastest, 9 the smallest (default: 2)")
     add("--shuffle", action="store_const", const={"seed": 0}, help="shuffle each split across its shards")
     add("--statistics", action="store_const", const=True, help="record min, max, mean and deviation")
-    add("--csv-encoding", metavar="NAME", help="of CSV files that are not UTF-8, such as cp1252")
+    add("--csv-encoding", metavar="NAME", help="such as cp1252, for CSV files that are not UTF-8")
     add("--trust-pickles", action="store_const", const=True, help="let pickles run any code")
-    sharding = group.add_mutually_exclusive_group()
-    sharding.add_argument("--shard-size", metavar="SIZE", help="default: 256MiB")
-    for name in _SHARDING[1:]:
-        sharding.add_argument(f"--{name.replace('_', '-')}", type=int, metavar="N")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--shard-size", metavar="SIZE", help="the most that a shard holds (default: 256MiB)")
+    add("--samples-per-shard", type=int, metavar="N", help="put exactly N samples in each shard")
+    add("--files-per-shard", type=int, metavar="N", help="put the samples of N source files in each shard")
+    add("--num-shards", type=int, metavar="N", help="write N shards for each split")
 
 
 def recipe_from(recipe_file: str | None, arguments: argparse.Namespace) -> "Recipe":

@@ -7,7 +7,9 @@ from beam_jobs.cli.tool_flags import add_dataset, whole_number
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_dataset(parser)
-    parser.add_argument("--to", type=whole_number, required=True, metavar="N", help="see `history`")
+    parser.add_argument(
+        "--to", type=whole_number, required=True, metavar="N", help="a version from `history`"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

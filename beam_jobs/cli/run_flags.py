@@ -41,7 +41,7 @@ def add_report_flags(group: Any) -> None:
 def add_runner_flags(parser: argparse.ArgumentParser, group: Any = None) -> None:
     """Add the flags of any command that runs a pipeline. Those that it does not know go to Beam."""
     group = group or parser
-    group.add_argument("--workers", type=int, metavar="N", help="by default, every core")
+    group.add_argument("--workers", type=int, metavar="N", help="cores to use (default: all)")
     group.add_argument("-v", "--verbose", action="store_true", help="show Beam's own log")
     # A view, so that it also holds the flags that are added later.
     parser.set_defaults(beam_args=[], own_flags=parser._option_string_actions.keys())

@@ -15,22 +15,32 @@ _CHARACTER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 
 
 class CsvOptions(Section):
-    """How CSV files are read. What is left out is found from each file."""
+    """How CSV files are read. A key that you do not set is found from each file."""
 
     encoding: str | None = None
-    """Of the files that are not UTF-8 and have no byte order mark, such as cp1252 or shift_jis."""
+    """The encoding of files that are not UTF-8 and have no byte order mark, such as `cp1252`."""
     separator: str | None = None
-    """The character between cells. A space stands for any run of spaces."""
+    """One character, `tab`, or `space` for any run of spaces.
+
+    By default a comma, semicolon, tab or bar is found, or spaces if most columns are numbers, or what Excel's
+    `sep=` line says.
+    """
     quote: Literal['"', "'", ""] | None = None
-    """The character around cells that hold separators; "" if quotes are ordinary text."""
+    """The character around cells that hold separators, or `""` if quotes are ordinary text.
+
+    By default the double quote, but none in a tab-separated file whose quotes do not pair up.
+    """
     escape: Literal["\\", ""] | None = None
-    """A backslash if it stands before the quotes inside a quoted cell; "" if they are doubled."""
+    """A backslash if it stands before quotes inside a quoted cell, or `""` if those are doubled."""
     skip_lines: NonNegativeInt | None = None
-    """The number of lines above the table, empty ones included."""
+    """The number of lines above the table, empty ones included.
+
+    By default titles, export details and `#` comments are skipped.
+    """
     header: bool | None = None
     """Whether the table's first row names the columns."""
     columns: list[str] | None = None
-    """Names for the columns, in the file's order. They replace those of a header."""
+    """Names for the columns, in the file's order. By default the header's, or `column_1`, `column_2`..."""
     skip_after_header: NonNegativeInt | None = None
     """The number of rows, such as units, between the header and the data."""
     skip_footer: NonNegativeInt | None = None
@@ -38,15 +48,29 @@ class CsvOptions(Section):
     decimal: Literal[".", ","] | None = None
     """The decimal mark."""
     thousands: Literal[",", ".", " ", "'", ""] | None = None
-    """The mark between groups of digits; "" if there is none."""
+    """The mark between groups of digits, or `""` for none.
+
+    By default it may be the mark that is not the decimal one, an apostrophe or a no-break space.
+    """
     missing: list[str] | None = None
-    """The cells that mean "no value". By default the empty cell, NA, N/A, NULL, NaN and the like."""
+    """The cells that mean "no value", in every column.
+
+    The list replaces the default: the empty cell, `NA`, `N/A`, `n/a`, `#N/A`, `<NA>`, `NULL`, `null`, `NaN`,
+    `nan` and a backslash with `N`.
+    """
     trim: bool | None = None
     """Whether text loses the spaces around it, as it does by default. Those inside quotes always stay."""
     dates: dict[str, str] = Field(default_factory=dict)
-    """Columns to read as datetime64[us], each with `iso` or a format such as "%d/%m/%Y"."""
+    """Columns to read as `datetime64[us]`. By default dates stay text.
+
+    Give a list for ISO 8601, or a `strptime` format for each, as in `{day: "%d.%m.%Y"}`. A time with an
+    offset is stored in UTC.
+    """
     types: dict[str, Literal["text", "number"]] = Field(default_factory=dict)
-    """Columns that are `text` as written, where only an empty cell is missing, or that hold a `number`."""
+    """`text` or `number` for some columns, as in `{code: text}`.
+
+    Text is kept as written, and only its empty cells are missing.
+    """
 
     @field_validator("separator", "quote", "escape", "thousands", mode="before")
     @classmethod

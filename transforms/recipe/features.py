@@ -32,15 +32,15 @@ class FeatureSpec(Section):
     """One value of every record."""
 
     source: str | None = Field(default=None, alias="from")
-    """The array or column to read; by default the feature's own name. May hold {split}."""
+    """The field to read; by default the feature's own name. It may hold `{split}`."""
     expr: ExpressionText | None = None
-    """Compute it from fields, placeholders and defines, such as `log(pt)`."""
+    """Compute the feature by an expression, such as `log(pt)`."""
     dtype: Dtype | None = None
     """Cast to this. A value that it cannot hold is an error, but floats may be rounded."""
     encoding: Encoding | None = None
     """By default `list` for the scalars that it holds exactly and for text, and `raw` for the rest."""
     shape: list[NonNegativeInt | None] | None = None
-    """The shape of one sample, with null where samples differ. Axes of length 1 may be added or dropped."""
+    """The shape of one sample, with `null` for a length that differs between samples."""
     channels: int | Literal["none"] | None = None
     """The axis of a sample that statistics and `normalise` treat channel by channel."""
     per: Literal["sample", "file"] = "sample"
@@ -48,9 +48,12 @@ class FeatureSpec(Section):
     optional: bool = False
     """A file may lack it, and then so do its records. A feature added to a dataset gets this by itself."""
     load: Literal["bytes", "array", "indices"] | None = None
-    """The column holds file paths: store each file's bytes, the one array in it, or its palette indices."""
+    """The column holds paths of files. Store each file's bytes, its one array, or its palette indices."""
     path: str | None = None
-    """With `load`, where the column holds only ids: the file's path, with {} for the id. May hold {split}."""
+    """With `load`, if the column holds only ids: the file's path, with `{}` for the id.
+
+    It may hold `{split}`, as in `"{split}_images/{}.png"`.
+    """
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -66,16 +69,16 @@ class Tiles(Section):
     """Cut the leading axes of each array into tiles."""
 
     tiles: Annotated[list[PositiveInt | None], Field(min_length=1)]
-    """The length of a tile on each axis. null keeps an axis whole."""
+    """The length of a tile on each axis. `null` keeps an axis whole, as do all further axes."""
     stride: Annotated[
         list[PositiveInt | None] | None,
         WithJsonSchema({"type": ["array", "integer"], "items": {"type": ["integer", "null"]}}),
     ] = None
-    """The distance between tiles; by default their length."""
+    """The distance between tiles, as one number or one for each axis; by default their length."""
     within: str | None = None
     """Start windows anew wherever this column changes. Each window gets its one value."""
     edge: Literal["error", "drop", "pad"] = "error"
-    """What to do where the tiles do not end at the array's edge."""
+    """What to do where tiles do not end at the array's edge. `pad` fills them with zeros."""
 
     @model_validator(mode="before")
     @classmethod

@@ -36,29 +36,43 @@ class Recipe(Section):
     """A Shardwright recipe."""
 
     version: Literal[1]
+    """The version of the recipe's syntax."""
     source: SourceSpec = Field(default_factory=SourceSpec)
+    """Which files to read, and how."""
     define: dict[str, ExpressionText] = Field(default_factory=dict)
-    """Expressions with names, for use in others. One is stored only if it is a feature or the label."""
+    """Named expressions, for use in other expressions. They are not stored unless `features` lists them."""
     where: ExpressionText | None = None
     """Keep only the samples for which this expression is true."""
     features: dict[str, FeatureSpec] | None = None
-    """Left out: every column or array that has the sample axis, under its own name."""
+    """What each record holds, by name. `[a, b]` takes those fields as they are.
+
+    `{x: a}` is short for `{x: {from: a}}`. By default every field that has a value for each sample is taken.
+    """
     leave_out: list[NonNegativeInt | str] = Field(default_factory=list)
-    """Without `features`: columns or arrays not to take, by name, or by position counting from 0."""
+    """In place of `features`: the fields not to take, by name or by position from 0."""
     explode: Literal["rows", "file"] | Tiles = "rows"
-    """A sample is a row, a whole file or a tile. Left out, an image, TIFF or NIfTI file is one sample."""
+    """What one sample is: a row, a whole file or a tile.
+
+    By default a row, but a whole file for images, volumes and sound.
+    """
     splits: SplitsSpec | None = None
-    """Left out: the splits that the arrays' names show, or else one split, `train`."""
+    """How samples are divided. By default the data's own splits are kept, or all go to `train`."""
     weights: WeightsSpec | None = None
+    """The label whose classes are counted and weighted."""
     target: str | Annotated[list[str], Field(min_length=1)] | None = None
-    """The feature to predict in a regression, or a list of them: the `y` of a supervised reader."""
+    """The feature to predict in a regression, or a list of them. `supervised=True` gives it as `y`."""
     inputs: Annotated[list[str], Field(min_length=1)] | None = None
-    """The `x` of a supervised reader. Left out: the features that do not give away the answer or split."""
+    """The features that `supervised=True` gives as `x`.
+
+    By default all but the label, the targets, what those are computed from, values from the path and the key
+    of the splits.
+    """
     ignore_meaning: list[str] = Field(default_factory=list)
     """Features or fields to take as stored, although their files differ in units, axes, labels or place."""
     ignore_nodata: list[str] = Field(default_factory=list)
     """Features or fields whose fill value, nodata value and valid range count as data like any other."""
     output: OutputSpec = Field(default_factory=OutputSpec)
+    """How records are stored."""
 
     @field_validator(
         "features",

@@ -23,34 +23,42 @@ DEFAULT_SHARD_SIZE = 256 << 20
 
 class Shuffle(Section):
     seed: Seed = 0
+    """The same seed gives the same order, on every runner."""
 
 
 class OutputSpec(Section):
-    """How records are stored. Shards are cut by one of the first four keys."""
+    """How records are stored. Give at most one of the first four keys, which say where a shard ends."""
 
     shard_size: Annotated[ByteSize, Field(gt=0), WithJsonSchema({"type": ["string", "integer"]})] | None = (
         None
     )
-    """The most that a shard holds before compression; by default 256MiB."""
+    """The most that a shard holds before compression, unless one sample is larger; by default 256MiB."""
     samples_per_shard: PositiveInt | None = None
+    """Exactly so many samples in each shard. The last shard of a split may have fewer."""
     files_per_shard: PositiveInt | None = None
+    """Each shard holds the samples of so many source files."""
     num_shards: PositiveInt | None = None
-    """For each split."""
+    """So many shards for each split. They differ by at most one sample."""
     compression: Compression = "none"
+    """Compress each shard as one stream."""
     compression_level: Annotated[int, Field(ge=1, le=9)] = DEFAULT_LEVEL
     """From 1, the fastest, to 9, the smallest."""
     encoding: Encoding | None = None
-    """For every feature that names none of its own."""
+    """The encoding of every feature that names none of its own."""
     float32: bool = False
     """Cast every float feature that names no dtype of its own to float32."""
     names: Annotated[str, AfterValidator(check_template)] | None = None
-    """A template with {split}, {index}, {stem}, {folder} and {task}."""
+    """A template for the shards' names; by default `{split}-{index:05d}.tfrecord`, plus `.gz` or `.zz`.
+
+    It may hold subfolders, `{task}`, and the source's `{stem}` and `{folder}`. With those two, a shard holds
+    one file's samples, and `{index}` counts within the file.
+    """
     shuffle: Shuffle | None = None
-    """Shuffle the samples of each split across all its shards."""
+    """`true` or `{seed: 1}` shuffles the samples of each split across all its shards."""
     statistics: bool = False
     """Record the minimum, maximum, mean and standard deviation of each feature."""
     sidecars: list[Literal["dali", "numpytf"]] = Field(default_factory=list)
-    """Files for other readers, one for each shard."""
+    """Files for other readers, one for each shard: DALI's index, or numpytf's `.meta`."""
     bookkeeping: Literal["inside", "beside"] = "inside"
     """`beside` keeps the manifests in a hidden sibling folder, so that the output lists only shards."""
 

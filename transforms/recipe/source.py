@@ -41,13 +41,19 @@ class Join(Section):
     """A table whose columns are added to each sample, by key."""
 
     path: Path = Field(exclude=True)  # Not recorded: the rows that each source takes are watched.
-    """The table's file or URL. It may hold the source's placeholders, and end in #/ and a place in JSON."""
+    """The table's file or URL. It may hold the source's placeholders.
+
+    In a JSON file, `#/name` at the end picks a list of objects.
+    """
     key: str | dict[str, str]
-    """The key's name on both sides, or {ours: theirs}. Ours is a field, a placeholder or "{a}/{b}.jpg"."""
+    """The key's name on both sides, or `{ours: theirs}`, also with several pairs.
+
+    Ours is a field, a placeholder, or text made of placeholders, such as `"{label}/{id}.jpg"`.
+    """
     many: bool = False
     """Take all rows of a key, as an array. Otherwise each key must have one row."""
     missing: Literal["stop", "drop"] = "stop"
-    """`drop` drops and counts the samples whose key has no row."""
+    """What to do with a sample whose key has no row. `drop` drops and counts it."""
 
     @property
     def keys(self) -> dict[str, str]:
@@ -65,23 +71,29 @@ class SourceSpec(Section):
     """Which files to read, and how."""
 
     path: Paths = Field(default_factory=list)
-    """A file, folder, glob or URL, or a list of them, relative to the recipe. A {name} in it is a value."""
+    """A file, folder, glob or URL, or a list of them, relative to the recipe.
+
+    `**` spans folders, and a placeholder such as `{label}` takes a value from the path.
+    """
     files: dict[str, Path] = Field(default_factory=dict)
-    """In place of path, a pattern for each file of a source. Files whose placeholders agree go together."""
+    """In place of `path`: a pattern for each file of a source, such as an image and its mask.
+
+    Files whose placeholders agree go together.
+    """
     groups: str | None = None
-    """A pattern of HDF5 groups, such as data/{demo}. Each that matches counts as a file of its own."""
+    """A pattern of HDF5 groups, such as `data/{demo}`. Each match is a source of its own."""
     unit: Literal["file", "folder"] = "file"
     """`folder`: each folder that the path matches is one source. Zarr and DICOM series need no such line."""
     join: dict[str, Join] = Field(default_factory=dict)
-    """Tables whose columns are added by key. The column `age` of the table `sheet` is the field sheet/age."""
+    """Tables whose columns are added by key. Column `age` of the table `sheet` is the field `sheet/age`."""
     max_files: PositiveInt | None = Field(default=None, exclude=True)  # Not recorded, like `path`.
-    """Take only the first so many files, in order of path; with {split} in the path, of each split."""
+    """Take only the first so many files, sorted by path. With `{split}` in the path, of each split."""
     leave_out: Paths = Field(default_factory=list, exclude=True)
-    """Patterns of files or folders below the root to leave out. One without a / matches at any depth."""
+    """Patterns of files or folders to leave out. One without a `/` matches at any depth."""
     copies: Literal["skip", "keep"] = "skip"
-    """Whether to convert a file of several samples although an earlier one has the same content."""
+    """`keep` converts a file of several samples although an earlier one has the same content."""
     format: Format | None = None
-    """Found from each file's content when left out."""
+    """The files' format, such as `hdf5`, `csv` or `image`. By default it is found from their content."""
     format_options: dict[str, Any] = Field(default_factory=dict)
     """Settings of a format that another package adds."""
     tree: str | None = None
@@ -91,25 +103,27 @@ class SourceSpec(Section):
     channels_last: bool = False
     """TIFF: make the colours or channels the last axis, also in files that store them as separate planes."""
     csv: CsvOptions = Field(default_factory=CsvOptions)
+    """How CSV files are read."""
     decode: bool | None = None
-    """netCDF: by default what has a scale or an offset is unpacked. `false` keeps the stored integers.
+    """Whether to apply the scale and offset that netCDF, Zarr, GeoTIFF, FITS and DICOM files state.
 
-    `true` also turns every fill value into NaN, as xarray does.
+    By default they are applied. `false` keeps the stored integers. `true` also turns every netCDF fill value
+    into NaN, as xarray does.
     """
     unwritten: Literal["stop", "zeros"] = "stop"
-    """What to do about parts of an HDF5 dataset that were never written, and have no chosen fill value."""
+    """`zeros` accepts parts of an HDF5 dataset that were never written and have no chosen fill value."""
     loader: Function | None = None
-    """Your own reader, as module:function. It takes a path and yields a dict of arrays for each sample."""
+    """Your own reader, as `module:function`. It takes a path and yields a dict for each sample."""
     loader_options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the loader."""
     handlers: dict[str, Function] = Field(default_factory=dict)
-    """For each column, a module:function that takes the row and returns a value or a dict of features."""
+    """For each column, a `module:function` that takes the row and returns a value or a dict of features."""
     trusted: bool = False
     """Let pickles run any code. Only for files that you made yourself."""
     allow: Paths = Field(default_factory=list)
     """Further folders that links and paths inside the sources may lead to."""
     undecided: list[str] = Field(default_factory=list, exclude=True)
-    """What `init` could not tell. A recipe that still has this key is refused."""
+    """Questions that `init` could not answer. A recipe that still has this key is refused."""
     _literal: frozenset[str] = PrivateAttr(frozenset())  # Names in braces that real files have.
     _column_order: tuple[str, ...] = PrivateAttr(())
 

@@ -23,26 +23,31 @@ def is_training(split: str) -> bool:
 
 
 class SplitsSpec(Section):
-    """How samples are divided: by one of fractions, column, names and ordered, and into folds."""
+    """How samples are divided: by one of `fractions`, `column`, `names` and `ordered`, and into folds."""
 
     fractions: dict[SplitName, Annotated[float, Field(ge=0, le=1)]] | None = None
     """The share of each split. Samples are hashed, so they stay in their split as files are added."""
     by: str | None = None
-    """What is hashed: `sample`, `file` or a column's name. By default `file` for tiles, else `sample`.
+    """What must stay in one split: a `sample`, a `file`, or all samples with one value of a column.
 
-    Where a column is named `sample` or `file`, write `/file` for the column and `each-file` for the files.
+    By default `file` for tiles, and else `sample`. If a column is itself named `sample` or `file`, write
+    `/file` for the column and `each-file` for the files.
     """
     seed: Seed = 0
+    """Another seed divides the samples in another way."""
     column: str | None = None
     """The column that names each sample's split."""
     names: list[SplitName] | None = None
-    """Splits that the sources already have. Put {split} in `source.path` or in each feature's `from`."""
+    """Take only these of the splits that the data already has.
+
+    They stand for `{split}` in a path or in a feature's `from`, or are part of the arrays' names.
+    """
     limit: dict[SplitName, NonNegativeInt] | None = None
-    """With names: take only the first so many samples of a split."""
+    """With `names`: take only the first so many samples of a split, as in `{train: 100}`."""
     ordered: dict[SplitName, NonNegativeInt | Annotated[float, Field(ge=0, le=1)]] | None = None
-    """Consecutive samples, as counts or as fractions."""
+    """Divide by position: the first samples go to the first split. Give counts or fractions."""
     folds: Annotated[int, Field(ge=2, le=100)] | None = None
-    """Cut `train`, or all samples, into fold0, fold1 and so on, for cross-validation."""
+    """Cut `train`, or all samples, into so many folds for cross-validation."""
     stratify: bool = False
     """Give each class its share of each split or fold, in place of leaving that to chance."""
 

@@ -33,9 +33,9 @@ class WeightsSpec(Section):
     scheme: Scheme | dict[ClassLabel, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = "balanced"
     """How counts become weights, or your own weight for each class. A class that is not listed weighs 1."""
     exponent: FiniteFloat | None = None
-    """For the scheme `power`, which weighs a class (n / N) ** exponent."""
+    """The exponent of the scheme `power`."""
     beta: Annotated[float, Field(ge=0, lt=1)] = 0.999
-    """For the scheme `effective`."""
+    """The β of the scheme `effective`."""
     feature: str | None = None
     """Store the weight in each record under this name. Without it, the reader attaches weights."""
     split: str | None = None
@@ -55,11 +55,11 @@ class WeightsSpec(Section):
     classes: Annotated[list[ClassLabel], Field(min_length=1, max_length=limits.CLASSES)] | None = None
     """All classes, in the order of their numbers. Any other value is a bad label."""
     multilabel: bool = False
-    """The label is a multi-hot vector. Each position weighs its negatives over its positives."""
+    """The label is a vector of 0 and 1, with a position for each tag."""
     bins: Annotated[list[float], Field(min_length=2, max_length=limits.CLASSES)] | None = None
-    """Edges, as for numpy.histogram, by which a continuous label is counted. Outside them it weighs 0."""
+    """Count a continuous label in bins with these edges, as `numpy.histogram` does."""
     times: str | None = None
-    """A column of event weights. A class's total is its sum, and a sample's weight is multiplied by it."""
+    """A column of event weights, by which each sample's weight is multiplied."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -170,7 +170,7 @@ def test_init_proposes_tiles_where_a_row_is_too_large(tmp_path, capsys):
 
 
 def test_the_json_schema_is_current_and_catches_a_typo():
-    """To renew it, dump Recipe.model_json_schema() into transforms/recipe.schema.json."""
+    """To renew it, run `python -m docs.generate`."""
     assert Recipe.model_json_schema() == SCHEMA
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"version": 1, "output": {"shard_sise": 1}}, SCHEMA)
