@@ -107,11 +107,11 @@ def test_mistakes_give_one_error_and_no_output(tmp_path, source, capsys, flags, 
 def test_a_slow_run_logs_its_progress(tmp_path, caplog, monkeypatch):
     np.savez(tmp_path / "a.npz", x=np.arange(10))
 
-    def slow_encode(*arguments, real=run_task.encode_piece):
+    def slow_encode(*arguments, real=run_task.encode_piece, **options):
         deadline = time.monotonic() + 30
         while arguments[1].first and "5 of 10 samples" not in caplog.text and time.monotonic() < deadline:
             time.sleep(0.02)
-        return real(*arguments)
+        return real(*arguments, **options)
 
     monkeypatch.setattr("beam_jobs.progress._LOG_SECONDS", 0.02)
     monkeypatch.setattr("transforms.explode.grid._BLOCK_SAMPLES", 5)
