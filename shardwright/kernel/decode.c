@@ -16,13 +16,36 @@ static inline bool ends_in_its_crc(const uint8_t *data, size_t size) {
     return memcmp(data + size, &crc, sizeof crc) == 0;
 }
 
-/* Return the framed size of the record that `data` starts with, or 0 if it is not whole and sound. */
-static inline size_t sound_size(Span data) {
+/* Return the framed size of the record that `data` starts with, or 0 if it is cut or its header is damaged. */
+static inline size_t framed_size(Span data) {
     if (span_size(data) < FRAME_BYTES) return 0;
     uint64_t length = load64(data.start);
-    bool is_sound = length <= INT32_MAX && length <= span_size(data) - FRAME_BYTES &&
-                    ends_in_its_crc(data.start, LENGTH_BYTES) && ends_in_its_crc(data.start + HEADER_BYTES, length);
-    return is_sound ? length + FRAME_BYTES : 0;
+    bool fits = length <= INT32_MAX && length <= span_size(data) - FRAME_BYTES;
+    return fits && ends_in_its_crc(data.start, LENGTH_BYTES) ? length + FRAME_BYTES : 0;
+}
+
+/* The same, but 0 also if its payload is damaged. */
+static inline size_t sound_size(Span data) {
+    size_t size = framed_size(data);
+    return size && ends_in_its_crc(data.start + HEADER_BYTES, size - FRAME_BYTES) ? size : 0;
+}
+
+/* In a random order, the processor cannot foresee what comes. */
+static inline void prefetch(Span span) {
+    for (size_t at = 0; at < span_size(span) && at < PREFETCHED_BYTES; at += CACHE_LINE) __builtin_prefetch(span.start + at);
+}
+
+void skip_records(Span *spans, const int64_t *skips, size_t count) {
+    for (size_t row = 0; row < count; row++) {
+        if (row + RECORDS_AHEAD < count) prefetch(spans[row + RECORDS_AHEAD]);
+        Span *span = &spans[row];
+        size_t size = framed_size(*span);
+        for (int64_t left = skips[row]; size && left > 0; left--) {
+            span->start += size;
+            size = framed_size(*span);
+        }
+        span->end = size ? span->start + size : span->start;
+    }
 }
 
 size_t find_sound_records(Span data, int64_t *bounds, size_t most) {
@@ -203,11 +226,7 @@ Status parse_records(Parser *parser, const Span *records, size_t count) {
     size_t total = 0, parsed = 0;
     for (size_t row = 0; row < count; row++) total += span_size(records[row]);
     for (size_t row = 0; row < count; row++) {
-        if (row + RECORDS_AHEAD < count) { /* In a random order, the processor cannot foresee what comes. */
-            Span ahead = records[row + RECORDS_AHEAD];
-            for (size_t at = 0; at < span_size(ahead) && at < PREFETCHED_BYTES; at += CACHE_LINE)
-                __builtin_prefetch(ahead.start + at);
-        }
+        if (row + RECORDS_AHEAD < count) prefetch(records[row + RECORDS_AHEAD]);
         Span record = records[row];
         if (!span_size(record) || sound_size(record) != span_size(record)) return IRREGULAR;
         if (!key_count(parser) && !parser->takes_new_keys) continue;

@@ -109,6 +109,9 @@ typedef enum { DONE, IRREGULAR, NO_MEMORY } Status;
 /* Put in `bounds` where the records in `data` start and the last one ends, and return their number.
  * It stops at the first record that is not whole or has a wrong checksum, and after `most`. */
 size_t find_sound_records(Span data, int64_t *bounds, size_t most);
+/* Narrow each span, which holds several framed records, to the one that comes after `skips[row]` others.
+ * It becomes empty if a header on the way is damaged. */
+void skip_records(Span *spans, const int64_t *skips, size_t count);
 Status add_key(Parser *parser, Span key);
 /* Check each framed record, and add its values to the lists of their keys. */
 Status parse_records(Parser *parser, const Span *records, size_t count);

@@ -255,23 +255,25 @@ static PyObject *results_of(Parser *parser) {
 }
 
 static PyObject *parse(PyObject *module, PyObject *arguments) {
-    PyObject *buffers, *arrays[3], *keys, *result = NULL;
-    const int64_t *places[3];
-    size_t counts[3];
+    PyObject *buffers, *arrays[4] = {[3] = Py_None}, *keys, *result = NULL;
+    const int64_t *places[4];
+    size_t counts[4];
     Borrowed borrowed;
     Parser parser = {0};
     Span *records = NULL;
     Status status;
-    if (!PyArg_ParseTuple(arguments, "O!OOOO", &PyTuple_Type, &buffers, &arrays[0], &arrays[1], &arrays[2], &keys) ||
-        !prepare(&borrowed, 3 + (size_t)PyTuple_Size(buffers)))
+    if (!PyArg_ParseTuple(arguments, "O!OOOO|O", &PyTuple_Type, &buffers, &arrays[0], &arrays[1], &arrays[2], &keys,
+                          &arrays[3]) ||
+        !prepare(&borrowed, 4 + (size_t)PyTuple_Size(buffers)))
         return NULL;
     bool is_ready = add_keys(&parser, keys);
-    for (int at = 0; is_ready && at < 3; at++)
+    for (int at = 0; is_ready && at < 4; at++)
         is_ready = borrow_int64(&borrowed, arrays[at], &places[at], &counts[at]) &&
-                   require(counts[at] == counts[0], "a buffer, a start and an end for each record");
+                   require(counts[at] == counts[0] || (at == 3 && !places[at]), "a buffer, a start and an end for each record");
     if (is_ready && ((records = PyMem_Calloc(counts[0], sizeof(Span))) || PyErr_NoMemory()) &&
         locate(&borrowed, buffers, places, records, counts[0])) {
         Py_BEGIN_ALLOW_THREADS
+        if (places[3]) skip_records(records, places[3], counts[0]);
         status = parse_records(&parser, records, counts[0]);
         Py_END_ALLOW_THREADS
         result = status == DONE ? results_of(&parser) : status == IRREGULAR ? Py_NewRef(Py_None) : PyErr_NoMemory();
@@ -345,8 +347,8 @@ static PyMethodDef functions[] = {
     {"sound_bounds", sound_bounds, METH_VARARGS,
      "sound_bounds(data) -> int64 bounds of the whole, undamaged records that the data starts with."},
     {"parse", parse, METH_VARARGS,
-     "parse(buffers, which, starts, ends, keys) -> [(key, kind, rows, counts, values, offsets)], or None if a\n"
-     "record is damaged or irregular. If `keys` is None, all keys are taken."},
+     "parse(buffers, which, starts, ends, keys, skips=None) -> [(key, kind, rows, counts, values, offsets)], or None\n"
+     "if a record is damaged or irregular. If `keys` is None, all keys are taken. See `skip_records` in kernel.h."},
     {"numbers", numbers, METH_VARARGS,
      "numbers(text, rows, width, separator, decimal, quote, missing) -> (summaries, float64 columns), or None.\n\n"
      "See `parse_numbers` in kernel.h. The three marks are byte values, and `missing` is a tuple of str."},

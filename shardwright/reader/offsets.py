@@ -16,20 +16,25 @@ from shardwright.reader.shards import ShardReader
 from shardwright.tfrecord.writer import encode_records
 
 _LARGEST_PROBE = 1 << 16  # Elements. Records larger than this are so few that their index is small.
+_MOST_GROUPS = 1 << 22
+_GROUP_BYTES = 16 << 10  # No group is made larger than this on average, even if there are then more of them.
 
 
 class Offsets:
-    """Reads a shard's index when that shard is first needed.
+    """A sparse index: where each group of `stride` records starts. The records' headers tell the rest.
 
-    Shards whose records are equally long take no memory. The others take 4 bytes for each record, in memory
-    that forks share, so that the workers of a DataLoader read each index once between them.
+    A shard's part is filled when that shard is first needed, unless its records are equally long. Forks
+    share the memory, so that the workers of a DataLoader read each shard's stored index once between them.
     """
 
     _UNKNOWN, _UNEVEN = 0, -1
 
     def __init__(self, reader: ShardReader, shards: Sequence[StoredShard]) -> None:
         self._reader, self._shards = reader, shards
-        self._firsts = offsets_of(np.array([s.shard.records + 1 for s in shards], np.int64))  # In `_offsets`.
+        records = np.array([stored.shard.records for stored in shards], np.int64)
+        count, size = int(records.sum()), sum(stored.shard.bytes for stored in shards)
+        self.stride = max(1, min(-(-count // _MOST_GROUPS), _GROUP_BYTES * count // max(size, 1)))
+        self._firsts = offsets_of(-(-records // self.stride) + 1)  # Of each shard's part of `_offsets`.
         is_small = all(s.commit.compression == "none" and s.shard.bytes < 2**32 for s in shards)
         self._offsets = _shared_zeros(int(self._firsts[-1]), np.uint32 if is_small else np.int64)
         self._lengths = _shared_zeros(len(shards), np.int64)  # Of each shard's records.
@@ -43,23 +48,26 @@ class Offsets:
                 self._reader.check_version([self._shards[shard] for shard in unknown])
             self._lengths[unknown] = lengths
 
-    def of(self, shards: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the records' starts and ends. They mean nothing for a shard that is not loaded."""
+    def of(self, shards: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the start and end of each record's group, and how many records come before it there.
+
+        They mean nothing for a shard that is not loaded.
+        """
         lengths = self._lengths[shards]
         starts = records * lengths
-        ends = starts + lengths
+        ends, skips = starts + lengths, np.zeros_like(starts)
         if len(uneven := np.flatnonzero(lengths == self._UNEVEN)):
-            places = self._firsts[shards[uneven]] + records[uneven]
-            starts[uneven], ends[uneven] = self._offsets[places], self._offsets[places + 1]
-        return starts, ends
+            groups, skips[uneven] = np.divmod(records[uneven], self.stride)
+            groups += self._firsts[shards[uneven]]
+            starts[uneven], ends[uneven] = self._offsets[groups], self._offsets[groups + 1]
+        return starts, ends, skips
 
-    def of_one(self, shard: int, record: int) -> tuple[int, int] | None:
-        """Return a record's start and length, if its shard is loaded."""
+    def of_one(self, shard: int, record: int) -> tuple[int, int, int] | None:
+        """Do as `of` does for one record, but faster. Return None if its shard is not loaded."""
         if (length := int(self._lengths[shard])) != self._UNEVEN:
-            return (record * length, length) if length else None
-        place = int(self._firsts[shard]) + record
-        start, end = self._offsets[place : place + 2].tolist()
-        return start, end - start
+            return (record * length, (record + 1) * length, 0) if length else None
+        group = int(self._firsts[shard]) + record // self.stride
+        return int(self._offsets[group]), int(self._offsets[group + 1]), record % self.stride
 
     def _load(self, shard: int) -> int:
         """Return the length of all of a shard's records, or else note their offsets."""
@@ -73,11 +81,14 @@ class Offsets:
         common, done, end = None, 0, 0
         for lengths in record_lengths(self._reader.snapshot, stored):
             common = int(lengths[0]) if common is None else common
+            group = -(-done // self.stride)  # The first that starts among these records.
             if common != self._UNEVEN and (lengths != common).any():
-                offsets[: done + 1], common = np.arange(done + 1) * common, self._UNEVEN
+                offsets[:group], common = np.arange(group) * self.stride * common, self._UNEVEN
             if common == self._UNEVEN:
-                offsets[done + 1 : done + 1 + len(lengths)] = lengths.cumsum() + end
+                starts = offsets_of(lengths)[-done % self.stride : -1 : self.stride] + end
+                offsets[group : group + len(starts)] = starts
             done, end = done + len(lengths), end + int(lengths.sum())
+        offsets[-1] = end
         return common or self._UNEVEN
 
     @functools.cached_property

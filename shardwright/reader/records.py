@@ -20,6 +20,7 @@ from shardwright.reader.offsets import Offsets
 from shardwright.reader.shards import ShardReader
 from shardwright.reader.streams import Streams
 from shardwright.tfrecord.decode import BadRecordError, decode_records
+from shardwright.tfrecord.framing import record_after
 from shardwright.tfrecord.reader import RecordError, unframe
 
 # Each map keeps a file descriptor. Further shards are read with a system call for each record.
@@ -49,6 +50,7 @@ class Records:
         self._files: dict[int, FileInfo | None] = {}  # None: compressed, and not cached.
         self._maps: dict[int, tuple[FileInfo, mmap.mmap]] = {}
         self._offsets = Offsets(reader, self.shards)
+        self._is_sparse = self._offsets.stride > 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Records, (self.reader, self.splits)
@@ -89,9 +91,12 @@ class Records:
         record = number - self._start_list[shard]
         if (file := self._files.get(shard)) is not None and (place := self._offsets.of_one(shard, record)):
             with contextlib.suppress(OSError, DamageError), storage.open_ranged(file.path) as opened:
-                data = opened.read_at(*place)
+                start, end, skip = place
+                data = opened.read_at(start, end - start)
                 self.reader.confirm(self.shards[shard], file)
-                return unframe(data, file.path, record, place[0])  # type: ignore[arg-type]
+                return unframe(
+                    record_after(skip, bytes(data)) if self._is_sparse else data, file.path, record, start
+                )
         return None
 
     def _read(
@@ -109,7 +114,7 @@ class Records:
         files = {shard: self._files.get(shard) or self._find(shard, cached=False) for shard in touched}
         streamed = {s for s, file in files.items() if not file or (streams and storage.is_remote(file.path))}
         self._offsets.load([shard for shard in touched if shard not in streamed])
-        starts, ends = self._offsets.of(shards, records)
+        starts, ends, skips = self._offsets.of(shards, records)
         buffers: list[Any] = []
         slots = np.zeros(touched[-1] + 1, np.int64)
         others = []
@@ -125,6 +130,7 @@ class Records:
             rows = np.flatnonzero(shards == shard)
             if (file := files[shard]) and shard not in streamed:
                 return [self._gather(shard, file, rows, starts[rows], ends[rows])]
+            skips[rows] = 0
             return list(self._stream(shard, rows, records, streams or Streams(self.reader, 0)))
 
         for pieces in storage.map_requests(root, fetch, others) if len(others) > 1 else map(fetch, others):
@@ -132,7 +138,7 @@ class Records:
                 which[rows], starts[rows], ends[rows] = len(buffers), own_starts, own_ends
                 buffers.append(buffer)
         try:
-            return decode_records(buffers, which, starts, ends, features)
+            return decode_records(buffers, which, starts, ends, features, skips if self._is_sparse else None)
         except BadRecordError as error:
             stored, record = self.shards[shards[error.row]], int(records[error.row])
             offset = int(self.reader.index(stored).offsets[record])

@@ -26,16 +26,17 @@ def decode_records(
     starts: np.ndarray,
     ends: np.ndarray,
     features: Sequence[Feature],
+    skips: np.ndarray | None = None,
 ) -> dict[str, Column]:
     """Check both checksums of each record, and return a column for each feature.
 
     Record i, with its frame, is `buffers[which[i]][starts[i]:ends[i]]`, and becomes sample i.
-    The order is free, and the columns own their memory. Raises BadRecordError.
+    The order is free, and the columns own their memory. `skips` is as in `parse_lists`. Raises BadRecordError.
 
         decode_records([shard], np.zeros(2, int), offsets[[7, 3]], offsets[[8, 4]], features)["x"].dense()
     """
     keys = [key for feature in features for key in (feature.value_key, feature.shape_key) if key]
-    lists = parse_lists(buffers, which, starts, ends, keys)
+    lists = parse_lists(buffers, which, starts, ends, keys, skips)
     return {feature.name: column_of(feature, lists, len(starts)) for feature in features}
 
 

@@ -47,6 +47,16 @@ def fault_of(record: bytes) -> str | None:
     return None if has_sound_payload(record) else BAD_PAYLOAD
 
 
+def record_after(skip: int, data: bytes) -> bytes:
+    """Return the framed record that comes after `skip` others in `data`, or nothing if a header is damaged."""
+    start = end = 0
+    for _ in range(skip + 1):
+        if not is_header(data[end : end + HEADER_BYTES]):
+            return b""
+        start, end = end, end + length_at(data, end)[0] + FRAME_BYTES
+    return data[start:end]
+
+
 def sound_bounds(data: np.ndarray) -> np.ndarray:
     """Return where the records in `data` start and the last ends, up to the first that is cut or damaged."""
     if kernel.native:

@@ -14,7 +14,7 @@ from shardwright import kernel
 from shardwright.errors import DamageError
 from shardwright.example.columns import Column, binary_array, offsets_of
 from shardwright.example.protos import Example, SequenceExample, floats_of, parse_strictly
-from shardwright.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES, fault_of
+from shardwright.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES, fault_of, record_after
 
 NOT_AN_EXAMPLE = "it is not a tf.train.Example"
 DTYPES = {"bytes_list": "bytes", "float_list": "float32", "int64_list": "int64"}
@@ -55,19 +55,21 @@ def parse_lists(
     starts: np.ndarray,
     ends: np.ndarray,
     keys: Sequence[str] | None = None,
+    skips: np.ndarray | None = None,
 ) -> dict[str, Lists]:
     """Check both checksums of each record, and collect the values of each key in new, writable arrays.
 
     Record i, with its frame, is `buffers[which[i]][starts[i]:ends[i]]`. The order is free.
+    With `skips`, that slice holds several records, and record i comes after `skips[i]` of them.
     Only `keys` are collected, if given. A key that no record has is not in the result.
     Raises BadRecordError.
     """
     places = [np.ascontiguousarray(numbers, _INT64) for numbers in (which, starts, ends)]
     keys = None if keys is None else tuple(keys)
-    found = kernel.native.parse(tuple(buffers), *places, keys) if kernel.native else None
+    found = kernel.native.parse(tuple(buffers), *places, keys, skips) if kernel.native else None
     if found is not None and (keys is not None or all(_is_name(key) for key, *_ in found)):
         return {key.decode(): _wrapped(_KINDS[tag], *memory) for key, tag, *memory in found if tag}
-    return _parse_with_protobuf(_payloads(buffers, *places), keys)
+    return _parse_with_protobuf(_payloads(buffers, skips, *places), keys)
 
 
 def other_kind(key: str) -> str:
@@ -86,10 +88,11 @@ def _wrapped(kind: str, rows: Any, counts: Any, values: Any, offsets: Any) -> Li
     )
 
 
-def _payloads(buffers: Sequence[Any], *places: np.ndarray) -> Iterator[bytes]:
+def _payloads(buffers: Sequence[Any], skips: np.ndarray | None, *places: np.ndarray) -> Iterator[bytes]:
     for row, (which, start, end) in enumerate(zip(*(numbers.tolist() for numbers in places), strict=True)):
         is_inside = 0 <= which < len(buffers) and 0 <= start <= end <= len(buffers[which])
         record = bytes(buffers[which][start:end]) if is_inside else b""
+        record = record if skips is None else record_after(int(skips[row]), record)
         if fault := fault_of(record):
             raise BadRecordError(row, fault)
         yield record[HEADER_BYTES:-FOOTER_BYTES]

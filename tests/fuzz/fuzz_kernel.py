@@ -83,10 +83,12 @@ def check_parsing(choose, features, payloads, counts):
     if is_declined and choose.random() < 0.9:  # Protobuf would take over, and only be compared with itself.
         return
     assert outcome(*arguments) == without_kernel(outcome, *arguments), records
+    group = alone(b"".join(records))
+    skipping = ((group,), *np.array([[0], [0], [len(group)]]), None, np.array([choose.randrange(3)]))
+    assert outcome(*skipping) == without_kernel(outcome, *skipping), records
     with contextlib.suppress(BadRecordError):  # Bad data may be refused, but only with this error.
         decode_records(*arguments, features)
-    stream = alone(b"".join(records))
-    assert np.array_equal(framing.sound_bounds(stream), without_kernel(framing.sound_bounds, stream)), records
+    assert np.array_equal(framing.sound_bounds(group), without_kernel(framing.sound_bounds, group)), records
 
 
 def check_table(choose, counts):

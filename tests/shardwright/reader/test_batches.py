@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright import ShardwrightError, UsageError, open_dataset
+from shardwright import ShardwrightError, UsageError, kernel, open_dataset
 from shardwright.example.schema import Feature, Label
-from shardwright.reader import loader, planning, records
+from shardwright.reader import loader, offsets, planning, records
 from tests.shardwright.example.samples import bits, tables
 from tests.shardwright.reader.datasets import NUMBERED, numbered, write, write_numbered
 
@@ -139,11 +139,40 @@ def test_balance_needs_one_class_for_each_sample(tmp_path):
         open_dataset(tmp_path).batches("train", balance=True)
 
 
-def test_records_whose_lengths_differ_only_late_in_a_long_shard(run, tmp_path):
+@pytest.mark.parametrize("groups", [15_000, 100_000])
+def test_records_whose_lengths_differ_only_late_in_a_long_shard(run, tmp_path, monkeypatch, groups):
+    monkeypatch.setattr(offsets, "_MOST_GROUPS", groups)
     values = np.r_[np.arange(70_000) % 100 + 200, np.arange(30_000)]
     np.savez(tmp_path / "a.npz", n=values)
     [batch] = run([tmp_path / "a.npz"]).batches("train", 100_000)
     np.testing.assert_array_equal(batch["n"], values)
+
+
+@pytest.mark.parametrize("native", [kernel.native, None])
+def test_a_sparse_index_finds_each_record_and_never_its_neighbour(tmp_path, upload, monkeypatch, native):
+    monkeypatch.setattr(offsets, "_MOST_GROUPS", 12)
+    monkeypatch.setattr(kernel, "native", native)
+    values = [n if n < 30 else 3 ** (n - 30) for n in range(60)]
+    values[3] = 300
+    for name in ("none", "gzip"):
+        write(
+            tmp_path / name,
+            NUMBERED[:1],
+            {"train": [{"n": n} for n in values]},
+            per_shard=13,
+            compression=name,
+        )
+    cached = open_dataset(tmp_path / "gzip", cache=tmp_path / "cache")
+    for dataset in (open_dataset(tmp_path / "none"), open_dataset(upload(tmp_path / "none")), cached):
+        assert steps(dataset.batches("train", 60)) == [values]
+        assert [sample["n"] for sample in dataset.random_access("train")] == values
+
+    shard = tmp_path / "none/train-00000.tfrecord"
+    data = bytearray(shard.read_bytes())
+    data[0] += data[0] + 16  # A length that leads to the third record's header.
+    shard.write_bytes(data)
+    with pytest.raises(ShardwrightError, match="train-00000.tfrecord: record 1 "):
+        open_dataset(tmp_path / "none").batches("train", 1)[1]
 
 
 def test_a_damaged_index(tmp_path):
