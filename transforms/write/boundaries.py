@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from shardwright.example.columns import distinct
 from transforms.recipe.output import OutputSpec
 from transforms.weights.count import CountedRange
 
@@ -90,7 +91,7 @@ def cut_shards(
                     output,
                 )
             ]
-        edges = np.unique([*bounds, column[-1]])
+        edges = distinct(np.array(bounds, np.int64), column[-1:])
         windows = np.searchsorted(column, edges[:-1], "right") - 1
         shards += map(
             ShardBounds, windows.tolist(), itertools.repeat(split), edges[:-1].tolist(), edges[1:].tolist()

@@ -14,7 +14,11 @@ from beam_jobs.runners.cluster.fork_server import run_in_fork
 from beam_jobs.runners.noise import quiet_beam
 
 # What every job's workers would import. None of them may start a thread that a fork would miss.
-_PRELOADED = ("beam_jobs.runners.beam_internals", "transforms.read.transform", "transforms.write.transform")
+_PRELOADED = (
+    "beam_jobs.runners.cluster.beam_internals",
+    "transforms.read.transform",
+    "transforms.write.transform",
+)
 
 
 @bypass_proxy_for_loopback()
@@ -39,7 +43,7 @@ def _preload() -> None:
 
 
 def _work(worker_id: str, provision_endpoint: str) -> int:
-    from beam_jobs.runners.beam_internals import serve_cluster
+    from beam_jobs.runners.cluster.beam_internals import serve_cluster
 
     try:
         serve_cluster(worker_id, provision_endpoint)

@@ -88,7 +88,7 @@ class PortableRunner(RemoteRunner):
             self._submit_through(server, build, flags)
 
     def _submit_through(self, server: JobServer | None, build: Build, flags: list[str]) -> None:
-        from beam_jobs.runners.beam_internals import JobServerClient
+        from beam_jobs.runners.cluster.beam_internals import JobServerClient
 
         def wait_for_server() -> None:
             if server:

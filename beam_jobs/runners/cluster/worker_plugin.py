@@ -1,6 +1,6 @@
 """Beam imports this as each worker of a cluster starts (--beam_plugin). Nothing else should."""
 
-from beam_jobs.runners.beam_internals import report_early_failures, worker_experiments
+from beam_jobs.runners.cluster.beam_internals import report_early_failures, worker_experiments
 from beam_jobs.runners.cluster.expectations import unmet_expectation
 from beam_jobs.runners.failures import mark
 from transforms.core.parallel import reuse_freed_memory

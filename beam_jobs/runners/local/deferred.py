@@ -15,7 +15,7 @@ from typing import Any
 def deferring(libraries: Collection[str], importer: str) -> Iterator[None]:
     """Within the block, the modules of the package `importer` get stand-ins for what they import of these.
 
-    When one is first used, its library is loaded, and replaces all of its stand-ins.
+    When one is first used after the block, or called, its library is loaded and replaces all its stand-ins.
     Any other package gets the library itself.
     """
     plain_import = builtins.__import__
@@ -30,15 +30,17 @@ def deferring(libraries: Collection[str], importer: str) -> Iterator[None]:
             return _StandIn(name, library, importer)
         return SimpleNamespace(**{item: _StandIn(name, f"{name}.{item}", importer) for item in fromlist})
 
-    builtins.__import__ = deferring_import
+    builtins.__import__, _StandIn.are_lazy = deferring_import, True
     try:
         yield
     finally:
-        builtins.__import__ = plain_import
+        builtins.__import__, _StandIn.are_lazy = plain_import, False
 
 
 class _StandIn:
     """Stands for the module, class or function with this dotted `name`, which needs `module` imported."""
+
+    are_lazy = False  # While modules load, they name attributes only for annotations and base classes.
 
     def __init__(self, module: str, name: str, importer: str) -> None:
         self._module, self._name, self._importer = module, name, importer
@@ -46,7 +48,12 @@ class _StandIn:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # `inspect` and `typing` probe for these.
             raise AttributeError(name)
+        if self.are_lazy:
+            return _StandIn(self._module, f"{self._name}.{name}", self._importer)
         return getattr(self._replace_all(), name)
+
+    def __mro_entries__(self, bases: Any) -> tuple[type, ...]:
+        return ()  # Beam derives only from gRPC's abstract interceptors, and a local job has no channel.
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return self._replace_all()(*arguments, **options)

@@ -14,8 +14,8 @@ _OPTIONAL_TO_BEAM = (
     *("boto3", "google.cloud", "google.api_core", "azure", "hdfs", "absl"),
     "apache_beam.io.gcp.bigquery",
 )
-# Beam insists on these, for type hints, encryption, dates, HTTP and profiles. They load on first use.
-_SELDOM_USED_BY_BEAM = {"beartype", "cryptography", "dateutil", "httplib2", "pstats"}
+# Beam insists on these, for type hints, encryption, dates, networks and profiles. They load on first use.
+_SELDOM_USED_BY_BEAM = {"beartype", "cryptography", "dateutil", "grpc", "httplib2", "pstats", "yaml"}
 
 _is_ours = False
 

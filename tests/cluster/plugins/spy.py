@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from beam_jobs.runners.beam_internals import worker_experiments
+from beam_jobs.runners.cluster.beam_internals import worker_experiments
 from transforms.write.shard_writer import ShardWriter
 
 (FOLDER,) = (Path(item.removeprefix("spy=")) for item in worker_experiments() if item.startswith("spy="))
