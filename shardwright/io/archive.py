@@ -25,9 +25,10 @@ _SUFFIX_OF_FOLDER = re.compile(f"{SUFFIX}/")
 _INFLATED_AT_ONCE = 4 << 20
 _OPEN_ARCHIVES = 4
 _CACHED_MEMBERS = 200_000
-_REMOTE_SECONDS = 1.0  # For so long, a remote archive is taken to be unchanged without a request.
+# For so long an archive is read without a look at whether it has changed. `stat` always looks at a local one.
+_LOCAL_SECONDS, _REMOTE_SECONDS = 0.005, 1.0
 
-_Read = Callable[[int, int], Any]  # From an offset and a size to bytes, which are fewer only at the end.
+_Read = Callable[[int, int], bytes]  # From an offset and a size to bytes, which are fewer only at the end.
 _archives: dict[str, "Archive"] = {}
 
 
@@ -37,12 +38,9 @@ def is_archive_name(path: str) -> bool:
 
 def archive_around(path: str, reader_of: Callable[[str], Reader], *, fresh: bool = False) -> "Archive | None":
     """Return the innermost archive that `path` leads into, if any. `fresh` always asks if it has changed."""
-    if not _SUFFIX_OF_FOLDER.search(path):
-        return None
-    for suffix in reversed(list(_SUFFIX_OF_FOLDER.finditer(path))):
-        outer = path[: suffix.end() - 1]
+    for outer, trusted_seconds in _possible_archives(path[: path.rfind("/") + 1]):
         known, now = _archives.get(outer), time.monotonic()
-        if known and not fresh and "://" in outer and now < known.checked + _REMOTE_SECONDS:
+        if known and not fresh and now < known.checked + trusted_seconds:
             return known
         reader = reader_of(outer)
         try:
@@ -55,6 +53,13 @@ def archive_around(path: str, reader_of: Callable[[str], Reader], *, fresh: bool
         known.checked = now
         return known
     return None
+
+
+@functools.lru_cache(1024)
+def _possible_archives(folder: str) -> list[tuple[str, float]]:
+    """List the parts of a path that are named like archives, the longest first, and how long each is trusted."""
+    seconds = _REMOTE_SECONDS if "://" in folder else _LOCAL_SECONDS
+    return [(folder[: suffix.end() - 1], seconds) for suffix in _SUFFIX_OF_FOLDER.finditer(folder)][::-1]
 
 
 def _remember(archive: "Archive") -> None:
@@ -89,8 +94,7 @@ class Archive(Reader):
         return f"{self.reader.real_path(self.info.path)}/{path[self._start :]}"
 
     def stat(self, path: str) -> FileInfo:
-        member, info = self._member(path), self.info
-        return FileInfo(path, member.size, info.mtime_ns, info.etag and f"{info.etag}-at-{member.offset}")
+        return self._info(path, self._member(path))
 
     def exists(self, path: str) -> bool:
         return path[self._start :] in self.members or self.is_folder(path)
@@ -103,11 +107,10 @@ class Archive(Reader):
         return list({self._names[n][start:].partition("/")[0] for n in self._below(folder)})
 
     def list_files(self, folder: str, depth: int | None) -> list[FileInfo]:
-        slashes = self._prefix(folder).count("/")
-        names = (self._names[n] for n in self._below(folder))
+        slashes, below = self._prefix(folder).count("/"), self._below(folder)
         return [
-            self.stat(f"{self.info.path}/{name}")
-            for name in names
+            self._info(f"{self.info.path}/{name}", self.members[name])
+            for name in self._names[below.start : below.stop]
             if depth is None or name.count("/") - slashes < depth
         ]
 
@@ -120,15 +123,25 @@ class Archive(Reader):
 
     def read_bytes(self, path: str) -> bytes:
         member = self._readable(path)
-        data = bytes(self._reader_of(member)(0, member.size))
+        data = self._reader_of(member)(0, member.size)
         if len(data) != member.size:
             raise ended_early(path, member.size)
         if member.crc is not None:
             _check_crc(member, zlib.crc32(data))
         return data
 
+    def gather(self, path: str, pieces: Sequence[tuple[int, memoryview]]) -> None:
+        if [(offset, len(view)) for offset, view in pieces] == [(0, self._member(path).size)]:
+            pieces[0][1][:] = self.read_bytes(path)
+        else:
+            super().gather(path, pieces)
+
     def stored_md5(self, path: str) -> None:
         return None
+
+    def _info(self, path: str, member: Member) -> FileInfo:
+        etag = self.info.etag and f"{self.info.etag}-at-{member.offset}"
+        return tuple.__new__(FileInfo, (path, member.size, self.info.mtime_ns, etag))
 
     def _prefix(self, folder: str) -> str:
         return f"{folder.rstrip('/')}/"[self._start :]
@@ -179,7 +192,7 @@ def _contents(archive: Archive) -> _Read:
     if head.startswith(b"\x1f\x8b"):
         return Inflated(file, 0, file.size, GZIP).read
     if not (module := "bz2" if head[4:] == b"1AY&SY" else "lzma" if head.startswith(b"\xfd7zXZ") else None):
-        return file.read_at
+        return file.bytes_at
     library = importlib.import_module(module)
     try:
         with archive.reader.open_stream(archive.info.path) as packed, library.open(packed) as stream:

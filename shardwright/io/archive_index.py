@@ -30,7 +30,7 @@ def by_name(entries: Iterator[tuple[str, Member | str]]) -> dict[str, Member]:
     members: dict[str, Member] = {}
     links = {}
     for written, member in entries:
-        name = posixpath.normpath(written).lstrip("/")
+        name = posixpath.normpath(written).lstrip("/") if "/" in written else written
         if ".." in written and ".." in written.split("/"):
             raise SourceError(f"the name {printable(written)} leads out of the archive. Pack it again.")
         if isinstance(member, str):
@@ -80,7 +80,7 @@ def tar_entries(read: Callable[[int, int], bytes]) -> Iterator[tuple[str, Member
     """
     offset, zeros = 0, 0
     extended: dict[bytes, bytes] = {}
-    while len(header := bytes(read(offset, _BLOCK))) == _BLOCK:
+    while len(header := read(offset, _BLOCK)) == _BLOCK:
         start, offset = offset, offset + _BLOCK
         if header == _ZEROS:
             zeros += 1
@@ -94,7 +94,7 @@ def tar_entries(read: Callable[[int, int], bytes]) -> Iterator[tuple[str, Member
             if kind in b"xgLK":
                 if size > _MOST_HEADER_BYTES:
                     raise ValueError
-                extended |= _extension(kind, bytes(read(offset, size)))
+                extended |= _extension(kind, read(offset, size))
                 offset += size + -size % _BLOCK
                 continue
             if (size := 0 if kind in b"123456" else int(extended.get(b"size", size))) < 0:
@@ -112,7 +112,7 @@ def tar_entries(read: Callable[[int, int], bytes]) -> Iterator[tuple[str, Member
             target = _text(extended.get(b"linkpath") or header[157:257])
             yield name, target if kind == b"1" else posixpath.join(posixpath.dirname(name), target)
         elif kind in b"07\0" and not name.endswith("/"):
-            yield name, Member(offset, size)
+            yield name, tuple.__new__(Member, (offset, size, None, None, None))  # Quicker than `Member()`.
         offset += size + -size % _BLOCK
         extended = {}
     if not zeros or header.strip(b"\0"):

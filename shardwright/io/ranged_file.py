@@ -32,6 +32,10 @@ class RangedFile(io.RawIOBase):
         self.gather([(offset, data)])
         return data
 
+    def bytes_at(self, offset: int, size: int) -> bytes:
+        """Do as `read_at` does, at less cost for the many small reads in an archive."""
+        return bytes(self.read_at(offset, size))
+
     def readinto(self, buffer: Any) -> int:
         view = bytes_of(buffer)[: max(0, self.size - self._position)]
         self.gather([(self._position, view)])
@@ -89,6 +93,10 @@ class LocalFile(RangedFile):
         descriptor = self._file.fileno()
         for offset, buffer in pieces:
             fill(bytes_of(buffer), descriptor, offset, self.path)
+
+    def bytes_at(self, offset: int, size: int) -> bytes:
+        data = os.pread(self._file.fileno(), size, offset)
+        return data if len(data) == size else super().bytes_at(offset, size)
 
     def close(self) -> None:
         if hasattr(self, "_file"):

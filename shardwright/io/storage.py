@@ -31,7 +31,8 @@ from shardwright.io.remote import REQUESTS_AT_ONCE, RemoteBackend
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://([^/]*)")
 _LOCAL, _HDFS, _REMOTE = LocalBackend(), HdfsBackend(), RemoteBackend()
-_in_memory: ContextVar[Mapping[str, bytes | None]] = ContextVar("in_memory", default=MappingProxyType({}))
+_NO_FILES: Mapping[str, bytes] = MappingProxyType({})
+_in_memory: ContextVar[Mapping[str, bytes | None]] = ContextVar("in_memory", default=_NO_FILES)
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -101,7 +102,7 @@ def real_path(path: str) -> str:
 
 
 def stat(path: str) -> FileInfo:
-    return _reader(path).stat(path)
+    return _reader(path, fresh="://" not in path).stat(path)
 
 
 def exists(path: str) -> bool:
@@ -158,9 +159,9 @@ def gather(path: str, pieces: Sequence[tuple[int, memoryview]]) -> None:
 
 
 @contextlib.contextmanager
-def served_from_memory(path: str, data: bytes | None) -> Iterator[None]:
+def served_from_memory(path: str, data: bytes | None, others: Mapping[str, bytes] = _NO_FILES) -> Iterator[None]:
     """Within the block, this thread gets `data` when it opens the file, and makes no request for it."""
-    token = _in_memory.set({path: data})
+    token = _in_memory.set({path: data, **others})
     try:
         yield
     finally:

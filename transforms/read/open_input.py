@@ -1,6 +1,5 @@
 """Opens an input as a source: by its format or through the user's own code, with its partners and values."""
 
-import contextlib
 import errno
 import functools
 from collections.abc import Iterable
@@ -10,6 +9,7 @@ from typing import Any
 from shardwright.errors import SourceError
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
+from transforms.checks.file_kinds import is_one_sample
 from transforms.checks.partners import Partner, doubt_about_partners
 from transforms.core.context import Job
 from transforms.core.files import InputFile
@@ -18,7 +18,7 @@ from transforms.recipe.model import Recipe, loosely
 from transforms.recipe.source import COLUMN_ORDER
 from transforms.sources.api import PICTURE, UNNAMED, ArraySource, ReadOptions, changed
 from transforms.sources.combined import Member, guesses_of, names_in_whole, naming, with_fields
-from transforms.sources.registry import checked_settings, format_by_name, formats, open_source
+from transforms.sources.registry import checked_settings, open_source
 from transforms.user_code.functions import as_user_function
 
 _KEPT = 64  # Results for neighbouring files, which mostly share a folder and the values in their paths.
@@ -41,7 +41,9 @@ class InputOpener:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._names_explode = job.recipe.names_explode
+        self._column_order = job.recipe.source.column_order
         self._options = functools.lru_cache(_KEPT)(functools.partial(_options_in, job))
+        self._partner_options = functools.lru_cache(_KEPT)(self._options_of_partner)
         self._values = functools.lru_cache(_KEPT)(lambda values, taken: path_values(values, taken, job))
 
     def open(self, file: InputFile) -> ArraySource:
@@ -54,7 +56,7 @@ class InputOpener:
         if spec.handlers:
             members = [Member(_handled(members[0].source, file, job))]
         first: ArraySource = members[0].source  # type: ignore[assignment]
-        if order := spec.column_order:
+        if order := self._column_order:
             first.guesses = {**first.guesses, COLUMN_ORDER: list(order)}
         if file.values and (fields := first.fields):
             try:
@@ -72,20 +74,63 @@ class InputOpener:
     def _open_files(self, file: InputFile) -> list[Member]:
         """Open a file and its partners by their formats."""
         recipe, path = self._job.recipe, file.location
-        options = changed(
-            self._options(path.rpartition("/")[0], tuple(value.name for value in file.values)),
-            scratch=cache_path(file, self._job, "decoded"),
-            group=file.group,
-        )
+        in_path, scratch = tuple([value.name for value in file.values]), cache_path(file, self._job, "decoded")
         if recipe.source.files:
-            members = _open_partners(file, recipe, options)
+            members = self._open_partners(file, in_path, scratch)
         else:
+            options = self._options(path.rpartition("/")[0], in_path)
+            options = changed(options, scratch=scratch, group=file.group)
             members = [Member(open_source(path, recipe.source.format, options))]
         if not self._names_explode and _has_one_sample(members):
             return [Member(*member[:3], as_one_row=True) for member in members]
         if file.group is not None and recipe.explode == "file":  # Episodes differ in length.
             return [Member(*member[:3], variable_shape=True) for member in members]
         return members
+
+    def _open_partners(self, file: InputFile, in_path: tuple[str, ...], scratch: str | None) -> list[Member]:
+        """Open each of `source.files`, and check that they go together."""
+        recipe, paths = self._job.recipe, (file.location, *file.partners)
+        keys = [key for key in recipe.source.files if key not in file.lacks]
+        is_whole = recipe.explode == "file" or (not self._names_explode and any(map(is_one_sample, paths)))
+        first_folder, members, partners = paths[0].rpartition("/")[0], list[Member](), []
+        try:
+            for number, (key, path) in enumerate(zip(keys, paths, strict=True)):
+                options = self._partner_options(key, path.rpartition("/")[0], first_folder, in_path)
+                own_scratch = scratch and f"{scratch}{number}"
+                options = changed(options, scratch=own_scratch, group=file.group, is_annotation=is_whole)
+                with naming(path if number else None):
+                    source = open_source(path, recipe.source.format, options)
+                members.append(Member(source, key, path if number else None))
+                if source.image_size or any(each.shape for each in source.fields.values()):  # Scalars fit all.
+                    partners.append(Partner(key, path, source, names_in_whole(key, source.fields)))
+            by_rows = recipe.explode != "file" and (self._names_explode or not _has_one_sample(members))
+            if partners[1:] and (doubt := doubt_about_partners(recipe, partners, by_rows=by_rows)):
+                raise SourceError(str(doubt))
+        except BaseException:
+            for member in members:
+                member.source.close()  # type: ignore[union-attr]
+            raise
+        return members
+
+    def _options_of_partner(
+        self, key: str, folder: str, first_folder: str, in_path: tuple[str, ...]
+    ) -> ReadOptions:
+        """Adapt the options to one of `source.files`, which lies in `folder`."""
+        recipe, options, prefix = self._job.recipe, self._options(first_folder, in_path), f"{key}/"
+        return replace(
+            options,
+            allowed_folders=(storage.parent(f"{folder}/file"), *options.allowed_folders),
+            earlier_guesses=guesses_of(key, options.earlier_guesses),
+            wanted_names=tuple(name.removeprefix(prefix) for name in options.wanted_names if name != key),
+            key_names=tuple(name.removeprefix(prefix) for name in options.key_names),
+            label_names=tuple(
+                "" if name == key else name.removeprefix(prefix)
+                for name in options.label_names
+                if name == key or name.startswith(prefix)
+            ),
+            pixels=needs_pixels(recipe, key),
+            is_label=loosely(key) in _label_fields(recipe),
+        )
 
 
 def _joined(members: list[Member], file: InputFile | None = None) -> ArraySource:
@@ -99,33 +144,6 @@ def _joined(members: list[Member], file: InputFile | None = None) -> ArraySource
 
 def _has_one_sample(members: list[Member]) -> bool:
     return any(member.source.one_sample for member in members)  # type: ignore[union-attr]
-
-
-def _open_partners(file: InputFile, recipe: Recipe, options: ReadOptions) -> list[Member]:
-    """Open each of `source.files`, and check that they go together."""
-    keys = [key for key in recipe.source.files if key not in file.lacks]
-    paths, members, partners = (file.location, *file.partners), [], []
-    named = filter(None, (format_by_name(path, secondary=True) for path in paths))
-    is_whole = recipe.explode == "file" or (
-        not recipe.names_explode and any(formats()[name].one_sample for name in named)
-    )
-    with contextlib.ExitStack() as stack:
-        for number, (key, path) in enumerate(zip(keys, paths, strict=True)):
-            own = replace(
-                _options_of(key, number, path, options),
-                pixels=needs_pixels(recipe, key),
-                is_label=loosely(key) in _label_fields(recipe),
-                is_annotation=is_whole,
-            )
-            with naming(path if number else None):
-                source = stack.enter_context(open_source(path, recipe.source.format, own))
-            members.append(Member(source, key, path if number else None))
-            partners.append(Partner(key, path, source, names_in_whole(key, source.fields)))
-        by_rows = recipe.explode != "file" and (recipe.names_explode or not _has_one_sample(members))
-        if partners[1:] and (doubt := doubt_about_partners(recipe, partners, by_rows=by_rows)):
-            raise SourceError(str(doubt))
-        stack.pop_all()
-    return members
 
 
 def read_options(file: InputFile, job: Job) -> ReadOptions:
@@ -224,21 +242,3 @@ def _handled(table: Any, file: InputFile, job: Job) -> ArraySource:
     handlers = {name: as_user_function(handler) for name, handler in job.recipe.source.handlers.items()}
     with table:
         return run_handlers(handlers, table, cache_path(file, job, "handled"))
-
-
-def _options_of(key: str, number: int, path: str, options: ReadOptions) -> ReadOptions:
-    """Adapt the options to one of `source.files`."""
-    prefix = f"{key}/"
-    return replace(
-        options,
-        allowed_folders=(storage.parent(path), *options.allowed_folders),
-        earlier_guesses=guesses_of(key, options.earlier_guesses),
-        scratch=options.scratch and f"{options.scratch}{number}",
-        wanted_names=tuple(name.removeprefix(prefix) for name in options.wanted_names if name != key),
-        key_names=tuple(name.removeprefix(prefix) for name in options.key_names),
-        label_names=tuple(
-            "" if name == key else name.removeprefix(prefix)
-            for name in options.label_names
-            if name == key or name.startswith(prefix)
-        ),
-    )

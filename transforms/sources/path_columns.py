@@ -181,6 +181,8 @@ class _Loaded:
 
 def relative_name(path: str, folder: str) -> str:
     """Return a linked file's name in the manifest, which stays right when the folder is moved."""
+    if (parts := path.rpartition("/"))[0] == folder:
+        return parts[2]
     same_store = storage.is_remote(path) == storage.is_remote(folder) and (
         not storage.is_remote(path) or path.split("/")[:3] == folder.split("/")[:3]
     )
