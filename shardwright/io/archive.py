@@ -19,9 +19,9 @@ from shardwright.io.backend import FileInfo, Reader
 from shardwright.io.inflated import GZIP, RAW, Inflated
 from shardwright.io.ranged_file import STREAM_BUFFER, RangedFile, bytes_of, ended_early
 
-SUFFIX = r"\.(?i:zip|tgz|tbz2|txz|tar(?:\.gz|\.bz2|\.xz)?)"
+_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 MOST_UNPACKED = 256 << 20  # Of a tar under bzip2 or xz, which can only be read from its start.
-_SUFFIX_OF_FOLDER = re.compile(f"{SUFFIX}/")
+_SUFFIX_OF_FOLDER = re.compile(f"({'|'.join(map(re.escape, _SUFFIXES))})/", re.IGNORECASE)
 _INFLATED_AT_ONCE = 4 << 20
 _OPEN_ARCHIVES = 4
 _CACHED_MEMBERS = 200_000
@@ -33,7 +33,7 @@ _archives: dict[str, "Archive"] = {}
 
 
 def is_archive_name(path: str) -> bool:
-    return _SUFFIX_OF_FOLDER.search(f"{path[-9:].rpartition('/')[2]}/") is not None
+    return path[-8:].lower().endswith(_SUFFIXES)
 
 
 def archive_around(path: str, reader_of: Callable[[str], Reader], *, fresh: bool = False) -> "Archive | None":

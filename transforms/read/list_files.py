@@ -25,7 +25,6 @@ from transforms.read.path_values import ValueTable
 from transforms.recipe.model import Recipe
 from transforms.recipe.names import check_split_name
 from transforms.recipe.placeholders import SPLIT
-from transforms.sources.registry import format_named
 
 _FEW_FILES = 8  # Of one folder. Up to here, looking at each costs less than listing the folder may.
 
@@ -51,19 +50,17 @@ class Listing:
             raise ShardwrightError("\n".join(unexplained))
 
 
-def list_sources(recipe: Recipe, output: str | None = None) -> Listing:
+def list_sources(recipe: Recipe, output: str | None = None, matcher: Matcher | None = None) -> Listing:
     """List the recipe's files, and stop if their names leave a doubt about how to read them."""
-    listing = find_sources(recipe, output)
+    listing = find_sources(recipe, output, matcher)
     if listing.doubts:
         raise ShardwrightError("\n".join(map(str, listing.doubts)))
     return listing
 
 
-def find_sources(recipe: Recipe, output: str | None = None) -> Listing:
+def find_sources(recipe: Recipe, output: str | None = None, matcher: Matcher | None = None) -> Listing:
     """List the recipe's files, with any doubts. Their keys may still clash: see `with_distinct_keys`."""
-    if recipe.source.format:
-        format_named(recipe.source.format)
-    matcher, most = Matcher(recipe, output), recipe.source.max_files
+    matcher, most = matcher or Matcher(recipe, output), recipe.source.max_files
     every = sorted(_each_once(matcher.files()), key=attrgetter("path"))
     found = _first_of_each_split(every, most)
     if not found and not matcher.unmatched:

@@ -1,11 +1,16 @@
 """Matches a recipe's patterns: to files, to the partners of each file, and to the groups inside it."""
 
+import marshal
+import os
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import NamedTuple
+
+import xxhash
 
 from shardwright.errors import SourceError, listed
 from shardwright.io import storage
@@ -19,7 +24,7 @@ from transforms.read.globbing import Matches, key_start
 from transforms.recipe.model import Recipe
 from transforms.recipe.placeholders import SPLIT, compile_pattern, placeholders_in, with_each_split
 from transforms.sources.api import ReadOptions
-from transforms.sources.registry import detect_format, formats
+from transforms.sources.registry import detect_format, format_named, formats
 
 _NO_VALUES: Mapping[str, str] = {}
 
@@ -50,6 +55,32 @@ class Matcher:
     secondary_folders: set[str] = field(default_factory=set)
     excluded: set[str] = field(default_factory=set)  # By `source.leave_out`.
     strays: list[Strays] = field(default_factory=list)
+    _expanded: dict[str, Matches] = field(default_factory=dict)  # By `signature`, and kept for `files`.
+
+    def __post_init__(self) -> None:
+        if self.recipe.source.format:
+            format_named(self.recipe.source.format)
+
+    def signature(self) -> str | None:
+        """Digest the name, size and time of every file that the patterns come upon, at the cost of a listing.
+
+        An equal signature means equal sources. It is None where they depend on further files as well.
+        """
+        source, state = self.recipe.source, xxhash.xxh3_128()
+        if source.join or source.has_user_code or any(s.load for s in (self.recipe.features or {}).values()):
+            return None
+        with_logs = [suffix for each in formats().values() if each.find_uncommitted for suffix in each.suffixes]
+        for path in source.path:
+            for pattern in with_each_split(split_fragment(path)[0], self.recipe.split_names).values():
+                widest = self._spellings(pattern)[0]
+                found = self._expanded[widest] = expand_sources(widest, source)
+                for files in (found.files, found.unmatched):
+                    paths, *others = (list(map(itemgetter(n), files)) for n in range(len(FileInfo._fields)))
+                    state.update(os.fsencode(text := "\0".join(paths)))
+                    state.update(marshal.dumps(others, 2))  # Later versions depend on reference counts.
+                    if any(map(text.lower().__contains__, with_logs)):
+                        return None
+        return state.hexdigest()
 
     def files(self) -> Iterator[Match]:
         source = self.recipe.source
@@ -99,10 +130,8 @@ class Matcher:
     def _match_split(self, written: str, pattern: str, split: str | None, *, is_needed: bool) -> list[Match]:
         source = self.recipe.source
         names = source.placeholders_of(pattern)
-        may_name_folders = names and not source.files and not re.search(r"[.*]", posixpath.basename(pattern))
-        may_name_folders = may_name_folders and source.unit == "file"
-        for tried in [f"{pattern}/**", pattern] if may_name_folders else [pattern]:
-            found = expand_sources(tried, source)
+        for tried in self._spellings(pattern):
+            found = self._expanded.pop(tried, None) or expand_sources(tried, source)
             matches = self._without_excluded(found)
             files, no_data, other_kinds = sort_out(tried, matches, source, self.output)
             self.left_out.update(others := [*no_data, *other_kinds])
@@ -130,6 +159,12 @@ class Matcher:
             for file in files
             if (values := matches.pattern.fullmatch(file.path, start))
         ]
+
+    def _spellings(self, pattern: str) -> list[str]:
+        """List what to try for a pattern. One that ends as `{label}` does may name folders of sources."""
+        source = self.recipe.source
+        is_bare = source.placeholders_of(pattern) and not re.search(r"[.*]", posixpath.basename(pattern))
+        return [f"{pattern}/**", pattern] if is_bare and not source.files and source.unit == "file" else [pattern]
 
     def _without_excluded(self, matches: Matches) -> Matches:
         source = self.recipe.source
