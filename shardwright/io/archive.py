@@ -57,7 +57,7 @@ def archive_around(path: str, reader_of: Callable[[str], Reader], *, fresh: bool
 
 @functools.lru_cache(1024)
 def _possible_archives(folder: str) -> list[tuple[str, float]]:
-    """List the parts of a path that are named like archives, the longest first, and how long each is trusted."""
+    """List what is named like an archive in a path, the innermost first, and how long each is trusted."""
     seconds = _REMOTE_SECONDS if "://" in folder else _LOCAL_SECONDS
     return [(folder[: suffix.end() - 1], seconds) for suffix in _SUFFIX_OF_FOLDER.finditer(folder)][::-1]
 

@@ -158,7 +158,9 @@ def _walk(folder: str, depth: int | None, ancestors: frozenset[tuple[int, int]])
             try:
                 if entry.is_file():
                     status = entry.stat()
-                    yield tuple.__new__(FileInfo, (entry.path, status.st_size, status.st_mtime_ns, None))  # Quicker.
+                    yield tuple.__new__(
+                        FileInfo, (entry.path, status.st_size, status.st_mtime_ns, None)
+                    )  # Quicker.
                 elif entry.is_dir():
                     if depth != 1:
                         yield from _walk(entry.path, depth and depth - 1, ancestors | {identity})

@@ -159,7 +159,9 @@ def gather(path: str, pieces: Sequence[tuple[int, memoryview]]) -> None:
 
 
 @contextlib.contextmanager
-def served_from_memory(path: str, data: bytes | None, others: Mapping[str, bytes] = _NO_FILES) -> Iterator[None]:
+def served_from_memory(
+    path: str, data: bytes | None, others: Mapping[str, bytes] = _NO_FILES
+) -> Iterator[None]:
     """Within the block, this thread gets `data` when it opens the file, and makes no request for it."""
     token = _in_memory.set({path: data, **others})
     try:

@@ -69,7 +69,9 @@ class Matcher:
         source, state = self.recipe.source, xxhash.xxh3_128()
         if source.join or source.has_user_code or any(s.load for s in (self.recipe.features or {}).values()):
             return None
-        with_logs = [suffix for each in formats().values() if each.find_uncommitted for suffix in each.suffixes]
+        with_logs = [
+            suffix for each in formats().values() if each.find_uncommitted for suffix in each.suffixes
+        ]
         for path in source.path:
             for pattern in with_each_split(split_fragment(path)[0], self.recipe.split_names).values():
                 widest = self._spellings(pattern)[0]
@@ -164,7 +166,11 @@ class Matcher:
         """List what to try for a pattern. One that ends as `{label}` does may name folders of sources."""
         source = self.recipe.source
         is_bare = source.placeholders_of(pattern) and not re.search(r"[.*]", posixpath.basename(pattern))
-        return [f"{pattern}/**", pattern] if is_bare and not source.files and source.unit == "file" else [pattern]
+        return (
+            [f"{pattern}/**", pattern]
+            if is_bare and not source.files and source.unit == "file"
+            else [pattern]
+        )
 
     def _without_excluded(self, matches: Matches) -> Matches:
         source = self.recipe.source

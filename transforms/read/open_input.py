@@ -74,7 +74,10 @@ class InputOpener:
     def _open_files(self, file: InputFile) -> list[Member]:
         """Open a file and its partners by their formats."""
         recipe, path = self._job.recipe, file.location
-        in_path, scratch = tuple([value.name for value in file.values]), cache_path(file, self._job, "decoded")
+        in_path, scratch = (
+            tuple([value.name for value in file.values]),
+            cache_path(file, self._job, "decoded"),
+        )
         if recipe.source.files:
             members = self._open_partners(file, in_path, scratch)
         else:
@@ -101,7 +104,9 @@ class InputOpener:
                 with naming(path if number else None):
                     source = open_source(path, recipe.source.format, options)
                 members.append(Member(source, key, path if number else None))
-                if source.image_size or any(each.shape for each in source.fields.values()):  # Scalars fit all.
+                if source.image_size or any(
+                    each.shape for each in source.fields.values()
+                ):  # Scalars fit all.
                     partners.append(Partner(key, path, source, names_in_whole(key, source.fields)))
             by_rows = recipe.explode != "file" and (self._names_explode or not _has_one_sample(members))
             if partners[1:] and (doubt := doubt_about_partners(recipe, partners, by_rows=by_rows)):

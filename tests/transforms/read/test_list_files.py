@@ -9,6 +9,8 @@ from shardwright.format.manifest import Stamp
 from tests.transforms.read.trees import keys, touch
 from transforms.core.files import current_stamp
 from transforms.read.fingerprints import has_same_content, with_fingerprint
+from transforms.read.matching import Matcher
+from transforms.recipe.load import load_recipe
 
 
 @pytest.mark.parametrize(
@@ -118,3 +120,31 @@ def test_an_object_is_known_by_its_content_whatever_its_etag(tmp_path):
     assert all(has_same_content(stamp, path, Stamp(len(data), 1, "other")) for stamp in recorded)
     (tmp_path / "a").write_bytes(data[::-1])
     assert not any(has_same_content(stamp, path, current_stamp(path)) for stamp in recorded)
+
+
+def signature(path):
+    return Matcher(load_recipe(None, {"source.path": [str(path)]}), None).signature()
+
+
+@pytest.mark.parametrize("pattern", ["", "**/*.npy", "{label}/*.npy"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda file: file.unlink(),
+        lambda file: file.write_bytes(b"longer than before"),
+        lambda file: os.utime(file, (1, 1)),
+        lambda file: file.rename(file.with_name("2.npy")),
+        lambda file: touch(file.parent, "deeper/1.npy"),
+    ],
+)
+def test_the_signature_of_a_listing_changes_with_any_file(tmp_path, pattern, change):
+    touch(tmp_path, "cat/1.npy", "dog/1.npy")
+    before = signature(tmp_path / pattern)
+    assert before and before == signature(tmp_path / pattern)
+    change(tmp_path / "dog/1.npy")
+    assert signature(tmp_path / pattern) != before
+
+
+def test_files_that_a_tables_log_may_retire_have_no_signature(tmp_path):
+    touch(tmp_path, "a.parquet")
+    assert signature(tmp_path / "*.parquet") is None
