@@ -92,11 +92,10 @@ class Records:
         if (file := self._files.get(shard)) is not None and (place := self._offsets.of_one(shard, record)):
             with contextlib.suppress(OSError, DamageError), storage.open_ranged(file.path) as opened:
                 start, end, skip = place
-                data = opened.read_at(start, end - start)
+                data = bytes(opened.read_at(start, end - start))
                 self.reader.confirm(self.shards[shard], file)
-                return unframe(
-                    record_after(skip, bytes(data)) if self._is_sparse else data, file.path, record, start
-                )
+                framed = record_after(skip, data) if self._is_sparse else data
+                return unframe(framed, file.path, record, start)
         return None
 
     def _read(

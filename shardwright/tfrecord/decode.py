@@ -31,7 +31,8 @@ def decode_records(
     """Check both checksums of each record, and return a column for each feature.
 
     Record i, with its frame, is `buffers[which[i]][starts[i]:ends[i]]`, and becomes sample i.
-    The order is free, and the columns own their memory. `skips` is as in `parse_lists`. Raises BadRecordError.
+    The order is free, and the columns own their memory. Raises BadRecordError.
+    `skips` is as in `parse_lists`.
 
         decode_records([shard], np.zeros(2, int), offsets[[7, 3]], offsets[[8, 4]], features)["x"].dense()
     """

@@ -48,7 +48,7 @@ def fault_of(record: bytes) -> str | None:
 
 
 def record_after(skip: int, data: bytes) -> bytes:
-    """Return the framed record that comes after `skip` others in `data`, or nothing if a header is damaged."""
+    """Return the framed record after `skip` others in `data`, or nothing if a header is damaged."""
     start = end = 0
     for _ in range(skip + 1):
         if not is_header(data[end : end + HEADER_BYTES]):

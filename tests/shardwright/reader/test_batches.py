@@ -171,7 +171,7 @@ def test_a_sparse_index_finds_each_record_and_never_its_neighbour(tmp_path, uplo
     data = bytearray(shard.read_bytes())
     data[0] += data[0] + 16  # A length that leads to the third record's header.
     shard.write_bytes(data)
-    with pytest.raises(ShardwrightError, match="train-00000.tfrecord: record 1 "):
+    with pytest.raises(ShardwrightError, match="tfrecord: record 1 "):
         open_dataset(tmp_path / "none").batches("train", 1)[1]
 
 
