@@ -14,7 +14,7 @@ from typing import Any
 
 from shardwright.errors import listed
 from shardwright.example.schema import TEXT_DTYPES
-from transforms.checks.doubt import Doubt, Reading, with_features
+from transforms.checks.doubt import Doubt, Reading, ignoring_meaning, in_section, with_features
 from transforms.checks.lookups import LOOKUP_NAME
 from transforms.checks.names import (
     ID_NAME,
@@ -31,6 +31,8 @@ from transforms.sources.api import Field
 from transforms.sources.registry import detect_format, formats
 
 SMALLEST_PICTURE = 16  # Pixels on a side.
+BY_ELEMENT = in_section("If each of its values is a class", "weights", one_hot=False)
+
 _CHANNELS = (1, 3, 4)
 _MOST_CHANNELS = 16
 _MANY_ARRAYS = 8
@@ -287,8 +289,10 @@ def _about_left_out(choice: Choice) -> Doubt | None:
 
 def _is_lookup(name: str, array: Field, choice: Choice) -> bool:
     """Tell a setting, a list of class names, or a table about an axis of the samples, such as wavelengths."""
-    shape, samples = tuple(length or 0 for length in array.shape), math.prod(choice.lengths)
-    values, rows = math.prod(shape), math.prod(shape[: len(choice.lengths)])
+    shape, samples = array.shape, math.prod(choice.lengths)
+    known = [1 if length is None else length for length in shape]
+    rows = math.prod(known[: len(choice.lengths)])
+    values = max(rows, array.nbytes // 8) if None in shape else math.prod(known)
     bare = name.rpartition("/")[2]
     if (
         values <= 1
@@ -313,7 +317,7 @@ def _is_lookup(name: str, array: Field, choice: Choice) -> bool:
         return not (is_near and ID_NAME.search(bare))
     if is_near:
         return False
-    if len(shape) == 1 and shape[0] - 1 in axes:  # The edges of bins or time steps.
+    if len(shape) == 1 and rows - 1 in axes:  # The edges of bins or time steps.
         return True
     if values <= _SETTING_VALUES or (shape[0] in axes and is_smaller):
         return True
@@ -341,49 +345,56 @@ def _about_lossy_mask(choice: Choice) -> Doubt | None:
         return None
     if not recipe.source.files.get(found, "").lower().endswith(_JPEG):
         return None
-    name = found if found.isidentifier() else f"`{found}`"
+    two_classes = {label: {"expr": f"uint8({as_operand(recipe, label)} > 127)"}}
     return Doubt(
         f"the label '{label}' is a JPEG, and each shade that its compression made would be a class.",
-        [
-            choice.naming_features("If it is black and white", {label: {"expr": f"uint8({name} > 127)"}}),
-            Reading("If each of its values is a class", {"weights": {"one_hot": False}}),
-        ],
+        [choice.naming_features("If it is black and white", two_classes), BY_ELEMENT],
     )
 
 
 def _about_colours(choice: Choice) -> Doubt | None:
-    """Tell if the label is a file that looks like a picture in colour, whose channels are no classes."""
+    """Tell if the label is a partner file that looks like a picture in colour."""
     recipe, label = choice.recipe, choice.label or ""
     weights, found = recipe.weights, choice.features.get(label)
     if weights is None or found not in recipe.source.files or label in recipe.derived:
         return None
     mask = choice.fields[found]
+    is_planar = _axis_names(mask)[-3:] in (["channel", "y", "x"], [None, "y", "x"])
     is_settled = weights.one_hot is not None or weights.column is not None or weights.multilabel
-    axes = mask.meaning.axes
-    is_planar = [axis.name for axis in axes[-3:]] in (["channel", "y", "x"], [None, "y", "x"])
-    index = "{}" if is_planar else "..., {}"
-    is_colour = (
-        mask.dtype == "uint8" and len(mask.shape) >= 3 and mask.shape[-3 if is_planar else -1] in (3, 4)
-    )
-    if is_settled or not is_colour or (mask.meaning.placement and not mask.meaning.colours):
+    if is_settled or mask.dtype != "uint8" or sum(length != 1 for length in mask.shape) < 3:
         return None
-    if sum(length != 1 for length in mask.shape) < 3:
+    has_bands = mask.meaning.placement and not mask.meaning.colours
+    if has_bands or mask.shape[-3 if is_planar else -1] not in (3, 4):
         return None
-    name = found if found.isidentifier() else f"`{found}`"
-    packed = " + ".join(
-        f"int32({name}[{index.format(n)}]){times}" for n, times in enumerate((" * 65536", " * 256", ""))
-    )
-    return Doubt(
+    return about_colour_label(recipe, label, choice.stored, is_planar=is_planar)
+
+
+def about_colour_label(recipe: Recipe, label: str, stored: Sequence[str], *, is_planar: bool) -> Doubt:
+    """Word the readings of a label whose three or four channels would each be counted as a class."""
+    red, green, blue = (f"{as_operand(recipe, label)}[{'' if is_planar else '..., '}{n}]" for n in range(3))
+    packed = f"int32({red}) * 65536 + int32({green}) * 256 + int32({blue})"
+    expressions = {"For a class of each colour, as 0xRRGGBB": packed, "If it is grey in all channels": red}
+    readings = [with_features(case, recipe, stored, {label: {"expr": e}}) for case, e in expressions.items()]
+    finding = (
         f"the label '{label}' looks like a picture in colour, and each channel's value would be a class. "
-        "If it is one-hot, set weights.one_hot to true.",
-        [
-            choice.naming_features("For a class for each colour, as 0xRRGGBB", {label: {"expr": packed}}),
-            choice.naming_features(
-                "If it is grey in all channels", {label: {"expr": f"{name}[{index.format(0)}]"}}
-            ),
-            Reading("If each of its values is a class", {"weights": {"one_hot": False}}),
-        ],
+        "If it is one-hot, set weights.one_hot to true."
     )
+    if (spec := (recipe.features or {}).get(label)) and spec.load:
+        readings = []
+        finding += (
+            " For a class of each colour, save the masks with a palette. Or match the files with "
+            "`source.files` in place of `load`, whose arrays no expression can read."
+        )
+    return Doubt(finding, [*readings, BY_ELEMENT])
+
+
+def as_operand(recipe: Recipe, feature: str) -> str:
+    """Write what a feature is read from, or computed as, for use inside an expression."""
+    if expression := recipe.derived.get(feature):
+        return f"({expression.text})"
+    spec = (recipe.features or {}).get(feature)
+    name = (spec and spec.source) or feature
+    return name if name.isidentifier() else f"`{name}`"
 
 
 def _about_mask_size(choice: Choice) -> Doubt | None:
@@ -407,7 +418,7 @@ def _about_mask_size(choice: Choice) -> Doubt | None:
     name, shape = next(iter(images.items()))
     return Doubt(
         f"the mask '{label}' has the shape {mask}, and '{name}' has {shape}. Correct the file.",
-        [Reading("If they go together as they are", {"ignore_meaning": [*recipe.ignore_meaning, label]})],
+        [ignoring_meaning("If they go together as they are", recipe, label)],
     )
 
 

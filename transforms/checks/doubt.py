@@ -2,13 +2,16 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import yaml
 
 from shardwright.errors import printable
 from transforms.recipe.model import Recipe
 
 _MOST_NAMES = 50  # In a recipe line.
+_SHORTENED = re.compile(r"write `features: \{([^`]+), \.\.\.\}`")
 _WORD = re.compile(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z_][\w/]*")
 
 
@@ -42,6 +45,18 @@ def flow_yaml(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def in_section(condition: str, section: str, **keys: Any) -> Reading:
+    return Reading(condition, {section: keys})
+
+
+def leaving_out(condition: str, recipe: Recipe, patterns: Iterable[str]) -> Reading:
+    return in_section(condition, "source", leave_out=[*recipe.source.leave_out, *patterns])
+
+
+def ignoring_meaning(condition: str, recipe: Recipe, name: str) -> Reading:
+    return Reading(condition, {"ignore_meaning": list(dict.fromkeys([*recipe.ignore_meaning, name]))})
+
+
 def with_features(
     condition: str, recipe: Recipe, taken: Sequence[str], changes: Mapping[str, Any]
 ) -> Reading:
@@ -60,3 +75,18 @@ def with_features(
     # `features` and `leave_out` exclude each other.
     cleared: dict[str, Any] = {"leave_out": []} if recipe.leave_out else {}
     return Reading(condition, {"features": specs if any(specs.values()) else list(specs)} | cleared)
+
+
+def completed(message: str, recipe: Recipe, taken: Sequence[str]) -> str:
+    """Spell out the dots in each `features: {x: {...}, ...}` of a format's message, so it can be pasted."""
+
+    def whole(line: re.Match[str]) -> str:
+        try:
+            changes = yaml.safe_load(f"{{{line[1]}}}")
+        except yaml.YAMLError:  # The array's name would need quotes.
+            return line[0]
+        reading = with_features("", recipe, taken, changes)
+        is_whole = changes.keys() <= set(taken) and not reading.condition
+        return str(reading).removeprefix(", ").removesuffix(".") if is_whole else line[0]
+
+    return _SHORTENED.sub(whole, message)

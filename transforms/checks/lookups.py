@@ -25,13 +25,23 @@ _MOST_VALUES = 1 << 20
 _SURELY_SORTED = 8  # Fewer values may run one way by chance.
 
 
+def candidates(fields: Mapping[str, Field], left_out: Collection[str]) -> list[str]:
+    """List the vectors that may be lookups: those left out, and attributes that are named like one."""
+    return [
+        name
+        for name, field in fields.items()
+        if name in left_out or (field.hidden and "@" in name and LOOKUP_NAME.search(name))
+        if not field.problem and None not in field.shape and sum(n != 1 for n in field.shape) == 1
+    ]
+
+
 def lookups_in(
-    source: ArraySource, left_out: Collection[str], used: Mapping[str, Field]
+    source: ArraySource, names: Collection[str], used: Mapping[str, Field]
 ) -> tuple[tuple[str, str], ...]:
-    """Describe each left-out array that names classes, or labels an axis of the `used` arrays."""
+    """Describe each of these arrays that names classes, or labels an axis of the `used` arrays."""
     lengths = {length for field in used.values() for length in field.shape[1:]}
     found = []
-    for name in left_out:
+    for name in names:
         field = source.fields[name]
         sides = [length or 0 for length in field.shape if length != 1]
         if field.problem or len(sides) != 1 or None in field.shape or not 1 < sides[0] <= _MOST_VALUES:

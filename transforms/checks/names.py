@@ -16,7 +16,8 @@ from transforms.recipe.placeholders import SPLIT, compile_pattern, filled, place
 _TARGET_NAMES = ("label", "labels", "y", "target", "targets")
 MASK_NOUNS = ("mask", "masks", "seg", "segmentation")  # Of nothing but a mask.
 MASK_NAMES = (*MASK_NOUNS, "annotation", "gt", "truth")
-PICTURE_TARGETS = ("output", "clean", "sharp", "hr", "highres", "hires")  # Of a target that holds no classes.
+# Of a target that holds no classes.
+PICTURE_TARGETS = ("output", "clean", "sharp", "hr", "highres", "hires", "denoised", "deblurred", "restored")
 # These count only in a path.
 _OUTPUT_NAMES = ("groundtruth", "annot", "manual", "trimap", "lbl", "msk", "contour", *PICTURE_TARGETS)
 # In a path, the further ones stand beside a class's own name, as in class_0.

@@ -1,6 +1,7 @@
 """Finds where the files of one source (`source.files`) do not go together: in ids, size or meaning."""
 
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from shardwright.errors import printable
 from shardwright.example.columns import pc
 from shardwright.example.schema import TEXT_DTYPES, Shape
 from shardwright.format.meaning import Meaning, conflict
-from transforms.checks.doubt import Doubt, Reading
+from transforms.checks.doubt import Doubt, ignoring_meaning
 from transforms.checks.names import ID_NAME, MASK_NAMES, MASK_NOUNS
 from transforms.recipe.model import Recipe, loosely
 from transforms.sources.api import ArraySource, Field
@@ -22,6 +23,7 @@ _ROWS_AT_ONCE = 1 << 18
 _CHANNELS = 4
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _MAY_BE_MASKS = {*MASK_NAMES, "annotations", "label", "labels", "lbl", "msk", "groundtruth", "roi"}
+_MAY_BE_SHARPER = {"gt", "ground", "truth", "groundtruth"}  # As in super-resolution.
 
 
 class Partner(NamedTuple):
@@ -63,8 +65,7 @@ def doubt_about_partners(recipe: Recipe, partners: Sequence[Partner], *, by_rows
         *(_conflicts(*pair) for pair in itertools.combinations(used, 2)),
     )
     for array, finding in findings:
-        line = {"ignore_meaning": [*recipe.ignore_meaning, array.name]}
-        return Doubt(finding, [Reading("If they go together as they are", line)])
+        return Doubt(finding, [ignoring_meaning("If they go together as they are", recipe, array.name)])
     return None
 
 
@@ -156,6 +157,11 @@ def _misfits(arrays: list[_Array], recipe: Recipe, *, by_rows: bool) -> Iterator
         is_sure = not by_rows or _is_named_mask(mask, recipe)
         if not is_sure and not _is_scaled_or_turned(extent, _extent(images[0], by_rows=True)):
             continue
+        is_larger = math.prod(filter(None, extent)) > math.prod(
+            filter(None, _extent(images[0], by_rows=by_rows))
+        )
+        if is_larger and _words(mask.partner.key) <= _MAY_BE_SHARPER and not recipe.is_label(mask.name):
+            continue
         fitting = [image for image in images if _fits(mask, image, by_rows=by_rows)]
         if _orientation(mask) not in map(_orientation, fitting or images):
             image = (fitting or images)[0]
@@ -183,10 +189,9 @@ def _is_named_mask(array: _Array, recipe: Recipe) -> bool:
     names = (array.partner.key, *recipe.features_from(array.name))
     if any(_words(name) & {*MASK_NOUNS} for name in names):
         return True
-    # The other words also name a sharper picture, which is a target or has colours, and lists of boxes.
-    is_grey = not (array.field.meaning.colours or "").startswith("RGB") and "float" not in array.field.dtype
-    is_picture = bool(array.partner.source.one_sample) and set(names).isdisjoint(recipe.targets)
-    return is_picture and is_grey and any(map(may_name_a_mask, names))
+    # The other words also name a target, which may have any size, and lists of boxes.
+    is_picture = bool(array.partner.source.one_sample) and "float" not in array.field.dtype
+    return is_picture and set(names).isdisjoint(recipe.targets) and any(map(may_name_a_mask, names))
 
 
 def may_name_a_mask(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Finds what the paths of the sources show and the recipe does not say: partners, copies and splits."""
 
+import itertools
 import posixpath
 import re
 from collections import defaultdict
@@ -9,7 +10,8 @@ from typing import Any
 from shardwright.errors import listed
 from shardwright.example.schema import USUAL_SPLITS
 from shardwright.io import storage
-from transforms.checks.doubt import Doubt, Reading
+from shardwright.io.archive import is_archive_name
+from transforms.checks.doubt import Doubt, Reading, in_section, leaving_out
 from transforms.checks.file_kinds import SPLIT_WORDS, is_one_sample, named_format, suffix_of
 from transforms.checks.names import (
     by_split,
@@ -25,7 +27,9 @@ from transforms.recipe.model import Recipe
 from transforms.recipe.placeholders import PLACEHOLDER, SPLIT, compile_pattern, placeholders_in
 from transforms.recipe.splits import is_training
 
-_ALL_IN_TRAIN = {"splits": {"fractions": {"train": 1}}}
+_Groups = Mapping[Any, Sequence[str]]  # Paths, by the split word in them, or None.
+
+_TESTS = ("tes", "tst", "holdout")
 # Beside these, `test` is a condition of an experiment.
 _CONDITION = re.compile(
     r"(?<![a-z])(ctrl|control|rest|baseline|ref|reference|retest|sham)(?![a-z])", re.IGNORECASE
@@ -42,62 +46,101 @@ def doubts_about_paths(recipe: Recipe, paths: Sequence[str]) -> list[Doubt]:
 
 def doubt_about_splits(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
     """Tell if files are named like several splits, and the recipe would mix them."""
-    source, splits = recipe.source, recipe.splits
+    source = recipe.source
     if recipe.split_names or any("{split}" in each for each in (*source.path, source.groups or "")):
         return None
-    if splits and not _may_cut_train_alone(recipe):
+    if recipe.splits and not _may_cut_train_alone(recipe):
         return None
     folder, names = common_folder(paths)
     text = "/".join(names).lower()
     if not any(text.count(split) % len(names) for split in SPLIT_WORDS if split in text):  # In all, or none.
         return None
     groups = by_split(names)
-    named = {split.lower() for split in groups if split}
     has_placeholders = any(map(source.placeholders_of, source.path))
-    if has_placeholders and (len(named) < 2 or 2 * len(groups.get(None, ())) > len(names)):
-        return None  # Among classes, a few may be called `train` or `test_tube`.
-    if len(named) < 2 and all(map(_CONDITION.search, spread(groups.get(None, ())))):
+    if not _are_splits(groups, may_be_classes=has_placeholders):
         return None
-    if len(named) < 2 and named.isdisjoint(USUAL_SPLITS):  # Alone, `tra` or `tst` may stand for anything.
-        return None
-    found = split_pattern(groups)
-    if not found and len(named) < 2:
-        return None
-    shown = listed(group[0] for split, group in groups.items() if split or found)
+    shown = f"{listed(group[0] for group in groups.values())} are named like splits"
+    held_out = {split: group for split, group in groups.items() if split and not _is_for_training(split)}
+    if recipe.splits:
+        tests = {split: group for split, group in held_out.items() if split.lower().startswith(_TESTS)}
+        return _about_divided_tests(recipe, shown, _patterns_for(folder, tests)) if tests else None
+    finding = f"{shown}, but all their samples would be in train."
+    readings = [in_section("If they are all for training", "splits", fractions={"train": 1})]
     parted = _with_split_in_pattern(recipe, folder, groups)
-    is_plain = not (source.files or GROUP_MARK in paths[0] or has_placeholders)
-    if not parted and found and is_plain:
-        pattern = _for_later_files(found.pattern, source.path, names)
-        parted = {"source": {"path": folder + pattern}}
-        matches = map(compile_pattern(pattern, [SPLIT]).fullmatch, spread(names))
-        if not {match and match[SPLIT] for match in matches} <= set(found.names):
-            parted["splits"] = {"names": found.names}
-        if recipe.weights and not any(map(is_training, found.names)):
-            trained = min(
-                found.names, key=lambda name: (bool(split_in(name)), not name.lower().startswith("tr"))
-            )
-            parted["weights"] = {"split": trained}
-    readings = [Reading("To keep those splits", parted)] if parted else []
-    advice = "" if parted else " To keep those splits, put {split} in the pattern, where the names differ."
-    if not splits:
-        finding = f"{shown} are named like splits, but all their samples would be in train.{advice}"
-        return Doubt(finding, [*readings, Reading("If they are all for training", _ALL_IN_TRAIN)])
-    held_out = [name for split, group in groups.items() if _is_test(split) for name in group]
-    if not held_out:
-        return None
-    everything = Reading("To divide all files anew", {"source": {"path": [f"{p}/**" for p in source.path]}})
-    tests = [f"*{split}*" for split in groups if _is_test(split)] if held_out[3:] else held_out
-    leave_out = [*source.leave_out, *(name if held_out[3:] else folder + name for name in tests)]
-    return Doubt(
-        f"{shown} are named like splits, and the test samples would be mixed into the others. "
-        "To keep those splits, leave out `splits` or --split.",
-        [Reading("To divide only the other files", {"source": {"leave_out": leave_out}}), everything],
+    if not (parted or source.files or GROUP_MARK in paths[0] or has_placeholders):
+        parted = _with_new_pattern(recipe, folder, groups)
+    if parted:
+        return Doubt(finding, [Reading("To keep those splits", parted), *readings])
+    if None not in groups:
+        return Doubt(
+            f"{finding} To keep those splits, put {{split}} in the pattern, where they differ.", readings
+        )
+    readings.append(leaving_out("To convert only the others", recipe, _patterns_for(folder, held_out)))
+    return Doubt(f"{finding} To keep the splits, give each a folder, and write {{split}} for it.", readings)
+
+
+def _are_splits(groups: _Groups, *, may_be_classes: bool) -> bool:
+    """Tell whether the words that `by_split` found stand for splits. `None` has the paths without one."""
+    words, unmarked = {split.lower() for split in groups if split}, groups.get(None, ())
+    if len(words) > 1:  # Among classes, a few may be called `train` or `test_tube`.
+        return not may_be_classes or 2 * len(unmarked) <= sum(map(len, groups.values()))
+    word = min(words, default="")
+    is_cryptic = len(word) <= 3 and word not in USUAL_SPLITS  # Alone, `tra` or `tst` may stand for anything.
+    if may_be_classes or is_cryptic or all(map(_CONDITION.search, spread(unmarked))):
+        return False
+    # A lone word counts if it is a whole name, as test/, or all that sets a file apart, as in data_test.csv.
+    whole, joined = (
+        re.compile(each, re.IGNORECASE) for each in (rf"(^|/){word}[/.]", rf"[-_. ]{word}|{word}[-_. ]")
     )
+    marked, others = [path for split in groups if split for path in spread(groups[split])], set(unmarked)
+    stands_apart = any(whole.search(path) or joined.sub("", path) in others for path in marked)
+    return (stands_apart and not _is_for_training(word)) or split_pattern(groups) is not None
+
+
+def _is_for_training(split: str) -> bool:
+    return split.lower().startswith("tr")
+
+
+def _patterns_for(folder: str, groups: _Groups) -> list[str]:
+    """Give `source.leave_out` the paths of these groups or, if they are many, their words."""
+    names = [name for group in groups.values() for name in group]
+    return [f"*{split}*" for split in groups] if names[3:] else [folder + name for name in names]
+
+
+def _about_divided_tests(recipe: Recipe, shown: str, tests: list[str]) -> Doubt:
+    everything = [f"{folder}/**" for folder in recipe.source.path]
+    return Doubt(
+        f"{shown}, and the test samples would be mixed into the others. "
+        "To keep those splits, leave out `splits` or --split.",
+        [
+            leaving_out("To divide only the other files", recipe, tests),
+            in_section("To divide all files anew", "source", path=everything),
+        ],
+    )
+
+
+def _with_new_pattern(recipe: Recipe, folder: str, groups: _Groups) -> dict[str, Any] | None:
+    """Return the recipe keys that replace plain inputs by a pattern with {split}, if one fits."""
+    if not (found := split_pattern(groups)):
+        return None
+    names = [name for group in groups.values() for name in group]
+    pattern = _for_later_files(found.pattern, recipe.source.path, names)
+    keys: dict[str, Any] = {"source": {"path": folder + pattern}}
+    matches = map(compile_pattern(pattern, [SPLIT]).fullmatch, spread(names))
+    if not {match and match[SPLIT] for match in matches} <= set(found.names):
+        keys["splits"] = {"names": found.names}
+    if recipe.weights and not any(map(is_training, found.names)):
+        trained = min(found.names, key=lambda name: (bool(split_in(name)), not _is_for_training(name)))
+        keys["weights"] = {"split": trained}
+    return keys
 
 
 def _for_later_files(pattern: str, inputs: Sequence[str], names: Sequence[str]) -> str:
     """Widen a pattern that was fitted to today's files, to take as much as the inputs would tomorrow."""
-    lasts = {"*" if storage.is_folder(each) else posixpath.basename(each) for each in inputs}
+    lasts = {
+        "*" if storage.is_folder(each) or is_archive_name(each) else posixpath.basename(each)
+        for each in inputs
+    }
     if len(lasts) > 1 or "*" not in (last := min(lasts)):
         return pattern
     parts = pattern.split("/")
@@ -113,10 +156,6 @@ def _for_later_files(pattern: str, inputs: Sequence[str], names: Sequence[str]) 
     return "/".join(wide)
 
 
-def _is_test(split: str | None) -> bool:
-    return (split or "").lower().startswith(("tes", "tst", "holdout"))
-
-
 def _may_cut_train_alone(recipe: Recipe) -> bool:
     """Tell whether whole folders are hashed into several splits, of which none is for testing."""
     splits = recipe.splits
@@ -124,14 +163,12 @@ def _may_cut_train_alone(recipe: Recipe) -> bool:
         splits is not None
         and len(splits.fractions or splits.fold_names) > 1
         and not splits.column
-        and not any(map(_is_test, splits.declared))
+        and not any(name.lower().startswith(_TESTS) for name in splits.declared)
         and all(map(storage.is_folder, recipe.source.path))
     )
 
 
-def _with_split_in_pattern(
-    recipe: Recipe, folder: str, groups: Mapping[str | None, Sequence[str]]
-) -> dict[str, Any] | None:
+def _with_split_in_pattern(recipe: Recipe, folder: str, groups: _Groups) -> dict[str, Any] | None:
     """Find the wildcard or placeholder of a pattern with placeholders that stands for the splits' names."""
     source = recipe.source
     if not source.placeholders_of(first := source.path[0]):
@@ -174,20 +211,21 @@ def _about_one_name_in_two_formats(recipe: Recipe, paths: Sequence[str]) -> Doub
     are_pictures = bool(twins) and is_one_sample(twins[0][0])
     if not twins or (are_pictures and 2 * len(twins) <= len(by_stem)):  # A few photos share a number.
         return None
-    first, second = map(suffix_of, twins[0][:2])
-    spare = [path for alike in twins for path in alike[1:]]
-    if spare[3:] and len(twins) == len(by_stem):
-        spare = sorted({f"*{suffix_of(path)}" for path in spare})
-    readings = [
-        Reading("If they hold the same samples", {"source": {"leave_out": [*source.leave_out, *spare]}})
-    ]
+    suffixes, readings = list(map(suffix_of, twins[0][:2])), []
+    for kept, other in itertools.permutations(suffixes):
+        spare = [path for alike in twins for path in alike if not path.endswith(kept)]
+        is_all = set(spare) == {path for path in paths if path.endswith(other)}
+        readings.append(
+            leaving_out(f"To take only {kept} of each", recipe, [f"*{other}"] if is_all else spare)
+        )
     folder, stems = common_folder([alike[0] for alike in twins])
-    if are_pictures and len(twins) == len(by_stem) and not any("/" in stem for stem in stems):
-        files = {"image": f"{folder}{{case}}{first}", "mask": f"{folder}{{case}}{second}"}
-        readings.append(Reading("If one is the other's mask", {"source": {"files": files}}))
+    is_flat = len(twins) == len(by_stem) and not any("/" in stem for stem in stems)
+    if is_flat and named_format(twins[0][0]) == "image":
+        files = {"image": f"{folder}{{case}}{suffixes[0]}", "mask": f"{folder}{{case}}{suffixes[1]}"}
+        readings.append(in_section("If one is the other's mask", "source", files=files))
     return Doubt(
         f"{listed(twins[0])} have one name in several formats, and each would give samples of its own.",
-        [*readings, Reading("If that is meant", {"source": {"copies": "keep"}})],
+        [*readings, in_section("If that is meant", "source", copies="keep")],
     )
 
 

@@ -1,16 +1,20 @@
 """Accounts for the files that a folder or pattern does not take. Those that may be samples are a doubt."""
 
 import bisect
+import contextlib
 import posixpath
 import re
+import tarfile
+import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from shardwright.errors import listed
+from shardwright.errors import SourceError, listed
 from shardwright.io import storage
-from transforms.checks.doubt import Doubt, Reading
+from shardwright.io.archive import is_archive_name
+from transforms.checks.doubt import Doubt, Reading, in_section, leaving_out
 from transforms.checks.file_kinds import (
     LOGS,
     are_named_in,
@@ -35,6 +39,7 @@ _NO_SUFFIX = re.compile(r"(\.[oe]?\d+)?")  # As in a version, or the output of a
 _DIGITS = re.compile(r"\d+")
 _MOST_PLOTS = 50  # For each source.
 _MOST_OPENED = 20  # For each suffix.
+_TAR_START = 4 << 20
 
 
 class Strays(NamedTuple):
@@ -57,6 +62,7 @@ def doubts_about_strays(
     for strays in found:
         sources = _Sources(strays, recipe)
         others = sources.may_be_samples(() if reads_others else strays.other_kinds)
+        others = [path for path in others if not any(storage.is_within(p, path) for p in recipe.source.path)]
         if unexplained := _without(others, taken):
             doubts.append(_about_other_kinds(recipe, strays, unexplained))
         if misplaced := sources.of_the_same_kind(_without(strays.misplaced, taken)):
@@ -75,6 +81,7 @@ class _Sources:
         self._paths, self._start = strays.taken, len(storage.join(strays.root, ""))
         self._are_secondary = is_secondary(strays.taken[0])
         self._format = recipe.source.format or named_format(strays.taken[0])
+        self._are_tables = self._format == "csv" or is_table(strays.taken[0])
         folders = recipe.source.placeholders_of(strays.pattern)
         self._has_placeholders = bool(folders)
         self._are_in_classes = any(map(recipe.is_label, folders))
@@ -104,7 +111,7 @@ class _Sources:
         """Pick, from files of one suffix, those that are not plainly something other than samples."""
         format, last = named_format(paths[0]), posixpath.splitext(f"name{suffix}")[1]
         are_notes = is_note(paths[0])
-        if format == "tfrecord" or last in LOGS or (are_notes and self._format != "csv"):
+        if format == "tfrecord" or last in LOGS or (are_notes and not self._are_tables):
             return []  # TFRecords beside other sources are what an earlier conversion made of them.
         if format == "nifti":
             return paths
@@ -117,8 +124,9 @@ class _Sources:
         is_archive = not _ARCHIVES.isdisjoint([last, suffix.removesuffix(last)]) and not self._are_in_classes
         paths = [path for path in paths if not _ABOUT_THE_DATA.search(path[self._start :].lower())]
         if are_notes or is_archive or _NO_SUFFIX.fullmatch(suffix):
-            opened = set() if is_archive else set(paths[:: len(paths) // _MOST_OPENED + 1])
-            return [p for p in paths if self._is_named_alike(p) or (p in opened and self._holds_data(p))]
+            opened = set(paths[:: len(paths) // _MOST_OPENED + 1])
+            holds_data = self._packs_other_sources if is_archive else self._holds_data
+            return [p for p in paths if self._is_named_alike(p) or (p in opened and holds_data(p))]
         return paths
 
     def _are_no_plots(self, pictures: Sequence[str]) -> bool:
@@ -128,13 +136,14 @@ class _Sources:
             return True
         if count <= 2 * len(self._paths):
             return False
-        is_series = (
-            2 * len(set(map(_form, pictures))) <= count or len(set(map(posixpath.dirname, pictures))) > 1
-        )
-        beside_labels = is_table(self._paths[0]) or names_a_target(self._paths[0][self._start :])
-        return (
-            self._has_placeholders or (is_series and beside_labels) or count > _MOST_PLOTS * len(self._paths)
-        )
+        if self._has_placeholders or count > _MOST_PLOTS * len(self._paths):
+            return True
+        folders, forms = set(map(posixpath.dirname, pictures)), list(map(_form, pictures))
+        if is_table(self._paths[0]) or names_a_target(self._paths[0][self._start :]):
+            return len(folders) > 1 or 2 * len(set(forms)) <= count
+        # Numbered pictures in folders of their own are classes, beside a file such as mean.npy.
+        are_apart = folders.isdisjoint(map(posixpath.dirname, self._paths))
+        return len(folders) > 1 and are_apart and all("#" in form for form in forms)
 
     def _is_companion(self, path: str) -> bool:
         start = path.removesuffix(suffix_of(path)) + "."
@@ -144,6 +153,11 @@ class _Sources:
     def _is_named_alike(self, path: str) -> bool:
         """Tell a further file of a numbered series, as day3.txt beside day1.csv and day2.csv."""
         return "#" in (form := _form(path)) and form in self._forms and _name(path) not in self._names
+
+    def _packs_other_sources(self, archive: str) -> bool:
+        """Tell an archive of further sources from the download that those on disk were unpacked from."""
+        names = {_name(member) for member in self.of_the_same_kind(_first_members(archive))}
+        return bool(names) and names.isdisjoint(self._names)
 
     def _holds_data(self, path: str) -> bool:
         format = format_by_content(path)
@@ -160,6 +174,22 @@ def _form(path: str) -> str:
     return _DIGITS.sub("#", _name(path))
 
 
+def _first_members(archive: str) -> list[str]:
+    """List a zip's members, or those at the start of a tar, since all of that would have to be read."""
+    with contextlib.suppress(SourceError, OSError, EOFError, zipfile.BadZipFile, tarfile.TarError):
+        if archive.lower().endswith(".zip"):
+            with storage.open_ranged(archive) as file, zipfile.ZipFile(file) as packed:
+                return packed.namelist()
+        with storage.open_stream(archive) as stream, tarfile.open(fileobj=stream, mode="r|*") as tar:
+            names = []
+            for member in tar:
+                names.append(member.name)
+                if member.offset_data + member.size > _TAR_START:
+                    break
+            return names
+    return []
+
+
 def _first_line(path: str) -> bytes:
     with storage.open_stream(path) as file:
         return file.readline(1 << 16).strip()
@@ -171,8 +201,10 @@ def _about_other_kinds(recipe: Recipe, strays: Strays, paths: list[str]) -> Doub
     )
     readings = [_leaving_out(recipe, strays, paths, lambda key: f"*{suffix_of(key)}" if "." in key else key)]
     if formats := sorted(set(filter(None, map(named_format, paths)))):
-        readings.append(Reading("If they are the samples instead", {"source": {"format": formats[0]}}))
+        readings.append(in_section("If they are the samples instead", "source", format=formats[0]))
         finding += " `shardwright init` finds how such files go together."
+    elif all(map(is_archive_name, paths)) and not recipe.source.placeholders_of(strays.pattern):
+        readings.append(in_section("To take them too", "source", path=[*recipe.source.path, *paths]))
     else:
         finding += " To take them too, save them like the others, or read all with a `source.loader`."
     return Doubt(finding, readings)
@@ -210,4 +242,4 @@ def _leaving_out(recipe: Recipe, strays: Strays, paths: list[str], general: Call
     """Give patterns for `source.leave_out`: the paths themselves, or `general` ones where they are many."""
     keys = [path[len(storage.join(strays.root, "")) :] for path in paths]
     patterns = keys if len(keys) <= 3 else sorted(set(map(general, keys)))
-    return Reading("If they are no samples", {"source": {"leave_out": [*recipe.source.leave_out, *patterns]}})
+    return leaving_out("If they are no samples", recipe, patterns)

@@ -16,7 +16,7 @@ from shardwright.format.index import read_index
 from shardwright.format.manifest import SourceFile
 from shardwright.format.snapshot import Snapshot, StoredShard, find_dataset
 from shardwright.format.source_lists import column
-from transforms.checks.doubt import Doubt, Reading
+from transforms.checks.doubt import Doubt, in_section, leaving_out
 from transforms.core.context import Job
 from transforms.core.files import InputFile
 from transforms.core.identity import FIRST_PART, FIRST_ROWS_MARK, IN_DATASET, Identities, Identity
@@ -226,12 +226,11 @@ def _about_overlap(shorter: Identity, longer: Identity, recipe: Recipe) -> Doubt
     )
     for each, other, condition in cases:
         if each.number != IN_DATASET:
-            line = {"source": {"leave_out": [*recipe.source.leave_out, each.path]}}
-            readings.append(Reading(condition, line))
+            readings.append(leaving_out(condition, recipe, [each.path]))
         else:
             first = "" if each.rest is None else f"remove {each.key} and "
             finding += f" If {other.key} replaces {each.key}, {first}run with --overwrite --drop-gone."
-    return Doubt(finding, [*readings, Reading("To convert both", {"source": {"copies": "keep"}})])
+    return Doubt(finding, [*readings, in_section("To convert both", "source", copies="keep")])
 
 
 def _repeated(digests: np.ndarray) -> np.ndarray:

@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from shardwright.errors import UsageError, did_you_mean
 from shardwright.example.schema import TEXT_DTYPES, ClassLabel, Label
+from transforms.checks.arrays import BY_ELEMENT, about_colour_label, as_operand
+from transforms.checks.doubt import Doubt, in_section, with_features
 from transforms.explode.feature_type import EXTENT_KEY, TIME_DTYPES, FeatureType
 from transforms.explode.layout import SampleLayout
 from transforms.explode.one_hot import Evidence, is_one_hot
@@ -55,58 +57,44 @@ def label_of(
         times=weights.times,
     )
     _check(label, types)
-    if not label.one_hot:
-        _check_by_element(name, types, evidence, recipe)
+    if evidence and not label.one_hot and (doubt := _doubt_about_elements(name, types, evidence, recipe)):
+        raise UsageError(str(doubt))
     return label if label.one_hot or label.multilabel else replace(label, missing=types[name].missing)
 
 
-def _check_by_element(
+def _doubt_about_elements(
     name: str, types: Mapping[str, FeatureType], evidence: Sequence[Evidence], recipe: Recipe
-) -> None:
-    """Refuse to count each element as a class where the last axis may as well be tags or colours.
+) -> Doubt | None:
+    """Tell if a label's elements would each count as a class, though an axis may hold tags or colours.
 
-    There is `evidence` only if the recipe leaves that open, and the last axis is not cut into tiles.
+    There is `evidence` only if the recipe leaves that open.
     """
-    if not evidence:
-        return
-    own, by_element = (
-        types[name],
-        f"If each element is a class, write `weights: {{label: {name}, one_hot: false}}`.",
-    )
-    is_binary, width = all(found.binary for found in evidence), own.shape[-1] or _SHORTEST_SERIES
+    own = types[name]
+    if all(found.first_axis_is_one_hot for found in evidence):
+        classes = {name: {"expr": f"argmax({as_operand(recipe, name)}, axis=0)"}}
+        return Doubt(
+            f"the label '{name}' is {own}, and one-hot along its first axis.",
+            [with_features("For a class for each plane", recipe, list(types), classes), BY_ELEMENT],
+        )
+    width = own.shape[-1] or _SHORTEST_SERIES
+    if not all(found.binary for found in evidence):
+        spec = (recipe.features or {}).get(name)
+        is_planar = width not in (3, 4) and (bool(spec and spec.load) or own.channel_axis == 0)
+        if own.dtypes[0] != "uint8" or len(own.shape) != 3 or own.shape[0 if is_planar else -1] not in (3, 4):
+            return None
+        return about_colour_label(recipe, name, list(types), is_planar=is_planar)
     others = [each.shape for other, each in types.items() if other != name]
     fits_a_feature = any(own.shape in (other, other[:-1], other[1:]) for other in others)
+    finding = (
+        f"the label '{name}' holds only 0 and 1, but is not one-hot along its last axis. If it should be, "
+        "`weights.one_hot: true` names the first sample that is not."
+    )
+    if len(own.shape) > 1:
+        is_mask = width >= _NARROWEST_MASK or fits_a_feature or own.variable_shape
+        return None if is_mask or any(found.is_tiled for found in evidence) else Doubt(finding, [BY_ELEMENT])
     is_series = own.shape[-1] is None or (fits_a_feature and width >= _SHORTEST_SERIES)
-    if is_binary and len(own.shape) == 1 and not is_series:
-        raise UsageError(
-            f"the label '{name}' holds only 0 and 1, but is not one-hot. If a sample has any number "
-            f"of tags, write `weights: {{label: {name}, multilabel: true}}`. {by_element} If it should be "
-            "one-hot, `one_hot: true` names the first sample that is not."
-        )
-    if (
-        is_binary
-        and len(own.shape) > 1
-        and width < _NARROWEST_MASK
-        and not (fits_a_feature or own.variable_shape)
-    ):
-        raise UsageError(
-            f"the label '{name}' holds only 0 and 1, but is not one-hot throughout its last axis. "
-            f"{by_element} If it should be one-hot, `one_hot: true` names the first sample that is not."
-        )
-    spec = (recipe.features or {}).get(name)
-    is_loaded = bool(spec and spec.load)
-    is_planar = width not in (3, 4) and (is_loaded or own.channel_axis == 0)
-    colours = own.shape[0] if is_planar else width
-    if not is_binary and own.dtypes[0] == "uint8" and len(own.shape) == 3 and colours in (3, 4):
-        red, green, blue = (f"int({name}[{'' if is_planar else '..., '}{n}])" for n in range(3))
-        line = f'`features: {{{name}: {{expr: "{red} * 65536 + {green} * 256 + {blue}"}}, ...}}`'
-        fix = f"To make a class of each colour, write {line}."
-        if is_loaded:
-            fix = (
-                "For a class of each colour, save the masks with a palette. Or match the files with "
-                "`source.files` in place of `load`, whose arrays no expression can read."
-            )
-        raise UsageError(f"the label '{name}' is {own}, like a picture in colour. {fix} {by_element}")
+    tags = in_section("If a sample has any number of tags", "weights", multilabel=True)
+    return None if is_series else Doubt(finding, [tags, BY_ELEMENT])
 
 
 def _whole_number(text: str) -> int | None:

@@ -21,6 +21,8 @@ class Evidence:
     odd: int
     binary: bool  # Every value is 0 or 1.
     more_axes: bool
+    is_tiled: bool  # The last axis is one of space, so it holds no classes.
+    first_axis_is_one_hot: bool  # As in a mask with a plane for each class.
 
 
 def evidence_of(samples: FileSamples, recipe: Recipe) -> Evidence | None:
@@ -32,9 +34,10 @@ def evidence_of(samples: FileSamples, recipe: Recipe) -> Evidence | None:
     is_settled = (
         weights.one_hot is not None or weights.column is not None or weights.multilabel or weights.bins
     )
-    is_tiled_axis = name in layout.tiled and len(shape) - 1 in layout.tiled[name].reshaped(shape).axes
-    width = shape[-1] or 0
-    if is_settled or is_tiled_axis or width < 2 or not layout.grid.count:
+    tiled = layout.tiled[name].reshaped(shape).axes if name in layout.tiled else {}
+    width, is_tiled = shape[-1] or 0, len(shape) - 1 in tiled
+    has_planes = len(shape) > 2 and None not in shape and 0 not in tiled and shape[0] != 1
+    if is_settled or (is_tiled and not has_planes) or width < 2 or not layout.grid.count:
         return None
     column = _first_labels(samples, name)
     if (
@@ -52,7 +55,9 @@ def evidence_of(samples: FileSamples, recipe: Recipe) -> Evidence | None:
         vectors = vectors[~np.isnan(vectors).any(axis=1)]
     odd = int(not_one_hot(vectors).sum())
     binary = bool(((vectors == 0) | (vectors == 1)).all())
-    return Evidence(len(vectors) - odd, odd, binary, len(shape) > 1) if len(vectors) else None
+    by_plane = binary and has_planes and (values.reshape(-1, *shape).sum(axis=1) == 1).all()
+    evidence = Evidence(len(vectors) - odd, odd, binary, len(shape) > 1, is_tiled, bool(by_plane))
+    return evidence if len(vectors) else None
 
 
 def _first_labels(samples: FileSamples, name: str) -> Column | None:
@@ -82,7 +87,7 @@ def is_one_hot(files: Sequence[Evidence]) -> bool:
     """Judge the evidence. Nearly all is enough, so that the odd row is reported; a mask needs all."""
     one_hot, odd = sum(file.one_hot for file in files), sum(file.odd for file in files)
     if any(file.more_axes for file in files):
-        return not odd
+        return not odd and not any(file.is_tiled for file in files)
     few_rows = one_hot > 3 * odd and odd <= max(1, (one_hot + odd) // 10)
     return few_rows or 2 * sum(not file.odd for file in files) > len(files)
 

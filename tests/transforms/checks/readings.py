@@ -32,10 +32,10 @@ def with_source(recipe):
     return recipe | {"source": {k: v for k, v in source.items() if k != "path" or "files" not in source}}
 
 
-def stop(job, **recipe):
+def stop(job, *, code=1, **recipe):
     """The error of a run that must stop, and the dataset that each of its readings gives."""
     job.use_recipe(**with_source(recipe))
-    error = job.refused(inputs=[])
+    error = job.refused(inputs=[], code=code)
     datasets = []
     for keys in lines_in(error):
         sections = {

@@ -21,7 +21,9 @@ def test_the_same_rows_in_other_bytes(job, write, count):
     job.run()
     write(job.raw)
     assert "starts with the same rows as" in job.refused()
-    assert {50, 50 + count} <= {total(each) for each in stop(job)[1]}
+    assert [total(each) for each in stop(job)[1]] == [50, 50 + count]
+    job.out = job.base / "new"
+    assert sorted(total(each) for each in stop(job)[1]) == [50, count, 50 + count]
 
 
 def test_an_array_that_was_renamed_and_has_grown(job):

@@ -1,5 +1,8 @@
 """Inputs that lie close to a known mistake: each gives the right dataset, or a stop whose lines work."""
 
+import pickle
+import shutil
+
 import h5py
 import netCDF4
 import numpy as np
@@ -43,12 +46,12 @@ def test_a_condition_is_no_split(job, names):
 def test_one_table_in_two_formats(job):
     table(4).to_csv(job.raw / "a.csv", index=False)
     table(4).astype({"x": "f8"}).to_parquet(job.raw / "a.parquet")
-    assert [total(each) for each in stop(job)[1]] == [4, 8]
+    assert [total(each) for each in stop(job)[1]] == [4, 4, 8]
 
 
 def test_a_mask_that_differs_from_its_photo_only_in_suffix(job):
     save_pictures(job.raw, *(f"{n}.{suffix}" for n in range(4) for suffix in ("jpg", "png")))
-    assert [total(each) for each in stop(job)[1]] == [4, 4, 8]
+    assert [total(each) for each in stop(job)[1]] == [4, 4, 4, 8]
     save_pictures(job.raw, *(f"other{n}.jpg" for n in range(5)), shape=(6, 6, 3))
     assert total(converted(job)) == 13
 
@@ -157,6 +160,62 @@ def test_a_mask_under_another_key_must_fit(job, key):
     save_pictures(job.raw, "a.png", shape=(10, 15))
     error, (ignored,) = stop(job, source={"files": {"image": "raw/{c}.jpg", key: "raw/{c}.png"}})
     assert "is 10 x 15" in error and total(ignored) == 1
+
+
+def test_a_sharper_picture_is_no_mask(job):
+    save_pictures(job.raw, "a.jpg", shape=(10, 15, 3))
+    save_pictures(job.raw, "a.png", shape=(20, 30, 3))
+    assert total(converted(job, source={"files": {"image": "raw/{c}.jpg", "gt": "raw/{c}.png"}})) == 1
+
+
+@pytest.mark.parametrize("is_tiled", [False, True])
+def test_a_mask_with_a_plane_for_each_class(job, is_tiled):
+    classes = (np.arange(2 * 6 * 6).reshape(2, 6, 6) % 4 % 3)[0 if is_tiled else ...]
+    np.savez(job.raw / "a.npz", y=np.moveaxis(np.eye(3, dtype="u1")[classes], -1, -3))
+    explode = {"tiles": [None, 3, 3]} if is_tiled else "rows"
+    _, (by_plane, by_value) = stop(job, code=2, weights=Y, explode=explode)
+    assert by_plane.class_counts("train") == dict(enumerate(np.bincount(classes.ravel())))
+    assert by_value.classes == [0, 1]
+
+
+def test_a_ragged_array_with_other_rows_is_not_left_out(job):
+    tokens = [np.arange(1 + n % 3) for n in range(29)]
+    (job.raw / "a.pkl").write_bytes(pickle.dumps({"x": noise((30, 50)), "tokens": tokens}))
+    assert "'tokens' (29, None) would be left out" in job.refused()
+
+
+@pytest.mark.parametrize("names", ["data data_test", "a b test/c", "day1 day2 holdout"])
+def test_a_lone_test_file_is_not_put_in_train(job, names):
+    save_tables(job, *(f"{name}.csv" for name in names.split()))
+    assert [total(each) for each in stop(job)[1]] == [2 * len(names.split()), 2 * len(names.split()) - 2]
+
+
+@pytest.mark.parametrize("format", ["zip", "gztar"])
+def test_an_archive_beside_the_sources(job, format):
+    save_tables(job, "jan.csv", "../new/feb.csv")
+    shutil.make_archive(job.raw / "more", format, job.base / "new")
+    assert [total(each) for each in stop(job)[1]] == [2, 4]
+    shutil.copy(job.base / "new/feb.csv", job.raw)
+    assert total(converted(job)) == 4
+
+
+def test_archives_named_like_splits(job):
+    save_tables(job, "../train/a.csv", "../test/b.csv")
+    for split in ("train", "test"):
+        shutil.make_archive(job.raw / split, "zip", job.base / split)
+    assert sizes(stop(job, source={"path": "raw/*.zip"})[1][0]) == {"train": 2, "test": 2}
+
+
+def test_a_day_of_a_table_in_a_format_of_notes(job):
+    table(2).to_parquet(job.raw / "day1.parquet")
+    table(3, 2).to_json(job.raw / "day2.json", orient="records")
+    assert [total(each) for each in stop(job)[1]] == [2, 3]
+
+
+def test_a_stray_array_does_not_push_class_folders_aside(job):
+    save_pictures(job.raw, "cat/1.png", "dog/1.png", "dog/2.png")
+    save(job.raw / "mean.npy", noise((4, 5, 3)))
+    assert [total(each) for each in stop(job)[1]] == [4, 3]
 
 
 def test_a_caption_that_is_a_number(job):

@@ -16,7 +16,7 @@ def test_splits_in_joined_and_short_words(job, names):
     assert [list(sizes(each).values()) for each in stop(job)[1]] == [[2, 2], [4]]
 
 
-@pytest.mark.parametrize("names", ["img lbl", "a_img a_msk", "lowres highres"])
+@pytest.mark.parametrize("names", ["img lbl", "a_img a_msk", "lowres highres", "noisy denoised"])
 def test_partners_in_short_words(job, names):
     for n, name in enumerate(names.split()):
         save(job.raw / f"{name}.npy", noise((5, 4, 4), n))
