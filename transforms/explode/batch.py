@@ -21,8 +21,9 @@ from transforms.explode.layout import SampleLayout, layout_of, note_edges
 from transforms.explode.meanings import FilesByMeaning, check_decoding
 from transforms.explode.one_hot import Evidence, evidence_of
 from transforms.read.batch import SourceBatch
+from transforms.read.features import ChosenFields
 from transforms.read.notes import Notes
-from transforms.read.open_file import ChosenFields, SourceRef
+from transforms.read.open_file import SourceRef
 
 _Layouts = list[tuple[SampleLayout, Hashable]]  # Each with its `_kind`.
 _known_layouts: WeakKeyDictionary[ChosenFields, tuple[Job, _Layouts]] = WeakKeyDictionary()

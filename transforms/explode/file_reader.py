@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,9 +19,9 @@ from transforms.explode.cast import Locate, as_numbers
 from transforms.explode.layout import SampleLayout
 from transforms.expressions.program import Read
 from transforms.read.samples import FeatureSource, dtype_with_gaps
-from transforms.sources.api import ArraySource, ContiguousFields, Slices
+from transforms.sources.api import ArraySource, Slices
 from transforms.sources.common.memory import as_one_sample
-from transforms.sources.contiguous import reopen
+from transforms.sources.contiguous import Opener, reopen
 
 Request = tuple[FeatureSource, str]  # A field, and the dtype to read it as.
 
@@ -30,7 +30,7 @@ class FileSamples(NamedTuple):
     """The samples of one file, or of one of its splits."""
 
     file: InputFile
-    opener: ContiguousFields | Callable[[], ArraySource]
+    opener: Opener
     layout: SampleLayout
 
 

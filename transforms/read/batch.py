@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from transforms.core.files import InputFile
 from transforms.core.pickling import Stored
 from transforms.core.results import report_sources
 from transforms.read.open_file import FileOpener, SourceRef
-from transforms.sources.cache import BatchCache
+from transforms.sources.cache import Cache
 
 # Batches depend on the files alone, never on the workers. Few files stay apart, as each may be slow.
 _LEAST_BATCHES = 64
@@ -81,11 +82,12 @@ def read_batch(batch: Stored[_Listed], job: Job) -> Iterator[SourceBatch | BadFi
 
 def _open_each(files: list[InputFile], job: Job) -> list[SourceRef | BadFile]:
     one_by_one = not files[1:] or job.recipe.source.has_user_code
-    opener, cache = FileOpener.of(job), BatchCache(job.scratch or "", job.file_count)
+    # A name of its own, since a batch that is run twice may get its files in another order.
+    opener, cache = FileOpener.of(job), Cache(job.scratch and f"{job.scratch}/{uuid.uuid4().hex}.cached")
 
     def read(file: InputFile) -> SourceRef | BadFile:
         try:
-            return opener.read(file, None if one_by_one else cache)
+            return opener.read(file, cache, is_in_batch=not one_by_one)
         except BadFileError as error:
             if not job.collects_bad_files:
                 raise

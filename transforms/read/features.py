@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 from shardwright.errors import SourceError, did_you_mean, listed, size_text
 from shardwright.tfrecord.framing import RECORD_BYTES
@@ -26,32 +26,62 @@ from transforms.sources.api import Field
 LACKS_SAMPLE_AXIS = "it lacks the sample axis"
 
 
-class ChosenFeatures(NamedTuple):
+class ProposedFeatures(NamedTuple):
     selections: list[Selection]
     left_out: dict[str, str]  # Why, by the array's name.
     warnings: list[str]
 
 
+@dataclass(frozen=True, eq=False)
+class ChosenFields:
+    """The features of a file, and the fields that they use. Files with equal fields share one."""
+
+    selections: list[Selection]
+    fields: dict[str, Field]
+    names: list[str]  # Of those fields.
+    unsettled: list[str]  # Those whose warning or ambiguity, if they have one, the recipe does not answer.
+    left_out: dict[str, str]  # Why, by the array's name.
+    warnings: list[str]
+
+    @classmethod
+    def of(cls, proposed: ProposedFeatures, fields: Mapping[str, Field], recipe: Recipe) -> Self:
+        selections, specs = proposed.selections, recipe.features or {}
+        _check_sample_sizes(selections, fields, recipe)  # Before any copy to the cache, which may take hours.
+        used = {name for selection in selections for name in selection.field_names}
+        settled = {
+            source.field
+            for selection in selections
+            for name, source in selection.features.items()
+            if (key := fields[source.field].settled_by) and getattr(specs.get(name), key, None) is not None
+        }
+        own = {name: field for name, field in fields.items() if name in used}
+        return cls(selections, own, list(own), [name for name in own if name not in settled], *proposed[1:])
+
+
 def choose_features(
     fields: Mapping[str, Field], recipe: Recipe, split: str | None, path: str | None = None
-) -> ChosenFeatures:
+) -> ChosenFields:
     """Choose a file's features from its fields, and stop if that leaves a doubt.
 
-    Files with equal fields share the result. `path` serves only to fit advice to the file's format.
+    `path` serves only to fit advice to the file's format.
     """
     offered = without(fields, recipe)
-    chosen = propose_features(fields, recipe, split, path)
-    for selection in chosen.selections[:1]:
+    proposed = propose_features(fields, recipe, split, path)
+    for selection in proposed.selections[:1]:
         doubt = None if split else doubt_about_own_splits(offered, recipe)
-        doubt = doubt or doubt_about_arrays(choice_of(offered, chosen.selections, recipe, path))
+        doubt = doubt or doubt_about_arrays(choice_of(offered, proposed.selections, recipe, path))
         if doubt := doubt or _about_gaps(selection):
             raise SourceError(str(doubt))
+    chosen = ChosenFields.of(proposed, fields, recipe)
+    for name in chosen.unsettled:
+        if ambiguity := fields[name].ambiguity:
+            raise SourceError(f"'{name}': {ambiguity}")
     return chosen
 
 
 def propose_features(
     fields: Mapping[str, Field], recipe: Recipe, split: str | None, path: str | None = None
-) -> ChosenFeatures:
+) -> ProposedFeatures:
     """Choose a file's features by the likeliest reading, whatever the doubts."""
     offered = without(fields, recipe)
     # A user's code that yields nothing leaves no fields to select from.
@@ -64,7 +94,7 @@ def propose_features(
         raise
     unused = {} if recipe.features else left_out(offered, selections, recipe)
     unreadable = [f"'{name}' is left out: {why}" for name, why in unused.items() if offered[name].problem]
-    return ChosenFeatures(selections, unused, unreadable)
+    return ProposedFeatures(selections, unused, unreadable)
 
 
 def choice_of(
@@ -178,7 +208,7 @@ def left_out(fields: Mapping[str, Field], selections: list[Selection], recipe: R
     }
 
 
-def check_sample_sizes(selections: list[Selection], fields: Mapping[str, Field], recipe: Recipe) -> None:
+def _check_sample_sizes(selections: list[Selection], fields: Mapping[str, Field], recipe: Recipe) -> None:
     """Refuse, from its shape alone, a sample that is too large for a record."""
     for name, sample in (item for each in selections for item in sample_fields(each, fields, recipe).items()):
         spec = (recipe.features or {}).get(name)

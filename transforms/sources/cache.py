@@ -1,7 +1,7 @@
-"""The cache: a decoded copy, in scratch, of a source that cannot be read in part.
+"""The cache: a decoded copy, in scratch, of a source that cannot be read in part, or is small.
 
 A run thus decodes it only once, and any worker reads its own rows from the copy, which is an ArraySource.
-Small files share one file in the cache, in which their fields are contiguous arrays.
+The files of a batch share one file in the cache, in which most fields are contiguous arrays.
 """
 
 import bisect
@@ -10,10 +10,9 @@ import functools
 import itertools
 import tempfile
 import threading
-import uuid
 from collections import Counter
-from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import replace
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -23,9 +22,10 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column, binary_array, dtype_name
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
-from transforms.core.space import shortage
+from shardwright.io.ranged_file import RangedFile
 from transforms.sources.api import (
     ArraySource,
+    Constant,
     ContiguousArray,
     ContiguousFields,
     Field,
@@ -37,8 +37,7 @@ from transforms.sources.common.boxes import bytes_of, read_box
 from transforms.sources.common.memory import MemorySource, absent_rows, cut
 
 CHUNK_BYTES = 4 << 20
-_SMALL_BYTES = 512 << 10  # Of one file, decoded. Past this, the copy costs more than opening it again.
-_ROOM_TO_SPARE = 3  # Times the size of all copies: for them, for the shards and for a shuffle.
+_LONGEST_CONSTANT = 256
 
 
 class _Chunk(NamedTuple):
@@ -53,77 +52,123 @@ class _Chunk(NamedTuple):
     elements: int
     masked: bool
 
+    @property
+    def is_one_array(self) -> bool:
+        return self.shape is not None and not self.masked and self.dtype not in TEXT_DTYPES
 
-class _Writer:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+
+class Cache(contextlib.ExitStack):
+    """One file that takes copies, from any number of threads. They can be read once it is closed.
+
+    Without a `path`, each copy has a temporary file, which lasts only while that copy is open.
+    """
+
+    def __init__(self, path: str | None) -> None:
+        super().__init__()
+        self.path = path
+        self._file: BinaryIO | None = None
         self._size = 0
-        self._chunks: dict[str, list[_Chunk]] = {}
-        self._digest = xxhash.xxh3_128()
+        self._lock = threading.Lock()
 
-    def add(self, name: str, start: int, column: Column, dtype: str) -> None:
-        """Append rows of a field, in order. Those that are never added are absent."""
-        masked = column.present is not None
-        rank, elements = column.shapes.shape[1], len(column.values)
-        chunk = _Chunk(start, start + len(column), self._size, dtype, column.shape, rank, elements, masked)
-        self._chunks.setdefault(name, []).append(chunk)
-        arrays = [column.presence] if masked else []
-        if column.shape is None:
-            arrays.append(column.shapes)
-        arrays += reversed(column.text_buffers()) if column.is_text else [column.values]
-        for array in arrays:
-            data = bytes_of(np.ascontiguousarray(array)).data
-            self._digest.update(data)
-            self._size += self._file.write(data)
+    def copy(self, source: ArraySource, names: Container[str]) -> "CachedSource":
+        """Copy the named fields of a source."""
+        fields = {name: field for name, field in source.fields.items() if name in names}
+        return self.fill(functools.partial(_write_fields, source, fields))
 
-    def layout(self, fields: Mapping[str, Field]) -> "_Layout":
-        return _Layout(dict(fields), self._chunks, self._digest.hexdigest())
+    def fill(self, write: Callable[["_Writer"], dict[str, Field]]) -> "CachedSource":
+        """Make a copy of what `write` adds. It returns the fields."""
+        if self.path is None:
+            with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
+                with Cache(storage.join(folder, "cache")) as cache:
+                    cached = cache.fill(write)
+                cached.hold_open()
+            return cached
+        fields = write(writer := _Writer(self))
+        return CachedSource(self.path, fields, writer.chunks, writer.constants, writer.digest.hexdigest())
 
-
-@dataclass(frozen=True)
-class _Layout:
-    fields: dict[str, Field]
-    chunks: dict[str, list[_Chunk]]
-    digest: str
-
-
-def cache_fields(source: ArraySource, names: Container[str], path: str | None) -> "CachedSource":
-    """Copy the named fields of a source to `path`. Without one, the copy lasts only while it is open."""
-    fields = {name: field for name, field in source.fields.items() if name in names}
-
-    def fill(writer: _Writer) -> dict[str, Field]:
-        for name, field in fields.items():
-            if not field.shape:
-                writer.add(name, 0, source.read({name: field.dtype}, ())[name], field.dtype)
-                continue
-            rows = field.shape[0] or 0
-            step = max(1, CHUNK_BYTES * rows // max(1, field.nbytes))
-            for start in range(0, rows, step):
-                slices = (slice(start, min(start + step, rows)),)
-                writer.add(name, start, source.read({name: field.dtype}, slices)[name], field.dtype)
-        return fields
-
-    return _cached(fill, path)
+    def append(self, buffers: list[memoryview]) -> int:
+        """Write buffers one after another, and return the offset of the first."""
+        assert self.path is not None
+        with self._lock:
+            self._file = self._file or self.enter_context(storage.create(self.path, durable=False))
+            offset = self._size
+            self._size += sum(map(self._file.write, buffers))
+        return offset
 
 
 def cache_stream(stream: StreamSource, path: str | None) -> "CachedSource":
-    """Copy a stream to `path`, and find its fields. Without one, the copy lasts only while it is open."""
-    cached = _cached(functools.partial(_write_batches, stream), path)
+    """Copy a stream into a cache of its own, and find its fields."""
+    with Cache(path) as cache:
+        cached = cache.fill(functools.partial(_write_batches, stream))
     for name in ("one_sample", "guesses", "counters", "warnings", "notices", "linked"):
         setattr(cached, name, getattr(stream, name))
     return cached
 
 
-def _cached(fill: Callable[[_Writer], Mapping[str, Field]], path: str | None) -> "CachedSource":
-    if path is None:
-        with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
-            cached = _cached(fill, storage.join(folder, "cache"))
-        cached.open_again = None
-        return cached
-    with storage.create(path, durable=False) as file:
-        writer = _Writer(file)
-        fields = fill(writer)
-    return CachedSource(path, writer.layout(fields))
+def becomes_contiguous(field: Field) -> bool:
+    """True if a small field's copy can be read with no code of the cache either."""
+    if field.candidate_dtypes:
+        return False
+    is_numbers = field.dtype not in TEXT_DTYPES and not field.optional
+    return all(field.shape) if is_numbers else _is_constant(field)
+
+
+def _is_constant(field: Field) -> bool:
+    """True for one short text, or one value that may be missing, such as a part of a file's path."""
+    is_short = not field.shape and field.nbytes <= _LONGEST_CONSTANT
+    return is_short and (field.dtype == "string" or (field.optional and field.dtype not in TEXT_DTYPES))
+
+
+class _Writer:
+    """Adds the columns of one source to the cache, and records where they lie."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self.chunks: dict[str, list[_Chunk]] = {}
+        self.constants: dict[str, Constant] = {}
+        self.digest = xxhash.xxh3_128()
+
+    def add(self, name: str, start: int, column: Column, field: Field) -> None:
+        """Append rows of a field, in order. Those that are never added are absent."""
+        masked = column.present is not None
+        arrays = [column.presence] if masked else []
+        if column.shape is None:
+            arrays.append(column.shapes)
+        arrays += reversed(column.text_buffers()) if column.is_text else [column.values]
+        buffers = [bytes_of(np.ascontiguousarray(array)).data for array in arrays]
+        for data in buffers:
+            self.digest.update(data)
+        offset, rank = self._cache.append(buffers), column.shapes.shape[1]
+        dtype = field.dtype if column.is_text else dtype_name(column.values.dtype)
+        chunk = _Chunk(
+            start, start + len(column), offset, dtype, column.shape, rank, len(column.values), masked
+        )
+        self.chunks.setdefault(name, []).append(chunk)
+        if _is_constant(field):
+            value = column.sample(0, "bytes") if column.presence[0] else None
+            self.constants[name] = Constant(field.dtype, value)
+
+
+def _write_fields(source: ArraySource, fields: dict[str, Field], writer: _Writer) -> dict[str, Field]:
+    for names, slices in _reads(fields):
+        columns = source.read({name: fields[name].dtype for name in names}, slices)
+        for name in names:
+            writer.add(name, slices[0].start if slices else 0, columns[name], fields[name])
+    return fields
+
+
+def _reads(fields: Mapping[str, Field]) -> Iterator[tuple[list[str], Slices]]:
+    """Divide fields into reads of a few MiB. The columns of a small table are read together."""
+    for length, group in itertools.groupby(fields, lambda name: fields[name].shape[:1]):
+        table = list(group)
+        is_small = sum(fields[name].nbytes for name in table) <= CHUNK_BYTES
+        for names in [table] if is_small else ([name] for name in table):
+            if not length:
+                yield names, ()
+                continue
+            rows = length[0] or 0
+            step = max(1, CHUNK_BYTES * rows // max(1, fields[names[0]].nbytes))
+            yield from ((names, (slice(at, min(at + step, rows)),)) for at in range(0, rows, step))
 
 
 def _write_batches(stream: StreamSource, writer: _Writer) -> dict[str, Field]:
@@ -146,7 +191,7 @@ def _write_batches(stream: StreamSource, writer: _Writer) -> dict[str, Field]:
             if column.presence.any():
                 field = replace(field, nbytes=field.nbytes if len(column.values) else 0)
                 fields[name] = _merge(fields[name], field, rows) if name in fields else field
-                writer.add(name, rows, column, field.dtype)
+                writer.add(name, rows, column, field)
         rows += count
     if rows and not fields:
         raise SourceError("its samples hold no value. Give each at least one.")
@@ -185,21 +230,57 @@ def _merge(earlier: Field, later: Field, row: int) -> Field:
 class CachedSource(ArraySource):
     """Reads a copy in the cache. `digest` identifies its values."""
 
-    def __init__(self, path: str, layout: _Layout) -> None:
-        self.fields = layout.fields
-        self.digest = layout.digest
-        self._layout = layout
-        self._file = storage.open_ranged(path)
-        self.open_again = functools.partial(CachedSource, path, layout)
+    def __init__(
+        self,
+        path: str,
+        fields: dict[str, Field],
+        chunks: dict[str, list[_Chunk]],
+        constants: dict[str, Constant],
+        digest: str,
+    ) -> None:
+        self.fields, self.digest = fields, digest
+        self._path, self._chunks, self._constants = path, chunks, constants
+        self.open_again = functools.partial(CachedSource, path, fields, chunks, constants, digest)
+        self._opened: RangedFile | None = None
+        self._opening = threading.Lock()
+        self._is_removed = False
 
     def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
         return {name: self._read_field(name, slices or (slice(0, 1),)) for name in dtypes}
 
+    def contiguous(self, names: list[str]) -> ContiguousFields | None:
+        constants = {name: self._constants[name] for name in names if name in self._constants}
+        arrays = {name: self._as_array(name) for name in names if name not in constants}
+        is_located = not self._is_removed and all(arrays.values())
+        return ContiguousFields(self._path, 0, arrays, constants) if is_located else None
+
+    def hold_open(self) -> None:
+        """Open a file that is about to be removed. Only this object can read the copy from then on."""
+        self._opened, self.open_again, self._is_removed = self._file, None, True
+
     def close(self) -> None:
-        self._file.close()
+        if self._opened:
+            self._opened.close()
+
+    @property
+    def _file(self) -> RangedFile:
+        with self._opening:
+            self._opened = self._opened or storage.open_ranged(self._path)
+            return self._opened
+
+    def _as_array(self, name: str) -> ContiguousArray | None:
+        field, chunks = self.fields[name], self._chunks.get(name, [])
+        if len(chunks) != 1 or not (chunk := chunks[0]).is_one_array or chunk.dtype != field.dtype:
+            return None
+        shape = (chunk.stop - chunk.start, *(chunk.shape or ())) if field.shape else ()
+        dtype = np.dtype(chunk.dtype)
+        is_whole = shape == field.shape and chunk.elements
+        return (
+            ContiguousArray(chunk.offset, chunk.elements * dtype.itemsize, dtype, shape) if is_whole else None
+        )
 
     def _read_field(self, name: str, slices: Slices) -> Column:
-        field, chunks = self.fields[name], self._layout.chunks.get(name, [])
+        field, chunks = self.fields[name], self._chunks.get(name, [])
         row, stop = slices[0].start, slices[0].stop
         pieces = []
         for chunk in chunks[bisect.bisect_right(chunks, row, key=lambda chunk: chunk.stop) :]:
@@ -216,11 +297,9 @@ class CachedSource(ArraySource):
 
     def _read_chunk(self, chunk: _Chunk, slices: Slices) -> Column:
         rows, offset = chunk.stop - chunk.start, chunk.offset
-        is_text = chunk.dtype in TEXT_DTYPES
-        if chunk.shape is not None and not chunk.masked and not is_text:
-            return Column.of(
-                read_box(self._file, offset, np.dtype(chunk.dtype), (rows, *chunk.shape), slices)
-            )
+        if chunk.is_one_array:
+            shape = (rows, *(chunk.shape or ()))
+            return Column.of(read_box(self._file, offset, np.dtype(chunk.dtype), shape, slices))
 
         def take(dtype: str, *shape: int) -> np.ndarray:
             nonlocal offset
@@ -233,7 +312,7 @@ class CachedSource(ArraySource):
             shapes = take("int64", rows, chunk.rank)
         else:
             shapes = Column.uniform(None, rows, chunk.shape).shapes
-        if is_text:
+        if chunk.dtype in TEXT_DTYPES:
             bounds = take("int64", chunk.elements + 1)
             return cut(Column(binary_array(take("uint8", int(bounds[-1])), bounds), shapes, present), slices)
         return cut(Column(take(chunk.dtype, chunk.elements), shapes, present), slices)
@@ -250,58 +329,3 @@ def _as_field(column: Column, field: Field) -> Column:
     same_rank = column.shapes.shape[1] == len(field.shape) - 1
     shapes = column.shapes if same_rank else absent_rows(field, len(column)).shapes
     return Column(empty.values, shapes, column.present)
-
-
-class BatchCache(contextlib.ExitStack):
-    """Copies small files into one file, from any number of threads. It can be read once it is closed.
-
-    Else each later stage would open each file through its format again. `file_count` is that of the run.
-    """
-
-    def __init__(self, scratch: str, file_count: int) -> None:
-        super().__init__()
-        # A name of its own, since a batch that is run twice may get its files in another order.
-        self._path = storage.join(scratch, f"{uuid.uuid4().hex}.cached")
-        self._file_count = file_count
-        self._file: BinaryIO | None = None
-        self._size = 0
-        self._lock = threading.Lock()
-
-    def add(self, source: ArraySource, names: list[str]) -> ContiguousFields | None:
-        """Copy these fields, if they are small, regular arrays of numbers and there is room."""
-        fields = {name: source.fields[name] for name in names}
-        size = sum(field.nbytes for field in fields.values())
-        if size > _SMALL_BYTES or not all(map(_is_regular, fields.values())):
-            return None
-        if source.locate(0) != ArraySource.locate(source, 0):  # Errors would no longer name a line.
-            return None
-        if shortage(self._path, _ROOM_TO_SPARE * size * self._file_count, "the cache"):
-            return None
-        if (arrays := _read_whole(source, fields)) is None:
-            return None
-        located = {}
-        with self._lock:
-            self._file = self._file or self.enter_context(storage.create(self._path, durable=False))
-            for name, array in arrays.items():
-                located[name] = ContiguousArray(self._size, array.nbytes, array.dtype, array.shape)
-                self._size += self._file.write(bytes_of(np.ascontiguousarray(array)).data)
-        return ContiguousFields(self._path, 0, located, {})
-
-
-def _is_regular(field: Field) -> bool:
-    is_numbers = field.dtype not in TEXT_DTYPES and not field.candidate_dtypes
-    return is_numbers and not field.optional and all(field.shape)
-
-
-def _read_whole(source: ArraySource, fields: Mapping[str, Field]) -> dict[str, np.ndarray] | None:
-    """Read the fields, a table's columns together. Gives None if one is not as regular as it claims."""
-    arrays = {}
-    for rows, names in itertools.groupby(fields, lambda name: fields[name].shape[:1]):
-        slices = tuple(slice(0, length) for length in rows)
-        for name, column in source.read({name: fields[name].dtype for name in names}, slices).items():
-            if column.shape is None or not column.presence.all():
-                return None
-            array = arrays[name] = column.dense() if slices else column.dense().reshape(())
-            if (array.shape, dtype_name(array.dtype)) != (fields[name].shape, fields[name].dtype):
-                return None
-    return arrays

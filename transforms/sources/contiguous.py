@@ -16,6 +16,8 @@ from transforms.sources.common.members import column_of_box
 
 _NO_FIELDS: Mapping[str, Field] = {}
 
+# How a later stage gets a file's fields: where they lie, or else a function that opens a source of them.
+Opener = ContiguousFields | Callable[[], ArraySource]
 Rows = tuple[ContiguousFields, int, int]  # A file, and the start and stop of some of its rows.
 _Pieces = list[tuple[int, memoryview]]  # Offsets in one file, and the buffers to fill from there.
 
@@ -54,7 +56,7 @@ class ContiguousSource(ArraySource):
         )
 
 
-def reopen(opener: ContiguousFields | Callable[[], ArraySource]) -> ArraySource:
+def reopen(opener: Opener) -> ArraySource:
     """Open a source again, from either form in which a reference holds it."""
     return ContiguousSource(opener) if isinstance(opener, ContiguousFields) else opener()
 

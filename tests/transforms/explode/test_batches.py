@@ -18,7 +18,7 @@ from tests.beam_jobs.job.nightly import snapshot_of
 from tests.helpers import save_h5, save_npz, save_text, shard_bytes, values
 from tests.without_beam import without_beam
 from transforms.explode import batch, file_reader
-from transforms.sources import cache
+from transforms.read import open_file
 from transforms.write import shuffle
 
 RECIPES = [
@@ -181,7 +181,7 @@ SAVERS = {
 def test_small_files_are_decoded_once_if_there_is_room(tmp_path, run, batched, monkeypatch, suffix, has_room):
     reopened, read = [], file_reader.FileReader.read
     monkeypatch.setattr(file_reader.FileReader, "read", lambda *given: reopened.append(1) or read(*given))
-    monkeypatch.setattr(cache, "shortage", lambda *_: None if has_room else "no room")
+    monkeypatch.setattr(open_file, "shortage", lambda *_: None if has_room else "no room")
     x = np.random.default_rng(0).random((4, 5)).astype(">f4" if suffix != "parquet" else "f4")
     (tmp_path / "in").mkdir()
     for number, rows in enumerate(x):
@@ -190,4 +190,4 @@ def test_small_files_are_decoded_once_if_there_is_room(tmp_path, run, batched, m
     assert values(dataset, "x") == x.reshape(-1).tolist()
     assert values(dataset, "y") == (x > 0.5).reshape(-1).tolist()
     assert values(dataset, "run") == [str(number) for number in range(4) for _ in range(5)]
-    assert bool(reopened) != has_room
+    assert bool(reopened) != (has_room or suffix in ("npz", "pkl"))  # These two need a copy in any case.

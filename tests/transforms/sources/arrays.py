@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as npst
 
 from transforms.sources import registry
 from transforms.sources.api import ReadOptions
-from transforms.sources.cache import cache_fields
+from transforms.sources.cache import Cache
 
 NUMBERS = st.one_of(
     npst.boolean_dtypes(),
@@ -50,7 +50,8 @@ def reopened(source):
     """As a worker gets it."""
     if source.opener() is None:
         names = [name for name, field in source.fields.items() if not field.problem]
-        source = source.with_cache(names, lambda own, used: cache_fields(own, used, _new_path()))
+        with Cache(_new_path()) as cache:
+            source = source.with_cache(names, cache.copy)
     return pickle.loads(pickle.dumps(source.opener()))()
 
 

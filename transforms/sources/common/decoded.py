@@ -1,5 +1,0 @@
-"""Earlier home of this function."""
-
-from transforms.sources.api import decoding
-
-__all__ = ["decoding"]
