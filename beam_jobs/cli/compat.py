@@ -4,7 +4,6 @@ import argparse
 import importlib
 import re
 import string
-from typing import Any
 
 from beam_jobs.cli.recipe_flags import named_numbers
 from beam_jobs.cli.run_flags import add_run_flags, print_summary, run_options
@@ -47,7 +46,7 @@ def _add_mlpf_flags(parser: argparse.ArgumentParser) -> None:
         default="shard",
         help="whether `w` counts a class in the row's own chunk or in all (%(default)s)",
     )
-    _add_converter_flags(parser)
+    add_run_flags(parser)
 
 
 def _add_cosmoflow_flags(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +63,7 @@ def _add_cosmoflow_flags(parser: argparse.ArgumentParser) -> None:
         metavar="train=0.8,validation=0.2",
         help="divide whole universes among subfolders",
     )
-    add = _add_converter_flags(parser).add_argument
+    add = add_run_flags(parser).add_argument
     add("--n-workers", dest="workers", type=int, metavar="N", help="--workers, which here is 1 by default")
     add("--task", type=int, default=0, metavar="I", help="convert share I, from 0, of the files")
     add("--n-tasks", type=_positive, default=1, metavar="N", help="the number of tasks that share the files")
@@ -110,12 +109,7 @@ def _add_serialize_flags(parser: argparse.ArgumentParser) -> None:
         metavar="KEYS",
         help="for NPZ: the names of each split's arrays (%(default)s)",
     )
-    _add_converter_flags(parser)
-
-
-def _add_converter_flags(parser: argparse.ArgumentParser) -> Any:
-    parser.epilog = "Beam's own flags, such as --runner=FlinkRunner, are passed on to it."
-    return add_run_flags(parser)
+    add_run_flags(parser)
 
 
 def _pattern(text: str) -> str:

@@ -7,9 +7,6 @@ from beam_jobs.cli.run_flags import add_run_flags, print_summary, run_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = (
-        "Beam's own flags, such as --runner=FlinkRunner --flink_master=HOST:PORT, are passed on to it."
-    )
     parser.add_argument("inputs", nargs="*", metavar="INPUT", help="files, folders, globs or URLs")
     parser.add_argument("-o", "--output", required=True, metavar="OUT", help="the dataset's folder")
     parser.add_argument("--recipe", metavar="FILE", help="a YAML recipe; inputs and flags override it")

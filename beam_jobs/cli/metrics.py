@@ -9,9 +9,8 @@ from shardwright.io import storage
 if TYPE_CHECKING:
     from beam_jobs.job.summary import Summary
 
-_Figure = tuple[
-    str, str, float | dict[str, int]
-]  # Its name, its meaning, and its value or one for each split.
+# Its name, its meaning, and its value or one for each split.
+_Figure = tuple[str, str, float | dict[str, int]]
 
 
 def write_metrics(path: str, output: str, exit_code: int, seconds: float, summary: "Summary | None") -> None:

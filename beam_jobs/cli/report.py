@@ -3,12 +3,13 @@
 import argparse
 import posixpath
 
+from beam_jobs.cli.tool_flags import add_dataset
 from shardwright.errors import UsageError
 from shardwright.io import storage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dataset", metavar="OUT", help="the folder or URL that `convert` wrote")
+    add_dataset(parser)
     parser.add_argument(
         "-o", "--output", metavar="FILE.html", help="by default <dataset's name>-report.html, here"
     )

@@ -40,6 +40,7 @@ def add_report_flags(group: Any) -> None:
 
 def add_runner_flags(parser: argparse.ArgumentParser, group: Any = None) -> None:
     """Add the flags of any command that runs a pipeline. Those that it does not know go to Beam."""
+    parser.epilog = "Beam's own flags, such as --runner=FlinkRunner --flink_master=HOST:PORT, go to Beam."
     group = group or parser
     group.add_argument("--workers", type=int, metavar="N", help="cores to use (default: all)")
     group.add_argument("-v", "--verbose", action="store_true", help="show Beam's own log")

@@ -50,7 +50,7 @@ def load_recipe(
     def is_in_file(place: KeyPath) -> bool:
         return name is not None and not any(place[: len(other)] == other for other in given)
 
-    problems = [(line or 0, _located(name, line, text)) for line, text in document.problems]
+    problems = [(line or 0, _located(name, line, text)) for line, text in set(document.problems)]
     try:
         checked = Recipe.model_validate(values)
     except ValidationError as error:

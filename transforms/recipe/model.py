@@ -1,6 +1,5 @@
 """Defines the recipe: what to read, how to cut it into samples, and how to store them."""
 
-import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
@@ -22,9 +21,6 @@ from transforms.recipe.section import Section
 from transforms.recipe.source import SourceSpec
 from transforms.recipe.splits import SplitsSpec, is_training
 from transforms.recipe.weights import WeightsSpec
-
-ONE_SAMPLE_FORMATS = ("image", "tiff", "nifti")
-_ONE_SAMPLE_NAME = re.compile(r"\.(jpe?g|png|tiff?|nii(\.gz)?)$", re.IGNORECASE)
 
 
 def loosely(name: str) -> str:
@@ -142,13 +138,6 @@ class Recipe(Section):
             ]
         elif patterns := self._patterns_with_values():
             record["source"]["pattern"] = patterns
-        # Recipes that could be written before there were such files keep their record.
-        may_be_one_sample = source.format in ONE_SAMPLE_FORMATS or any(
-            _ONE_SAMPLE_NAME.search(path) or (path.endswith("*") and "pattern" in record["source"])
-            for path in source.path
-        )
-        if self.explode == "rows" and self.names_explode and may_be_one_sample and not source.loader:
-            record["explode"] = "rows"
         return record
 
     def _patterns_with_values(self) -> list[str]:

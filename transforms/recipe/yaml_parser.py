@@ -43,22 +43,16 @@ class UnreadableError(Exception):
 
 @dataclass
 class Document:
+    """A recipe's values, the line of each key, and the problems that did not stop the parser."""
+
     values: Any = None
     problems: list[Problem] = field(default_factory=list)
-    _top: Node | None = None
+    lines: dict[KeyPath, int] = field(default_factory=dict)
 
     def line_of(self, place: KeyPath) -> int | None:
-        """Return the line of a key, or of the nearest one above it that is there."""
-        node, line = self._top, None
-        for step in place:
-            if node is None or isinstance(node, ScalarNode):
-                break
-            if isinstance(node, MappingNode):
-                key, node = _entries(node, []).get(str(step), (None, None))
-            else:
-                key = node = next((n for at, n in enumerate(node.value) if step in (at, n.value)), None)
-            line = _line(key) if key else line
-        return line
+        """Return the line of a key, or of the nearest one above it that is in the file."""
+        above = (place[:length] for length in range(len(place), 0, -1))
+        return next(filter(None, map(self.lines.get, above)), None)
 
 
 def parse(data: bytes) -> Document:
@@ -76,11 +70,9 @@ def parse(data: bytes) -> Document:
         raise UnreadableError(found and text.count("\n", 0, found.start()) + 1, cause) from None
     if len(documents) > 1:
         raise UnreadableError(_line(documents[1]), "a second document starts here. Remove the --- above it.")
-    if not documents:
-        return Document()
-    problems: list[Problem] = []
-    values = _value(documents[0], introspect.TOP, problems, in_list=False)
-    return Document(values, list(dict.fromkeys(problems)), documents[0])
+    document = Document()
+    document.values = _value(documents[0], (), introspect.TOP, document) if documents else None
+    return document
 
 
 class _Composer(yaml.composer.Composer, yaml.resolver.BaseResolver):
@@ -158,41 +150,53 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> UnreadableError:
     return UnreadableError(number + 1, cause)
 
 
-def _value(node: Node, kinds: Types, problems: list[Problem], in_list: bool) -> Any:
+def _value(node: Node, place: KeyPath, kinds: Types, document: Document) -> Any:
+    """Turn a node into a value of one of the types that its place allows, and note the lines below it."""
     if isinstance(node, ScalarNode):
-        return node.value if node.tag == _TEXT else _scalar(node.value, kinds, in_list)
+        return _scalar(node, kinds, in_list=bool(place) and isinstance(place[-1], int))
     if not isinstance(node, MappingNode):
+        for number, item in enumerate(node.value):
+            # By its text too, since a list of features becomes a mapping.
+            for step in (item.value, number) if isinstance(item, ScalarNode) else (number,):
+                document.lines[*place, step] = _line(item)
         inner = introspect.below(kinds, 0)
-        return [_value(item, inner, problems, True) for item in node.value]
-    values = {}
-    for name, (key, item) in _entries(node, problems).items():
-        typed = _value(key, kinds, problems, True) if Any in kinds else name
+        return [_value(item, (*place, number), inner, document) for number, item in enumerate(node.value)]
+    values, keys = {}, introspect.keys_of(kinds)
+    for name, (key, item) in _entries(node, keys, document.problems).items():
+        document.lines[*place, name] = _line(key)
         are_classes = WeightsSpec in kinds and name in ("classes", "ignore")
-        values[typed] = _value(
-            item, _CLASSES if are_classes else introspect.below(kinds, name), problems, False
-        )
-    if introspect.keys_of(kinds):  # A key with nothing after it is as good as left out.
-        return {
-            name: value
-            for name, value in values.items()
-            if value is not None or not introspect.below(kinds, name)
-        }
+        inner = _CLASSES if are_classes else introspect.below(kinds, name)
+        value = _value(item, (*place, name), inner, document)
+        if value is not None or name not in keys:  # A section's key with nothing after it counts as left out.
+            values[_scalar(key, kinds, in_list=True) if Any in kinds else name] = value
     return values
 
 
-def _entries(mapping: Node, problems: list[Problem]) -> dict[str, tuple[Node, Node]]:
+def _entries(mapping: Node, keys: list[str], problems: list[Problem]) -> dict[str, tuple[Node, Node]]:
+    """Return a mapping's key and value nodes by name, with those that `<<` merges in.
+
+    `keys` are those of the recipe's section that the mapping is, if any. They may be dotted, as in
+    `source.csv.header`, and may open one subsection twice. So the line that an error offers can be pasted at
+    the end of any recipe.
+    """
     own: dict[str, tuple[Node, Node]] = {}
     merged: dict[str, tuple[Node, Node]] = {}
     for key, item in mapping.value:
+        if isinstance(key, ScalarNode) and key.value.partition(".")[0] in keys:
+            key, item = _nested(key, item)
         name, line = key.value, _line(key)
         if not isinstance(name, str):
             problems.append((line, f"a key must be a name, not a list or a section. {_QUOTE_IT}"))
         elif name in own:
-            problems.append((line, f"the key '{name}' is also on line {_line(own[name][0])}. Keep one."))
+            first, earlier = own[name]
+            if name in keys and isinstance(earlier, MappingNode) and isinstance(item, MappingNode):
+                own[name] = first, MappingNode(item.tag, earlier.value + item.value, earlier.start_mark)
+            else:
+                problems.append((line, f"the key '{name}' is also on line {_line(first)}. Keep one."))
         elif name == "<<" and key.tag != _TEXT and not isinstance(item, ScalarNode):
             for other in [item] if isinstance(item, MappingNode) else item.value:
                 if isinstance(other, MappingNode):
-                    merged = _entries(other, problems) | merged
+                    merged = _entries(other, keys, problems) | merged
                 else:
                     problems.append((line, "<< takes sections only. Give it one, or a list of them."))
         else:
@@ -200,8 +204,20 @@ def _entries(mapping: Node, problems: list[Problem]) -> dict[str, tuple[Node, No
     return merged | own
 
 
-def _scalar(text: str, kinds: Types, in_list: bool) -> Any:
-    anything = Any in kinds
+def _nested(key: Node, item: Node) -> tuple[Node, Node]:
+    """Rewrite `a.b.c: item` as `a: {b: {c: item}}`."""
+    names = key.value.split(".", limits.NESTING)
+    first, *inner = (ScalarNode(key.tag, name, key.start_mark) for name in names)
+    for name in reversed(inner):
+        item = MappingNode(key.tag, [(name, item)], key.start_mark)
+    return first, item
+
+
+def _scalar(node: Node, kinds: Types, *, in_list: bool) -> Any:
+    """Type a single value. It stays text unless it is unquoted and `kinds` allow what it looks like."""
+    text, anything = node.value, Any in kinds
+    if node.tag == _TEXT:
+        return text
     if text in _NULLS and (anything or not in_list or type(None) in kinds):
         return None
     if Label in kinds:

@@ -72,6 +72,18 @@ def test_empty_sections_anchors_and_merges(load):
     assert [spec.dtype for spec in recipe.features.values()] == ["int8", "int8", None]
 
 
+def test_the_lines_that_errors_offer_can_be_pasted_at_the_end(load):
+    recipe = load(
+        "source: {path: /raw, csv: {header: true}}\nfeatures: {a.b: {}}\nweights.label: a.b\n"
+        "source.csv.types: {x.1: text}\nsource: {copies: keep}\nfeatures.c.dtype: int8"
+    )
+    assert recipe == load(
+        "source: {path: /raw, copies: keep, csv: {header: true, types: {x.1: text}}}\n"
+        "features: {a.b: {}, c: {dtype: int8}}\nweights: {label: a.b}"
+    )
+    assert (list(recipe.features), recipe.source.csv.types) == (["a.b", "c"], {"x.1": "text"})
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_encodings_and_line_ends(load, encoding):
     assert load("version: 1\r\nweights:\r\n  label: Größe\r\n".encode(encoding)).weights.label == "Größe"
@@ -82,7 +94,10 @@ def test_encodings_and_line_ends(load, encoding):
     [
         ("weights:\n  lable: y", "line 3: weights has no key 'lable'. Did you mean 'label'?"),
         ("label: y", "line 2: the recipe has no key 'label'. A key of that name belongs in weights."),
-        ("output: {}\n\noutput: {}", "line 4: the key 'output' is also on line 2"),
+        ("where: a\n\nwhere: b", "line 4: the key 'where' is also on line 2"),
+        ("output: {float32: true}\noutput.float32: false", "line 3: the key 'float32' is also on line 2"),
+        ("features: {x: {from: a}}\nfeatures: {x: {}}", "line 3: the key 'x' is also on line 2"),
+        ("source: {path: a}\nsource.csv.heder: true", "line 3: source.csv has no key 'heder'. Did you mean"),
         ("explode: row", "line 2: explode must be 'rows', 'file' or a section with keys (tiles, stride"),
         ("explode:\n  tile: [2]", "line 3: explode has no key 'tile'. Did you mean 'tiles'?"),
         ("explode:\n  tiles:\n  - 2\n  - 0", "line 5: explode.tiles[1] must be more than 0, not 0"),
