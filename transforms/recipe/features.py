@@ -2,14 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    WithJsonSchema,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, WithJsonSchema, model_validator
 
 from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Encoding
 from transforms.expressions import parse

@@ -3,18 +3,20 @@
 import itertools
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ValidationError
 
 from shardwright.errors import UsageError
 from shardwright.io import storage
 from transforms import limits
-from transforms.recipe import messages, yaml_parser
+from transforms.recipe import messages
 from transforms.recipe.introspect import KeyPath
 from transforms.recipe.model import Recipe
 from transforms.recipe.placeholders import literal_names, with_each_split
-from transforms.recipe.yaml_parser import Document
+
+if TYPE_CHECKING:
+    from transforms.recipe.yaml_parser import Document
 
 _MOST_PROBLEMS = 50
 
@@ -34,14 +36,15 @@ def load_recipe(
     Example:
         load_recipe("recipe.yaml", {"weights.label": "y", "output.shuffle": None})
     """
-    name, folder = None, None
+    name = folder = document = None
+    values: Any = {"version": 1} if recipe is None else recipe
+    problems = set[tuple[int, str]]()
     if isinstance(recipe, str | os.PathLike):
         path = storage.absolute(recipe)
         name, folder = os.fspath(recipe), storage.parent(path)
         document = _read(path, name)
-    else:
-        document = Document({"version": 1} if recipe is None else recipe)
-    values = document.values
+        values = document.values
+        problems = {(line, _located(name, line, text)) for line, text in document.problems}
     changes = {tuple(key.split(".")): value for key, value in (overrides or {}).items()}
     for keys, value in changes.items():
         values = _replaced(values, keys, value)
@@ -50,13 +53,12 @@ def load_recipe(
     def is_in_file(place: KeyPath) -> bool:
         return name is not None and not any(place[: len(other)] == other for other in given)
 
-    problems = [(line or 0, _located(name, line, text)) for line, text in set(document.problems)]
     try:
         checked = Recipe.model_validate(values)
     except ValidationError as error:
         for place, text in itertools.islice(messages.problems_in(error), _MOST_PROBLEMS + 1):
-            line = document.line_of(place) if is_in_file(place) else None
-            problems.append((line or 0, _located(name, line, text) if is_in_file(place) else text))
+            line = document.line_of(place) if document and is_in_file(place) else None
+            problems.add((line or 0, _located(name, line, text) if is_in_file(place) else text))
     if problems:
         lines = [text for _, text in sorted(problems)]
         more = ["There are more faults."] if len(lines) > _MOST_PROBLEMS else []
@@ -70,7 +72,9 @@ def hashed_splits(fractions: Mapping[str, float]) -> dict[str, Any]:
     return others | {"splits.fractions": dict(fractions)}
 
 
-def _read(path: str, name: str) -> Document:
+def _read(path: str, name: str) -> "Document":
+    from transforms.recipe import yaml_parser  # Late, since a job without a recipe's file needs no YAML.
+
     try:
         with storage.open_stream(path) as file:
             data = file.read(limits.RECIPE_BYTES + 1)

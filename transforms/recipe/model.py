@@ -3,15 +3,7 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    SerializationInfo,
-    SerializerFunctionWrapHandler,
-    field_validator,
-    model_serializer,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from transforms.expressions import Expression, parse
 from transforms.recipe.features import ExpressionText, FeatureSpec, Tiles
@@ -122,28 +114,17 @@ class Recipe(Section):
             )
         return self
 
-    @model_serializer(mode="wrap")
-    def _with_patterns(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
-        """In the manifest's copy of the recipe, which omits paths, keep the parts with {placeholders}."""
-        record, source = dump(self), self.source
-        excluded: Any = info.exclude
-        if not isinstance(excluded, dict) or not isinstance(excluded.get("source"), set):
-            return record
-        if "path" not in excluded["source"]:
-            return record
+    @property
+    def recorded_patterns(self) -> dict[str, Any]:
+        """Return what a manifest records of the source's paths: only the parts that give values."""
+        source, literal = self.source, self.source.literal_names
         if source.files:  # As a list, since the first file names the source.
-            record["source"]["files"] = [
-                [key, from_first_placeholder(path, source.literal_names)]
-                for key, path in source.files.items()
-            ]
-        elif patterns := self._patterns_with_values():
-            record["source"]["pattern"] = patterns
-        return record
-
-    def _patterns_with_values(self) -> list[str]:
-        source, named = self.source, [SPLIT] if self.divides_anew or self.split_names else []
+            return {
+                "files": [[key, from_first_placeholder(path, literal)] for key, path in source.files.items()]
+            }
+        named = [SPLIT] if self.divides_anew or self.split_names else []
         paths = [path for path in source.path if source.placeholders_of(path) not in ([], named)]
-        return sorted({from_first_placeholder(path, source.literal_names) for path in paths})
+        return {"pattern": sorted({from_first_placeholder(path, literal) for path in paths})} if paths else {}
 
     @property
     def names_explode(self) -> bool:

@@ -3,12 +3,7 @@
 import math
 from typing import Annotated, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    NonNegativeInt,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
 from shardwright.format.weights import TRAINING_NAMES
 from transforms.recipe.names import check_split_name

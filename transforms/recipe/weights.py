@@ -4,14 +4,7 @@ import itertools
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    FiniteFloat,
-    NonNegativeInt,
-    WithJsonSchema,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, FiniteFloat, NonNegativeInt, WithJsonSchema, model_validator
 
 from shardwright.example.schema import ClassLabel, Scheme
 from transforms import limits

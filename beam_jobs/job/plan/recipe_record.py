@@ -29,6 +29,7 @@ def record_of(recipe: Recipe) -> dict[str, Any]:
     }
     record = recipe.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=left_out)
     source, output = record.setdefault("source", {}), record.setdefault("output", {})
+    source |= recipe.recorded_patterns
     if recipe.source.loader:
         source["loader"] = _function_record(recipe.source.loader)
     if recipe.source.loader_options:
