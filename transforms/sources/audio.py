@@ -22,12 +22,10 @@ SAMPLE_RATE = "@sample_rate"
 _PAST_FLOAT32 = ("PCM_32", "ALAC_32", "DOUBLE")
 _BLOCK_FRAMES = 1 << 18
 # libsndfile reads what there is of a file that is cut short, and says so only in its log.
-_SIZES = (
-    re.compile(r"^ *(?:data|SSND|riff) *: (?P<stated>\d+) \(should be (?P<found>\d+)\)", re.MULTILINE),
-    re.compile(r"frame count (?P<found>\d+) does not match value from 'ds64' chunk of (?P<stated>\d+)"),
-)
+_SIZES = re.compile(r"^ *(?:data|SSND|riff|Riff size|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
+_SPHERE_FRAMES = re.compile(rb"NIST_1A.{0,1024}?sample_count -i (\d+)", re.DOTALL)  # Not even in the log.
 _NO_END = re.compile(r"lacks an end-of-stream bit|ended unexpectedly")
-_UNKNOWN_SIZE = 0x7FFF0000  # Writers to a pipe state this or more.
+_UNKNOWN_SIZES = range(0x7FFF0000, 2**32)  # What writers to a pipe state.
 _OGG_START = b"OggS\0\x02"
 _MP3_LENGTH = re.compile(rb"\xff.{3}.{0,34}?(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", re.DOTALL)
 _MP3_BITRATE_RANGE = 20  # The highest bit rate that a frame may have, over the lowest.
@@ -63,8 +61,10 @@ def _decoded(data: bytes, stored_size: int) -> tuple[np.ndarray, int]:
     except soundfile.LibsndfileError as error:
         raise ValueError(error.error_string or "its sound cannot be decoded") from error
     samples = np.concatenate(blocks)
-    sizes = (match for pattern in _SIZES for match in pattern.finditer(log))
-    is_short = any(int(size["found"]) < int(size["stated"]) < _UNKNOWN_SIZE for size in sizes)
+    sizes = [(int(stated), int(found)) for stated, found in _SIZES.findall(log)]
+    if sphere := _SPHERE_FRAMES.match(data):
+        sizes.append((int(sphere[1]), len(samples)))
+    is_short = any(found < stated and stated not in _UNKNOWN_SIZES for stated, found in sizes)
     if is_short or _NO_END.search(log) or (states_length and len(samples) < frames < 2**62):
         raise ValueError(f"it is cut short after {len(samples):,} frames")
     if not len(samples):
@@ -96,7 +96,7 @@ def _mp3(data: bytes) -> tuple[bytes, bool]:
 
 FORMAT = Format(
     open=open_source,
-    suffixes=(".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff"),
+    suffixes=(".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".sph"),
     signatures=(b"fLaC\0", b"OggS\0"),
     recognises=lambda path, head: head[:4] in (b"RIFF", b"RIFX", b"RF64") and head[8:12] == b"WAVE",
     one_sample=True,

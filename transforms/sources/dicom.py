@@ -23,6 +23,7 @@ from transforms.sources.common.inflated import open_inflated
 
 IMAGE, UNEVEN = "image", "image/uneven"
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_FIRST_GROUPS = (b"\x02\0", b"\x08\0", b"\0\x08")  # Old files have no preamble, and start with a tag.
 _SLICE_NAME = re.compile(r"(\.dcm|\.dicom|\.ima|\d)(\.gz)?$", re.IGNORECASE)
 _GAP_TOLERANCE = 0.1  # Of the usual gap. Scanners round positions, and a lost slice doubles a gap.
 _APART = "make each file a sample: end the path in `/{name}`, and write `source: {format: dicom}`"
@@ -82,17 +83,15 @@ def _dataset(path: str, *, pixels: bool = True) -> Any:
     pydicom = import_extra("pydicom", "dicom")
     with open_inflated(path) as file:
         head = bytes(file.read_at(0, 132))
-        if not head.endswith(b"DICM") and head[:2] not in (
-            b"\x08\0",
-            b"\x02\0",
-        ):  # Old ones have no preamble.
+        if not head.endswith(b"DICM") and not head.startswith(_FIRST_GROUPS):
             raise ValueError("it does not start like one")
         dataset = pydicom.dcmread(
             pydicom.filebase.DicomBytesIO(file.readall()), stop_before_pixels=not pixels, force=True
         )
     if "TransferSyntaxUID" not in dataset.file_meta:
-        is_implicit = dataset.original_encoding[0]
-        dataset.file_meta.TransferSyntaxUID = "1.2.840.10008.1.2" + ("" if is_implicit else ".1")
+        is_implicit, is_little_endian = dataset.original_encoding
+        variant = "" if is_implicit else ".1" if is_little_endian else ".2"
+        dataset.file_meta.TransferSyntaxUID = f"1.2.840.10008.1.2{variant}"
     dataset.stored_size = file.size
     return dataset
 
@@ -109,11 +108,21 @@ def _frames(path: str) -> list[_Frame]:
         count = int(dataset.get("NumberOfFrames") or 1)
         bits = count * dataset.Rows * dataset.Columns * dataset.SamplesPerPixel * dataset.BitsAllocated
         check_claimed_size(bits // 8, dataset.stored_size)
-        pixels = import_extra("pydicom.pixels", "dicom").pixel_array(dataset)
+        pixels = _decoded(dataset)
         stack = pixels if pixels.ndim > 2 + (dataset.SamplesPerPixel > 1) else [pixels]
         for tag in _PIXEL_TAGS:
             dataset.pop(tag, None)
         return [_Frame(posixpath.basename(path), dataset, number, each) for number, each in enumerate(stack)]
+
+
+def _decoded(dataset: Any) -> Any:
+    try:
+        return import_extra("pydicom.pixels", "dicom").pixel_array(dataset)
+    except RuntimeError as error:  # Of compressed pixels. It does not tell damage from a missing decoder.
+        raise SourceError(
+            f"no installed decoder reads its pixels, which are {dataset.file_meta.TransferSyntaxUID.name}. "
+            'Fetch it again or, if it is sound, add decoders with `pip install "pylibjpeg[all]"` (GPL).'
+        ) from error
 
 
 def _series(folder: str) -> list[_Frame]:

@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,10 @@ _BATCH_CHARACTERS = 1 << 20
 _SPACE = re.compile(r"[ \t\r\n]*")
 _LINES_NAME = re.compile(r"\.(jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
 _KINDS = {dict: "objects", list: "lists", str: "text", bool: "booleans", int: "numbers", float: "numbers"}
+_ORIENTS = (
+    "If each outer key is a sample, write `source: {format_options: {orient: index}}`; "
+    "if each is a column, `source: {format_options: {orient: columns}}`."
+)
 
 
 def open_source(path: str, options: ReadOptions) -> ArraySource | StreamSource:
@@ -46,7 +50,9 @@ def open_source(path: str, options: ReadOptions) -> ArraySource | StreamSource:
     is_table = isinstance(document, list) and any(isinstance(row, dict) for row in document)
     if _LINES_NAME.search(path) and not (is_table or options.group):
         return _Rows(lambda: [first], options)
-    document = _from_pandas(document) if isinstance(document, dict) else document
+    if isinstance(document, dict):
+        orient = options.settings.get("orient")
+        document = _keyed_rows(document, orient) if orient else _from_pandas(document)
     return _Rows(lambda: [document], options) if isinstance(document, list) else _arrays_of(document, options)
 
 
@@ -91,6 +97,12 @@ def _arrays_of(document: Any, options: ReadOptions) -> ArraySource:
     if len(tables) > 1 and not (options.is_annotation or lists & set(options.wanted_names)):
         paths = listed(f"`#/{key}`" for key in tables)
         raise SourceError(f"it holds several lists of objects. Add one of {paths} to its path.")
+    if (
+        options.by_rows
+        and _has_like_objects(document)
+        and source.fields.keys().isdisjoint(options.wanted_names)
+    ):
+        raise SourceError(f"it is an object of like objects. {_ORIENTS} Else name the `features` to take.")
     return source
 
 
@@ -245,15 +257,36 @@ def _from_pandas(document: dict[str, Any]) -> Any:
     is_split = document.keys() - {"index"} == {"columns", "data"} and type(columns) is type(rows) is list
     if is_split and all(type(row) is list and len(row) == len(set(map(str, columns))) for row in rows):  # type: ignore[arg-type, union-attr]
         return [dict(zip(map(str, columns), row, strict=False)) for row in rows]  # type: ignore[arg-type, union-attr]
-    inner = list(document.values())
-    if not inner or not all(type(each) is dict and each and each.keys() == inner[0].keys() for each in inner):
+    if not _has_like_objects(document, least=1):
         return document
+    inner = list(document.values())
     by_row, by_column = (all(map(str.isdigit, keys)) for keys in (document, inner[0]))
     if by_row and by_column:
-        raise SourceError('both its rows and its columns are numbered. Save it with `orient="records"`.')
+        raise SourceError(f"both its rows and its columns are numbered. {_ORIENTS}")
     if by_column:
         return [{name: column[row] for name, column in document.items()} for row in inner[0]]
     return inner if by_row else document
+
+
+def _has_like_objects(document: Any, least: int = 2) -> bool:
+    inner = list(document.values()) if isinstance(document, dict) else []
+    return len(inner) >= least and all(
+        type(each) is dict and each and each.keys() == inner[0].keys() for each in inner
+    )
+
+
+def _keyed_rows(document: dict[str, Any], orient: str) -> list[dict[str, Any]]:
+    """Make a row for each outer key or, with the orient "columns", each inner one. It is the field `key`."""
+    if orient == "index":
+        rows = {key: row if isinstance(row, dict) else {UNNAMED: row} for key, row in document.items()}
+    elif not all(isinstance(column, dict) for column in document.values()):
+        raise SourceError("not all of its columns are objects. Leave out `orient`.")
+    else:
+        keys = dict.fromkeys(itertools.chain.from_iterable(document.values()))
+        rows = {key: {name: column.get(key) for name, column in document.items()} for key in keys}
+    if any("key" in row for row in rows.values()):
+        raise SourceError("its rows have a member `key`, the name that their own keys get. Rename it.")
+    return [{"key": key, **row} for key, row in rows.items()]
 
 
 def _looks_like_json(path: str, head: bytes) -> bool:
@@ -261,7 +294,12 @@ def _looks_like_json(path: str, head: bytes) -> bool:
 
 
 JSON = Format(
-    open=open_source, suffixes=(".json",), recognises=_looks_like_json, secondary=True, holds_gil=True
+    open=open_source,
+    suffixes=(".json",),
+    recognises=_looks_like_json,
+    options={"orient": Literal["index", "columns"]},
+    secondary=True,
+    holds_gil=True,
 )
 JSON_LINES = Format(
     open=open_source, suffixes=(".jsonl", ".ndjson"), is_table=True, appendable=True, holds_gil=True

@@ -30,7 +30,7 @@ from transforms.sources.common.streams import is_compressed, open_decompressed
 AFFINE = "@affine"
 _HEADER_BYTES = 540  # Of NIfTI-2, which has the longer one.
 _PIECE_BYTES = 1 << 20
-_DIRECTIONS = ("left-right", "back-front", "down-up")  # NIfTI's x, y and z.
+_DIRECTIONS = dict(zip("RASLPI", ("left-right", "back-front", "down-up") * 2, strict=True))
 _LATER_AXES = (Axis("time"), Axis("channel", is_channels=True), Axis(), Axis())
 
 Scaling = tuple[float, float]  # Slope and intercept.
@@ -53,10 +53,8 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
         scaling = slope or 1.0, intercept or 0.0
         dtype, affine = _scaled(np.zeros(1, stored), scaling).dtype, header.get_best_affine()
     is_placed = header["sform_code"] or header["qform_code"]
-    placement = Placement(tuple(map(tuple, affine.tolist()))) if is_placed else None
-    meaning = Meaning(
-        (*_spatial_axes(affine if is_placed else None), *_LATER_AXES)[: len(shape)], placement=placement
-    )
+    meaning = _placed(affine) if is_placed and np.isfinite(affine).all() else Meaning((Axis(),) * 3)
+    meaning = replace(meaning, axes=(*meaning.axes, *_LATER_AXES)[: len(shape)])
     fields = {
         UNNAMED: replace(field_of(dtype, shape), variable_shape=True, meaning=meaning),
         AFFINE: Field("float64", (4, 4), 128, hidden=True),
@@ -128,12 +126,14 @@ def _header(stream: BinaryIO) -> Any:
     raise ValueError("it has no NIfTI header")
 
 
-def _spatial_axes(affine: np.ndarray | None) -> list[Axis]:
-    """Name the first three axes by the body's, so that an axial scan is not taken for a sagittal one."""
-    if affine is None or not np.isfinite(affine).all():
-        return [Axis()] * 3
-    nearest = import_extra("nibabel", "nifti").io_orientation(affine)[:, 0]
-    return [Axis() if np.isnan(axis) else Axis(_DIRECTIONS[int(axis)]) for axis in nearest]
+def _placed(affine: np.ndarray) -> Meaning:
+    """Relate the first three axes to the body's, so that no scan is joined with a turned or mirrored one."""
+    codes = import_extra("nibabel", "nifti").aff2axcodes(affine)
+    return Meaning(
+        tuple(Axis(_DIRECTIONS.get(code)) for code in codes),
+        placement=Placement(tuple(map(tuple, affine.tolist()))),
+        context=(("orientation", "".join(codes)),) if all(codes) else (),
+    )
 
 
 def _scaled(stored: np.ndarray, scaling: Scaling) -> np.ndarray:

@@ -96,7 +96,7 @@ class _Tree(ArraySource):
             self._add(_Branch(field.name, field, bounds, 2 * self._file.size // len(ntuple.fields)), aliased)
 
     def _add(self, branch: _Branch, hidden: set[str]) -> None:
-        from transforms.sources.arrow.batch import split_lists
+        from transforms.sources.arrow.lists import split_lists
         from transforms.sources.common.arrow_columns import dtype_of, element_type, leaves
 
         entries, found = int(branch.reader.num_entries), {}

@@ -30,12 +30,15 @@ def test_a_matlab_array_stays_as_it_is_if_another_has_the_samples(tmp_path, run)
     np.testing.assert_array_equal(values(dataset, "W"), [weights] * 6)
 
 
-def test_nifti_files_whose_axes_are_swapped_stop(tmp_path, run):
+@pytest.mark.parametrize(
+    ("affine", "codes"), [(np.eye(4)[:, [2, 1, 0, 3]], "SAR"), (np.diag([-1, 1, 1, 1]), "LAS")]
+)
+def test_nifti_files_whose_axes_are_swapped_or_mirrored_stop(tmp_path, run, affine, codes):
     volume = np.zeros((4, 4, 4), "float32")
     nibabel.Nifti1Image(volume, np.eye(4)).to_filename(tmp_path / "a.nii")
     nibabel.Nifti1Image(volume + 1, np.diag([2, 2, 3, 1])).to_filename(tmp_path / "b.nii")
     assert run(tmp_path / "*.nii").count("train") == 2
-    nibabel.Nifti1Image(volume + 2, np.eye(4)[:, [2, 1, 0, 3]]).to_filename(tmp_path / "c.nii")
-    with pytest.raises(ShardwrightError, match=r"c\.nii.*has the axes .*down-up, back-front, left-right\)"):
+    nibabel.Nifti1Image(volume + 2, affine).to_filename(tmp_path / "c.nii")
+    with pytest.raises(ShardwrightError, match=rf"c\.nii.*has {codes} for orientation, and .* has RAS"):
         run(tmp_path / "*.nii")
     assert run(tmp_path / "*.nii", ignore_meaning=["data"]).count("train") == 3

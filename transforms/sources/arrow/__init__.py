@@ -6,13 +6,15 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from shardwright.errors import SourceError
 from transforms.sources.api import ArraySource, Format, ReadOptions, StreamSource, decoding
 from transforms.sources.common.streams import open_decompressed
+
+PANDAS_INDEX = re.compile(r"__index_level_\d+__")  # The column of an index without a name.
 
 _FILE_MAGIC = b"ARROW1\0\0"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _BATCH_BYTES = 4 << 20
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
 class _Batches(StreamSource):
@@ -20,7 +22,7 @@ class _Batches(StreamSource):
         self._path, self._wanted = path, options.wanted_names
 
     def batches(self) -> Iterator[ArraySource]:
-        from transforms.sources.arrow.batch import ArrowBatch
+        from transforms.sources.arrow.batch import ArrowBatch, with_meanings
         from transforms.sources.common.arrow_columns import leaves
 
         row = 0
@@ -32,20 +34,25 @@ class _Batches(StreamSource):
                     columns = [
                         leaf
                         for name, array in zip(batch.schema.names, batch.columns, strict=True)
-                        if name in self._wanted or not _PANDAS_INDEX.fullmatch(name)
+                        if name in self._wanted or not PANDAS_INDEX.fullmatch(name)
                         for leaf in leaves(name, array)
                     ]
-                    yield ArrowBatch(columns, self._wanted, row)
+                    source = ArrowBatch(columns, self._wanted, row)
+                    source.fields = with_meanings(source.fields, batch.schema)
+                    yield source
                     row += len(batch)
 
 
 def _record_batches(file: BinaryIO) -> Iterator[Any]:
-    is_file = file.read(len(_FILE_MAGIC)) == _FILE_MAGIC
+    magic = file.read(len(_FILE_MAGIC))
     file.seek(0)
-    if is_file:
+    if magic.startswith(b"FEA1"):
+        raise SourceError("it has Feather's version 1, which Arrow is dropping. Save it again, as version 2.")
+    if magic == _FILE_MAGIC:
         reader = pa.ipc.open_file(file)
         yield from map(reader.get_batch, range(reader.num_record_batches))
-    while not is_file and file.peek(1):  # type: ignore[attr-defined]
+        return
+    while file.peek(1):  # type: ignore[attr-defined]
         stream = pa.ipc.open_stream(file)
         after_last = file.tell()
         for batch in stream:

@@ -43,7 +43,6 @@ def scaled(field: Field, units: Any, scale: Any, zero: Any, null: Any, floats: s
 
 def effective(scale: Any, zero: Any, decode: bool) -> tuple[Any, Any]:
     """Return a scale and a zero, each as None if it changes no value or is not to be applied."""
-    return scale if decode and scale not in (1, "") else None, zero if decode and zero not in (
-        0,
-        "",
-    ) else None
+    if not decode:
+        return None, None
+    return None if scale in (1, "") else scale, None if zero in (0, "") else zero

@@ -42,6 +42,8 @@ class Hdu(ArraySource):
         try:
             with decoding("FITS file"):
                 self._hdus = hdus = fits.open(file, memmap=False, do_not_scale_image_data=True)
+                if not hasattr(hdus[-1], "fileinfo"):
+                    raise ValueError("its last header does not follow the standard")
                 _check_length(file, hdus[-1], isinstance(hdus[-1], fits.CompImageHDU))
                 self._hdu = hdu = _chosen(hdus, options.settings.get("hdu", options.group))
                 self.one_sample = hdu.is_image
@@ -64,7 +66,10 @@ class Hdu(ArraySource):
         except BaseException:
             file.close()
             raise
-        keywords = {name: replace(field, hidden=True) for name, field in self._keywords.fields.items()}
+        keywords = {  # One header may have 30 where another has 30.5.
+            name: replace(field, hidden=True, other_dtypes=("float64",) if field.dtype == "int64" else ())
+            for name, field in self._keywords.fields.items()
+        }
         self.fields = {**self._data.fields, **keywords}
 
     def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:

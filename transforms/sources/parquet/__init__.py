@@ -1,4 +1,4 @@
-"""Reads Parquet files. Start at `source`, which makes the fields from what `batches` reads."""
+"""Reads Parquet files. Start at `source`, which makes the fields from what `reader` reads."""
 
 from collections.abc import Sequence
 

@@ -12,21 +12,19 @@ import pyarrow as pa
 from shardwright.errors import SourceError
 from transforms.sources.api import Field
 from transforms.sources.common.arrow_columns import column_from_arrow
-from transforms.sources.parquet.batches import BatchReader
-from transforms.sources.parquet.origins import FieldOrigin, FieldReader
+from transforms.sources.parquet.reader import Origin, Reader
 
 _SAMPLED_ROWS = 256
 _COUNTS_NULL_LISTS = re.compile(r"parquet-cpp-arrow version ([7-9]|\d\d+)\.")
 
 
 def with_sampled_sizes(
-    fields: Mapping[str, Field], origins: Mapping[str, FieldOrigin], file: FieldReader
+    fields: Mapping[str, Field], origins: Mapping[str, Origin], reader: Reader
 ) -> dict[str, Field]:
     """Correct the fields' sizes from a sample: repetitive text is much larger in memory than in the file."""
-    reader = file.reader()
     rows = min(reader.rows, _SAMPLED_ROWS)
     sizes: Counter[str] = Counter()
-    for name, _, array in file.arrays({name: origins[name] for name in fields}, 0, rows):
+    for name, _, array in reader.arrays({name: origins[name] for name in fields}, 0, rows):
         sizes[name] += array.nbytes
     return {
         name: replace(field, nbytes=max(field.nbytes, sizes[name] * reader.rows // max(1, rows)))
@@ -34,19 +32,17 @@ def with_sampled_sizes(
     }
 
 
-def measured(
-    fields: Mapping[str, Field], origins: Mapping[str, FieldOrigin], file: FieldReader
-) -> dict[str, Field]:
+def measured(fields: Mapping[str, Field], origins: Mapping[str, Origin], reader: Reader) -> dict[str, Field]:
     """Find the fields' shapes, sizes and nulls, by reading as many of their rows as that takes."""
     found = {name: replace(field, nbytes=0, optional=False) for name, field in fields.items()}
     lengths: dict[str, list[set[int]]] = {
         name: [set() for _ in field.shape[1:]] for name, field in fields.items()
     }
-    rows = file.reader().rows
-    counted = {name: size for name in fields if (size := _counted_bytes(origins[name], file.reader()))}
+    rows, paths = reader.rows, [column.path for column in reader.metadata.schema]
+    counted = {name: size for name in fields if (size := _counted_bytes(origins[name], reader, paths))}
     for is_counted in (True, False):
         some = {name: origins[name] for name in fields if (name in counted) == is_counted}
-        for name, row, array in file.arrays(some, 0, rows):
+        for name, row, array in reader.arrays(some, 0, rows):
             found[name] = _with_batch(found[name], lengths[name], array, row)
             # Of lists that the footer accounts for, it is only unknown whether they differ in length.
             if is_counted and all(len(lengths[other][0]) > 1 for other in counted):
@@ -73,21 +69,22 @@ def _with_batch(field: Field, lengths: list[set[int]], array: Any, row: int) -> 
     return replace(field, nbytes=field.nbytes + column.values.nbytes, optional=optional)
 
 
-def _counted_bytes(origin: FieldOrigin, reader: BatchReader) -> int | None:
+def _counted_bytes(origin: Origin, reader: Reader, paths: list[str]) -> int | None:
     """Return the size of plain lists of numbers, if the footer shows that they have no null.
 
     Writers differ in what they count as a null within lists, so only those known to count all are believed.
     """
     kind = reader.schema.field(origin.column).type
-    is_plain = isinstance(kind, pa.ListType | pa.LargeListType) and not origin.steps
+    is_plain = isinstance(kind, pa.ListType | pa.LargeListType) and not origin.companions
     if not is_plain or not (pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)):
         return None
-    positions = reader.positions.get(f"{origin.column}.list.{kind.value_field.name}", [])
-    if len(positions) != 1 or not _COUNTS_NULL_LISTS.match(reader.writer):
+    path = f"{origin.column}.list.{kind.value_field.name}"
+    if paths.count(path) != 1 or not _COUNTS_NULL_LISTS.match(reader.writer):
         return None
-    can_be_null = reader.metadata.schema.column(positions[0]).max_definition_level > 1
+    position = paths.index(path)
+    can_be_null = reader.metadata.schema.column(position).max_definition_level > 1
     elements = 0
-    for chunk in (group.column(positions[0]) for group in reader.groups):
+    for chunk in (group.column(position) for group in reader.groups):
         counts = chunk.statistics  # They count an empty list as a null.
         if counts is None or not counts.has_null_count or (counts.null_count and can_be_null):
             return None
@@ -95,7 +92,7 @@ def _counted_bytes(origin: FieldOrigin, reader: BatchReader) -> int | None:
     return int(elements * kind.value_type.byte_width)
 
 
-def statistics(reader: BatchReader) -> tuple[dict[str, int | None], Counter[str]]:
+def statistics(reader: Reader) -> tuple[dict[str, int | None], Counter[str]]:
     """Return the number of nulls in each stored column, if its writer counted them, and its size."""
     nulls: dict[str, int | None] = {}
     sizes: Counter[str] = Counter()

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -13,27 +12,20 @@ import pyarrow as pa
 
 from shardwright.errors import SourceError, listed
 from shardwright.example.columns import Column, as_numpy
-from transforms.sources.api import PARSED_DTYPES, ArraySource, Field, ReadOptions, Slices
-from transforms.sources.common.arrow_columns import (
-    column_from_arrow,
-    dtype_of,
-    element_type,
-    is_list,
-    leaves,
-)
+from transforms.sources.api import PARSED_DTYPES, ArraySource, Field, ReadOptions, Slices, decoding
+from transforms.sources.arrow import PANDAS_INDEX, lists
+from transforms.sources.arrow.batch import with_meanings
+from transforms.sources.common.arrow_columns import column_from_arrow, dtype_of, element_type, leaves
 from transforms.sources.common.memory import cut
 from transforms.sources.csv.cells import CellError, Cells
 from transforms.sources.csv.numerals import Notation
-from transforms.sources.parquet import nested
-from transforms.sources.parquet.batches import BatchReader, decoding
 from transforms.sources.parquet.measuring import measured, statistics, with_sampled_sizes
-from transforms.sources.parquet.origins import FieldOrigin, FieldReader
+from transforms.sources.parquet.reader import Origin, Reader
 
 # A row group can only be decoded from its start. One above this size is decoded once, not by each worker.
 SEEKABLE_GROUP_BYTES = 256 << 20
 
 _COMPARED_ROWS = 4096
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
 class ParquetSource(ArraySource):
@@ -41,29 +33,28 @@ class ParquetSource(ArraySource):
         self,
         path: str,
         fields: Mapping[str, Field],
-        origins: Mapping[str, FieldOrigin],
-        file: FieldReader | None = None,
+        origins: Mapping[str, Origin],
+        reader: Reader | None = None,
     ) -> None:
-        self.fields = fields
-        self._origins = origins
-        self._file = file or FieldReader(path)
+        self.fields, self._origins, self._reader = fields, origins, reader or Reader(path)
 
     def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
         parts: dict[str, list[Column]] = {name: [] for name in dtypes}
         origins = {name: self._origins[name] for name in dtypes}
-        for name, row, array in self._file.arrays(origins, slices[0].start, slices[0].stop):
+        for name, row, array in self._reader.arrays(origins, slices[0].start, slices[0].stop):
             column = self._convert(name, dtypes[name], array, row)
             parts[name].append(cut(column, (slice(0, len(column)), *slices[1:])) if len(column) else column)
         return {name: Column.concatenate(columns) for name, columns in parts.items()}
 
     def opener(self) -> Callable[[], ArraySource] | None:
-        if any(group.total_byte_size > SEEKABLE_GROUP_BYTES for group in self._file.reader().groups):
+        if any(group.total_byte_size > SEEKABLE_GROUP_BYTES for group in self._reader.groups):
             return None
-        return functools.partial(ParquetSource, self._file.path, self.fields, self._origins)
+        return functools.partial(ParquetSource, self._reader.path, self.fields, self._origins)
 
     def verify(self, names: list[str]) -> None:
         for name in names:
-            if lacking := [other for other in self._origins[name].companions if other not in names]:
+            origin = self._origins[name]
+            if name == origin.leaf and (lacking := [each for each in origin.companions if each not in names]):
                 cause = (
                     "hold nulls, which are stored as zeros or empty text. To tell them from values"
                     if lacking == [f"{name}/present"]
@@ -73,7 +64,7 @@ class ParquetSource(ArraySource):
                 raise SourceError(f"the lists of '{name}' {cause}, add `{lines}` to `features`.")
 
     def close(self) -> None:
-        self._file.close()
+        self._reader.close()
 
     def _convert(self, name: str, dtype: str, array: Any, row: int) -> Column:
         field = self.fields[name]
@@ -91,109 +82,91 @@ class ParquetSource(ArraySource):
 
 
 def open_source(path: str, options: ReadOptions) -> ArraySource:
-    with contextlib.closing(FieldReader(path)) as file:
-        reader = file.reader()
-        found, coarse = _leaf_types(reader), _leaf_types(file.reader("us") if _has_int96(reader) else reader)
-        names, tops = Counter(name for _, name, _ in found), Counter(reader.schema.names)
-        with decoding():
+    with contextlib.closing(Reader(path)) as reader:
+        found = [
+            (Origin(top.name, name), empty)
+            for top in reader.schema
+            for name, empty in leaves(top.name, pa.nulls(0, top.type))
+        ]
+        names, tops = Counter(origin.leaf for origin, _ in found), Counter(reader.schema.names)
+        with decoding("Parquet file"):
             nulls, sizes = statistics(reader)
-        fields, origins, kinds = {}, {}, {}
-        for (top, name, kind), (_, _, coarse_kind) in zip(found, coarse, strict=True):
-            origins[name] = FieldOrigin(top, name)
+        has_int96 = any(column.physical_type == "INT96" for column in reader.metadata.schema)
+        fields, origins, empties = {}, {}, {}
+        for origin, empty in found:
+            top, name = origin.column, origin.leaf
+            origins[name] = origin
             try:
                 if names[name] > 1 or tops[top] > 1:
                     raise SourceError("more than one column has this name. Rename them.")
-                if kind != coarse_kind:
-                    origins[name] = _with_int96_unit(origins[name], file)
-                stored = coarse_kind if origins[name].int96_unit == "us" else kind
-                fields[name] = _declared(name, stored, reader, nulls.get(top) != 0, sizes[top])
-                if reader.rows and (nulls.get(name) == reader.rows or pa.types.is_null(stored)):
-                    fields[name] = replace(fields[name], is_blank=True)
-                kinds[name] = stored
+                field = _declared(name, empty.type, reader, nulls.get(top) != 0, sizes[top])
+                if has_int96 and field.dtype == "datetime64[ns]" and _needs_microseconds(origin, reader):
+                    origins[name], field = (
+                        origin._replace(int96_unit="us"),
+                        replace(field, dtype="datetime64[us]"),
+                    )
+                is_blank = reader.rows > 0 and (nulls.get(name) == reader.rows or empty.type == pa.null())
+                fields[name], empties[name] = replace(field, is_blank=is_blank), empty
             except SourceError as error:
                 fields[name] = Field("bytes", (reader.rows,), 0, problem=str(error))
         # Only the rows show the shape of lists, and the gaps that the writer did not count.
-        unknown = {name: fields[name] for name in kinds if nulls.get(name) is None}
-        texts = {name: fields[name] for name in kinds if fields[name].dtype in ("string", "bytes")}
-        fields |= with_sampled_sizes(texts, origins, file) | measured(unknown, origins, file)
+        unknown = {name: fields[name] for name in empties if nulls.get(name) is None}
+        texts = {name: fields[name] for name in empties if fields[name].dtype in ("string", "bytes")}
+        fields |= with_sampled_sizes(texts, origins, reader) | measured(unknown, origins, reader)
         notices, split = [], {}
-        for name, kind in kinds.items():
-            problem = fields[name].problem
-            if is_list(kind) and (parts := _parts(origins[name], kind, problem, file, options)):
-                if any(other in fields for other in parts if other != name):
-                    continue
-                origins |= parts
-                for part, origin in parts.items():
-                    empty = functools.reduce(lambda array, step: step(array), origin.steps, pa.nulls(0, kind))
-                    split[part] = _declared(part, empty.type, reader, True, 0)
-                notices.append(f"the lists of '{name}' make no single array, so they are {listed(parts)}.")
-        fields |= measured(split, origins, file)
-    source = ParquetSource(path, fields, origins, file)
+        for name, empty in empties.items():
+            needed = _needed_companions(origins[name], reader) if fields[name].problem else []
+            parts = dict(lists.split_lists(name, empty, (*options.wanted_names, *needed)))
+            companions = tuple(other for other in parts if other != name)
+            if companions and fields.keys().isdisjoint(companions):
+                split |= {other: _declared(other, parts[other].type, reader, True, 0) for other in parts}
+                split[name] = replace(split[name], dtype=fields[name].dtype)
+                origins |= dict.fromkeys(parts, origins[name]._replace(companions=companions))
+                shown = listed([name, *companions])
+                notices.append(f"the lists of '{name}' make no single array, so they are {shown}.")
+        fields |= measured(split, origins, reader)
+    source = ParquetSource(path, with_meanings(fields, reader.schema), origins, reader)
     source.notices = notices
     return source
 
 
-def _leaf_types(reader: BatchReader) -> list[tuple[str, str, Any]]:
-    """List the top-level column, the name and the type of each leaf."""
-    return [
-        (top.name, name, empty.type)
-        for top in reader.schema
-        for name, empty in leaves(top.name, pa.nulls(0, top.type))
-    ]
-
-
-def _has_int96(reader: BatchReader) -> bool:
-    schema = reader.metadata.schema
-    return any(schema.column(position).physical_type == "INT96" for position in range(len(schema)))
-
-
-def _with_int96_unit(origin: FieldOrigin, file: FieldReader) -> FieldOrigin:
-    """Choose microseconds for INT96 times outside the years 1677 to 2262, where nanoseconds would wrap."""
+def _needs_microseconds(origin: Origin, reader: Reader) -> bool:
+    """Return True for INT96 times outside the years 1677 to 2262, where nanoseconds would wrap."""
 
     def counts(unit: str) -> Iterator[np.ndarray]:
-        own, rows = {"": replace(origin, int96_unit=unit)}, file.reader().rows
-        for start in range(0, rows, _COMPARED_ROWS):
-            arrays = file.arrays(own, start, min(rows, start + _COMPARED_ROWS))
-            times = pa.concat_arrays([nested.flattened(array).flatten() for _, _, array in arrays])
+        own = {origin.leaf: origin._replace(int96_unit=unit)}
+        for start in range(0, reader.rows, _COMPARED_ROWS):
+            arrays = reader.arrays(own, start, min(reader.rows, start + _COMPARED_ROWS))
+            times = pa.concat_arrays([lists.flattened(array).flatten() for _, _, array in arrays])
+            if times.type.unit != unit:  # This column is not INT96.
+                return
             yield as_numpy(times.drop_null().view(pa.int64()))
 
     if not any((np.abs(batch) >= np.iinfo(np.int64).max // 1000).any() for batch in counts("us")):
-        return origin
+        return False
     # Both readings wrap alike.
     if any((fine != coarse * 1000).any() for fine, coarse in zip(counts("ns"), counts("us"), strict=True)):
         raise SourceError(
             "it has both nanoseconds and times outside the years 1677 to 2262, which no 64-bit time holds. "
             "Save it with microseconds, or with nulls for the far times."
         )
-    return replace(origin, int96_unit="us")
+    return True
 
 
-def _parts(
-    origin: FieldOrigin, kind: Any, problem: str | None, file: FieldReader, options: ReadOptions
-) -> dict[str, FieldOrigin]:
-    """Split a column of lists into values, lengths and a mask, if it is uneven or the recipe names those."""
-    name = origin.leaf
-    lengths, mask = nested.lengths_names(name, kind), f"{name}/present"
-    is_ragged = any(other in options.wanted_names for other in lengths)
-    has_nulls = mask in options.wanted_names
-    for array in file.all_arrays(origin) if problem else ():
-        has_nulls |= nested.flattened(array).flatten().null_count > 0
+def _needed_companions(origin: Origin, reader: Reader) -> list[str]:
+    """Name the lengths of a column's lists if they are uneven, and its mask if they hold nulls."""
+    name, needed = origin.leaf, set()
+    for _, _, array in reader.arrays({name: origin}, 0, reader.rows):
+        if lists.flattened(array).flatten().null_count:
+            needed.add(f"{name}/present")
         try:
-            column_from_arrow(nested.presence(array))
+            column_from_arrow(lists.presence(array))
         except SourceError:
-            is_ragged = True
-    steps: tuple[nested.ArrayStep, ...] = (nested.flattened,) if is_ragged else ()
-    others = {
-        other: replace(origin, steps=(nested.lengths_at(level),))
-        for level, other in enumerate(lengths if is_ragged else (), 1)
-    }
-    if has_nulls and nested.can_be_masked(kind):
-        others[mask] = replace(origin, steps=(*steps, nested.presence))
-        steps += (nested.filled,)
-    return others and {name: replace(origin, steps=steps, companions=tuple(others)), **others}
+            needed.update(lists.lengths_names(name, array.type))
+    return list(needed)
 
 
-def _declared(name: str, kind: Any, reader: BatchReader, optional: bool, stored_bytes: int) -> Field:
+def _declared(name: str, kind: Any, reader: Reader, optional: bool, stored_bytes: int) -> Field:
     """Describe a field from its Arrow type alone, without reading a row."""
     element, shape = element_type(kind)
     dtype = dtype_of(element)
@@ -203,7 +176,7 @@ def _declared(name: str, kind: Any, reader: BatchReader, optional: bool, stored_
         max(stored_bytes, reader.rows * 8),
         optional=optional,
         chunks=(max(1, reader.groups[0].num_rows),) if reader.groups else (),
-        hidden=_PANDAS_INDEX.fullmatch(name) is not None,
+        hidden=PANDAS_INDEX.fullmatch(name) is not None,
     )
     if pa.types.is_null(element) and not shape:
         return replace(field, candidate_dtypes=PARSED_DTYPES)

@@ -174,8 +174,9 @@ def _array(tiff: Any, numbers: list[int], options: ReadOptions) -> _Array:
     def moved(items: tuple[Any, ...]) -> tuple[Any, ...]:
         return (*items[:axis], *items[axis + 1 :], *items[axis : axis + 1])
 
-    meaning = replace(field.meaning, axes=(*moved(field.meaning.axes)[:-1], tags.CHANNEL))
-    meaning = replace(meaning, colours=tags.colours_of(series.keyframe))
+    *others, channel = moved(field.meaning.axes)
+    axes = (*others, replace(tags.CHANNEL, labels=channel.labels))
+    meaning = replace(field.meaning, axes=axes, colours=tags.colours_of(series.keyframe))
     field = replace(field, shape=moved(field.shape), chunks=moved(field.chunks), meaning=meaning)
     return array._replace(field=field, moved_axis=axis)
 

@@ -1,11 +1,12 @@
 """Finds what the pixels of a TIFF series mean: their axes, colours, missing value and place on Earth."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from shardwright.format.meaning import Axis, Meaning, Missing, Placement
+from shardwright.format.meaning import Axis, Labels, Meaning, Missing, Placement
 
 CHANNEL = Axis("channel", is_channels=True)
 
@@ -24,6 +25,10 @@ def meaning_of(series: Any) -> Meaning:
     axes = [_AXES.get(letter, Axis()) for letter in series.axes]
     if "S" in series.axes and "C" in series.axes:
         axes[series.axes.index("C")] = Axis()
+    for axis, letter in enumerate(series.axes):
+        names = _channel_names(series, letter) if axes[axis] == CHANNEL else []
+        if len(names) == series.shape[axis] and all(names):
+            axes[axis] = replace(CHANNEL, labels=Labels.of(names))
     colours = colours_of(page)
     if series.kind == "shaped" and "SYX" in series.axes and page.photometric == _RGB:
         # tifffile marks any stack of three or four planes as RGB, unless it is told otherwise.
@@ -54,12 +59,25 @@ def colours_of(page: Any) -> str | None:
 
 def scales_and_offsets(page: Any) -> tuple[list[float], list[float]]:
     """Return the scale and the offset that GDAL's metadata gives each band, by default 1 and 0."""
-    found = {"scale": [1.0] * page.samplesperpixel, "offset": [0.0] * page.samplesperpixel}
+    scales, offsets = _by_band(page, "scale"), _by_band(page, "offset")
+    return [float(text or 1) for text in scales], [float(text or 0) for text in offsets]
+
+
+def _by_band(page: Any, role: str) -> list[str]:
+    """Return one item of GDAL's metadata for each band, or "" where a band has none."""
+    found = [""] * page.samplesperpixel
     for attributes, value in re.findall(r"<Item([^>]*)>([^<]+)<", str(page.tags.valueof(_GDAL_METADATA, ""))):
         named = dict(re.findall(r'(\w+)="([^"]*)"', attributes))
-        if named.get("role") in found:
-            found[named["role"]][int(named.get("sample", 0))] = float(value)
-    return found["scale"], found["offset"]
+        if named.get("role") == role and (band := int(named.get("sample", 0))) < len(found):
+            found[band] = value
+    return found
+
+
+def _channel_names(series: Any, letter: str) -> list[str]:
+    """Return the descriptions of GDAL's bands, or the names of the channels in an OME file of one image."""
+    if letter == "S":
+        return _by_band(series.keyframe, "description")
+    return re.findall(r'<(?:\w+:)?Channel\b[^>]*?\sName="([^"]*)"', series.parent.ome_metadata or "")
 
 
 def _packing(page: Any) -> str | None:

@@ -14,6 +14,8 @@ KINDS = [
     ("WAV", "DOUBLE", "wav"),
     ("RF64", "PCM_24", "wav"),
     ("AIFF", "PCM_16", "aiff"),
+    ("AU", "PCM_16", "au"),
+    ("NIST", "PCM_16", "WAV"),
     ("FLAC", "PCM_24", "flac"),
     ("OGG", "VORBIS", "ogg"),
     ("OGG", "OPUS", "opus"),
@@ -65,3 +67,11 @@ def test_rates_that_differ_stop_the_run_unless_they_are_stored(tmp_path, run):
         (8000, 8),
         (16000, 16),
     ]
+
+
+def test_an_rf64_file_with_a_wrong_count_of_frames_is_whole(tmp_path):
+    path = save_sound(tmp_path / "a.wav", NOISE, subtype="DOUBLE", format="RF64")
+    path.write_bytes(
+        path.read_bytes().replace((20000).to_bytes(8, "little"), (30000).to_bytes(8, "little"), 1)
+    )
+    assert read(path)[1]["audio"] == NOISE.tolist()

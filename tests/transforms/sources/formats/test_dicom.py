@@ -123,3 +123,8 @@ def test_a_patients_name_is_nowhere_unless_the_recipe_names_it(folder, tmp_path,
     assert "Secret" not in "".join(capsys.readouterr())
     dataset = run(folder, features={"name": {"from": "@PatientName"}, "numbers": {"from": "@InstanceNumber"}})
     assert (values(dataset, "name"), values(dataset, "numbers")) == (["Secret^Name"], [[1, 2, 3, 4]])
+
+
+def test_pixels_without_a_decoder_name_one():
+    with pytest.raises(SourceError, match=r"JPEG Extended.*pylibjpeg"):
+        read(pydicom.data.get_testdata_file("JPGExtended.dcm", download=False))

@@ -103,3 +103,9 @@ def test_the_placement_is_that_of_the_wcs(path):
     affine = read(save_fits_image(path, X, **keywords))[0]["data"].meaning.placement.affine
     expected = WCS(fits.getheader(path)).array_index_to_world_values(2, 3)
     assert (np.array(affine) @ [2, 3, 1])[:2] == pytest.approx(np.array(expected))
+
+
+def test_a_keyword_may_be_whole_in_one_file_only(tmp_path, run):
+    for name, seconds in {"a": 30, "b": 30.5}.items():
+        save_fits_image(tmp_path / f"{name}.fits", X, EXPTIME=seconds)
+    assert values(run(tmp_path / "*.fits", features={"t": {"from": "@EXPTIME"}}), "t") == [30, 30.5]

@@ -134,3 +134,18 @@ def test_nulls_in_lists_stop_with_a_line_that_works(tmp_path, run):
         run(path)
     dataset = run(path, features={"x": {}, "x/present": {}})
     assert (values(dataset, "x"), values(dataset, "x/present")) == ([[1, 0], [2]], [[True, False], [True]])
+
+
+@pytest.mark.parametrize("orient", ["index", "columns"])
+def test_rows_under_keys_stop_with_a_line_that_works(tmp_path, run, orient):
+    columns = {"x": [[1], [2, 3], []], "y": ["a", "b", "c"]}
+    pd.DataFrame(columns, index=["u", "v", "w"]).to_json(path := tmp_path / "a.json", orient=orient)
+    with pytest.raises(ShardwrightError, match=f"{{format_options: {{orient: {orient}}}}}"):
+        run(path)
+    dataset = run(path, source={"format_options": {"orient": orient}})
+    assert {name: values(dataset, name) for name in ("key", "x", "y")} == {"key": list("uvw"), **columns}
+
+
+def test_a_value_for_each_key(tmp_path):
+    path = save_text(tmp_path / "a.json", '{"a.png": 1, "b.png": 0}')
+    assert read(path, settings={"orient": "index"})[1] == {"key": ["a.png", "b.png"], "data": [1, 0]}

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from shardwright.errors import SourceError
 from transforms.sources.api import PARSED_DTYPES, ReadOptions
-from transforms.sources.parquet import batches as parquet_batches
+from transforms.sources.parquet import reader
 from transforms.sources.parquet import source as parquet
 
 
@@ -153,7 +153,7 @@ def test_any_ranges_from_any_threads(opened, rows, group, ranges):
 
 
 def test_a_huge_row_group_is_read_once_in_small_batches(opened, monkeypatch):
-    monkeypatch.setattr(parquet_batches, "BATCH_BYTES", 1 << 16)
+    monkeypatch.setattr(reader, "BATCH_BYTES", 1 << 16)
     monkeypatch.setattr(parquet, "SEEKABLE_GROUP_BYTES", 1 << 20)
     numbers = np.random.default_rng(0).normal(size=3_000_000)
     source = opened({"x": numbers}, row_group_size=len(numbers))
@@ -177,7 +177,7 @@ def test_a_remote_file_and_damaged_ones():
 
     assert read(data) == list(range(1000))
     for damaged in (b"", data[:-9], data[:500] + bytes([data[500] ^ 1]) + data[501:]):
-        with pytest.raises(SourceError, match="damaged, cut short or not Parquet"):
+        with pytest.raises(SourceError, match="not a sound Parquet file"):
             read(damaged)
 
 
@@ -286,8 +286,8 @@ def test_opening_decodes_few_ragged_lists_if_their_writer_counts_nulls(
     path = tmp_path / "t.parquet"
     pq.write_table(pa.table({"x": [[1], [2, 3]] * 500}), path, row_group_size=100)
     path.write_bytes(path.read_bytes().replace(b"parquet-cpp-arrow", writer))
-    cursor = mock.Mock(side_effect=parquet_batches._Cursor)
-    monkeypatch.setattr(parquet_batches, "_Cursor", cursor)
+    cursor = mock.Mock(side_effect=reader._decode)
+    monkeypatch.setattr(reader, "_decode", cursor)
     with parquet.open_source(str(path), ReadOptions()) as source:
         assert (source.fields["x"].shape, source.fields["x"].nbytes) == ((1000, None), 1500 * 8)
     assert cursor.call_count == (1 if is_believed else 10)

@@ -79,3 +79,27 @@ def test_a_smaller_page_is_a_pyramid_level_only_if_it_is_marked(tmp_path, run, m
         run(tmp_path / "plain.tif")
     [sample] = run(tmp_path / "plain.tif", features={"small": "series/1"}).samples("train")
     np.testing.assert_array_equal(sample["small"], PIXELS[::2, ::2])
+
+
+def _ome(names):
+    return {"ome": True, "metadata": {"axes": "CYX", "Channel": {"Name": names}}}
+
+
+def _gdal(names):
+    items = (
+        f'<Item name="DESCRIPTION" sample="{n}" role="description">{name}</Item>'
+        for n, name in enumerate(names)
+    )
+    tag = 42112, "s", 0, f"<GDALMetadata>{''.join(items)}</GDALMetadata>"
+    return {"photometric": "minisblack", "planarconfig": "separate", "extratags": [tag], "metadata": None}
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("named", [_ome, _gdal])
+def test_channels_in_another_order_stop(tmp_path, run, named, channels_last):
+    for number, names in enumerate([["DAPI", "GFP"], ["DAPI", "GFP"], ["GFP", "DAPI"]]):
+        tifffile.imwrite(tmp_path / f"{number}.tif", np.full((2, 8, 8), number, "u1"), **named(names))
+    source = {"channels_last": channels_last}
+    assert run(tmp_path / "[01].tif", source=source).count("train") == 2
+    with pytest.raises(ShardwrightError, match="the same labels in another order"):
+        run(tmp_path / "*.tif", source=source)
