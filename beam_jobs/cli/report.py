@@ -20,7 +20,10 @@ def run(arguments: argparse.Namespace) -> int:
     from shardwright.reader.dataset import open_snapshot
 
     snapshot = open_snapshot(arguments.dataset)
-    path = storage.absolute(arguments.output or f"{posixpath.basename(snapshot.folder.root)}-report.html")
+    root = snapshot.folder.root
+    path = storage.absolute(arguments.output or f"{posixpath.basename(root)}-report.html")
+    if not arguments.output and storage.is_within(storage.real_path(path), storage.real_path(root)):
+        path = f"{root}-report.html"  # `delete` and `expire` could not erase what it shows.
     if storage.exists(path) and not path.lower().endswith((".html", ".htm")):
         raise UsageError(f"{path} exists and is not a page. Give -o a name that ends in .html.")
     # File names need not be valid Unicode.

@@ -1,4 +1,4 @@
-"""Renders the pictures of samples, class by class, with all of a sample's images side by side."""
+"""Renders some samples of each class: as pictures, with a sample's side by side, or else as a table."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,11 +7,17 @@ import numpy as np
 
 from beam_jobs.job.label_text import class_title
 from beam_jobs.tools.report import search
-from beam_jobs.tools.report.markup import Markup, join, more, note, tag
-from beam_jobs.tools.report.pictures import class_colour, mask_url, may_be_pictured, picture_url
+from beam_jobs.tools.report.markup import Markup, figure, join, more, note, table, tag
+from beam_jobs.tools.report.pictures import (
+    class_colour,
+    mask_url,
+    may_be_pictured,
+    may_be_signal,
+    picture_url,
+)
 from shardwright.errors import listed
 from shardwright.example.decode import example_decoder
-from shardwright.example.schema import ClassLabel, Feature, Label
+from shardwright.example.schema import NUMBER_DTYPES, ClassLabel, Feature, Label
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import class_values, weight_shape
 from shardwright.reader.preparation import image_features
@@ -20,15 +26,47 @@ from shardwright.reader.shards import ShardReader
 _FEATURES = 4
 _CLASSES = 1000
 _PICTURES_IN_A_ROW = 8
+_ROWS, _COLUMNS = 12, 12
 
 
 def gallery(snapshot: Snapshot) -> Markup | None:
+    return _pictures(snapshot) or _rows(snapshot)
+
+
+def _rarest_first(snapshot: Snapshot) -> dict[ClassLabel, int]:
+    counts = snapshot.class_counts(*snapshot.splits)
+    return {name: counts[name] for name in sorted(counts, key=counts.__getitem__) if counts[name]}
+
+
+def _rows(snapshot: Snapshot) -> Markup | None:
+    """List the single numbers of a few samples. Text may name people, and a report gets passed on."""
+    label = snapshot.label
+    numbers = [
+        f for f in snapshot.features if not f.shape and f.dtype in NUMBER_DTYPES and "complex" not in f.dtype
+    ]
+    shown = [f for f in numbers if not (label and f.name == label.feature and not label.bins)][:_COLUMNS]
+    if not shown:
+        return None
+    counts = list(_rarest_first(snapshot).items())[:_ROWS]
+    wanted: dict[ClassLabel | None, int] = {name: min(count, _ROWS // len(counts)) for name, count in counts}
+    decode, rows = example_decoder(shown), []
+    for name, record, origin in search.find_examples(snapshot, wanted or {None: _ROWS}):
+        sample = decode(record)
+        cells = [figure(sample[f.name].item()) if f.name in sample else "" for f in shown]
+        rows.append(
+            [tag("b", "" if name is None else class_title(name, label)), *cells, tag("small", origin)]
+        )
+    head = [label.feature if label and wanted else "", *(f.name for f in shown), "From"]
+    return table(head, sorted(rows), numeric=range(1, len(shown) + 1)) if rows else None
+
+
+def _pictures(snapshot: Snapshot) -> Markup | None:
     label = snapshot.label
     features, mask = _pictured(snapshot)
     if not features:
         return None
-    counts = {name: count for name, count in snapshot.class_counts(*snapshot.splits).items() if count}
-    rarest = sorted(counts, key=counts.__getitem__)[:_CLASSES]
+    counts = _rarest_first(snapshot)
+    rarest = list(counts)[:_CLASSES]
     in_a_row = _PICTURES_IN_A_ROW // len(features)
     each = in_a_row if len(rarest) <= 3 else in_a_row // 2 if len(rarest) <= 50 else 1
     wanted: dict[ClassLabel | None, int] = {name: min(each, counts[name]) for name in rarest}
@@ -53,7 +91,7 @@ def gallery(snapshot: Snapshot) -> Markup | None:
     return join(
         tag("div", *groups, class_="gallery"),
         note(
-            f"Shown: {listed(feature.name for feature in features)}. Brightness may be stretched.",
+            f"Shown: {listed(feature.name for feature in features)}. Each may be stretched to its own range.",
             " A volume shows one slice." if any(map(_is_volume, features)) else None,
             " Ignored values are white." if mask and mask.uncounted else None,
         ),
@@ -78,6 +116,10 @@ def _pictured(snapshot: Snapshot) -> tuple[list[Feature], Label | None]:
         if label and feature.name == label.feature and not label.multilabel
         if may_be_pictured(feature, weight_shape(feature.shape, label))
     ]
+    if not images:
+        images = [
+            f for f in snapshot.features if f.name not in not_images and may_be_signal(f.dtype, f.shape)
+        ]
     return images[: _FEATURES - len(masks)] + masks, label if masks else None
 
 

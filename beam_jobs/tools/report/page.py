@@ -57,21 +57,28 @@ def _header(snapshot: Snapshot, name: str) -> Markup:
     facts = {
         "samples": figure(sum(shard.records for shard in shards)),
         stored_as: size_text(sum(shard.bytes for shard in shards)),
-        "shards": figure(len(shards)),
-        "source files": figure(len(snapshot.sources)),
-        "skipped files": figure(len(snapshot.skipped)),
     }
+    counts = {
+        "shard": len(shards),
+        "source file": len(snapshot.sources),
+        "skipped file": len(snapshot.skipped),
+    }
+    facts |= {what + "s" * (count != 1): figure(count) for what, count in counts.items()}
     missing = snapshot.missing_tasks
     return tag(
         "header",
         tag("p", "Shardwright dataset", class_="kicker"),
         tag("h1", name),
-        note(f"Version {snapshot.head.version} · {snapshot.head.time}"),
+        note(f"Version {snapshot.head.version} · {_when(snapshot.head.time)}"),
         tag("p", f"Incomplete: these tasks have yet to commit: {listed(missing)}.", class_="alert")
         if missing
         else None,
         tag("div", *(tag("div", tag("b", value), what) for what, value in facts.items()), class_="facts"),
     )
+
+
+def _when(time: str) -> str:
+    return time.replace("T", " ").replace("+00:00", " UTC")
 
 
 def _splits(snapshot: Snapshot) -> Markup:
@@ -118,12 +125,16 @@ def _classes(snapshot: Snapshot) -> Markup | None:
             share = count / totals[split]
             bars.append(bar(share / longest, colour, figure(count), " ", tag("small", percent(share))))
         rows.append([tag("b", class_title(name, label)), *bars, figure(weights[name])])
+    are_many = any(totals[split] > sum(s.records for s, _ in snapshot.shards[split]) for split in counts)
     unlabelled = [split for split, shards in snapshot.shards.items() if shards and split not in labelled]
     return join(
         table([label.feature, *counts, "Weight"], rows, numeric=(len(counts) + 1,)),
         more(len(rows), len(weights), "classes, the commonest,"),
         more(len(counts), len(labelled), "splits"),
         note(" ".join([_scheme(label, snapshot.splits), *label_rules(label)])),
+        note("A sample has many labels, such as one for each pixel, and each is counted.")
+        if are_many
+        else None,
         note(f"No class is counted in {listed(unlabelled)}.") if unlabelled else None,
     )
 
@@ -190,7 +201,7 @@ def _versions(snapshot: Snapshot) -> Markup:
     rows = [
         [
             tag("b", commit.version),
-            commit.time,
+            _when(commit.time),
             commit.writer,
             figure(len(commit.sources)),
             figure(sum(shard.records for shard in commit.shards)),

@@ -170,11 +170,34 @@ def test_a_mask_is_beside_its_image_in_the_slice_that_holds_its_class(tmp_path):
     assert [bytes(colour) for colour in drawn[0, :3]] == [class_colour(1), b"\xff" * 3, class_colour(0)]
 
 
+def test_a_sound_is_drawn_as_its_waveform(tmp_path):
+    sound = np.zeros((1120, 1), "float32")
+    sound[15], sound[1000] = 1, -1
+    write(tmp_path / "out", [Feature("audio", "float32", (None, 1), "raw")], {"train": [{"audio": sound}]})
+    (url,) = report(tmp_path / "out").pictures
+    is_drawn = (pixels(url) == list(class_colour(1))).all(axis=2)
+    assert [np.flatnonzero(is_drawn[row]).tolist() for row in (0, -1)] == [[1], [100]]
+
+
+def test_a_table_shows_rows_of_each_class_without_their_text(tmp_path):
+    features = [Feature(*each, (), "list") for each in (("who", "string"), ("kg", "int64"), ("y", "string"))]
+    samples = [{"who": "a name", "kg": kg, "y": y} for kg, y in ((1, "a"), (7077, "b"), (9999, "a"))]
+    write(
+        tmp_path / "out", features, {"train": samples}, label=Label("y"), counts={"train": {"a": 2, "b": 1}}
+    )
+    texts = report(tmp_path / "out").texts
+    assert texts[texts.index("7,077") - 1] == "b" and "a name" not in texts
+
+
 def test_where_the_page_goes(tmp_path, monkeypatch, capsys):
     write_numbered(tmp_path / "out")
     monkeypatch.chdir(tmp_path)
     assert main(["report", "out"]) == 0
     assert capsys.readouterr().out == f"{tmp_path / 'out-report.html'}\n"
+    monkeypatch.chdir(tmp_path / "out")
+    assert main(["report", "."]) == 0
+    assert capsys.readouterr().out == f"{tmp_path / 'out-report.html'}\n"
+    monkeypatch.chdir(tmp_path)
     shard = tmp_path / "out" / "train-00000.tfrecord"
     before = shard.read_bytes()
     assert main(["report", "out", "-o", str(shard)]) == 2
