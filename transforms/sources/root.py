@@ -15,6 +15,7 @@ from transforms.sources.api import ArraySource, Field, Format, ReadOptions, Slic
 from transforms.sources.common.members import unreadable
 
 _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
+_READ_AHEAD = 256 << 10  # Bytes of a branch. A call of uproot costs more than a small basket does.
 
 
 @dataclass
@@ -126,21 +127,32 @@ class _Tree(ArraySource):
 
     def _load(self, branch: _Branch, name: str, start: int, stop: int) -> None:
         """Read the whole baskets that hold some entries, since a part of one costs as much."""
-        from transforms.sources.arrow.batch import ArrowBatch
-        from transforms.sources.common.arrow_columns import leaves
-
-        bounds, branch.columns = [0, *branch.bounds, int(branch.reader.num_entries)], None
+        entries, branch.columns = int(branch.reader.num_entries), None
+        bounds = [0, *branch.bounds, entries]
+        stop = max(stop, min(entries, start + _READ_AHEAD * entries // max(1, branch.nbytes)))
         start = bounds[bisect.bisect_right(bounds, start) - 1]
         stop = min(bounds[bisect.bisect_left(bounds, stop)], bounds[-1])
         with decoding(f"ROOT file: '{name}' is damaged in entries {start} to {stop - 1}"):
             array = branch.reader.array(entry_start=start, entry_stop=stop)
             if len(array) != stop - start:  # uproot clips the range without a word.
                 raise ValueError(f"it has {len(array)} of them")
-            arrow = self._awkward.to_arrow(array, extensionarray=False)
-            batch = ArrowBatch(leaves(branch.name, arrow), self._wanted, start)
+            branch.start, branch.stop, branch.columns = start, stop, self._columns(branch, name, array, start)
+
+    def _columns(self, branch: _Branch, name: str, array: Any, start: int) -> Mapping[str, Column]:
+        """Convert by way of Arrow. Lists of floats, the bulk of most trees, go faster without it."""
+        from transforms.sources.arrow.batch import ArrowBatch
+        from transforms.sources.common.arrow_columns import leaves
+
+        layout = array.layout
+        is_jagged = isinstance(layout, self._awkward.contents.ListOffsetArray) and layout.content.is_numpy
+        if is_jagged and layout.content.dtype.kind == "f" and layout.content.data.ndim == 1:
+            offsets = layout.offsets.data.astype(np.int64, copy=False)
+            return {name: Column(layout.content.data[offsets[0] : offsets[-1]], np.diff(offsets)[:, None])}
+        arrow = self._awkward.to_arrow(array, extensionarray=False)
+        batch = ArrowBatch(leaves(branch.name, arrow), self._wanted, start)
         if problem := batch.fields[name].problem:
             raise SourceError(f"'{name}': {problem}")
-        branch.start, branch.stop, branch.columns = start, stop, batch.columns
+        return batch.columns
 
 
 def _tree_name(top: Any, chosen: str | None) -> str:
