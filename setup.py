@@ -6,7 +6,7 @@ KERNEL = Path("shardwright/kernel")
 
 setup(
     name="shardwright",
-    version="0.2.0",
+    version="0.3.0",
     description="Scientific data files to weighted, sharded TFRecords, as one Apache Beam job",
     long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -102,6 +102,7 @@ setup(
             "xarray",
             "zarr>=3.1",
         ],
+        "docs": ["mkdocs~=1.6", "mkdocs-material"],
         "fuzz": ["atheris"],
         "lint": ["import-linter", "mypy", "ruff", "types-PyYAML", "types-protobuf"],
     },
