@@ -14,7 +14,9 @@ from typing import Any
 
 from shardwright.errors import listed
 from shardwright.example.schema import TEXT_DTYPES
+from shardwright.io import storage
 from transforms.checks.doubt import Doubt, Reading, ignoring_meaning, in_section, with_features
+from transforms.checks.file_kinds import suffix_of
 from transforms.checks.lookups import LOOKUP_NAME
 from transforms.checks.names import (
     ID_NAME,
@@ -158,11 +160,15 @@ def _are_alike(choice: Choice, inside: set[str], depth: int) -> bool:
 def reading_groups(pattern: str, recipe: Recipe, path: str | None) -> Doubt:
     """Say how to read each group that matches a pattern as a source."""
     source = recipe.source
-    if path and not formats()[source.format or detect_format(path)].list_groups:
+    format = formats()[source.format or detect_format(path)] if path else None
+    if path and format and format.markers:  # Its groups are folders, which a path can name.
+        stores = path if path in source.path else storage.join(storage.parent(path), f"*{suffix_of(path)}")
+        return Doubt("", [in_section("To read each group as a source", "source", path=f"{stores}/{pattern}")])
+    if format and not format.list_groups:
         return Doubt("If each group holds samples of its own, yield them from a `source.loader`.")
     if source.groups:
         pattern = f"{source.groups.strip('/')}/{pattern.replace('}', '_id}')}"
-    return Doubt("", [Reading("To read each HDF5 group as a source", {"source": {"groups": pattern}})])
+    return Doubt("", [in_section("To read each HDF5 group as a source", "source", groups=pattern)])
 
 
 def _about_numbered_arrays(choice: Choice) -> Doubt | None:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.io
+import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -75,6 +76,13 @@ def test_a_group_for_each_episode(job, lengths, group):
     save_h5(job.raw / "a.h5", shapes)
     _, (by_group, side_by_side) = stop(job)
     assert (total(by_group), total(side_by_side)) == (sum(lengths), max(lengths))
+
+
+def test_a_zarr_group_for_each_episode(job):
+    store = zarr.open_group(job.raw / "a.zarr", mode="w")
+    for n in range(3):
+        store.create_array(f"data/demo_{n}/x", data=noise((4 + n, 2), n))
+    assert [total(each) for each in stop(job)[1]] == [15, 6]
 
 
 def test_groups_within_groups(job):

@@ -11,8 +11,7 @@ from shardwright.format.meaning import MOST_CONTEXT
 from shardwright.io.ranged_file import RangedFile
 from transforms.sources.api import Field, ReadOptions
 from transforms.sources.csv.cells import Tally
-from transforms.sources.csv.doubts import is_named_in
-from transforms.sources.csv.header import is_value
+from transforms.sources.csv.header import is_named_in, is_value
 from transforms.sources.csv.layout import Layout
 from transforms.sources.csv.margins import row_above, skipped_lines
 from transforms.sources.csv.table import Table
@@ -243,9 +242,7 @@ def _codes_taken_for_numbers(
 
 def _distinct_cells(name: str, table: Table, file: RangedFile) -> Iterator[Any]:
     """Yield, for each block, the distinct cells of a column as a pyarrow array."""
-    for block, after in zip(table.blocks, table.blocks[1:], strict=False):
-        texts = table.read(file, {name: "string"}, block.row, after.row)[name]
-        yield texts.values.filter(texts.presence).unique()
+    return (cells.values.filter(cells.presence).unique() for _, cells in table.as_text(file, name))
 
 
 def _case(word: str) -> tuple[bool, bool, bool]:

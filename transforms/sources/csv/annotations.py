@@ -53,7 +53,7 @@ class _Caption(ArraySource):
         self.fields = {UNNAMED: Field("string", (), len(text.encode()))}
         self._text = text
 
-    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
         return dict.fromkeys(dtypes, Column.of(np.array([self._text], object)))
 
     def opener(self) -> Callable[[], ArraySource]:
@@ -64,7 +64,7 @@ class _NoRows(ArraySource):
     def __init__(self, names: list[str]) -> None:
         self.fields = dict.fromkeys(names, Field(PARSED_DTYPES[0], (0,), 0, PARSED_DTYPES))
 
-    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
         return {name: absent_rows(Field(dtype, (0,), 0), 0) for name, dtype in dtypes.items()}
 
     def opener(self) -> Callable[[], ArraySource]:

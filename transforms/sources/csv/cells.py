@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 from shardwright.example.columns import Column, as_arrow, as_numpy, text_array
 from transforms.recipe.csv import ISO_DATES
 from transforms.sources.api import PARSED_DTYPES
-from transforms.sources.csv.numerals import Notation, Numerals
+from transforms.sources.csv.numerals import Notation, Numerals, Strings, has_any
 from transforms.sources.csv.rows import PADDING, PADDING_FINALS, PADDING_INITIALS, QUOTED, byte_set
-from transforms.sources.csv.strings import Strings, has_any
 
 DATE_DTYPE = "datetime64[us]"
 
@@ -147,9 +146,8 @@ class Cells:
         times = pd.to_datetime(self._filled.array.to_pandas(), format=spelling, errors="coerce", utc=True)
         found = times.dt.tz_localize(None).to_numpy()
         values = found.astype(DATE_DTYPE)
-        relative = as_numpy(
-            pc.match_substring_regex(self._filled.array, "^(now|today)$")
-        )  # pandas reads the clock.
+        # For these words, pandas would read the clock.
+        relative = as_numpy(pc.match_substring_regex(self._filled.array, "^(now|today)$"))
         self._refuse((values != found) | relative)
         return self._column(values)
 

@@ -1,17 +1,15 @@
 """Tells titles, column names and data apart, by how a row differs from those below it."""
 
-import functools
-import itertools
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from transforms.recipe.csv import DEFAULT_MISSING, CsvOptions
 from transforms.sources.common.column_names import unique_names
-from transforms.sources.csv import doubts
+from transforms.sources.csv import scales
 from transforms.sources.csv.rows import Rows
 
 # A number in any notation, a date, a time or a boolean: seldom the name of a column.
@@ -20,13 +18,34 @@ _VALUE = re.compile(
     re.IGNORECASE,
 )
 _VOID = ("?", "-", "--", ".", "None")  # Not missing unless the recipe says so, but no names either.
-_YEARS = range(1800, 2200)
+_EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,4}$")
+_ADDRESS = re.compile(r"\w++://|[\w.+-]++@\w|\.{0,2}/\w")
+_DIGEST = re.compile(r"[0-9a-fA-F-]{16,}")
+_USUAL_NAME = re.compile(
+    r"_|name|text|label|class|categor|type|kind|title|file|path|image|question|answer|prompt|response|input|"
+    r"output|source|target|sentence|descr|caption|comment|content|city|country|smiles|sequence|species|"
+    r"\b(id|key|value|word|tag|url|code|group|split|src|tgt|en|user|item|from)\b",
+    re.IGNORECASE,
+)
+_PHRASE_WORDS, _SENTENCE_WORDS = 4, 6
+_FEWEST_SAMPLES = 5  # Fewer rows of numbers above a table may be its settings.
 _JUDGED_ROWS = 40
 _MOST_HEADERS = 3
 
 
 def is_value(cell: str) -> bool:
     return _VALUE.fullmatch(cell) is not None
+
+
+def typed_columns(rows: Sequence[Sequence[str]], missing: Collection[str]) -> list[int]:
+    """Return the columns in which most cells are values."""
+    columns = ([cell for cell in column if cell not in missing] for column in zip(*rows, strict=False))
+    return [n for n, cells in enumerate(columns) if sum(map(is_value, cells)) * 2 > len(cells)]
+
+
+def is_named_in(names: Collection[str], cells: Sequence[str]) -> bool:
+    """Tell whether one of the cells is among the names, as a recipe may spell them."""
+    return not {name.strip().casefold() for name in names}.isdisjoint(cell.casefold() for cell in cells)
 
 
 class Sample:
@@ -58,16 +77,9 @@ class Sample:
     def first_table_row(self) -> int:
         """Count the rows above the table. In doubt it is 0, so that they are reported and not lost."""
         top = next(row for row in range(len(self.cells)) if not self._is_comment(row))
-        rows = range(top + 1, len(self.cells))
-        gap = next((row for row in rows if row in self._below_gaps and row + 1 not in self._below_gaps), None)
-        if gap is not None and self._is_set_apart(self.cells[top:gap], self.cells[gap]):
-            return gap
-        for row, cells in enumerate(self.cells[top:], top):
-            if len(cells) != self.width or not (self._is_full(cells) or self._is_sample(cells)):
-                continue
-            padded = self.width > 2 and all(map(self._is_padded_title, self.cells[top:row]))
-            return row if self._names_values(cells) or (padded and not self._has_values(cells)) else top
-        return top
+        first = self._below_notes(top)
+        numbers = [cells for cells in self.cells[top:first] if cells[1:] and all(map(is_value, cells))]
+        return top if len(numbers) >= _FEWEST_SAMPLES else first
 
     def is_header(self, row: int, given_names: list[str] | None) -> bool | None:
         """Tell whether a row names the columns; None if the file leaves it open."""
@@ -85,11 +97,13 @@ class Sample:
         if words:
             return True if len(words) > len(values) or {typed[0], typed[-1]} & set(words) else None
         if values:
-            return _numbers_are_names(cells, values, below, self._missing)
+            rows = [[row[n] for n in values if row[n] not in self._missing] for row in below]
+            is_indexed = (cells[0], below[0][0]) == ("", "0")
+            return scales.are_names([cells[n] for n in values], rows, is_indexed=is_indexed)
         columns = zip(cells, *(other for other in below if other != cells), strict=True)
         new = [name for name, *others in columns if not (name and name in others)]
         recurs = len(new) < len(cells)
-        if recurs and new and all(map(doubts.is_phrase, new)):  # A class that recurs, and its text.
+        if recurs and new and all(_has_words(cell, _PHRASE_WORDS) for cell in new):  # A class, and its text.
             return False
         return None if recurs or given_names or any(typed) else True
 
@@ -106,23 +120,18 @@ class Sample:
             if self._is_word(cells[column])
         ]
         words = [cell for cell, others in texts if cell not in others]
-        if doubts.is_named_in(wanted, words + [cells[n] for n in typed if self._is_word(cells[n])]):
+        if is_named_in(wanted, words + [cells[n] for n in typed if self._is_word(cells[n])]):
             return True
-        is_labelled = any(doubts.stands_out(cell, others) for cell, others in texts)
+        is_labelled = any(_stands_out(cell, others) for cell, others in texts)
         if is_header and not typed:
-            forms = [doubts.looks_like_its_column(cell, others[:_JUDGED_ROWS]) for cell, others in texts]
-            is_unsure = (
-                len(below) > 2
-                and len(cells) > 1
-                and not is_labelled
-                and not any(map(doubts.is_usual_name, cells))
-            )
-            if any(forms) or is_unsure:
-                return False if doubts.is_named_in(wanted, unique_names([""] * len(cells))) else None
+            has_form = any(_has_the_form_of(cell, others[:_JUDGED_ROWS]) for cell, others in texts)
+            are_names = is_labelled or any(len(cell) < 2 or _USUAL_NAME.search(cell) for cell in cells)
+            if has_form or (len(below) > 2 and len(cells) > 1 and not are_names):
+                return False if is_named_in(wanted, unique_names([""] * len(cells))) else None
         elif is_header is False and len(words) == len(texts):
             values = [column for column in typed if is_value(cells[column])]
             rows = [[other[column] for column in values] for other in below]
-            if values and doubts.numbers_look_like_names([cells[n] for n in values], rows, is_labelled):
+            if values and scales.may_be_names([cells[n] for n in values], rows, is_labelled=is_labelled):
                 return None
             if texts and self._numbers_head(row, typed):
                 return None
@@ -173,40 +182,38 @@ class Sample:
                 return ["", *titles]
         return titles
 
-    @functools.cached_property
+    @cached_property
     def _typed(self) -> list[int]:
         return self._typed_columns(self._body[1:] or self._body)
 
     def _typed_columns(self, rows: list[list[str]]) -> list[int]:
-        """Return the columns in which most cells are values."""
         judged = rows[-_JUDGED_ROWS:]
         key = tuple(map(id, judged))  # They are all rows of `cells`, and several questions share them.
         if key not in self._typed_among:
-            columns = (
-                [cell for cell in column if cell not in self._missing] for column in zip(*judged, strict=True)
-            )
-            self._typed_among[key] = [
-                position
-                for position, filled in enumerate(columns)
-                if sum(map(bool, map(_VALUE.fullmatch, filled))) * 2 > len(filled)
-            ]
+            self._typed_among[key] = typed_columns(judged, self._missing)
         return self._typed_among[key]
 
     def _numbers_head(self, row: int, typed: list[int]) -> bool:
         """Tell whether a row starts a few lines of wavelengths or the like, each behind a word of its own."""
         rows = [cells for cells in self.cells[row:] if len(cells) == self.width]
-        if not rows or not self._is_word(rows[0][0]) or 0 in typed:
+        titles = [cells[0] for cells in rows]
+        if not rows or not self._is_word(titles[0]) or 0 in typed or titles[0] in titles[1:]:
             return False
-        numbers = [
-            [cells[column] for column in typed if cells[column] not in self._missing] for cells in rows
-        ]
-        for count in range(1, min(_MOST_HEADERS, len(rows) - 1) + 1):
-            if any(cells[0] == rows[0][0] for cells in rows[1:]):
-                break
-            is_expected = doubts.names_a_scale(rows[count - 1][0])
-            if doubts.are_scales(numbers[:count], numbers[count:], is_expected):
-                return True
-        return False
+        numbers = [[cells[n] for n in typed if cells[n] not in self._missing] for cells in rows]
+        counts = range(1, min(_MOST_HEADERS, len(rows) - 1) + 1)
+        return any(scales.are_scales(titles[n - 1], numbers[:n], numbers[n:]) for n in counts)
+
+    def _below_notes(self, top: int) -> int:
+        rows = range(top + 1, len(self.cells))
+        gap = next((row for row in rows if row in self._below_gaps and row + 1 not in self._below_gaps), None)
+        if gap is not None and self._is_set_apart(self.cells[top:gap], self.cells[gap]):
+            return gap
+        for row, cells in enumerate(self.cells[top:], top):
+            if len(cells) != self.width or not (self._is_full(cells) or self._is_sample(cells)):
+                continue
+            padded = self.width > 2 and all(map(self._is_padded_title, self.cells[top:row]))
+            return row if self._names_values(cells) or (padded and not self._has_values(cells)) else top
+        return top
 
     def _is_set_apart(self, notes: list[list[str]], cells: list[str]) -> bool:
         """Tell whether the table starts with `cells`, which follow an empty line."""
@@ -265,33 +272,34 @@ class Sample:
         return cell not in self._missing and not is_value(cell)
 
 
-def _numbers_are_names(
-    cells: list[str], columns: list[int], below: list[list[str]], missing: set[str]
-) -> bool | None:
-    """Tell whether numbers name columns: they count them, or are years or steps on a scale."""
-    numbers = _ascending([cells[column] for column in columns])
-    if not numbers:
+def _has_the_form_of(cell: str, below: Sequence[str]) -> bool:
+    """Tell whether a cell has the telling form of most cells below it, as `a.jpg` has above `b.jpg`."""
+    form = _form(cell)
+    return form is not None and sum(_form(other) == form for other in below) * 2 > len(below)
+
+
+def _stands_out(cell: str, below: Sequence[str]) -> bool:
+    """Tell whether a word is unlike those below it, which are a few classes or share a form."""
+    if cell in below or not below:
         return False
-    others = [row[column] for row in below for column in columns if row[column] not in missing]
-    if all(cells[column].isdecimal() for column in columns):
-        if numbers == list(range(len(numbers))):
-            unlike = not any(cell.lstrip("-").isdecimal() for cell in others)
-            indexed = (cells[0], below[0][0]) == ("", "0")
-            if indexed or len(numbers) > 4 or (unlike and len(numbers) > 1):
-                return True
-            return None if unlike or len(numbers) > 1 else False
-        if all(_YEARS[0] <= number <= _YEARS[-1] for number in numbers):
-            if not any(len(cell) == 4 and cell.isdecimal() and int(cell) in _YEARS for cell in others):
-                return True if len(numbers) > 1 else None
-            return None if len(numbers) > 2 else False
-    is_scale = len(numbers) > 5 and not _ascending([below[0][column] for column in columns])
-    return None if is_scale else False
+    forms = set(map(_form, below))
+    return len(set(below)) * 2 <= len(below) or (len(forms) == 1 and forms.isdisjoint([None, _form(cell)]))
 
 
-def _ascending(cells: list[str]) -> list[float]:
-    """Return the cells as numbers, if each is larger than the one before."""
-    try:
-        numbers = [float(cell.replace(",", ".")) for cell in cells]
-    except ValueError:
-        return []
-    return numbers if all(before < after for before, after in itertools.pairwise(numbers)) else []
+def _form(cell: str) -> str | None:
+    """Return what a value shares with others of its kind, if names of columns seldom have it."""
+    if extension := _EXTENSION.search(cell):
+        return extension[0].lower()
+    if _ADDRESS.match(cell):
+        return "an address"
+    if _DIGEST.fullmatch(cell):
+        return f"a digest of {len(cell)}"
+    if _has_words(cell, _SENTENCE_WORDS):
+        return "a sentence"
+    numbered, count = re.subn(r"\d+", "0", cell)
+    return numbered if count else None
+
+
+def _has_words(cell: str, count: int) -> bool:
+    """Tell whether a cell has so many words, and is no question or other long name of a column."""
+    return cell.count(" ") >= count - 1 and not cell.endswith(("?", ":", ")", "]"))

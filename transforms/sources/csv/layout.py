@@ -13,10 +13,10 @@ from transforms import limits
 from transforms.recipe.csv import CsvOptions
 from transforms.sources.api import ReadOptions
 from transforms.sources.common.column_names import unique_names
-from transforms.sources.csv import other_formats
 from transforms.sources.csv.header import Sample
 from transforms.sources.csv.numerals import Notation
 from transforms.sources.csv.rows import Dialect, Rows, find_quotes, whole_rows
+from transforms.sources.csv.text import refuse_other_formats
 
 _SEPARATORS = "\t;|,"  # Of two that fit equally well, the first is less likely to be part of the text.
 _HEAD_BYTES = 64 << 10
@@ -56,7 +56,7 @@ def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions, read
     start = _after_lines(file, start, skipped)
     separator = options.separator or (hint[1].decode() if hint else None)
     if not separator:
-        _refuse_other_formats(file, start)
+        refuse_other_formats(file, start)
     sample = _best_sample(file, start, separator, options, earlier)
     if not sample.cells:
         where = f"below line {skipped}. Check `source.csv.skip_lines`" if skipped else "in it. Fetch it again"
@@ -74,14 +74,12 @@ def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions, read
     if header is None:
         header = earlier.header
     if header is None:
+        has_two = sample.is_second_header(top + 1)
         raise SourceError(
             f"line {line_of(top)} could be the column names or the first sample. "
             "Set `source.csv.header` to true or false."
-            + (
-                " If the next line has names too, also set `source.csv.skip_after_header: 1`."
-                if sample.is_second_header(top + 1)
-                else ""
-            )
+            + " If the next line has names too, also set `source.csv.skip_after_header: 1`."
+            * has_two
         )
     first = top + header + (options.skip_after_header or 0)
     if header and options.skip_after_header is None and sample.is_second_header(first):
@@ -100,15 +98,6 @@ def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions, read
     )
     above = line_of(top) - 1 if top else skipped
     return Layout(rows.dialect, above, header, titles, start + offset, line, data, header_row)
-
-
-def _refuse_other_formats(file: RangedFile, start: int) -> None:
-    if found := other_formats.other_format(file.read_at(start, other_formats.HEAD_BYTES)):
-        name, function = found
-        raise SourceError(
-            f"it is in the {name} format, not CSV. Read it with a function in `source.loader` that calls "
-            f"{function}, or set `source.csv.separator` if it is CSV."
-        )
 
 
 def _titles(

@@ -11,16 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.example.columns import as_numpy
-from transforms.sources.csv.strings import Strings, has_any
 
 _EXACT_IN_FLOAT = 2.0**53
 _WIDE_SPACES = "\xa0\u2009\u202f"
 _APOSTROPHES = "'\u2019"
 _MINUS = "\u2212"
 _NOT_FINITE = "".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in "inf(?:inity)?|nan")
-_FULL_WIDTH = {
-    chr(ord(character) + 0xFEE0): character for character in "0123456789+-.,"
-}  # As typed in Japan.
+_FULL_WIDTH = {chr(ord(each) + 0xFEE0): each for each in "0123456789+-.,"}  # As typed in Japan.
 _PLAIN_INITIALS = b"0123456789+-.,"
 _INITIALS = _PLAIN_INITIALS + b"iInN" + _MINUS.encode()[:1]
 
@@ -51,6 +48,35 @@ class Notation:
 
     def matches(self, text: str) -> bool:
         return re.fullmatch(self.pattern, text) is not None
+
+
+class Strings:
+    """Views a large_string array without nulls as bytes: most questions need no look at each cell."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        _, offsets, data = array.buffers()
+        bounds = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
+        self.data: bytes = data[int(bounds[0]) : int(bounds[-1])].to_pybytes() if data else b""
+        self.offsets = bounds - bounds[0] if bounds[0] else bounds
+        self.initials = self.at(self.offsets[:-1]).tobytes()  # For an empty cell, a neighbour's byte.
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        return np.frombuffer(self.data or b"x", np.uint8).take(positions, mode="clip")
+
+    def holds(self, characters: str) -> bool:
+        return any(character.encode() in self.data for character in characters)
+
+    def with_points_for_commas(self) -> Any:
+        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data.replace(b",", b"."))]
+        return pa.Array.from_buffers(pa.large_string(), len(self), buffers)
+
+
+def has_any(data: bytes, members: bytes) -> bool:
+    return any(member in data for member in members)
 
 
 class Numerals:

@@ -80,7 +80,7 @@ def scan(
                 tallies.append(tally)
             if keep:
                 values.append(typed.read())
-        packed = pack(values)
+        packed = pack(values) if keep else b""
         found.blocks.append(BlockStart(len(rows.data), len(rows.line_ends), len(rows), len(packed)))
         return found, packed
 

@@ -44,8 +44,8 @@ class CsvSource(ArraySource):
         self._file = file or text.open()
         self._parsed = storage.open_ranged(parsed) if parsed and storage.exists(parsed) else None
 
-    def read(self, dtypes: Mapping[str, str], box: Slices) -> dict[str, Column]:
-        return self._table.read(self._file, dtypes, box[0].start, box[0].stop, self._parsed)
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
+        return self._table.read(self._file, dtypes, slices[0].start, slices[0].stop, self._parsed)
 
     def opener(self) -> Callable[[], ArraySource]:
         return self._opener

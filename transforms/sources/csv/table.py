@@ -1,6 +1,7 @@
 """Reads any range of rows of a scanned file."""
 
 import bisect
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -90,14 +91,18 @@ class Table:
         rows = self.rows(file, self._block_of(total - 1))
         return [rows.cells(row) for row in range(max(0, len(rows) - count), len(rows))]
 
+    def as_text(self, file: RangedFile, name: str) -> Iterator[tuple[int, Column]]:
+        """Yield a column as text, block by block, with the number of each block's first row."""
+        for block, after in itertools.pairwise(self.blocks):
+            yield block.row, self.read(file, {name: "string"}, block.row, after.row)[name]
+
     def first_with_mark(self, file: RangedFile, name: str) -> str:
         """Show the first cell of a column that has a point or a comma."""
-        for block, after in zip(self.blocks, self.blocks[1:], strict=False):
-            column = self.read(file, {name: "string"}, block.row, after.row)[name]
+        for first, column in self.as_text(file, name):
             data, offsets = column.text_buffers()
             for position in np.flatnonzero((data == ord(".")) | (data == ord(",")))[:1]:
                 row = int(np.searchsorted(offsets, position, "right")) - 1
-                return self.cell_at(file, name, block.row + row, column.sample(row, "string"))
+                return self.cell_at(file, name, first + row, column.sample(row, "string"))
         raise SourceError(_CHANGED)
 
     def numbers_in(self, texts: pa.Array) -> np.ndarray:

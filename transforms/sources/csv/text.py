@@ -1,4 +1,4 @@
-"""Presents a CSV file as UTF-8 that can be read at any offset, whatever its encoding and compression."""
+"""Presents a CSV file as UTF-8 that can be read at any offset, and refuses what only passes for CSV."""
 
 import codecs
 import contextlib
@@ -28,6 +28,12 @@ _NOT_TEXT = {
     b"<!DOCTYPE html": "a web page, not the data. Fetch the raw file",
     b"<!doctype html": "a web page, not the data. Fetch the raw file",
 }
+_JUDGED_BYTES = 16 << 10
+_NUMBER = r"[-+]?+[\d.]++(?:[eE][-+]?\d++)?+"
+_LIBSVM_ROW = re.compile(rf"{_NUMBER}(?:,{_NUMBER})*+(?:\s++(?:qid|\d++):{_NUMBER})*+\s*+(?:#.*)?")
+_LIBSVM_PAIR = re.compile(r"\s(?!\d\d?:[0-5]\d(?!\S))\d++:")  # But not a time of day.
+_JUDGED_LINES = 20
+_LONGEST_WORD = len("-Infinity")  # In JSON, as Python writes it.
 
 
 @dataclass(frozen=True)
@@ -139,3 +145,47 @@ def _is_utf8(path: str, otherwise: str) -> bool:
             return False
     is_single_byte = len(bytes(range(256)).decode(otherwise, "replace")) == 256
     return beyond_ascii >= (1 if is_single_byte else _SURELY_UTF8)
+
+
+def refuse_other_formats(file: RangedFile, start: int) -> None:
+    """Stop at a text format that would be read as a table of wrong values."""
+    if found := _other_format(file.read_at(start, _JUDGED_BYTES)):
+        name, way = found
+        fix = f"Give it the suffix {way}" if way[0] == "." else f"Read it with {way} in a `source.loader`"
+        fix += ", or set `source.csv.separator` if it is CSV"
+        raise SourceError(f"it is in the {name} format, not CSV. {fix}.")
+
+
+def _other_format(head: bytes | bytearray) -> tuple[str, str] | None:
+    """Name the format that a file's start is in, and the function or suffix with which it can be read."""
+    first = head.splitlines()[:_JUDGED_LINES]
+    if len(head) == _JUDGED_BYTES and first[1:]:
+        first.pop()  # It may be cut short.
+    lines = [text for line in first if (text := line.decode(errors="replace").strip())[:1] not in ("", "#")]
+    if not lines:
+        return None
+    if lines[0].lower().startswith("%%matrixmarket"):
+        return "Matrix Market", "scipy.io.mmread"
+    if next((line for line in lines if line[0] != "%"), "").lower().startswith("@relation"):
+        return "ARFF", "scipy.io.arff.loadarff"
+    if all(line.startswith('{"') and line.endswith("}") for line in lines):
+        return "JSON Lines", ".jsonl"
+    if lines[0][0] in "[{" and _is_json(head):
+        return "JSON", ".json"
+    # A row may be longer than the head, so each is judged without its last pair.
+    starts = (line.rpartition(" ")[0] if len(line) > 1000 else line for line in lines)
+    if all(map(_LIBSVM_ROW.fullmatch, starts)) and any(map(_LIBSVM_PAIR.search, lines)):
+        return "libsvm (SVMlight)", "sklearn.datasets.load_svmlight_file"
+    return None
+
+
+def _is_json(head: bytes | bytearray) -> bool:
+    """Tell whether a file's start is one JSON document, or would be but for where it is cut."""
+    try:
+        json.loads(text := head.decode(errors="replace"), parse_int=str)
+    except RecursionError:
+        return False
+    except json.JSONDecodeError as error:
+        is_at_the_cut = error.pos + _LONGEST_WORD >= len(text) or error.msg.startswith("Unterminated")
+        return len(head) == _JUDGED_BYTES and is_at_the_cut and not error.msg.startswith("Extra")
+    return True

@@ -63,7 +63,8 @@ def test_ordinary_first_rows_are_not_asked_about(read, text, first):
     ids=lambda value: value[:20],
 )
 def test_other_text_formats_are_refused_by_name(read, text, name):
-    with pytest.raises(SourceError, match=f"in the {name}.*source.loader"):
+    fix = "suffix .jsonl" if "JSON" in name else "source.loader"
+    with pytest.raises(SourceError, match=f"in the {name}.*{fix}"):
         read(text)
 
 

@@ -157,6 +157,7 @@ def test_a_message_names_the_setting_that_decides(read, text, message, setting):
         ("", "the file is empty"),
         ("\ufeff\n \n", "the file is empty"),
         ("a,b\n1,2,3\n", "line 2: expected 2 cells"),
+        ("a,b\n" + "1,2\n" * 6 + "\nc,d,e\n" + "3,4,5\n" * 9, "line 9: expected 2 cells"),
         ("a,b\n1,2,3\n4,5,6\n7,8,9\n", "line 2: expected 2 cells"),
         ("a,b,c\n1,2\n3,4\n5,6\n", "line 2: expected 3 cells"),
         ("a,b,c\np,q\nr,s\nt,u\n", "line 2: expected 3 cells"),
