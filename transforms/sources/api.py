@@ -137,6 +137,7 @@ class _Source:
     """What both kinds of source may tell about their file. All of it is optional."""
 
     one_sample: bool | None = None  # In place of `Format.one_sample`, if that differs from file to file.
+    is_blank: bool = False  # It rightly has neither samples nor fields, as a shard without records.
     guesses: Mapping[str, Any] = MappingProxyType({})  # Settings found from the content, by recipe key.
     counters: Mapping[str, int] = MappingProxyType({})  # Summed over all files, and reported.
     warnings: Sequence[str] = ()
@@ -162,7 +163,6 @@ class ArraySource(_Source, ABC):
     fields: Mapping[str, Field]  # In the file's order.
     image_size: tuple[int, int] | None = None  # Height and width of an image's pixels as stored.
     orientation: int = 1  # An image's EXIF orientation.
-    is_blank: bool = False  # It rightly has neither samples nor fields, as a shard without records.
     matrices: Mapping[str, Any] = MappingProxyType({})  # The fields that it holds in memory as SparseRows.
     digest: str | None = None  # Of its values, if they are in the cache.
     open_again: Callable[[], "ArraySource"] | None = None  # Set by the registry: `Format.open` once more.
@@ -247,9 +247,7 @@ class Format:
     offsets: tuple[int, ...] = (0,)  # Where in the first 4 KiB of a file a signature may stand.
     # Gets the path and the first 4 KiB of a file that no signature matches, and whose name does not decide.
     recognises: Callable[[str, bytes], bool] | None = None
-    options: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # Its keys in `source.format_options`, with types.
+    options: Mapping[str, Any] = field(default_factory=dict)  # Its `source.format_options`, with their types.
 
     one_sample: bool = False  # With `explode` left out, a file is one sample. Else each row is.
     secondary: bool = False  # A folder or `*` takes it only where it holds no file of a primary format.
@@ -259,6 +257,7 @@ class Format:
     may_be_empty: bool = False  # A file of no bytes is sound.
     holds_gil: bool = False  # Reading it is mostly Python code, so large files get processes, not threads.
     has_conventions: bool = False  # Its arrays may be the parts of sparse matrices, or of AnnData.
+    has_personal_data: bool = False  # Its header may name a person, so `load: bytes` does not store it.
 
     # A folder can be one source, whose members are all files below it. `open` then gets the folder.
     markers: tuple[str, ...] = ()  # File names that make their folder one source, such as "zarr.json".

@@ -100,7 +100,7 @@ def cache_stream(stream: StreamSource, path: str | None) -> "CachedSource":
     """Copy a stream into a cache of its own, and find its fields."""
     with Cache(path) as cache:
         cached = cache.fill(functools.partial(_write_batches, stream))
-    for name in ("one_sample", "guesses", "counters", "warnings", "notices", "linked"):
+    for name in ("one_sample", "is_blank", "guesses", "counters", "warnings", "notices", "linked"):
         setattr(cached, name, getattr(stream, name))
     return cached
 

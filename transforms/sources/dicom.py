@@ -266,5 +266,6 @@ FORMAT = Format(
     one_sample=True,
     secondary=True,
     holds_gil=True,
+    has_personal_data=True,
     is_series=_is_series,
 )

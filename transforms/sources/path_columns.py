@@ -1,5 +1,6 @@
 """Reads columns of file paths as the bytes or the array of each file."""
 
+import contextlib
 import functools
 import os
 import posixpath
@@ -17,7 +18,7 @@ from shardwright.io import storage
 from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms.sources.api import ArraySource, Field, ReadOptions, Slices, common_shape
 from transforms.sources.common.memory import absent_rows, as_one_sample
-from transforms.sources.registry import open_source
+from transforms.sources.registry import detect_format, format_by_name, formats, open_source
 
 _ROWS_AT_ONCE = 65536
 
@@ -107,6 +108,7 @@ class PathColumns:
         try:
             if column.load == "bytes":
                 field = Field("bytes", (), storage.stat(path).size)
+                _check_impersonal(path)
             else:
                 with self._open(column, path) as source:
                     name = _only_array(source, column)
@@ -189,6 +191,17 @@ def relative_name(path: str, folder: str) -> str:
     if same_store:
         return posixpath.relpath(f"/{path}", f"/{folder}")
     return path if storage.is_remote(path) else f"file://{path}"
+
+
+def _check_impersonal(path: str) -> None:
+    name = format_by_name(path, secondary=True)
+    with contextlib.suppress(SourceError):  # Bytes of no known format are stored as they are.
+        name = name or detect_format(path)
+    if name and formats()[name].has_personal_data:
+        raise SourceError(
+            "its header may name a person, and `load: bytes` would store it. Write `load: array`, or return "
+            "the bytes from a function in `source.handlers`."
+        )
 
 
 def _only_array(source: ArraySource, column: PathColumn) -> str:
