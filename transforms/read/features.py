@@ -10,7 +10,8 @@ from shardwright.errors import SourceError, did_you_mean, listed, size_text
 from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms import limits
 from transforms.checks.arrays import Choice, doubt_about_arrays, reading_groups
-from transforms.checks.doubt import Doubt
+from transforms.checks.doubt import Doubt, completed
+from transforms.checks.lookups import candidates
 from transforms.checks.names import group_pattern
 from transforms.expressions import parse
 from transforms.read.derived import can_derive, derive
@@ -40,6 +41,7 @@ class ChosenFields:
     fields: dict[str, Field]
     names: list[str]  # Of those fields.
     unsettled: list[str]  # Those whose warning or ambiguity, if they have one, the recipe does not answer.
+    lookups: list[str]  # Other fields that may name classes or columns, in which files must agree.
     left_out: dict[str, str]  # Why, by the array's name.
     warnings: list[str]
 
@@ -55,7 +57,10 @@ class ChosenFields:
             if (key := fields[source.field].settled_by) and getattr(specs.get(name), key, None) is not None
         }
         own = {name: field for name, field in fields.items() if name in used}
-        return cls(selections, own, list(own), [name for name in own if name not in settled], *proposed[1:])
+        unsettled = [name for name in own if name not in settled]
+        return cls(
+            selections, own, list(own), unsettled, candidates(fields, proposed.left_out), *proposed[1:]
+        )
 
 
 def choose_features(
@@ -75,7 +80,8 @@ def choose_features(
     chosen = ChosenFields.of(proposed, fields, recipe)
     for name in chosen.unsettled:
         if ambiguity := fields[name].ambiguity:
-            raise SourceError(f"'{name}': {ambiguity}")
+            taken = [*chosen.selections[0].features, *chosen.selections[0].derived]
+            raise SourceError(f"'{name}': {completed(ambiguity, recipe, taken)}")
     return chosen
 
 

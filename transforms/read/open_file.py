@@ -34,7 +34,7 @@ _SMALL_COPY = 512 << 10  # Of one file, decoded. Past this, a copy costs more th
 _ROOM_TO_SPARE = 3  # Times the size of all copies: for them, for the shards and for a shuffle.
 _NO_SIZE = {"nbytes": 0}
 _NO_LINKS: dict[str, Stamp] = {}
-_NOTHING = ChosenFields([], {}, [], [], {}, [])
+_NOTHING = ChosenFields([], {}, [], [], [], {}, [])
 
 
 class SourceRef(NamedTuple):
@@ -160,7 +160,7 @@ class FileOpener:
         if (chosen := self._choices.get(key)) is None:
             chosen = self._choices[key] = choose_features(fields, self._job.recipe, file.split, file.location)
             self._bytes_opened += max(file.stamp.size, _LEAST_BYTES_REMEMBERED)
-        if chosen.left_out and (lookups := lookups_in(source, chosen.left_out, chosen.fields)):
+        if chosen.lookups and (lookups := lookups_in(source, chosen.lookups, chosen.fields)):
             return _with_context(chosen, lookups)
         return chosen
 

@@ -1,5 +1,6 @@
 """Files that could pass for other data than they hold, and what a run says of them."""
 
+import pickle
 import zipfile
 
 import h5py
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from shardwright import ShardwrightError
 from tests.beam_jobs.job.nightly import aged
 from tests.transforms.read.trees import rows
 
@@ -130,3 +132,11 @@ def test_only_an_archive_of_arrays_is_called_npz(job, name, member, advice):
     with zipfile.ZipFile(job.raw / name, "w") as archive:
         archive.writestr(member, "")
     assert advice in job.refused()
+
+
+def test_a_list_with_an_item_for_each_row_that_makes_no_array_stops_the_run(tmp_path, run):
+    path = tmp_path / "a.pkl"
+    path.write_bytes(pickle.dumps({"x": np.zeros((30, 2)), "tags": [{n} for n in range(30)]}))
+    with pytest.raises(ShardwrightError, match="'tags': row 0 holds set"):
+        run(path)
+    assert list(run(path, leave_out=["tags"]).features) == ["x"]

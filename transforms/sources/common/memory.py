@@ -75,7 +75,7 @@ class MemorySource(ArraySource):
                 yield name, array if isinstance(array, Field) else self._store(name, array)
             except SourceError as error:
                 shape = (len(array),) if isinstance(array, list) else array.shape[:1]
-                yield name, replace(unreadable(str(error), shape), hidden=True)
+                yield name, replace(unreadable(str(error), shape), hidden=not shape)  # Else it may be rows.
 
     def _store(self, name: str, array: Any) -> Field:
         if isinstance(array, Column):
