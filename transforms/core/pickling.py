@@ -1,11 +1,14 @@
 """Keeping elements small and quick to pickle. Some stages hold them all."""
 
 import functools
+import itertools
+import operator
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
+from shardwright.format.manifest import Stamp
 from shardwright.io import storage
 
 _Item = TypeVar("_Item")
@@ -56,16 +59,37 @@ class Packed(Generic[_Result]):
         return Packed, (function if isinstance(function, bytes) else pickle.dumps(function),)
 
 
+class ByColumn(list[_Item]):
+    """Named tuples or dataclasses of one type. They are pickled as columns, several times as quickly."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kind: Any = type(self[0])
+        rows = self if issubclass(kind, tuple) else map(operator.attrgetter(*kind.__match_args__), self)
+        return _from_columns, (kind, [_as_column(column) for column in zip(*rows, strict=True)])
+
+
+def _as_column(values: tuple[Any, ...]) -> Sequence[Any]:
+    is_record = isinstance(first := values[0], Stamp) or hasattr(first, "_fields")
+    return ByColumn(values) if is_record and set(map(type, values)) == {type(first)} else values
+
+
+def _from_columns(kind: Any, columns: list[Sequence[Any]]) -> list[Any]:
+    if issubclass(kind, tuple):  # Past the named tuple's own constructor, which is Python code.
+        return list(map(tuple.__new__, itertools.repeat(kind), zip(*columns, strict=True)))
+    return list(map(kind, *columns))
+
+
 @dataclass(frozen=True)
 class Stored(Generic[_Result]):
     """A value that waits in scratch, so that stages which hold every element need not hold it too."""
 
     path: str | None
-    value: _Result | None = None  # A list of one, or any where there is no scratch, travels along.
+    value: _Result | None = None  # A list of one, or any where there is no scratch, is pickled along.
 
     @staticmethod
     def of(items: list[_Item], scratch: str | None, name: str) -> "Stored[list[_Item]]":
-        return Stored.in_scratch(items, scratch if items[1:] else None, name)
+        """Store a list of named tuples."""
+        return Stored.in_scratch(ByColumn(items), scratch, name) if items[1:] else Stored(None, items)
 
     @staticmethod
     def in_scratch(value: _Item, scratch: str | None, name: str) -> "Stored[_Item]":

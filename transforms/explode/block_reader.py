@@ -77,7 +77,10 @@ class BlockReader:
             reader.close()
 
     def read(self, start: int, stop: int, names: Collection[str] | None = None) -> Block:
-        """Read samples within one block of the grid: all features, or the named ones and the split's key."""
+        """Read samples within one block of the grid: all features, or the named ones and the split's key.
+
+        Names are given in order to count. A named feature that is a whole file may then have only its size.
+        """
         schema, selection, key = self._samples.schema, self._selection, self._selection.key
         features = [f for f in schema.features if names is None or f.name in names or f.name == key]
         requests = {
@@ -87,7 +90,11 @@ class BlockReader:
         }
         key_request = [self._request(key, None)] if isinstance(key, FeatureSource) else []
         wanted = {*(f.name for f in features), *([key] if isinstance(key, str) else [])}
-        block, found, derived = self._read_kept([*requests.values(), *key_request], wanted, start, stop)
+        sized = {requests[f.name] for f in features if names and f.dtype == "bytes" and f.name in requests}
+        sized -= {*key_request, requests.get(key if isinstance(key, str) else "")}
+        block, found, derived = self._read_kept(
+            [*requests.values(), *key_request], sized, wanted, start, stop
+        )
         if not len(block.kept):
             return block
         columns = {}
@@ -114,7 +121,7 @@ class BlockReader:
         )
 
     def _read_kept(
-        self, requests: list[Request], wanted: Collection[str], start: int, stop: int
+        self, requests: list[Request], sized: set[Request], wanted: Collection[str], start: int, stop: int
     ) -> tuple[Block, dict[Request, Column], dict[str, Column]]:
         """Read, drop what `where` drops, and compute the wanted results. The block has no columns yet."""
         parts, derivation = self.parts(start, stop), self._selection.derivation
@@ -128,7 +135,8 @@ class BlockReader:
 
         reads = derivation.program.reads(wanted) if derivation else []
         operands = {read: operand_request(self._samples.layout, *read) for read in reads}
-        found = self._fetch(list(dict.fromkeys([*requests, *operands.values()])), parts)
+        requests_of_all = list(dict.fromkeys([*requests, *operands.values()]))
+        found = self._fetch(requests_of_all, sized.difference(operands.values()), parts)
         derived: dict[str, Column] = {}
         if derivation:
             columns = as_operands(operands, found, locate)
@@ -220,20 +228,23 @@ class BlockReader:
             dtype = field.candidate_dtypes[0]  # The cells that do not fit may all be dropped.
         return source, dtype
 
-    def _fetch(self, requests: list[Request], parts: list[FileSpan]) -> dict[Request, Column]:
+    def _fetch(
+        self, requests: list[Request], sized: set[Request], parts: list[FileSpan]
+    ) -> dict[Request, Column]:
         if not requests or len(self._files) == 1:
             index, start, stop = parts[0]
             return self._reader(index).read(requests, start, stop)
-        plain = [
+        located = [
             (opener, start, stop)
             for index, start, stop in parts
             if isinstance(opener := self._files[index].opener, ContiguousFields)
         ]
         # A file may hold a field that its neighbour has only from a key=value folder.
-        are_alike = len(plain) == len(parts) and len({tuple(file.constants) for file, _, _ in plain}) == 1
+        are_alike = len(located) == len(parts) and len({tuple(file.constants) for file, _, _ in located}) == 1
         if are_alike and not self._files[0].layout.grid.tile:
             wanted = [(source.field, source.per_file) for source, _ in requests]
-            return dict(zip(requests, read_together(plain, wanted), strict=True))
+            unread = {each.field for each, _ in sized} - {r[0].field for r in requests if r not in sized}
+            return dict(zip(requests, read_together(located, wanted, unread), strict=True))
 
         def read(part: FileSpan) -> dict[Request, Column]:
             with contextlib.closing(FileReader(self._files[part[0]])) as reader:

@@ -4,9 +4,8 @@ import itertools
 import pickle
 import uuid
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from shardwright.format.manifest import Stamp
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import BadFile, BadFileError
@@ -26,24 +25,15 @@ class SourceBatch(list[SourceRef]):
     """Consecutive files that have been opened."""
 
 
-class _Listed(NamedTuple):
-    """Consecutive files as columns, which the launcher pickles five times as quickly."""
+class FileBatch(NamedTuple):
+    """Consecutive files that have been listed."""
 
     first: int  # The first file's number.
-    columns: dict[str, Sequence[Any]]
-
-    @classmethod
-    def of(cls, files: Sequence[InputFile], first: int) -> "_Listed":
-        columns = dict(zip(InputFile._fields, zip(*files, strict=True), strict=True))
-        return cls(first, columns | {"stamp": [(s.size, s.mtime_ns, s.etag) for s in columns["stamp"]]})
-
-    def files(self) -> list[InputFile]:
-        stamps, numbers = itertools.starmap(Stamp, self.columns["stamp"]), itertools.count(self.first)
-        return list(map(InputFile, *(self.columns | {"stamp": stamps, "number": numbers}).values()))
+    files: Stored[list[InputFile]]
 
 
-def in_batches(files: Sequence[InputFile], job: Job) -> list[Stored[_Listed]]:
-    """Number and group the files. A pipeline of the user's own has no scratch folder, and gets each alone."""
+def in_batches(files: Sequence[InputFile], job: Job) -> list[FileBatch]:
+    """Group the files. A pipeline of the user's own has no scratch folder, and gets each alone."""
     # A power of two, so that one more file seldom changes the batches and finished shards can be kept.
     most = min(_MOST_FILES, 1 << max(1, len(files) // _LEAST_BATCHES).bit_length() - 1) if job.scratch else 1
     firsts: list[int] = []
@@ -55,28 +45,27 @@ def in_batches(files: Sequence[InputFile], job: Job) -> list[Stored[_Listed]]:
             firsts.append(number)
             size = own_size
 
-    def store(bounds: tuple[int, int]) -> Stored[_Listed]:
+    def store(bounds: tuple[int, int]) -> FileBatch:
         first, stop = bounds
-        scratch = job.scratch if stop - first > 1 else None
-        return Stored.in_scratch(_Listed.of(files[first:stop], first), scratch, f"{first}.files")
+        return FileBatch(first, Stored.of(list(files[first:stop]), job.scratch, f"{first}.files"))
 
     return storage.map_requests(job.scratch or "", store, itertools.pairwise([*firsts, len(files)]))
 
 
-def read_batch(batch: Stored[_Listed], job: Job) -> Iterator[SourceBatch | BadFile]:
+def read_batch(batch: FileBatch, job: Job) -> Iterator[SourceBatch | BadFile]:
     """Open each file of a batch, and tell the launcher what the manifest needs of them."""
-    listed = batch.load()
-    kept = job.opened and storage.join(job.opened, f"{listed.first}.opened")
+    kept = job.opened and storage.join(job.opened, f"{batch.first}.opened")
     if kept and job.set_aside:
         results = pickle.loads(storage.read_bytes(kept))
     else:
-        results = _open_each(listed.files(), job)
+        numbered = enumerate(batch.files.load(), batch.first)
+        results = _open_each([InputFile(*file[:4], number, *file[5:]) for number, file in numbered], job)
         yield from (result for result in results if isinstance(result, BadFile))
         if kept:
             storage.write_bytes(kept, pickle.dumps(results, pickle.HIGHEST_PROTOCOL), durable=False)
     opened = (result for result in results if isinstance(result, SourceRef))
     if sources := SourceBatch(source for source in opened if source.file.number not in job.set_aside):
-        report_sources(job, listed.first, [source.entry() for source in sources])
+        report_sources(job, batch.first, [source.entry() for source in sources])
         yield sources
 
 

@@ -3,11 +3,11 @@
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 import numpy as np
 
-from shardwright.example.columns import Column, binary_array
+from shardwright.example.columns import Column, binary_array, offsets_of
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile
 from transforms.sources.api import ArraySource, Constant, ContiguousFields, Field, Slices
@@ -61,20 +61,27 @@ def reopen(opener: Opener) -> ArraySource:
     return ContiguousSource(opener) if isinstance(opener, ContiguousFields) else opener()
 
 
-def read_together(parts: Sequence[Rows], wanted: Sequence[tuple[str, bool]]) -> list[Column]:
+def read_together(
+    parts: Sequence[Rows], wanted: Sequence[tuple[str, bool]], sized: Container[str] = ()
+) -> list[Column]:
     """Read rows of files that are alike, straight into one column for each wanted field.
 
-    A field's name comes with a flag, which says that each row gets the whole of it.
+    A field's name comes with a flag, which says that each row gets the whole of it. A field in `sized`
+    that is a whole file is not read: it gets zeros of the file's size.
     """
     counts = [stop - start for _, start, stop in parts]
     by_path: dict[str, _Pieces] = {}  # The files of a batch may share a file in the cache.
     pieces = [by_path.setdefault(file.path, []) for file, _, _ in parts]
-    columns = [
-        constant_column([file.constants[name] for file, _, _ in parts])
-        if name in parts[0][0].constants
-        else _column_to_fill(name, whole, parts, counts, pieces)
-        for name, whole in wanted
-    ]
+    columns = []
+    for name, whole in wanted:
+        if name in parts[0][0].constants:
+            columns.append(constant_column([file.constants[name] for file, _, _ in parts]))
+        elif parts[0][0].arrays[name] is None:
+            columns.append(
+                _whole_files([file.size for file, _, _ in parts], None if name in sized else pieces)
+            )
+        else:
+            columns.append(_column_to_fill(name, whole, parts, counts, pieces))
     reads = [read for read in by_path.items() if read[1]]
     storage.map_requests(reads[0][0] if reads[1:] else "", lambda read: storage.gather(*read), reads)
     owners = np.repeat(np.arange(len(parts)), counts)
@@ -89,14 +96,17 @@ def constant_column(constants: Sequence[Constant]) -> Column:
     return Column.of(values, None if present.all() else present)
 
 
+def _whole_files(sizes: list[int], pieces: list[_Pieces] | None) -> Column:
+    """Make a column of bytes, with a sample for each file. Without `pieces` to add reads to, it is zeros."""
+    data = _memory_for([(0, size) for size in sizes], pieces) if pieces else np.zeros(sum(sizes), np.uint8)
+    return Column.uniform(binary_array(data, offsets_of(np.array(sizes))), len(sizes))
+
+
 def _column_to_fill(
     name: str, whole: bool, parts: Sequence[Rows], counts: list[int], pieces: list[_Pieces]
 ) -> Column:
     """Make a column on fresh memory, and add to `pieces` the reads that fill it."""
     arrays = [array for file, _, _ in parts if (array := file.arrays[name])]
-    if not arrays:
-        data, bounds = _memory_for([(0, file.size) for file, _, _ in parts], pieces)
-        return Column.uniform(binary_array(data, np.array(bounds)), len(parts))
     if whole:
         spans = [(array.offset, array.nbytes) for array in arrays]
         shapes, counts = [array.shape for array in arrays], [1] * len(parts)
@@ -106,17 +116,17 @@ def _column_to_fill(
             for array, (_, start, stop) in zip(arrays, parts, strict=True)
         ]
         shapes = [array.shape[1:] for array in arrays]
-    values = _memory_for(spans, pieces)[0].view(arrays[0].dtype)
+    values = _memory_for(spans, pieces).view(arrays[0].dtype)
     if len(set(shapes)) == 1:
         return Column.uniform(values, sum(counts), shapes[0])
     return Column(values, np.repeat(np.array(shapes, np.int64), counts, axis=0))
 
 
-def _memory_for(spans: list[tuple[int, int]], pieces: list[_Pieces]) -> tuple[np.ndarray, list[int]]:
-    """Make room for an offset and size of each file. Returns it with the bounds of their shares."""
+def _memory_for(spans: list[tuple[int, int]], pieces: list[_Pieces]) -> np.ndarray:
+    """Make room for an offset and size of each file."""
     bounds = [0, *itertools.accumulate(size for _, size in spans)]
     data = np.empty(bounds[-1], np.uint8)
     view = data.data
     for own, (offset, size), start in zip(pieces, spans, bounds[:-1], strict=True):
         own.append((offset, view[start : start + size]))
-    return data, bounds
+    return data

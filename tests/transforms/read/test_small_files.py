@@ -11,7 +11,7 @@ from PIL import Image
 
 from beam_jobs.convert import convert
 from shardwright import ShardwrightError, open_dataset
-from shardwright.io import remote
+from shardwright.io import remote, storage
 from tests.helpers import save_h5, save_npz, shard_bytes, values
 from tests.without_beam import without_beam
 from transforms.read import batch
@@ -156,3 +156,12 @@ def test_contiguous_arrays_give_the_bytes_that_the_format_gives(
         patch.setattr("transforms.sources.hdf5.source.Hdf5Source.contiguous", lambda *_: None)
         convert(folder / "in/{kind}-*.h5", folder / "general", recipe=recipe)
     assert shard_bytes(folder / "plain") == shard_bytes(folder / "general") != {}
+
+
+def test_pictures_are_not_read_to_be_counted(tmp_path, run, monkeypatch):
+    pictures = [jpeg(tmp_path / "in" / "ab"[seed % 2] / f"{seed}.jpg", seed) for seed in range(4)]
+    read, gather = [], storage.gather
+    monkeypatch.setattr(storage, "gather", lambda path, pieces: read.append(path) or gather(path, pieces))
+    dataset = run(tmp_path / "in" / "{label}" / "*", weights={"label": "label"})
+    assert sorted(values(dataset, "image")) == sorted(pictures)
+    assert len(read) == len(pictures)

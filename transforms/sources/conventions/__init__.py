@@ -1,5 +1,6 @@
 """Gives arrays the meaning that a convention gives them: sparse parts, AnnData and netCDF."""
 
+import re
 from dataclasses import replace
 
 from transforms.sources.api import ArraySource
@@ -7,9 +8,14 @@ from transforms.sources.combined import Member, with_fields
 from transforms.sources.conventions import anndata, matrices
 from transforms.sources.conventions.derived import Found, Named
 
+# Every file that `matrices` or `anndata` has a use for has one of these in a field's name.
+_TELLING_NAMES = re.compile("indptr|index|/codes|/mask|_categories|@h5sparse_format")
+
 
 def interpreted(source: ArraySource) -> ArraySource:
     """Add the fields that conventions make of a file's arrays. A file that has none is returned as it is."""
+    if not (source.matrices or _TELLING_NAMES.search("\0".join(source.fields))):
+        return source
     found = Found()
     matrices.find(source, found)
     anndata.find(source, found)

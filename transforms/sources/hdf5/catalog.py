@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +58,7 @@ class Entry:
     is_transposed: bool = False  # The field has the dataset's axes in reverse.
     loaded: Column | None = None
 
-    @cached_property
+    @property
     def place(self) -> ContiguousArray | None:
         stored = self.stored
         if stored is None or stored.file or stored.pieces or not isinstance(stored.layout, Contiguous):
@@ -100,6 +100,22 @@ class Catalog(Shared):
     @cached_property
     def fields(self) -> dict[str, Field]:
         return {name: entry.field for name, entry in self.entries.items()}
+
+    @cached_property
+    def has_links(self) -> bool:
+        return any(entry.stored and entry.stored.linked for entry in self.entries.values())
+
+    @cached_property
+    def contiguous(self) -> Callable[..., dict[str, ContiguousArray | None] | None]:
+        """Return a function that locates the named fields. Files with one catalog share its results."""
+        entries = self.entries
+
+        @cache
+        def locate(*names: str) -> dict[str, ContiguousArray | None] | None:
+            places = {name: entries[name].place for name in names}
+            return places if all(places.values()) else None
+
+        return locate
 
     @cached_property
     def loaded(self) -> dict[str, Column]:

@@ -90,10 +90,12 @@ class Hdf5Source(ArraySource):
         return functools.partial(Hdf5Source, self._path, self._options, self.catalog.carried)
 
     def contiguous(self, names: list[str]) -> ContiguousFields | None:
-        places = {name: self._entry(name).place for name in names}
-        return ContiguousFields(self._path, 0, places, {}) if all(places.values()) else None
+        arrays = self.catalog.contiguous(*names)
+        return None if arrays is None else ContiguousFields(self._path, 0, arrays, {})
 
     def linked_files(self, names: list[str]) -> list[str]:
+        if not self.catalog.has_links:
+            return []
         stored = filter(None, (self._entry(name).stored for name in names))
         return sorted({file for place in stored for file in place.linked} - {self._path})
 
