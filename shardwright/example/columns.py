@@ -206,12 +206,6 @@ def as_numpy(array: Any) -> np.ndarray:
     return np.frombuffer(data, _NUMPY_DTYPES[array.type], start + len(array))[start:]
 
 
-@lru_cache(maxsize=256)
-def bytes_dtype(width: int) -> np.dtype:
-    """Return the dtype of `width` opaque bytes. As one item, a short row is copied several times as fast."""
-    return np.dtype((np.void, width))
-
-
 @lru_cache(maxsize=256)  # NumPy works a name out anew each time.
 def dtype_name(dtype: np.dtype) -> str:
     """Return the name that a schema gives to a NumPy dtype."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.example.columns import Column, bytes_dtype
+from shardwright.example.columns import Column
 from shardwright.example.schema import Feature
 
 _ALIGNMENT = 64
@@ -27,7 +27,7 @@ def padded(column: Column, feature: Feature) -> np.ndarray:
     # The axes after the last that varies are copied as one item.
     depth = 1 + int(np.flatnonzero((column.shapes != largest).any(axis=0))[-1])
     if result.size:
-        item = bytes_dtype(math.prod(largest[depth:]) * values.itemsize)
+        item = np.dtype((np.void, math.prod(largest[depth:]) * values.itemsize))
         mask = inside(largest[:depth], column.shapes[:, :depth])
         result.reshape(-1).view(item)[mask.reshape(-1)] = values.view(item)
     return result

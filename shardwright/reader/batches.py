@@ -38,7 +38,8 @@ class Batches:
 
     def __iter__(self) -> Iterator[Any]:
         loader, steps = self._loader, self._steps
-        chunks = loader.chunks(steps) if steps.step > 0 else (range(step, step + 1) for step in steps)
+        size = loader.steps_in_chunk if steps.step > 0 else 1
+        chunks = (steps[start : start + size] for start in range(0, len(steps), size))
         return chain.from_iterable(
             ReadAhead(loader.threads).map(functools.partial(loader.batches, epoch=self.epoch), chunks)
         )

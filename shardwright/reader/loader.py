@@ -43,14 +43,12 @@ class Loader:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_held_rows"} | {"_streams": {}}
 
-    def chunks(self, steps: range) -> Iterator[range]:
-        """Cut steps into the groups that are read together."""
+    @property
+    def steps_in_chunk(self) -> int:
+        """Return how many steps are read together."""
         rows = 1 + sum(len(window.offsets) for window in self.projection.windows.values())
-        samples = min(
-            self.projection.preparation.most_at_once, CHUNK_BYTES // (self.records.record_bytes * rows)
-        )
-        size = max(1, samples // self.steps.batch_size)
-        return (steps[start : start + size] for start in range(0, len(steps), size))
+        fitting = CHUNK_BYTES // (self.records.record_bytes * rows)
+        return max(1, min(fitting, self.projection.preparation.most_at_once) // self.steps.batch_size)
 
     def batches(self, steps: range, epoch: int) -> list[Any]:
         """Return the batch of each of these ascending steps."""

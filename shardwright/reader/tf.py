@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from shardwright.reader.projection import Arrays
 
 _COUNTED_PASSES = 1024
 _DIGITS = 15 ** np.arange(15)  # Their product with a draw makes one int64 of it.
+_MOST_APART = 16  # Steps in one call of Python, if each has tensors of its own.
 _MOST_READERS = 4  # That read ahead, for as many iterators of one dataset.
 
 
@@ -31,30 +31,33 @@ def build(loader: Loader, epoch: int | None, *, batched: bool) -> tf.data.Datase
         # Keras cuts each batch into a part for each process, so the last one must be full too.
         loader, is_static = replace(loader, steps=replace(loader.steps, is_filled=not is_static)), True
     loader = replace(loader, with_shapes=batched and not loader.projection.targets)
-    steps, may_be_empty = loader.steps, not all(all(f.shape) for f in loader.projection.outputs.values())
-    # An element is a step if it must be padded by itself, and else many, since each call of Python is slow.
-    per_element = 1 if may_be_empty else len(next(loader.chunks(range(len(steps))), [0]))
-    spec = _spec(loader)
+    steps, spec = loader.steps, _spec(loader)
     flat_spec = tf.nest.flatten(spec)
-    reader = _Reader(functools.partial(_elements, loader, ReadAhead(loader.threads), per_element))
+    # Each call of Python is slow, so it gives many steps. They come joined, and are cut apart in the graph,
+    # unless each is padded by itself or may be empty, on which `unbatch` crashes in TensorFlow 2.16.
+    are_joined = loader.steps_in_chunk > 1 and all(all(f.shape) for f in loader.projection.outputs.values())
+    per_call = loader.steps_in_chunk if are_joined else min(loader.steps_in_chunk, _MOST_APART)
+    parts = 1 if are_joined else per_call
+    reader = _Reader(functools.partial(_calls, loader, ReadAhead(loader.threads), per_call, are_joined))
 
-    def read(epoch: tf.Tensor, number: tf.Tensor) -> Any:
-        arrays = tf.numpy_function(reader, [epoch, number], [s.dtype for s in flat_spec], stateful=False)
-        shaped = [
-            tf.ensure_shape(array, s.shape)
-            for array, s in zip(tf.nest.flatten(arrays), flat_spec, strict=True)
-        ]
-        if not batched and per_element == 1:  # In TensorFlow 2.16, `unbatch` crashes on an empty tensor.
-            shaped = [tf.squeeze(array, 0) for array in shaped]
-        return tf.nest.pack_sequence_as(spec, shaped)
+    def read(epoch: tf.Tensor, number: tf.Tensor) -> list[Any]:
+        dtypes = [part.dtype for part in flat_spec] * parts
+        arrays = iter(tf.nest.flatten(tf.numpy_function(reader, [epoch, number], dtypes, stateful=False)))
+
+        def next_array(part: tf.TensorSpec) -> tf.Tensor:
+            array = tf.ensure_shape(next(arrays), part.shape)
+            return array if batched or are_joined else tf.squeeze(array, 0)
+
+        return [tf.nest.map_structure(next_array, spec) for _ in range(parts)]
 
     def one_pass(draw: tf.Tensor) -> tf.data.Dataset:
         own = _pass_number(draw) if epoch is None else np.int64(epoch)
-        numbers = tf.data.Dataset.range(-(-len(steps) // per_element))
-        elements = numbers.map(_as_graph(lambda number: read(own, number)))
-        if not batched:
-            return elements.unbatch() if per_element > 1 else elements
-        return elements.rebatch(steps.batch_size, is_static) if per_element > 1 or is_static else elements
+        numbers = tf.data.Dataset.range(-(-len(steps) // per_call))
+        if are_joined:
+            elements = numbers.map(_as_graph(lambda number: read(own, number)[0]))
+            return elements.rebatch(steps.batch_size, is_static) if batched else elements.unbatch()
+        elements = numbers.flat_map(_as_graph(lambda number: _in_turn(read(own, number)))).take(len(steps))
+        return elements.rebatch(steps.batch_size, True) if batched and is_static else elements
 
     # Within `flat_map`, tf.data makes no `map` parallel, so the reader is asked in turn.
     dataset = _draws().flat_map(_as_graph(one_pass))
@@ -63,11 +66,25 @@ def build(loader: Loader, epoch: int | None, *, batched: bool) -> tf.data.Datase
     return dataset.apply(tf.data.experimental.assert_cardinality(len(steps))).with_options(options)
 
 
-def _elements(loader: Loader, threads: ReadAhead, per_element: int, epoch: int, first: int) -> Iterator[Any]:
-    chunks = loader.chunks(range(first * per_element, len(loader.steps)))
-    if per_element > 1:
-        return threads.map(functools.partial(loader.joined, epoch=epoch), chunks)
-    return chain.from_iterable(threads.map(functools.partial(loader.batches, epoch=epoch), chunks))
+def _calls(
+    loader: Loader, threads: ReadAhead, per_call: int, are_joined: bool, epoch: int, first: int
+) -> Iterator[list[Any]]:
+    """Yield what each call of Python returns, from number `first` on. The last is filled with repeats."""
+
+    def read(start: int) -> list[Any]:
+        steps = range(start, min(start + per_call, len(loader.steps)))
+        if are_joined:
+            return [loader.joined(steps, epoch)]
+        return (loader.batches(steps, epoch) * per_call)[:per_call]
+
+    return threads.map(read, range(first * per_call, len(loader.steps), per_call))
+
+
+def _in_turn(elements: list[Any]) -> tf.data.Dataset:
+    """Make a dataset of elements that differ in shape. A balanced tree keeps the way to each one short."""
+    if half := len(elements) // 2:
+        return _in_turn(elements[:half]).concatenate(_in_turn(elements[half:]))
+    return tf.data.Dataset.from_tensors(elements[0])
 
 
 class _Reader:

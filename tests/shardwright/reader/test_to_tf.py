@@ -73,6 +73,15 @@ def test_batches_are_padded_and_tell_the_true_shapes(tmp_path, encoding):
     assert rest["x"].tolist() == [[[7, 8]]]
 
 
+@pytest.mark.parametrize("options", [{}, {"drop_remainder": True}, {"worker": (1, 2)}])
+def test_ragged_steps_are_those_of_batches_across_many_calls_of_python(tmp_path, options):
+    samples = [{"x": np.arange(n % 7)} for n in range(107)]
+    write(tmp_path, [Feature("x", "int64", (None,), "list")], {"train": samples}, per_shard=60)
+    dataset, options = open_dataset(tmp_path), {"batch_size": 3, "shuffle": True, **options}
+    expected = list(dataset.batches("train", **options))
+    assert all_bits(read(dataset.to_tf("train", **options))) == all_bits(expected)
+
+
 def test_drop_remainder_fixes_the_batch_size(hundred):
     pipeline = hundred.to_tf("train", features=["n"], batch_size=32, drop_remainder=True)
     assert pipeline.element_spec["n"].shape == [32]
