@@ -4,10 +4,11 @@ import functools
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from shardwright.errors import SourceError
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
 from transforms.checks.lookups import lookups_in
@@ -87,10 +88,11 @@ class FileOpener:
         with catch_file_errors(file, self._job):
             is_file = file.group is None and not (file.problem or file.is_folder)
             data = storage.read_source(file.path) if is_file and 0 < file.stamp.size <= SMALL_FILE else None
-            with storage.served_from_memory(file.path, data):
+            partners, stamps = _read_small(file.partners) if is_file and file.partners else ({}, _NO_LINKS)
+            with storage.served_from_memory(file.path, data, partners):
                 source, read_by_user = self._open(file)
                 with source:
-                    reference = self._describe(file, source, read_by_user, data, cache, is_in_batch)
+                    reference = self._describe(file, source, read_by_user, data, stamps, cache, is_in_batch)
             check_unchanged(file)
             return reference
 
@@ -120,6 +122,7 @@ class FileOpener:
         source: ArraySource,
         read_by_user: list[str],
         data: bytes | None,
+        known: Mapping[str, Stamp],
         cache: Cache | None,
         is_in_batch: bool,
     ) -> SourceRef:
@@ -139,7 +142,7 @@ class FileOpener:
         if file.number < MOST_FILES and whole is source and not self._has_user_code:
             first_rows = first_rows_digest(source, chosen.selections, chosen.fields)
         opener, digest = self._opener(whole, chosen, file, cache or Cache(None), is_in_batch)
-        stamps = _stamps_by_name(file, source, linked, stamp_of) if linked else _NO_LINKS
+        stamps = _stamps_by_name(file, source, linked, known, stamp_of) if linked else _NO_LINKS
         return SourceRef(
             file.with_stamp(stamp),
             opener,
@@ -257,12 +260,30 @@ def _beside(file: InputFile, opened: list[str], job: Job) -> list[str]:
     ]
 
 
+def _read_small(paths: Sequence[str]) -> tuple[dict[str, bytes], dict[str, Stamp]]:
+    """Read and hash those of the files that are small. Any failure is left to whoever opens them."""
+    contents, stamps = {}, {}
+    for path in paths:
+        try:
+            _, size, mtime_ns, etag = storage.stat(path)
+            if 0 < size <= SMALL_FILE and not is_compressed(path):
+                data = contents[path] = storage.read_source(path)
+                stamps[path] = Stamp(size, mtime_ns, etag, small_fingerprint(data))
+        except (OSError, SourceError):
+            continue
+    return contents, stamps
+
+
 def _stamps_by_name(
-    file: InputFile, source: ArraySource, linked: list[str], stamp_of: Callable[[str], Stamp]
+    file: InputFile,
+    source: ArraySource,
+    linked: list[str],
+    known: Mapping[str, Stamp],
+    stamp_of: Callable[[str], Stamp],
 ) -> dict[str, Stamp]:
-    joined = getattr(source, "link_stamps", {})  # Of a joined table, only the rows that it takes count.
+    known = {**known, **getattr(source, "link_stamps", {})}  # Of a joined table, only the rows taken count.
     folder = storage.parent(file.path)
-    return {relative_name(path, folder): joined.get(path) or stamp_of(path) for path in dict.fromkeys(linked)}
+    return {relative_name(path, folder): known.get(path) or stamp_of(path) for path in dict.fromkeys(linked)}
 
 
 def _linked_stamp(path: str) -> Stamp:
