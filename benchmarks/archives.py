@@ -2,17 +2,16 @@
 
 import io
 import tarfile
-import tempfile
 from pathlib import Path
 
 from numpy.random import Generator
+from PIL import Image
 
 from benchmarks import inputs
 from benchmarks.case import Case, Contender
 from benchmarks.cases import PICTURES_IN_2_GIB, best, faster, growth, memory
 from benchmarks.inputs import Input
 
-_PER_SHARD = 5000
 _RECIPE = """
 version: 1
 source: {files: {image: "t-{shard}.tar/{key}.jpg", label: "t-{shard}.tar/{key}.cls"}}
@@ -21,26 +20,37 @@ weights: {label: label}
 """
 
 
-def web_dataset(folder: Path, rng: Generator, samples: int) -> int:
-    """The JPEGs of the case photos, each with a .cls file, in tars of 5,000."""
+def tars_of_thumbnails(folder: Path, rng: Generator, samples: int) -> int:
+    """JPEGs as in the case photos: 64 to 192 pixels a side, and about 4 KB."""
+    stock = [_jpeg(rng, 16, size) for size in rng.integers(64, 193, (64, 2)).tolist()]
+    return _web_dataset(folder, stock, samples, per_shard=5000)
+
+
+def tars_of_photos(folder: Path, rng: Generator, samples: int) -> int:
+    """JPEGs as large as ImageNet's: 500 x 375 pixels, and about 100 KB."""
+    return _web_dataset(folder, [_jpeg(rng, 230, (500, 375)) for _ in range(16)], samples, per_shard=1000)
+
+
+def _jpeg(rng: Generator, detail: int, size: tuple[int, int]) -> bytes:
+    encoded = io.BytesIO()
+    Image.fromarray(rng.integers(256, size=(detail, detail, 3), dtype="u1")).resize(size).save(
+        encoded, "JPEG"
+    )
+    return encoded.getvalue()
+
+
+def _web_dataset(folder: Path, stock: list[bytes], samples: int, per_shard: int) -> int:
+    """Write each JPEG after its .cls file. They recur, each time with another comment."""
     (folder / "recipe.yaml").write_text(_RECIPE)
-    for first in range(0, samples, _PER_SHARD):
-        with (
-            tempfile.TemporaryDirectory(dir=folder) as loose,
-            tarfile.open(folder / f"t-{first // _PER_SHARD:04}.tar", "w", format=tarfile.USTAR_FORMAT) as tar,
-        ):
-            inputs.photos(Path(loose), rng, min(_PER_SHARD, samples - first))
-            for number, path in enumerate(
-                sorted(Path(loose).rglob("*.jpg"), key=lambda path: path.name), first
-            ):
-                jpeg = path.read_bytes().replace(path.stem.encode(), b"%08d" % number, 1)
-                for suffix, data in (
-                    ("cls", path.parent.name.removeprefix("class_").encode()),
-                    ("jpg", jpeg),
-                ):
-                    info = tarfile.TarInfo(f"{number:08}.{suffix}")
-                    info.size = len(data)
-                    tar.addfile(info, io.BytesIO(data))
+    for shard, first in enumerate(range(0, samples, per_shard)):
+        with tarfile.open(folder / f"t-{shard:04}.tar", "w") as tar:
+            for number in range(first, min(samples, first + per_shard)):
+                jpeg = stock[number % len(stock)]
+                jpeg = jpeg[:20] + b"\xff\xfe\x00\x0a%08d" % number + jpeg[20:]  # After JFIF's segment.
+                for suffix, data in (("cls", b"%d" % (number % 10)), ("jpg", jpeg)):
+                    member = tarfile.TarInfo(f"{number:08}.{suffix}")
+                    member.size = len(data)
+                    tar.addfile(member, io.BytesIO(data))
     return samples
 
 
@@ -61,8 +71,15 @@ CASES = {
     for case in [
         Case(
             "tar",
-            "100,000 JPEGs and their classes in WebDataset tars",
-            Input(web_dataset, 100_000),
+            "100,000 JPEGs of 4 KB and their classes in WebDataset tars",
+            Input(tars_of_thumbnails, 100_000),
+            [_OURS, best("tar")],
+            [faster(0.8, than="best"), memory()],
+        ),
+        Case(
+            "tar-photos",
+            "20,000 JPEGs of 100 KB and their classes in WebDataset tars",
+            Input(tars_of_photos, 20_000),
             [_OURS, best("tar")],
             [faster(0.8, than="best"), memory()],
         ),
