@@ -14,12 +14,13 @@ theme:
   name: material
   font: false # No request to a font server.
   features: [content.code.copy, navigation.footer, navigation.sections]
+extra_css: [site.css]
 markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true}
 
 nav:
-  - index.md
+  - Overview: index.md
   - install.md
   - Tutorial: tutorial.md
   - Guides:
@@ -32,9 +33,9 @@ nav:
       - guides/scale.md
       - guides/own-code.md
   - Reference:
-      - reference/keys.md
+      - Recipe keys: reference/keys.md
       - reference/commands.md
-      - reference/python.md
+      - Python calls: reference/python.md
       - Recipes: [recipes.md, layouts.md, joins.md, splits.md, weights.md, expressions.md, loaders.md]
       - Source formats: [arrays.md, tables.md, images.md, formats.md, plugins.md]
       - Using a dataset: [reading.md, tools.md, format.md]

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from beam_jobs.cli.main import COMMANDS
+from beam_jobs.cli.main import COMMANDS, add_command
 from transforms.recipe.model import Recipe
 
 FOLDER = Path(__file__).parent / "reference"
@@ -89,7 +89,9 @@ def _as_yaml(value: Any) -> str:
 def _commands_page() -> Iterator[str]:
     yield "# Commands"
     yield "`shardwright COMMAND --help` prints the same. Results go to stdout, and all else to stderr."
-    yield _table(["Command", "Does"], [[f"[`{name}`](#{name})", does] for name, does in COMMANDS.items()])
+    yield _table(
+        ["Command", "Does"], [[f"[`{name}`](#{name})", does] for name, (_, does) in COMMANDS.items()]
+    )
     for name, parser in parsers():
         yield f"{'#' * (2 + name.count(' '))} {name}"
         yield f"{parser.description[0].upper()}{parser.description[1:]}." if parser.description else ""
@@ -113,9 +115,9 @@ def _commands_page() -> Iterator[str]:
 
 def parsers() -> Iterator[tuple[str, argparse.ArgumentParser]]:
     """Yield each command's name and parser, and those of its subcommands."""
-    for name, summary in COMMANDS.items():
+    for name, (_, summary) in COMMANDS.items():
         parser = argparse.ArgumentParser(description=summary)
-        importlib.import_module(f"beam_jobs.cli.{name}").add_arguments(parser)
+        add_command(name, parser)
         yield name, parser
         for action in parser._actions:
             if isinstance(action, argparse._SubParsersAction):

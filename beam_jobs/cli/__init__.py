@@ -1,1 +1,1 @@
-"""Parses each subcommand's flags and prints its result, in a module of the subcommand's name."""
+"""Parses each command's flags and prints its result. `main.COMMANDS` says which module has which."""

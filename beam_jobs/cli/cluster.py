@@ -20,7 +20,7 @@ _ENGINES = {"flink": flink, "spark": spark}
 _LEAST_MEMORY = 1 << 30  # Flink does not start with less.
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_cluster(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "`start` prints the flags that send `shardwright convert` to the cluster."
     parser.add_argument("action", choices=["start", "stop"], help="what to do")
     parser.add_argument("engine", choices=_ENGINES, help="the kind of cluster")
@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run_cluster(arguments: argparse.Namespace) -> int:
     name = arguments.engine
     daemons = Daemons((arguments.dir or cache_folder()).absolute() / f"{name}-cluster")
     if arguments.action == "stop":

@@ -5,13 +5,12 @@ import importlib
 import re
 import string
 
-from beam_jobs.cli.recipe_flags import named_numbers
-from beam_jobs.cli.run_flags import add_run_flags, print_summary, run_options
+from beam_jobs.cli.flags import add_run_flags, named_numbers, print_summary, run_options
 
 _UNUSED_FLAGS = "tfrec_type data_format batch_size imgh imgw_x imgw_uv img_depth n_planecodes"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_compat(parser: argparse.ArgumentParser) -> None:
     scripts = parser.add_subparsers(title="scripts", metavar="SCRIPT", required=True)
     for name, add_flags, summary in (
         ("mlpf", _add_mlpf_flags, "convert particle-flow events from pickles to chunks of TFRecords"),
@@ -24,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         subparser.set_defaults(script=name)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run_compat(arguments: argparse.Namespace) -> int:
     """Run the script's module in beam_jobs.compat. A converter returns its summary and any more lines."""
     script = importlib.import_module(f"beam_jobs.compat.{arguments.script}")
     if arguments.script == "examine":

@@ -17,24 +17,24 @@ from beam_jobs.runners.noise import quiet_beam
 from beam_jobs.wording import error_lines
 from shardwright.errors import ShardwrightError, UsageError, printable
 
-# Each is a module of beam_jobs.cli with `add_arguments(parser)` and `run(arguments) -> int`.
+# For each command: the module with its `add_NAME(parser)` and `run_NAME(arguments) -> int`, and what it does.
 # Only the chosen one is imported, so `--help` and the tools start without Beam.
 COMMANDS = {
-    "convert": "convert source files to sharded TFRecords, or add new files to a dataset",
-    "init": "print a commented recipe that fits the given files",
-    "inspect": "describe a dataset, or any TFRecord files",
-    "verify": "check a dataset, or any TFRecord files, for damage",
-    "dump": "print one field of every record",
-    "sample": "copy a random sample of records",
-    "report": "write an HTML page about a dataset",
-    "export": "copy a dataset as ArrayRecord files, for TFDS and Grain",
-    "history": "list a dataset's versions",
-    "rollback": "make a new version that holds what an earlier one held",
-    "delete": "make a new version without some samples",
-    "expire": "remove old versions, with every byte that only they hold",
-    "compact": "merge a dataset's small shards",
-    "compat": "stand in for the MLPF, CosmoFlow, MINERvA and serializer scripts",
-    "cluster": "start or stop a Flink or Spark cluster on this machine",
+    "convert": ("convert", "convert source files to sharded TFRecords, or add new files to a dataset"),
+    "init": ("tools", "print a commented recipe that fits the given files"),
+    "inspect": ("tools", "describe a dataset, or any TFRecord files"),
+    "verify": ("tools", "check a dataset, or any TFRecord files, for damage"),
+    "dump": ("tools", "print one field of every record"),
+    "sample": ("tools", "copy a random sample of records"),
+    "report": ("tools", "write an HTML page about a dataset"),
+    "export": ("tools", "copy a dataset as ArrayRecord files, for TFDS and Grain"),
+    "history": ("upkeep", "list a dataset's versions"),
+    "rollback": ("upkeep", "make a new version that holds what an earlier one held"),
+    "delete": ("upkeep", "make a new version without some samples"),
+    "expire": ("upkeep", "remove old versions, with every byte that only they hold"),
+    "compact": ("upkeep", "merge a dataset's small shards"),
+    "compat": ("compat", "stand in for the MLPF, CosmoFlow, MINERvA and serializer scripts"),
+    "cluster": ("cluster", "start or stop a Flink or Spark cluster on this machine"),
 }
 
 
@@ -148,12 +148,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=_version() if "--version" in argv[:1] else "")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name, (_, summary) in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv[:1] == [name]:
-            command = importlib.import_module(f"beam_jobs.cli.{name}")
-            command.add_arguments(subparser)
-            subparser.set_defaults(run=command.run)
+            add_command(name, subparser)
     arguments, unknown = parser.parse_known_args(argv)
     # A command that starts a pipeline sets `beam_args` as a default, and Beam judges what is left.
     if hasattr(arguments, "beam_args"):
@@ -161,6 +159,13 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     elif unknown:
         parser.error(f"unrecognized arguments: {printable(' '.join(unknown))}")
     return arguments
+
+
+def add_command(name: str, parser: argparse.ArgumentParser) -> None:
+    """Give a parser one command's flags, and the function that runs it."""
+    module = importlib.import_module(f"beam_jobs.cli.{COMMANDS[name][0]}")
+    getattr(module, f"add_{name}")(parser)
+    parser.set_defaults(run=getattr(module, f"run_{name}"))
 
 
 def _version() -> str:

@@ -6,7 +6,7 @@ import importlib
 import inspect
 from pathlib import Path
 
-from beam_jobs.cli.main import COMMANDS
+from beam_jobs.cli.main import COMMANDS, add_command
 from beam_jobs.job.summary import SplitSummary
 from transforms.recipe.model import Recipe
 
@@ -23,7 +23,7 @@ def surface():
     lines |= set(python_promises("Summary.splits[...]", SplitSummary))
     for command in COMMANDS:
         parser = argparse.ArgumentParser()
-        importlib.import_module(f"beam_jobs.cli.{command}").add_arguments(parser)
+        add_command(command, parser)
         lines |= set(flag_promises(f"shardwright {command}", parser))
     schema = Recipe.model_json_schema()
     return lines | set(recipe_promises("recipe", schema, schema["$defs"]))

@@ -10,12 +10,11 @@ from pydantic import BaseModel, ValidationError
 from shardwright.errors import UsageError
 from shardwright.io import storage
 from transforms import limits
-from transforms.recipe import messages
-from transforms.recipe.introspect import KeyPath
 from transforms.recipe.model import Recipe
 from transforms.recipe.placeholders import literal_names, with_each_split
 
 if TYPE_CHECKING:
+    from transforms.recipe.introspect import KeyPath
     from transforms.recipe.yaml_parser import Document
 
 _MOST_PROBLEMS = 50
@@ -50,12 +49,14 @@ def load_recipe(
         values = _replaced(values, keys, value)
     given = [place for place, value in changes.items() if value is not None]
 
-    def is_in_file(place: KeyPath) -> bool:
+    def is_in_file(place: "KeyPath") -> bool:
         return name is not None and not any(place[: len(other)] == other for other in given)
 
     try:
         checked = Recipe.model_validate(values)
     except ValidationError as error:
+        from transforms.recipe import messages
+
         for place, text in itertools.islice(messages.problems_in(error), _MOST_PROBLEMS + 1):
             line = document.line_of(place) if document and is_in_file(place) else None
             problems.add((line or 0, _located(name, line, text) if is_in_file(place) else text))

@@ -1,4 +1,4 @@
-"""Declares the flags of every command that runs the job. The job is imported late, for a quick --help."""
+"""Declares the flags that several commands share. The job is imported late, for a quick --help."""
 
 import argparse
 import json
@@ -81,3 +81,37 @@ def _seconds(text: str) -> float:
         return float(text[:-1]) * units[text[-1]] if text[-1:] in units else float(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"'{text}' is no time. Write 90, 10m or 2h") from None
+
+
+def add_paths(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="a dataset, or TFRecord files, folders or globs; local or a URL",
+    )
+
+
+def add_dataset(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", metavar="OUT", help="the dataset's folder; local or a URL")
+
+
+def add_split(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--split", metavar="NAME", help="take only the files of this split")
+
+
+def whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of 0 or more")
+    return int(text)
+
+
+def named_numbers(text: str) -> dict[str, int | float]:
+    try:
+        pairs = [(name.strip(), value) for name, value in (item.split("=") for item in text.split(","))]
+        numbers = {name: int(value) if value.strip().isdigit() else float(value) for name, value in pairs}
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not of the form train=0.8,test=0.2") from None
+    if len(numbers) < len(pairs):
+        raise argparse.ArgumentTypeError(f"'{text}' names a split twice")
+    return numbers
