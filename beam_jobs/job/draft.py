@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from beam_jobs.job.commit.publish import Keep, refuse_foreign_files
+from beam_jobs.job.plan.deleted_files import without_links_of
 from beam_jobs.job.plan.recipe_record import differences
 from beam_jobs.job.plan.run_plan import RunPlan
 from beam_jobs.job.plan.skipped import bad_state
 from beam_jobs.job.request import Request
-from beam_jobs.job.rewrite.removal import without_links_of
+from beam_jobs.job.stage import Staged
 from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import WHERE_DROPPED, itemised
 from shardwright.errors import ShardwrightError
@@ -19,58 +20,40 @@ from shardwright.format.snapshot import Snapshot
 from transforms.read.content import content_of
 
 
-def draft_commit(
-    request: Request,
-    run_plan: RunPlan,
-    outcome: Outcome | None,
-    skipped: list[SourceFile],
-    before: Snapshot | None,
-    run: str,
-) -> Commit | None:
+def draft_commit(run: Staged, run_id: str) -> Commit | None:
     """Build the commit from the pipeline's outcome. Return None if the run has nothing to record."""
+    request, run_plan, outcome, skipped, kept = run.request, run.plan, run.outcome, run.skipped, run.kept
     recipe, part = request.recipe, request.options.part
     if outcome is None and not _commits_anyway(request, run_plan, skipped):
         return None
     if part is None and not run_plan.kept and not (outcome and outcome.plan.splits):
         raise ShardwrightError(_why_empty(outcome, skipped))
-    kept = Snapshot(request.folder, run_plan.kept)
     sources, rows = outcome.source_summary.sources if outcome else [], run_plan.deleted_rows
-    deleted = run_plan.deleted.after(sources, rows) if run_plan.deleted else kept.deleted
-    draft = Commit(
-        format=0,
-        version=0,
-        builds_on=[],
-        run=run,
-        time="",
-        writer="",
+    draft = replace(
+        kept.empty_commit(),
+        run=run_id,
         part=part,
         recipe=request.record,
-        guesses={},
-        reading_rules=kept.reading_rules,
-        leeway={},
-        features=kept.features,
-        label=kept.label,
         compression=recipe.output.compression,
         splits=recipe.splits.declared if recipe.splits else [],
-        class_counts={},
         statistics={} if recipe.records_statistics else None,
-        counters={},
-        shards=[],
-        sources=[],
         restamped=run_plan.restamped,
         skipped=skipped,
         withheld=run_plan.withheld,
         copies=run_plan.copies,
         removal=run_plan.removal,
-        # A commit that drops others restates what only they may have said.
-        deleted=deleted if deleted != kept.deleted else None,
-        oldest_version=before.oldest_version if before and (run_plan.removal or run_plan.replaced) else None,
+        deleted=run_plan.deleted.after(sources, rows) if run_plan.deleted else None,
     )
     if outcome is None:
         return draft
     found, plan, written = outcome.source_summary, outcome.plan, outcome.written
     if not request.options.dry_run:
         _check_complete(outcome)
+    if rows:
+        sources = [
+            without_links_of(s, rows[s.path], request.record) if s.path in rows else s for s in sources
+        ]
+    old_names = {feature.name for feature in kept.features}
     return replace(
         draft,
         guesses={key: values[0] for key, values in found.guesses.items()},
@@ -86,19 +69,19 @@ def draft_commit(
         statistics=written.statistics if recipe.records_statistics else None,
         counters=found.counters | plan.counters | ({WHERE_DROPPED: plan.filtered} if plan.filtered else {}),
         shards=written.shards,
-        sources=[without_links_of(s, rows[s.path], request.record) if s.path in rows else s for s in sources]
-        if rows
-        else sources,
-        added_features=sorted(
-            {f.name for f in found.features} - {f.name for f in kept.features or found.features}
-        ),
+        sources=sources,
+        added_features=sorted({f.name for f in found.features} - old_names) if old_names else [],
         copies=[*run_plan.copies, *found.copied],
     )
 
 
-def commits_to_keep(request: Request, run_plan: RunPlan, before: Snapshot | None, draft: Commit) -> Keep:
-    """Make the function that picks the commits to build on, and refuses if a rival run has committed."""
-    seen = {commit.version for commit in before.commits} if before else set()
+def commits_to_keep(run: Staged, draft: Commit) -> Keep:
+    """Make the function that picks the commits to build on, and refuses if a rival run has committed.
+
+    Only another numbered task with the same recipe is no rival.
+    """
+    request, run_plan = run.request, run.plan
+    seen = {commit.version for commit in run.before.commits}
     replaced = {commit.version for commit in run_plan.replaced}
 
     def keep(current: Snapshot) -> Sequence[Commit]:
@@ -106,7 +89,7 @@ def commits_to_keep(request: Request, run_plan: RunPlan, before: Snapshot | None
             raise ShardwrightError(
                 f"{request.folder.root}: the dataset was removed during the run. Run again."
             )
-        deletes = current.deleted != (before.deleted if before else [])
+        deletes = current.deleted != run.before.deleted
         for commit in current.commits:
             is_sibling = commit.part != draft.part and not differences(commit, draft.recipe, draft.part)
             if commit.version not in seen and (commit.rolled_back_to or deletes or not is_sibling):

@@ -2,6 +2,7 @@
 
 from shardwright.errors import listed
 from shardwright.example.schema import ClassLabel, Label
+from shardwright.format.snapshot import Snapshot
 
 
 def class_title(name: ClassLabel, label: Label | None) -> str:
@@ -23,3 +24,23 @@ def label_rules(label: Label) -> list[str]:
         (label.times, f"A sample weighs its '{label.times}' times its class's weight."),
     ]
     return [sentence for is_set, sentence in rules if is_set]
+
+
+def about_renumbering(before: Snapshot, after: Snapshot) -> list[str]:
+    """Warn if the numbers of text classes, which are their places in `Dataset.classes`, have shifted."""
+    old, new = list(before.class_weights()), list(after.class_weights())
+    numbers = {name: number for number, name in enumerate(new) if isinstance(name, str)}
+    if all(numbers.get(name, number) == number for number, name in enumerate(old)) or before.missing_tasks:
+        return []
+    if set(old) <= set(new):
+        cause = (
+            f"new classes change the numbers of old ones: the order was {listed(old)}, and is {listed(new)}"
+        )
+    else:  # The class that has gone is not named, since its name may be what was to be erased.
+        cause = (
+            f"a class has no sample left, which changes the numbers of others: the order is now {listed(new)}"
+        )
+    return [
+        f"{cause}. A model that was trained before no longer fits. Fix the order with weights.classes, "
+        "old ones first, and --overwrite."
+    ]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from beam_jobs.job.warning_log import WarningLog
+from beam_jobs.job.logs import WarningLog
 from shardwright.errors import UsageError
 from shardwright.format.folder import Folder
 from shardwright.format.manifest import Part

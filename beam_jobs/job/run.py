@@ -12,23 +12,18 @@ from beam_jobs.job.commit import locks
 from beam_jobs.job.commit.place import UnfinishedCommitError
 from beam_jobs.job.commit.publish import publish, recover
 from beam_jobs.job.draft import commits_to_keep, draft_commit
-from beam_jobs.job.messages import judge_outcome
+from beam_jobs.job.judge import judge
+from beam_jobs.job.logs import WarningLog, crash_logs_in
 from beam_jobs.job.plan.added_features import with_added_features
 from beam_jobs.job.plan.changes import compare_links
 from beam_jobs.job.plan.recipe_record import record_of
-from beam_jobs.job.plan.run_plan import RunPlan
 from beam_jobs.job.request import Request, RunOptions
-from beam_jobs.job.rewrite.copier import Copier
-from beam_jobs.job.rewrite.removal import close_gaps
-from beam_jobs.job.rewrite.task_pipeline import Workers, logging_to
 from beam_jobs.job.stage import stage_shards
 from beam_jobs.job.summary import Summary, summarise
-from beam_jobs.job.warning_log import WarningLog
-from beam_jobs.pipeline import Outcome
 from beam_jobs.runners import Runner, choose_runner
 from shardwright.errors import OutputBusyError, ShardwrightError, UsageError
 from shardwright.format.folder import Folder, Staging
-from shardwright.format.manifest import Commit, Part, SourceFile
+from shardwright.format.manifest import Part, SourceFile
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
 from transforms.core.errors import SourceChanged, error_text
@@ -50,7 +45,7 @@ def run_conversion(recipe: Recipe, output: str | PathLike[str], options: RunOpti
                 request = _request(recipe, folder, options, warnings)
                 summary = _dry_run(request, runner if runner.is_local else choose_runner((), workers=None))
             else:
-                with locks.hold(folder, locks.run_lock(options.task)) as check_lock, logging_to(folder):
+                with locks.hold(folder, locks.run_lock(options.task)) as check_lock, crash_logs_in(folder):
                     summary = _convert(_request(recipe, folder, options, warnings), runner, check_lock)
         except OSError as error:
             raise ShardwrightError(error_text(error)) from error
@@ -58,51 +53,44 @@ def run_conversion(recipe: Recipe, output: str | PathLike[str], options: RunOpti
 
 
 def _convert(request: Request, runner: Runner, check_lock: locks.Check) -> Summary:
-    folder, run = request.folder, uuid.uuid4().hex
+    folder, run_id = request.folder, uuid.uuid4().hex
     staging = folder.staging(request.options.task)
+    scratch = staging.scratch(run_id)
     try:
-        snapshot = recover(folder)
+        dataset = recover(folder) or Snapshot(folder, [])
     except UnfinishedCommitError as error:
-        snapshot = error.snapshot
-        if not request.options.may_rebuild or snapshot.head.part != request.options.part:
+        dataset = error.snapshot
+        if not request.options.may_rebuild or dataset.head.part != request.options.part:
             raise
         request = replace(request, options=replace(request.options, rebuild=True))
-    before, request = snapshot, with_added_features(request, snapshot)
     with _cleaning_up(staging):
-        run_plan, outcome, skipped = stage_shards(request, snapshot, runner, staging, staging.scratch(run))
-        draft = draft_commit(request, run_plan, outcome, skipped, before, run)
-        if draft and before and run_plan.removal:
-            copier, workers = Copier.of(before, staging), Workers(runner, staging.scratch(run))
-            *kept, draft = close_gaps([*run_plan.kept, draft], before, copier, workers)
-            run_plan = replace(run_plan, kept=kept)
+        run = stage_shards(with_added_features(request, dataset), dataset, runner, staging, scratch)
+        draft = draft_commit(run, run_id)
+        if draft and run.plan.removal:
+            from beam_jobs.job.rewrite.removal import close_gaps  # Only now, since few runs need it.
+            from beam_jobs.job.rewrite.rewriter import Rewriter
+
+            rewriter = Rewriter.of(dataset, runner, staging, scratch)
+            *kept, draft = close_gaps([*run.plan.kept, draft], dataset, rewriter)
+            run.plan = replace(run.plan, kept=kept)
         check_lock()
         if draft:
-            _check_links(draft.sources, staging, snapshot)
-            _judge(request, run_plan, outcome, draft)
-            snapshot = publish(folder, draft, commits_to_keep(request, run_plan, before, draft), snapshot)
-        elif not run_plan.waiting:  # Else finished shards may be of use once the files have settled.
-            _discard(staging, snapshot)
+            _check_links(draft.sources, staging, dataset)
+            judge(run, draft)
+            dataset = publish(folder, draft, commits_to_keep(run, draft), dataset)
+        elif not run.plan.waiting:  # Else finished shards may be of use once the files have settled.
+            _discard(staging, dataset)
     _remove_abandoned_work(folder, request.options.part)
-    return summarise(request, run_plan, outcome, snapshot, skipped, before, committed=draft is not None)
+    return summarise(run, dataset, committed=draft is not None)
 
 
 def _dry_run(request: Request, runner: Runner) -> Summary:
-    before = Snapshot.load(request.folder) if request.folder.versions() else None
-    request = with_added_features(request, before)
+    dataset = Snapshot.load(request.folder) if request.folder.versions() else Snapshot(request.folder, [])
     with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
-        run_plan, outcome, skipped = stage_shards(request, before, runner, None, scratch)
-    draft = draft_commit(request, run_plan, outcome, skipped, before, "dry")
-    after = _judge(request, run_plan, outcome, draft) if draft else before
-    summary = summarise(request, run_plan, outcome, after, skipped, before)
-    return replace(summary, version=before.head.version if before else None)
-
-
-def _judge(request: Request, run_plan: RunPlan, outcome: Outcome | None, draft: Commit) -> Snapshot:
-    """Return the dataset as the draft would leave it, having warned of whatever is doubtful in it."""
-    after = Snapshot(request.folder, [*run_plan.kept, draft])
-    if outcome:
-        judge_outcome(request, run_plan, outcome, after)
-    return after
+        run = stage_shards(with_added_features(request, dataset), dataset, runner, None, scratch)
+    draft = draft_commit(run, "dry")
+    summary = summarise(run, judge(run, draft) if draft else dataset, committed=False)
+    return replace(summary, version=dataset.head.version if dataset.commits else None)
 
 
 def _request(recipe: Recipe, folder: Folder, options: RunOptions, warnings: WarningLog) -> Request:
@@ -164,13 +152,13 @@ def _cleaning_up(staging: Staging) -> Iterator[None]:
         raise
 
 
-def _discard(staging: Staging, snapshot: Snapshot | None) -> None:
+def _discard(staging: Staging, snapshot: Snapshot) -> None:
     """Remove staging, unless it holds the shards of a commit that could not be finished."""
-    if not (snapshot and snapshot.is_unfinished()):
+    if not (snapshot.commits and snapshot.is_unfinished()):
         storage.remove_tree(staging.path)
 
 
-def _check_links(sources: Sequence[SourceFile], staging: Staging, snapshot: Snapshot | None) -> None:
+def _check_links(sources: Sequence[SourceFile], staging: Staging, snapshot: Snapshot) -> None:
     """Refuse to commit if a file that a source names has changed. Workers check only the source itself."""
     for source in (source for source in sources if source.linked):
         links = compare_links(source, storage.parent(source.path))

@@ -1,19 +1,15 @@
 """Sums up a conversion, for programs and for people."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
 from beam_jobs.job.label_text import class_title, label_rules
 from beam_jobs.job.load_lines import load_lines
-from beam_jobs.job.plan.run_plan import RunPlan
 from beam_jobs.job.plan.skipped import bad_state
-from beam_jobs.job.request import Request
-from beam_jobs.pipeline import Outcome
+from beam_jobs.job.stage import Staged
 from beam_jobs.wording import WHERE_DROPPED, counted, table
 from shardwright.errors import printable, size_text
 from shardwright.example.schema import ClassLabel, Feature, Label
-from shardwright.format.manifest import SourceFile
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import training_splits
 
@@ -69,88 +65,72 @@ class Summary:
     bytes_deleted: int = 0
 
 
-def summarise(
-    request: Request,
-    run_plan: RunPlan,
-    outcome: Outcome | None,
-    after: Snapshot | None,
-    skipped: list[SourceFile],
-    before: Snapshot | None,
-    committed: bool = False,
-) -> Summary:
-    for file in skipped:
-        request.warnings.warn(f"set aside {file.path}: {file.reason}")
-    dry_run = request.options.dry_run
-    planned = outcome.plan.splits if outcome else {}
-    splits = {}
-    for split, stored in after.shards.items() if after else ():
-        assert after is not None
-        names = [shard.name for shard, _ in stored]
-        totals = Counter(
-            samples=sum(s.records for s, _ in stored),
-            shards=len(stored),
-            bytes=sum(s.bytes for s, _ in stored),
-        )
-        if dry_run and (plan := planned.get(split)):
-            names += [plan.first_name, plan.last_name]
-            totals.update(samples=plan.samples, shards=plan.shards, bytes=plan.most_bytes)
-        first, last = (names[0], names[-1]) if names else (None, None)
-        sums = after.class_totals.get(split, {}) if after.label and after.label.times else {}
-        splits[split] = SplitSummary(
-            totals["samples"], totals["shards"], totals["bytes"], after.class_counts(split), first, last, sums
-        )
-    label = after.label if after else None
-    training = label and label.scope == "dataset" and training_splits(label, splits)
+def summarise(run: Staged, after: Snapshot, committed: bool) -> Summary:
+    request, plan, outcome, skipped = run.request, run.plan, run.outcome, run.skipped
+    request.warnings.warn(*(f"set aside {file.path}: {file.reason}" for file in skipped))
+    dry_run, found = request.options.dry_run, outcome.source_summary if outcome else None
+    planned = list(outcome.plan.splits.values()) if outcome else []
     written = outcome.written.shards if outcome else []
-    sizes = [plan.most_bytes for plan in planned.values()] if dry_run else [shard.bytes for shard in written]
-    known = set(map(bad_state, before.skipped)) if before else set()
+    known = set(map(bad_state, run.before.skipped))
     newly_skipped = [file.path for file in skipped if bad_state(file) not in known]
-    action = _action(run_plan, outcome, committed, bool(newly_skipped))
-    copies = [*run_plan.copies, *(outcome.source_summary.copied if outcome else ())]
+    action = _action(run, committed, bool(newly_skipped))
     return Summary(
         output=request.folder.root,
         action=action,
         dry_run=dry_run,
-        version=after.head.version if after else None,
-        files_added=len(outcome.source_summary.sources) if outcome else 0,
+        version=after.head.version if after.commits else None,
+        files_added=len(found.sources) if found else 0,
         files_skipped=len(skipped),
-        samples=sum(plan.samples for plan in planned.values()),
-        shards=sum(plan.shards for plan in planned.values()),
-        bytes=sum(sizes),
+        samples=sum(split.samples for split in planned),
+        shards=sum(split.shards for split in planned),
+        bytes=sum(split.most_bytes for split in planned) if dry_run else sum(s.bytes for s in written),
         seconds=0,
-        splits=splits,
-        features=after.features if after else [],
-        class_weights=_trained_weights(after, training) if after and training else {},
+        splits={split: _of_split(split, after, run) for split in after.shards},
+        features=after.features,
+        class_weights=_trained_weights(after),
         counters=outcome.source_summary.counters | outcome.plan.counters if outcome else {},
         skipped={file.path: file.reason or "" for file in skipped},
-        left_out=outcome.source_summary.left_out if outcome else {},
-        waiting=run_plan.waiting,
-        gone=run_plan.gone,
+        left_out=found.left_out if found else {},
+        waiting=plan.waiting,
+        gone=plan.gone,
         warnings=list(request.warnings.texts),
         filtered=outcome.plan.filtered if outcome else 0,
-        label=label,
-        target=after.head.recipe.get("target") if after else None,
-        copies={copy.path: copy.copy_of or "" for copy in copies},
+        label=after.label,
+        target=after.head.recipe.get("target") if after.commits else None,
+        copies={copy.path: copy.copy_of or "" for copy in (*plan.copies, *(found.copied if found else ()))},
         newly_skipped=newly_skipped,
-        samples_deleted=run_plan.removal.samples if run_plan.removal else 0,
-        bytes_deleted=run_plan.removal.bytes if run_plan.removal else 0,
-        load_with=load_lines(after)
-        if after and not dry_run and action not in ("set_aside", "nothing")
-        else [],
+        samples_deleted=plan.removal.samples if plan.removal else 0,
+        bytes_deleted=plan.removal.bytes if plan.removal else 0,
+        load_with=[] if dry_run or action in ("set_aside", "nothing") else load_lines(after),
     )
 
 
-def _trained_weights(dataset: Snapshot, training: list[str]) -> dict[ClassLabel, float]:
-    counts = dataset.class_counts(*training)
+def _of_split(split: str, after: Snapshot, run: Staged) -> SplitSummary:
+    shards = [shard for shard, _ in after.shards[split]]
+    names = [shard.name for shard in shards]
+    samples, count, size = sum(s.records for s in shards), len(shards), sum(s.bytes for s in shards)
+    if run.request.options.dry_run and run.outcome and (plan := run.outcome.plan.splits.get(split)):
+        names += [plan.first_name, plan.last_name]
+        samples, count, size = samples + plan.samples, count + plan.shards, size + plan.most_bytes
+    first, last = (names[0], names[-1]) if names else (None, None)
+    totals = after.class_totals.get(split, {}) if after.label and after.label.times else {}
+    return SplitSummary(samples, count, size, after.class_counts(split), first, last, totals)
+
+
+def _trained_weights(dataset: Snapshot) -> dict[ClassLabel, float]:
+    if not dataset.label or dataset.label.scope != "dataset":
+        return {}
+    counts = dataset.class_counts(*training_splits(dataset.label, dataset.splits))
     return {name: weight for name, weight in dataset.class_weights().items() if counts.get(name)}
 
 
-def _action(run_plan: RunPlan, outcome: Outcome | None, committed: bool, set_aside: bool) -> Action:
-    if (committed or outcome) and (run_plan.replaced or not run_plan.kept):
-        return "rebuilt" if run_plan.replaced else "created"
+def _action(run: Staged, committed: bool, set_aside: bool) -> Action:
+    plan, outcome = run.plan, run.outcome
+    if (committed or outcome) and (plan.replaced or not plan.kept):
+        return "rebuilt" if plan.replaced else "created"
     if outcome and outcome.source_summary.sources:
         return "appended"
-    if run_plan.removal:
+    if plan.removal:
         return "deleted"
     # A numbered task's first commit counts even if its share is empty, since it may complete the dataset.
     return "set_aside" if set_aside else "appended" if committed and not outcome else "nothing"

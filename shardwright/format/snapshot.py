@@ -90,7 +90,11 @@ class Snapshot:
         return next((c.deleted for c in reversed(self.commits) if c.deleted is not None), [])
 
     def empty_commit(self) -> Commit:
-        """Draft a commit with this version's recipe and schema, and no sample or source."""
+        """Draft a commit with this version's recipe and schema, if it has one, and no sample or source.
+
+        Its format, version, builds_on, time and writer are set when it is published.
+        """
+        head = self.head if self.commits else None
         return Commit(
             format=0,
             version=0,
@@ -98,17 +102,17 @@ class Snapshot:
             run=uuid.uuid4().hex,
             time="",
             writer="",
-            part=self.head.part,
-            recipe=self.head.recipe,
+            part=head.part if head else None,
+            recipe=head.recipe if head else {},
             guesses={},
             features=self.features,
             leeway={},
             meanings=self.meanings,
             label=self.label,
-            compression=self.head.compression,
+            compression=head.compression if head else "none",
             splits=self.splits,
             class_counts={},
-            statistics=None if self.head.statistics is None else {},
+            statistics=None if not head or head.statistics is None else {},
             counters={},
             shards=[],
             sources=[],
@@ -116,6 +120,10 @@ class Snapshot:
             skipped=[],
             reading_rules=self.reading_rules,
         )
+
+    def next_commit(self) -> Commit:
+        """Draft a commit that changes nothing. It repeats the lists that only a part's newest commit has."""
+        return replace(self.empty_commit(), skipped=self.head.skipped, copies=self.head.copies)
 
     @property
     def reading_rules(self) -> int:
@@ -132,8 +140,18 @@ class Snapshot:
 
     @property
     def guesses(self) -> dict[str, Any]:
-        """Return what was found from the files. The earliest finding holds."""
-        return {key: value for commit in reversed(self.commits) for key, value in commit.guesses.items()}
+        """Return what was found from the files, by recipe key. The earliest finding holds."""
+        return {key: values[0] for key, values in self.all_guesses.items()}
+
+    @cached_property
+    def all_guesses(self) -> dict[str, list[Any]]:
+        """Return every value that was found in any file, by recipe key, the earliest first."""
+        found: dict[str, list[Any]] = {}
+        for commit in self.commits:
+            for key, first in commit.guesses.items():
+                values = found.setdefault(key, [])
+                values += [each for each in (first, *commit.other_guesses.get(key, ())) if each not in values]
+        return found
 
     @property
     def leeway(self) -> dict[str, AllowedWidening]:

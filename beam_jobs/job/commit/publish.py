@@ -26,7 +26,7 @@ Keep = Callable[[Snapshot], Sequence[Commit]]
 def publish(
     folder: Folder, draft: Commit, keep: Keep = lambda _: (), last_seen: Snapshot | None = None
 ) -> Snapshot:
-    """Commit staged shards as the next version. Sets its format, version, builds_on, time and writer.
+    """Commit a draft, whose shards are in staging, as the next version.
 
     `last_seen` saves reading every manifest again, if it is still the newest version.
     """
@@ -42,17 +42,7 @@ def publish(
         kept = list(keep(current))
         _refuse_clashes(draft, kept)
         _check_staged(staging, draft, kept, current)
-        # Where the manifests of the kept commits would give something else, this one carries copies.
-        own = [old for old in kept if not old.is_carried]
-        carries = list(map(id, with_carried(own))) != list(map(id, kept))
-        commit = replace(
-            draft,
-            version=current.head.version + 1 if current.commits else 1,
-            builds_on=[] if carries else _as_ranges(old.version for old in own),
-            carried=[replace(old, carried=[], is_carried=True) for old in kept] if carries else [],
-            time=datetime.now(UTC).isoformat(timespec="seconds"),
-            writer=f"shardwright {installed_version('shardwright')}",
-        )
+        commit = _on_top_of(kept, draft, current)
         storage.write_bytes(staging.unplaced_mark(commit.run), b"")
         commit = store_long_lists(folder, commit, kept)
         commit = replace(commit, format=commit.needed_format)
@@ -72,6 +62,27 @@ def recover(folder: Folder) -> Snapshot | None:
         return None
     with locks.hold(folder, "commit", wait=True):
         return _finish_last_commit(folder)
+
+
+def _on_top_of(kept: list[Commit], draft: Commit, current: Snapshot) -> Commit:
+    """Make a draft the version after `current`, which consists of the kept commits and itself."""
+    # Manifests never change. So if a kept commit was amended, this manifest carries copies of all.
+    own = [old for old in kept if not old.is_carried]
+    carries = list(map(id, with_carried(own))) != list(map(id, kept))
+    # What holds for the whole dataset is stated if it changes, or if the commit that stated it leaves.
+    said = Snapshot(current.folder, kept)
+    deleted = current.deleted if draft.deleted is None else draft.deleted
+    oldest_version = draft.oldest_version or current.oldest_version
+    return replace(
+        draft,
+        version=current.head.version + 1 if current.commits else 1,
+        builds_on=[] if carries else _as_ranges(old.version for old in own),
+        carried=[replace(old, carried=[], is_carried=True) for old in kept] if carries else [],
+        deleted=None if deleted == said.deleted else deleted,
+        oldest_version=None if oldest_version == said.oldest_version else oldest_version,
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        writer=f"shardwright {installed_version('shardwright')}",
+    )
 
 
 def _write_manifest(folder: Folder, commit: Commit) -> None:
@@ -97,7 +108,8 @@ def _finish_last_commit(folder: Folder, last_seen: Snapshot | None = None) -> Sn
     if not (versions := folder.versions()):
         return None
     head = read_commit(folder, versions[-1])
-    snapshot = last_seen if last_seen and last_seen.head.run == head.run else Snapshot.ending_in(folder, head)
+    is_known = last_seen and last_seen.commits and last_seen.head.run == head.run
+    snapshot = last_seen if last_seen and is_known else Snapshot.ending_in(folder, head)
     if snapshot.is_unfinished():
         previous = read_commit(folder, head.version - 1) if head.version > 1 else None
         place(snapshot, Snapshot.ending_in(folder, previous) if previous else Snapshot(folder, []))

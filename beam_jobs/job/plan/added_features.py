@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from beam_jobs.job.plan.known_files import changes_since
+from beam_jobs.job.plan.changes import compare
 from beam_jobs.job.plan.recipe_record import record_of
 from beam_jobs.job.request import Request
 from shardwright.errors import SourceError
@@ -13,10 +13,10 @@ from transforms.recipe.model import Recipe
 _SOURCES_ASKED = 8  # Evenly spread, from the oldest to the newest.
 
 
-def with_added_features(request: Request, dataset: Snapshot | None) -> Request:
+def with_added_features(request: Request, dataset: Snapshot) -> Request:
     """Mark the features that are optional in this dataset, and note those that this run can add to it."""
     specs = request.recipe.features
-    if not (specs and dataset and dataset.features):
+    if not (specs and dataset.features):
         return request
     recorded, stored = dataset.head.recipe.get("features", {}), {feature.name for feature in dataset.features}
     optional = {name for name in specs if recorded.get(name, {}).get("optional")}
@@ -45,7 +45,7 @@ def _lacking(recipe: Recipe, request: Request, dataset: Snapshot) -> list[tuple[
     from transforms.read.features import propose_features
     from transforms.read.open_input import open_input
 
-    found = changes_since(request.listing, dataset.each_source()).found
+    found = compare(request.listing, dataset.each_source).found
     files = [found[key] for key in dataset.source_column("key") if key in found]
     places = {(len(files) - 1) * step // (_SOURCES_ASKED - 1) for step in range(_SOURCES_ASKED) if files}
     job, lacking = Job(recipe, input_folders=request.listing.folders), list[tuple[str, ...]]()

@@ -1,6 +1,7 @@
 """Finds how the input files differ from those that a dataset was made of."""
 
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ class Links(NamedTuple):
 class Changes:
     """Sorts the files into new, changed, gone and moved. Recorded sources are named by their keys."""
 
+    listing: Listing
     new: list[InputFile] = field(default_factory=list)
     found: dict[str, InputFile] = field(default_factory=dict)  # Where each recorded source is now.
     changed: dict[str, Change] = field(default_factory=dict)
@@ -43,7 +45,6 @@ class Changes:
     doubts: dict[str, str] = field(default_factory=dict)  # By a new file's path: why it may be an old one.
     gone_links: dict[str, list[str]] = field(default_factory=dict)
     restamped: list[SourceFile] = field(default_factory=list)  # Moved or touched, with the same content.
-    listing: Listing | None = None
 
     def note_same(self, source: SourceFile, file: InputFile, stamp: Stamp) -> None:
         """Record that the file has the source's content, with this stamp. Compare its linked files."""
@@ -52,7 +53,7 @@ class Changes:
             self.note_changed(source, file, "was converted without its label, which is there now")
             return
         present = _with_present_partners(source, file)
-        if self.listing and self.listing.renew_joins:
+        if self.listing.renew_joins:
             present = self.listing.renew_joins(present, file)
         links = compare_links(present, storage.parent(file.path))
         if links.gone:
@@ -71,40 +72,48 @@ class Changes:
         self.changed[source.key] = Change(file.path, file.stamp, what)
 
 
-def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
-    """Match the input files to the recorded sources. A file is opened only if size and time do not tell."""
-    changes = Changes(listing=listing)
-    unfound = {source.path: source for source in recorded}
-    recorded = list(unfound.values())
-    at_new_paths = []
-    for file in with_distinct_keys(listing.files):
-        if not unfound or (source := unfound.pop(file.path, None)) is None:
-            at_new_paths.append(file)
-        elif stamp := _if_same(source.stamp, file.path, file.stamp):
+def compare(listing: Listing, recorded: Callable[[], Iterable[SourceFile]]) -> Changes:
+    """Match the input files to the recorded sources. A file is opened only if size and time do not tell.
+
+    `recorded` gives the sources one by one, since there may be too many to hold.
+    """
+    changes, missing = Changes(listing), []
+    files = {file.path: file for file in with_distinct_keys(listing.files)}
+    for source in recorded():
+        if (file := files.pop(source.path, None)) is None:
+            missing.append(source)
+        elif not (source.linked or file.partners) and is_untouched(source.stamp, file.stamp):
+            changes.found[source.key] = file  # As is usual, so it has to be quick.
+        elif stamp := stamp_if_same(source.stamp, file.path, file.stamp):
             changes.note_same(source, file, stamp)
         else:
             changes.note_changed(source, file)
-    if not unfound:  # As is usual, so no new file need be looked at.
-        changes.new = _without_leftovers(at_new_paths, recorded, listing)
+    if not missing:
+        changes.new = _without_leftovers(list(files.values()), recorded, listing)
         return changes
-    missing = MissingSources(unfound.values(), listing)
-    splits = {file.split for file in listing.files if file.split}
+    unfound = MissingSources(missing, listing)
+    changes.new = _without_leftovers(_find_moved(unfound, files.values(), changes), recorded, listing)
+    changes.gone = {key: source.path for key, source in unfound.by_key.items()}
+    changes.doubts = {file.path: doubt for file in changes.new if (doubt := unfound.doubt_about(file))}
+    return changes
+
+
+def _find_moved(missing: MissingSources, files: Iterable[InputFile], changes: Changes) -> list[InputFile]:
+    """Note which files at new paths are missing sources, and return the others."""
+    splits = {file.split for file in changes.listing.files if file.split}
 
     def note_moved(source: SourceFile, file: InputFile, stamp: Stamp) -> None:
         if _has_left_its_split(source, file, splits):
             changes.note_changed(source, file, f"was converted as {source.path}, for another split")
-        elif name := _changed_value(source, file, listing):
+        elif name := _changed_value(source, file, changes.listing):
             changes.note_changed(source, file, f"was converted as {source.path}, with another '{name}'")
         else:
             changes.note_same(source, file, stamp)
 
-    unknown = []
-    for file in at_new_paths:
+    unknown, new = [], []
+    for file in files:
         if source := missing.take_by_content(file):
-            was = source.stamp
-            note_moved(
-                source, file, replace(file.stamp, fingerprint=was.fingerprint, decompressed=was.decompressed)
-            )
+            note_moved(source, file, _with_digests(file.stamp, source.stamp))
         else:
             unknown.append(file)
     for file, (source, start) in missing.take_by_start(unknown):
@@ -117,30 +126,31 @@ def compare(listing: Listing, recorded: Iterable[SourceFile]) -> Changes:
             how = "whose content an earlier release did not record" if is_unknown else "and differs from it"
             changes.note_changed(source, file, f"takes the place of {source.path}, {how}")
         else:
-            changes.new.append(file)
-    changes.new = _without_leftovers(changes.new, recorded, listing)
-    changes.gone = {key: source.path for key, source in missing.by_key.items()}
-    changes.doubts = {file.path: doubt for file in changes.new if (doubt := missing.doubt_about(file))}
-    return changes
+            new.append(file)
+    return new
 
 
-def is_unchanged(source: SourceFile, file: InputFile) -> bool:
+def still_withheld(listing: Listing, withheld: Iterable[SourceFile]) -> set[str]:
+    """Return the listed paths that hold what a rollback took out, wherever they have moved."""
+    uses: Counter[str] = Counter()
+    rounds = defaultdict(list)  # Files of different rollbacks may share a key, and `compare` goes by keys.
+    for source in withheld:
+        rounds[uses[source.key]].append(source)
+        uses[source.key] += 1
+    return {
+        file.path
+        for changes in (compare(listing, sources.__iter__) for sources in rounds.values())
+        for key, file in changes.found.items()
+        if key not in changes.changed
+    }
+
+
+def is_unchanged(source: SourceFile, file: InputFile, listing: Listing) -> bool:
     """Tell whether a file has its recorded size and time, and its linked files their content."""
-    changes = Changes()
+    changes = Changes(replace(listing, renew_joins=None))
     if is_untouched(source.stamp, file.stamp):
         changes.note_same(source, file, source.stamp)
     return bool(changes.found) and not changes.changed and not changes.gone_links
-
-
-def starts_with(recorded: Stamp, file: InputFile) -> bool:
-    """Tell whether a file has the recorded content, and at most some more at its end."""
-    if _if_same(recorded, file.path, file.stamp):
-        return True
-    size, digest = content_of(recorded)
-    starts = (
-        () if file.group or file.is_folder else prefixes(file.path, [size], etags=digest == recorded.etag)
-    )
-    return any(digest in start.digests for start in starts)
 
 
 def compare_links(source: SourceFile, folder: str) -> Links:
@@ -152,7 +162,7 @@ def compare_links(source: SourceFile, folder: str) -> Links:
         except FileNotFoundError:
             links.gone.append(path)
             continue
-        if stamp := _if_same(recorded, path, now):
+        if stamp := stamp_if_same(recorded, path, now):
             links.stamps[name] = stamp
         else:
             links.changed[path] = now
@@ -174,15 +184,15 @@ def _with_present_partners(source: SourceFile, file: InputFile) -> SourceFile:
 
 
 def _without_leftovers(
-    new: list[InputFile], recorded: Collection[SourceFile], listing: Listing
+    new: list[InputFile], recorded: Callable[[], Iterable[SourceFile]], listing: Listing
 ) -> list[InputFile]:
     """Leave out what stays behind when converted files are cleared away: their partners, and plots."""
     if any(file.problem for file in new):
-        linked = {_linked_path(name, storage.parent(s.path)) for s in recorded for name in s.linked}
+        linked = {_linked_path(name, storage.parent(s.path)) for s in recorded() for name in s.linked}
         new = [file for file in new if not (file.problem and file.path in linked)]
     for folder in listing.secondary_folders if new else ():
-        before = [source.key for source in recorded if storage.is_within(source.path, folder)]
-        if before and not any(map(is_secondary, before)):
+        kinds = (is_secondary(source.key) for source in recorded() if storage.is_within(source.path, folder))
+        if not next(kinds, True) and not any(kinds):  # It has given sources, and none of that kind.
             new = [file for file in new if not storage.is_within(file.path, folder)]
     return new
 
@@ -206,16 +216,20 @@ def _values_in(key: str, listing: Listing) -> dict[str, str | None]:
     return partitions_in("/".join(names[:-1])) | (found.groupdict() if found else {})
 
 
-def _if_same(recorded: Stamp, path: str, now: Stamp) -> Stamp | None:
+def stamp_if_same(recorded: Stamp, path: str, now: Stamp) -> Stamp | None:
     """Return the stamp to record for a file if it has the recorded content, however it is compressed."""
     if is_untouched(recorded, now) or has_same_content(recorded, path, now):
-        return replace(now, fingerprint=recorded.fingerprint, decompressed=recorded.decompressed)
+        return _with_digests(now, recorded)
     if recorded.decompressed or is_compressed(path):
         size, digest = content_of(recorded)
         start = next(prefixes(path, [size], etags=digest == recorded.etag), None)
         if start and start.is_whole and digest in start.digests:
             return _stamp_of(path, now, start)
     return None
+
+
+def _with_digests(now: Stamp, recorded: Stamp) -> Stamp:
+    return replace(now, fingerprint=recorded.fingerprint, decompressed=recorded.decompressed)
 
 
 def _stamp_of(path: str, now: Stamp, whole: Prefix) -> Stamp:

@@ -2,14 +2,17 @@
 
 import codecs
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from shardwright.example.schema import Feature
 from shardwright.format.manifest import READING_RULES
 from shardwright.format.snapshot import Snapshot
+from transforms.core.files import InputFile
 from transforms.recipe.csv import DEFAULT_MISSING
 from transforms.recipe.model import loosely
+from transforms.recipe.placeholders import SPLIT, placeholders_in
 from transforms.recipe.splits import DEFAULT_SPLIT
 from transforms.sources.registry import format_by_name, formats
 
@@ -21,12 +24,14 @@ _UNICODE = ("utf-", "ascii")
 _NETCDF_DECODINGS = ("unpacked", "unsigned")
 
 
-def without_confirmations(before: Mapping[str, Any], now: Mapping[str, Any], dataset: Snapshot) -> Record:
+def without_confirmations(
+    before: Mapping[str, Any], now: Mapping[str, Any], dataset: Snapshot, found: Iterable[InputFile]
+) -> Record:
     """Return the record `now`, spelt as `before` wherever the two mean the same for this dataset.
 
     Only a line that is added can confirm: what the files would give without a line is not recorded.
     """
-    now, facts = copy.deepcopy(dict(now)), _Facts(dataset, before)
+    now, facts = copy.deepcopy(dict(now)), _Facts(dataset, before, found)
     if not dataset.features:
         return now
     source, old_source = now.get("source", {}), before.get("source", {})
@@ -39,7 +44,7 @@ def without_confirmations(before: Mapping[str, Any], now: Mapping[str, Any], dat
             old = before.get("features", {}).get(name, {})
             if dataset.reading_rules < READING_RULES and not feature.is_text:
                 _as_palettes_were_read(spec, old, name)
-            _drop_added(spec, old, lambda key, value, f=feature: facts.confirms_feature(f, key, value))
+            _drop_added(spec, old, partial(facts.confirms_feature, feature))
     if "features" not in before and now.get("features") == {name: {} for name in facts.features}:
         del now["features"]
         _respell(now, before, "leave_out")
@@ -52,7 +57,7 @@ def without_confirmations(before: Mapping[str, Any], now: Mapping[str, Any], dat
     return {key: value for key, value in now.items() if value != {}}
 
 
-def _drop_added(section: Record, old: Mapping[str, Any], confirms: Any) -> None:
+def _drop_added(section: Record, old: Mapping[str, Any], confirms: Callable[[str, Any], bool]) -> None:
     for key in [key for key, value in section.items() if key not in old and confirms(key, value)]:
         del section[key]
 
@@ -74,16 +79,15 @@ def _respell(now: Record, before: Mapping[str, Any], key: str) -> None:
 class _Facts:
     """What a dataset's manifests show of how its sources were read."""
 
-    def __init__(self, dataset: Snapshot, record: Mapping[str, Any]) -> None:
-        self._dataset, self._record = dataset, record
+    def __init__(self, dataset: Snapshot, record: Mapping[str, Any], found: Iterable[InputFile]) -> None:
+        self._dataset, self._record, self._found = dataset, record, found
         weight = dataset.label.stored_as if dataset.label else None
         self.features = {feature.name: feature for feature in dataset.features if feature.name != weight}
         first = next(dataset.each_source(), None)
         source = record.get("source", {})
         paths = [first.key, *first.linked][: len(source.get("files", ())) or 1] if first else []
         self._formats = {source.get("format") or format_by_name(path, secondary=True) for path in paths}
-        samples = sum(shard.records for commit in dataset.commits for shard in commit.shards)
-        self._is_one_each = samples <= sum(len(commit.sources) for commit in dataset.commits)
+        self._is_one_each = dataset.samples <= sum(len(commit.sources) for commit in dataset.commits)
         of_one_sample = {name for name, format in formats().items() if format.one_sample}
         is_whole = not self._formats.isdisjoint(of_one_sample) and "loader" not in source
         self.usual_explode = "file" if is_whole else "rows"
@@ -94,6 +98,10 @@ class _Facts:
         if key == "decode":
             decodings = (meaning.decoding for meaning in self._dataset.meanings.values())
             return value is False and not any(each in _NETCDF_DECODINGS for each in decodings)
+        if key == "pattern":  # A {split} that puts each source where it is, as when test.csv joins train.csv.
+            names = {name for pattern in value for name in placeholders_in(pattern)}
+            splits = {*self._dataset.splits, *(file.split for file in self._found)}
+            return names == {SPLIT} and "splits" not in self._record and splits == {DEFAULT_SPLIT}
         return key == "format" and self._formats == {value}
 
     def confirms_csv(self, key: str, value: Any) -> bool:
@@ -151,10 +159,5 @@ class _Facts:
 
     def _guessed(self, key: str) -> list[Any]:
         """List all that was found for a key, in any file. For partners, the file's name follows the key."""
-        return [
-            value
-            for commit in self._dataset.commits
-            for name, first in commit.guesses.items()
-            if name.partition(" of ")[0] == key
-            for value in (first, *commit.other_guesses.get(name, ()))
-        ]
+        found = self._dataset.all_guesses.items()
+        return [value for name, values in found if name.partition(" of ")[0] == key for value in values]

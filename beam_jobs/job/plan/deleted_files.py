@@ -1,19 +1,21 @@
 """Recognises the files that samples were deleted from, so that no later run brings those samples back."""
 
+import base64
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import xxhash
 
-from beam_jobs.job.plan.changes import Changes, starts_with
+from beam_jobs.job.plan.changes import Changes, stamp_if_same
 from shardwright.format.index import pack_positions, unpack_positions
 from shardwright.format.manifest import Deletion, SourceFile, Stamp
 from transforms.core.context import DeletedRows
-from transforms.core.files import InputFile, current_stamp
-from transforms.read.content import content_of, is_compressed, with_content
+from transforms.core.files import ROWS_MARK, InputFile, current_stamp
+from transforms.read.content import content_of, is_compressed, prefixes, row_digest, with_content
 
 
 def digest(name: str) -> str:
@@ -27,6 +29,24 @@ def deletions_of(source: SourceFile, rows: DeletedRows | None = None) -> list[De
     content = _content([source.stamp, *source.linked.values()]) if is_telling else None
     whole = Deletion(digest(source.key), digest(source.path), content, source.stamp)
     return [replace(whole, positions=pack_positions(rows[s]), split=s) for s in rows] if rows else [whole]
+
+
+def without_links_of(source: SourceFile, deleted: DeletedRows, recipe: Mapping[str, Any]) -> SourceFile:
+    """Forget the files that a table's deleted rows load: keep those that another row is known to load."""
+    if not any(spec.get("load") for spec in recipe.get("features", {}).values()):
+        return source
+    rows = np.frombuffer(base64.b64decode(source.row_digests or ""), "<u8").copy()
+    positions = np.concatenate([own[own < len(rows)] for own in deleted.values()])
+    gone, rows[positions] = set(rows[positions].tolist()), 0
+    used, partners = set(rows.tolist()) - gone, len(recipe.get("source", {}).get("files", ())) - 1
+    linked = {
+        name: stamp
+        for place, (name, stamp) in enumerate(source.linked.items())
+        if place < partners
+        or (stamp.fingerprint or "").startswith(ROWS_MARK)
+        or int.from_bytes(row_digest([stamp]), "little") in used
+    }
+    return replace(source, linked=linked, row_digests=base64.b64encode(rows.data).decode() or None)
 
 
 def _content(members: Iterable[Stamp]) -> str:
@@ -44,18 +64,19 @@ class DeletedFiles:
         self._keys = {file.path: key for key, file in changes.found.items()} if deletions else {}
         self._by_name: defaultdict[str | None, list[Deletion]] = defaultdict(list)
         for each in deletions:
-            for name in {each.path, each.key if each.positions else each.path}:
+            for name in {each.path, each.key}:
                 self._by_name[name].append(each)
         self._by_content = self._moved(changes.new) if deletions else {}
         self._forgotten: set[Deletion] = set()
         self.keeps_positions = True  # Else a file that comes back stays out whole.
-        self.whole: set[str] = set()  # The paths of the files that stay out,
-        self.edited: list[str] = []  # and those of them that have other content by now.
+        self.whole: set[str] = set()  # The paths of the files that stay out.
+        self.edited: list[str] = []  # Those of them that may hold other samples by now.
         for file in changes.new if deletions else ():
             same, other = ([d for d in found if not d.positions] for found in self._matches(file))
             if same or other:
                 self.whole.add(file.path)
-                self.edited += [] if same else [file.path]
+                if not any(stamp_if_same(each.stamp, file.path, file.stamp) for each in same):
+                    self.edited.append(file.path)
 
     def rows_of(self, files: Iterable[InputFile]) -> tuple[dict[str, dict[str, np.ndarray]], list[str]]:
         """Return each file's deleted positions, and the files in which an edit may have moved them."""
@@ -74,9 +95,7 @@ class DeletedFiles:
         """List the deletions for a commit of these sources, which may have other names than before."""
         if not self._deletions:
             return []
-        names = {
-            digest(name) for source in converted for name in (source.path, self._keys.get(source.path, ""))
-        }
+        names = {digest(name) for s in converted for name in (s.path, s.key, self._keys.get(s.path, ""))}
         result = [
             replace(d, key=None, path=None) if d in self._forgotten and names & {d.key, d.path} else d
             for d in self._deletions
@@ -87,10 +106,15 @@ class DeletedFiles:
 
     def _matches(self, file: InputFile) -> tuple[list[Deletion], list[Deletion]]:
         """Return the deletions whose content the file starts with, and those that only its name fits."""
-        names = [file.path, *([self._keys[file.path]] if file.path in self._keys else [])]
         same, other = list(self._by_content.get(file.path, ())), list[Deletion]()
-        for each in dict.fromkeys(d for name in names for d in self._by_name.get(digest(name), ())):
-            (same if starts_with(each.stamp, file) else other).append(each)
+        path, key = digest(file.path), digest(self._keys.get(file.path, file.key))
+        for each in dict.fromkeys([*self._by_name.get(path, ()), *self._by_name.get(key, ())]):
+            if each.path == path or (each.positions and file.path in self._keys):
+                (same if _starts_with(each.stamp, file) else other).append(each)
+            elif each not in same and each.stamp.size and _starts_with(each.stamp, file):
+                # Its root may have moved. But what it loads or is paired with may be another's.
+                is_alone = each.content == _content([each.stamp]) and not file.partners
+                (same if is_alone else other).append(each)
         if self._forgets:
             self._forgotten.update(other)
         return same, [] if self._forgets else other
@@ -108,3 +132,15 @@ class DeletedFiles:
                     content = _content(with_content(path, current_stamp(path)) for path in members)
                     found[file.path] = by_content.get(content, [])
         return found
+
+
+def _starts_with(recorded: Stamp, file: InputFile) -> bool:
+    """Tell whether a file has the recorded content, and at most some more at its end."""
+    if stamp_if_same(recorded, file.path, file.stamp):
+        return True
+    if file.group or file.is_folder:
+        return False
+    size, content = content_of(recorded)
+    return any(
+        content in start.digests for start in prefixes(file.path, [size], etags=content == recorded.etag)
+    )

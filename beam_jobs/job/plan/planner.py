@@ -1,17 +1,21 @@
-"""Compares the input files with the dataset, and decides what the run adds, removes or rebuilds."""
+"""Compares the input files and the recipe with the dataset, and picks one of three kinds of run.
+
+An *append* converts the new files. A *removal* does too, and first takes the samples of gone or edited
+sources out of the shards. A *rebuild* converts every file again, and needs --overwrite.
+"""
 
 import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from itertools import compress
 
 import numpy as np
 
-from beam_jobs.job.plan.changes import Changes, is_unchanged
+from beam_jobs.job.plan.changes import Changes, compare, is_unchanged, still_withheld
 from beam_jobs.job.plan.deleted_files import DeletedFiles
-from beam_jobs.job.plan.known_files import changes_since, still_withheld, with_contents
+from beam_jobs.job.plan.earlier_releases import with_contents
 from beam_jobs.job.plan.recipe_record import changes_in
 from beam_jobs.job.plan.run_plan import RunPlan
 from beam_jobs.job.plan.skipped import stays_skipped
@@ -34,33 +38,28 @@ _SCRUB = "Make sure that the files no longer hold the deleted samples, and add -
 class RunPlanner:
     """Plans a run from one listing of the inputs. A numbered task plans its own part only."""
 
-    def __init__(self, request: Request, snapshot: Snapshot | None) -> None:
+    def __init__(self, request: Request, snapshot: Snapshot) -> None:
         self._request, self._options = request, request.options
         self._now = time.time()
-        self._snapshot = snapshot or Snapshot(request.folder, [])
+        self._snapshot = snapshot
         listing, recorded = request.listing, self._snapshot.each_source
         if listing.unmatched:
             listing.require_matches(
                 emptied=[s.path for s in recorded() if not storage.exists(file_and_group(s.path)[0])]
             )
-        self._changes = changes_since(listing, recorded()) if snapshot else Changes(listing.files)
+        self._changes = compare(listing, recorded) if snapshot.commits else Changes(listing, listing.files)
         self._task_share = _share(listing.files, self._options.part) if self._options.part else None
         withheld = () if self._options.rebuild else self._snapshot.withheld
         self._withheld = still_withheld(replace(listing, files=self._changes.new), withheld)
-        forgets = self._options.forget_deleted
-        self._deleted = DeletedFiles(self._snapshot.deleted, self._changes, forgets)
-        self._recipe_changes = (
-            changes_in(request.recipe, _without_added(request), self._options.part, snapshot)
-            if snapshot
-            else []
-        )
+        self._deleted = DeletedFiles(snapshot.deleted, self._changes, self._options.forget_deleted)
+        self._recipe_changes = changes_in(request, snapshot, self._changes.found) if snapshot.commits else []
         # What a rebuild would replace: under another recipe everything, and else this task's part.
-        self._own = [
-            c for c in self._snapshot.commits if self._recipe_changes or c.part == self._options.part
+        is_own = [
+            bool(self._recipe_changes) or commit.part == self._options.part for commit in snapshot.commits
         ]
-        own = Snapshot(request.folder, self._own)
-        self._own_keys = set(own.source_column("key"))
-        self._kept = self._snapshot.commits_not_in(own)
+        self._own = list(compress(snapshot.commits, is_own))
+        self._kept = [commit for commit, own in zip(snapshot.commits, is_own, strict=True) if not own]
+        self._own_keys = set(Snapshot(request.folder, self._own).source_column("key"))
         self._kept_keys = set(Snapshot(request.folder, self._kept).source_column("key"))
 
     def decide(self) -> RunPlan:
@@ -170,10 +169,9 @@ class RunPlanner:
         return replace(run_plan, deleted=self._deleted, deleted_rows=rows)
 
     def _is_wanted(self, file: InputFile) -> bool:
-        if (self._withheld and file.path in self._withheld) or (
-            self._deleted.whole and file.path in self._deleted.whole
-        ):
-            return False
+        for unwanted in (self._withheld, self._deleted.whole):
+            if unwanted and file.path in unwanted:
+                return False
         return self._task_share is None or file.path in self._task_share
 
     def _handed_on(self, converted: set[str]) -> list[SourceFile]:
@@ -200,7 +198,7 @@ class RunPlanner:
             record = skipped.get(file.path) if skipped else None
             if record and stays_skipped(record, file, may_rebuild=self._options.may_rebuild):
                 run_plan.skipped.append(record)
-            elif copies and file.path in copies and is_unchanged(copies[file.path], file):
+            elif copies and file.path in copies and is_unchanged(copies[file.path], file, changes.listing):
                 run_plan.copies.append(copies[file.path])
             elif self.is_unsettled(file.stamp):
                 run_plan.waiting.append(file.path)
@@ -256,14 +254,6 @@ class RunPlanner:
         more = [f"and {len(lines) - _MOST_LINES} more"] if len(lines) > _MOST_LINES else []
         items = itemised([*lines[:_MOST_LINES], *more])
         return ShardwrightError(f"{self._request.folder.root}: {cause}:{items}\n{fix}")
-
-
-def _without_added(request: Request) -> dict[str, Any]:
-    if not (added := request.added_features):
-        return request.record
-    return request.record | {
-        "features": {n: s for n, s in request.record["features"].items() if n not in added}
-    }
 
 
 def _why_no_append(request: Request, new: list[InputFile]) -> str | None:

@@ -9,8 +9,10 @@ from typing import Any
 import xxhash
 
 from beam_jobs.job.plan.confirmations import without_confirmations
+from beam_jobs.job.request import Request
 from shardwright.format.manifest import Commit, Part, option_digest
 from shardwright.format.snapshot import Snapshot
+from transforms.core.files import InputFile
 from transforms.recipe.model import Recipe
 from transforms.recipe.output import DEFAULT_SHARD_SIZE
 from transforms.user_code.functions import FILE_MARK, as_user_function
@@ -55,12 +57,17 @@ def digest_of(record: Mapping[str, Any]) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(record, sort_keys=True).encode())
 
 
-def changes_in(recipe: Recipe, record: Mapping[str, Any], part: Part | None, dataset: Snapshot) -> list[str]:
-    """List what a run's recipe changes in a dataset's, going by meaning and not by spelling."""
-    before = dataset.head.recipe
+def changes_in(request: Request, dataset: Snapshot, found: Mapping[str, InputFile]) -> list[str]:
+    """List what a run's recipe changes in a dataset's, going by meaning and not by spelling.
+
+    `found` has the dataset's sources as this recipe lists them.
+    """
+    before, record = dataset.head.recipe, request.record
+    if added := request.added_features:
+        record = record | {"features": {n: spec for n, spec in record["features"].items() if n not in added}}
     if record != before:
-        record = without_confirmations(before, record, dataset)
-    for name, value in _options(recipe).items():
+        record = without_confirmations(before, record, dataset, found.values())
+    for name, value in _options(request.recipe).items():
         # Earlier releases digested a secret list or mapping as one text.
         recorded = before.get("source", {}).get("loader_options", {}).get(name)
         if (
@@ -68,7 +75,7 @@ def changes_in(recipe: Recipe, record: Mapping[str, Any], part: Part | None, dat
             and recorded == f"sha256:{hashlib.sha256(repr(value).encode()).hexdigest()}"
         ):
             record["source"]["loader_options"][name] = recorded
-    return differences(dataset.head, record, part)
+    return differences(dataset.head, record, request.options.part)
 
 
 def differences(commit: Commit, record: Mapping[str, Any], part: Part | None) -> list[str]:

@@ -1,72 +1,85 @@
-"""Holds what a run plans to do."""
+"""Holds what a run plans to do, and tells the user."""
 
-import itertools
-from collections import Counter
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from beam_jobs.job.plan.deleted_files import DeletedFiles
+from beam_jobs.job.plan.recipe_record import unrecorded_files
 from beam_jobs.job.request import Request
+from beam_jobs.wording import counted
+from shardwright.errors import listed
 from shardwright.format.manifest import Commit, Removal, SourceFile
-from shardwright.format.snapshot import Snapshot
-from transforms.core.context import DeletedRows, ExistingDataset
-from transforms.core.identity import Identities
-from transforms.core.pickling import Stored
-from transforms.read.list_files import InputFile
-from transforms.recipe.model import Recipe
+from transforms.core.context import DeletedRows
+from transforms.core.files import InputFile
 
-_IDENTITIES_IN_A_FILE = 4096
+_FEW = 5
+
+_log = logging.getLogger("shardwright")
 
 
 @dataclass(frozen=True)
 class RunPlan:
     files: list[InputFile]  # To convert.
-    kept: list[Commit] = field(default_factory=list)
+    kept: list[Commit]
+    found: Mapping[str, InputFile] = field(default_factory=dict)  # The dataset's sources as listed, by key.
+    restamped: list[SourceFile] = field(default_factory=list)  # Those that were moved or touched.
+    gone: list[str] = field(default_factory=list)
+
+    # A rebuild replaces commits. It is postponed if it has to wait for a file.
     replaced: list[Commit] = field(default_factory=list)
     why_rebuild: list[str] = field(default_factory=list)
-    restamped: list[SourceFile] = field(default_factory=list)
-    skipped: list[SourceFile] = field(default_factory=list)  # By an earlier run, and unchanged since.
-    waiting: list[str] = field(default_factory=list)  # Still being written.
-    gone: list[str] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)  # Taken out by a rollback, and unchanged since.
-    withheld: list[SourceFile] = field(default_factory=list)  # Their records, which a rebuild hands on.
-    postponed: bool = False  # A rebuild is due, and has to wait for a file.
-    copies: list[SourceFile] = field(default_factory=list)  # Found by an earlier run, and unchanged since.
-    found: Mapping[str, InputFile] = field(default_factory=dict)  # The dataset's sources as listed, by key.
-    # The keys of gone and edited sources, whose samples go without a rebuild. `kept` then comes to lack them.
+    postponed: bool = False
+
+    # A removal takes out gone and edited sources, by key. Once it is done, `kept` lacks their samples.
     removing: frozenset[str] = frozenset()
     removal: Removal | None = None
+
+    # What is listed, and not converted.
+    waiting: list[str] = field(default_factory=list)  # Still being written.
+    skipped: list[SourceFile] = field(default_factory=list)  # Set aside earlier, and unchanged since.
+    copies: list[SourceFile] = field(default_factory=list)  # Found by an earlier run, and unchanged since.
+    left_out: list[str] = field(default_factory=list)  # Taken out by a rollback, and unchanged since.
+    withheld: list[SourceFile] = field(default_factory=list)  # Their records, which a rebuild hands on.
     deleted: DeletedFiles | None = None
-    deleted_rows: Mapping[str, DeletedRows] = field(default_factory=dict)  # Of the files, by path.
+    deleted_rows: Mapping[str, DeletedRows] = field(default_factory=dict)  # Of the `files`, by path.
 
-    def existing_dataset(self, request: Request, scratch: str) -> ExistingDataset | None:
-        kept = Snapshot(request.folder, self.kept)
-        if not kept.features:
-            return None
-        own = [commit for commit in self.kept if commit.part == request.options.part]
-        return ExistingDataset(
-            features=kept.features,
-            label=kept.label,
-            reading_rules=kept.reading_rules,
-            guesses=kept.guesses,
-            shard_counts=Counter(shard.split for commit in own for shard in commit.shards),
-            first_source=next((source.path for source in kept.each_source()), "no file"),
-            leeway=kept.leeway,
-            class_counts={split: kept.class_counts(split) for split in kept.splits},
-            groups=kept.groups,
-            meanings=kept.meanings,
-            earlier_file=next(filter(None, (self.found.get(s.key) for s in kept.each_source())), None),
-            class_totals=kept.class_totals,
-            identities=self._identities(kept, request.recipe, scratch),
+
+def log_plan(request: Request, run_plan: RunPlan) -> None:
+    """Log the files that the run leaves out, misses, replaces or finds moved, and why it rebuilds."""
+    found, deleted, drops = run_plan.found, run_plan.deleted, run_plan.removing and request.options.drop_gone
+    again = [found[key].path for key in sorted(run_plan.removing) if key in found]
+    moved = [s.path for s in run_plan.restamped if s.moved_to and not s.moved_to.endswith(s.key)]
+    for text, paths in {
+        "left out {}, not data by name or inside the output": request.listing.left_out,
+        "left out {}, taken out by a rollback and unchanged since": run_plan.left_out,
+        "left {} for the next run, modified too recently": run_plan.waiting,
+        "dropping the samples of {} that went missing": run_plan.gone if drops else [],
+        "replacing the samples of {} that changed": again,
+        "known by their content, under new names": moved,
+    }.items():
+        if paths:
+            _log.info("%s: %s", text.format(counted(len(paths), "file")), listed(paths, _FEW))
+    if run_plan.gone and not drops:
+        request.warnings.warn(
+            f"{counted(len(run_plan.gone), 'source file')} gone from the inputs, "
+            f"with the samples {'dropped' if run_plan.replaced else 'kept'}: {listed(run_plan.gone)}"
         )
-
-    def _identities(self, kept: Snapshot, recipe: Recipe, scratch: str) -> Stored[list[Identities]]:
-        from transforms.explode.equal_files import identity_of
-
-        newer = {source.key: source for source in self.restamped}
-        sources = (
-            identity_of(newer.get(s.key, s), self.found.get(s.key), recipe) for s in kept.each_source()
+    if deleted and deleted.whole:  # Else every night's log would repeat a name that was to be erased.
+        _log.info(
+            "left out %s whose samples were deleted (see --verbose)", counted(len(deleted.whole), "file")
         )
-        chunks = iter(lambda: list(itertools.islice(sources, _IDENTITIES_IN_A_FILE)), [])
-        stored = [Identities.of(chunk, scratch, f"dataset-{number}") for number, chunk in enumerate(chunks)]
-        return Stored.in_scratch(stored, scratch, "dataset.identities")
+        _log.debug("those are: %s", listed(sorted(deleted.whole)))
+    if deleted and deleted.edited:
+        request.warnings.warn(
+            f"left out {listed(deleted.edited, _FEW)}: a source of that name was deleted, and the content "
+            "may differ now. If it does not hold the deleted samples, --forget-deleted converts it."
+        )
+    if run_plan.files and run_plan.kept and (names := unrecorded_files(run_plan.kept[-1], request.record)):
+        _log.info(
+            "your code reads %s, which the dataset watches from now on. If that has changed since the "
+            "last run, use --rebuild.",
+            listed(names, _FEW),
+        )
+    if run_plan.replaced:
+        _log.info("rebuilding, since %s", "; ".join(run_plan.why_rebuild[:_FEW]))

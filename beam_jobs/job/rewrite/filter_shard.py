@@ -1,5 +1,6 @@
 """A worker's part of a removal: finds the samples that go from one shard, and copies the others."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,59 +9,69 @@ import numpy as np
 
 from beam_jobs.job.rewrite.copier import Copier, Input, only
 from beam_jobs.job.rewrite.tally import count_classes, decoded, measure_features
+from shardwright.example.schema import ClassLabel
 from shardwright.format.index import pack_positions
 from shardwright.format.manifest import Shard
 from transforms.core.results import count
 from transforms.expressions import Program
-from transforms.weights.counters import ClassCounter
 from transforms.write.record_blocks import PLACE, RecordBlock
 from transforms.write.run_task import Measured, add_statistics
 
 
 class FilterTask(NamedTuple):
+    """Says what to take out of a shard, and what to add up anew from the samples that stay.
+
+    Counts can be subtracted. A minimum cannot, nor can a float sum in which an outlier has drowned the rest.
+    """
+
     shard: Shard
-    sources: Sequence[int] = ()  # Those whose samples go, by their numbers in the shard's index.
-    measured: Sequence[str] = ()  # Features to measure again, since a minimum cannot be subtracted.
+    sources: Sequence[int]  # Those whose samples go, by their numbers in the shard's index.
+    measured: Sequence[str]  # The features whose statistics are needed.
+    needs_totals: bool
 
 
 @dataclass
 class Filtered:
+    """What a shard has lost, and what it keeps."""
+
     shard: Shard | None  # What takes the old shard's place: itself, a copy in staging, or nothing.
-    samples: int = 0  # That go,
-    bytes: int = 0  # their share of the shard's size,
-    classes: ClassCounter = field(default_factory=ClassCounter)  # and their classes.
-    statistics: Measured | None = field(default_factory=dict)  # Of what stays. None if that cannot be told.
+    samples: int = 0  # That go.
+    bytes: int = 0  # Their share of the shard's size.
+    counts: Counter[ClassLabel] = field(default_factory=Counter)  # Their classes.
     positions: dict[int, str] = field(default_factory=dict)  # By source: those that `where` has matched.
     sources_left: Sequence[int] = ()  # With `where`: those that still have samples here.
+    totals_left: Counter[ClassLabel] = field(default_factory=Counter)
+    statistics_left: Measured | None = field(default_factory=dict)  # None if padding may hide in the values.
 
 
-def filter_shard(copier: Copier, where: Program | None, task: FilterTask) -> Filtered:
-    shard, source = task.shard, Input(task.shard)
-    index = copier.index(source)
+def filter_shard(copier: Copier, task: FilterTask, where: Program | None) -> Filtered:
+    shard, dataset = task.shard, copier.dataset
+    index = copier.index(Input(shard))
     goes, result = np.isin(index.sources, task.sources), Filtered(shard)
-    if where or task.measured or (copier.dataset.label and goes.any()):
-        stays = ~goes
-        for block in copier.read(source):
-            if where:
-                matches = _matches(block, where, copier, shard)
-                goes[matches], stays[matches] = True, False
-            for part in only([block], goes):
-                result.classes.add(count_classes(part, copier.dataset))
-            for part in only([block], stays) if task.measured else ():
-                if (measured := measure_features(part, copier.dataset, task.measured)) is None:
-                    result.statistics = None
-                elif result.statistics is not None:
-                    add_statistics(result.statistics, dict(measured))
+    stays, recounts = ~goes, task.measured or task.needs_totals
+    for block in copier.read(Input(shard)) if where or recounts or (dataset.label and goes.any()) else ():
+        if where:
+            matches = _matches(block, where, copier, shard)
+            goes[matches], stays[matches] = True, False
+        for going in only([block], goes):
+            result.counts.update(count_classes(going, dataset).counts)
+        for staying in only([block], stays) if recounts else ():
+            if task.needs_totals:
+                result.totals_left.update(count_classes(staying, dataset).totals)
+            if (measured := measure_features(staying, dataset, task.measured)) is None:
+                result.statistics_left = None
+            elif result.statistics_left is not None:
+                add_statistics(result.statistics_left, measured)
     if where:
-        result.sources_left = np.unique(index.sources[~goes]).tolist()
+        result.sources_left = np.unique(index.sources[stays]).tolist()
         result.positions = _by_source(index.sources[goes], index.positions[goes])
     result.samples = int(goes.sum())
-    count("samples_deleted", result.samples)
     result.bytes = shard.bytes * int(np.diff(index.offsets)[goes].sum()) // int(index.offsets[-1])
+    count("samples_deleted", result.samples)
     if goes.all():
         result.shard = None
     elif goes.any() and copier.staging:
-        blocks = only(copier.read(source), ~goes)
+        blocks = only(copier.read(Input(shard)), stays)
         result.shard = copier.write(shard.name, shard.split, blocks, (shard.id, np.packbits(goes).tobytes()))
     return result
 

@@ -5,19 +5,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, groupby, pairwise, takewhile
+from itertools import accumulate, groupby, pairwise
 from operator import itemgetter
 
 import numpy as np
 
 from beam_jobs.job.rewrite.copier import Copier, Input
-from beam_jobs.job.rewrite.task_pipeline import Workers
+from beam_jobs.job.rewrite.rewriter import Rewriter
 from shardwright.format.manifest import Shard
 from shardwright.format.snapshot import Snapshot, StoredShard
 from shardwright.io import storage
 from transforms.recipe.output import DEFAULT_SHARD_SIZE, OutputSpec
 from transforms.write import spills
-from transforms.write.record_blocks import PLACE, by_shard
+from transforms.write.record_blocks import PLACE, RecordBlock, by_shard
 from transforms.write.shuffle import permute
 
 _FULL = 0.9  # Of the size limit. Such a shard is not worth copying.
@@ -47,8 +47,13 @@ class _Write:
     spills: Sequence[str] = ()
 
 
-def merge_shards(own: Snapshot, copier: Copier, workers: Workers, shuffle: bool) -> list[Shard]:
-    """Return a part's shards, as large as its recipe allows, with the sources of all commits in a row."""
+def merge_shards(own: Snapshot, rewriter: Rewriter, shuffle: bool) -> list[Shard]:
+    """Return a part's shards, as large as its recipe allows, with the sources of all commits in a row.
+
+    A record's *place* is its number among those of its split that are copied. To shuffle, a first pipeline
+    sorts the records into spill files by their new places, and the second writes the shards from those.
+    """
+    copier, workers = rewriter.copier, rewriter.runner.parallelism
     starts = accumulate((len(commit.sources) for commit in own.commits), initial=0)
     first_source = {commit.version: start for commit, start in zip(own.commits, starts, strict=False)}
     kept, to_spill, to_write = [], [], []
@@ -64,16 +69,16 @@ def merge_shards(own: Snapshot, copier: Copier, workers: Workers, shuffle: bool)
             for (shard, commit), place in zip(old, places, strict=False)
         ]
         size = sum(_plain_bytes(copier, each.shard) for each in inputs)
-        tasks, edges = max(workers.runner.parallelism, size // _TASK_BYTES), None
+        tasks, edges = max(workers, size // _TASK_BYTES), None
         if shuffle:
             edges = np.array(
                 [*range(0, places[-1], max(1, spills.BUCKET_BYTES * places[-1] // size)), places[-1]]
             )
             to_spill += [
-                _Spill(split, inputs[a:b], edges, storage.join(workers.scratch, f"{number}-{a}"))
+                _Spill(split, inputs[a:b], edges, storage.join(rewriter.scratch, f"{number}-{a}"))
                 for a, b in _even_runs(places, tasks)
             ]
-            tasks = max(workers.runner.parallelism, size // (spills.share_bytes(size) or _TASK_BYTES))
+            tasks = max(workers, size // (spills.share_bytes(size) or _TASK_BYTES))
         offsets = _shuffled_offsets(copier, inputs) if shuffle else (copier.index(i).offsets for i in inputs)
         bounds = shard_bounds(offsets, *limits)
         names = copier.names(split, len(alone) + len(bounds) - 1, own.head.part)[len(alone) :]
@@ -81,10 +86,10 @@ def merge_shards(own: Snapshot, copier: Copier, workers: Workers, shuffle: bool)
             needed = inputs[bisect_right(places, bounds[a]) - 1 : bisect_left(places, bounds[b])]
             to_write.append(_Write(split, names[a:b], bounds[a : b + 1], [] if shuffle else needed, edges))
     spilled: dict[str, list[str]] = {}
-    for task, paths in zip(to_spill, workers.map(partial(_spill, copier), to_spill), strict=True):
+    for task, paths in zip(to_spill, rewriter.map(_spill, to_spill), strict=True):
         spilled.setdefault(task.split, []).extend(paths)
     to_write = [replace(task, spills=spilled.get(task.split, ())) for task in to_write]
-    written = workers.map(partial(_write, copier, workers.scratch), to_write)
+    written = rewriter.map(partial(_write, scratch=rewriter.scratch), to_write)
     merged = [*kept, *(shard for shards in written for shard in shards)]
     return sorted(merged, key=lambda shard: own.splits.index(shard.split))
 
@@ -113,13 +118,10 @@ def _spill(copier: Copier, task: _Spill) -> list[str]:
     return writer.finish()
 
 
-def _write(copier: Copier, scratch: str, task: _Write) -> list[Shard]:
-    if task.edges is None:
-        blocks = (block for source in task.inputs for block in copier.read(source))
-    else:
-        blocks = (
-            b for b in spills.read_in_order(task.spills, task.edges, task.bounds[0], task.bounds[-1], scratch)
-        )
+def _write(copier: Copier, task: _Write, scratch: str) -> list[Shard]:
+    blocks: Iterable[RecordBlock] = (block for source in task.inputs for block in copier.read(source))
+    if task.edges is not None:
+        blocks = spills.read_in_order(task.spills, task.edges, task.bounds[0], task.bounds[-1], scratch)
     return [
         copier.write(task.names[number], task.split, map(itemgetter(1), own), task.edges is None)
         for number, own in groupby(by_shard(blocks, task.bounds), itemgetter(0))
@@ -164,25 +166,18 @@ def _left_alone(
     first = own.commits[0]
     if not shards or first.removed_sources:
         return []
-    names = dict(
-        zip(
-            (s.shard for s in shards),
-            copier.names(shards[0].shard.split, len(shards), first.part),
-            strict=True,
-        )
-    )
+    names = copier.names(shards[0].shard.split, len(shards), first.part)
     is_cut_as_asked = len(shards) <= (copier.spec.num_shards or 0) and shards[-1].commit is first
 
-    def stays(stored: StoredShard) -> bool:
-        shard = stored.shard
-        return (stored.commit is first and shard.name == names[shard]) and (
-            is_cut_as_asked
-            or stored is shards[-1]
-            or shard.records >= most_records
-            or _plain_bytes(copier, shard) >= _FULL * most_bytes
-        )
-
-    return [stored.shard for stored in takewhile(stays, shards)]
+    alone = []
+    for (shard, commit), name in zip(shards, names, strict=True):
+        is_done = is_cut_as_asked or shard is shards[-1].shard or shard.records >= most_records
+        if commit is not first or shard.name != name:
+            break
+        if not is_done and _plain_bytes(copier, shard) < _FULL * most_bytes:
+            break
+        alone.append(shard)
+    return alone
 
 
 def _plain_bytes(copier: Copier, shard: Shard) -> int:

@@ -1,30 +1,33 @@
-"""Takes samples out of a dataset's commits. It rewrites only the shards that hold one."""
+"""Takes samples out of a dataset, and rewrites only the shards that hold one.
 
-import base64
+The result is a list of amended commits: as they would be had those samples never been converted. The next
+manifest carries them in place of the originals. A shard's index knows a source by its *number*, which is
+its place in the commit's original list of sources.
+"""
+
 import logging
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xxhash
 
+from beam_jobs.job.plan.deleted_files import without_links_of
 from beam_jobs.job.rewrite.copier import Copier, Input
 from beam_jobs.job.rewrite.filter_shard import Filtered, FilterTask, filter_shard
-from beam_jobs.job.rewrite.task_pipeline import Workers
-from shardwright.errors import listed
+from beam_jobs.job.rewrite.rewriter import Rewriter
+from shardwright.errors import ShardwrightError, listed
+from shardwright.example.schema import ClassLabel
 from shardwright.format.index import unpack_positions
 from shardwright.format.manifest import Commit, Removal, Shard, SourceFile
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.source_lists import column
+from shardwright.format.weights import summed, training_splits
 from transforms.core.context import DeletedRows
-from transforms.core.files import ROWS_MARK
 from transforms.expressions import Program
-from transforms.read.content import row_digest
-from transforms.weights.counters import ClassCounter
 from transforms.weights.deleted import split_digest
 from transforms.write.run_task import merged_statistics
 
@@ -50,12 +53,14 @@ class Remainder:
 
 
 def remove_samples(
-    dataset: Snapshot, keys: Set[str], where: Program | None, copier: Copier, workers: Workers
+    dataset: Snapshot, rewriter: Rewriter, keys: Set[str], where: Program | None = None
 ) -> Remainder:
     """Take out the sources with these keys, or else the samples for which `where` is true."""
-    going = [_numbers(commit, keys) for commit in dataset.commits]
+    going = [_numbers_of(keys, commit) for commit in dataset.commits]
     plans = [list(_tasks(c, numbers, bool(where))) for c, numbers in zip(dataset.commits, going, strict=True)]
-    results = iter(workers.map(partial(filter_shard, copier, where), [t for plan in plans for t in plan]))
+    results = iter(
+        rewriter.map(partial(filter_shard, where=where), [task for plan in plans for task in plan])
+    )
     left = Remainder()
     for commit, numbers, plan in zip(dataset.commits, going, plans, strict=True):
         found = {task.shard: next(results) for task in plan}
@@ -64,22 +69,26 @@ def remove_samples(
         is_touched = numbers or any(each.samples for each in found.values())
         left.commits.append(_amended(commit, set(numbers), found, dataset, left) if is_touched else commit)
     left.commits = _without_traces(dataset, left)
-    old, new = (list(each.class_weights()) for each in (dataset, Snapshot(dataset.folder, left.commits)))
-    if new and isinstance(new[0], str) and new != old[: len(new)]:
-        _log.warning(
-            "a class has no sample left, which changes the numbers of others: the order is now %s. "
-            "A model that was trained before no longer fits.",
-            listed(new),
-        )
     return left
 
 
-def close_gaps(commits: Sequence[Commit], before: Snapshot, copier: Copier, workers: Workers) -> list[Commit]:
+def check_totals(after: Snapshot) -> None:
+    """Refuse to leave a class whose samples' own weights, some being negative, have no positive sum."""
+    label = after.label
+    for name, total in summed(after.class_totals, training_splits(label, after.splits)).items():
+        if label and total <= 0:
+            raise ShardwrightError(
+                f"{after.folder.root}: the weights '{label.times}' of the class {name!r} would sum to "
+                f"{total:g}, and a class's total must be positive. Nothing was deleted."
+            )
+
+
+def close_gaps(commits: Sequence[Commit], before: Snapshot, rewriter: Rewriter) -> list[Commit]:
     """Name each split's shards 0 to n - 1 again, as TFDS and appends need. The last commit is the draft.
 
     New shards take the free numbers. If there are too few, the shards with the last numbers are copied there.
     """
-    if copier.spec.names_files:
+    if rewriter.copier.spec.names_files:
         return list(commits)
     series = defaultdict(list)
     for commit in commits:
@@ -87,38 +96,19 @@ def close_gaps(commits: Sequence[Commit], before: Snapshot, copier: Copier, work
             series[commit.part, shard.split].append((shard, commit is commits[-1]))
     moves: dict[Shard, str] = {}
     for (part, split), shards in series.items():
-        names = copier.names(split, len(shards), part)
+        names = rewriter.copier.names(split, len(shards), part)
         taken = {shard.name for shard, is_new in shards if not is_new}.intersection(names)
         homeless = (shard for shard, is_new in shards if is_new or shard.name not in taken)
         moves |= zip(homeless, (name for name in names if name not in taken), strict=True)
     placed = {shard for commit in before.commits for shard in commit.shards}.difference(commits[-1].shards)
     copies = [(shard, name) for shard, name in moves.items() if shard in placed]
     moved = {shard: replace(shard, name=name) for shard, name in moves.items()}
-    moved |= zip((shard for shard, _ in copies), workers.map(partial(_copy, copier), copies), strict=True)
+    moved |= zip((shard for shard, _ in copies), rewriter.map(_copy, copies), strict=True)
+    *kept, draft = commits
     return [
-        _with_shards(commit, [moved.get(shard, shard) for shard in commit.shards])
-        if commit is not commits[-1]
-        else replace(commit, shards=[moved[shard] for shard in commit.shards])
-        for commit in commits
+        *(_with_shards(commit, [moved.get(shard, shard) for shard in commit.shards]) for commit in kept),
+        replace(draft, shards=[moved[shard] for shard in draft.shards]),
     ]
-
-
-def without_links_of(source: SourceFile, deleted: DeletedRows, recipe: Mapping[str, Any]) -> SourceFile:
-    """Forget the files that a table's deleted rows load: keep those that another row is known to load."""
-    if not any(spec.get("load") for spec in recipe.get("features", {}).values()):
-        return source
-    rows = np.frombuffer(base64.b64decode(source.row_digests or ""), "<u8").copy()
-    positions = np.concatenate([own[own < len(rows)] for own in deleted.values()])
-    gone, rows[positions] = set(rows[positions].tolist()), 0
-    used, partners = set(rows.tolist()) - gone, len(recipe.get("source", {}).get("files", ())) - 1
-    linked = {
-        name: stamp
-        for place, (name, stamp) in enumerate(source.linked.items())
-        if place < partners
-        or (stamp.fingerprint or "").startswith(ROWS_MARK)
-        or int.from_bytes(row_digest([stamp]), "little") in used
-    }
-    return replace(source, linked=linked, row_digests=base64.b64encode(rows.data).decode() or None)
 
 
 def _copy(copier: Copier, task: tuple[Shard, str]) -> Shard:
@@ -132,13 +122,13 @@ def _index_numbers(commit: Commit) -> list[int]:
     return list(np.delete(every, np.array(commit.removed_sources, int)).tolist())
 
 
-def _numbers(commit: Commit, keys: Set[str]) -> list[int]:
+def _numbers_of(keys: Set[str], commit: Commit) -> list[int]:
     places = [place for place, key in enumerate(column(commit.sources, "key")) if key in keys] if keys else []
     return list(map(_index_numbers(commit).__getitem__, places)) if places else []
 
 
 def _tasks(commit: Commit, numbers: list[int], reads_all: bool) -> Iterator[FilterTask]:
-    """Yield a task for each shard that may lose samples, or whose statistics are summed with one's."""
+    """Yield a task for each shard that may lose samples, or that is summed up with one that does."""
     if not reads_all and len(numbers) in (0, len(commit.sources)):
         return
     within = {
@@ -147,9 +137,12 @@ def _tasks(commit: Commit, numbers: list[int], reads_all: bool) -> Iterator[Filt
     }
     splits = {shard.split for shard, own in within.items() if own or reads_all}
     for shard, own in within.items():
-        measured = list((commit.statistics or {}).get(shard.split, ())) if shard.split in splits else []
-        if own or reads_all or measured:
-            yield FilterTask(shard, own, measured)
+        measured, has_totals = (
+            list((commit.statistics or {}).get(shard.split, ())),
+            shard.split in commit.class_totals,
+        )
+        if own or reads_all or (shard.split in splits and (measured or has_totals)):
+            yield FilterTask(shard, own, measured, has_totals)
 
 
 def _amended(
@@ -192,25 +185,22 @@ def _with_shards(commit: Commit, shards: list[Shard]) -> Commit:
 
 
 def _recounted(commit: Commit, found: Mapping[Shard, Filtered]) -> Commit:
-    """Subtract the classes that went, and take the statistics that were measured again."""
+    """Subtract the classes that went, and take the totals and statistics that were added up anew."""
     splits = {shard.split for shard in commit.shards}
     counts = {split: pairs for split, pairs in commit.class_counts.items() if split in splits}
     totals = {split: pairs for split, pairs in commit.class_totals.items() if split in splits}
     statistics = {split: own for split, own in (commit.statistics or {}).items() if split in splits}
     for split in sorted(splits.intersection(shard.split for shard, each in found.items() if each.samples)):
-        results, gone = [each for shard, each in found.items() if shard.split == split], ClassCounter()
+        results = [each for shard, each in found.items() if shard.split == split]
+        remaining, sums = Counter(dict(counts.get(split, ()))), Counter[ClassLabel]()
         for each in results:
-            gone.add(each.classes)
+            remaining.subtract(each.counts)
+            sums.update(each.totals_left)
         if split in counts:
-            counts[split] = [
-                (name, n - gone.counts[name]) for name, n in counts[split] if n > gone.counts[name]
-            ]
+            counts[split] = list((+remaining).items())
         if split in totals:
-            has_all, present = commit.label and commit.label.multilabel, dict(counts.get(split, ()))
-            totals[split] = [
-                (c, n - float(gone.totals[c])) for c, n in totals[split] if has_all or c in present
-            ]
-        if any(each.statistics is None for each in results):
+            totals[split] = [(name, float(total)) for name, total in sorted(sums.items())]
+        if any(each.statistics_left is None for each in results):
             del statistics[split]
             _log.warning(
                 "the statistics of %s are dropped: its records do not mark the padding of tiles. "
@@ -218,7 +208,7 @@ def _recounted(commit: Commit, found: Mapping[Shard, Filtered]) -> Commit:
                 listed([split]),
             )
         elif split in statistics:
-            statistics |= merged_statistics({split: each.statistics or {}} for each in results)
+            statistics |= merged_statistics({split: each.statistics_left or {}} for each in results)
     return replace(
         commit,
         class_counts=counts,
@@ -230,7 +220,7 @@ def _recounted(commit: Commit, found: Mapping[Shard, Filtered]) -> Commit:
 def _without_traces(dataset: Snapshot, left: Remainder) -> list[Commit]:
     """Take what has gone out of every list, and drop the commits that no longer hold anything.
 
-    The next commit has to restate what only the newest one says: `withheld`, `deleted` and `oldest_version`.
+    The next commit has to restate `withheld`.
     """
     keys, paths = {source.key for source in left.whole}, {source.path for source in left.whole}
     parts = {source.key: rows for source, rows in left.parts}

@@ -1,6 +1,6 @@
 """Counts the classes and measures the features of stored records, as the conversion did."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import cast
 
@@ -46,7 +46,7 @@ def count_classes(block: RecordBlock, dataset: Snapshot) -> ClassCounter:
 
 def measure_features(
     block: RecordBlock, dataset: Snapshot, names: Iterable[str]
-) -> Mapping[str, FeatureStatistics] | None:
+) -> dict[str, FeatureStatistics] | None:
     """Measure some features of a block. Return None if tiles may have padding that is not marked."""
     wanted, padding = set(names), TilePadding.of(dataset)
     features = [feature for feature in dataset.features if feature.name in wanted]

@@ -1,22 +1,21 @@
 """Commits a version without some samples."""
 
+import logging
 import os
 import posixpath
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import chain, starmap
-from typing import Any
 
+from beam_jobs.job.label_text import about_renumbering
 from beam_jobs.job.plan.deleted_files import deletions_of
-from beam_jobs.job.rewrite.copier import Copier
-from beam_jobs.job.rewrite.removal import Remainder, close_gaps, remove_samples
-from beam_jobs.job.upkeep.transaction import upkeep_of
+from beam_jobs.job.rewrite.removal import Remainder, check_totals, close_gaps, remove_samples
+from beam_jobs.job.upkeep.transaction import transaction_on
 from beam_jobs.runners import Runner
 from shardwright.errors import ShardwrightError, UsageError, listed
 from shardwright.format.manifest import Commit, SourceFile
 from shardwright.format.snapshot import Snapshot
-from shardwright.format.weights import summed, training_splits
 from shardwright.io import storage
 from transforms.core.groups import file_and_group
 from transforms.expressions import Program, ValueType, bind, parse
@@ -40,31 +39,22 @@ def delete(
 ) -> Deleted:
     """Delete the samples for which `where` is true, or else those of the sources that match a pattern."""
     with (
-        upkeep_of(output) as upkeep,
-        upkeep.workers(upkeep.snapshot.head.part, runner, dry_run) as (staging, workers),
+        transaction_on(output) as transaction,
+        transaction.rewriter(transaction.snapshot.head.part, runner, dry_run) as rewriter,
     ):
-        before, matches = upkeep.snapshot, _matcher(patterns)
-        copier = Copier.of(before, staging)
+        before, matches = transaction.snapshot, _matcher(patterns)
         keys = {source.key for source in before.each_source() if matches(source)} if patterns else set()
-        left = remove_samples(before, keys, _condition(where, before) if where else None, copier, workers)
+        left = remove_samples(before, rewriter, keys, _condition(where, before) if where else None)
         # Files that were never converted have names too, and would be converted later.
         paths = {source.path for source in left.whole}
         unconverted = chain(before.skipped, before.copies, before.withheld)
         others = [file for file in unconverted if matches(file) or file.copy_of in paths]
         _check(before, left, others, f"--where {where}" if where else f"--source {listed(patterns)}")
         if not dry_run:
-            draft, kept = _draft(before, left, others)
-            *kept, draft = close_gaps([*kept, draft], before, copier, workers)
-            upkeep.commit(draft, kept)
-        return Deleted(
-            upkeep.snapshot.head.version,
-            dry_run,
-            left.samples,
-            left.bytes,
-            len(left.whole),
-            left.shards,
-            before.samples - left.samples,
-        )
+            *kept, draft = close_gaps(_commits_after(before, left, others), before, rewriter)
+            transaction.commit(draft, kept)
+    version, remaining = transaction.snapshot.head.version, before.samples - left.samples
+    return Deleted(version, dry_run, left.samples, left.bytes, len(left.whole), left.shards, remaining)
 
 
 def _matcher(patterns: Sequence[str]) -> Callable[[SourceFile], bool]:
@@ -103,15 +93,8 @@ def _check(before: Snapshot, left: Remainder, others: list[SourceFile], choice: 
             f"{root}: {choice} matches all {left.samples:,} samples, so nothing was deleted. "
             "To be rid of the dataset, remove its folder."
         )
-    if (label := before.label) is None:
-        return
-    for name, total in summed(after.class_totals, training_splits(label, after.splits)).items():
-        if total <= 0:
-            raise ShardwrightError(
-                f"{root}: the weights '{label.times}' of the class {name!r} would sum to {total:g}, and a "
-                "class's total must be positive. Nothing was deleted."
-            )
-    if label.stored_as and label.scheme != "custom":
+    check_totals(after)
+    if (label := before.label) and label.stored_as and label.scheme != "custom":
         changes = not after.class_weights().items() <= before.class_weights().items()
         if left.cuts_shards if label.scope == "shard" else changes:
             raise UsageError(
@@ -119,25 +102,25 @@ def _check(before: Snapshot, left: Remainder, others: list[SourceFile], choice: 
                 "so nothing was deleted. Rebuild it without weights.feature, since the reader attaches "
                 "weights, or take the samples out of the sources and convert with --rebuild --drop-gone."
             )
+    for warning in about_renumbering(before, after):
+        logging.getLogger("shardwright").warning("%s", warning)
 
 
-def _draft(before: Snapshot, left: Remainder, others: list[SourceFile]) -> tuple[Commit, list[Commit]]:
-    paths = {file.path for file in others}
+def _commits_after(before: Snapshot, left: Remainder, others: list[SourceFile]) -> list[Commit]:
+    """List the commits that stay, in which no deleted file is named, and last the draft."""
+    paths = {file.path for file in (*left.whole, *others)}
 
-    def lists(commit: Commit) -> dict[str, Any]:
-        return {
-            key: [f for f in getattr(commit, key) if f.path not in paths] for key in ("skipped", "copies")
-        }
+    def without_deleted(files: Sequence[SourceFile]) -> list[SourceFile]:
+        return [file for file in files if file.path not in paths]
 
-    kept = [replace(commit, **lists(commit)) for commit in left.commits]
+    kept = [
+        replace(c, skipped=without_deleted(c.skipped), copies=without_deleted(c.copies)) for c in left.commits
+    ]
     deletions = chain(*map(deletions_of, [*left.whole, *others]), *starmap(deletions_of, left.parts))
-    paths.update(source.path for source in left.whole)
     draft = replace(
-        Snapshot(before.folder, kept).empty_commit(),
-        **lists(kept[-1]),
+        Snapshot(before.folder, kept).next_commit(),
         removal=left.removal,
         deleted=[*before.deleted, *deletions],
-        withheld=[file for file in before.withheld if file.path not in paths],
-        oldest_version=before.oldest_version,
+        withheld=without_deleted(before.withheld),
     )
-    return draft, kept
+    return [*kept, draft]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from beam_jobs.job.plan.deleted_files import digest
 from beam_jobs.job.upkeep.history import history
-from beam_jobs.job.upkeep.transaction import upkeep_of
+from beam_jobs.job.upkeep.transaction import transaction_on
 from shardwright.errors import DamageError, ShardwrightError, listed
 from shardwright.format.manifest import Deletion, SourceFile
 from shardwright.format.snapshot import Snapshot, read_commit
@@ -14,24 +14,19 @@ from shardwright.io import storage
 
 def roll_back(output: str | os.PathLike[str], version: int) -> tuple[Snapshot, Snapshot]:
     """Return the dataset before and after. They are the same if it already holds that version."""
-    with upkeep_of(output) as upkeep:
-        before = upkeep.snapshot
+    with transaction_on(output) as transaction:
+        before = transaction.snapshot
         target = _reachable(before, version)
-        with upkeep.staging(target.head.part):
+        with transaction.staging(target.head.part):
             if version not in (before.head.version, before.head.rolled_back_to):
                 _check_retired(target, before)
                 deleted = _deleted(before, target)
+                withheld = _withheld(before, target, {each.path for each in deleted if not each.positions})
                 draft = replace(
-                    target.empty_commit(),
-                    rolled_back_to=version,
-                    skipped=target.head.skipped,
-                    copies=target.head.copies,
-                    withheld=_withheld(before, target, {each.path for each in deleted if not each.positions}),
-                    deleted=deleted if deleted != target.deleted else None,
-                    oldest_version=before.oldest_version,
+                    target.next_commit(), rolled_back_to=version, withheld=withheld, deleted=deleted
                 )
-                upkeep.commit(draft, target.commits)
-        return before, upkeep.snapshot
+                transaction.commit(draft, target.commits)
+        return before, transaction.snapshot
 
 
 def _reachable(current: Snapshot, version: int) -> Snapshot:

@@ -110,6 +110,9 @@ class Nights(RuleBasedStateMachine):
         expected = set(ids_of(*self.converted.values())) - self.deleted
         assert sorted(itertools.chain(*stored.values())) == sorted(expected)
         dataset = shardwright.open_dataset(self.job.out) if stored else None
+        if trained := Counter(id % 3 // 2 for id in stored.get("train", ())):
+            balanced = {name: trained.total() / (len(trained) * count) for name, count in trained.items()}
+            assert dataset.class_weights() == pytest.approx({id % 3 // 2: 1 for id in expected} | balanced)
         for split, ids in stored.items():
             assert all(self.splits.setdefault(id, split) == split for id in ids)
             assert dataset.class_counts(split) == Counter(id % 3 // 2 for id in ids)

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import shardwright
+from tests.beam_jobs.job.nightly import stored_ids
 
 
 def night(job, number):
@@ -106,3 +107,16 @@ def test_asking_for_a_palettes_indices_confirms_only_an_earlier_releases_dataset
     (path,) = job.out.glob("_shardwright/manifest-*")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"reading_rules": 2, "checksum": None}))
     assert job.run(inputs=[job.raw / inputs])["action"] == "nothing"
+
+
+@pytest.mark.parametrize(("first", "action"), [("train", "appended"), ("pretrain", None)])
+def test_a_split_in_the_path_confirms_a_dataset_whose_sources_it_puts_in_train(job, first, action):
+    job.add_text(f"{first}.csv", "id\n1\n")
+    job.run()
+    job.add_text("test.csv", "id\n2\n")
+    inputs = [job.raw / "{split}.csv"]
+    if action:
+        assert job.run(inputs=inputs)["action"] == action
+        assert stored_ids(job.out) == {"train": [1], "test": [2]}
+    else:
+        assert "source.pattern" in job.refused(inputs=inputs)

@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import os
 import shutil
+import time
 import zlib
 from dataclasses import astuple
 
@@ -114,7 +116,7 @@ def test_padding_is_in_no_count(job, weights):
 
 @pytest.mark.parametrize("flag", [f"--where=subject == '{SUBJECT}'", f"--source={SUBJECT}*"])
 @pytest.mark.parametrize("long_lists", [False, True])
-def test_no_byte_of_the_subject_is_left_and_none_comes_back(job, monkeypatch, flag, long_lists):
+def test_no_byte_of_the_subject_is_left_and_none_comes_back(job, monkeypatch, log, flag, long_lists):
     for limit in ("MOST_INLINE", "ALWAYS_INLINE") if long_lists else ():
         monkeypatch.setattr(source_lists, limit, 0)
     job.use_recipe(weights={"label": "subject"}, splits={"column": "subject"}, output={"statistics": True})
@@ -137,8 +139,73 @@ def test_no_byte_of_the_subject_is_left_and_none_comes_back(job, monkeypatch, fl
     table(job, "e.csv", "train", first=20)
     (job.raw / "renamed.csv.gz").write_bytes(gzip.compress(own.read_bytes()))
     for flags in ([], ["--rebuild"]):
-        job.run(*flags)
+        log.clear()
+        summary = job.run(*flags)
         assert (job.ids(), traces(job)) == ([0, 1, 10, 20], [])
+        assert SUBJECT not in f"{summary} {log.text}"
+
+
+def test_expire_names_what_it_may_not_erase_and_keeps_the_log_of_a_later_failure(job):
+    nights(job, 1, 2)
+    delete(job, "--source=01.npz")
+    report, log = job.out / "report.html", job.out / "_shardwright/logs/a.log"
+    report.touch()
+    log.parent.mkdir()
+    log.touch()
+    os.utime(log, (time.time() + 60,) * 2)
+    assert json.loads(succeed("expire", job.out, "--keep=1", "--json"))["other_files"] == [str(report)]
+    assert report.exists() and log.exists()
+
+
+@pytest.mark.parametrize("loads", [False, True])
+def test_a_deleted_source_stays_out_of_a_root_that_has_moved(job, loads):
+    for number in (1, 2):
+        np.save(job.raw / f"{number}.npy", np.arange(3) + number)
+        job.add_text(f"{number}.csv", f"id,x\n{number},{number}.npy\n")
+    job.use_recipe(features={"id": {}, "x": {"load": "array"} if loads else {}})
+    job.run(inputs=[job.raw / "*.csv"])
+    delete(job, "--source=2.csv")
+    job.raw = job.raw.rename(job.base / "moved")
+    if not loads:
+        job.add_text("2.csv", "id,x\n2,2.npy\n3,3.npy\n")
+    for flags in ([], ["--rebuild"]):
+        assert "--forget-deleted" in job.run(*flags, inputs=[job.raw / "*.csv"])["warnings"][0]
+        assert job.ids() == [1]
+    job.add_text("2.csv", "id,x\n3,2.npy\n")
+    job.run(inputs=[job.raw / "*.csv"])
+    assert job.ids() == [1, 3]
+
+
+def test_an_outlier_that_is_deleted_leaves_exact_totals(job):
+    job.use_recipe(weights={"label": "y", "times": "w"}, output={"samples_per_shard": 2})
+    job.add_text("a.csv", "id,y,w\n0,0,0.5\n1,1,2.5\n2,0,1.5\n")
+    job.add_text("b.csv", "id,y,w\n3,0,1e30\n")
+    job.run()
+    delete(job, "--source=b.csv")
+    assert shardwright.open_dataset(job.out).class_weights() == {0: 4.5 / 4, 1: 4.5 / 5}
+
+
+def test_no_removal_leaves_a_class_without_a_positive_total(job):
+    job.use_recipe(weights={"label": "y", "times": "w"})
+    job.add_text("a.csv", "id,y,w\n0,0,1.5\n1,0,-1.5\n2,1,1.5\n")
+    other = job.add_text("b.csv", "id,y,w\n3,0,2.5\n")
+    job.run()
+    assert "must be positive" in failure("delete", job.out, "--source=b.csv")
+    other.unlink()
+    assert "must be positive" in job.refused("--drop-gone")
+
+
+def test_one_edited_source_is_replaced_when_it_is_the_only_input(job, pipelines):
+    (job.raw / "march").mkdir()
+    job.flags = ["--label=subject", "--strict"]
+    table(job, "a.csv", "bee")
+    table(job, "march/b.csv", "ant", first=10)
+    job.run()
+    summary = job.run("--overwrite", inputs=[table(job, "march/b.csv", "ant", "ant", first=20)])
+    assert (summary["samples_deleted"], pipelines[1:], job.ids()) == (1, [["march/b.csv"]], [0, 20, 21])
+    assert job.run()["action"] == "nothing"
+    (job.raw / "march/b.csv").unlink()
+    assert "numbers of others" in job.refused("--drop-gone")
 
 
 def test_the_files_that_deleted_rows_load_are_forgotten(job):

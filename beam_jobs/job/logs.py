@@ -1,12 +1,13 @@
-"""Collects the warnings of one run for its summary, and refuses them under --strict."""
+"""Keeps what a run logs: its warnings for the summary, and the trace of a crash in the dataset's folder."""
 
 import contextlib
 import logging
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
+from typing import Any
 
-from beam_jobs.wording import counted, itemised
-from shardwright.errors import ShardwrightError
+from beam_jobs.runners.failures import log_folder
+from shardwright.format.folder import Folder
 
 _log = logging.getLogger("shardwright")
 
@@ -22,14 +23,23 @@ class WarningLog:
                 self.texts[text] = None
                 _log.warning("%s", text)
 
-    @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
+    def listening(self) -> contextlib.AbstractContextManager[None]:
         """Also collect the warnings that other code logs in this thread, such as the runner's."""
-        token = _listener.set(self)
-        try:
-            yield
-        finally:
-            _listener.reset(token)
+        return _setting(_listener, self)
+
+
+def crash_logs_in(folder: Folder) -> contextlib.AbstractContextManager[None]:
+    """Keep the details of a pipeline's failure with the dataset, where they outlive a container."""
+    return _setting(log_folder, folder.logs)
+
+
+@contextlib.contextmanager
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 def _note(record: logging.LogRecord) -> bool:
@@ -40,10 +50,3 @@ def _note(record: logging.LogRecord) -> bool:
 
 _listener: ContextVar[WarningLog | None] = ContextVar("listener", default=None)
 _log.addFilter(_note)
-
-
-def strict_error(warnings: Sequence[str]) -> ShardwrightError:
-    return ShardwrightError(
-        f"--strict allows no warning about the data, and this run has {counted(len(warnings), 'warning')}:"
-        f"{itemised(warnings)}\nNothing was committed."
-    )

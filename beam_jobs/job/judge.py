@@ -1,25 +1,23 @@
-"""Logs what a run guessed or left out, and judges the dataset that it is about to commit."""
+"""Judges the dataset that a run is about to commit: logs its guesses, warns of it, or refuses it."""
 
-import base64
 import json
 import logging
-import struct
 import unicodedata
 from collections import Counter, defaultdict
 
-from beam_jobs.job.plan.recipe_record import unrecorded_files
-from beam_jobs.job.plan.run_plan import RunPlan
+from beam_jobs.job.label_text import about_renumbering
+from beam_jobs.job.plan.earlier_releases import refuse_unplaced_rows
 from beam_jobs.job.request import Request
-from beam_jobs.job.warning_log import strict_error
+from beam_jobs.job.stage import Staged
 from beam_jobs.pipeline import Outcome
-from beam_jobs.wording import counted
+from beam_jobs.wording import counted, itemised
 from shardwright.errors import ShardwrightError, listed
-from shardwright.example.schema import USUAL_SPLITS, ClassLabel
-from shardwright.format.manifest import READING_RULES
+from shardwright.example.schema import ClassLabel
+from shardwright.format.manifest import Commit
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import training_splits
+from transforms.checks.file_kinds import SPLIT_WORDS
 from transforms.checks.paths import doubt_about_splits
-from transforms.read.content import row_digest
 from transforms.recipe.source import COLUMN_ORDER
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -30,84 +28,39 @@ _ENOUGH_TO_MISS_A_CLASS = 10  # Samples. Nobody expects every class in a smaller
 _log = logging.getLogger("shardwright")
 
 
-def log_plan(request: Request, run_plan: RunPlan) -> None:
-    """Log the files that the run leaves out, misses or finds moved, why it rebuilds, and doubtful names."""
-    if left_out := request.listing.left_out:
-        _log.info(
-            "left out %s, not data by name or inside the output: %s",
-            counted(len(left_out), "file"),
-            listed(left_out, _FEW),
-        )
-    if run_plan.left_out:
-        _log.info(
-            "left out %s, taken out by a rollback and unchanged since: %s",
-            counted(len(run_plan.left_out), "file"),
-            listed(run_plan.left_out, _FEW),
-        )
-    if run_plan.waiting:
-        _log.info(
-            "left %s for the next run, modified too recently: %s",
-            counted(len(run_plan.waiting), "file"),
-            listed(run_plan.waiting, _FEW),
-        )
-    if run_plan.gone and run_plan.removing and request.options.drop_gone:
-        gone = run_plan.gone
-        _log.info("dropping the samples of %s: %s", counted(len(gone), "gone file"), listed(gone, _FEW))
-    elif run_plan.gone:
-        fate = "dropped" if run_plan.replaced else "kept"
-        request.warnings.warn(
-            f"{counted(len(run_plan.gone), 'source file')} gone from the inputs, "
-            f"with the samples {fate}: {listed(run_plan.gone)}"
-        )
-    if again := [run_plan.found[key].path for key in sorted(run_plan.removing) if key in run_plan.found]:
-        _log.info("replacing the samples of %s: %s", counted(len(again), "changed file"), listed(again, _FEW))
-    if run_plan.deleted and run_plan.deleted.whole:
-        paths = sorted(run_plan.deleted.whole)
-        _log.info(
-            "left out %s whose samples were deleted: %s", counted(len(paths), "file"), listed(paths, _FEW)
-        )
-    if run_plan.deleted and (edited := run_plan.deleted.edited):
-        request.warnings.warn(
-            f"left out {listed(edited, _FEW)}: a source at that path was deleted, and the content has "
-            "changed since. If it no longer holds the deleted samples, --forget-deleted converts it."
-        )
-    if run_plan.files and run_plan.kept and (names := unrecorded_files(run_plan.kept[-1], request.record)):
-        _log.info(
-            "your code reads %s, which the dataset watches from now on. If that has changed since the "
-            "last run, use --rebuild.",
-            listed(names, _FEW),
-        )
-    if moved := [s for s in run_plan.restamped if s.moved_to and not s.moved_to.endswith(s.key)]:
-        _log.info(
-            "known by their content, under new names: %s", listed((source.path for source in moved), _FEW)
-        )
-    if run_plan.replaced:
-        _log.info("rebuilding, since %s", "; ".join(run_plan.why_rebuild[:_FEW]))
+def judge(run: Staged, draft: Commit) -> Snapshot:
+    """Return the dataset as the draft would leave it. Warn of any doubt, or under --strict refuse it."""
+    request, outcome, kept = run.request, run.outcome, run.kept
+    after = Snapshot(request.folder, [*kept.commits, draft])
+    if run.plan.removal:
+        from beam_jobs.job.rewrite.removal import check_totals
 
-
-def judge_outcome(request: Request, run_plan: RunPlan, outcome: Outcome, after: Snapshot) -> None:
-    """Log the pipeline's guesses and warnings, or under --strict refuse them. `after` has the draft."""
-    for notice in (*request.listing.notices, *outcome.source_summary.notices[: 4 * _FEW]):
-        _log.info("%s", notice)
-    _log_findings(after, outcome)
-    before = Snapshot(after.folder, run_plan.kept)
-    if before.features:
-        _refuse_split_names(request, after, outcome)
-        _refuse_unplaced_rows(before, after)
-    if (doubt := _doubt_about_scheme(after)) and not _doubt_about_scheme(before):
-        raise ShardwrightError(doubt)
-    about_dataset = _about_dataset(after, outcome)
-    about_run = _about_run(before, after, outcome)
-    if request.options.strict:
+        check_totals(after)
+    about_run = about_renumbering(run.before if run.plan.removal else kept, after)
+    about_dataset, standing = list[str](), list[str]()
+    if outcome:
+        _log_findings(request, after, outcome)
+        if kept.features:
+            _refuse_split_names(request, after, outcome)
+            refuse_unplaced_rows(kept, after)
+        if (doubt := _doubt_about_scheme(after)) and not _doubt_about_scheme(kept):
+            raise ShardwrightError(doubt)
+        about_run, about_dataset = _about_run(kept, outcome) + about_run, _about_dataset(after, outcome)
         # What was true of the dataset before is not this run's doing, and would stop every night.
-        standing = _about_dataset(before, outcome) if before.features else []
-        if warnings := [*about_run, *(text for text in about_dataset if text not in standing)]:
-            raise strict_error(warnings)
+        standing = _about_dataset(kept, outcome) if request.options.strict and kept.features else []
+    if request.options.strict and (new := [*about_run, *(w for w in about_dataset if w not in standing)]):
+        raise ShardwrightError(
+            f"--strict allows no warning about the data, and this run has {counted(len(new), 'warning')}:"
+            f"{itemised(new)}\nNothing was committed."
+        )
     request.warnings.warn(*about_run, *about_dataset)
+    return after
 
 
-def _log_findings(after: Snapshot, outcome: Outcome) -> None:
+def _log_findings(request: Request, after: Snapshot, outcome: Outcome) -> None:
     found = outcome.source_summary
+    for notice in (*request.listing.notices, *found.notices[: 4 * _FEW]):
+        _log.info("%s", notice)
     by_reason = defaultdict(list)
     for name, why in found.left_out.items():
         by_reason[why].append(name)
@@ -132,13 +85,9 @@ def _log_findings(after: Snapshot, outcome: Outcome) -> None:
         _log.info("kept %s of an earlier, unfinished run", counted(outcome.written.resumed, "shard"))
 
 
-def _about_run(before: Snapshot, after: Snapshot, outcome: Outcome) -> list[str]:
+def _about_run(before: Snapshot, outcome: Outcome) -> list[str]:
     found = outcome.source_summary
-    warnings = [
-        *found.warnings[: 4 * _FEW],
-        *outcome.plan.warnings,
-        *_about_renumbering(before, after),
-    ]
+    warnings = [*found.warnings[: 4 * _FEW], *outcome.plan.warnings]
     if len(found.warnings) > 4 * _FEW:
         warnings.append(f"{len(found.warnings) - 4 * _FEW} more warnings about the sources are not shown.")
     always_there = {feature.name for feature in before.features if not feature.optional}
@@ -160,18 +109,6 @@ def _about_dataset(dataset: Snapshot, outcome: Outcome) -> list[str]:
         *_about_classes(dataset, outcome),
         *_about_rare_classes(dataset, sizes),
         *(f"the split {split} has no samples.{_why_empty(dataset)}" for split in sizes if not sizes[split]),
-    ]
-
-
-def _about_renumbering(before: Snapshot, after: Snapshot) -> list[str]:
-    """Warn if the numbers of text classes, which are their places in `Dataset.classes`, have shifted."""
-    old, new = list(before.class_weights()), list(after.class_weights())
-    if not old or not isinstance(old[0], str) or new[: len(old)] == old or before.missing_tasks:
-        return []
-    return [
-        f"new classes change the numbers of old ones: the order was {listed(old)}, and is {listed(new)}. "
-        "A model that was trained before no longer fits. Fix the order with weights.classes, old ones first, "
-        "and --overwrite."
     ]
 
 
@@ -209,26 +146,10 @@ def _refuse_split_names(request: Request, after: Snapshot, outcome: Outcome) -> 
     if "splits" in after.head.recipe or outcome.source_summary.splits:
         return
     keys = "/".join(source.key for source in after.head.sources).lower()
-    if any(split in keys for split in USUAL_SPLITS) and (
+    if any(split in keys for split in SPLIT_WORDS) and (
         doubt := doubt_about_splits(request.recipe, [source.path for source in after.each_source()])
     ):
         raise ShardwrightError(str(doubt))
-
-
-def _refuse_unplaced_rows(before: Snapshot, after: Snapshot) -> None:
-    """Refuse rows that load the same file as an old table that can no longer be read, and so may leak."""
-    splits = after.head.recipe.get("splits", {})
-    if before.reading_rules >= READING_RULES or not (splits.get("fractions") or splits.get("folds")):
-        return
-    tables = (source for source in after.head.sources if source.row_digests)
-    rows = {row for s in tables for (row,) in struct.iter_unpack("8s", base64.b64decode(s.row_digests or ""))}
-    for table in (source for source in after.each_source() if not source.row_digests) if rows else ():
-        for name, stamp in table.linked.items():
-            if row_digest([stamp]) in rows:
-                raise ShardwrightError(
-                    f"a new row loads the same content as {name} of {table.path}, and the release that "
-                    "converted that did not record its row. To keep both in one split, use --rebuild."
-                )
 
 
 def _doubt_about_scheme(dataset: Snapshot) -> str | None:
