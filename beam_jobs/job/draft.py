@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from beam_jobs.job.commit.publish import Keep, refuse_foreign_files
-from beam_jobs.job.plan.deleted_files import without_links_of
 from beam_jobs.job.plan.recipe_record import differences
 from beam_jobs.job.plan.run_plan import RunPlan
 from beam_jobs.job.plan.skipped import bad_state
@@ -28,7 +27,9 @@ def draft_commit(run: Staged, run_id: str) -> Commit | None:
         return None
     if part is None and not run_plan.kept and not (outcome and outcome.plan.splits):
         raise ShardwrightError(_why_empty(outcome, skipped))
-    sources, rows = outcome.source_summary.sources if outcome else [], run_plan.deleted_rows
+    sources, deleted = outcome.source_summary.sources if outcome else [], None
+    if run_plan.deleted:
+        sources, deleted = run_plan.deleted.after(sources, run_plan.deleted_rows, request.record)
     draft = replace(
         kept.empty_commit(),
         run=run_id,
@@ -42,17 +43,13 @@ def draft_commit(run: Staged, run_id: str) -> Commit | None:
         withheld=run_plan.withheld,
         copies=run_plan.copies,
         removal=run_plan.removal,
-        deleted=run_plan.deleted.after(sources, rows) if run_plan.deleted else None,
+        deleted=deleted,
     )
     if outcome is None:
         return draft
     found, plan, written = outcome.source_summary, outcome.plan, outcome.written
     if not request.options.dry_run:
         _check_complete(outcome)
-    if rows:
-        sources = [
-            without_links_of(s, rows[s.path], request.record) if s.path in rows else s for s in sources
-        ]
     old_names = {feature.name for feature in kept.features}
     return replace(
         draft,

@@ -6,14 +6,13 @@ import unicodedata
 from collections import Counter, defaultdict
 
 from beam_jobs.job.label_text import about_renumbering
-from beam_jobs.job.plan.earlier_releases import refuse_unplaced_rows
 from beam_jobs.job.request import Request
 from beam_jobs.job.stage import Staged
 from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import counted, itemised
 from shardwright.errors import ShardwrightError, listed
 from shardwright.example.schema import ClassLabel
-from shardwright.format.manifest import Commit
+from shardwright.format.manifest import READING_RULES, Commit
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import training_splits
 from transforms.checks.file_kinds import SPLIT_WORDS
@@ -42,7 +41,10 @@ def judge(run: Staged, draft: Commit) -> Snapshot:
         _log_findings(request, after, outcome)
         if kept.features:
             _refuse_split_names(request, after, outcome)
-            refuse_unplaced_rows(kept, after)
+        if kept.reading_rules < READING_RULES:
+            from beam_jobs.job.plan.earlier_releases import refuse_unplaced_rows
+
+            refuse_unplaced_rows(after)
         if (doubt := _doubt_about_scheme(after)) and not _doubt_about_scheme(kept):
             raise ShardwrightError(doubt)
         about_run, about_dataset = _about_run(kept, outcome) + about_run, _about_dataset(after, outcome)

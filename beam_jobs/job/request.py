@@ -1,6 +1,6 @@
 """Holds what a run is asked to do."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,7 +59,12 @@ class Request:
     recipe: Recipe
     record: dict[str, Any]
     folder: Folder
-    listing: Listing
+    list_files: Callable[[], Listing]  # Cached. An idle run never calls it.
+    signature: str | None  # See `plan.idle`.
     options: RunOptions
     warnings: WarningLog
     added_features: frozenset[str] = frozenset()  # New in the recipe, and no reason to rebuild.
+
+    @property
+    def listing(self) -> Listing:
+        return self.list_files()

@@ -1,6 +1,7 @@
 """Runs the job once, from taking the lock to the commit."""
 
 import contextlib
+import functools
 import tempfile
 import time
 import uuid
@@ -14,8 +15,8 @@ from beam_jobs.job.commit.publish import publish, recover
 from beam_jobs.job.draft import commits_to_keep, draft_commit
 from beam_jobs.job.judge import judge
 from beam_jobs.job.logs import WarningLog, crash_logs_in
-from beam_jobs.job.plan.added_features import with_added_features
 from beam_jobs.job.plan.changes import compare_links
+from beam_jobs.job.plan.idle import signature_of, signature_to_record
 from beam_jobs.job.plan.recipe_record import record_of
 from beam_jobs.job.request import Request, RunOptions
 from beam_jobs.job.stage import stage_shards
@@ -28,6 +29,7 @@ from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
 from transforms.core.errors import SourceChanged, error_text
 from transforms.read.list_files import list_sources
+from transforms.read.matching import Matcher
 from transforms.recipe.model import Recipe
 from transforms.user_code.functions import with_user_functions
 
@@ -64,7 +66,7 @@ def _convert(request: Request, runner: Runner, check_lock: locks.Check) -> Summa
             raise
         request = replace(request, options=replace(request.options, rebuild=True))
     with _cleaning_up(staging):
-        run = stage_shards(with_added_features(request, dataset), dataset, runner, staging, scratch)
+        run = stage_shards(request, dataset, runner, staging, scratch)
         draft = draft_commit(run, run_id)
         if draft and run.plan.removal:
             from beam_jobs.job.rewrite.removal import close_gaps  # Only now, since few runs need it.
@@ -77,6 +79,7 @@ def _convert(request: Request, runner: Runner, check_lock: locks.Check) -> Summa
         if draft:
             _check_links(draft.sources, staging, dataset)
             judge(run, draft)
+            draft = replace(draft, signature=signature_to_record(request, run.plan, draft))
             dataset = publish(folder, draft, commits_to_keep(run, draft), dataset)
         elif not run.plan.waiting:  # Else finished shards may be of use once the files have settled.
             _discard(staging, dataset)
@@ -87,14 +90,16 @@ def _convert(request: Request, runner: Runner, check_lock: locks.Check) -> Summa
 def _dry_run(request: Request, runner: Runner) -> Summary:
     dataset = Snapshot.load(request.folder) if request.folder.versions() else Snapshot(request.folder, [])
     with tempfile.TemporaryDirectory(prefix="shardwright-") as scratch:
-        run = stage_shards(with_added_features(request, dataset), dataset, runner, None, scratch)
+        run = stage_shards(request, dataset, runner, None, scratch)
     draft = draft_commit(run, "dry")
     summary = summarise(run, judge(run, draft) if draft else dataset, committed=False)
     return replace(summary, version=dataset.head.version if dataset.commits else None)
 
 
 def _request(recipe: Recipe, folder: Folder, options: RunOptions, warnings: WarningLog) -> Request:
-    return Request(recipe, record_of(recipe), folder, list_sources(recipe, folder.root), options, warnings)
+    matcher = Matcher(recipe, folder.root)
+    list_files = functools.cache(lambda: list_sources(recipe, folder.root, matcher))
+    return Request(recipe, record_of(recipe), folder, list_files, signature_of(matcher), options, warnings)
 
 
 def _check(recipe: Recipe, options: RunOptions) -> None:

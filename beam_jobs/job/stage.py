@@ -8,6 +8,7 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
+from beam_jobs.job.plan.idle import is_idle
 from beam_jobs.job.plan.planner import RunPlanner
 from beam_jobs.job.plan.recipe_record import digest_of
 from beam_jobs.job.plan.run_plan import RunPlan, log_plan
@@ -56,6 +57,12 @@ def stage_shards(
     request: Request, before: Snapshot, runner: Runner, staging: Staging | None, scratch: str
 ) -> Staged:
     """Plan the run, and write its shards to `staging`. Without `staging`, the shards are only planned."""
+    if request.recipe.features and before.features:
+        from beam_jobs.job.plan.added_features import with_added_features
+
+        request = with_added_features(request, before)
+    if is_idle(request, before):
+        return Staged(request, before, RunPlan([], before.commits, copies=before.copies))
     planner = RunPlanner(request, before)
     run = Staged(request, before, planner.decide())
     log_plan(request, run.plan)

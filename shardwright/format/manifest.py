@@ -1,11 +1,12 @@
 """Defines the manifest: an immutable, numbered JSON file for each commit, holding what it added."""
 
+import base64
 import functools
 import hashlib
 import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Annotated, Any, Literal, get_args
 
 import xxhash
@@ -63,6 +64,8 @@ class SourceFile:
     copy_of: str | None = None  # The path of the source with the same content, if it is a copy.
     output_digest: str | None = None  # Of what a loader or handlers made of it.
     row_digests: str | None = None  # In base64: 64 bits for each row, of the files that the row loads.
+    # Where `row_digests` does not tell which files a row loads: `name_digests` of each column of paths.
+    row_names: list[str] | None = None
 
     @property
     def cause(self) -> str:
@@ -148,23 +151,7 @@ class Removal:
 
 ListKey = Literal["sources", "restamped", "withheld"]
 LIST_KEYS: tuple[ListKey, ...] = get_args(ListKey)
-_WRITTEN_IF_USED = (
-    "meanings",
-    "class_totals",
-    "groups",
-    "compacted",
-    "rolled_back_to",
-    "withheld",
-    "lists",
-    "copies",
-    "other_guesses",
-    "carried",
-    "removed_sources",
-    "removal",
-    "oldest_version",
-    "added_features",
-)
-_UNUSED_IN_SOURCES = re.compile(rb',"(?:decompressed|copy_of|output_digest|row_digests)":null')
+_UNUSED_IN_SOURCES = re.compile(rb',"(?:decompressed|copy_of|output_digest|row_digests|row_names)":null')
 # A list in the manifest, or `StoredSources`.
 Sources = Annotated[Sequence[SourceFile], GetPydanticSchema(lambda _, schema_of: schema_of(list[SourceFile]))]
 
@@ -213,6 +200,7 @@ class Commit:
     deleted: list[Deletion] | None = None  # All that later runs keep out, if it changes that.
     oldest_version: int | None = None  # Earlier ones have expired.
     added_features: list[str] = field(default_factory=list)  # Earlier commits lack these.
+    signature: str | None = None  # Of the recipe and the listing, if a run with the same has nothing to do.
     checksum: str | None = None  # Of the manifest's bytes before this key. The first release wrote none.
 
     @property
@@ -232,6 +220,22 @@ class Commit:
     @property
     def kept_versions(self) -> list[int]:
         return [version for first, last in self.builds_on for version in range(first, last + 1)]
+
+
+# Keys that a release added are left out while they say nothing, so that earlier ones can read the manifest.
+_DEFAULTS = {
+    each.name: each.default if each.default_factory is MISSING else each.default_factory()
+    for each in fields(Commit)
+    if (each.default, each.default_factory) != (MISSING, MISSING) and each.name != "reading_rules"
+}
+
+
+def name_digests(names: Iterable[str | None]) -> str:
+    """Digest names in a source's `linked` to 8 bytes each, in base64. 0 stands for no file."""
+    digests = (
+        xxhash.xxh3_64_digest(name.encode(errors="surrogateescape")) if name else bytes(8) for name in names
+    )
+    return base64.b64encode(b"".join(digests)).decode()
 
 
 def is_safe_name(name: str) -> bool:
@@ -259,8 +263,7 @@ def _with_inline_lists(commit: Commit) -> Commit:
 
 
 def _unused_keys(commit: Commit) -> dict[str, Any]:
-    unused = [key for key in _WRITTEN_IF_USED if not getattr(commit, key)]
-    unused += ["deleted"] if commit.deleted is None else []
+    unused = [key for key, default in _DEFAULTS.items() if getattr(commit, key) == default]
     exclude: dict[str, Any] = dict.fromkeys(("checksum", "is_carried", *unused), True)
     exclude["features"] = {
         number: {key for key in ("channel_count", "missing") if getattr(feature, key) is None}

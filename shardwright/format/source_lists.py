@@ -36,6 +36,7 @@ class _Columns:
     decompressed: dict[int, tuple[int, str]] = field(default_factory=dict)  # These too are by place.
     output_digest: dict[int, str] = field(default_factory=dict)
     row_digests: dict[int, str] = field(default_factory=dict)
+    row_names: dict[int, list[str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, sources: Sequence[SourceFile]) -> "_Columns":
@@ -51,16 +52,18 @@ class _Columns:
             decompressed={p: s.stamp.decompressed for p, s in enumerate(sources) if s.stamp.decompressed},
             output_digest={p: s.output_digest for p, s in enumerate(sources) if s.output_digest},
             row_digests={p: s.row_digests for p, s in enumerate(sources) if s.row_digests},
+            row_names={p: s.row_names for p, s in enumerate(sources) if s.row_names},
         )
 
     def source(self, place: int) -> SourceFile:
         stamp = Stamp(self.size[place], self.mtime_ns[place], self.etag[place], self.fingerprint[place])
         linked = self.linked.get(place, {})
         source = SourceFile(self.root[place], self.key[place], stamp, linked, None, self.moved_to[place])
-        if self.decompressed or self.output_digest or self.row_digests:
+        if self.decompressed or self.output_digest or self.row_digests or self.row_names:
             stamp.decompressed = self.decompressed.get(place)
             source.output_digest = self.output_digest.get(place)
             source.row_digests = self.row_digests.get(place)
+            source.row_names = self.row_names.get(place)
         return source
 
 
@@ -85,6 +88,10 @@ class StoredSources(Sequence[SourceFile]):
 
     @cached_property
     def lines(self) -> list[_Columns]:
+        with igzip.open(io.BytesIO(self.checked_bytes())) as file:
+            return [_compact(from_json(line, _Columns)) for line in file]
+
+    def checked_bytes(self) -> bytes:
         try:
             data = storage.read_bytes(self._path)
         except FileNotFoundError:
@@ -94,8 +101,7 @@ class StoredSources(Sequence[SourceFile]):
             ) from None
         if xxhash.xxh3_64_hexdigest(data) != self.file.checksum:
             raise DamageError(f"{self._path}: this list of sources is damaged. Restore it from a copy.")
-        with igzip.open(io.BytesIO(data)) as file:
-            return [_compact(from_json(line, _Columns)) for line in file]
+        return data
 
 
 def column(sources: Sequence[SourceFile], name: str) -> Iterator[Any]:

@@ -15,9 +15,7 @@ _SOURCES_ASKED = 8  # Evenly spread, from the oldest to the newest.
 
 def with_added_features(request: Request, dataset: Snapshot) -> Request:
     """Mark the features that are optional in this dataset, and note those that this run can add to it."""
-    specs = request.recipe.features
-    if not (specs and dataset.features):
-        return request
+    specs = request.recipe.features or {}
     recorded, stored = dataset.head.recipe.get("features", {}), {feature.name for feature in dataset.features}
     optional = {name for name in specs if recorded.get(name, {}).get("optional")}
     new = specs.keys() - stored - set(request.recipe.supervision)

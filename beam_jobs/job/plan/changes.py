@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from beam_jobs.job.plan.missing_sources import MissingSources
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
 from transforms.checks.file_kinds import is_secondary
@@ -88,18 +87,16 @@ def compare(listing: Listing, recorded: Callable[[], Iterable[SourceFile]]) -> C
             changes.note_same(source, file, stamp)
         else:
             changes.note_changed(source, file)
-    if not missing:
-        changes.new = _without_leftovers(list(files.values()), recorded, listing)
-        return changes
-    unfound = MissingSources(missing, listing)
-    changes.new = _without_leftovers(_find_moved(unfound, files.values(), changes), recorded, listing)
-    changes.gone = {key: source.path for key, source in unfound.by_key.items()}
-    changes.doubts = {file.path: doubt for file in changes.new if (doubt := unfound.doubt_about(file))}
+    new = _find_moved(missing, files.values(), changes) if missing else list(files.values())
+    changes.new = _without_leftovers(new, recorded, listing)
     return changes
 
 
-def _find_moved(missing: MissingSources, files: Iterable[InputFile], changes: Changes) -> list[InputFile]:
-    """Note which files at new paths are missing sources, and return the others."""
+def _find_moved(sources: list[SourceFile], files: Iterable[InputFile], changes: Changes) -> list[InputFile]:
+    """Note which of these missing sources are at new paths, and which have gone. Return the other files."""
+    from beam_jobs.job.plan.missing_sources import MissingSources
+
+    missing = MissingSources(sources, changes.listing)
     splits = {file.split for file in changes.listing.files if file.split}
 
     def note_moved(source: SourceFile, file: InputFile, stamp: Stamp) -> None:
@@ -127,6 +124,8 @@ def _find_moved(missing: MissingSources, files: Iterable[InputFile], changes: Ch
             changes.note_changed(source, file, f"takes the place of {source.path}, {how}")
         else:
             new.append(file)
+    changes.gone = {key: source.path for key, source in missing.by_key.items()}
+    changes.doubts = {file.path: doubt for file in new if (doubt := missing.doubt_about(file))}
     return new
 
 

@@ -12,7 +12,7 @@ import xxhash
 
 from beam_jobs.job.plan.changes import Changes, stamp_if_same
 from shardwright.format.index import pack_positions, unpack_positions
-from shardwright.format.manifest import Deletion, SourceFile, Stamp
+from shardwright.format.manifest import Deletion, SourceFile, Stamp, name_digests
 from transforms.core.context import DeletedRows
 from transforms.core.files import ROWS_MARK, InputFile, current_stamp
 from transforms.read.content import content_of, is_compressed, prefixes, row_digest, with_content
@@ -25,7 +25,7 @@ def digest(name: str) -> str:
 def deletions_of(source: SourceFile, rows: DeletedRows | None = None) -> list[Deletion]:
     """Record that some rows of a source are deleted, or else all."""
     # An empty file, or a table of paths, only names its samples. An equal one may name others.
-    is_telling = source.stamp.size and not source.row_digests
+    is_telling = source.stamp.size and not (source.row_digests or source.row_names)
     content = _content([source.stamp, *source.linked.values()]) if is_telling else None
     whole = Deletion(digest(source.key), digest(source.path), content, source.stamp)
     return [replace(whole, positions=pack_positions(rows[s]), split=s) for s in rows] if rows else [whole]
@@ -35,18 +35,29 @@ def without_links_of(source: SourceFile, deleted: DeletedRows, recipe: Mapping[s
     """Forget the files that a table's deleted rows load: keep those that another row is known to load."""
     if not any(spec.get("load") for spec in recipe.get("features", {}).values()):
         return source
-    rows = np.frombuffer(base64.b64decode(source.row_digests or ""), "<u8").copy()
-    positions = np.concatenate([own[own < len(rows)] for own in deleted.values()])
-    gone, rows[positions] = set(rows[positions].tolist()), 0
-    used, partners = set(rows.tolist()) - gone, len(recipe.get("source", {}).get("files", ())) - 1
+    positions = np.concatenate(list(deleted.values()))
+
+    def cleared(column: str) -> tuple[str, set[bytes], set[bytes]]:
+        """Zero the deleted rows in a column of digests. Return it, with the digests that stay and that go."""
+        rows = np.frombuffer(base64.b64decode(column), "V8").copy()
+        own = positions[positions < len(rows)]
+        gone, rows[own] = set(rows[own].tolist()), bytes(8)
+        return base64.b64encode(rows.tobytes()).decode(), set(rows.tolist()), gone
+
+    contents, kept_contents, gone_contents = cleared(source.row_digests or "")
+    kept_contents -= gone_contents  # Such content does not tell a deleted row's file from another's.
+    columns = [cleared(column) for column in source.row_names or ()]
+    names, kept_names = [each[0] for each in columns], set[bytes]().union(*(each[1] for each in columns))
+    partners = len(recipe.get("source", {}).get("files", ())) - 1
     linked = {
         name: stamp
         for place, (name, stamp) in enumerate(source.linked.items())
         if place < partners
         or (stamp.fingerprint or "").startswith(ROWS_MARK)
-        or int.from_bytes(row_digest([stamp]), "little") in used
+        or row_digest([stamp]) in kept_contents
+        or base64.b64decode(name_digests([name])) in kept_names
     }
-    return replace(source, linked=linked, row_digests=base64.b64encode(rows.data).decode() or None)
+    return replace(source, linked=linked, row_digests=contents or None, row_names=names or None)
 
 
 def _content(members: Iterable[Stamp]) -> str:
@@ -61,17 +72,17 @@ class DeletedFiles:
 
     def __init__(self, deletions: Sequence[Deletion], changes: Changes, forgets: bool) -> None:
         self._deletions, self._forgets = deletions, forgets
-        self._keys = {file.path: key for key, file in changes.found.items()} if deletions else {}
+        self._keys = {file.path: key for key, file in changes.found.items()}
         self._by_name: defaultdict[str | None, list[Deletion]] = defaultdict(list)
         for each in deletions:
             for name in {each.path, each.key}:
                 self._by_name[name].append(each)
-        self._by_content = self._moved(changes.new) if deletions else {}
+        self._by_content = self._moved(changes.new)
         self._forgotten: set[Deletion] = set()
         self.keeps_positions = True  # Else a file that comes back stays out whole.
         self.whole: set[str] = set()  # The paths of the files that stay out.
         self.edited: list[str] = []  # Those of them that may hold other samples by now.
-        for file in changes.new if deletions else ():
+        for file in changes.new:
             same, other = ([d for d in found if not d.positions] for found in self._matches(file))
             if same or other:
                 self.whole.add(file.path)
@@ -91,10 +102,10 @@ class DeletedFiles:
                     own[each.split] = np.union1d(own.get(each.split, positions), positions)
         return rows, edited
 
-    def after(self, converted: Sequence[SourceFile], rows: Mapping[str, DeletedRows]) -> list[Deletion]:
-        """List the deletions for a commit of these sources, which may have other names than before."""
-        if not self._deletions:
-            return []
+    def after(
+        self, converted: list[SourceFile], rows: Mapping[str, DeletedRows], recipe: Mapping[str, Any]
+    ) -> tuple[list[SourceFile], list[Deletion]]:
+        """Return the sources and the deletions to commit. The sources may have other names than before."""
         names = {digest(name) for s in converted for name in (s.path, s.key, self._keys.get(s.path, ""))}
         result = [
             replace(d, key=None, path=None) if d in self._forgotten and names & {d.key, d.path} else d
@@ -102,7 +113,8 @@ class DeletedFiles:
         ]
         result = result if self.keeps_positions else [replace(each, positions=None) for each in result]
         renewed = (d for s in converted if s.path in rows for d in deletions_of(s, rows[s.path]))
-        return list(dict.fromkeys([*result, *renewed]))
+        sources = [without_links_of(s, rows[s.path], recipe) if s.path in rows else s for s in converted]
+        return sources, list(dict.fromkeys([*result, *renewed]))
 
     def _matches(self, file: InputFile) -> tuple[list[Deletion], list[Deletion]]:
         """Return the deletions whose content the file starts with, and those that only its name fits."""

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from beam_jobs.job.plan.changes import Changes
+from beam_jobs.job.request import Request
 from shardwright.errors import ShardwrightError
-from shardwright.format.manifest import READING_RULES, SourceFile
+from shardwright.format.manifest import SourceFile
 from shardwright.format.snapshot import Snapshot
 from transforms.core.context import Job
 from transforms.core.errors import BadFileError
@@ -17,12 +18,13 @@ from transforms.read.content import is_compressed, row_digest, with_decompressed
 
 
 def with_contents(
-    recorded: Iterable[SourceFile], restamped: list[SourceFile], changes: Changes, job: Job
+    recorded: Iterable[SourceFile], restamped: list[SourceFile], changes: Changes, request: Request
 ) -> list[SourceFile]:
     """Add to `restamped` the sources whose content an earlier release recorded only in part.
 
     Those are compressed files, and tables whose rows load files.
     """
+    job = Job(request.recipe, input_folders=request.listing.folders)
     loads_files = any(spec.load for spec in (job.recipe.features or {}).values())
 
     def completed(source: SourceFile) -> SourceFile:
@@ -44,10 +46,10 @@ def with_contents(
     return list(newer.values())
 
 
-def refuse_unplaced_rows(before: Snapshot, after: Snapshot) -> None:
+def refuse_unplaced_rows(after: Snapshot) -> None:
     """Refuse rows that load the same file as an old table that can no longer be read, and so may leak."""
     splits = after.head.recipe.get("splits", {})
-    if before.reading_rules >= READING_RULES or not (splits.get("fractions") or splits.get("folds")):
+    if not (splits.get("fractions") or splits.get("folds")):
         return
     tables = (source for source in after.head.sources if source.row_digests)
     rows = {row for s in tables for (row,) in struct.iter_unpack("8s", base64.b64decode(s.row_digests or ""))}

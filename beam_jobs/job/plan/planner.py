@@ -9,13 +9,10 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 
 from beam_jobs.job.plan.changes import Changes, compare, is_unchanged, still_withheld
-from beam_jobs.job.plan.deleted_files import DeletedFiles
-from beam_jobs.job.plan.earlier_releases import with_contents
 from beam_jobs.job.plan.recipe_record import changes_in
 from beam_jobs.job.plan.run_plan import RunPlan
 from beam_jobs.job.plan.skipped import stays_skipped
@@ -25,7 +22,6 @@ from shardwright.errors import ShardwrightError
 from shardwright.format.manifest import READING_RULES, Part, Shard, SourceFile, Stamp
 from shardwright.format.snapshot import Snapshot, StoredShard
 from shardwright.io import storage
-from transforms.core.context import Job
 from transforms.core.groups import file_and_group
 from transforms.read.list_files import InputFile, with_distinct_keys
 
@@ -40,25 +36,31 @@ class RunPlanner:
 
     def __init__(self, request: Request, snapshot: Snapshot) -> None:
         self._request, self._options = request, request.options
-        self._now = time.time()
-        self._snapshot = snapshot
-        listing, recorded = request.listing, self._snapshot.each_source
+        self._snapshot, self._now = snapshot, time.time()
+        listing, part, recorded = request.listing, request.options.part, snapshot.each_source
         if listing.unmatched:
             listing.require_matches(
-                emptied=[s.path for s in recorded() if not storage.exists(file_and_group(s.path)[0])]
+                [s.path for s in recorded() if not storage.exists(file_and_group(s.path)[0])]
             )
         self._changes = compare(listing, recorded) if snapshot.commits else Changes(listing, listing.files)
-        self._task_share = _share(listing.files, self._options.part) if self._options.part else None
-        withheld = () if self._options.rebuild else self._snapshot.withheld
-        self._withheld = still_withheld(replace(listing, files=self._changes.new), withheld)
-        self._deleted = DeletedFiles(snapshot.deleted, self._changes, self._options.forget_deleted)
         self._recipe_changes = changes_in(request, snapshot, self._changes.found) if snapshot.commits else []
-        # What a rebuild would replace: under another recipe everything, and else this task's part.
-        is_own = [
-            bool(self._recipe_changes) or commit.part == self._options.part for commit in snapshot.commits
+        self._task_share = _share(listing.files, part) if part else None
+
+        # New files that a rollback or `delete` has taken out.
+        withheld = () if self._options.rebuild else snapshot.withheld
+        self._withheld = still_withheld(replace(listing, files=self._changes.new), withheld)
+        self._deleted = None
+        if snapshot.deleted:
+            from beam_jobs.job.plan.deleted_files import DeletedFiles
+
+            self._deleted = DeletedFiles(snapshot.deleted, self._changes, self._options.forget_deleted)
+        self._unwanted = self._withheld | (self._deleted.whole if self._deleted else set())
+
+        # Its own commits are those that a rebuild would replace: this task's, or under another recipe all.
+        self._own = [commit for commit in snapshot.commits if self._recipe_changes or commit.part == part]
+        self._kept = [
+            commit for commit in snapshot.commits if not self._recipe_changes and commit.part != part
         ]
-        self._own = list(compress(snapshot.commits, is_own))
-        self._kept = [commit for commit, own in zip(snapshot.commits, is_own, strict=True) if not own]
         self._own_keys = set(Snapshot(request.folder, self._own).source_column("key"))
         self._kept_keys = set(Snapshot(request.folder, self._kept).source_column("key"))
 
@@ -96,10 +98,10 @@ class RunPlanner:
                 raise self._refusal("this run is not an append", reasons, fix)
             return self.rebuild(reasons)
         if append.files and self._snapshot.reading_rules < READING_RULES:
-            job = Job(self._request.recipe, input_folders=self._request.listing.folders)
-            append = replace(
-                append, restamped=with_contents(self._own_sources(), append.restamped, changes, job)
-            )
+            from beam_jobs.job.plan.earlier_releases import with_contents
+
+            restamped = with_contents(self._own_sources(), append.restamped, changes, self._request)
+            append = replace(append, restamped=restamped)
         return self._without_deleted(append)
 
     def rebuild(self, reasons: list[str]) -> RunPlan:
@@ -158,20 +160,22 @@ class RunPlanner:
 
     def _without_deleted(self, run_plan: RunPlan) -> RunPlan:
         """Note the rows of the plan's files that were deleted earlier. Refuse if they cannot be found."""
+        if self._deleted is None:
+            return run_plan
         rows, edited = self._deleted.rows_of(run_plan.files)
         if edited:
             raise self._refusal("samples were deleted from files that have been edited since", edited, _SCRUB)
         keys = [change for change in self._recipe_changes if change.startswith(_NUMBERING)]
         self._deleted.keeps_positions = not keys
-        if rows and keys:
+        # Another task's files count too, since this commit gives up the positions for all.
+        if keys and (paths := self._deleted.rows_of(self._request.listing.files)[0]):
             cause = f"the recipe differs in {keys[0]}, which may renumber the samples deleted from"
-            raise self._refusal(cause, sorted(rows), _SCRUB)
+            raise self._refusal(cause, sorted(paths), _SCRUB)
         return replace(run_plan, deleted=self._deleted, deleted_rows=rows)
 
     def _is_wanted(self, file: InputFile) -> bool:
-        for unwanted in (self._withheld, self._deleted.whole):
-            if unwanted and file.path in unwanted:
-                return False
+        if self._unwanted and file.path in self._unwanted:
+            return False
         return self._task_share is None or file.path in self._task_share
 
     def _handed_on(self, converted: set[str]) -> list[SourceFile]:

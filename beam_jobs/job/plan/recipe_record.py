@@ -8,7 +8,6 @@ from typing import Any
 
 import xxhash
 
-from beam_jobs.job.plan.confirmations import without_confirmations
 from beam_jobs.job.request import Request
 from shardwright.format.manifest import Commit, Part, option_digest
 from shardwright.format.snapshot import Snapshot
@@ -66,6 +65,8 @@ def changes_in(request: Request, dataset: Snapshot, found: Mapping[str, InputFil
     if added := request.added_features:
         record = record | {"features": {n: spec for n, spec in record["features"].items() if n not in added}}
     if record != before:
+        from beam_jobs.job.plan.confirmations import without_confirmations
+
         record = without_confirmations(before, record, dataset, found.values())
     for name, value in _options(request.recipe).items():
         # Earlier releases digested a secret list or mapping as one text.

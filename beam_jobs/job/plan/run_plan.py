@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from beam_jobs.job.plan.deleted_files import DeletedFiles
 from beam_jobs.job.plan.recipe_record import unrecorded_files
 from beam_jobs.job.request import Request
 from beam_jobs.wording import counted
@@ -12,6 +12,9 @@ from shardwright.errors import listed
 from shardwright.format.manifest import Commit, Removal, SourceFile
 from transforms.core.context import DeletedRows
 from transforms.core.files import InputFile
+
+if TYPE_CHECKING:
+    from beam_jobs.job.plan.deleted_files import DeletedFiles
 
 _FEW = 5
 
@@ -41,7 +44,7 @@ class RunPlan:
     copies: list[SourceFile] = field(default_factory=list)  # Found by an earlier run, and unchanged since.
     left_out: list[str] = field(default_factory=list)  # Taken out by a rollback, and unchanged since.
     withheld: list[SourceFile] = field(default_factory=list)  # Their records, which a rebuild hands on.
-    deleted: DeletedFiles | None = None
+    deleted: "DeletedFiles | None" = None  # If the dataset has deletions.
     deleted_rows: Mapping[str, DeletedRows] = field(default_factory=dict)  # Of the `files`, by path.
 
 

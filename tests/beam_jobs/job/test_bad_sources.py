@@ -142,9 +142,9 @@ def test_a_source_that_changes_during_the_run_fails_it_even_with_skip_bad(job, m
     first, _ = job.add(1, 2)
     encode_piece = run_task.encode_piece
 
-    def rewriting(*arguments):
+    def rewriting(*arguments, **options):
         write_source(first, 7)
-        return encode_piece(*arguments)
+        return encode_piece(*arguments, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(run_task, "encode_piece", rewriting)

@@ -15,8 +15,7 @@ from PIL import Image
 
 import shardwright
 from tests.beam_jobs.job.nightly import Nightly, aged, ids_of, snapshot_of, stored_ids, succeed
-from transforms.core import files
-from transforms.read import content
+from transforms.read import content, fingerprints
 
 PACKERS = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
 HALVES = ("--split", "train=0.5,test=0.5")
@@ -35,15 +34,15 @@ def packed(path, suffix=".gz", keep=False):
 
 @given(st.binary(min_size=1, max_size=40), st.sets(st.integers(1, 50), min_size=1))
 def test_a_prefix_has_the_fingerprint_of_a_file_that_ends_there(tmp_path, monkeypatch, data, sizes):
-    for module in (files, content):
+    for module in (fingerprints, content):
         monkeypatch.setattr(module, "FINGERPRINT_PIECE", 8)
-    monkeypatch.setattr(files, "SMALL_FILE", 8)
+    monkeypatch.setattr(fingerprints, "SMALL_FILE", 8)
     (tmp_path / "a.gz").write_bytes(gzip.compress(data))
     found = list(content.prefixes(str(tmp_path / "a.gz"), [*sorted(sizes), sys.maxsize]))
     assert [each.size for each in found] == sorted({min(size, len(data)) for size in [*sizes, 99]})
     for each in found:
         (tmp_path / "start").write_bytes(data[: each.size])
-        assert each.digests == (files.fingerprint(str(tmp_path / "start")),)
+        assert each.digests == (fingerprints.fingerprint(str(tmp_path / "start")),)
         assert each.is_whole == (each.size == len(data))
 
 
@@ -254,7 +253,7 @@ def test_a_rebuild_sets_no_converted_source_aside_without_drop_gone(job):
         job.add_text(f"{number}.csv", table(number * 5, number * 5 + 5))
     job.run()
     job.add_text("3.csv", "id,x,z\n20,1.5,1\n21,2.5,0\n")
-    job.use_recipe(features=["id", "z"])
+    job.use_recipe(features=["id", "z"], weights={"label": "z"})  # So it cannot be optional.
     assert "would set aside 3 converted files" in job.refused("--overwrite", "--skip-bad=5")
     job.run("--overwrite", "--skip-bad=5", "--drop-gone")
     assert job.ids() == [20, 21]

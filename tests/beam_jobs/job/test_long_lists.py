@@ -1,5 +1,7 @@
 import json
 import os
+import shutil
+from unittest import mock
 
 import pytest
 
@@ -48,3 +50,26 @@ def test_reading_needs_no_list_and_damage_to_one_is_found(job):
         shardwright.open_dataset(job.out).random_access("train").origin(0)
     assert "list of sources is damaged" in command("verify", job.out)[1]
     assert "list of sources is damaged" in job.refused()
+
+
+def test_an_idle_run_reads_no_list_and_misses_no_change(job, monkeypatch):
+    def is_idle(*flags):
+        with monkeypatch.context() as patch:
+            patch.setattr("beam_jobs.job.run.list_sources", mock.Mock(side_effect=InterruptedError))
+            return job.attempt(*flags)[0] == 0
+
+    first, *_ = job.add(1, 2, 3, 4)
+    shutil.copy(first, job.raw / "01 copy.npz")
+    job.run()
+    assert is_idle() and not is_idle("--rebuild") and not is_idle("--label=y")
+    assert list(job.run()["copies"]) == [str(job.raw / "01 copy.npz")]
+    shard = next(job.out.glob("*.tfrecord")).rename(job.base / "aside")
+    assert "is missing" in job.refused()
+    shard.rename(job.out / "train-00000.tfrecord")
+    job.add(5)
+    job.add(6)[0].touch()
+    assert job.run("--settle=10m")["files_added"] == 1
+    assert job.run()["files_added"] == 1
+    assert is_idle()
+    succeed("rollback", job.out, "--to=1")
+    assert not is_idle()
