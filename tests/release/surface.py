@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import importlib
 import inspect
+from importlib.metadata import distribution
 from pathlib import Path
 
 from beam_jobs.cli.main import COMMANDS, add_command
@@ -25,8 +26,13 @@ def surface():
         parser = argparse.ArgumentParser()
         add_command(command, parser)
         lines |= set(flag_promises(f"shardwright {command}", parser))
+    lines |= {f"recipe.source.format: {name!r}" for name in built_in_formats()}
     schema = Recipe.model_json_schema()
     return lines | set(recipe_promises("recipe", schema, schema["$defs"]))
+
+
+def built_in_formats():
+    return distribution("shardwright").entry_points.select(group="shardwright.formats").names
 
 
 def python_promises(name, thing):
