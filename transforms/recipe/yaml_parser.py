@@ -176,8 +176,8 @@ def _entries(mapping: Node, keys: list[str], problems: list[Problem]) -> dict[st
     """Return a mapping's key and value nodes by name, with those that `<<` merges in.
 
     `keys` are those of the recipe's section that the mapping is, if any. They may be dotted, as in
-    `source.csv.header`, and may open one subsection twice. So the line that an error offers can be pasted at
-    the end of any recipe.
+    `source.csv.header`, and may open one subsection twice or repeat a single value. So the line that an
+    error offers can be pasted at the end of any recipe.
     """
     own: dict[str, tuple[Node, Node]] = {}
     merged: dict[str, tuple[Node, Node]] = {}
@@ -191,7 +191,7 @@ def _entries(mapping: Node, keys: list[str], problems: list[Problem]) -> dict[st
             first, earlier = own[name]
             if name in keys and isinstance(earlier, MappingNode) and isinstance(item, MappingNode):
                 own[name] = first, MappingNode(item.tag, earlier.value + item.value, earlier.start_mark)
-            else:
+            elif not (isinstance(item, ScalarNode) and item.value == earlier.value):
                 problems.append((line, f"the key '{name}' is also on line {_line(first)}. Keep one."))
         elif name == "<<" and key.tag != _TEXT and not isinstance(item, ScalarNode):
             for other in [item] if isinstance(item, MappingNode) else item.value:

@@ -75,7 +75,7 @@ def test_empty_sections_anchors_and_merges(load):
 def test_the_lines_that_errors_offer_can_be_pasted_at_the_end(load):
     recipe = load(
         "source: {path: /raw, csv: {header: true}}\nfeatures: {a.b: {}}\nweights.label: a.b\n"
-        "source.csv.types: {x.1: text}\nsource: {copies: keep}\nfeatures.c.dtype: int8"
+        "source.csv.types: {x.1: text}\nsource: {path: /raw, copies: keep}\nfeatures.c.dtype: int8"
     )
     assert recipe == load(
         "source: {path: /raw, copies: keep, csv: {header: true, types: {x.1: text}}}\n"
