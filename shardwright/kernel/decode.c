@@ -114,6 +114,12 @@ static inline bool append_number(Vector *vector, size_t number, double growth) {
     return append(vector, &value, sizeof value, growth);
 }
 
+bool find_byte(Span data, uint8_t byte, Vector *places) {
+    for (const uint8_t *at = data.start; at < data.end && (at = memchr(at, byte, (size_t)(data.end - at))); at++)
+        if (!append_number(places, (size_t)(at - data.start), 1)) return false;
+    return true;
+}
+
 /* Keys. They are numbered from 1, in the order of `parser->lists`. */
 
 static inline Lists *lists_of(const Parser *parser, size_t number) { return (Lists *)parser->lists.data + number - 1; }

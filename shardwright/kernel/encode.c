@@ -84,13 +84,18 @@ static inline size_t entry_size(const Entry *entry, size_t list) {
     return field_size(span_size(entry->key)) + field_size(field_size(list));
 }
 
+/* Tell whether the entry takes as many bytes in every record. */
+static inline bool has_one_size(const Entry *entry) {
+    return !entry->present && !entry->offsets && (entry->elements == RAW || entry->elements == FLOATS);
+}
+
 void measure_records(const Entry *entries, size_t count, int64_t *lengths, size_t records) {
     size_t in_each = 0;
     for (size_t row = 0; row < records; row++) lengths[row] = 0;
     for (size_t number = 0; number < count; number++) {
         const Entry entry = entries[number];
         size_t last_list = SIZE_MAX, size = 0;
-        if (records && !entry.present && !entry.offsets && (entry.elements == RAW || entry.elements == FLOATS)) {
+        if (records && has_one_size(&entry)) {
             in_each += field_size(entry_size(&entry, list_size(&entry, 0, entry.width * entry.item_size)));
             continue;
         }
@@ -107,8 +112,17 @@ void measure_records(const Entry *entries, size_t count, int64_t *lengths, size_
 
 /* Bytes. Each function returns the end of what it wrote. */
 
+static inline void put_both_ends(uint8_t *out, const uint8_t *data, size_t size, size_t end) {
+    memcpy(out, data, end);
+    memcpy(out + size - end, data + size - end, end);
+}
+
+/* Copies of a constant size are single instructions, so a few bytes need no call. */
 static inline uint8_t *put(uint8_t *out, const void *data, size_t size) {
-    memcpy(out, data, size);
+    if (size < 4 || size > 32) memcpy(out, data, size);
+    else if (size > 16) put_both_ends(out, data, size, 16);
+    else if (size >= 8) put_both_ends(out, data, size, 8);
+    else put_both_ends(out, data, size, 4);
     return out + size;
 }
 
@@ -141,8 +155,7 @@ static uint8_t *put_tensor_head(uint8_t *out, const Entry *entry, size_t row, si
 }
 
 /* Write what comes before the elements: the key, and the tags with their lengths. */
-static uint8_t *put_head(uint8_t *out, Entry *entry, size_t row, size_t content) {
-    const uint8_t *start = out;
+static uint8_t *put_head(uint8_t *out, const Entry *entry, size_t row, size_t content) {
     size_t list = list_size(entry, row, content);
     bool is_bytes = entry->elements == RAW || entry->elements == TEXT;
     out = put_tag(out, FIELD_1, entry_size(entry, list));
@@ -151,26 +164,12 @@ static uint8_t *put_head(uint8_t *out, Entry *entry, size_t row, size_t content)
     out = put_tag(out, FIELD_2, field_size(list));
     out = put_tag(out, is_bytes ? BYTES_LIST : entry->elements == FLOATS ? FLOAT_LIST : INT64_LIST, list);
     if (entry->tensor_dtype) out = put_tensor_head(out, entry, row, content);
-    if (is_packed(entry, content)) out = put_tag(out, entry->tensor_dtype ? TENSOR_CONTENT : FIELD_1, content);
-    if (out - start <= SHORT_HEAD && !(entry->tensor_dtype && entry->offsets)) { /* Else the shape may vary. */
-        entry->head_size = (size_t)(out - start);
-        entry->head_content = content;
-        memcpy(entry->head, start, SHORT_HEAD);
-    }
-    return out;
+    return is_packed(entry, content) ? put_tag(out, entry->tensor_dtype ? TENSOR_CONTENT : FIELD_1, content) : out;
 }
 
-static inline uint8_t *put_entry(uint8_t *out, Entry *entry, Sample sample) {
-    size_t content = content_size(entry, sample);
-    /* A copy of a constant size is a few instructions, and no call. What it puts too much is overwritten. */
-    if (entry->head_size && entry->head_content == content)
-        out = put(out, entry->head, SHORT_HEAD) - SHORT_HEAD + entry->head_size;
-    else
-        out = put_head(out, entry, sample.row, content);
-    if (entry->elements == RAW || entry->elements == FLOATS) {
-        const uint8_t *values = entry->values + sample.first * entry->item_size;
-        return content == 4 ? put(out, values, 4) : content == 8 ? put(out, values, 8) : put(out, values, content);
-    }
+static inline uint8_t *put_elements(uint8_t *out, const Entry *entry, Sample sample, size_t content) {
+    if (entry->elements == RAW || entry->elements == FLOATS)
+        return put(out, entry->values + sample.first * entry->item_size, content);
     for (size_t index = sample.first; index < sample.stop; index++) {
         if (entry->elements == TEXT) {
             out = put_tag(out, entry->tensor_dtype ? TENSOR_STRING : FIELD_1, text_size(entry, index));
@@ -182,15 +181,42 @@ static inline uint8_t *put_entry(uint8_t *out, Entry *entry, Sample sample) {
     return out;
 }
 
-void encode_records(Entry *entries, size_t count, const int64_t *lengths, size_t first, size_t stop, uint8_t *out) {
-    for (size_t row = first; row < stop; row++) {
-        uint64_t length = (uint64_t)lengths[row] - FRAME_BYTES;
-        uint8_t *payload = put_crc(put(out, &length, LENGTH_BYTES), out);
-        size_t features = length - 2; /* Less a tag and a varint, whose size depends on what is left. */
-        while (field_size(features) > length) features--;
-        out = put_tag(payload, FIELD_1, features);
-        for (Entry *entry = entries; entry < entries + count; entry++)
-            if (!entry->present || entry->present[row]) out = put_entry(out, entry, sample_of(entry, row));
-        out = put_crc(out, payload);
+/* Append one entry to each of `count` records from `first` on, and move their `ends`. */
+static void put_entries(const Entry *given, size_t first, size_t count, uint8_t **ends) {
+    const Entry entry = *given; /* A copy that the compiler knows no store to change. */
+    const uint8_t *head = NULL; /* The last one written, which serves again for as many bytes of elements. */
+    size_t head_size = 0, head_content = SIZE_MAX;
+    for (size_t at = 0; at < count; at++) {
+        if (entry.present && !entry.present[first + at]) continue;
+        Sample sample = sample_of(&entry, first + at);
+        size_t content = content_size(&entry, sample);
+        if (content == head_content) {
+            put(ends[at], head, head_size);
+        } else {
+            head = ends[at];
+            head_size = (size_t)(put_head(ends[at], given, sample.row, content) - head);
+            head_content = entry.tensor_dtype && entry.offsets ? SIZE_MAX : content; /* The shape may vary. */
+        }
+        ends[at] = put_elements(ends[at] + head_size, &entry, sample, content);
+        if (!has_one_size(&entry)) continue;
+        while (++at < count) /* The rest need no more decisions. */
+            ends[at] = put(put(ends[at], head, head_size), entry.values + (first + at) * content, content);
+    }
+}
+
+/* A few records at a time are filled key by key, in tight loops, and summed while they are in the cache. */
+void encode_records(const Entry *entries, size_t count, const int64_t *lengths, size_t first, size_t stop, uint8_t *out) {
+    enum { GROUP = 64, GROUP_BYTES = 256 << 10 };
+    for (size_t rows; first < stop; first += rows) {
+        uint8_t *payloads[GROUP], *ends[GROUP], *start = out;
+        for (rows = 0; rows < GROUP && first + rows < stop && out - start < GROUP_BYTES; out += lengths[first + rows++]) {
+            uint64_t length = (uint64_t)lengths[first + rows] - FRAME_BYTES;
+            size_t features = length - 2; /* Less a tag and a varint, whose size depends on what is left. */
+            while (field_size(features) > length) features--;
+            payloads[rows] = put_crc(put(out, &length, LENGTH_BYTES), out);
+            ends[rows] = put_tag(payloads[rows], FIELD_1, features);
+        }
+        for (size_t number = 0; number < count; number++) put_entries(&entries[number], first, rows, ends);
+        for (size_t at = 0; at < rows; at++) put_crc(ends[at], payloads[at]);
     }
 }

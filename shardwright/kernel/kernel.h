@@ -47,8 +47,6 @@ uint32_t masked_crc(const uint8_t *data, size_t size);
 /* How the elements of a sample are written. */
 typedef enum { RAW, FLOATS, SIGNED, UNSIGNED, TEXT } Elements;
 
-enum { SHORT_HEAD = 48 };
-
 /* One key of the Example, with its values for all records. */
 typedef struct {
     Span key;
@@ -62,16 +60,12 @@ typedef struct {
     int tensor_dtype;            /* If not 0, a sample is a TensorProto with `rank` axes from `shapes`. */
     const int64_t *shapes;
     size_t rank;
-    /* Kept by the encoder: what it last wrote before the elements, which serves again for as many bytes. */
-    uint8_t head[SHORT_HEAD];
-    size_t head_size, head_content;
 } Entry;
 
 /* Put the framed length of each record in `lengths`. */
 void measure_records(const Entry *entries, size_t count, int64_t *lengths, size_t records);
-/* Write the framed records from `first` to before `stop`. `lengths` are those that measure_records gave for
- * these entries, and `out` needs SHORT_HEAD more bytes than the records take. */
-void encode_records(Entry *entries, size_t count, const int64_t *lengths, size_t first, size_t stop, uint8_t *out);
+/* Write the framed records from `first` to before `stop`. `lengths` are those that measure_records gave. */
+void encode_records(const Entry *entries, size_t count, const int64_t *lengths, size_t first, size_t stop, uint8_t *out);
 
 /* decode.c */
 
@@ -80,6 +74,9 @@ typedef struct {
     uint8_t *data;
     size_t size, capacity;
 } Vector;
+
+/* Append each position of a byte as int64. Returns false if memory ran out. */
+bool find_byte(Span data, uint8_t byte, Vector *places);
 
 /* One key's lists, from all records that have it. */
 typedef struct {

@@ -135,8 +135,7 @@ static bool write_pieces(Entry *entries, size_t count, const int64_t *lengths, s
         Vector piece;
         do size += (size_t)lengths[stop++];
         while (stop < records && size < piece_bytes);
-        if (!allocate(&piece, size + SHORT_HEAD)) return false;
-        piece.size = size;
+        if (!allocate(&piece, size)) return false;
         Py_BEGIN_ALLOW_THREADS
         encode_records(entries, count, lengths, first, stop, piece.data);
         Py_END_ALLOW_THREADS
@@ -284,6 +283,45 @@ static PyObject *parse(PyObject *module, PyObject *arguments) {
     return result;
 }
 
+/* Arrays */
+
+static PyObject *find(PyObject *module, PyObject *arguments) {
+    Py_buffer view;
+    uint8_t byte;
+    Vector places = {0};
+    bool has_room;
+    if (!PyArg_ParseTuple(arguments, "y*b", &view, &byte)) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    has_room = find_byte((Span){view.buf, (const uint8_t *)view.buf + view.len}, byte, &places);
+    Py_END_ALLOW_THREADS
+    PyObject *result = has_room ? memory_of(&places) : PyErr_NoMemory();
+    free(places.data);
+    PyBuffer_Release(&view);
+    return result;
+}
+
+static bool lies_within(int64_t start, int64_t size, Py_ssize_t limit) {
+    return start >= 0 && size >= 0 && start <= limit && size <= limit - start;
+}
+
+static PyObject *copy_runs(PyObject *module, PyObject *arguments) {
+    Py_buffer target, source, table;
+    if (!PyArg_ParseTuple(arguments, "w*y*y*", &target, &source, &table)) return NULL;
+    bool fits = true;
+    Py_BEGIN_ALLOW_THREADS
+    struct { int64_t to, from, size; } run;
+    for (size_t at = 0; fits && at + sizeof run <= (size_t)table.len; at += sizeof run) {
+        memcpy(&run, (uint8_t *)table.buf + at, sizeof run);
+        fits = lies_within(run.to, run.size, target.len) && lies_within(run.from, run.size, source.len);
+        if (fits && run.size) memmove((uint8_t *)target.buf + run.to, (uint8_t *)source.buf + run.from, (size_t)run.size);
+    }
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&target);
+    PyBuffer_Release(&source);
+    PyBuffer_Release(&table);
+    return require(fits, "runs within their arrays") ? Py_NewRef(Py_None) : NULL;
+}
+
 /* Sources */
 
 static bool read_missing(PyObject *words, Csv *csv) {
@@ -349,6 +387,9 @@ static PyMethodDef functions[] = {
     {"parse", parse, METH_VARARGS,
      "parse(buffers, which, starts, ends, keys, skips=None) -> [(key, kind, rows, counts, values, offsets)], or None\n"
      "if a record is damaged or irregular. If `keys` is None, all keys are taken. See `skip_records` in kernel.h."},
+    {"find", find, METH_VARARGS, "find(data, byte) -> the int64 positions at which it occurs."},
+    {"copy_runs", copy_runs, METH_VARARGS,
+     "copy_runs(target, source, runs) copies bytes. A run is three int64: where to, where from, and how many."},
     {"numbers", numbers, METH_VARARGS,
      "numbers(text, rows, width, separator, decimal, quote, missing) -> (summaries, float64 columns), or None.\n\n"
      "See `parse_numbers` in kernel.h. The three marks are byte values, and `missing` is a tuple of str."},

@@ -7,6 +7,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#define LOAD(address) _mm_loadu_si128((const void *)(address))
+#define EACH(byte) _mm_set1_epi8((char)(byte))
+#endif
+
 #include "kernel.h"
 
 enum { MOST_DIGITS = 19, EXACT_POWERS = 22, POWERS_OF_FIVE = 27, LONGEST_NUMBER = 64 };
@@ -32,7 +38,7 @@ static inline const uint8_t *add_digits(const uint8_t *at, uint64_t *number) {
 static inline size_t add_word(uint64_t word, uint64_t *number) {
     word ^= EACH_BYTE('0');
     uint64_t others = ((word + EACH_BYTE(0x76)) | word) & EACH_BYTE(0x80);
-    size_t count = others ? (size_t)__builtin_ctzll(others) / 8 : 8;
+    size_t count = (size_t)(__builtin_ctzll(others >> 7 | UINT64_C(1) << 63) + 1) / 8;
     word = word << (32 - 4 * count) << (32 - 4 * count);
     word = (word * 10 + (word >> 8)) & UINT64_C(0x00FF00FF00FF00FF);
     word = (word * 100 + (word >> 16)) & UINT64_C(0x0000FFFF0000FFFF);
@@ -72,7 +78,7 @@ static double convert_slowly(Span mantissa, int exponent) {
 }
 
 /* Parse the number at `at` and return its end, or NULL if there is no ordinary one. */
-static inline const uint8_t *parse_number(const Csv *csv, const uint8_t *at, double *value, int64_t *seen) {
+__attribute__((noinline)) static const uint8_t *parse_number(const Csv *csv, const uint8_t *at, double *value, int64_t *seen) {
     uint64_t is_negative = *at == '-', is_plus = *at == '+', digits = 0, bits;
     const uint8_t *start = at + (is_negative | is_plus);
     if (!is_digit(*start)) return NULL;
@@ -117,6 +123,37 @@ static inline const uint8_t *parse_number(const Csv *csv, const uint8_t *at, dou
     return at;
 }
 
+/* Do the same in half the time for a number of up to 15 bytes. Returns NULL for any other cell. */
+static inline const uint8_t *parse_short_number(const Csv *csv, const uint8_t *at, double *value, int64_t *seen) {
+#ifdef __SSE2__
+    static const uint8_t KEEP_LAST[32] = {[16] = 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15};
+    static const double SIGNS[2] = {1, -1};
+    if (at - csv->text.start < 16 || csv->text.end - at <= 16) return NULL;
+    /* The end is found first and by itself, since the next cell waits for nothing else. */
+    __m128i bytes = LOAD(at), are_digits = _mm_cmplt_epi8(_mm_add_epi8(bytes, EACH(128 - '0')), EACH(10 - 128));
+    __m128i ends = _mm_cmpeq_epi8(bytes, EACH(csv->separator)) | _mm_cmplt_epi8(bytes, EACH('\r' + 1));
+    size_t size = (size_t)__builtin_ctz((unsigned)_mm_movemask_epi8(ends) | 1 << 15), is_negative = *at == '-';
+    unsigned others = ~(unsigned)_mm_movemask_epi8(are_digits) - (unsigned)is_negative;
+    size_t mark = (size_t)__builtin_ctz(others), has_mark = at[mark] == csv->decimal, whole = mark - is_negative;
+    if ((size_t)__builtin_ctz(others & (others - (unsigned)has_mark)) != size || !ends_cell(csv, at[size]) ||
+        whole - 1 > (size_t)(at[is_negative] != '0') * 15)
+        return NULL;
+    /* The 16 bytes up to the end, where those before the mark move up to take its place. */
+    size_t places = size - mark - has_mark;
+    __m128i fraction = LOAD(KEEP_LAST + places), before = LOAD(KEEP_LAST + places + whole) ^ fraction;
+    __m128i sums = (LOAD(at + size - 16) & fraction) | (LOAD(at + size - 16 - has_mark) & before);
+    sums = _mm_srli_epi16(_mm_mullo_epi16(sums, _mm_set1_epi16(10 << 8 | 1)), 8); /* Of 2 digits each, */
+    sums = _mm_madd_epi16(sums, _mm_set1_epi32(1 << 16 | 100));                   /* of 4, */
+    sums = _mm_madd_epi16(_mm_packs_epi32(sums, sums), _mm_set1_epi32(1 << 16 | 10000)); /* and of 8. */
+    int64_t digits = (sums[0] & UINT32_MAX) * 100000000 + (sums[0] >> 32);
+    *value = (double)digits / POWERS[places] * SIGNS[is_negative];
+    *seen = (int64_t)(has_mark * HAS_MARK | is_negative * (digits ? HAS_NEGATIVE : HAS_NEGATIVE_ZERO));
+    return at + size;
+#else
+    return NULL;
+#endif
+}
+
 /* Return the number of the spelling of "missing" that the cell has, or -1. */
 static int find_missing(const Csv *csv, const uint8_t *at) {
     for (int number = 0; number < csv->missing_count; number++) {
@@ -159,7 +196,8 @@ bool parse_numbers(const Csv *given, size_t rows, size_t width, Summary *summari
                 end = at + span_size(csv.missing[missing]);
                 summary->missing |= INT64_C(1) << missing;
                 *value = NAN;
-            } else if ((end = parse_number(&csv, at, value, &seen)) && ends_cell(&csv, *end)) {
+            } else if ((end = parse_short_number(&csv, at, value, &seen)) ||
+                       ((end = parse_number(&csv, at, value, &seen)) && ends_cell(&csv, *end))) {
                 summary->seen |= seen;
                 summary->size += end - at;
             } else {

@@ -19,6 +19,7 @@ from pathlib import Path
 
 import google_crc32c
 import numpy as np
+import pytest
 
 from shardwright import kernel
 from shardwright.example.columns import offsets_of
@@ -108,6 +109,17 @@ def check_table(choose, counts):
         check_parsing(choose, features, payloads, counts)
 
 
+def check_runs(choose):
+    source, target = alone(choose.randbytes(8)), alone(bytes(8))
+    to, start, size = run = choose.choices([*range(-1, 10), 2**63 - 1], k=3)
+    expected = bytearray(8)
+    if fits := min(run) >= 0 and max(to, start) + size <= 8:
+        expected[to : to + size] = source[start : start + size].tobytes()
+    with contextlib.nullcontext() if fits else pytest.raises(ValueError, match="within their arrays"):
+        kernel.native.copy_runs(target, source, np.array(run))
+    assert target.tobytes() == expected
+
+
 def fuzz(seconds, seed, built):
     assert kernel.native.__file__ == built
     np.seterr(all="ignore")  # Random floats overflow float16.
@@ -116,6 +128,7 @@ def fuzz(seconds, seed, built):
     while time.monotonic() < end or counts["encoded"] < 20:
         check_table(choose, counts)
         counts["CSV columns"] += sum(check_csv_block(choose) for _ in range(5))
+        check_runs(choose)
         counts["JPEGs"] += check_jpeg(choose, changes=20)
     print(f"CRC by {kernel.native.CRC}: {dict(counts)}")
     assert counts["parsed"] and counts["declined"] and counts["CSV columns"] and counts["JPEGs"]

@@ -75,7 +75,7 @@ def alone(data):
 
 def _cell(choose, kind, decimal):
     whole = str(choose.randrange(10 ** choose.choice([1, 1, 1, 3, 9, 16])))
-    fraction = decimal + "".join(choose.choices("00123456789", k=choose.randrange(24)))
+    fraction = decimal + "".join(choose.choices("00123456789", k=choose.randrange(choose.choice([4, 15, 24]))))
     return choose.choice(["", "", "-"]) + whole + ["", fraction, f"{fraction}e{choose.randint(-30, 2)}"][kind]
 
 
@@ -100,13 +100,14 @@ def check_csv_block(choose):
             else _cell(choose, kind, notations[0].decimal)
             for kind in kinds
         )
-        for _ in range(choose.randint(1, 4))
+        for _ in range(choose.randint(1, 8))
     ]
     ending = choose.choice(["\n", "\r\n", "\r", "\n\n"])
     data = (ending.join(lines) + choose.choice([ending, ""])).encode()
     raw = mutated(choose, data, data) + b"\n"
     if len(raw) >= len(lines) * len(kinds):  # Bytes that Python would not pass on must be safe too.
         kernel.native.numbers(alone(raw), len(lines), len(kinds), *choose.choices(b',."1\0', k=3), missing)
+    assert list(np.frombuffer(kernel.native.find(alone(raw), 10), int)) == [*np.flatnonzero(alone(raw) == 10)]
     rows = Rows(raw if raw.isascii() and choose.random() < 0.2 else data, dialect)
     if not len(rows) or rows.quotes.stray is not None or len(rows.data) in rows.quotes.closes:
         return 0

@@ -12,6 +12,8 @@ from shardwright.example.schema import TEXT_DTYPES, Feature, Shape
 
 Locate = Callable[[int], str]
 
+_NONE = np.zeros(1, bool)  # Marks no element, of any number.
+
 
 def can_cast(source: str, target: str) -> bool:
     if source in TEXT_DTYPES or target in TEXT_DTYPES:
@@ -83,7 +85,7 @@ _NOT_IN_LIST = {
 
 def _cast(values: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """Cast the values, and mark those that changed by more than a float's rounding."""
-    wrong = np.zeros(len(values), bool)
+    wrong = _NONE
     if values.dtype.kind == "c" and dtype.kind != "c":
         wrong, values = values.imag != 0, values.real
     with np.errstate(all="ignore"):

@@ -11,9 +11,9 @@ import apache_beam as beam
 import numpy as np
 
 from shardwright.errors import SourceError, UsageError
-from shardwright.example import wire
-from shardwright.example.encode import encode_examples
 from shardwright.example.schema import Feature
+from shardwright.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES
+from shardwright.tfrecord.writer import encode_records
 from transforms.core.context import Job, RecipeLike
 from transforms.explode.cast import conform
 from transforms.explode.feature_type import chosen_encoding
@@ -115,7 +115,7 @@ def encode_example(sample: Mapping[str, Any], recipe: Recipe) -> bytes:
         features.append(
             replace(feature, shape=tuple(declared)) if declared and len(declared) == len(shape) else feature
         )
-    return bytes(wire.bytes_in_record(wire.join(encode_examples(features, columns), 1), 0))
+    return b"".join(encode_records(features, columns, 1).buffers)[HEADER_BYTES:-FOOTER_BYTES]
 
 
 def _own(value: Any) -> Any:

@@ -30,6 +30,8 @@ def claim() -> None:
     gc.set_threshold(200_000, 20, 20)
     # To find its plugins, pydantic would read the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # Arrow's own allocator would return each block's pages to the system, and fault them in again.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # As NumPy loads, each of OpenBLAS's threads would spin for a tenth of a second, waiting for work.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
 
