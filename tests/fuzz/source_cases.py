@@ -75,7 +75,9 @@ def alone(data):
 
 def _cell(choose, kind, decimal):
     whole = str(choose.randrange(10 ** choose.choice([1, 1, 1, 3, 9, 16])))
-    fraction = decimal + "".join(choose.choices("00123456789", k=choose.randrange(choose.choice([4, 15, 24]))))
+    fraction = decimal + "".join(
+        choose.choices("00123456789", k=choose.randrange(choose.choice([4, 15, 24])))
+    )
     return choose.choice(["", "", "-"]) + whole + ["", fraction, f"{fraction}e{choose.randint(-30, 2)}"][kind]
 
 

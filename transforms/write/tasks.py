@@ -27,7 +27,8 @@ _MOST_SHARDS_IN_A_TASK = 1024
 # A task that ends within a block has that block read twice, so it should be several blocks long.
 _BLOCKS_WORTH_A_SECOND_READ = 4
 _CHEAP_TO_READ_AGAIN = 8 << 20
-_WIDE, _MOST_BLOCKS_AT_ONCE = 400, 26  # One more block for every so many features.
+# One more block is read for every few calls up to four blocks, and beyond that only for many.
+_FEW_CALLS, _MANY_CALLS, _MOST_BLOCKS_AT_ONCE = 5, 400, 26
 
 
 class ShardPlan(NamedTuple):
@@ -214,10 +215,12 @@ class SegmentFinder:
 
 
 def _blocks_at_once(samples: SampleRange) -> int:
-    """Say how many blocks to read together: several of a wide table, as each feature costs time in each."""
-    grid = samples.layout.grid
-    is_rows = grid.tile is None and grid.step * samples.layout.sample_bytes <= _CHEAP_TO_READ_AGAIN
-    return min(_MOST_BLOCKS_AT_ONCE, 1 + len(samples.schema.features) // _WIDE) if is_rows else 1
+    """Say how many blocks to read together, since each feature and expression costs time in each read."""
+    grid, derivation = samples.layout.grid, samples.layout.selection.derivation
+    if grid.tile or grid.step * samples.layout.sample_bytes > _CHEAP_TO_READ_AGAIN:
+        return 1
+    calls = len(samples.schema.features) + (len(derivation.program.steps) if derivation else 0)
+    return min(_MOST_BLOCKS_AT_ONCE, 1 + max(min(3, calls // _FEW_CALLS), calls // _MANY_CALLS))
 
 
 def task_bytes(total: int, workers: int) -> int:
