@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
 from beam_jobs.cli.main import main
 from docs import generate
@@ -15,7 +14,6 @@ from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe
 
 DOCS = Path(__file__).parents[2] / "docs"
-GUIDES = sorted(DOCS.glob("guides/*.md"))
 CALLS = {
     name: thing
     for module in generate.PUBLIC_MODULES
@@ -63,20 +61,26 @@ def test_every_flag_is_explained():
     ]
 
 
-@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
-def test_a_guides_recipes_and_flags_are_valid(page):
-    recipes = [yaml.safe_load(block) for block in blocks(page, "yaml")]
-    for recipe in recipes:
-        load_recipe({"version": 1, "source": {"path": "raw"}} | recipe, {})
-    lines = re.sub(
-        r'"\$\w+"', "0", "".join(blocks(page, "sh"))
-    ).splitlines()  # A variable stands for a number.
-    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("shardwright ")]
+def pages_with(language):
+    pages = [page for page in sorted(DOCS.glob("**/*.md")) if blocks(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(DOCS)))
+
+
+@pages_with("yaml")
+def test_a_pages_recipes_are_valid(page, tmp_path):
+    for block in blocks(page, "yaml"):
+        (tmp_path / "recipe.yaml").write_text(f"version: 1\n{block}")
+        assert load_recipe(tmp_path / "recipe.yaml") != load_recipe()
+
+
+@pages_with("sh")
+def test_a_pages_flags_are_valid(page):
+    text = re.sub(r'"?\$SLURM\w+"?', "1", "".join(blocks(page, "sh"))).replace("\\\n", "")
     parsers = dict(generate.parsers())
-    for name, *words in commands:
-        _, unknown = parsers[name].parse_known_args(words[: words.index(">")] if ">" in words else words)
-        assert all(re.match(r"--(runner|flink_|spark_)|\$", word) for word in unknown)
-    assert recipes or commands or blocks(page, "python")
+    for line in re.findall(r"^shardwright (.*?)(?: > \S+)?$", text, re.MULTILINE):
+        name, *words = shlex.split(line, comments=True)
+        _, unknown = parsers[name].parse_known_args(words)
+        assert all(re.match(r"--(runner|flink_|spark_|environment_)|\$FLAGS", word) for word in unknown)
 
 
 def test_the_tutorial_gives_its_figures(tmp_path, monkeypatch, capsys):
