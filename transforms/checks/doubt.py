@@ -1,5 +1,6 @@
 """A doubt: something in the input that has several plausible readings, and the recipe lines for each."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -77,16 +78,20 @@ def with_features(
     return Reading(condition, {"features": specs if any(specs.values()) else list(specs)} | cleared)
 
 
-def completed(message: str, recipe: Recipe, taken: Sequence[str]) -> str:
-    """Spell out the dots in each `features: {x: {...}, ...}` of a format's message, so it can be pasted."""
+def completed(messages: Sequence[str], recipe: Recipe, taken: Sequence[str]) -> str:
+    """Return the first message, with the dots in each `features: {x: {...}, ...}` spelt out.
+
+    The others are about further arrays of the file, which get their own keys for the same reading.
+    """
+    lines = itertools.zip_longest(*map(_SHORTENED.findall, messages))
 
     def whole(line: re.Match[str]) -> str:
         try:
-            changes = yaml.safe_load(f"{{{line[1]}}}")
-        except yaml.YAMLError:  # The array's name would need quotes.
+            changes = yaml.safe_load(f"{{{', '.join(filter(None, next(lines)))}}}")
+        except yaml.YAMLError:  # An array's name would need quotes.
             return line[0]
         reading = with_features("", recipe, taken, changes)
         is_whole = changes.keys() <= set(taken) and not reading.condition
         return str(reading).removeprefix(", ").removesuffix(".") if is_whole else line[0]
 
-    return _SHORTENED.sub(whole, message)
+    return _SHORTENED.sub(whole, messages[0])

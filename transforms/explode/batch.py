@@ -17,9 +17,9 @@ from transforms.core.pickling import Stored
 from transforms.explode.equal_files import identity_of
 from transforms.explode.file_reader import FileSamples, SampleBatch
 from transforms.explode.grid import Grid, fits_a_block
+from transforms.explode.label import Evidence, evidence_of
 from transforms.explode.layout import SampleLayout, layout_of, note_edges
 from transforms.explode.meanings import FilesByMeaning, check_decoding
-from transforms.explode.one_hot import Evidence, evidence_of
 from transforms.read.batch import SourceBatch
 from transforms.read.features import ChosenFields
 from transforms.read.notes import Notes

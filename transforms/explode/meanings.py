@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from shardwright.errors import SourceError
 from shardwright.format.meaning import NO_MEANING, Axis, Labels, Meaning, conflict, merged, other_context
-from transforms.checks.doubt import flow_yaml
+from transforms.checks.doubt import completed, flow_yaml, ignoring_meaning
 from transforms.core.context import Job
 from transforms.core.errors import SchemaMismatch
 from transforms.read.features import propose_features
@@ -89,17 +89,14 @@ def merge_meanings(
 def _about_conflict(name: str, ours: Meaning, path: str, theirs: Meaning, other: str, recipe: Recipe) -> str:
     """Say how a file differs from another, and give the recipe line for each reading."""
     key, own, their = other_context(ours, theirs) or ("", "", "")
-
-    def ignoring(what: str) -> str:
-        return f"`ignore_meaning: {flow_yaml(list(dict.fromkeys([*recipe.ignore_meaning, what])))}`"
-
+    ignored = key if key and " " not in key else name
     if key in _SKIPPING_KEYS:
         return (
             f"`source.csv.{key}` leaves out {own} here, and {their} in {other}. Give all files the same "
-            f"lines around their data. If none of those lines is a sample, write {ignoring(key)}."
+            f"lines around their data. {ignoring_meaning('If none of those lines is a sample', recipe, key)}"
         )
     finding = f"'{name}' {conflict(ours, theirs, other)}."
-    if key.startswith("the "):  # A cell of a CSV column. Its text is "the cell NA" or "the number 2.5".
+    if key.startswith(("the cell ", "the number ")):  # Of a CSV column.
         column = ((recipe.features or {}).get(name) or FeatureSpec()).source or name
         types = f"`source.csv.types: {{{flow_yaml(column.rpartition('/')[2])}: %s}}`"
         same = types % "number" if "number" in key else f"`source.csv.missing: {flow_yaml(DEFAULT_MISSING)}`"
@@ -108,10 +105,9 @@ def _about_conflict(name: str, ours: Meaning, path: str, theirs: Meaning, other:
     if " has the axes " in finding and _can_move_channels(path, other):
         fix = "To put the channels last in all files, write `source: {channels_last: true}`."
     if " since " in (ours.units or "") and " units " in finding:
-        fix = f"For one unit, read it with `features: {{{name}: {{from: {name}/datetime}}, ...}}`."
-    return (
-        f"{finding} {fix} If they do mean the same, write {ignoring(name if ' ' in key or not key else key)}."
-    )
+        fix = f"For one unit, write `features: {{{name}: {{from: {name}/datetime}}, ...}}`."
+        fix = completed([fix], recipe, list(recipe.features or ()))
+    return f"{finding} {fix} {ignoring_meaning('If they do mean the same', recipe, ignored)}"
 
 
 def _can_move_channels(*paths: str) -> bool:

@@ -14,8 +14,7 @@ from transforms.core.errors import BadFile, SchemaMismatch, as_bad_file
 from transforms.explode.channels import with_settled_channels
 from transforms.explode.feature_type import FeatureType, Schema, difference
 from transforms.explode.file_reader import FileReader, FileSamples, SampleBatch
-from transforms.explode.label import label_of
-from transforms.explode.one_hot import Evidence
+from transforms.explode.label import Evidence, label_of
 from transforms.recipe.model import Recipe
 from transforms.sources.api import PARSED_DTYPES
 

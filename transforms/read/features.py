@@ -78,10 +78,9 @@ def choose_features(
         if doubt := doubt or _about_gaps(selection):
             raise SourceError(str(doubt))
     chosen = ChosenFields.of(proposed, fields, recipe)
-    for name in chosen.unsettled:
-        if ambiguity := fields[name].ambiguity:
-            taken = [*chosen.selections[0].features, *chosen.selections[0].derived]
-            raise SourceError(f"'{name}': {completed(ambiguity, recipe, taken)}")
+    if doubts := [f"'{n}': {fields[n].ambiguity}" for n in chosen.unsettled if fields[n].ambiguity]:
+        taken = [*chosen.selections[0].features, *chosen.selections[0].derived]
+        raise SourceError(completed(doubts, recipe, taken))
     return chosen
 
 

@@ -13,7 +13,7 @@ from shardwright.example.schema import NO_DATA, ClassLabel, Label
 from shardwright.format.weights import Weights, class_values, multi_hot_weights, weight_of
 from transforms.explode.block_reader import Block
 from transforms.explode.cast import Locate, as_names
-from transforms.explode.one_hot import not_one_hot
+from transforms.explode.label import not_one_hot
 from transforms.weights.counters import NOT_CLASSES, ClassCounter
 
 _COUNTED_AT_ONCE = 1 << 20

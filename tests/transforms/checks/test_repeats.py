@@ -1,5 +1,8 @@
 """What only a look at several files shows: rows that come twice, and labels that differ."""
 
+import pickle
+
+import h5py
 import numpy as np
 import pytest
 
@@ -64,6 +67,20 @@ def test_lookup_arrays_must_agree(job, name, values):
     add(2, -1)
     assert f"for {name}, and the dataset has" in job.refused()
     assert [total(each) for each in stop(job, weights=Y)[1]] == [27]
+
+
+def test_class_names_in_attributes_must_agree(job):
+    for n, names in enumerate((["cat", "dog"], ["dog", "cat"])):
+        with h5py.File(job.raw / f"{n}.h5", "w") as file:
+            file["y"], file.attrs["class_names"] = np.arange(3 + n) % 2, names
+    error, (ignored,) = stop(job, weights=Y)
+    assert "for @class_names" in error and total(ignored) == 7
+
+
+def test_one_line_answers_for_all_arrays_of_pickles_in_a_row(job):
+    batches = (pickle.dumps({"x": noise((3, 2), n), "y": noise(3, n)}) for n in range(4))
+    (job.raw / "a.pkl").write_bytes(b"".join(batches))
+    assert [total(each) for each in stop(job)[1]] == [12, 4]
 
 
 def test_settings_of_each_file_may_differ(job):

@@ -284,7 +284,7 @@ def test_units_in_a_skipped_row_must_agree(job):
 )
 def test_rows_that_sum_up_the_table(job, footer, lines):
     job.add_text("a.csv", "name,v,w\n" + "".join(f"s{n},{n},2\n" for n in range(1, 6)) + footer)
-    assert f"`source.csv.skip_footer` to {lines} " in job.refused()
+    assert f"`source.csv.skip_footer: {lines}`" in job.refused()
     assert total(converted(job, source={"csv": {"skip_footer": lines}})) == 5
 
 

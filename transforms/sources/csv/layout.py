@@ -77,7 +77,7 @@ def find_layout(file: RangedFile, options: CsvOptions, earlier: CsvOptions, read
         has_two = sample.is_second_header(top + 1)
         raise SourceError(
             f"line {line_of(top)} could be the column names or the first sample. "
-            "Set `source.csv.header` to true or false."
+            "Set `source.csv.header: true` or `source.csv.header: false`."
             + " If the next line has names too, also set `source.csv.skip_after_header: 1`."
             * has_two
         )

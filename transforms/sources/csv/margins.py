@@ -43,8 +43,8 @@ def refuse_totals(table: Table, file: RangedFile) -> None:
     if count := _summary_rows(table, file):
         raise SourceError(
             f"line {table.line_of(file, table.blocks[-1].row - count)} looks like a row of totals. Set "
-            f"`source.csv.skip_footer` to {count} to leave {'it' if count == 1 else 'all from there'} out, "
-            "or to 0 if it is a sample."
+            f"`source.csv.skip_footer: {count}` to leave {'it' if count == 1 else 'all from there'} out, "
+            "or `source.csv.skip_footer: 0` if it is a sample."
         )
 
 

@@ -73,7 +73,7 @@ def choose(
     for mark in sorted(undecided.keys() - known):
         raise SourceError(
             f"{example(undecided[mark])} has either a decimal mark or a thousands mark. "
-            'Set `source.csv.decimal` to "," or ".", whichever the file uses.'
+            'Set `source.csv.decimal: ","` or `source.csv.decimal: "."`, whichever the file uses.'
         )
     return chosen
 

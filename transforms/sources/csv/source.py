@@ -114,7 +114,8 @@ def _scan_file(
         if title or tally.filled or not any(layout.titles)
     }
     numeric = (tally.tokens for tally in tallies.values() if tally.numbers and tally.candidate_dtypes)
-    columns = Columns(layout, table, file, options, types, tokens_seen, set().union(*numeric))
+    tokens_needed = tokens_seen.union(settings.missing or earlier.missing or ())
+    columns = Columns(layout, table, file, options, types, tokens_needed, set().union(*numeric))
     fields = {name: columns.with_doubts(name, field, tallies[name]) for name, field in fields.items()}
     dtypes = {name: field.candidate_dtypes for name, field in fields.items() if name not in types}
     plain = frozenset(name for name in dtypes if tallies[name].plain)

@@ -71,6 +71,12 @@ def test_codes_that_are_one_number(readings, files):
     assert (column(apart, "code"), column(same, "code")) == (codes, list(map(float, codes)))
 
 
+def test_the_line_for_a_stray_cell_keeps_the_other_missing_words(readings):
+    texts = ["x,n\n1,1\n2,2\n-,3\n4,4\n", "x,n\n5,1\n6,2\n?,3\n8,4\n"]
+    as_numbers, _ = readings(*texts, csv={"missing": ["", "-"]})
+    assert column(as_numbers, "x") == [1, 2, None, 4, 5, 6, None, 8]
+
+
 def test_label_codes_that_are_one_number(tmp_path, run):
     (tmp_path / "t.csv").write_text("code,n\n250.1,1\n250.10,2\n")
     with pytest.raises(ShardwrightError, match="different codes"):

@@ -122,7 +122,7 @@ def test_each_form_gives_the_clean_table_and_so_do_its_guesses(read, form):
 )
 def test_headers_and_separators_are_found_or_asked_for(read, text, expected):
     if expected is None:
-        with pytest.raises(SourceError, match=r"line 1 could be .* `source\.csv\.header`"):
+        with pytest.raises(SourceError, match=r"line 1 could be .* `source\.csv\.header: "):
             read(text)
         rows = text.count("\n")
         assert len(read(text, header=False)["column_1"]) == rows
