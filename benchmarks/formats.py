@@ -1,4 +1,4 @@
-"""The cases for Zarr, ROOT and FITS, with their inputs. They need the extras of those formats."""
+"""The cases for Zarr, ROOT, FITS, TIFF and NIfTI, with their inputs. They need the extras of those formats."""
 
 import shutil
 from dataclasses import replace
@@ -64,6 +64,29 @@ def fits_table(folder: Path, rng: Generator, rows: int) -> int:
     return rows
 
 
+def tiled_tiff(folder: Path, rng: Generator, strips: int) -> int:
+    """One zstd picture in tiles of 512, which is 16,384 pixels wide and grows by strips of 8 MiB."""
+    import tifffile
+
+    tile, shape = rng.poisson(40, (_SIDE, _SIDE)).astype("u1"), (strips * _SIDE, 32 * _SIDE)
+    tiles = (tile for _ in range(strips * 32))
+    tifffile.imwrite(
+        folder / "slide.tif", tiles, shape=shape, dtype="u1", tile=tile.shape, compression="zstd"
+    )
+    return int(np.prod(shape)) // 256**2
+
+
+def nifti_volume(folder: Path, rng: Generator, layers: int) -> int:
+    """One uncompressed volume, which grows by layers of 32 MiB on its last axis."""
+    import nibabel
+
+    volume = np.broadcast_to(
+        rng.integers(999, size=(_SIDE, _SIDE, 1), dtype="i2"), (_SIDE, _SIDE, layers * _TILE)
+    )
+    nibabel.Nifti1Image(volume, np.eye(4)).to_filename(folder / "scan.nii")
+    return volume.size // _TILE**3
+
+
 CUBE, JETS = Input(zarr_cube, 100), Input(root_jets, 8_000_000)
 _TILES = convert(f"--tiles {_TILE},{_TILE},{_TILE}")
 _JETS = Contender(
@@ -90,5 +113,7 @@ CASES = {
         growth("zarr", "a Zarr cube of 0.25 and 2.5 GiB", replace(CUBE, amount=40), _TILES),
         growth("root", "200,000 and 2,000,000 jets in ROOT trees", replace(JETS, amount=2_000_000), _JETS),
         growth("fits", "a FITS table of 0.2 and 2 GiB", Input(fits_table, 2_000_000)),
+        growth("tiff", "a tiled TIFF of 0.2 and 2 GiB", Input(tiled_tiff, 250), convert("--tiles 256,256")),
+        growth("nifti", "a NIfTI volume of 0.2 and 2 GiB", Input(nifti_volume, 60), _TILES),
     ]
 }

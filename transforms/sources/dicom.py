@@ -1,5 +1,6 @@
 """Reads a DICOM file, or a folder with one series, as one sample. No tag is read out unless it is named."""
 
+import logging
 import posixpath
 import re
 from collections.abc import Sequence
@@ -116,6 +117,8 @@ def _frames(path: str) -> list[_Frame]:
 
 
 def _decoded(dataset: Any) -> Any:
+    logger = logging.getLogger("pydicom.pixels.decoders.base")  # It logs a traceback for each decoder tried.
+    logger.addFilter(quiet := lambda record: False)
     try:
         return import_extra("pydicom.pixels", "dicom").pixel_array(dataset)
     except RuntimeError as error:  # Of compressed pixels. It does not tell damage from a missing decoder.
@@ -123,6 +126,8 @@ def _decoded(dataset: Any) -> Any:
             f"no installed decoder reads its pixels, which are {dataset.file_meta.TransferSyntaxUID.name}. "
             'Fetch it again or, if it is sound, add decoders with `pip install "pylibjpeg[all]"` (GPL).'
         ) from error
+    finally:
+        logger.removeFilter(quiet)
 
 
 def _series(folder: str) -> list[_Frame]:

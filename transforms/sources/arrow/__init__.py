@@ -41,6 +41,7 @@ class _Batches(StreamSource):
                     source.fields = with_meanings(source.fields, batch.schema)
                     yield source
                     row += len(batch)
+        self.is_blank = not row
 
 
 def _record_batches(file: BinaryIO) -> Iterator[Any]:

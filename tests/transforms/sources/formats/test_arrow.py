@@ -67,3 +67,9 @@ def test_a_tensors_axes_are_named(tmp_path):
     tensors = pa.ExtensionArray.from_storage(kind, pa.array([[1, 2]], kind.storage_type))
     fields, _ = read(save_arrow(tmp_path / "a.arrow", t=tensors))
     assert [axis.name for axis in fields["t"].meaning.axes] == [None, "y", "x"]
+
+
+def test_a_file_without_rows_adds_none(tmp_path, run):
+    save_arrow(tmp_path / "a.arrow", x=np.arange(4))
+    save_arrow(tmp_path / "b.arrow", x=pa.array([], pa.int64()))
+    assert run(tmp_path / "*.arrow").count("train") == 4

@@ -125,6 +125,7 @@ def test_a_patients_name_is_nowhere_unless_the_recipe_names_it(folder, tmp_path,
     assert (values(dataset, "name"), values(dataset, "numbers")) == (["Secret^Name"], [[1, 2, 3, 4]])
 
 
-def test_pixels_without_a_decoder_name_one():
+def test_pixels_without_a_decoder_name_one(caplog):
     with pytest.raises(SourceError, match=r"JPEG Extended.*pylibjpeg"):
         read(pydicom.data.get_testdata_file("JPGExtended.dcm", download=False))
+    assert "Traceback" not in caplog.text
