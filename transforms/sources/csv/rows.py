@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from shardwright import kernel
 from transforms import limits
 
 # Trimmed from both ends of each cell, except from text in quotes.
@@ -69,10 +70,10 @@ class Rows:
         self.dialect = dialect
         self.quotes = quotes or find_quotes(data, dialect)
         codes = np.frombuffer(data, np.uint8)
-        breaks = np.flatnonzero(codes == _LF)
+        breaks = _find(data, _LF)
         self.line_ends = breaks
         if b"\r" in data:
-            returns = np.flatnonzero(codes == _CR)
+            returns = _find(data, _CR)
             alone = returns[codes.take(returns + 1, mode="clip") != _LF]
             self.line_ends = np.sort(np.concatenate([breaks, alone]), kind="stable")
             breaks = np.sort(np.concatenate([breaks, returns]), kind="stable")
@@ -162,7 +163,7 @@ def find_quotes(data: Bytes, dialect: Dialect) -> Quotes:
     if not quote or quote not in data:
         return Quotes(_NOWHERE, _NOWHERE)
     codes = np.frombuffer(data, np.uint8)
-    found = np.flatnonzero(codes == quote[0])
+    found = _find(data, quote[0])
     opens, closes = found[0::2], found[1::2]
     border = byte_set(b"\r\n" + quote + dialect.separator.encode())
     neighbours = codes.take(np.concatenate([opens - 1, closes + 1]), mode="clip")
@@ -190,6 +191,12 @@ def byte_set(members: bytes) -> np.ndarray:
     table = np.zeros(256, bool)
     table[list(members)] = True
     return table
+
+
+def _find(data: Bytes, byte: int) -> np.ndarray:
+    if kernel.native:
+        return np.frombuffer(kernel.native.find(data, byte), np.int64)
+    return np.flatnonzero(np.frombuffer(data, np.uint8) == byte)
 
 
 def _marks_on_padded_text(codes: np.ndarray, quotes: Quotes) -> list[tuple[int, int, bytes]]:
