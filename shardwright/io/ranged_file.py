@@ -12,6 +12,7 @@ _CACHED_PAGES = 2048
 STREAM_BUFFER = 4 << 20
 
 Ranges = list[tuple[int, int]]
+Watch = Callable[[int, memoryview], None]
 
 
 class RangedFile(io.RawIOBase):
@@ -101,6 +102,23 @@ class LocalFile(RangedFile):
     def close(self) -> None:
         if hasattr(self, "_file"):
             self._file.close()
+        super().close()
+
+
+class WatchedFile(RangedFile):
+    """Shows each piece that is read of a file, with its offset, to `watch`."""
+
+    def __init__(self, file: RangedFile, watch: Watch) -> None:
+        super().__init__(file.path, file.size)
+        self._file, self._watch = file, watch
+
+    def gather(self, pieces: Sequence[tuple[int, Any]]) -> None:
+        self._file.gather(pieces)
+        for offset, buffer in pieces:
+            self._watch(offset, bytes_of(buffer))
+
+    def close(self) -> None:
+        self._file.close()
         super().close()
 
 

@@ -26,13 +26,14 @@ from shardwright.io.backend import Backend, NewFile, Reader
 from shardwright.io.backend import FileInfo as FileInfo
 from shardwright.io.hdfs import HdfsBackend
 from shardwright.io.local import LocalBackend
-from shardwright.io.ranged_file import MemoryFile, RangedFile
+from shardwright.io.ranged_file import STREAM_BUFFER, MemoryFile, RangedFile, Watch, WatchedFile
 from shardwright.io.remote import REQUESTS_AT_ONCE, RemoteBackend
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://([^/]*)")
 _LOCAL, _HDFS, _REMOTE = LocalBackend(), HdfsBackend(), RemoteBackend()
 _NO_FILES: Mapping[str, bytes] = MappingProxyType({})
 _in_memory: ContextVar[Mapping[str, bytes | None]] = ContextVar("in_memory", default=_NO_FILES)
+_watched: ContextVar[tuple[str | None, Watch | None]] = ContextVar("watched", default=(None, None))
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -128,11 +129,15 @@ def list_files(folder: str, depth: int | None = None) -> list[FileInfo]:
 def open_ranged(path: str) -> RangedFile:
     """Open a file for scattered reads. A remote one fetches little more than what is asked for."""
     data = _in_memory.get().get(path)
-    return MemoryFile(path, data) if data else _reader(path).open_ranged(path)
+    file = MemoryFile(path, data) if data else _reader(path).open_ranged(path)
+    watched, watch = _watched.get()
+    return WatchedFile(file, watch) if watch and path == watched else file
 
 
 def open_stream(path: str) -> BinaryIO:
     """Open a file to be read from start to end."""
+    if path == _watched.get()[0]:
+        return io.BufferedReader(open_ranged(path), STREAM_BUFFER if is_remote(path) else 64 << 10)
     data = _in_memory.get().get(path)
     return io.BufferedReader(io.BytesIO(data)) if data else _reader(path).open_stream(path)
 
@@ -168,6 +173,16 @@ def served_from_memory(
         yield
     finally:
         _in_memory.reset(token)
+
+
+@contextlib.contextmanager
+def watching_reads(path: str, watch: Watch) -> Iterator[None]:
+    """Call `watch(offset, bytes)` for all that is read of a file which this thread opens within the block."""
+    token = _watched.set((path, watch))
+    try:
+        yield
+    finally:
+        _watched.reset(token)
 
 
 def create(

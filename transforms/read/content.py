@@ -11,7 +11,7 @@ import xxhash
 
 from shardwright.errors import SourceError
 from shardwright.format.manifest import Stamp
-from transforms.read.fingerprints import FINGERPRINT_PIECE, with_fingerprint
+from transforms.read.fingerprints import RunningFingerprint, with_fingerprint
 from transforms.sources.common.streams import open_decompressed
 
 _SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".pklz")
@@ -63,24 +63,16 @@ def prefixes(path: str, sizes: Iterable[int], *, etags: bool = False) -> Iterato
 
     If the content ends before the last size, the last result is the whole. A damaged stream gives no more.
     """
-    pieces, piece, done = b"", xxhash.xxh3_128(), 0
-    md5 = hashlib.md5(usedforsecurity=False)
+    running, md5 = RunningFingerprint(), hashlib.md5(usedforsecurity=False)
     try:
         with open_decompressed(path) as stream:
             for size in sizes:
-                while done < size:
-                    room = FINGERPRINT_PIECE - done % FINGERPRINT_PIECE
-                    if not (data := stream.read(min(_BUFFER, room, size - done))):
-                        break
-                    piece.update(data)
+                while data := stream.read(min(_BUFFER, size - running.size)):
+                    running.add(running.size, memoryview(data))
                     md5.update(data if etags else b"")
-                    done += len(data)
-                    if len(data) == room:
-                        pieces, piece = pieces + piece.digest(), xxhash.xxh3_128()
-                last = piece.digest() if done % FINGERPRINT_PIECE else b""
                 as_etags = (md5.hexdigest(), base64.b64encode(md5.digest()).decode()) if etags else ()
                 is_whole = not stream.peek(1)  # type: ignore[attr-defined]
-                yield Prefix(done, (xxhash.xxh3_128_hexdigest(pieces + last), *as_etags), is_whole)
+                yield Prefix(running.size, (running.hexdigest(), *as_etags), is_whole)
                 if is_whole:
                     return
     except SourceError:  # Whoever reads the file's samples reports the damage.

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import functools
 import hashlib
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -25,6 +26,28 @@ FINGERPRINT_PIECE = 64 << 20
 _BUFFER = 1 << 20
 _REMOTE_BUFFER = 16 << 20
 _USUAL_PART_SIZES = [size << 20 for size in (8, 5, 16, 50, 64, 100, 128, 10, 15, 32, 256, 512, 1024)]
+
+
+class RunningFingerprint:
+    """Hashes a file's first `size` bytes as they go by. Those that come out of turn are passed over."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._pieces, self._piece = b"", xxhash.xxh3_128()
+        self._lock = threading.Lock()
+
+    def add(self, offset: int, data: memoryview) -> None:
+        with self._lock:
+            while offset <= self.size < offset + len(data):
+                part = data[self.size - offset :][: FINGERPRINT_PIECE - self.size % FINGERPRINT_PIECE]
+                self._piece.update(part)
+                self.size += len(part)
+                if not self.size % FINGERPRINT_PIECE:
+                    self._pieces, self._piece = self._pieces + self._piece.digest(), xxhash.xxh3_128()
+
+    def hexdigest(self) -> str:
+        last = self._piece.digest() if self.size % FINGERPRINT_PIECE else b""
+        return xxhash.xxh3_128_hexdigest(self._pieces + last)
 
 
 def with_fingerprint(path: str, stamp: Stamp, cores: int = 1) -> Stamp:

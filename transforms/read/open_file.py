@@ -17,9 +17,9 @@ from transforms.core.errors import catch_file_errors, check_unchanged
 from transforms.core.files import SMALL_FILE, InputFile, current_stamp
 from transforms.core.pickling import Packed
 from transforms.core.space import check_space, shortage
-from transforms.read.content import is_compressed, with_content
+from transforms.read.content import is_compressed, with_content, with_decompressed
 from transforms.read.features import ChosenFields, choose_features
-from transforms.read.fingerprints import fingerprint_and_check, small_fingerprint
+from transforms.read.fingerprints import RunningFingerprint, fingerprint_and_check, small_fingerprint
 from transforms.read.first_rows import MOST_FILES, first_rows_digest
 from transforms.read.notes import Notes
 from transforms.read.open_input import InputOpener
@@ -90,9 +90,13 @@ class FileOpener:
             data = storage.read_source(file.path) if is_file and 0 < file.stamp.size <= SMALL_FILE else None
             partners, stamps = _read_small(file.partners) if is_file and file.partners else ({}, _NO_LINKS)
             with storage.served_from_memory(file.path, data, partners):
-                source, read_by_user = self._open(file)
+                if data or not is_file:
+                    source, read_by_user = self._open(file)
+                    hashed = small_fingerprint(data) if data else None
+                else:
+                    source, read_by_user, hashed = self._open_and_hash(file)
                 with source:
-                    reference = self._describe(file, source, read_by_user, data, stamps, cache, is_in_batch)
+                    reference = self._describe(file, source, read_by_user, hashed, stamps, cache, is_in_batch)
             check_unchanged(file)
             return reference
 
@@ -116,12 +120,20 @@ class FileOpener:
             source = self._inputs.open(file)
         return source, _beside(file, opened, self._job)
 
+    def _open_and_hash(self, file: InputFile) -> tuple[ArraySource, list[str], str | None]:
+        """Open a large file. If its format reads it whole, as for CSV, it is fingerprinted on the way."""
+        if storage.is_in_archive(file.path) or file.stamp.etag:  # These may have a checksum of their own.
+            return *self._open(file), None
+        with storage.watching_reads(file.path, (running := RunningFingerprint()).add):
+            opened = self._open(file)
+        return *opened, running.hexdigest() if 0 < running.size == file.stamp.size else None
+
     def _describe(
         self,
         file: InputFile,
         source: ArraySource,
         read_by_user: list[str],
-        data: bytes | None,
+        hashed: str | None,
         known: Mapping[str, Stamp],
         cache: Cache | None,
         is_in_batch: bool,
@@ -129,7 +141,7 @@ class FileOpener:
         job, chosen = self._job, self._choose(source, file)
         warnings = source.warnings_about(chosen.unsettled) + chosen.warnings
         linked = source.linked_files(chosen.names) + read_by_user
-        stamp = _with_fingerprint(file, source, chosen.names, data, job.cores)
+        stamp = _with_fingerprint(file, source, chosen.names, hashed, job.cores)
         source.verify(chosen.names)
         whole, stamp_of, first_rows, row_digests = source, _linked_stamp, None, None
         if self._loads_files:
@@ -232,15 +244,14 @@ def _with_context(chosen: ChosenFields, lookups: tuple[tuple[str, str], ...]) ->
 
 
 def _with_fingerprint(
-    file: InputFile, source: ArraySource, names: list[str], data: bytes | None, cores: int
+    file: InputFile, source: ArraySource, names: list[str], hashed: str | None, cores: int
 ) -> Stamp:
-    """Hash a file: from memory if it is small, and else in a read that also compares its own checksums."""
+    """Add the fingerprint. If the file is not `hashed` yet, that read also compares its own checksums."""
     stamp = file.stamp
-    if not is_compressed(file.key):
-        if data:
-            return Stamp(stamp.size, stamp.mtime_ns, stamp.etag, small_fingerprint(data))
-        if not file.group and (spans := source.checksummed(names)):
-            return replace(stamp, fingerprint=fingerprint_and_check(file.path, spans, cores))
+    if hashed:
+        return with_decompressed(file.path, Stamp(stamp.size, stamp.mtime_ns, stamp.etag, hashed))
+    if not (is_compressed(file.key) or file.group) and (spans := source.checksummed(names)):
+        return replace(stamp, fingerprint=fingerprint_and_check(file.path, spans, cores))
     return with_content(file.path, stamp, cores)
 
 

@@ -34,8 +34,7 @@ def packed(path, suffix=".gz", keep=False):
 
 @given(st.binary(min_size=1, max_size=40), st.sets(st.integers(1, 50), min_size=1))
 def test_a_prefix_has_the_fingerprint_of_a_file_that_ends_there(tmp_path, monkeypatch, data, sizes):
-    for module in (fingerprints, content):
-        monkeypatch.setattr(module, "FINGERPRINT_PIECE", 8)
+    monkeypatch.setattr(fingerprints, "FINGERPRINT_PIECE", 8)
     monkeypatch.setattr(fingerprints, "SMALL_FILE", 8)
     (tmp_path / "a.gz").write_bytes(gzip.compress(data))
     found = list(content.prefixes(str(tmp_path / "a.gz"), [*sorted(sizes), sys.maxsize]))

@@ -1,7 +1,13 @@
+import gzip
+import pickle
+
 import numpy as np
 import pytest
 
+from transforms.core.context import Job
 from transforms.read import fingerprints
+from transforms.read.list_files import list_sources
+from transforms.read.open_file import FileOpener
 from transforms.sources.api import ReadOptions
 from transforms.sources.numpy.npz import open_source
 
@@ -24,3 +30,17 @@ def test_the_read_for_the_fingerprint_confirms_just_the_sound_members(tmp_path, 
         ]
     assert fingerprints.fingerprint_and_check(str(path), spans, 2) == fingerprints.fingerprint(str(path))
     assert confirmed == (["y"] if damaged else ["x", "y"])
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.pkl", "a.pkl.gz"])
+def test_a_file_that_is_read_whole_when_opened_needs_no_read_for_its_fingerprint(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(fingerprints, "FINGERPRINT_PIECE", 700_001)
+    path, values = tmp_path / name, np.random.default_rng(0).random(160_000)
+    data = "\n".join(["x", *map(str, values)]).encode() if name == "a.csv" else pickle.dumps({"x": values})
+    path.write_bytes(gzip.compress(data, 1) if name.endswith(".gz") else data)
+    expected = fingerprints.fingerprint(str(path))
+    monkeypatch.delattr(fingerprints, "_file_fingerprint")
+    job = Job.of({"version": 1, "source": {"path": str(path)}})
+    stamp = FileOpener(job).read(list_sources(job.recipe).files[0], None).file.stamp
+    assert stamp.fingerprint == expected
+    assert (stamp.decompressed or [stamp.size])[0] == len(data)
