@@ -8,9 +8,6 @@ from shardwright.errors import ShardwrightError
 from shardwright.example.schema import Feature, Label
 from shardwright.format.snapshot import Snapshot
 from shardwright.format.weights import training_split
-from shardwright.reader.choice import default_inputs, targets_of
-from shardwright.reader.measuring import Preparer
-from shardwright.reader.shards import ShardReader
 
 _IMAGE_SIZE = (224, 224)
 _MOST_NAMED = 20
@@ -22,12 +19,12 @@ _COORDINATES = re.compile(
 def load_lines(dataset: Snapshot) -> list[str]:
     if not dataset.splits:
         return []
-    label, recipe, targets = dataset.label, dataset.head.recipe, targets_of(dataset)
+    label, recipe, targets = dataset.label, dataset.head.recipe, dataset.targets
     has_folds = recipe.get("splits", {}).get("folds") and "validation" not in dataset.splits
     fullest = max(dataset.splits, key=lambda split: bool(dataset.class_counts(split)))
     split = "train" if has_folds else training_split(label, dataset.splits) or fullest
     arguments, batch = [repr(split), "batch_size=32", "shuffle=True"], "batch"
-    if (label or targets) and (inputs := default_inputs(dataset)):
+    if (label or targets) and (inputs := dataset.inputs):
         arguments.append("supervised=True")
         may_lack = any(feature.optional and feature.name in targets for feature in dataset.features)
         batch = "x, y, weight" if label else "x, y, *weight" if may_lack else "x, y"
@@ -38,11 +35,8 @@ def load_lines(dataset: Snapshot) -> list[str]:
             arguments.append(f"features={numbers}")
         if label and label.feature in (targets or [label.feature]) and _needs_numbers(dataset, label):
             arguments.append("class_index=True")
-    with contextlib.suppress(ShardwrightError, OSError):  # Another run may have replaced the shards.
-        preparer = Preparer(ShardReader(dataset))
-        if preparer.image_files:
-            is_tied = any(_is_in_pixels(feature, preparer.masks) for feature in dataset.features)
-            arguments.append(f"decode_images={True if is_tied else _IMAGE_SIZE}")
+    if any(feature.dtype == "bytes" for feature in dataset.features):
+        arguments += _image_arguments(dataset)
     given = ", ".join(arguments)
     return [
         "import shardwright",
@@ -52,6 +46,18 @@ def load_lines(dataset: Snapshot) -> list[str]:
         f"# PyTorch, in each epoch: for {batch} in torch.utils.data.DataLoader(arrays, batch_size=None)",
         f"arrays = ds.batches({given}, epoch=0)",
     ]
+
+
+def _image_arguments(dataset: Snapshot) -> list[str]:
+    from shardwright.reader.measuring import Preparer
+    from shardwright.reader.shards import ShardReader
+
+    with contextlib.suppress(ShardwrightError, OSError):  # Another run may have replaced the shards.
+        preparer = Preparer(ShardReader(dataset))
+        if preparer.image_files:
+            is_tied = any(_is_in_pixels(feature, preparer.masks) for feature in dataset.features)
+            return [f"decode_images={True if is_tied else _IMAGE_SIZE}"]
+    return []
 
 
 def _needs_numbers(dataset: Snapshot, label: Label) -> bool:

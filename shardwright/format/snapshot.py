@@ -77,6 +77,20 @@ class Snapshot:
         return [replace(c, shards=[s for s in c.shards if (c.version, s) not in shared]) for c in own]
 
     @property
+    def targets(self) -> list[str]:
+        target = self.head.recipe.get("target") or []
+        return [target] if isinstance(target, str) else list(target)
+
+    @property
+    def inputs(self) -> list[str]:
+        """Name the features that a model is fed: the recipe's `inputs`, or all but the answer and weights."""
+        if inputs := self.head.recipe.get("inputs"):
+            return [inputs] if isinstance(inputs, str) else list(inputs)
+        label = self.label
+        others = {*self.targets, *((label.feature, label.stored_as, label.times) if label else ())}
+        return [feature.name for feature in self.features if feature.is_input and feature.name not in others]
+
+    @property
     def samples(self) -> int:
         return sum(shard.records for commit in self.commits for shard in commit.shards)
 

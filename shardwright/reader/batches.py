@@ -46,12 +46,10 @@ class Batches:
 
     def __repr__(self) -> str:
         # Grain compares this text when it restores a checkpoint.
-        records, steps = self._loader.records, self._loader.steps
-        snapshot = records.reader.snapshot
+        loader, steps = self._loader, self._loader.steps
         return (
-            f"Batches({snapshot.folder.root!r}, version={snapshot.head.version}, "
-            f"splits={list(records.splits)}, "
-            f"seed={self._loader.seed}, epoch={self.epoch}, batch_size={steps.batch_size}, "
+            f"Batches({loader.records}, order={type(loader.order).__name__}, "
+            f"seed={loader.seed}, epoch={self.epoch}, batch_size={steps.batch_size}, "
             f"worker=({steps.worker}, {steps.workers}), steps={self._steps})"
         )
 

@@ -46,7 +46,7 @@ def as_pairs(
 ) -> Projection:
     """Choose x and y. A target's windows that reach the present or the future take its place in y."""
     label = snapshot.label
-    answers = targets_of(snapshot) or [label_of(snapshot).feature]
+    answers = snapshot.targets or [label_of(snapshot).feature]
     if class_index and (label is None or label.multilabel or label.feature not in answers):
         raise UsageError(
             f"class_index=True needs a label with one class for each value, "
@@ -58,7 +58,7 @@ def as_pairs(
     for name in answers:
         targets += [key for key, w in windows.items() if w.feature == name and w.offsets.max() >= 0] or [name]
     no_input = {*answers, *targets, *((label.feature, label.stored_as) if label else ())}
-    names = default_inputs(snapshot) if features is None else _checked(snapshot, features, windows)
+    names = snapshot.inputs if features is None else _checked(snapshot, features, windows)
     names = [name for name in (*names, *windows) if name not in no_input]
     if not names:
         raise UsageError(f"supervised=True needs a feature besides {listed(map(repr, answers))}.")
@@ -68,20 +68,6 @@ def as_pairs(
     by_number = label.feature in answers and (class_index or stored[label.feature].is_text)
     weigher, needed = Weigher(label, snapshot.class_weights()), label_features(snapshot.features, label)
     return Projection(stored, names, targets, dict(windows), weigher, needed, None, by_number)
-
-
-def targets_of(snapshot: Snapshot) -> list[str]:
-    target = snapshot.head.recipe.get("target") or []
-    return [target] if isinstance(target, str) else list(target)
-
-
-def default_inputs(snapshot: Snapshot) -> list[str]:
-    """Name the features that make up x: the recipe's `inputs`, or all but the answer and its weights."""
-    if inputs := snapshot.head.recipe.get("inputs"):
-        return [inputs] if isinstance(inputs, str) else list(inputs)
-    label = snapshot.label
-    others = {*targets_of(snapshot), *((label.feature, label.stored_as, label.times) if label else ())}
-    return [feature.name for feature in snapshot.features if feature.is_input and feature.name not in others]
 
 
 def label_of(snapshot: Snapshot) -> Label:

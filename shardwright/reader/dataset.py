@@ -16,7 +16,7 @@ from shardwright.reader.batches import Batches
 from shardwright.reader.cache import Cache
 from shardwright.reader.measuring import measure
 from shardwright.reader.order import checked_number
-from shardwright.reader.planning import Arguments, Ordering, Planner
+from shardwright.reader.planning import Planner
 from shardwright.reader.preparation import ImageSize, Preparation
 from shardwright.reader.random_access import RandomAccess
 from shardwright.reader.shards import ShardReader
@@ -190,10 +190,7 @@ class Dataset:
                 print(sample["energy"])
         """
         splits = self._names(split)
-        given = Arguments(
-            features=features, weights=weights, decode_images=decode_images, normalise=normalise
-        )
-        projection = self._planner.projection(splits, given)
+        projection = self._planner.projection(splits, features, weights, decode_images, normalise)
         blocks = self._reader.columns(splits, projection.parsed, projection.preparation.most_at_once)
         return (sample for block in blocks for sample in projection.samples(block.columns))
 
@@ -219,10 +216,9 @@ class Dataset:
             data[123], data.origin(123)  # {...}, Origin(path='/raw/run7.h5', row=23)
         """
         splits = self._names(split)
-        given = Arguments(
-            features=features, weights=weights, decode_images=decode_images, normalise=normalise
-        )
-        preparation = self._planner.projection(splits, given).preparation
+        preparation = self._planner.projection(
+            splits, features, weights, decode_images, normalise
+        ).preparation
         return RandomAccess(self._planner.records(splits), features, weights, preparation)
 
     def batches(
@@ -282,11 +278,12 @@ class Dataset:
             for x, y, weight in batches[step:]:  # Resume anywhere.
                 ...
         """
-        given = Arguments(features, weights, supervised, class_index, decode_images, normalise, window)
-        ordering = Ordering(
-            batch_size, drop_remainder, shuffle, seed, worker, balance, within, parallel_reads
+        splits, chosen = self._names(split), (features, weights, decode_images, normalise)
+        projection = self._planner.projection(splits, *chosen, supervised, class_index, window)
+        ordering = drop_remainder, shuffle, seed, worker, balance, within, parallel_reads
+        loader = replace(
+            self._planner.loader(splits, projection, batch_size, *ordering), with_times=not supervised
         )
-        loader = replace(self._planner.loader(self._names(split), given, ordering), with_times=not supervised)
         return Batches(loader, checked_number("epoch", epoch, 0), range(len(loader.steps)))
 
     def to_tf(
@@ -329,16 +326,15 @@ class Dataset:
 
         if drop_remainder and batch_size is None:
             raise UsageError("drop_remainder needs a batch_size.")
-        given = Arguments(features, weights, supervised, class_index, decode_images, normalise, window)
+        splits, chosen = self._names(split), (features, weights, decode_images, normalise)
+        projection = self._planner.projection(splits, *chosen, supervised, class_index, window)
+        ordering = drop_remainder, shuffle, seed, worker, balance, within, parallel_reads
         size = 1 if batch_size is None else batch_size
-        ordering = Ordering(
-            size, drop_remainder, shuffle, seed, worker, balance, within, parallel_reads, True
-        )
-        loader = self._planner.loader(self._names(split), given, ordering)
+        loader = self._planner.loader(splits, projection, size, *ordering, may_buffer=True)
         first = None if epoch is None else checked_number("epoch", epoch, 0)
         return build(loader, first, batched=batch_size is not None)
 
-    def _names(self, split: _Splits) -> list[str]:
+    def _names(self, split: _Splits) -> tuple[str, ...]:
         names = list(split) if isinstance(split, Iterable) and not isinstance(split, str) else [split]
         for name in names:
             if name not in self.splits:
@@ -348,7 +344,7 @@ class Dataset:
                 )
         if not names or len(set(names)) < len(names):
             raise UsageError(f"name at least one split, and each only once, not {names}.")
-        return names
+        return tuple(names)
 
     def _shards(self, split: _Splits) -> list[StoredShard]:
         return self._reader.shards_of(self._names(split))

@@ -129,10 +129,9 @@ class Preparer:
     def _kind_of(self, name: str) -> ImageFiles:
         from shardwright.reader.images import decode_image, is_drawn
 
-        files, answers = self.image_files, self._reader.snapshot.head.recipe.get("target") or []
+        files, is_target = self.image_files, name in self._reader.snapshot.targets
         # A drawn image is the mask of a photo beside it. Among drawn images, only the target is a mask.
-        is_answer = name in ([answers] if isinstance(answers, str) else answers)
-        stands_out = is_drawn(files[name]) and (is_answer or not all(map(is_drawn, files.values())))
+        stands_out = is_drawn(files[name]) and (is_target or not all(map(is_drawn, files.values())))
         is_mask = len(files) > 1 and (stands_out or bool(_MASK_NAME.search(name)))
         return ImageFiles(decode_image(files[name], name).dtype.name, is_mask)
 

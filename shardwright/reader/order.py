@@ -60,8 +60,11 @@ def _mix(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def stored_order(positions: np.ndarray, key: int) -> np.ndarray:
-    return positions
+class Stored:
+    """The order in which the samples are stored."""
+
+    def __call__(self, positions: np.ndarray, key: int) -> np.ndarray:
+        return positions
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Times(np.ndarray):
 
 @dataclass(frozen=True)
 class Projection:
-    """What a reader hands out. `choice.choose` makes one from the reader's arguments."""
+    """What a reader hands out. `choice` makes one from the reader's arguments."""
 
     stored: dict[str, Feature]  # The features that are handed out, as they are or in windows.
     names: list[str]  # The keys of a dict, or of x.

@@ -83,12 +83,7 @@ class RandomAccess:
 
     def __repr__(self) -> str:
         # Grain compares this text when it restores a checkpoint.
-        snapshot, splits = self._records.reader.snapshot, list(self._records.splits)
-        fold = "" if snapshot.fold is None else f", fold={snapshot.fold}"
-        split = splits if splits[1:] else splits[0]
-        return (
-            f"RandomAccess({snapshot.folder.root!r}, version={snapshot.head.version}{fold}, split={split!r})"
-        )
+        return f"RandomAccess({self._records})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RandomAccess, (self._records, *self._arguments)

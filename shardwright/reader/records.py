@@ -52,6 +52,12 @@ class Records:
         self._offsets = Offsets(reader, self.shards)
         self._is_sparse = self._offsets.stride > 1
 
+    def __str__(self) -> str:
+        snapshot = self.reader.snapshot
+        fold = "" if snapshot.fold is None else f", fold={snapshot.fold}"
+        split = list(self.splits) if self.splits[1:] else self.splits[0]
+        return f"{snapshot.folder.root!r}, version={snapshot.head.version}{fold}, split={split!r}"
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Records, (self.reader, self.splits)
 
