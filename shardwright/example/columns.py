@@ -10,6 +10,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from shardwright import kernel
+
 _Item = TypeVar("_Item")
 _FEW_TEXTS = 1024
 _NUMPY_DTYPES = {pa.from_numpy_dtype(np.dtype(code)): np.dtype(code) for code in "bBhHiIlLefd"}
@@ -185,10 +187,24 @@ def text_array(texts: Sequence[str | bytes]) -> Any:
 
 def take_runs(values: np.ndarray, offsets: np.ndarray, runs: np.ndarray) -> np.ndarray:
     """Cut numbers at the offsets, and join the chosen runs. Each is copied whole."""
-    data = np.ascontiguousarray(values).view(np.uint8)
-    _, bounds, taken = binary_array(data, offsets * values.itemsize).take(as_arrow(runs)).buffers()
-    size = int(np.frombuffer(bounds, np.int64)[len(runs)])
-    return np.frombuffer(taken or b"", np.uint8, size).view(values.dtype)
+    sizes = offsets[runs + 1] - offsets[runs]
+    bounds = offsets_of(sizes)
+    taken = np.empty(bounds[-1], values.dtype)
+    copy_runs(taken, bounds[:-1], values, offsets[runs], sizes)
+    return taken
+
+
+def copy_runs(target: np.ndarray, to: np.ndarray, source: np.ndarray, starts: np.ndarray, sizes: Any) -> None:
+    """Do `target[to : to + size] = source[start : start + size]` for each run."""
+    runs = np.empty((len(to), 3), np.int64)
+    runs[:, 0], runs[:, 1], runs[:, 2] = to, starts, sizes
+    if kernel.native and not target.dtype.hasobject:
+        data = np.ascontiguousarray(source, target.dtype).view(np.uint8)
+        kernel.native.copy_runs(target.view(np.uint8), data, runs * target.itemsize)
+    else:
+        bounds = offsets_of(sizes := runs[:, 2])
+        ramp = np.arange(bounds[-1]) - np.repeat(bounds[:-1], sizes)
+        target[np.repeat(to, sizes) + ramp] = source[np.repeat(starts, sizes) + ramp]
 
 
 def as_arrow(values: np.ndarray) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.example.columns import pc
+from shardwright.example.columns import copy_runs, pc
 from transforms.expressions.call import Call, Mistake, at
 from transforms.expressions.elementwise import align, alike, common_dtype, in_dtype
 from transforms.expressions.samples import (
@@ -86,12 +86,10 @@ def pad(call: Call, x: Samples, value: Samples | None = None, *, lengths: tuple[
         x, value = alike([x, value])
         filler = value.values.item() if value.is_literal else value.values[0]
         values = np.full(starts[-1], in_dtype(filler, common_dtype([x, value])))
-    cut = x.strided(kept, x.strides).values
-    if len(lengths) == 1:  # Each sample is one run, and NumPy copies the runs of a mask whole.
-        runs = np.stack(np.broadcast_arrays(product(kept), np.diff(starts) - product(kept)), axis=1)
-        values[np.repeat(np.tile([True, False], call.count), runs.reshape(-1))] = cut
+    if len(lengths) == 1:  # What is kept of each sample is one run.
+        copy_runs(values, starts[:-1], x.values, x.offsets[:-1], product(kept))
     else:
-        values[positions(starts[:-1], kept, strides_of(padded))] = cut
+        values[positions(starts[:-1], kept, strides_of(padded))] = x.strided(kept, x.strides).values
     return Samples(values, padded, call.count)
 
 
