@@ -155,16 +155,21 @@ def _decode(
     stored = metadata.row_group(group)
     fitting = BATCH_BYTES * stored.num_rows // max(1, stored.total_byte_size)
     rows = max(1, min(fitting, batch_rows.get(projection, _FIRST_BATCH_ROWS)))
+    is_one_batch = rows >= stored.num_rows
     with _open(path) as file:
         parquet = pq.ParquetFile(
             file,
             metadata=metadata,
-            buffer_size=_READ_BUFFER,
+            buffer_size=0 if is_one_batch else _READ_BUFFER,
             pre_buffer=False,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit=projection.int96_unit,
         )
-        for batch in parquet.iter_batches(rows, [group], projection.columns, use_threads=False):
+        if is_one_batch:  # This call takes a quarter less time.
+            batches = parquet.read_row_group(group, projection.columns, use_threads=False).to_batches()
+        else:
+            batches = parquet.iter_batches(rows, [group], projection.columns, use_threads=False)
+        for batch in filter(len, batches):
             fitting = BATCH_BYTES * len(batch) // max(1, batch.nbytes)
             batch_rows[projection] = rows = max(1, min(fitting, len(batch) * 16, _MOST_BATCH_ROWS))
             parquet.reader.set_batch_size(rows)
