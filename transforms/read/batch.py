@@ -13,7 +13,7 @@ from transforms.core.files import InputFile
 from transforms.core.pickling import Stored
 from transforms.core.results import report_sources
 from transforms.read.open_file import FileOpener, SourceRef
-from transforms.sources.cache import Cache
+from transforms.sources.cache import SourceCache
 
 # Batches depend on the files alone, never on the workers. Few files stay apart, as each may be slow.
 _LEAST_BATCHES = 64
@@ -72,7 +72,10 @@ def read_batch(batch: FileBatch, job: Job) -> Iterator[SourceBatch | BadFile]:
 def _open_each(files: list[InputFile], job: Job) -> list[SourceRef | BadFile]:
     one_by_one = not files[1:] or job.recipe.source.has_user_code
     # A name of its own, since a batch that is run twice may get its files in another order.
-    opener, cache = FileOpener.of(job), Cache(job.scratch and f"{job.scratch}/{uuid.uuid4().hex}.cached")
+    opener, cache = (
+        FileOpener.of(job),
+        SourceCache(job.scratch and f"{job.scratch}/{uuid.uuid4().hex}.cached"),
+    )
 
     def read(file: InputFile) -> SourceRef | BadFile:
         try:

@@ -24,7 +24,7 @@ from transforms.read.first_rows import MOST_FILES, first_rows_digest
 from transforms.read.notes import Notes
 from transforms.read.open_input import InputOpener
 from transforms.sources.api import ArraySource, Field
-from transforms.sources.cache import Cache, becomes_contiguous
+from transforms.sources.cache import SourceCache, becomes_contiguous
 from transforms.sources.combined import Member, with_fields
 from transforms.sources.contiguous import Opener, reopen
 from transforms.sources.path_columns import relative_name
@@ -83,7 +83,7 @@ class FileOpener:
             opener = cls._latest = cls(job)
         return opener
 
-    def read(self, file: InputFile, cache: Cache | None, is_in_batch: bool = False) -> SourceRef:
+    def read(self, file: InputFile, cache: SourceCache | None, is_in_batch: bool = False) -> SourceRef:
         """Open a file and choose its features. A small one is read once, for all of this and its hash."""
         with catch_file_errors(file, self._job):
             is_file = file.group is None and not (file.problem or file.is_folder)
@@ -108,7 +108,9 @@ class FileOpener:
             from transforms.read.load import load_files
 
             source, chosen = load_files(source, chosen, file, self._job)[:2]
-        return with_fields(Member(source), Member(self._cached(source, chosen.names, file, Cache(None))))
+        return with_fields(
+            Member(source), Member(self._cached(source, chosen.names, file, SourceCache(None)))
+        )
 
     def _open(self, file: InputFile) -> tuple[ArraySource, list[str]]:
         """Open an input, and list the other files that a user's code has read for it."""
@@ -135,7 +137,7 @@ class FileOpener:
         read_by_user: list[str],
         hashed: str | None,
         known: Mapping[str, Stamp],
-        cache: Cache | None,
+        cache: SourceCache | None,
         is_in_batch: bool,
     ) -> SourceRef:
         job, chosen = self._job, self._choose(source, file)
@@ -153,7 +155,7 @@ class FileOpener:
             row_digests = loaded.row_digests(stamp_of)
         if file.number < MOST_FILES and whole is source and not self._has_user_code:
             first_rows = first_rows_digest(source, chosen.selections, chosen.fields)
-        opener, digest = self._opener(whole, chosen, file, cache or Cache(None), is_in_batch)
+        opener, digest = self._opener(whole, chosen, file, cache or SourceCache(None), is_in_batch)
         stamps = _stamps_by_name(file, source, linked, known, stamp_of) if linked else _NO_LINKS
         return SourceRef(
             file.with_stamp(stamp),
@@ -180,7 +182,12 @@ class FileOpener:
         return chosen
 
     def _opener(
-        self, source: ArraySource, chosen: ChosenFields, file: InputFile, cache: Cache, is_in_batch: bool
+        self,
+        source: ArraySource,
+        chosen: ChosenFields,
+        file: InputFile,
+        cache: SourceCache,
+        is_in_batch: bool,
     ) -> tuple[Opener, str | None]:
         """Say how later stages get the chosen fields: from the file, or from a copy in the cache.
 
@@ -198,7 +205,7 @@ class FileOpener:
             opener = cached.opener() or functools.partial(_open_again, file, self._job)
             return Packed(opener), cached.digest
 
-    def _is_worth_a_copy(self, source: ArraySource, chosen: ChosenFields, cache: Cache) -> bool:
+    def _is_worth_a_copy(self, source: ArraySource, chosen: ChosenFields, cache: SourceCache) -> bool:
         """True for a small file whose copy would be contiguous. No later stage then needs its format."""
         size = sum(source.fields[name].nbytes for name in chosen.names)
         return (
@@ -208,7 +215,9 @@ class FileOpener:
             and not shortage(cache.path or "", _ROOM_TO_SPARE * size * self._job.file_count, "the cache")
         )
 
-    def _cached(self, source: ArraySource, names: list[str], file: InputFile, cache: Cache) -> ArraySource:
+    def _cached(
+        self, source: ArraySource, names: list[str], file: InputFile, cache: SourceCache
+    ) -> ArraySource:
         """Return a source of these fields that can be read in part: this one, or one that uses the cache."""
 
         def copy(member: ArraySource, own: list[str]) -> ArraySource:

@@ -220,8 +220,7 @@ def cache_path(file: InputFile, job: Job, kind: str) -> str | None:
 
 
 def _load(file: InputFile, job: Job) -> ArraySource:
-    from transforms.read.unpacking import unpacked
-    from transforms.sources.user_code import run_loader
+    from transforms.sources.user_code import run_loader, unpacked
 
     spec = job.recipe.source
     assert spec.loader is not None

@@ -57,7 +57,7 @@ class _Chunk(NamedTuple):
         return self.shape is not None and not self.masked and self.dtype not in TEXT_DTYPES
 
 
-class Cache(contextlib.ExitStack):
+class SourceCache(contextlib.ExitStack):
     """One file that takes copies, from any number of threads. They can be read once it is closed.
 
     Without a `path`, each copy has a temporary file, which lasts only while that copy is open.
@@ -79,7 +79,7 @@ class Cache(contextlib.ExitStack):
         """Make a copy of what `write` adds. It returns the fields."""
         if self.path is None:
             with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
-                with Cache(storage.join(folder, "cache")) as cache:
+                with SourceCache(storage.join(folder, "cache")) as cache:
                     cached = cache.fill(write)
                 cached.hold_open()
             return cached
@@ -98,7 +98,7 @@ class Cache(contextlib.ExitStack):
 
 def cache_stream(stream: StreamSource, path: str | None) -> "CachedSource":
     """Copy a stream into a cache of its own, and find its fields."""
-    with Cache(path) as cache:
+    with SourceCache(path) as cache:
         cached = cache.fill(functools.partial(_write_batches, stream))
     for name in ("one_sample", "is_blank", "guesses", "counters", "warnings", "notices", "linked"):
         setattr(cached, name, getattr(stream, name))
@@ -122,7 +122,7 @@ def _is_constant(field: Field) -> bool:
 class _Writer:
     """Adds the columns of one source to the cache, and records where they lie."""
 
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: SourceCache) -> None:
         self._cache = cache
         self.chunks: dict[str, list[_Chunk]] = {}
         self.constants: dict[str, Constant] = {}

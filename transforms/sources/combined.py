@@ -15,7 +15,7 @@ from transforms.sources.api import ArraySource, ContiguousFields, CopyToCache, F
 from transforms.sources.common.memory import as_one_sample
 
 
-class Derivation(Protocol):
+class DerivedField(Protocol):
     """Computes a field from fields of a source. It can be pickled."""
 
     @property
@@ -38,7 +38,7 @@ class Member(NamedTuple):
     variable_shape: bool = False  # Its arrays may have other lengths in other files.
 
 
-def with_fields(*members: Member, derived: Mapping[str, Derivation] | None = None) -> ArraySource:
+def with_fields(*members: Member, derived: Mapping[str, DerivedField] | None = None) -> ArraySource:
     """Return a source with the fields of all members, and those derived from the first. It closes them.
 
     Of two fields with one name, the later counts.
@@ -47,7 +47,7 @@ def with_fields(*members: Member, derived: Mapping[str, Derivation] | None = Non
         with_fields(Member(images, "image"), Member(masks, "mask", mask_path))
     """
     sources: list[ArraySource] = [member.source for member in members]  # type: ignore[misc]
-    owners: dict[str, tuple[int, str] | Derivation] = {}
+    owners: dict[str, tuple[int, str] | DerivedField] = {}
     whole = _Combined(members, owners)
     for number, (member, source) in enumerate(zip(members, sources, strict=True)):
         for own, name in names_in_whole(member.key, source.fields).items():
@@ -68,7 +68,9 @@ def with_fields(*members: Member, derived: Mapping[str, Derivation] | None = Non
 class _Combined(ArraySource):
     """Reads each field from its owner: a derivation, or the member of that number under that name."""
 
-    def __init__(self, members: Sequence[Member], owners: Mapping[str, tuple[int, str] | Derivation]) -> None:
+    def __init__(
+        self, members: Sequence[Member], owners: Mapping[str, tuple[int, str] | DerivedField]
+    ) -> None:
         self._members, self._owners = members, owners
         self._sources = [member.source for member in members]
         self._opening = threading.Lock()
@@ -179,7 +181,7 @@ class _Combined(ArraySource):
     def close(self) -> None:
         _close_all([source for source in self._sources if not callable(source)])
 
-    def _field(self, owner: tuple[int, str] | Derivation) -> Field:
+    def _field(self, owner: tuple[int, str] | DerivedField) -> Field:
         if not isinstance(owner, tuple):
             return owner.field
         member, field = self._members[owner[0]], self._source(owner[0]).fields[owner[1]]

@@ -18,7 +18,7 @@ _NO_FIELDS: Mapping[str, Field] = {}
 
 # How a later stage gets a file's fields: where they lie, or else a function that opens a source of them.
 Opener = ContiguousFields | Callable[[], ArraySource]
-Rows = tuple[ContiguousFields, int, int]  # A file, and the start and stop of some of its rows.
+FileRows = tuple[ContiguousFields, int, int]  # A file, and the start and stop of some of its rows.
 _Pieces = list[tuple[int, memoryview]]  # Offsets in one file, and the buffers to fill from there.
 
 
@@ -62,7 +62,7 @@ def reopen(opener: Opener) -> ArraySource:
 
 
 def read_together(
-    parts: Sequence[Rows], wanted: Sequence[tuple[str, bool]], sized: Container[str] = ()
+    parts: Sequence[FileRows], wanted: Sequence[tuple[str, bool]], sized: Container[str] = ()
 ) -> list[Column]:
     """Read rows of files that are alike, straight into one column for each wanted field.
 
@@ -103,7 +103,7 @@ def _whole_files(sizes: list[int], pieces: list[_Pieces] | None) -> Column:
 
 
 def _column_to_fill(
-    name: str, whole: bool, parts: Sequence[Rows], counts: list[int], pieces: list[_Pieces]
+    name: str, whole: bool, parts: Sequence[FileRows], counts: list[int], pieces: list[_Pieces]
 ) -> Column:
     """Make a column on fresh memory, and add to `pieces` the reads that fill it."""
     arrays = [array for file, _, _ in parts if (array := file.arrays[name])]

@@ -6,7 +6,6 @@ Every format, built in or not, is an entry point of the group `shardwright.forma
 
 import functools
 import importlib.metadata
-import itertools
 import os
 import pkgutil
 import posixpath
@@ -207,27 +206,19 @@ def _is_pipe_or_device(path: str) -> bool:
 
 
 def _by_signature(head: bytes, path: str) -> str | None:
+    """Return the format with the longest signature that matches. Of equally long ones, the name decides."""
     matches = [
-        each
-        for offset, marks, owners in _signatures()
+        (max(len(mark) for mark in marks if head.startswith(mark, offset)), offset, name)
+        for name, marks, offset in _signatures()
         if head.startswith(marks, offset)
-        for each in owners.get(head[offset], ())
-        if head.startswith(each[1], offset)
     ]
-    if len(matches) > 1:  # Of equally long ones, the name decides.
-        named = formats_by_name(path)
-        return max(matches, key=lambda match: (len(match[1]), match[0] in named, match[2]))[0]
-    return matches[0][0] if matches else None
+    named = formats_by_name(path) if matches[1:] else []
+    return max(matches, key=lambda each: (each[0], each[2] in named, each[1]))[2] if matches else None
 
 
 @functools.cache
-def _signatures() -> list[tuple[int, tuple[bytes, ...], dict[int, list[tuple[str, bytes, int]]]]]:
-    """List each offset with all its signatures, and by first byte their formats. Every file meets these."""
-    table: dict[int, dict[int, list[tuple[str, bytes, int]]]] = {}
-    for name, format in formats().items():
-        for offset, mark in itertools.product(format.offsets, format.signatures):
-            table.setdefault(offset, {}).setdefault(mark[0], []).append((name, mark, offset))
-    return [(at, tuple(each[1] for own in by.values() for each in own), by) for at, by in table.items()]
+def _signatures() -> list[tuple[str, tuple[bytes, ...], int]]:
+    return [(name, f.signatures, at) for name, f in formats().items() if f.signatures for at in f.offsets]
 
 
 @functools.cache

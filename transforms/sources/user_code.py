@@ -6,6 +6,10 @@ The code runs once for each file, and what it yields is cached. So it need not g
 import contextlib
 import copy
 import itertools
+import os
+import posixpath
+import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -14,6 +18,8 @@ from typing import Any
 import numpy as np
 
 from shardwright.errors import ShardwrightError, SourceError, did_you_mean, listed
+from shardwright.example.columns import batches
+from shardwright.io import storage
 from transforms.core.crashes import named_if_it_crashes
 from transforms.core.errors import current_file
 from transforms.sources.api import ArraySource, Field, StreamSource
@@ -75,16 +81,12 @@ def run_loader(
             raise SourceError(
                 f"{loader.name} returned {type(result).__name__}. Have it yield dicts of arrays."
             )
-        if refuse_many and by_rows and any((field.shape[0] or 0) > 1 for field in _with_rows(source)):
+        if refuse_many and by_rows and any(f.shape[:1] > (1,) for f in source.fields.values()):
             source.close()
             raise ShardwrightError(_SPLIT_BY_SAMPLE.format(loader.name))  # Not the file's fault.
         return source
 
     return _run_guarded([loader], load)
-
-
-def _with_rows(source: ArraySource) -> list[Field]:
-    return [field for field in source.fields.values() if field.shape]
 
 
 def _only_dict(
@@ -222,24 +224,12 @@ class _Samples(StreamSource):
         self._samples = samples
 
     def batches(self) -> Iterator[ArraySource]:
-        for batch in _batches(self._samples):
+        # Copied, since a loader may fill the same array or dict again for its next sample.
+        copies = ({name: _copy(value) for name, value in sample.items()} for sample in self._samples)
+        for batch in batches(copies, _size_of, CHUNK_BYTES, _SAMPLES_PER_BATCH):
             source = MemorySource.of_samples(batch)
             # A batch without any value still counts its rows.
             yield source if source.fields else MemorySource({"": [None] * len(batch)})
-
-
-def _batches(samples: Iterable[Mapping[str, Any]]) -> Iterator[list[Mapping[str, Any]]]:
-    batch: list[Mapping[str, Any]] = []
-    size = 0
-    for sample in samples:
-        # Copied, since a loader may fill the same array or dict again for its next sample.
-        batch.append({name: _copy(value) for name, value in sample.items()})
-        size += sum(map(_size_of, sample.values()))
-        if size >= CHUNK_BYTES or len(batch) == _SAMPLES_PER_BATCH:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 def _copy(value: Any) -> Any:
@@ -256,3 +246,32 @@ def _size_of(value: Any) -> int:
     if isinstance(value, list | tuple):
         return len(value) * _size_of(value[0]) if value else 0
     return len(value) if isinstance(value, str | bytes) else getattr(value, "nbytes", 8)
+
+
+@contextlib.contextmanager
+def unpacked(paths: Sequence[str], scratch: str | None) -> Iterator[list[str]]:
+    """Yield the paths for a loader, with a temporary copy in place of each member of an archive.
+
+    The copies lie in `scratch` if that is a local folder, and else in the worker's temporary folder.
+    """
+    if not any(map(storage.is_in_archive, paths)):
+        yield list(paths)
+        return
+    if local := scratch and not storage.is_remote(scratch) and scratch:
+        os.makedirs(local, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=local or None) as folder:
+        yield [
+            _extract(path, f"{folder}/{n}") if storage.is_in_archive(path) else path
+            for n, path in enumerate(paths)
+        ]
+
+
+def _extract(path: str, folder: str) -> str:
+    copy = f"{folder}/{posixpath.basename(path)}"
+    for member in [file.path for file in storage.list_files(path)] if storage.is_folder(path) else [path]:
+        with (
+            storage.open_stream(member) as stream,
+            storage.create(copy + member[len(path) :], durable=False) as file,
+        ):
+            shutil.copyfileobj(stream, file)
+    return copy

@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as npst
 
 from transforms.sources import registry
 from transforms.sources.api import ReadOptions
-from transforms.sources.cache import Cache
+from transforms.sources.cache import SourceCache
 
 NUMBERS = st.one_of(
     npst.boolean_dtypes(),
@@ -50,7 +50,7 @@ def reopened(source):
     """As a worker gets it."""
     if source.opener() is None:
         names = [name for name, field in source.fields.items() if not field.problem]
-        with Cache(_new_path()) as cache:
+        with SourceCache(_new_path()) as cache:
             source = source.with_cache(names, cache.copy)
     return pickle.loads(pickle.dumps(source.opener()))()
 

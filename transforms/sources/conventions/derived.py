@@ -51,7 +51,7 @@ def about(name: str) -> Iterator[None]:
 class Found:
     """Collects what the conventions make of a file."""
 
-    derived: dict[str, Any] = field(default_factory=dict)  # Each a Derivation, or a CSC matrix.
+    derived: dict[str, Any] = field(default_factory=dict)  # Each a DerivedField, or a CSC matrix.
     hidden: set[str] = field(default_factory=set)  # Parts, and what describes no sample.
     axes: dict[str, tuple[Axis, ...]] = field(default_factory=dict)  # Of stored and derived fields.
     dropped: set[str] = field(default_factory=set)  # References that a derivation stands for.

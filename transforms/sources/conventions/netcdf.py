@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from shardwright.example.schema import NUMBER_DTYPES
+from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES
 from shardwright.format.meaning import Labels, Meaning, Missing
 from transforms.sources.api import Field
 from transforms.sources.conventions.times import Clock
@@ -156,8 +156,11 @@ def is_channels(dimension: str) -> bool:
     return bool(_CHANNELS.fullmatch(dimension))
 
 
-def coordinates(values: np.ndarray, units: str | None) -> Labels:
+def coordinates(values: np.ndarray, field: Field) -> Labels:
     """Summarise coordinates so that equal places and times compare equal, however they are stored."""
+    if field.dtype in TEXT_DTYPES:
+        return Labels.of(values)
+    values, units = values.astype(values.dtype.newbyteorder("=")), field.meaning.units
     if values.dtype.kind == "M":
         first = tuple(map(str, np.datetime_as_string(values[:3], "auto")))
         return replace(Labels.of(values.astype(np.int64)), first=first)

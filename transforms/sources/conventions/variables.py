@@ -9,7 +9,6 @@ import numpy as np
 
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
-from shardwright.example.schema import TEXT_DTYPES
 from shardwright.format.meaning import Axis, Labels
 from shardwright.io.ranged_file import RangedFile
 from transforms.sources.api import ArraySource, Field, Slices
@@ -123,9 +122,7 @@ class Variables(ArraySource):
             values = self._values(name, (slice(0, length),))
         except SourceError:  # Whoever uses the coordinate itself is told.
             return None
-        if field.dtype in TEXT_DTYPES:
-            return Labels.of(values.tolist())
-        return netcdf.coordinates(values.astype(values.dtype.newbyteorder("=")), field.meaning.units)
+        return netcdf.coordinates(values, field)
 
 
 def _flat(attributes: Mapping[str, Any]) -> netcdf.Attributes:

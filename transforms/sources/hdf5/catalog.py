@@ -1,39 +1,21 @@
-"""Records what is known of an HDF5 file after the walk. It is picklable, and needs no h5py."""
+"""What is known of an HDF5 file after the walk. Entries can be pickled, and need no h5py."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from shardwright.example.columns import Column
-from transforms.core.pickling import Shared
 from transforms.sources.api import ContiguousArray, Field
 from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.members import MemberPath, member
 from transforms.sources.conventions import netcdf
 from transforms.sources.hdf5.chunks import Chunked
 
-# An opener is sent with every piece of work, so it has to stay small.
-_CARRIED_DATASETS = 256
-_CARRIED_ENTRIES = 4096
-
-
-class WalkOptions(NamedTuple):
-    """Holds those of the ReadOptions that a walk needs."""
-
-    trusted: bool
-    allowed_folders: tuple[str, ...]
-    group: str | None
-    decode: bool | None
-    unwritten_zeros: bool
-    by_rows: bool
-    label_names: tuple[str, ...]
-
 
 @dataclass(frozen=True)
-class Stored:
+class Location:
     """Locates a dataset, or an attribute of the object at `path`."""
 
     file: str | None  # None: the source file itself.
@@ -50,7 +32,7 @@ class Entry:
     """Pairs a field with how its values come from what is stored."""
 
     field: Field
-    stored: Stored | None = None  # None: the field has a problem, or its values are in `loaded`.
+    stored: Location | None = None  # None: the field has a problem, or its values are in `loaded`.
     member_path: MemberPath = ()
     position: int | None = None  # On axis 1, for one column of a block.
     decode: Callable[[np.ndarray], Column] | None = None  # For rows that are not plain values.
@@ -92,7 +74,7 @@ def with_attributes(
 
 
 @dataclass(frozen=True)
-class Catalog(Shared):
+class Catalog:
     """Holds a file's entries by name."""
 
     entries: dict[str, Entry]
@@ -116,18 +98,3 @@ class Catalog(Shared):
             return places if all(places.values()) else None
 
         return locate
-
-    @cached_property
-    def loaded(self) -> dict[str, Column]:
-        return {name: entry.loaded for name, entry in self.entries.items() if entry.loaded is not None}
-
-    @cached_property
-    def carried(self) -> "Catalog":
-        """Return the part that an opener takes along."""
-        entries = {
-            name: entry for name, entry in self.entries.items() if entry.stored and not entry.field.hidden
-        }
-        datasets = {entry.stored for entry in entries.values()}
-        return Catalog(
-            entries if len(entries) <= _CARRIED_ENTRIES and len(datasets) <= _CARRIED_DATASETS else {}
-        )

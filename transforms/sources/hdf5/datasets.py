@@ -23,11 +23,10 @@ from transforms.sources.common.members import (
     members_of,
     unreadable,
 )
-from transforms.sources.hdf5.catalog import Entry, Stored
-from transforms.sources.hdf5.chunks import Chunked
-from transforms.sources.hdf5.filters import PIPELINES, SHUFFLE
+from transforms.sources.hdf5.catalog import Entry, Location
+from transforms.sources.hdf5.chunks import PIPELINES, SHUFFLE, Chunked
 from transforms.sources.hdf5.library import filters_of, is_partly_unwritten, missing_filter, read_dataset
-from transforms.sources.hdf5.links import Links, Node
+from transforms.sources.hdf5.links import Hdf5Object, LinkResolver
 
 _SAMPLED_ROWS = 16
 _REFERENCES = (
@@ -36,7 +35,9 @@ _REFERENCES = (
 )
 
 
-def dataset_entries(node: Node, links: Links, unwritten_zeros: bool = False) -> dict[MemberPath, Entry]:
+def dataset_entries(
+    node: Hdf5Object, links: LinkResolver, unwritten_zeros: bool = False
+) -> dict[MemberPath, Entry]:
     """Make an entry for each member of a compound dataset, or one with the path () for any other."""
     dataset = node.id
     shape, dtype, properties = dataset.shape, dataset.dtype, dataset.get_create_plist()
@@ -77,24 +78,24 @@ def dataset_entries(node: Node, links: Links, unwritten_zeros: bool = False) -> 
     return entries
 
 
-def attribute_entries(node: Node, name: bytes) -> dict[MemberPath, Entry]:
+def attribute_entries(node: Hdf5Object, name: bytes) -> dict[MemberPath, Entry]:
     attribute = h5py.h5a.open(node.id, name)
     shape = attribute.shape
     if shape is None:
         return {}
-    stored = Stored(node.other_file, node.path or b"/", name, linked=node.linked)
+    stored = Location(node.other_file, node.path or b"/", name, linked=node.linked)
     return dict(_entries(stored, attribute.dtype, shape))
 
 
 def _stored(
-    node: Node,
-    links: Links,
+    node: Hdf5Object,
+    links: LinkResolver,
     properties: Any,
     dtype: np.dtype,
     shape: tuple[int, ...],
     chunks: tuple[int, ...],
-) -> Stored:
-    stored = Stored(node.other_file, node.path, linked=node.linked)
+) -> Location:
+    stored = Location(node.other_file, node.path, linked=node.linked)
     kind = properties.get_layout()
     if kind == h5py.h5d.VIRTUAL:
         return replace(stored, linked=node.linked + links.virtual_files(node))
@@ -159,7 +160,7 @@ def _is_unwritten(dataset: Any) -> bool:
 
 
 def _entries(
-    stored: Stored | None, dtype: np.dtype, shape: tuple[int, ...]
+    stored: Location | None, dtype: np.dtype, shape: tuple[int, ...]
 ) -> Iterator[tuple[MemberPath, Entry]]:
     for path, plain, whole_shape in members_of(dtype, shape):
         text, element = h5py.check_string_dtype(plain), h5py.check_vlen_dtype(plain)

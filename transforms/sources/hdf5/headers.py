@@ -18,7 +18,7 @@ from transforms.sources.api import Field, changed
 from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.members import field_of
 from transforms.sources.conventions import netcdf
-from transforms.sources.hdf5.catalog import Catalog, Entry, Stored, with_attributes
+from transforms.sources.hdf5.catalog import Catalog, Entry, Location, with_attributes
 
 _SUPERBLOCK_START = b"\x89HDF\r\n\x1a\n\0\0\0\0\0\x08\x08"  # Version 0, with addresses of 8 bytes.
 _NO_ADDRESS = 2**64 - 1
@@ -42,7 +42,7 @@ _READ_ATTRIBUTES = frozenset(map(str.encode, netcdf.ATTRIBUTES))
 _KEPT_CATALOGS = 256
 
 
-class _Array(NamedTuple):
+class _Messages(NamedTuple):
     """Holds the undecoded messages that describe a dataset or an attribute."""
 
     path: bytes
@@ -152,7 +152,7 @@ def _links(data: bytes, tree: int, heap: int) -> list[tuple[bytes, int]]:
 def _catalog(arrays: tuple[tuple, ...], decode: bool | None) -> Catalog | None:
     entries: dict[str, Entry] = {}
     attributes: defaultdict[bytes, dict[str, str | np.ndarray]] = defaultdict(dict)
-    for array in map(_Array._make, arrays):
+    for array in map(_Messages._make, arrays):
         name, entry, times = array.path[1:].decode(), _entry(array), None
         if array.attribute is not None:
             name += f"@{array.attribute.decode()}"
@@ -167,7 +167,7 @@ def _catalog(arrays: tuple[tuple, ...], decode: bool | None) -> Catalog | None:
     return Catalog(entries) if len(entries) <= limits.FEATURES else None
 
 
-def _value(array: _Array, entry: Entry) -> str | np.ndarray:
+def _value(array: _Messages, entry: Entry) -> str | np.ndarray:
     """Decode an attribute: one text as str, and numbers as a flat array."""
     assert array.value is not None and entry.stored is not None
     if isinstance(layout := entry.stored.layout, Contiguous):
@@ -181,10 +181,10 @@ def _value(array: _Array, entry: Entry) -> str | np.ndarray:
     return text.decode()
 
 
-def _entry(array: _Array) -> Entry:
+def _entry(array: _Messages) -> Entry:
     version, rank = array.dataspace[:2]
     shape = struct.unpack_from(f"<{rank}Q", array.dataspace, 8)
-    count, stored = math.prod(shape), Stored(None, array.path or b"/", array.attribute)
+    count, stored = math.prod(shape), Location(None, array.path or b"/", array.attribute)
     if version != 1 or not count:
         raise _NotSimple
     kind, first_bits, second_bits, size = struct.unpack_from("<BBBxI", array.datatype)

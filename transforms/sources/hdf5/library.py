@@ -17,7 +17,7 @@ from shardwright.io import storage
 from transforms.sources.api import Slices
 from transforms.sources.common.boxes import box_shape, whole_box, within
 from transforms.sources.common.streams import is_compressed
-from transforms.sources.hdf5.catalog import Stored
+from transforms.sources.hdf5.catalog import Location
 from transforms.sources.hdf5.chunks import Chunked, ChunkLocation, Corner
 from transforms.sources.hdf5.shared_chunks import BANDS, MEMORY_BYTES
 
@@ -43,13 +43,13 @@ class Library:
                 self._files[path] = self._resources.enter_context(self._open(path))
             return self._files[path]
 
-    def read(self, path: str, stored: Stored, slices: Slices) -> np.ndarray:
+    def read(self, path: str, stored: Location, slices: Slices) -> np.ndarray:
         if stored.attribute is not None:
             owner = h5py.h5o.open(self.file(path).id, stored.path)
             return within(read_attribute(owner, stored.attribute), slices)
         return read_dataset(self.dataset(path, stored), slices)
 
-    def dataset(self, path: str, stored: Stored) -> h5py.Dataset:
+    def dataset(self, path: str, stored: Location) -> h5py.Dataset:
         with self._lock:
             key = path, stored.path
             if key not in self._datasets:

@@ -21,7 +21,7 @@ READS_VIRTUAL_FILES = h5py.version.hdf5_version_tuple >= (1, 14, 6)
 
 
 @dataclass(frozen=True)
-class Node:
+class Hdf5Object:
     """Holds an open group or dataset, with a path to it that has hard links only."""
 
     id: Any
@@ -35,7 +35,7 @@ class Node:
         return self.file if self.file in self.linked else None
 
 
-class Links:
+class LinkResolver:
     def __init__(self, library: Library, path: str, allowed_folders: tuple[str, ...]) -> None:
         self._library = library
         self._path = path
@@ -44,27 +44,27 @@ class Links:
         self._over_unwritten: set[tuple[str, bytes]] = set()
         self._virtual_files: dict[tuple[str, bytes], tuple[str, ...]] = {}
 
-    def root(self, file: str, linked: tuple[str, ...] = ()) -> Node:
+    def root(self, file: str, linked: tuple[str, ...] = ()) -> Hdf5Object:
         try:
             root = h5py.h5o.open(self._library.file(file).id, b"/")
         except SourceError as error:
             if file == self._path:
                 raise
             raise SourceError(f"it leads to {file}, but {error}") from error
-        return Node(root, file, b"", linked if file in (self._path, *linked) else (*linked, file))
+        return Hdf5Object(root, file, b"", linked if file in (self._path, *linked) else (*linked, file))
 
-    def group(self, name: str) -> Node:
+    def group(self, name: str) -> Hdf5Object:
         self._hops = 0
         node = self._descend(self.root(self._path), name.encode())
         if not isinstance(node.id, h5py.h5g.GroupID):
             raise SourceError(f"'{name}' is not a group. Correct `source.groups`.")
         return node
 
-    def child(self, group: Node, name: bytes) -> Node:
+    def child(self, group: Hdf5Object, name: bytes) -> Hdf5Object:
         self._hops = 0
         return self._step(group, name)
 
-    def pieces(self, dataset: Node, properties: Any, nbytes: int) -> tuple[tuple[str, int, int], ...]:
+    def pieces(self, dataset: Hdf5Object, properties: Any, nbytes: int) -> tuple[tuple[str, int, int], ...]:
         """Return the file, offset and size of each piece of a dataset's external storage."""
         pieces = []
         for position in range(properties.get_external_count()):
@@ -77,7 +77,7 @@ class Links:
                 nbytes -= size
         return tuple(pieces)
 
-    def virtual_files(self, dataset: Node, depth: int = 0) -> tuple[str, ...]:
+    def virtual_files(self, dataset: Hdf5Object, depth: int = 0) -> tuple[str, ...]:
         """Return the files behind a virtual dataset, once each of its sources is known to be whole."""
         if not storage.is_os_path(dataset.file):
             raise SourceError(
@@ -99,7 +99,7 @@ class Links:
             self._virtual_files[key] = tuple(dict.fromkeys(files))
         return self._virtual_files[key]
 
-    def has_gaps(self, dataset: Node) -> bool:
+    def has_gaps(self, dataset: Hdf5Object) -> bool:
         """True for a virtual dataset with elements that no source gives, or that were never written."""
         properties = dataset.id.get_create_plist()
         if properties.get_layout() != h5py.h5d.VIRTUAL:
@@ -113,7 +113,9 @@ class Links:
             mapped += _selected_within(selected, shape) if is_regular else selected.get_select_npoints()
         return mapped < math.prod(shape) or (dataset.file, dataset.path) in self._over_unwritten
 
-    def _virtual_source(self, dataset: Node, properties: Any, position: int, depth: int) -> tuple[str, ...]:
+    def _virtual_source(
+        self, dataset: Hdf5Object, properties: Any, position: int, depth: int
+    ) -> tuple[str, ...]:
         names = properties.get_virtual_filename(position), properties.get_virtual_dsetname(position)
         if any("%b" in name.replace("%%", "") for name in names):
             raise SourceError("it is a virtual dataset over a pattern of names. Convert its sources instead.")
@@ -145,10 +147,12 @@ class Links:
             self._over_unwritten.add((dataset.file, dataset.path))
         return files
 
-    def _step(self, group: Node, name: bytes) -> Node:
+    def _step(self, group: Hdf5Object, name: bytes) -> Hdf5Object:
         kind = group.id.links.get_info(name).type
         if kind == h5py.h5l.TYPE_HARD:
-            return Node(h5py.h5o.open(group.id, name), group.file, group.path + b"/" + name, group.linked)
+            return Hdf5Object(
+                h5py.h5o.open(group.id, name), group.file, group.path + b"/" + name, group.linked
+            )
         self._hops += 1
         if self._hops > limits.NESTING:
             raise SourceError("it is a link that leads in a circle. Repair the file.")
@@ -158,7 +162,7 @@ class Links:
         file = self._find(os.fsdecode(file), group.file, "it is a link to", "HDF5_EXT_PREFIX")
         return self._descend(self.root(file, group.linked), path)
 
-    def _descend(self, node: Node, path: bytes) -> Node:
+    def _descend(self, node: Hdf5Object, path: bytes) -> Hdf5Object:
         if path.startswith(b"/"):
             node = self.root(node.file, node.linked)
         for name in path.split(b"/"):

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from transforms.sources.hdf5.catalog import Entry, WalkOptions
-from transforms.sources.hdf5.conventions import attribute_text
-from transforms.sources.hdf5.links import Node
+from transforms.sources.api import ReadOptions
+from transforms.sources.hdf5.catalog import Entry
+from transforms.sources.hdf5.links import Hdf5Object
+from transforms.sources.hdf5.variables import attribute_text
 
 
-def with_class(entry: Entry, dataset: Node, attributes: list[bytes]) -> Entry:
+def with_class(entry: Entry, dataset: Hdf5Object, attributes: list[bytes]) -> Entry:
     field, kind = entry.field, attribute_text(dataset, b"MATLAB_class")
     if b"MATLAB_empty" in attributes:
         problem = "it is an empty MATLAB array, and has no values."
@@ -25,7 +26,7 @@ def with_class(entry: Entry, dataset: Node, attributes: list[bytes]) -> Entry:
     return replace(entry, field=field)
 
 
-def oriented(arrays: dict[str, Entry], options: WalkOptions) -> dict[str, Entry]:
+def oriented(arrays: dict[str, Entry], options: ReadOptions) -> dict[str, Entry]:
     """Choose each array's order of axes. A label that is a vector tells which axis the samples lie along.
 
     Where nothing tells, the array is ambiguous. `NAME/transposed` always has MATLAB's order.

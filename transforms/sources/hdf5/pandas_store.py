@@ -18,7 +18,7 @@ from transforms.sources.common.memory import MemorySource
 from transforms.sources.hdf5.catalog import Entry
 from transforms.sources.hdf5.datasets import dataset_entries
 from transforms.sources.hdf5.library import read_attribute, read_dataset
-from transforms.sources.hdf5.links import Links, Node
+from transforms.sources.hdf5.links import Hdf5Object, LinkResolver
 from transforms.sources.hdf5.pandas_coding import TIME, Coding, with_optional
 from transforms.sources.pickle.pandas_objects import without_missing
 from transforms.sources.pickle.placeholders import as_text, attributes_of
@@ -30,7 +30,7 @@ _Columns = list[tuple[str, Entry]]
 _Index = list[tuple[Any, Entry]]
 
 
-def frame_entries(group: Node, links: Links, trusted: bool) -> dict[str, Entry]:
+def frame_entries(group: Hdf5Object, links: LinkResolver, trusted: bool) -> dict[str, Entry]:
     store = _Store(group, links, trusted)
     kind = _attribute(group, "pandas_type")
     if kind not in ("frame", "series", "frame_table", "series_table"):
@@ -46,7 +46,7 @@ def frame_entries(group: Node, links: Links, trusted: bool) -> dict[str, Entry]:
 
 
 class _Store:
-    def __init__(self, group: Node, links: Links, trusted: bool) -> None:
+    def __init__(self, group: Hdf5Object, links: LinkResolver, trusted: bool) -> None:
         self._group = group
         self._links = links
         self._trusted = trusted
@@ -90,7 +90,7 @@ class _Store:
         *columns, (_, index) = with_optional([*columns, ("", index)], h5py.Dataset(table.id))
         return columns, [(info.get("index_name"), index)]
 
-    def _table_coding(self, table: Node, block: str) -> Coding:
+    def _table_coding(self, table: Hdf5Object, block: str) -> Coding:
         kind = _attribute(table, f"{block}_dtype") or ""
         if kind.startswith("period") or str(_attribute(table, f"{block}_meta")).startswith("period"):
             raise SourceError(_PERIODS.field.problem)
@@ -131,7 +131,7 @@ class _Store:
             return [Entry(unreadable(str(error), entry.field.shape[:1]))] * width
         return [_loaded(values[:, position] if values.ndim == 2 else values) for position in range(width)]
 
-    def _array(self, node: Node, coding: Coding) -> np.ndarray:
+    def _array(self, node: Hdf5Object, coding: Coding) -> np.ndarray:
         """Read a whole array of the fixed format, with the rows on axis 0."""
         if (shape := _attribute(node, "shape")) is not None:  # An empty array is stored as one dummy value.
             if all(shape):
@@ -161,7 +161,7 @@ class _Store:
             levels.append((title, categorical(np.ma.getdata(values), codes)))
         return levels
 
-    def _level(self, node: Node) -> tuple[Any, np.ndarray]:
+    def _level(self, node: Hdf5Object) -> tuple[Any, np.ndarray]:
         kind = _attribute(node, "kind") or ""
         if _is_period(kind, _attribute(node, "freq")):
             raise SourceError(_PERIODS.field.problem)
@@ -194,7 +194,7 @@ class _Store:
             return entry
         return replace(entry, field=replace(entry.field, dtype=dtype_name(values.dtype)), decode=coding)
 
-    def _whole(self, node: Node) -> np.ndarray:
+    def _whole(self, node: Hdf5Object) -> np.ndarray:
         for entry in dataset_entries(node, self._links).values():
             is_unwritten = entry.field.warning or entry.field.ambiguity
             if entry.field.problem or not entry.stored or entry.stored.pieces or is_unwritten:
@@ -204,7 +204,7 @@ class _Store:
             Budget(node.id.get_storage_size()).check(entry.field.nbytes)
         return read_dataset(h5py.Dataset(node.id), ())
 
-    def _child(self, *names: str) -> Node:
+    def _child(self, *names: str) -> Hdf5Object:
         node = self._group
         for name in names:
             node = self._links.child(node, name.encode())
@@ -218,16 +218,16 @@ def _is_period(kind: str, frequency: Any) -> bool:
     return kind == "integer" and frequency is not None
 
 
-def _is_bits(node: Node) -> bool:
+def _is_bits(node: Hdf5Object) -> bool:
     return bool(node.id.get_type().get_class() == h5py.h5t.BITFIELD)
 
 
-def _index_missing(node: Node, prefix: str) -> str | None:
+def _index_missing(node: Hdf5Object, prefix: str) -> str | None:
     name = f"{prefix}nan_rep"
     return _attribute(node, name) if h5py.h5a.exists(node.id, name.encode()) else "nan"
 
 
-def _attribute(node: Node, name: str) -> Any:
+def _attribute(node: Hdf5Object, name: str) -> Any:
     """Read an attribute as PyTables does, which pickles all but numbers and text. None if there is none."""
     if not h5py.h5a.exists(node.id, name.encode()) or h5py.h5a.open(node.id, name.encode()).shape is None:
         return None

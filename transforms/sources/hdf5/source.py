@@ -1,7 +1,7 @@
 """Opens an HDF5 file. h5py is imported only when the catalog does not say where the bytes are."""
 
+import contextlib
 import functools
-import operator
 import os
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -15,64 +15,57 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile, ended_early
-from transforms.sources.api import ArraySource, ContiguousFields, Field, ReadOptions, Slices
+from transforms.sources.api import ArraySource, ContiguousFields, CopyToCache, ReadOptions, Slices
 from transforms.sources.combined import Member, with_fields
 from transforms.sources.common.boxes import Contiguous, box_shape, whole_box
 from transforms.sources.common.members import column_of_box
 from transforms.sources.common.memory import MemorySource
-from transforms.sources.hdf5.catalog import Catalog, Entry, Stored, WalkOptions
+from transforms.sources.hdf5.catalog import Catalog, Entry, Location
 from transforms.sources.hdf5.chunks import Chunked, ChunkReader
 from transforms.sources.hdf5.headers import simple_catalog
 
 if TYPE_CHECKING:
     from transforms.sources.hdf5.library import ChunkIndex, Library
 
-_KEPT_INDEXES = 16
-_WALK_OPTIONS = operator.attrgetter(*WalkOptions._fields)
-
-# A large file is opened once for each shard, and listing its chunks takes time.
-_indexes: dict[Hashable, "ChunkIndex"] = {}
-_indexes_lock = threading.Lock()
+_indexing = threading.Lock()
 
 
 def open_source(path: str, options: ReadOptions) -> ArraySource:
-    walking = WalkOptions._make(_WALK_OPTIONS(options))
-    source = Hdf5Source(path, walking)
-    try:
-        catalog = source.catalog  # A damaged file is reported now.
-    except BaseException:
-        source.close()
-        raise
-    if not catalog.loaded:
+    data = None if options.group else storage.in_memory(path)
+    if data and (catalog := simple_catalog(data, options.decode)):
+        return Hdf5Source(path, catalog)
+    from transforms.sources.hdf5.library import Library
+    from transforms.sources.hdf5.walk import walk
+
+    with contextlib.ExitStack() as stack:
+        library = stack.enter_context(contextlib.closing(Library()))
+        catalog = walk(library, path, options)
+        stack.pop_all()
+    source = Hdf5Source(path, catalog, library)
+    loaded = {name: entry.loaded for name, entry in catalog.entries.items() if entry.loaded is not None}
+    if not loaded:
         return source
     # Columns that had to be unpickled are a source in memory, so that the job caches them.
-    unpickled = MemorySource(catalog.loaded)
-    unpickled.fields = {name: catalog.fields[name] for name in catalog.loaded}
+    unpickled = MemorySource(loaded)
+    unpickled.fields = {name: catalog.fields[name] for name in loaded}
     return with_fields(Member(source), Member(unpickled))
 
 
 class Hdf5Source(ArraySource):
-    """Reads an HDF5 file. It is walked again only if `carried`, from an earlier walk, does not suffice."""
+    """Reads the entries of a catalog. `library` is given if the walk has opened one."""
 
-    def __init__(self, path: str, options: WalkOptions, carried: Catalog | None = None) -> None:
-        self._path = path
-        self._options = options
-        self._carried = carried.entries if carried else {}
-        self._walked: Catalog | None = None
-        self._opened_library: Library | None = None
+    def __init__(self, path: str, catalog: Catalog, library: "Library | None" = None) -> None:
+        self._path, self._catalog, self.fields = path, catalog, catalog.fields
+        self._opened_library = library
         self._files: dict[str, RangedFile] = {}
-        self._readers: dict[Stored, Callable[[Slices], np.ndarray]] = {}
-        self._lock = threading.RLock()
-
-    @property
-    def fields(self) -> Mapping[str, Field]:  # type: ignore[override]
-        return self.catalog.fields
+        self._readers: dict[Location, Callable[[Slices], np.ndarray]] = {}
+        self._lock = threading.Lock()
 
     def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
         arrays: dict[int, np.ndarray] = {}  # The columns of a table share one read.
         columns: dict[str, Column] = {}
         for name in dtypes:
-            entry = self._entry(name)
+            entry = self._catalog.entries[name]
             if entry.stored is None or entry.field.problem:
                 raise SourceError(f"'{name}' cannot be read: {entry.field.problem}")
             if entry.is_transposed:
@@ -87,16 +80,21 @@ class Hdf5Source(ArraySource):
         return columns
 
     def opener(self) -> Callable[[], ArraySource]:
-        return functools.partial(Hdf5Source, self._path, self._options, self.catalog.carried)
+        entries = {name: entry for name, entry in self._catalog.entries.items() if entry.loaded is None}
+        return functools.partial(Hdf5Source, self._path, Catalog(entries))
+
+    def with_cache(self, names: list[str], copy: CopyToCache) -> ArraySource:
+        """Keep only these entries, since the opener is sent with every piece of work."""
+        return Hdf5Source(self._path, Catalog({name: self._catalog.entries[name] for name in names}))
 
     def contiguous(self, names: list[str]) -> ContiguousFields | None:
-        arrays = self.catalog.contiguous(*names)
+        arrays = self._catalog.contiguous(*names)
         return None if arrays is None else ContiguousFields(self._path, 0, arrays, {})
 
     def linked_files(self, names: list[str]) -> list[str]:
-        if not self.catalog.has_links:
+        if not self._catalog.has_links:
             return []
-        stored = filter(None, (self._entry(name).stored for name in names))
+        stored = filter(None, (self._catalog.entries[name].stored for name in names))
         return sorted({file for place in stored for file in place.linked} - {self._path})
 
     def close(self) -> None:
@@ -106,31 +104,13 @@ class Hdf5Source(ArraySource):
                 resource.close()
 
     @property
-    def catalog(self) -> Catalog:
-        if self._walked is None:
-            with self._lock:
-                self._walked = self._walked or self._walk()
-        return self._walked
-
-    def _walk(self) -> Catalog:
-        data = None if self._options.group else storage.in_memory(self._path)
-        if data and (catalog := simple_catalog(data, self._options.decode)):
-            return catalog
-        from transforms.sources.hdf5.walk import walk
-
-        return walk(self._library, self._path, self._options)
-
-    @property
     def _library(self) -> "Library":
         from transforms.sources.hdf5.library import Library
 
         self._opened_library = self._opened_library or Library()
         return self._opened_library
 
-    def _entry(self, name: str) -> Entry:
-        return self._carried.get(name) or self.catalog.entries[name]
-
-    def _read_stored(self, name: str, stored: Stored, slices: Slices) -> np.ndarray:
+    def _read_stored(self, name: str, stored: Location, slices: Slices) -> np.ndarray:
         try:
             with self._lock:
                 read = self._reader(stored)
@@ -141,7 +121,7 @@ class Hdf5Source(ArraySource):
             rows = f" in rows {slices[0].start} to {slices[0].stop - 1}" if slices else ""
             raise SourceError(f"'{name}' is damaged{rows}: {error}. Fetch the file again.") from error
 
-    def _reader(self, stored: Stored) -> Callable[[Slices], np.ndarray]:
+    def _reader(self, stored: Location) -> Callable[[Slices], np.ndarray]:
         path, layout = stored.file or self._path, stored.layout
         if isinstance(layout, Contiguous):
             pieces = [(self._file(file), offset, size) for file, offset, size in stored.pieces]
@@ -155,25 +135,26 @@ class Hdf5Source(ArraySource):
             self._readers[stored] = reader.read
         return self._readers[stored]
 
-    def _index(self, path: str, stored: Stored, layout: Chunked) -> "ChunkIndex":
+    def _index(self, path: str, stored: Location, layout: Chunked) -> "ChunkIndex":
         from transforms.sources.hdf5.library import ChunkIndex
 
         file = storage.stat(path)
         changed = os.stat(path).st_ctime_ns if storage.is_os_path(path) else 0  # No copy keeps it.
-        key = file, changed, stored.path, layout
-        with _indexes_lock:
-            index = _indexes.pop(key, None) or ChunkIndex(
-                self._library.dataset(path, stored), layout, file.size
-            )
-            _indexes[key] = index
-            if len(_indexes) > _KEPT_INDEXES:
-                del _indexes[next(iter(_indexes))]
-        return index
+        kept = _kept_index(file, changed, stored.path, layout)
+        with _indexing:
+            kept[:] = kept or [ChunkIndex(self._library.dataset(path, stored), layout, file.size)]
+        return kept[0]
 
     def _file(self, path: str) -> RangedFile:
         if path not in self._files:
             self._files[path] = storage.open_ranged(path)
         return self._files[path]
+
+
+@functools.lru_cache(16)
+def _kept_index(*dataset: Hashable) -> list["ChunkIndex"]:
+    """Return the place for a dataset's index. A large file is opened for each shard, and listing is slow."""
+    return []
 
 
 class _Joined(RangedFile):

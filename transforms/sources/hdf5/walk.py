@@ -9,22 +9,22 @@ import h5py
 from shardwright.errors import SourceError
 from shardwright.format.meaning import Axis
 from transforms import limits
+from transforms.sources.api import ReadOptions
 from transforms.sources.common.members import MemberPath, unreadable
 from transforms.sources.conventions import netcdf
 from transforms.sources.hdf5 import matlab
-from transforms.sources.hdf5.catalog import Catalog, Entry, WalkOptions
-from transforms.sources.hdf5.conventions import as_variable, attribute_text
+from transforms.sources.hdf5.catalog import Catalog, Entry
 from transforms.sources.hdf5.datasets import attribute_entries, dataset_entries
-from transforms.sources.hdf5.dimensions import Dimensions
 from transforms.sources.hdf5.library import LIBRARY_ERRORS, Library
-from transforms.sources.hdf5.links import Links, Node
+from transforms.sources.hdf5.links import Hdf5Object, LinkResolver
+from transforms.sources.hdf5.variables import Dimensions, as_variable, attribute_text
 
 _DIMENSION_LINKS = (b"DIMENSION_LIST", b"REFERENCE_LIST")  # HDF5's own bookkeeping.
 _MATLAB_INTERNALS = (b"#refs#", b"#subsystem#")
 
 
-def walk(library: Library, path: str, options: WalkOptions) -> Catalog:
-    links = Links(library, path, options.allowed_folders)
+def walk(library: Library, path: str, options: ReadOptions) -> Catalog:
+    links = LinkResolver(library, path, options.allowed_folders)
     with _listing():
         walker = _Walker(links, options, h5py.h5a.exists(links.root(path).id, b"_NCProperties"))
         walker.visit_group(links.group(options.group or ""), "", ())
@@ -33,9 +33,9 @@ def walk(library: Library, path: str, options: WalkOptions) -> Catalog:
 
 
 def groups_at(library: Library, path: str, depth: int, allowed_folders: tuple[str, ...]) -> list[str]:
-    links = Links(library, path, allowed_folders)
+    links = LinkResolver(library, path, allowed_folders)
 
-    def below(group: Node, prefix: str, ancestors: tuple[object, ...]) -> Iterator[str]:
+    def below(group: Hdf5Object, prefix: str, ancestors: tuple[object, ...]) -> Iterator[str]:
         is_last = len(ancestors) == depth
         for link in _link_names(group):
             name = prefix + _text(link)
@@ -54,12 +54,12 @@ def groups_at(library: Library, path: str, depth: int, allowed_folders: tuple[st
         return list(below(root, "", (root.id,)))
 
 
-def _link_names(group: Node) -> list[bytes]:
+def _link_names(group: Hdf5Object) -> list[bytes]:
     names = (link if isinstance(link, bytes) else link.encode() for link in h5py.Group(group.id))
     return [name for name in names if name not in _MATLAB_INTERNALS]
 
 
-def _attribute_names(node: Node) -> list[bytes]:
+def _attribute_names(node: Hdf5Object) -> list[bytes]:
     names: list[bytes] = []
     if h5py.h5a.get_num_attrs(node.id):
         h5py.h5a.iterate(node.id, names.append)
@@ -77,7 +77,7 @@ def _listing() -> Iterator[None]:
 
 
 class _Walker:
-    def __init__(self, links: Links, options: WalkOptions, is_netcdf: bool) -> None:
+    def __init__(self, links: LinkResolver, options: ReadOptions, is_netcdf: bool) -> None:
         self._options = options
         self._links = links
         self._entries: dict[str, Entry] = {}
@@ -85,7 +85,7 @@ class _Walker:
         self._visits = 0
         self._is_netcdf = is_netcdf
         self._dimensions = Dimensions(self._coordinate_entry)
-        self._with_dimensions: dict[str, tuple[Node, list[bytes]]] = {}
+        self._with_dimensions: dict[str, tuple[Hdf5Object, list[bytes]]] = {}
         self._auxiliaries: set[str] = set()  # By their names within their groups.
         self._of_matlab: list[str] = []
 
@@ -118,7 +118,7 @@ class _Walker:
         others = {name: entry for name, entry in self._entries.items() if name not in columns}
         return short | {name: entry for name, entry in (others | full).items() if name not in short}
 
-    def visit_group(self, group: Node, name: str, ancestors: tuple[object, ...]) -> None:
+    def visit_group(self, group: Hdf5Object, name: str, ancestors: tuple[object, ...]) -> None:
         if group.id in ancestors:  # A link back up the tree leads to nothing new.
             return
         if len(ancestors) > limits.NESTING:
@@ -144,7 +144,7 @@ class _Walker:
             if isinstance(child.id, h5py.h5g.GroupID):
                 self.visit_group(child, child_name, (*ancestors, group.id))
 
-    def _visit_frame(self, group: Node, name: str, prefix: str) -> None:
+    def _visit_frame(self, group: Hdf5Object, name: str, prefix: str) -> None:
         from transforms.sources.hdf5.pandas_store import frame_entries
 
         try:
@@ -156,7 +156,7 @@ class _Walker:
         for column, entry in columns.items():
             self._add(prefix + column, entry)
 
-    def _visit_dataset(self, dataset: Node, name: str) -> None:
+    def _visit_dataset(self, dataset: Hdf5Object, name: str) -> None:
         entries = dataset_entries(dataset, self._links, self._options.unwritten_zeros)
         attributes = self._visit_attributes(dataset, name)
         if () not in entries:
@@ -171,7 +171,7 @@ class _Walker:
             self._add(own, entry)
 
     def _as_variable(
-        self, entry: Entry, dataset: Node, name: str, attributes: list[bytes]
+        self, entry: Entry, dataset: Hdf5Object, name: str, attributes: list[bytes]
     ) -> dict[MemberPath, Entry]:
         is_scale = b"CLASS" in attributes and attribute_text(dataset, b"CLASS") == "DIMENSION_SCALE"
         if is_scale:
@@ -186,12 +186,12 @@ class _Walker:
         entry, times = as_variable(entry, dataset, attributes, self._options.decode, self._is_netcdf)
         return {(): entry, ("datetime",): times} if times else {(): entry}
 
-    def _coordinate_entry(self, scale: Node) -> Entry:
+    def _coordinate_entry(self, scale: Hdf5Object) -> Entry:
         stored = dataset_entries(scale, self._links)[()]
         entry, times = as_variable(stored, scale, _attribute_names(scale), None, self._is_netcdf)
         return times or entry
 
-    def _visit_attributes(self, node: Node, owner: str) -> list[bytes]:
+    def _visit_attributes(self, node: Hdf5Object, owner: str) -> list[bytes]:
         names = _attribute_names(node)
         for name in names:
             if name in _DIMENSION_LINKS:

@@ -2,10 +2,13 @@
 
 import contextlib
 import functools
+import io
+import math
 import shutil
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -17,6 +20,7 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.io import storage
 from shardwright.io.ranged_file import LocalFile, RangedFile
+from transforms import limits
 from transforms.sources.api import (
     UNNAMED,
     ArraySource,
@@ -29,8 +33,10 @@ from transforms.sources.api import (
 from transforms.sources.common.boxes import Contiguous, within
 from transforms.sources.common.members import MemberPath, column_of_box, field_of, member, members_of
 from transforms.sources.common.streams import is_compressed, open_decompressed
-from transforms.sources.numpy.header import MAGIC, read_header
 
+MAGIC = b"\x93NUMPY"
+
+_MOST_AXES = 32
 _COPY_BYTES = 1 << 20
 
 
@@ -63,6 +69,53 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
         following = bytes(file.read_at(layout.offset + layout.nbytes, len(MAGIC)))
         check_size(layout, file.size, following)
     return NpySource(path, {UNNAMED: Npy(layout, stream, 0)})
+
+
+def read_header(stream: BinaryIO) -> Contiguous:
+    """Read an array's layout with NumPy's parser, and leave the stream at the array's first byte."""
+    start = _read(stream, len(MAGIC) + 2)
+    if not start.startswith(MAGIC):
+        raise SourceError("it does not start as an NPY file does. Fetch it again, or check `source.format`.")
+    version = start[-2]
+    if version not in (1, 2, 3):
+        raise SourceError(f"it is in version {version} of the NPY format, which is unknown. Save it again.")
+    width = 2 if version == 1 else 4
+    size = int.from_bytes(_read(stream, width), "little")
+    if size > limits.NPY_HEADER_BYTES:
+        raise SourceError(
+            f"its header claims {size:,} bytes, and the limit is {limits.NPY_HEADER_BYTES:,}. "
+            "Fetch it again, or save fewer columns in one array."
+        )
+    header = _read(stream, size)
+    try:
+        # Version 3 differs from 2 only in being UTF-8, and NumPy has no public parser for it.
+        text = header.decode().encode("latin-1", "backslashreplace") if version == 3 else header
+        shape, fortran_order, dtype = _parse(text)
+    except Exception as error:  # The header is a Python literal, so damage raises errors of many kinds.
+        raise SourceError(f"its header is damaged ({str(error)[:200]}). Fetch it again.") from error
+    return Contiguous(len(start) + width + size, dtype, shape, fortran_order and len(shape) > 1)
+
+
+@functools.lru_cache(maxsize=16)  # Small files tend to have one header.
+def _parse(text: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    with warnings.catch_warnings(action="ignore"):
+        stream = io.BytesIO(len(text).to_bytes(4, "little") + text)
+        shape, fortran_order, dtype = np.lib.format.read_array_header_2_0(stream, len(text))
+    if dtype.subdtype or not dtype.itemsize:
+        raise ValueError(f"no array has the type {dtype}")
+    is_shape = len(shape) <= _MOST_AXES and all(type(length) is int and length >= 0 for length in shape)
+    if not is_shape or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+        raise ValueError(f"no array has the shape {shape}")
+    return shape, fortran_order, dtype
+
+
+def _read(stream: BinaryIO, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        if not (more := stream.read(size - len(data))):
+            raise SourceError("it is cut short inside its header. Fetch it again.")
+        data += more
+    return data
 
 
 def check_size(layout: Contiguous, size: int, following: bytes = b"") -> None:

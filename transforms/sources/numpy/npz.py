@@ -20,8 +20,7 @@ from transforms import limits
 from transforms.sources.api import UNNAMED, ArraySource, ReadOptions
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.common.streams import InflateError, is_compressed
-from transforms.sources.numpy.header import read_header
-from transforms.sources.numpy.npy import Npy, NpySource, check_size
+from transforms.sources.numpy.npy import Npy, NpySource, check_size, read_header
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED = 0x41
