@@ -59,7 +59,9 @@ def read_batch(batch: FileBatch, job: Job) -> Iterator[SourceBatch | BadFile]:
         results = pickle.loads(storage.read_bytes(kept))
     else:
         numbered = enumerate(batch.files.load(), batch.first)
-        results = _open_each([InputFile(*file[:4], number, *file[5:]) for number, file in numbered], job)
+        results = _open_each(
+            [InputFile._make((*file[:4], number, *file[5:])) for number, file in numbered], job
+        )
         yield from (result for result in results if isinstance(result, BadFile))
         if kept:
             storage.write_bytes(kept, pickle.dumps(results, pickle.HIGHEST_PROTOCOL), durable=False)

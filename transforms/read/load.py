@@ -1,11 +1,11 @@
 """Carries out `load`: a column of paths gives way to a field that holds what is in those files."""
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from shardwright.errors import SourceError
-from shardwright.format.manifest import Stamp
+from shardwright.format.manifest import Stamp, name_digests
 from shardwright.io import storage
 from transforms.checks.loaded_files import check_loaded_masks
 from transforms.core.context import Job
@@ -17,7 +17,7 @@ from transforms.read.selection import Selection
 from transforms.recipe.model import Recipe
 from transforms.sources.api import ArraySource
 from transforms.sources.combined import Member, with_fields
-from transforms.sources.path_columns import PathColumn, PathColumns
+from transforms.sources.path_columns import PathColumn, PathColumns, relative_name
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class LoadedFiles:
     """What became known of the files that a table loads."""
 
     table: PathColumns
-    inputs: list[PathColumn]  # The columns whose files are no label or target.
+    columns: list[PathColumn]
+    inputs: list[PathColumn]  # Those whose files are no label or target.
 
     @property
     def linked(self) -> list[str]:
@@ -39,10 +40,22 @@ class LoadedFiles:
         """Digest, row by row, the content of the inputs. 0 stands for no file."""
         if not self.inputs:
             return None
-        every_row = slice(0, self.table.fields[self.inputs[0].column].shape[0])
-        rows = zip(*(self.table.paths(column, every_row) for column in self.inputs), strict=True)
-        digests = (row_digest([stamp_of(path) if path else None for _, path in row]) for row in rows)
+        rows = zip(*map(self._paths, self.inputs), strict=True)
+        digests = (row_digest([stamp_of(path) if path else None for path in row]) for row in rows)
         return base64.b64encode(b"".join(digests)).decode()
+
+    def row_names(self, folder: str) -> list[str] | None:
+        """Say which row loads which files, for `delete`, unless the digest of a row's one input tells."""
+        if self.columns == self.inputs and not self.columns[1:]:
+            return None
+        return [
+            name_digests(path and relative_name(path, folder) for path in self._paths(column))
+            for column in self.columns
+        ]
+
+    def _paths(self, column: PathColumn) -> Iterator[str | None]:
+        every_row = slice(0, self.table.fields[column.column].shape[0])
+        return (path for _, path in self.table.paths(column, every_row))
 
 
 def load_files(
@@ -54,7 +67,7 @@ def load_files(
     by_selection = [_columns_to_load(selection, recipe) for selection in chosen.selections]
     columns = dict.fromkeys(column for each in by_selection for column in each.values())
     if not columns:
-        return table, chosen, LoadedFiles(files, [])
+        return table, chosen, LoadedFiles(files, [], [])
     whole = with_fields(Member(table), derived={each.field_name: files.describe(each) for each in columns})
     selections = []
     for selection, own in zip(chosen.selections, by_selection, strict=True):
@@ -66,7 +79,7 @@ def load_files(
     taken = {each.field_name for name, each in by_selection[0].items() if name not in recipe.supervision}
     inputs = {each.field_name: each for each in columns if each.field_name in taken and not selections[1:]}
     chosen = ChosenFields.of(ProposedFeatures(selections, chosen.left_out, []), whole.fields, recipe)
-    return whole, chosen, LoadedFiles(files, list(inputs.values()))
+    return whole, chosen, LoadedFiles(files, list(columns), list(inputs.values()))
 
 
 def _columns_to_load(selection: Selection, recipe: Recipe) -> dict[str, PathColumn]:

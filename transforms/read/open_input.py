@@ -4,7 +4,6 @@ import errno
 import functools
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from shardwright.errors import SourceError
 from shardwright.example.schema import TEXT_DTYPES
@@ -13,15 +12,23 @@ from transforms.checks.file_kinds import is_one_sample
 from transforms.checks.partners import Partner, doubt_about_partners
 from transforms.core.context import Job
 from transforms.core.files import InputFile
-from transforms.read.path_values import path_values
+from transforms.read.path_values import PathValues
 from transforms.recipe.model import Recipe, loosely
 from transforms.recipe.source import COLUMN_ORDER
 from transforms.sources.api import PICTURE, UNNAMED, ArraySource, ReadOptions, changed
-from transforms.sources.combined import Member, guesses_of, names_in_whole, naming, with_fields
+from transforms.sources.combined import (
+    Member,
+    close_all,
+    field_names,
+    guesses_of,
+    names_in_whole,
+    naming,
+    with_fields,
+)
 from transforms.sources.registry import checked_settings, open_source
 from transforms.user_code.functions import as_user_function
 
-_KEPT = 64  # Results for neighbouring files, which mostly share a folder and the values in their paths.
+_KEPT = 64  # Results for neighbouring files, which mostly share a folder.
 
 
 class UnmatchedError(SourceError):
@@ -44,40 +51,36 @@ class InputOpener:
         self._column_order = job.recipe.source.column_order
         self._options = functools.lru_cache(_KEPT)(functools.partial(_options_in, job))
         self._partner_options = functools.lru_cache(_KEPT)(self._options_of_partner)
-        self._values = functools.lru_cache(_KEPT)(lambda values, taken: path_values(values, taken, job))
+        self._path_values = PathValues(job)
 
     def open(self, file: InputFile) -> ArraySource:
         if file.problem:
             raise UnmatchedError(file.problem)
         job, spec = self._job, self._job.recipe.source
         members = [Member(_load(file, job))] if spec.loader else self._open_files(file)
-        if spec.handlers or spec.files:
-            members = [Member(_joined(members, file))]
+        partners = file.partners
         if spec.handlers:
-            members = [Member(_handled(members[0].source, file, job))]
-        first: ArraySource = members[0].source  # type: ignore[assignment]
-        if order := self._column_order:
-            first.guesses = {**first.guesses, COLUMN_ORDER: list(order)}
-        if file.values and (fields := first.fields):
-            try:
-                taken = tuple(value.name for value in file.values if value.name in fields)
-                members.append(Member(self._values(file.values, taken)))
-            except BaseException:
-                first.close()
-                raise
+            members, partners = [Member(_handled(_as_one(members, partners), file, job))], ()
+        try:
+            if file.values and (names := field_names(members)):
+                members.append(Member(self._path_values.source(file.values, names)))
+        except BaseException:
+            close_all(members)
+            raise
+        source = _as_one(members, partners)
+        if self._column_order:
+            source.guesses = {**source.guesses, COLUMN_ORDER: list(self._column_order)}
         if not spec.join:
-            return _joined(members)
+            return source
         from transforms.read.joins import with_joins
 
-        return with_joins(_joined(members), file, job.recipe)
+        return with_joins(source, file, job.recipe)
 
     def _open_files(self, file: InputFile) -> list[Member]:
         """Open a file and its partners by their formats."""
         recipe, path = self._job.recipe, file.location
-        in_path, scratch = (
-            tuple([value.name for value in file.values]),
-            cache_path(file, self._job, "decoded"),
-        )
+        in_path = tuple([value.name for value in file.values])
+        scratch = _cache_path(file, self._job, "decoded")
         if recipe.source.files:
             members = self._open_partners(file, in_path, scratch)
         else:
@@ -104,16 +107,14 @@ class InputOpener:
                 with naming(path if number else None):
                     source = open_source(path, recipe.source.format, options)
                 members.append(Member(source, key, path if number else None))
-                if source.image_size or any(
-                    each.shape for each in source.fields.values()
-                ):  # Scalars fit all.
+                has_arrays = any(each.shape for each in source.fields.values())  # Scalars fit all.
+                if source.image_size or has_arrays:
                     partners.append(Partner(key, path, source, names_in_whole(key, source.fields)))
             by_rows = recipe.explode != "file" and (self._names_explode or not _has_one_sample(members))
             if partners[1:] and (doubt := doubt_about_partners(recipe, partners, by_rows=by_rows)):
                 raise SourceError(str(doubt))
         except BaseException:
-            for member in members:
-                member.source.close()  # type: ignore[union-attr]
+            close_all(members)
             raise
         return members
 
@@ -138,17 +139,17 @@ class InputOpener:
         )
 
 
-def _joined(members: list[Member], file: InputFile | None = None) -> ArraySource:
-    """Make one source of these. With `file`, it links to that one's partners."""
-    if members == [Member(source := members[0].source)]:
-        return source  # type: ignore[return-value]
+def _as_one(members: list[Member], partners: tuple[str, ...]) -> ArraySource:
+    """Make one source of these, which links to the partners."""
+    if not members[1:] and not any(members[0][1:]):
+        return members[0].source
     whole = with_fields(*members)
-    whole.linked = file.partners if file else ()
+    whole.linked = partners
     return whole
 
 
 def _has_one_sample(members: list[Member]) -> bool:
-    return any(member.source.one_sample for member in members)  # type: ignore[union-attr]
+    return any(member.source.one_sample for member in members)
 
 
 def read_options(file: InputFile, job: Job) -> ReadOptions:
@@ -214,9 +215,9 @@ def needs_pixels(recipe: Recipe, name: str) -> bool:
     return is_cut or is_cast or is_operand or recipe.is_label(name)
 
 
-def cache_path(file: InputFile, job: Job, kind: str) -> str | None:
+def _cache_path(file: InputFile, job: Job, kind: str) -> str | None:
     """Return the path for a decoded copy of a file. A pipeline of the user's own has no scratch folder."""
-    return job.scratch and storage.join(job.scratch, f"{file.number}.{kind}")
+    return job.scratch and f"{job.scratch}/{file.number}.{kind}"
 
 
 def _load(file: InputFile, job: Job) -> ArraySource:
@@ -231,7 +232,7 @@ def _load(file: InputFile, job: Job) -> ArraySource:
             loader,
             dict(zip(spec.files, paths, strict=True)) if spec.files else paths[0],
             spec.loader_options,
-            cache_path(file, job, "loaded"),
+            _cache_path(file, job, "loaded"),
             by_rows=job.recipe.explode == "rows",
             # The samples of our own loaders are independent events.
             refuse_many=by_sample and not loader.is_built_in,
@@ -240,9 +241,9 @@ def _load(file: InputFile, job: Job) -> ArraySource:
     return source
 
 
-def _handled(table: Any, file: InputFile, job: Job) -> ArraySource:
+def _handled(table: ArraySource, file: InputFile, job: Job) -> ArraySource:
     from transforms.sources.user_code import run_handlers
 
     handlers = {name: as_user_function(handler) for name, handler in job.recipe.source.handlers.items()}
     with table:
-        return run_handlers(handlers, table, cache_path(file, job, "handled"))
+        return run_handlers(handlers, table, _cache_path(file, job, "handled"))

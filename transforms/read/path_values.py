@@ -1,5 +1,6 @@
 """Turns what placeholders and key=value folders stand for into fields, with one value for each file."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Mapping, Sequence
@@ -23,6 +24,7 @@ _WHOLE = re.compile(r"-?[0-9]{1,20}")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _SHOWN_VALUES = 10
+_KEPT_SOURCES = 64
 _ABOUT_BYTES = 16  # The same for every value, so that the fields of similar files are equal.
 
 
@@ -78,22 +80,35 @@ class ValueTable:
         ]
 
 
-def path_values(values: Sequence[PathValue], fields: Container[str], job: Job) -> ArraySource:
-    """Make the fields that a file's path adds to its own `fields`."""
-    added, constants = {}, {}
-    for value in values:
-        if value.name in fields:
-            if value.is_partition:
-                continue
-            raise SourceError(
-                f"it has a field '{value.name}', and so does the pattern. Give {{{value.name}}} another name."
-            )
-        dtype = _dtype(value, job)
-        added[value.name] = PlaceholderField(
-            dtype, (), _ABOUT_BYTES, optional=value.text is None, whole=value.whole
-        )
-        constants[value.name] = Constant(dtype, _parsed(value, dtype))
-    return ContiguousSource(ContiguousFields("", 0, {}, constants), added)
+class PathValues:
+    """Makes the fields that a file's path adds to its own. What neighbours share is worked out once."""
+
+    def __init__(self, job: Job) -> None:
+        self._field = functools.cache(functools.partial(_field, job))
+        self._source = functools.lru_cache(_KEPT_SOURCES)(self._new_source)
+
+    def source(self, values: tuple[PathValue, ...], own_names: Container[str]) -> ArraySource:
+        """Return a source of these values. A file's own field takes the place of a key=value folder's."""
+        for name, *_, is_partition in values:
+            if name in own_names and not is_partition:
+                raise SourceError(
+                    f"it has a field '{name}', and so does the pattern. Give {{{name}}} another name."
+                )
+        return self._source(*[value for value in values if value.name not in own_names])
+
+    def _new_source(self, *values: PathValue) -> ArraySource:
+        fields, constants = {}, {}
+        for value in values:
+            example = value.text and ("0" if _NUMBER.fullmatch(value.text) else "text")  # Typed alike.
+            field = fields[value.name] = self._field(PathValue(value.name, example, *value[2:]))
+            constants[value.name] = Constant(field.dtype, _parsed(value, field.dtype))
+        return ContiguousSource(ContiguousFields("", 0, {}, constants), fields)
+
+
+def _field(job: Job, value: PathValue) -> Field:
+    return PlaceholderField(
+        _dtype(value, job), (), _ABOUT_BYTES, optional=value.text is None, whole=value.whole
+    )
 
 
 def stored_fields(fields: Mapping[str, Field]) -> dict[str, Field]:

@@ -2,17 +2,32 @@
 
 import contextlib
 import functools
+import itertools
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from shardwright.errors import ShardwrightError, SourceError
 from shardwright.example.columns import Column
 from shardwright.format.meaning import Axis
-from transforms.sources.api import ArraySource, ContiguousFields, CopyToCache, Field, Slices, changed
+from transforms.sources.api import (
+    ArraySource,
+    Constant,
+    ContiguousArray,
+    ContiguousFields,
+    CopyToCache,
+    Field,
+    Slices,
+    changed,
+)
 from transforms.sources.common.memory import as_one_sample
+
+_Item = TypeVar("_Item")
+_NONE_DERIVED: Mapping[str, "DerivedField"] = {}
+_NO_ARRAYS: Mapping[str, ContiguousArray | None] = {}
+_NO_CONSTANTS: Mapping[str, Constant] = {}
 
 
 class DerivedField(Protocol):
@@ -31,14 +46,30 @@ class DerivedField(Protocol):
 class Member(NamedTuple):
     """One of the sources that make a whole, and how its fields appear there."""
 
-    source: ArraySource | Callable[[], ArraySource]  # In a worker, its opener until it is first read.
+    source: ArraySource
     key: str | None = None  # In `source.files`. Without one, its fields keep their names.
     path: str | None = None  # To name in its errors, if it is not the file that they name anyway.
     as_one_row: bool = False  # Each of its arrays is a single row, so that the file makes one sample.
     variable_shape: bool = False  # Its arrays may have other lengths in other files.
 
+    def shown(self, field: Field) -> Field:
+        """Describe one of its fields as the whole has it."""
+        if self.as_one_row:
+            meaning = field.meaning
+            meaning = replace(meaning, axes=(Axis(), *meaning.axes)) if meaning.axes else meaning
+            shape, varies = (1, *field.shape), bool(field.shape)
+            return changed(field, shape=shape, chunks=(), variable_shape=varies, meaning=meaning)
+        return changed(field, variable_shape=True) if self.variable_shape and field.shape else field
 
-def with_fields(*members: Member, derived: Mapping[str, DerivedField] | None = None) -> ArraySource:
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
+        source = self.source
+        with naming(self.path):
+            if not self.as_one_row:
+                return source.read(dtypes, slices)
+            return {name: as_one_sample(source, name, source.fields[name], dtypes[name]) for name in dtypes}
+
+
+def with_fields(*members: Member, derived: Mapping[str, DerivedField] = _NONE_DERIVED) -> ArraySource:
     """Return a source with the fields of all members, and those derived from the first. It closes them.
 
     Of two fields with one name, the later counts.
@@ -46,186 +77,176 @@ def with_fields(*members: Member, derived: Mapping[str, DerivedField] | None = N
     Example:
         with_fields(Member(images, "image"), Member(masks, "mask", mask_path))
     """
-    sources: list[ArraySource] = [member.source for member in members]  # type: ignore[misc]
-    owners: dict[str, tuple[int, str] | DerivedField] = {}
-    whole = _Combined(members, owners)
-    for number, (member, source) in enumerate(zip(members, sources, strict=True)):
-        for own, name in names_in_whole(member.key, source.fields).items():
-            owners[name] = number, own
+    fields: dict[str, Field] = {}
+    owners: dict[str, tuple[int, str]] = {}
+    whole = _Combined(members, fields, owners, derived)
+    for number, member in enumerate(members):
+        source, key = member.source, member.key
+        for own, name in names_in_whole(key, source.fields).items():
+            owners[name], fields[name] = (number, own), member.shown(source.fields[own])
         if source.guesses:
-            own_guesses = {_guess_key(name, member.key): value for name, value in source.guesses.items()}
-            whole.guesses = {**whole.guesses, **own_guesses}
+            whole.guesses = {**whole.guesses, **{_guess_key(n, key): v for n, v in source.guesses.items()}}
         if source.counters:
             whole.counters = counters = Counter(whole.counters)
             counters.update(source.counters)
         if source.notices:
             whole.notices = [*whole.notices, *source.notices]
-    owners.update(derived or ())
-    whole.digest = sources[0].digest
+    for name, how in derived.items():
+        fields[name] = how.field
+        owners.pop(name, None)
     return whole
 
 
 class _Combined(ArraySource):
-    """Reads each field from its owner: a derivation, or the member of that number under that name."""
+    """Reads each field from its member, or derives it. `owners` has the member's number and own name."""
 
     def __init__(
-        self, members: Sequence[Member], owners: Mapping[str, tuple[int, str] | DerivedField]
+        self,
+        members: Sequence[Member],
+        fields: Mapping[str, Field],
+        owners: Mapping[str, tuple[int, str]],
+        derived: Mapping[str, DerivedField],
     ) -> None:
-        self._members, self._owners = members, owners
-        self._sources = [member.source for member in members]
-        self._opening = threading.Lock()
-        self._fields: Mapping[str, Field] | None = None
-
-    @property
-    def fields(self) -> Mapping[str, Field]:
-        if self._fields is None:  # A worker seldom asks, and would have to open every member.
-            self._fields = {name: self._field(owner) for name, owner in self._owners.items()}
-        return self._fields
-
-    @fields.setter
-    def fields(self, fields: Mapping[str, Field]) -> None:
-        self._fields = fields
+        self._members, self._owners, self._derived = members, owners, derived
+        self.fields, self.digest = fields, members[0].source.digest
 
     def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
-        columns = {}
-        for number, names in self._by_member(dtypes).items():
-            with naming(self._members[number].path):
-                source = self._source(number)
-                wanted = {own: dtypes[name] for own, name in names.items()}
-                if self._members[number].as_one_row:
-                    found = {
-                        own: as_one_sample(source, own, source.fields[own], wanted[own]) for own in names
-                    }
-                else:
-                    found = source.read(wanted, slices)
+        first, derived = self._members[0].source, self._derived
+        columns = {name: derived[name].read(first, slices) for name in dtypes if name in derived}
+        for member, names in self._by_member(dtypes):
+            found = member.read({own: dtypes[name] for own, name in names.items()}, slices) if names else {}
             columns.update({name: found[own] for own, name in names.items()})
-        for name in dtypes:
-            if not isinstance(owner := self._owners[name], tuple):
-                columns[name] = owner.read(self._source(0), slices)
         return columns
 
     def opener(self) -> Callable[[], ArraySource] | None:
-        members = []
-        for member, source in zip(self._members, self._sources, strict=True):
-            if (opener := source.opener() if isinstance(source, ArraySource) else source) is None:
-                return None
-            members.append(member._replace(source=opener))
-        return functools.partial(_Combined, members, self._owners)
+        members = [(member.source.opener(), *member[1:]) for member in self._members]
+        if not all(opener for opener, *_ in members):
+            return None
+        return functools.partial(_reopened, members, self.fields, self._owners, dict(self._derived))
 
     def with_cache(self, names: list[str], copy: CopyToCache) -> ArraySource:
-        needed = self._needed(names)
-        kept = sorted({0, *needed})  # The first locates rows, even if none of its fields is read.
-        members = [
-            self._members[n]._replace(source=self._source(n).with_cache(needed.get(n, []), copy))
-            for n in kept
-        ]
-        owners = {name: self._owners[name] for name in names}
-        cached = _Combined(
-            members, {n: (kept.index(o[0]), o[1]) if isinstance(o, tuple) else o for n, o in owners.items()}
-        )
-        cached.fields, cached.digest = {name: self.fields[name] for name in names}, cached._source(0).digest
-        return cached
+        members, owners = [], {}
+        for number, (member, needed) in enumerate(self._needed(names)):
+            if needed or not number:  # The first locates rows, even if none of its fields is read.
+                own = (name for name in names if name in self._owners and self._owners[name][0] == number)
+                owners |= {name: (len(members), self._owners[name][1]) for name in own}
+                members.append(member._replace(source=member.source.with_cache(needed, copy)))
+        derived = {name: self._derived[name] for name in names if name not in owners}
+        return _Combined(members, {name: self.fields[name] for name in names}, owners, derived)
 
     def contiguous(self, names: list[str]) -> ContiguousFields | None:
-        by_member, found, constants = self._by_member(names), _NO_FIELDS, _NO_FIELDS.constants
-        if sum(map(len, by_member.values())) < len(names):
+        if self._derived and not self._derived.keys().isdisjoint(names):
             return None
-        for number, own in by_member.items():
-            member, located = self._members[number], self._source(number).contiguous(list(own))
-            if located is None or (located.arrays and found.arrays):  # They must lie in one file.
+        path, size, arrays, constants = "", 0, _NO_ARRAYS, _NO_CONSTANTS
+        for member, own in self._by_member(names):
+            if not own:
+                continue
+            found = member.source.contiguous(list(own))
+            if found is None or (found.arrays and arrays):  # They must lie in one file.
                 return None
-            if member.key:
-                located = located._replace(
-                    arrays={own[name]: each for name, each in located.arrays.items() if name in own},
-                    constants={own[name]: each for name, each in located.constants.items() if name in own},
-                )
-            if member.as_one_row and any(located.arrays.values()):
-                rows = {
-                    n: each and each._replace(shape=(1, *each.shape)) for n, each in located.arrays.items()
-                }
-                located = located._replace(arrays=rows)
-            found = located if located.arrays else found
-            constants = {**constants, **located.constants} if constants else located.constants
-        return ContiguousFields(found.path, found.size, found.arrays, constants)
+            if found.arrays:
+                path, size, arrays = found.path, found.size, _renamed(found.arrays, own, member)
+                if member.as_one_row and any(arrays.values()):
+                    arrays = {n: each and each._replace(shape=(1, *each.shape)) for n, each in arrays.items()}
+            if found.constants:
+                more = _renamed(found.constants, own, member)
+                constants = {**constants, **more} if constants else more
+        return ContiguousFields(path, size, arrays, constants)
 
     def verify(self, names: list[str]) -> None:
-        for number, own in self._needed(names).items():
+        for member, needed in self._needed(names):
             try:
-                self._source(number).verify(own)
+                if needed:
+                    member.source.verify(needed)
             except Exception:
-                with naming(self._members[number].path):
+                with naming(member.path):
                     raise
 
     def linked_files(self, names: list[str]) -> list[str]:
         """List the partners first: a later run goes by their order to find them if they have moved."""
-        needed, linked = self._needed(names), list(self.linked)
-        for number in range(len(self._members)):
-            linked += self._source(number).linked_files(needed.get(number, []))
-        return linked
+        own = (member.source.linked_files(needed) for member, needed in self._needed(names))
+        return [*self.linked, *itertools.chain.from_iterable(own)]
 
     def warnings_about(self, names: list[str]) -> list[str]:
-        by_member, warnings = self._by_member(names), list(self.warnings)
-        for number, member in enumerate(self._members):
-            for warning in self._source(number).warnings_about(list(by_member.get(number, ()))):
+        warnings = list(self.warnings)
+        for member, own in self._by_member(names):
+            for warning in member.source.warnings_about(list(own)):
                 warnings.append(f"its partner '{member.key}': {warning}" if member.path else warning)
-        for name in names:
-            if not isinstance(owner := self._owners[name], tuple) and owner.field.warning:
-                warnings.append(f"'{name}': {owner.field.warning}")
-        return warnings
+        derived = [(name, self._derived[name].field.warning) for name in names if name in self._derived]
+        return warnings + [f"'{name}': {warning}" for name, warning in derived if warning]
 
     def locate(self, row: int) -> str:
-        if self._members[0].as_one_row:
+        if (first := self._members[0]).as_one_row:
             return "its one sample"
-        return super().locate(row) if self._members[0].key else self._source(0).locate(row)
+        return super().locate(row) if first.key else first.source.locate(row)
 
     def close(self) -> None:
-        _close_all([source for source in self._sources if not callable(source)])
+        close_all(self._members)
 
-    def _field(self, owner: tuple[int, str] | DerivedField) -> Field:
-        if not isinstance(owner, tuple):
-            return owner.field
-        member, field = self._members[owner[0]], self._source(owner[0]).fields[owner[1]]
-        if member.as_one_row:
-            meaning = field.meaning
-            meaning = replace(meaning, axes=(Axis(), *meaning.axes)) if meaning.axes else meaning
-            shape, varies = (1, *field.shape), bool(field.shape)
-            return changed(field, shape=shape, chunks=(), variable_shape=varies, meaning=meaning)
-        return changed(field, variable_shape=True) if member.variable_shape and field.shape else field
-
-    def _source(self, number: int) -> ArraySource:
-        if callable(source := self._sources[number]):
-            with self._opening:
-                if callable(source := self._sources[number]):
-                    source = self._sources[number] = source()
-        return source
-
-    def _by_member(self, names: Iterable[str]) -> dict[int, dict[str, str]]:
-        """Sort the fields that are not derived by member. Its own names lead to the names in the whole."""
-        by_member: dict[int, dict[str, str]] = {}
+    def _by_member(self, names: Iterable[str]) -> list[tuple[Member, dict[str, str]]]:
+        """Give each member those of the fields that it holds: its own names, with the names in the whole."""
+        by_member: list[tuple[Member, dict[str, str]]] = [(member, {}) for member in self._members]
         for name in names:
-            if isinstance(owner := self._owners[name], tuple):
-                by_member.setdefault(owner[0], {})[owner[1]] = name
+            if owner := self._owners.get(name):
+                by_member[owner[0]][1][owner[1]] = name
         return by_member
 
-    def _needed(self, names: list[str]) -> dict[int, list[str]]:
-        """List, for each member, its own fields that are read for these."""
-        needed: dict[int, list[str]] = {}
-        for name in names:
-            owner = self._owners[name]
-            number, own = (owner[0], owner[1:]) if isinstance(owner, tuple) else (0, owner.needs)
-            needed.setdefault(number, []).extend(own)
+    def _needed(self, names: list[str]) -> list[tuple[Member, list[str]]]:
+        """Give each member its own fields that are read for these, the derived ones too."""
+        needed = [(member, list(own)) for member, own in self._by_member(names)]
+        for name in filter(self._derived.__contains__, names):
+            needed[0][1].extend(self._derived[name].needs)
         return needed
 
 
-_NO_FIELDS = ContiguousFields("", 0, {}, {})
+class _OpenedLate(ArraySource):
+    """A member in a worker. It is opened only if it is read, as counting may need a mask and no image."""
+
+    def __init__(self, opener: Callable[[], ArraySource]) -> None:
+        self.open_again = self._open = opener
+        self._opened: ArraySource | None = None
+        self._opening = threading.Lock()
+
+    @property
+    def fields(self) -> Mapping[str, Field]:  # type: ignore[override]
+        return self._source().fields
+
+    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
+        return self._source().read(dtypes, slices)
+
+    def locate(self, row: int) -> str:
+        return self._source().locate(row)
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.close()
+
+    def _source(self) -> ArraySource:
+        with self._opening:
+            self._opened = self._opened or self._open()
+            return self._opened
 
 
-def _close_all(sources: list[ArraySource]) -> None:
-    if sources:
+def _reopened(members: list[tuple[Any, ...]], *arguments: Any) -> ArraySource:
+    return _Combined([Member(_OpenedLate(opener), *shown) for opener, *shown in members], *arguments)
+
+
+def _renamed(located: Mapping[str, _Item], names: Mapping[str, str], member: Member) -> Mapping[str, _Item]:
+    return {names[own]: each for own, each in located.items() if own in names} if member.key else located
+
+
+def close_all(members: Sequence[Member]) -> None:
+    """Close every member, also if closing one fails."""
+    if members:
         try:
-            sources.pop().close()
+            members[-1].source.close()
         finally:
-            _close_all(sources)
+            close_all(members[:-1])
+
+
+def field_names(members: Iterable[Member]) -> set[str]:
+    """Return the names that a whole of these members would have."""
+    return {name for each in members for name in names_in_whole(each.key, each.source.fields).values()}
 
 
 @contextlib.contextmanager

@@ -127,7 +127,7 @@ class Variables(ArraySource):
 
 def _flat(attributes: Mapping[str, Any]) -> netcdf.Attributes:
     """Keep the attributes that netCDF's conventions use: text as it is, and numbers as a flat array."""
-    found = {}
+    found: dict[str, str | np.ndarray] = {}
     for name in attributes.keys() & {*netcdf.ATTRIBUTES, "positive"}:
         value = attributes[name]
         if isinstance(value, str):

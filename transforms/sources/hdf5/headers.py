@@ -36,8 +36,8 @@ _IGNORED = {0, 4, 5, 13, 14, 18}  # Padding, fill values, a comment, and times o
 _INTEGER, _FIXED_TEXT, _VARIABLE_LENGTH = 0x10, 0x13, 0x19  # A datatype's first byte: version 1, and class.
 _IS_SHARED, _SOFT_LINK = 2, 2
 # Attributes that start so make the walk look at other objects, or at values.
-_CONVENTIONS = (b"CLASS", b"DIMENSION_", b"REFERENCE_LIST", b"MATLAB_", b"pandas_type", b"_NCProperties")
-_CONVENTIONS += tuple(map(str.encode, netcdf.NAMING_AUXILIARIES))
+_STRUCTURAL = ("CLASS", "DIMENSION_", "REFERENCE_LIST", "MATLAB_", "pandas_type", "_NCProperties")
+_CONVENTIONS = tuple(map(str.encode, _STRUCTURAL + netcdf.NAMING_AUXILIARIES))
 _READ_ATTRIBUTES = frozenset(map(str.encode, netcdf.ATTRIBUTES))
 _KEPT_CATALOGS = 256
 
@@ -204,7 +204,7 @@ def _number_types() -> dict[bytes, np.dtype]:
     """Return NumPy's integers and floats in either byte order, by their datatype messages."""
     types = {}
     for is_big, code in ((is_big, code) for is_big in (0, 1) for code in "bhiqBHIQefd"):
-        dtype = np.dtype(code).newbyteorder("<>"[is_big])
+        dtype = np.dtype(code).newbyteorder(">" if is_big else "<")
         size, bits = dtype.itemsize, 8 * dtype.itemsize
         if dtype.kind == "f":
             info = np.finfo(dtype)
