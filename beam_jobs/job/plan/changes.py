@@ -1,7 +1,8 @@
 """Finds how the input files differ from those that a dataset was made of."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -200,18 +201,18 @@ def _changed_value(source: SourceFile, file: InputFile, listing: Listing) -> str
     """Name a placeholder whose value has changed in a move, as from cat/ to dog/."""
     if source.key == file.key:
         return None
-    before, now = _values_in(source.key, listing), _values_in(file.key, listing)
+    before, now = values_in(source.key, listing.patterns), values_in(file.key, listing.patterns)
     if file.group is not None and source.key.rpartition(GROUP_MARK)[2] != file.group:
         return "group"
     names = [*(value.name for value in file.values), SPLIT]
     return next((name for name in names if before.get(name) != now.get(name)), None)
 
 
-def _values_in(key: str, listing: Listing) -> dict[str, str | None]:
+def values_in(key: str, patterns: Sequence[re.Pattern[str]]) -> dict[str, str | None]:
     """Read the values in a key, which may have had folders put in front to make it distinct."""
     names = (key.rpartition(GROUP_MARK)[0] or key).split("/")
     ends = ("/".join(names[skip:]) for skip in range(len(names)))
-    found = next(filter(None, (pattern.fullmatch(end) for end in ends for pattern in listing.patterns)), None)
+    found = next(filter(None, (pattern.fullmatch(end) for end in ends for pattern in patterns)), None)
     return partitions_in("/".join(names[:-1])) | (found.groupdict() if found else {})
 
 

@@ -2,17 +2,21 @@
 
 import codecs
 import copy
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import starmap
 from typing import Any
 
+from beam_jobs.job.plan.changes import values_in
+from shardwright import open_dataset
 from shardwright.example.schema import Feature
 from shardwright.format.manifest import READING_RULES
 from shardwright.format.snapshot import Snapshot
 from transforms.core.files import InputFile
 from transforms.recipe.csv import DEFAULT_MISSING
 from transforms.recipe.model import loosely
-from transforms.recipe.placeholders import SPLIT, placeholders_in
+from transforms.recipe.placeholders import SPLIT, compile_pattern, placeholders_in
 from transforms.recipe.splits import DEFAULT_SPLIT
 from transforms.sources.registry import format_by_name, formats
 
@@ -21,22 +25,33 @@ Record = dict[str, Any]
 # What the CSV reader takes where a file gives no evidence, and so records no guess.
 _USUAL_CSV = {"quote": '"', "escape": "", "skip_lines": 0, "skip_after_header": 0, "skip_footer": 0}
 _UNICODE = ("utf-", "ascii")
+_MAY_BE_TYPED = re.compile(
+    r".*\d.*|\s*[+-]?(inf|infinity|nan|true|false|yes|no|[tfyn])\s*|\s*", re.IGNORECASE
+)
 _NETCDF_DECODINGS = ("unpacked", "unsigned")
 
 
 def without_confirmations(
-    before: Mapping[str, Any], now: Mapping[str, Any], dataset: Snapshot, found: Iterable[InputFile]
+    before: Mapping[str, Any], now: Mapping[str, Any], dataset: Snapshot, found: Mapping[str, InputFile]
 ) -> Record:
     """Return the record `now`, spelt as `before` wherever the two mean the same for this dataset.
 
-    Only a line that is added can confirm: what the files would give without a line is not recorded.
+    A line that is taken out never confirms: what the files would give without it is not recorded.
+    `found` has the dataset's sources as the new recipe lists them, by key.
     """
     now, facts = copy.deepcopy(dict(now)), _Facts(dataset, before, found)
     if not dataset.features:
         return now
     source, old_source = now.get("source", {}), before.get("source", {})
     _drop_added(source, old_source, facts.confirms_source)
-    _drop_added(source.get("csv", {}), old_source.get("csv", {}), facts.confirms_csv)
+    csv, old_csv = source.get("csv", {}), old_source.get("csv", {})
+    _drop_added(csv, old_csv, facts.confirms_csv)
+    for section, old, key, confirms in [
+        (source, old_source, "pattern", facts.keeps_path_values),
+        (csv, old_csv, "missing", facts.keeps_missing_cells),
+    ]:
+        if key in section and section[key] != old.get(key) and confirms(old.get(key), section[key]):
+            _respell(section, old, key)
     _drop_added(now.get("weights", {}), before.get("weights", {}), facts.confirms_weights)
     _drop_added(now.get("splits", {}), before.get("splits", {}), facts.confirms_splits)
     for name, spec in now.get("features", {}).items():
@@ -79,7 +94,7 @@ def _respell(now: Record, before: Mapping[str, Any], key: str) -> None:
 class _Facts:
     """What a dataset's manifests show of how its sources were read."""
 
-    def __init__(self, dataset: Snapshot, record: Mapping[str, Any], found: Iterable[InputFile]) -> None:
+    def __init__(self, dataset: Snapshot, record: Mapping[str, Any], found: Mapping[str, InputFile]) -> None:
         self._dataset, self._record, self._found = dataset, record, found
         weight = dataset.label.stored_as if dataset.label else None
         self.features = {feature.name: feature for feature in dataset.features if feature.name != weight}
@@ -98,10 +113,6 @@ class _Facts:
         if key == "decode":
             decodings = (meaning.decoding for meaning in self._dataset.meanings.values())
             return value is False and not any(each in _NETCDF_DECODINGS for each in decodings)
-        if key == "pattern":  # A {split} that puts each source where it is, as when test.csv joins train.csv.
-            names = {name for pattern in value for name in placeholders_in(pattern)}
-            splits = {*self._dataset.splits, *(file.split for file in self._found)}
-            return names == {SPLIT} and "splits" not in self._record and splits == {DEFAULT_SPLIT}
         return key == "format" and self._formats == {value}
 
     def confirms_csv(self, key: str, value: Any) -> bool:
@@ -110,13 +121,17 @@ class _Facts:
         if key == "encoding":  # A file that is valid Unicode is read as that, whatever the line says.
             names = {codecs.lookup(each).name for each in found}
             return all(name.startswith(_UNICODE) or name == codecs.lookup(value).name for name in names)
-        if key == "missing":
-            return {token for tokens in found for token in tokens} <= {"", *value} <= set(DEFAULT_MISSING)
+        if key == "missing":  # See `keeps_missing_cells`.
+            return False
         if key == "columns":
             return bool(value == list(self.features))
         if key == "types":
             stored = ((kind, self.features.get(name)) for name, kind in value.items())
-            return all(kind != "text" or not f or (f.is_text and not f.optional) for kind, f in stored)
+            only_empty = self._missing_tokens() <= {""}  # Else a cell that was absent would now be text.
+            return all(
+                kind != "text" or not f or (f.is_text and (only_empty or not f.optional))
+                for kind, f in stored
+            )
         if found:
             return all(each == value for each in found)
         if key == "decimal":  # No number had a mark, but text such as 1,5 would now be one.
@@ -124,6 +139,45 @@ class _Facts:
         if key == "thousands":
             return not value or not (has_text or value in self._guessed("source.csv.decimal"))
         return key == "trim" or (key in _USUAL_CSV and value == _USUAL_CSV[key])
+
+    def keeps_missing_cells(self, old: list[str] | None, new: list[str]) -> bool:
+        """Tell whether `csv.missing` has only gained spellings that no converted cell has."""
+        may_be_empty = old is None and any(feature.optional for feature in self.features.values())
+        needed = self._missing_tokens() - {""} if old is None else set(old)
+        if not needed <= set(new) or (may_be_empty and "" not in new):
+            return False
+        if not (added := set(new).difference(DEFAULT_MISSING if old is None else old)):
+            return True
+        # A cell that is not stored as text may still have been a number, or have steered the conversion.
+        specs = self._record.get("features", {}).values()
+        steers = {"column", "by"} & self._record.get("splits", {}).keys() or {
+            "where",
+            "define",
+        } & self._record.keys()
+        if (
+            steers
+            or "join" in self._record.get("source", {})
+            or any({"expr", "load"} & s.keys() for s in specs)
+        ):
+            return False
+        return not any(map(_MAY_BE_TYPED.fullmatch, added)) and not self._stores_any(added)
+
+    def keeps_path_values(self, old: list[str] | None, new: list[str]) -> bool:
+        """Tell whether other patterns give each source the values and the split that it has."""
+        old_names, names = (
+            {name for each in own for name in placeholders_in(each)} for own in (old or [], new)
+        )
+        adds_split = SPLIT in names - old_names  # As when test.csv joins train.csv.
+        if adds_split and ("splits" in self._record or self._dataset.splits != [DEFAULT_SPLIT]):
+            return False
+        patterns = [compile_pattern(each, old_names) for each in old or ()]
+
+        def keeps(key: str, file: InputFile) -> bool:
+            before = values_in(key, patterns) | ({SPLIT: DEFAULT_SPLIT} if adds_split else {})
+            now = {value.name: value.text for value in file.values} | {SPLIT: file.split}
+            return all(name in before and before[name] == now.get(name) for name in names)
+
+        return old_names <= names and bool(self._found) and all(starmap(keeps, self._found.items()))
 
     def confirms_weights(self, key: str, value: Any) -> bool:
         label = self._dataset.label
@@ -156,6 +210,22 @@ class _Facts:
         old, stored = self._record.get("leave_out", []), set(map(loosely, self.features))
         added = [name for name in names if name not in old]
         return set(old) <= set(names) and all(isinstance(n, str) and loosely(n) not in stored for n in added)
+
+    def _missing_tokens(self) -> set[str]:
+        """Return the spellings of a missing cell that the recipe had, or else that the files had."""
+        own = self._record.get("source", {}).get("csv", {}).get("missing")
+        return set(own) if own is not None else set().union(*self._guessed("source.csv.missing"))
+
+    def _stores_any(self, texts: set[str]) -> bool:
+        """Search every text feature. That is done once, since the next commit records the new line."""
+        if not (names := [name for name, feature in self.features.items() if feature.is_text]):
+            return False
+        wanted = {form for text in texts for form in (text.strip(), text.strip().encode())}
+        dataset = open_dataset(self._dataset.folder.root)
+        batches = dataset.batches(dataset.splits, 1 << 14, features=names)
+        return any(
+            cell.strip() in wanted for batch in batches for name in names for cell in set(batch[name].flat)
+        )
 
     def _guessed(self, key: str) -> list[Any]:
         """List all that was found for a key, in any file. For partners, the file's name follows the key."""

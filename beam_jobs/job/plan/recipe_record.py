@@ -57,17 +57,14 @@ def digest_of(record: Mapping[str, Any]) -> str:
 
 
 def changes_in(request: Request, dataset: Snapshot, found: Mapping[str, InputFile]) -> list[str]:
-    """List what a run's recipe changes in a dataset's, going by meaning and not by spelling.
-
-    `found` has the dataset's sources as this recipe lists them.
-    """
+    """List what a run's recipe changes in a dataset's, going by meaning and not by spelling."""
     before, record = dataset.head.recipe, request.record
     if added := request.added_features:
         record = record | {"features": {n: spec for n, spec in record["features"].items() if n not in added}}
     if record != before:
         from beam_jobs.job.plan.confirmations import without_confirmations
 
-        record = without_confirmations(before, record, dataset, found.values())
+        record = without_confirmations(before, record, dataset, found)
     for name, value in _options(request.recipe).items():
         # Earlier releases digested a secret list or mapping as one text.
         recorded = before.get("source", {}).get("loader_options", {}).get(name)

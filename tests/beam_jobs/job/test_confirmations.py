@@ -8,6 +8,7 @@ from PIL import Image
 
 import shardwright
 from tests.beam_jobs.job.nightly import stored_ids
+from tests.beam_jobs.job.test_upkeep import records_by_glob
 
 
 def night(job, number):
@@ -120,3 +121,36 @@ def test_a_split_in_the_path_confirms_a_dataset_whose_sources_it_puts_in_train(j
         assert stored_ids(job.out) == {"train": [1], "test": [2]}
     else:
         assert "source.pattern" in job.refused(inputs=inputs)
+
+
+@pytest.mark.parametrize(
+    ("first", "old", "new", "confirms"),
+    [
+        ("1,a", {}, {"missing": ["", "?"]}, True),
+        ("1,", {"missing": [""]}, {"missing": ["", "?"]}, True),
+        ("1,", {}, {"missing": ["?"]}, False),
+        ("1,?", {"missing": [""]}, {"missing": ["", "?"]}, False),
+        ("-9,a", {}, {"missing": ["", "-9"]}, False),
+        ("1,", {}, {"types": {"c": "text"}}, True),
+        ("1,NA", {"missing": ["NA"]}, {"missing": ["NA"], "types": {"c": "text"}}, False),
+    ],
+    ids=str,
+)
+def test_a_line_about_missing_cells_confirms_only_what_a_rebuild_would_keep(job, first, old, new, confirms):
+    job.add_text("a.csv", f"id,v,c\n0,{first}\n1,2,b\n2,3,c\n")
+    job.use_recipe(source={"csv": old})
+    job.run()
+    before = records_by_glob(job)
+    job.use_recipe(source={"csv": new})
+    assert (job.attempt()[0] == 0) == confirms
+    job.run("--rebuild")
+    assert records_by_glob(job) == before or not confirms
+
+
+@pytest.mark.parametrize(("pattern", "confirms"), [("{y}/**/*.npz", True), ("*/{y}.npz", False)])
+def test_another_pattern_confirms_if_it_gives_the_same_values(job, pattern, confirms):
+    for number, name in enumerate(["cat", "dog"]):
+        (job.raw / name).mkdir()
+        np.savez(job.raw / name / "a.npz", id=np.arange(2) + 2 * number)
+    job.run(inputs=[job.raw / "{y}/*.npz"])
+    assert (job.attempt(inputs=[job.raw / pattern])[0] == 0) == confirms

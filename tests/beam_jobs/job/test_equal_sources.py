@@ -251,7 +251,12 @@ def test_a_rebuild_sets_no_converted_source_aside_without_drop_gone(job):
     for number in range(3):
         job.add_text(f"{number}.csv", table(number * 5, number * 5 + 5))
     job.run()
+    shutil.copytree(job.out, job.base / "first")
     job.add_text("3.csv", "id,x,z\n20,1.5,1\n21,2.5,0\n")
+    job.use_recipe(features=["id", "z"])
+    assert job.run("--overwrite", "--skip-bad=5")["files_skipped"] == 0
+    assert job.ids() == [*range(15), 20, 21]
+    job.out = job.base / "first"
     job.use_recipe(features=["id", "z"], weights={"label": "z"})  # So it cannot be optional.
     assert "would set aside 3 converted files" in job.refused("--overwrite", "--skip-bad=5")
     job.run("--overwrite", "--skip-bad=5", "--drop-gone")

@@ -81,7 +81,7 @@ def test_only_the_etag_of_a_plain_object_counts_as_its_md5(folder, encryption):
 
 @pytest.mark.parametrize("fingerprinted_up_to", [1 << 20, 64])
 def test_sources_are_known_by_their_content(job, folder, monkeypatch, fingerprinted_up_to):
-    monkeypatch.setattr("transforms.core.files._BUFFER", fingerprinted_up_to)
+    monkeypatch.setattr("transforms.read.fingerprints.SMALL_FILE", fingerprinted_up_to)
     raw = storage.join(storage.parent(folder.root), "raw")
     (local,) = job.add(1)
     storage.write_bytes(f"{raw}/01.npz", local.read_bytes())

@@ -18,12 +18,12 @@ import sys, time
 from beam_jobs.cli.main import run
 from transforms.write import run_task
 
-def encode_piece(block, piece, *more, encode=run_task.encode_piece):
+def encode_piece(block, piece, *more, encode=run_task.encode_piece, **options):
     if piece.shard.name == "train-00002.tfrecord":
         print("stalled", flush=True)
         for _ in range(40):
             time.sleep(0.05)
-    return encode(block, piece, *more)
+    return encode(block, piece, *more, **options)
 
 run_task.encode_piece = encode_piece
 run(sys.argv[1:])
