@@ -17,7 +17,6 @@ import numpy as np
 
 from transforms.user_code.digest import file_of, is_installed, is_ours
 
-Generator = np.random.BitGenerator | random.Random
 _listening = threading.local()
 
 
@@ -92,13 +91,13 @@ def _install_hook() -> None:
     sys.addaudithook(hook)
 
 
-def generators_of(start: Any) -> list[Generator]:
+def generators_of(start: Any) -> list[Any]:
     """Find the random generators that outlive a call: in a user's globals, closures and objects."""
     own_file = file_of(start)
     shared = np.random.random.__self__, random.random.__self__  # type: ignore[attr-defined]
     seen, pending, found = {id(start), *map(id, shared)}, [start], []
     for value in pending:
-        if isinstance(value, Generator):
+        if isinstance(value, np.random.BitGenerator | random.Random):
             found += [] if isinstance(value, random.SystemRandom) else [value]
             continue
         parts = gc.get_referents(value)
@@ -120,7 +119,7 @@ def generators_of(start: Any) -> list[Generator]:
 
 
 @contextlib.contextmanager
-def reseeded(generator: Generator, number: int) -> Iterator[None]:
+def reseeded(generator: "np.random.BitGenerator | random.Random", number: int) -> Iterator[None]:
     """Within the block, give a generator a stream that depends only on its present state and `number`."""
     if isinstance(generator, random.Random):
         state = generator.getstate()

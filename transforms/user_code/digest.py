@@ -98,9 +98,7 @@ class _Walk:
         self._file = file
         self._folder = str(Path(file).parent) if file.count("/") > 1 else None
         self._open: list[int] = []  # The containers that are being digested, to cut cycles.
-        self._seen: dict[
-            int, tuple[VariablePath, Any]
-        ] = {}  # The value is held so that its id stays its own.
+        self._seen: dict[int, tuple[VariablePath, Any]] = {}  # Holds each value, so that no id is reused.
 
     def digests(self, value: Any) -> Digests:
         return dict(self._visit((), value))

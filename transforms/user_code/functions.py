@@ -26,7 +26,6 @@ import numpy as np
 from shardwright.errors import ShardwrightError, SourceError, UsageError, did_you_mean
 from transforms.recipe.model import Recipe
 from transforms.user_code.dependencies import (
-    Generator,
     files_read,
     generators_of,
     imported_files,
@@ -53,9 +52,9 @@ _Result = TypeVar("_Result")
 
 FILE_MARK = "file "  # In `reads`, before the name of a module or of a file that is read on import.
 _SHORTEST_SECRET = 4
-_PICKLED_ATTRIBUTES = ("name", "digest", "reads", "_token", "_folder", "_seeds", "_pickled")
+_PICKLED_ATTRIBUTES = ("name", "digest", "reads", "_token", "_folder", "_path", "_seeds", "_pickled")
 _in_this_process: "weakref.WeakValueDictionary[str, UserFunction]" = weakref.WeakValueDictionary()
-_added_folders: set[str] = set()
+_searched_folders: set[str] = set()  # Those that `_on_path` has added.
 _imported: dict[str, str] = {}  # The digests of users' modules that were imported here, by file.
 # What functions did to their own caches and counters, by their names: (place, digest after) -> digest before.
 _own_changes: defaultdict[str, dict[tuple[VariablePath, str | None], str | None]] = defaultdict(dict)
@@ -77,6 +76,7 @@ class UserFunction:
     reads: dict[str, str] | None = None  # Digests by variable, which overrule `digest` where both are known.
     _at_launch: Digests | None = None
     _launcher: int | None = None
+    _path: str | None = None  # Of a function that is named by its file: where its imports are found.
     _prefers_main = False
 
     def __init__(self, function: str | Callable[..., Any]) -> None:
@@ -91,6 +91,8 @@ class UserFunction:
             self.function, module = _find(reference)
         self.name = f"{module.__name__}:{reference.rpartition(':')[2]}"
         self._folder = _folder_of(self.function)
+        if (place := reference.rpartition(":")[0]).endswith(".py"):
+            self._path = str(Path(place).parent)
         self._seeds = _draw_seeds()
         # Ours change with each release, and keep their results.
         has_our_name = module.__name__.partition(".")[0] in OUR_PACKAGES
@@ -150,7 +152,8 @@ class UserFunction:
                 raise pickle.PicklingError(self._pickled)
             if self._folder:
                 prefer_users_module(self._folder)
-            self.function = pickle.loads(self._pickled)
+            with _on_path(self._path):
+                self.function = pickle.loads(self._pickled)
         except Exception as error:
             raise ShardwrightError(
                 f"{self.name} cannot be run on a worker ({error}). Install what it imports on the workers, "
@@ -190,8 +193,8 @@ class UserFunction:
             ) from (error if text == str(error) else _without_text(error))
 
     @functools.cached_property
-    def _generators(self) -> list[Generator]:
-        return [] if self.is_built_in else generators_of(self.function)
+    def _generators(self) -> list[Any]:
+        return generators_of(self.function)
 
     def _refuse_late_generators(self, known_modules: set[str]) -> None:
         """Refuse a module that was first imported during a call, and whose generator was thus not seeded."""
@@ -248,8 +251,12 @@ def run_on_file(functions: Sequence[UserFunction], key: str, work: Callable[[], 
     def seeded_work() -> _Result:
         for function in functions:
             function._load()
+        if all(function.is_built_in for function in functions):
+            return work()
         try:
             with contextlib.ExitStack() as stack:
+                for folder in {function._path for function in functions}:
+                    stack.enter_context(_on_path(folder))
                 stack.enter_context(_seeded(functions[0]._seeds, key))
                 for generator in {each for function in functions for each in function._generators}:
                     stack.enter_context(reseeded(generator, int(digest(key), 16)))
@@ -352,11 +359,12 @@ def _import_file(path: Path) -> ModuleType:
     module.__file__ = str(path)
     code = compile(path.read_bytes(), str(path), "exec")
     hidden = sys.modules.get(path.stem)
+    _forget_namesakes(str(path.parent))
     sys.modules[path.stem] = module
-    _add_to_path(str(path.parent))
     prefer_users_module(str(path.parent))
     try:
-        exec(code, vars(module))
+        with _on_path(str(path.parent)):
+            exec(code, vars(module))
     finally:
         del sys.modules[path.stem]
         if hidden is not None:
@@ -364,16 +372,26 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def _add_to_path(folder: str) -> None:
-    """Put a loader's folder on sys.path, and unload modules of the same names from earlier such folders."""
-    if folder in sys.path and folder not in _added_folders:
+@contextlib.contextmanager
+def _on_path(folder: str | None) -> Iterator[None]:
+    """Let a loader import its neighbours within the block."""
+    if folder is None or folder in sys.path:
+        yield
         return
-    _added_folders.add(folder)
-    earlier = [entry for entry in sys.path if entry in _added_folders and entry != folder]
-    sys.path[:] = [*(entry for entry in sys.path if entry not in _added_folders), folder, *earlier]
+    _searched_folders.add(folder)
+    sys.path.append(folder)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):
+            sys.path.remove(folder)
+
+
+def _forget_namesakes(folder: str) -> None:
+    """Unload the neighbours of earlier loaders that are named like the modules in this one's folder."""
     for name in (module.name for module in pkgutil.iter_modules([folder])):
         file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
-        if str(file.parents[1] if file.stem == "__init__" else file.parent) in earlier:
+        if str(file.parents[1] if file.stem == "__init__" else file.parent) in _searched_folders - {folder}:
             for stale in [known for known in sys.modules if known.partition(".")[0] == name]:
                 del sys.modules[stale]
 

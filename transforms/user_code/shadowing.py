@@ -43,8 +43,6 @@ def prefer_users_module(folder: str, imported: ModuleType | None = None) -> None
     if imported:
         imported.__name__ = alias
         sys.modules[alias] = imported
-    if str(_ROOT) not in sys.path:  # Worker processes get our path, and must find us before the user's.
-        sys.path.insert(sys.path.index(folder) if folder in sys.path else len(sys.path), str(_ROOT))
 
 
 def _is_redirected() -> bool:

@@ -180,6 +180,15 @@ def test_a_call_leaves_import_as_it_found_it(tmp_path, files, own_transforms):
     assert builtins.__import__ is before
 
 
+@pytest.mark.parametrize("beam_args", [THREADS, ["--direct_running_mode=multi_processing"]])
+def test_a_loader_imports_a_neighbour_late_and_the_path_stays_as_it_was(tmp_path, files, beam_args):
+    save_text(tmp_path / "late_neighbour.py", "X = 7")
+    save_text(tmp_path / "reader.py", "def load(path):\n    from late_neighbour import X\n    yield {'x': X}")
+    source, before = {"loader": f"{tmp_path}/reader.py:load"}, list(sys.path)
+    assert values(converted(files, tmp_path / "out", source, workers=1, beam_args=beam_args), "x") == [7] * 3
+    assert sys.path == before
+
+
 def test_a_script_gets_its_own_transforms_and_the_job_gets_ours(tmp_path, own_transforms):
     script = save_text(
         tmp_path / "train.py",
