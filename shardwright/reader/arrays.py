@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.example.columns import Column
+from shardwright.example.columns import Column, copy_runs, offsets_of
 from shardwright.example.schema import Feature
 
 _ALIGNMENT = 64
@@ -21,15 +21,14 @@ def padded(column: Column, feature: Feature) -> np.ndarray:
     largest = tuple(column.shapes.max(axis=0).tolist())
     if feature.is_text:
         result = np.full((len(column), *largest), "" if feature.dtype == "string" else b"", object)
-        result[inside(largest, column.shapes)] = values
-        return result
-    result = _aligned_zeros((len(column), *largest), values.dtype)
-    # The axes after the last that varies are copied as one item.
-    depth = 1 + int(np.flatnonzero((column.shapes != largest).any(axis=0))[-1])
-    if result.size:
-        item = np.dtype((np.void, math.prod(largest[depth:]) * values.itemsize))
-        mask = inside(largest[:depth], column.shapes[:, :depth])
-        result.reshape(-1).view(item)[mask.reshape(-1)] = values.view(item)
+    else:
+        result = _aligned_zeros((len(column), *largest), values.dtype)
+    # From the last axis that varies on, a sample's elements stay together, and are copied as one run.
+    axis = int(np.flatnonzero((column.shapes != largest).any(axis=0))[-1])
+    leading, trailing = column.shapes[:, :axis], column.shapes[:, axis:]
+    places = np.flatnonzero(inside(largest[:axis], leading)) * math.prod(largest[axis:])
+    sizes = np.repeat(trailing.prod(axis=1), leading.prod(axis=1))
+    copy_runs(result.reshape(-1), places, values, offsets_of(sizes)[:-1], sizes)
     return result
 
 
