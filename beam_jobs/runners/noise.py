@@ -1,12 +1,22 @@
-"""Keeps Beam's and gRPC's own logs off the terminal, unless the user asked for detail."""
+"""Keeps Beam's and gRPC's own logs off the terminal unless the user asks, and secrets out of all logs."""
 
 import logging
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 _LOGGERS = ("apache_beam", "grpc")
+_JAVA_SECRET = re.compile(
+    r"((?:-D|\bspark\.)[\w.-]*(?:password|secret|token|key\b)[\w.-]*=)\S+", re.IGNORECASE
+)
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/]+@")
+
+
+def hide_secrets(text: str) -> str:
+    """Blank out passwords in Java's properties and in URLs."""
+    return _LOGIN_IN_URL.sub("***@", _JAVA_SECRET.sub(r"\1***", text))
 
 
 def is_verbose() -> bool:

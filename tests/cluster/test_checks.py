@@ -13,9 +13,8 @@ from apache_beam.portability.api import beam_job_api_pb2, beam_job_api_pb2_grpc
 from beam_jobs.cli.main import main
 from beam_jobs.cluster.programs import find_java
 from beam_jobs.runners import choose_runner
+from beam_jobs.runners.choice import JAVA_FLAGS, parse_flags
 from beam_jobs.runners.cluster import expectations
-from beam_jobs.runners.cluster.java_flags import JAVA_FLAGS
-from beam_jobs.runners.flags import parse_flags
 from shardwright.errors import ShardwrightError
 from tests.cluster.support import convert, tile_job
 

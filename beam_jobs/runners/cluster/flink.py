@@ -17,7 +17,7 @@ from beam_jobs.cluster.flink import MIN_BUFFERS, ON_LOOPBACK, RESTARTS, SMALL_BU
 from beam_jobs.cluster.programs import FLINK_VERSION, flink_class_path, flink_line
 from beam_jobs.cluster.relay import Relay
 from beam_jobs.cluster.status import report_waiting
-from beam_jobs.runners.cluster import flink_buffers, flink_master
+from beam_jobs.runners.cluster import flink_master
 from beam_jobs.runners.cluster.flink_job import FlinkJob
 from beam_jobs.runners.cluster.flink_settings import read_settings
 from beam_jobs.runners.cluster.job_server import JobServer, Launch
@@ -49,7 +49,7 @@ class FlinkRunner(PortableRunner):
     @cached_property
     def _most_slots(self) -> int | None:
         """Return the slots that the cluster has network buffers for, if those are not all."""
-        return flink_buffers.most_slots(self._master) if self._master and not self._workers else None
+        return flink_master.most_slots(self._master) if self._master and not self._workers else None
 
     @cached_property
     def _master(self) -> str | None:

@@ -23,8 +23,7 @@ from beam_jobs.cluster.daemons import LOOPBACK
 from beam_jobs.cluster.rest import cancel_flink_job
 from beam_jobs.runners.children import start_module
 from beam_jobs.runners.failures import JobError
-from beam_jobs.runners.flags import hide_secrets
-from beam_jobs.runners.noise import is_verbose
+from beam_jobs.runners.noise import hide_secrets, is_verbose
 
 _log = logging.getLogger("shardwright")
 _LOG_BYTES = 1 << 20

@@ -23,7 +23,7 @@ from beam_jobs.runners.cluster.expectations import expectation_flags
 from beam_jobs.runners.cluster.job_server import JobServer, Launch
 from beam_jobs.runners.cluster.remote import RemoteRunner
 from beam_jobs.runners.failures import JobError, permanent_failure
-from beam_jobs.runners.flags import hide_secrets
+from beam_jobs.runners.noise import hide_secrets
 from shardwright.errors import ShardwrightError, UsageError
 
 _log = logging.getLogger("shardwright")

@@ -11,9 +11,9 @@ import pytest
 from beam_jobs.cli.main import main
 from beam_jobs.cluster.programs import BEAM_LINE
 from beam_jobs.runners import choose_runner
+from beam_jobs.runners.choice import parse_flags
 from beam_jobs.runners.cluster.expectations import expectation_flags, unmet_expectation
 from beam_jobs.runners.cluster.remote import RemoteRunner
-from beam_jobs.runners.flags import parse_flags
 from shardwright import kernel
 from shardwright.errors import ShardwrightError
 
