@@ -25,6 +25,7 @@ from transforms.checks.names import (
     MASK_NOUNS,
     group_pattern,
     names_a_target,
+    split_in,
 )
 from transforms.checks.partners import lies_on
 from transforms.recipe.model import Recipe
@@ -33,6 +34,7 @@ from transforms.sources.api import Field
 from transforms.sources.registry import detect_format, formats
 
 SMALLEST_PICTURE = 16  # Pixels on a side.
+LOSSY_LABEL = "the label is a JPEG, and each shade that its compression made would be a class."
 BY_ELEMENT = in_section("If each of its values is a class", "weights", one_hot=False)
 
 _CHANNELS = (1, 3, 4)
@@ -51,7 +53,6 @@ _SUMMARY_NAME = re.compile(
     r"mean|std|median|cent(er|re|roid)|component|basis|matrix|affine|cov|range|bounds|norm|stats",
     re.IGNORECASE,
 )
-_JPEG = (".jpg", ".jpeg")
 
 
 @dataclass(frozen=True)
@@ -321,7 +322,7 @@ def _is_lookup(name: str, array: Field, choice: Choice) -> bool:
     is_smaller = array.nbytes <= sum(field.nbytes for field in choice.cut.values())
     if shape in inner or (shape[0] in axes and len(shape) == 1):
         return not (is_near and ID_NAME.search(bare))
-    if is_near:
+    if is_near or (split_in(bare) and "int" in array.dtype):  # As test_idx, whose rows would be in train.
         return False
     if len(shape) == 1 and rows - 1 in axes:  # The edges of bins or time steps.
         return True
@@ -344,18 +345,19 @@ def _continues_a_feature(name: str, array: Field, choice: Choice) -> bool:
 
 
 def _about_lossy_mask(choice: Choice) -> Doubt | None:
-    """Tell if the label is a JPEG, whose compression invents values at each edge."""
     recipe, label = choice.recipe, choice.label or ""
-    weights, found = recipe.weights, choice.features.get(label, "")
-    if weights is None or weights.one_hot is not None or weights.bins or label in recipe.derived:
-        return None
-    if not recipe.source.files.get(found, "").lower().endswith(_JPEG):
+    if not is_lossy_label(recipe, label, recipe.source.files.get(choice.features.get(label, ""), "")):
         return None
     two_classes = {label: {"expr": f"uint8({as_operand(recipe, label)} > 127)"}}
-    return Doubt(
-        f"the label '{label}' is a JPEG, and each shade that its compression made would be a class.",
-        [choice.naming_features("If it is black and white", two_classes), BY_ELEMENT],
-    )
+    return Doubt(LOSSY_LABEL, [choice.naming_features("If it is black and white", two_classes), BY_ELEMENT])
+
+
+def is_lossy_label(recipe: Recipe, feature: str, path: str) -> bool:
+    """Tell whether classes would be counted in a JPEG, whose compression invents values at each edge."""
+    weights = recipe.weights
+    if weights is None or weights.one_hot is not None or weights.bins or feature in recipe.derived:
+        return False
+    return recipe.is_label(feature) and path.lower().endswith((".jpg", ".jpeg"))
 
 
 def _about_colours(choice: Choice) -> Doubt | None:

@@ -11,7 +11,7 @@ from shardwright.errors import listed
 from shardwright.example.schema import USUAL_SPLITS
 from shardwright.io import storage
 from shardwright.io.archive import is_archive_name
-from transforms.checks.doubt import Doubt, Reading, in_section, leaving_out
+from transforms.checks.doubt import Doubt, Reading, ignoring_meaning, in_section, leaving_out
 from transforms.checks.file_kinds import SPLIT_WORDS, is_one_sample, named_format, suffix_of
 from transforms.checks.names import (
     by_split,
@@ -29,6 +29,7 @@ from transforms.recipe.splits import is_training
 
 _Groups = Mapping[Any, Sequence[str]]  # Paths, by the split word in them, or None.
 
+_NAMES = "file_names"  # Under `ignore_meaning`.
 _TESTS = ("tes", "tst", "holdout")
 # Beside these, `test` is a condition of an experiment.
 _CONDITION = re.compile(
@@ -233,7 +234,7 @@ def _about_partners(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
     source = recipe.source
     if source.files or source.has_user_code or any(spec.load for spec in (recipe.features or {}).values()):
         return None
-    if any(set(source.placeholders_of(path)) - {SPLIT} for path in source.path):
+    if _NAMES in recipe.ignore_meaning or any({*source.placeholders_of(p)} - {SPLIT} for p in source.path):
         return None
     start = len(common_folder([paths[0], paths[-1]])[0])
     if len({names_a_target(path[start:]) for path in spread(paths)}) < 2:
@@ -246,6 +247,9 @@ def _about_partners(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
     files = {key: folder + pattern for key, pattern in patterns.items()}
     return Doubt(
         f"{listed(patterns.values())} are named like parts of the same samples, but each file would give "
-        "samples of its own. If that is meant, put a {placeholder} in the path where their names differ.",
-        [Reading("To join them, in place of the path or inputs", {"source": {"files": files}})],
+        "samples of its own.",
+        [
+            in_section("To join them, in place of the path or inputs", "source", files=files),
+            ignoring_meaning("If that is meant", recipe, _NAMES),
+        ],
     )

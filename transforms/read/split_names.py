@@ -8,6 +8,7 @@ from transforms.recipe.splits import DEFAULT_SPLIT, is_training
 from transforms.sources.api import UNNAMED, Field
 
 _SEPARATORS = "_-/. "
+_ROW_NUMBERS = re.compile(r"idxs?|ind(ex|ices|s)?|ids?|rows", re.IGNORECASE)
 
 
 def fields_by_split(
@@ -71,12 +72,12 @@ def _unmarked(fields: Mapping[str, Field], layout: dict[str, dict[str, str]]) ->
 
 
 def _is_one_table(fields: Mapping[str, Field], layout: dict[str, dict[str, str]], shared: set[str]) -> bool:
-    """Tell columns such as train_score and test_score from splits: all are of one length."""
+    """Tell splits from columns such as train_score and test_score, and from lists such as train_idx."""
     in_splits = {name for view in layout.values() for name in view.values() if not fields[name].hidden}
     lengths = {fields[name].shape[:1] for name in in_splits}
-    if len(lengths) > 1:
-        return False
     others = [field for name, field in fields.items() if name not in in_splits and not field.hidden]
+    if len(lengths) > 1:
+        return any(field.shape for field in others) and all(map(_ROW_NUMBERS.fullmatch, shared))
     parsed = any(fields[name].candidate_dtypes for name in in_splits)
     is_unmarked = any(name == found for view in layout.values() for name, found in view.items())
     columns = (parsed or is_unmarked or len(shared) < 2) and all(

@@ -24,8 +24,8 @@ def test_images_beside_masks(job, names):
     files = {name.format(n) for name in names for n in range(3)}
     for n, name in enumerate(files):
         save(job.raw / f"{name}.npy", noise((5, 4, 4), n))
-    _, (joined,) = stop(job)
-    assert total(joined) == 5 * len(files) // 2
+    _, (joined, apart) = stop(job)
+    assert 2 * total(joined) == total(apart) == 5 * len(files)
 
 
 @pytest.mark.parametrize(

@@ -152,6 +152,15 @@ def test_a_jpeg_mask(job):
     source = {"files": {"image": "raw/{case}.png", "mask": "raw/{case}.jpg"}}
     _, (two, shades) = stop(job, source=source, weights={"label": "mask"})
     assert two.class_counts("train") == {0: 120, 1: 136} and len(shades.classes) > 2
+    job.add_text("t.csv", "y\na.jpg\n")
+    _, (loaded,) = stop(job, source={"path": "raw/t.csv"}, features={"y": {"load": "array"}}, weights=Y)
+    assert loaded.classes == shades.classes
+
+
+def test_lists_of_the_rows_in_each_split_are_no_samples(job):
+    save_h5(job.raw / "a.h5", {"x": (100, 3), "train_idx": (80,), "test_idx": (20,)})
+    error, (without, *_) = stop(job)
+    assert "'test_idx' (20,)" in error and sizes(without) == {"train": 100}
 
 
 @pytest.mark.parametrize("key", ["gt", "label", "annotation", "lesion_mask", "roiMask"])

@@ -20,7 +20,7 @@ def test_splits_in_joined_and_short_words(job, names):
 def test_partners_in_short_words(job, names):
     for n, name in enumerate(names.split()):
         save(job.raw / f"{name}.npy", noise((5, 4, 4), n))
-    assert [total(each) for each in stop(job)[1]] == [5]
+    assert [total(each) for each in stop(job)[1]] == [5, 10]
 
 
 def test_a_table_accounts_for_the_pictures_that_it_names(job):

@@ -126,6 +126,7 @@ class Sample:
         if is_header and not typed:
             has_form = any(_has_the_form_of(cell, others[:_JUDGED_ROWS]) for cell, others in texts)
             are_names = is_labelled or any(len(cell) < 2 or _USUAL_NAME.search(cell) for cell in cells)
+            are_names |= any(_has_another_style(cell, others) for cell, others in texts)
             if has_form or (len(below) > 2 and len(cells) > 1 and not are_names):
                 return False if is_named_in(wanted, unique_names([""] * len(cells))) else None
         elif is_header is False and len(words) == len(texts):
@@ -284,6 +285,12 @@ def _stands_out(cell: str, below: Sequence[str]) -> bool:
         return False
     forms = set(map(_form, below))
     return len(set(below)) * 2 <= len(below) or (len(forms) == 1 and forms.isdisjoint([None, _form(cell)]))
+
+
+def _has_another_style(cell: str, below: Sequence[str]) -> bool:
+    """Tell whether all cells below are alike in case and spaces, and this one is not."""
+    own, *others = ((each.islower(), each.isupper(), " " in each) for each in (cell, *below))
+    return len(set(others)) == 1 and own != others[0]
 
 
 def _form(cell: str) -> str | None:
