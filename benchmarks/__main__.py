@@ -10,12 +10,14 @@ import sys
 from pathlib import Path
 
 import benchmarks
+from benchmarks import archives, cases, formats
 from benchmarks.case import Case, Result
-from benchmarks.cases import CASES, CORES
+from benchmarks.cases import CORES
 from benchmarks.process import Failed
 from benchmarks.running import HERE, Bench
 from benchmarks.tables import report
 
+CASES = cases.CASES | archives.CASES | formats.CASES
 # It runs within one process and prints its own table.
 _READING = "reading"
 # Installers may skip compiling, and PYTHONDONTWRITEBYTECODE would then slow down every run.
@@ -43,12 +45,12 @@ def main(argv: list[str] | None = None) -> int:
     )
     bench.folder.mkdir(parents=True, exist_ok=True)
     names = arguments.cases or [*CASES, *([] if bench.only else [_READING])]
-    cases = [CASES[name] for name in names if name in CASES]
+    chosen = [CASES[name] for name in names if name in CASES]
     if arguments.other:
-        cases = [case.beside(arguments.other.absolute()) for case in cases]
-    cases = [case for case in cases if bench.chosen(case)]
+        chosen = [case.beside(arguments.other.absolute()) for case in chosen]
+    chosen = [case for case in chosen if bench.chosen(case)]
     if arguments.generate_only:
-        for folder in {bench.generate(case, c)[0]: None for case in cases for c in bench.chosen(case)}:
+        for folder in {bench.generate(case, c)[0]: None for case in chosen for c in bench.chosen(case)}:
             print(folder)
         return 0
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -57,7 +59,7 @@ def main(argv: list[str] | None = None) -> int:
     print(f"{CORES} cores, scale {bench.scale:g}. A ratio is a contender's time over the first one's.\n")
     if not bench.check:
         print("The outputs are not checked.\n")
-    passed = [_run(bench, case) for case in cases]
+    passed = [_run(bench, case) for case in chosen]
     if _READING in names:
         print(f"### {_READING}\n", flush=True)
         flags = [f"--scale={bench.scale}", f"--rounds={bench.repeat}", f"--folder={bench.folder}"]

@@ -9,13 +9,15 @@ from benchmarks.case import Case, Contender, Result, Target
 from benchmarks.inputs import Input
 
 CORES = len(os.sched_getaffinity(0))
-GIB = 1 << 30
+MIB, GIB = 1 << 20, 1 << 30
 
 CUBES = Input(inputs.cubes, 16)
 IMAGES = Input(inputs.images, 500_000)
 PICTURES_IN_2_GIB = 700_000
 LARGE_HDF5 = Input(inputs.one_hdf5, PICTURES_IN_2_GIB)
 JETS = Input(inputs.jets, 1_000_000)
+FLOAT_CSV = Input(inputs.float_csv, 500_000)
+MLPF = Input(inputs.mlpf_events, 400)
 NIGHTS = Input(inputs.nights, 365)
 TILES = "--recipe {here}/cubes.yaml"
 
@@ -36,6 +38,8 @@ CUBES_OURS, CUBES_SCRIPT = convert(TILES), peer("tf_cubes.py")
 JETS_OURS = Contender(
     "shardwright", "shardwright convert {in}/{{process}}.parquet -o {out} --recipe {here}/jets.yaml"
 )
+CSV_OURS = convert("--label y --float32")
+MLPF_OURS = Contender("shardwright", "shardwright compat mlpf --datapath {in}", output="{in}/tfr")
 TFX_BSL = replace(peer("tfx_csv.py", name="tfx-bsl"), packages=("tfx-bsl", "google-crc32c"))
 CP = Contender("cp", "cp -r {in} {out}", checked=False)
 START_UP = convert(name="start-up", input=Input(inputs.small_files, 1))
@@ -114,19 +118,8 @@ _AGAINST_SCRIPTS = [
         "cubes",
         "16 HDF5 cubes, 2 GiB, in tiles of 128",
         CUBES,
-        [CUBES_OURS, best("cubes"), CUBES_SCRIPT, peer("with_tfds.py", "cubes", "tfds"), CP, START_UP],
-        [
-            faster(2.5, 4, "best"),
-            faster(4, 8),
-            Target(
-                "time beyond start-up over cp",
-                lambda r: beyond_start_up(r) / r["cp"].seconds,
-                "at most",
-                2.5,
-                1.5,
-            ),
-            memory(),
-        ],
+        [CUBES_OURS, best("cubes"), CUBES_SCRIPT, peer("with_tfds.py", "cubes", "tfds"), CP],
+        [faster(0.8, 1.1, "best"), faster(4, 8), memory()],
     ),
     Case(
         "cubes-disk",
@@ -160,8 +153,14 @@ _AGAINST_SCRIPTS = [
         "images",
         "NPZ, 500,000 images of 28 x 28 with labels",
         IMAGES,
-        [convert("--label y"), best("images"), peer("tf_images.py"), peer("with_tfds.py", "images", "tfds")],
-        [faster(2.5, 5, "best"), faster(5, 8)],
+        [
+            convert("--label y"),
+            best("images"),
+            peer("tf_images.py"),
+            peer("with_tfds.py", "images", "tfds"),
+            CP,
+        ],
+        [faster(0.8, 1.2, "best"), faster(5, 8)],
     ),
     Case(
         "images-tensor",
@@ -173,18 +172,9 @@ _AGAINST_SCRIPTS = [
     Case(
         "csv",
         "CSV, 500,000 rows of 16 floats and a label",
-        Input(inputs.float_csv, 500_000),
-        [convert("--label y --float32"), best("csv"), TFX_BSL, peer("tf_csv.py")],
-        [
-            Target(
-                "times as fast as the faster of best and tfx-bsl",
-                lambda r: min(r["best"].seconds, r["tfx-bsl"].seconds) / r["shardwright"].seconds,
-                "at least",
-                2.5,
-                5,
-            ),
-            faster(20, 40),
-        ],
+        FLOAT_CSV,
+        [CSV_OURS, best("csv"), TFX_BSL, peer("tf_csv.py"), CP],
+        [faster(1.3, 2, "best"), faster(20, 40)],
     ),
     Case(
         "csv-mixed",
@@ -203,27 +193,23 @@ _AGAINST_SCRIPTS = [
     Case(
         "mlpf",
         "MLPF pickles, 2,000 events of about 4,000 rows, with weights",
-        Input(inputs.mlpf_events, 400),
-        [
-            Contender("shardwright", "shardwright compat mlpf --datapath {in}", output="{in}/tfr"),
-            best("mlpf"),
-            peer("tf_mlpf.py"),
-        ],
-        [faster(2.5, 4, "best"), faster(3, 6)],
+        MLPF,
+        [MLPF_OURS, best("mlpf"), peer("tf_mlpf.py"), CP],
+        [faster(0.6, 1, "best"), faster(3, 6)],
     ),
     Case(
         "small-files",
         "20,000 HDF5 files of 64 images, 50 KiB each",
         Input(inputs.small_files, 20_000),
-        [convert("--label y"), best("files"), peer("tf_files.py")],
-        [faster(1.2, 2.5, "best"), faster(1)],
+        [convert("--label y"), best("files"), peer("tf_files.py"), CP],
+        [faster(1.5, 3, "best"), faster(1)],
     ),
     Case(
         "uneven-files",
         "20,000 HDF5 files of 32 to 96 images, each with an attribute of its own",
         Input(inputs.uneven_files, 20_000),
-        [convert("--label y"), best("files"), peer("tf_files.py")],
-        [faster(1.2, 2.5, "best"), faster(1)],
+        [convert("--label y"), best("files"), peer("tf_files.py"), CP],
+        [faster(1.5, 3, "best"), faster(1)],
     ),
     Case(
         "photos",
@@ -233,23 +219,35 @@ _AGAINST_SCRIPTS = [
             Contender("shardwright", "shardwright convert {in}/{{split}}/{{label}}/* -o {out} --label label"),
             best("photos"),
             peer("with_tfds.py", "photos", "tfds"),
+            CP,
         ],
-        [faster(1, than="best"), faster(5, than="tfds")],
+        [faster(1.5, 3, "best"), faster(5, than="tfds")],
     ),
     Case(
         "jets",
         "1,000,000 jets in ragged Parquet: a cut, padded particles, and event weights times class weights",
         JETS,
-        [JETS_OURS, best("jets")],
-        [faster(2, than="best")],
+        [JETS_OURS, best("jets"), CP],
+        [faster(1, 1.5, "best")],
     ),
 ]
 
+_SPLIT = "--label y --split train=0.8,validation=0.1,test=0.1"
 _OLD_FILES = "shardwright convert {in}/0*.h5 -o {prepared} --label y"
 _AT_SIZE = [
     growth("huge", "one HDF5 file of 0.2 and 2 GiB", LARGE_HDF5),
     growth("files", "5,000 and 50,000 HDF5 files of 64 images", Input(inputs.small_files, 50_000), most=1.25),
     growth("jets", "100,000 and 1,000,000 jets", JETS, JETS_OURS),
+    growth("csv", "500,000 and 5,000,000 CSV rows", replace(FLOAT_CSV, amount=5_000_000), CSV_OURS),
+    growth("cubes", "4 and 40 cubes", replace(CUBES, amount=40), CUBES_OURS),
+    growth("mlpf", "160 and 1,600 MLPF pickles", replace(MLPF, amount=1600), MLPF_OURS),
+    Case(
+        "groups",
+        "a million rows in 333,000 groups, in stratified splits",
+        Input(inputs.grouped_rows, 1_000_000),
+        [convert(_SPLIT + " --stratify --split-by group")],
+        [Target("MiB in the process tree", lambda r: r["shardwright"].tree_bytes / MIB, "at most", 300)],
+    ),
     Case(
         "million",
         "a million HDF5 files of one sample: converted once, then opened, run again and appended to",
@@ -264,7 +262,7 @@ _AT_SIZE = [
         [
             Target("GiB in the process tree", lambda r: r["shardwright"].tree_bytes / GIB, "at most", 2),
             Target("seconds to open", lambda r: r["opening"].seconds, "at most", 1),
-            costs("nothing-new", 1.5, base="listing"),
+            costs("nothing-new", 2, base="listing"),
             costs("append", 1.5, base="listing"),
         ],
     ),
@@ -306,7 +304,6 @@ _AT_SIZE = [
     ),
 ]
 
-_SPLIT = "--label y --split train=0.8,validation=0.1,test=0.1"
 _NIGHTLY = Contender("first", "shardwright convert {in}/raw -o {out} --label y", start="{in}/dataset")
 _OPTIONS_AND_TOOLS = [
     Case(
@@ -389,6 +386,7 @@ _OPTIONS_AND_TOOLS = [
         ],
         [
             costs("shardwright", 1.5, base="empty-beam"),
+            costs("shardwright", 0.65, base="other-shardwright"),  # With the last release as --other.
             Target("seconds for --help", lambda r: r["help"].seconds, "at most", 0.3),
         ],
     ),

@@ -251,6 +251,13 @@ def many_classes(folder: Path, rng: Generator, classes: int) -> int:
     return 2 * classes
 
 
+def grouped_rows(folder: Path, rng: Generator, rows: int) -> int:
+    """Groups of three rows, which lie anywhere in the file."""
+    group = rng.permutation(rows) // 3
+    np.savez(folder / "rows.npz", x=rng.random((rows, 8), "f4"), y=_labels(rng, rows), group=group)
+    return rows
+
+
 def flat_parquet(folder: Path, rng: Generator, rows: int) -> int:
     columns = {f"f{n}": rng.standard_normal(rows, "f4") for n in range(8)} | {"y": _labels(rng, rows)}
     pyarrow.parquet.write_table(

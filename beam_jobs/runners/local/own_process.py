@@ -26,8 +26,8 @@ def claim() -> None:
         return
     _is_ours = True
     defer_dataclass_methods(("beam_jobs", "transforms", "shardwright"))
-    # Importing Beam makes a million objects that stay, and each collection would walk them again.
-    gc.set_threshold(200_000, 20, 20)
+    # Imports and a listing make millions of objects that stay, and each collection would walk them again.
+    gc.set_threshold(1_000_000, 20, 20)
     # To find its plugins, pydantic would read the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Arrow's own allocator would return each block's pages to the system, and fault them in again.
