@@ -56,7 +56,11 @@ class Recipe(Section):
     of the splits.
     """
     ignore_meaning: list[str] = Field(default_factory=list)
-    """Features or fields to take as stored, although their files differ in units, axes, labels or place."""
+    """Features or fields to take as stored, although their files differ in units, axes, labels or place.
+
+    It also takes what an error offers: a lookup array or attribute, a CSV key such as `skip_footer`, or
+    `file_names` for files that are only named like partners.
+    """
     ignore_nodata: list[str] = Field(default_factory=list)
     """Features or fields whose fill value, nodata value and valid range count as data like any other."""
     output: OutputSpec = Field(default_factory=OutputSpec)
