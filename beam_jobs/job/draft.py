@@ -16,7 +16,7 @@ from shardwright.errors import ShardwrightError
 from shardwright.format.manifest import Commit, SourceFile
 from shardwright.format.meaning import conflict
 from shardwright.format.snapshot import Snapshot
-from transforms.read.content import content_of
+from transforms.read.fingerprints import content_of
 
 
 def draft_commit(run: Staged, run_id: str) -> Commit | None:

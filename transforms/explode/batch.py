@@ -22,8 +22,7 @@ from transforms.explode.layout import SampleLayout, layout_of, note_edges
 from transforms.explode.meanings import FilesByMeaning, check_decoding
 from transforms.read.batch import SourceBatch
 from transforms.read.features import ChosenFields
-from transforms.read.notes import Notes
-from transforms.read.open_file import SourceRef
+from transforms.read.open_file import Notes, SourceRef
 
 _Layouts = list[tuple[SampleLayout, Hashable]]  # Each with its `_kind`.
 _known_layouts: WeakKeyDictionary[ChosenFields, tuple[Job, _Layouts]] = WeakKeyDictionary()
@@ -45,7 +44,7 @@ class LaidOutFiles:
 def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
     """Lay samples over each file, and join neighbours that are small and alike."""
     result = LaidOutFiles()
-    pending = _PendingBatch(job)
+    pending = _PendingBatch(job, result.batches)
     identities = []
     for source in sources:
         try:
@@ -61,7 +60,7 @@ def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
             continue
         result.numbers.append(source.file.number)
         samples = sum(layout.grid.count for layout, _ in layouts)
-        identities.append(identity_of(source.entry(), source.file, job.recipe, source.file.number, samples))
+        identities.append(identity_of(source.entry, source.file, job.recipe, source.file.number, samples))
         if source.notes:
             result.notes.add(source.notes)
         for layout, kind in layouts:
@@ -70,10 +69,8 @@ def lay_out(sources: SourceBatch, job: Job) -> Iterator[LaidOutFiles | BadFile]:
                 result.meanings.setdefault(named, (source.file.path, []))[1].append(source.file.number)
             if layout.nodata.own:
                 result.nodata.update(layout.nodata.stored)
-            if not pending.takes(source, layout, kind):
-                result.batches += pending.finish()
             pending.add(source, layout, kind)
-    result.batches += pending.finish()
+    pending.finish()
     if identities:
         result.identities = Identities.of(identities, job.scratch, str(result.numbers[0]))
     yield result
@@ -105,29 +102,30 @@ def _kind(layout: SampleLayout, splits_in_file: int) -> Hashable:
 
 
 class _PendingBatch:
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    """Collects files for as long as they are alike and fit one block, and then adds them to `batches`."""
+
+    def __init__(self, job: Job, batches: list[SampleBatch]) -> None:
+        self._job, self._batches = job, batches
         self._kind: Hashable = None
         self._files: list[FileSamples] = []
         self._contents: list[str] = []
         self._samples = self._bytes = 0
 
-    def takes(self, source: SourceRef, layout: SampleLayout, kind: Hashable) -> bool:
-        samples, size = self._samples + layout.grid.count, self._bytes + _bytes_of(source, layout)
-        return kind is not None and kind == self._kind and fits_a_block(samples, size)
-
     def add(self, source: SourceRef, layout: SampleLayout, kind: Hashable) -> None:
+        count, size = layout.grid.count, _bytes_of(source, layout)
+        if kind is None or kind != self._kind or not fits_a_block(self._samples + count, self._bytes + size):
+            self.finish()
         self._kind = kind
         self._files.append(FileSamples(source.file, source.opener, layout))
         self._contents.append(source.content)
-        self._samples += layout.grid.count
-        self._bytes += _bytes_of(source, layout)
+        self._samples += count
+        self._bytes += size
 
-    def finish(self) -> list[SampleBatch]:
+    def finish(self) -> None:
         files, contents, samples, size = self._files, self._contents, self._samples, self._bytes
         self._files, self._contents, self._samples, self._bytes = [], [], 0, 0
         if not files:
-            return []
+            return
         numbers = np.array([each.file.number for each in files])
         bounds = np.array([0, *itertools.accumulate(each.layout.grid.count for each in files)], object)
         layout = files[0].layout
@@ -136,18 +134,9 @@ class _PendingBatch:
             layout = replace(layout, grid=grid, sample_bytes=max(1, size // samples))
         content = xxhash.xxh3_128_hexdigest(repr(contents).encode())
         stored = Stored.of(files, self._job.scratch, f"{numbers[0]}.samples")
-        # A count past int64 is refused later, by its size.
-        return [
-            SampleBatch(
-                stored,
-                numbers,
-                numbers,
-                bounds.clip(max=2**62).astype(np.int64),
-                layout,
-                files[0].file.path,
-                content,
-            )
-        ]
+        bounds = bounds.clip(max=2**62).astype(np.int64)  # A count past that is refused later, by its size.
+        path = files[0].file.path
+        self._batches.append(SampleBatch(stored, numbers, numbers, bounds, layout, path, content))
 
 
 def _bytes_of(source: SourceRef, layout: SampleLayout) -> int:

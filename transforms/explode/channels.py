@@ -8,8 +8,7 @@ from shardwright.example.schema import MOST_CHANNELS, Shape
 from transforms.explode.feature_type import FeatureType
 from transforms.explode.padding import TileAxes
 from transforms.explode.programs import operands_of, steps_of
-from transforms.read.samples import FeatureSource, sample_field
-from transforms.read.selection import Selection
+from transforms.read.samples import FeatureSource, Selection, sample_field
 from transforms.recipe.model import Recipe
 from transforms.sources.api import Field
 

@@ -22,8 +22,7 @@ from transforms.core.files import InputFile
 from transforms.core.identity import FIRST_PART, FIRST_ROWS_MARK, IN_DATASET, Identities, Identity
 from transforms.core.pickling import Stored
 from transforms.explode.file_reader import FileSamples, SampleBatch
-from transforms.read.content import content_of, without_compression
-from transforms.read.fingerprints import fingerprint
+from transforms.read.fingerprints import content_of, fingerprint, without_compression
 from transforms.recipe.model import Recipe
 
 _FEW = 5

@@ -77,17 +77,17 @@ class FileReader:
                 whole = self._read_whole(request)
                 found[request] = whole if stop - start == 1 else whole.take(np.zeros(stop - start, np.intp))
             elif self.grid.tile and self._is_read_in_slabs(source, start, stop):
-                read = functools.partial(self._read_box, source.field, dtype)
+                read = functools.partial(self._read_array, source.field, dtype)
                 found[request] = Column.of(self.grid.cut_in_slabs(read, start, stop))
             else:
                 pending.append(request)
-        slices = self.grid.box(start, stop) if pending else ()
+        slices = self.grid.slices(start, stop) if pending else ()
         while pending:  # One pass, unless a column is wanted in two types, or arrays differ in their axes.
             wanted = {request[0].field: request for request in pending}
             if self.grid.tile and any(source.axes[-1] >= len(slices) for source, _ in pending):
                 name, request = wanted.popitem()
                 wanted, shape = {name: request}, self._samples.layout.fields[name].shape
-                own_slices = self.grid.box_of(request[0].axes, shape, start, stop)
+                own_slices = self.grid.slices_along(request[0].axes, shape, start, stop)
             else:
                 own_slices = slices
             dtypes = {name: dtype for name, (_, dtype) in wanted.items()}
@@ -151,7 +151,7 @@ class FileReader:
         is_cheap = is_plain and not field.chunks and not storage.is_remote(self.file.path)
         return is_cheap and self.grid.is_one_large_row(start, stop, layout.sample_bytes)
 
-    def _read_box(self, name: str, dtype: str, slices: Slices) -> np.ndarray:
+    def _read_array(self, name: str, dtype: str, slices: Slices) -> np.ndarray:
         return self._source.read({name: dtype}, slices)[name].dense()
 
     def _read_whole(self, request: Request) -> Column:

@@ -104,7 +104,7 @@ class Grid:
         base, within = sample - sample % self.period, sample % self.period
         return base + min(self.period, within - within % self.step + self.step)
 
-    def box(self, start: int, stop: int) -> Slices:
+    def slices(self, start: int, stop: int) -> Slices:
         """Return the slices of the smallest region that holds these samples."""
         if self.tile is None:
             return (slice(start, stop),)
@@ -112,9 +112,9 @@ class Grid:
         ends = np.minimum(corners + self.tile, self._edges(start, stop)).max(axis=0)
         return tuple(map(slice, corners.min(axis=0).tolist(), ends.tolist()))
 
-    def box_of(self, axes: tuple[int, ...], shape: Shape, start: int, stop: int) -> Slices:
+    def slices_along(self, axes: tuple[int, ...], shape: Shape, start: int, stop: int) -> Slices:
         """Return those slices for an array whose samples lie along `axes`. Those between them stay whole."""
-        slices = dict(zip(axes, self.box(start, stop), strict=True))
+        slices = dict(zip(axes, self.slices(start, stop), strict=True))
         return tuple(slices.get(axis, slice(0, shape[axis])) for axis in range(axes[-1] + 1))
 
     def cut(self, region: np.ndarray, start: int, stop: int) -> np.ndarray:
@@ -139,7 +139,7 @@ class Grid:
     def cut_in_slabs(self, read: Callable[[Slices], np.ndarray], start: int, stop: int) -> np.ndarray:
         """Cut one large row of tiles from slabs that stay in the cache, which halves the memory used."""
         assert self.tile is not None
-        rows, *others = self.box(start, stop)
+        rows, *others = self.slices(start, stop)
         corners = self.corners(start, stop)
         origins = (corners - corners.min(axis=0))[:, 1:].tolist()
         is_padded = (self.extents(start, stop) < self.tile).any()

@@ -17,10 +17,8 @@ from transforms.explode.nodata import NoData
 from transforms.explode.padding import TileAxes
 from transforms.explode.windows import WindowGrid
 from transforms.read.features import sample_fields
-from transforms.read.notes import Notes
-from transforms.read.open_file import SourceRef
-from transforms.read.samples import FeatureSource, item_bytes, sample_field
-from transforms.read.selection import Selection
+from transforms.read.open_file import Notes, SourceRef
+from transforms.read.samples import FeatureSource, Selection, item_bytes, sample_field
 from transforms.recipe.model import Recipe
 from transforms.sources.api import Field
 

@@ -11,8 +11,7 @@ from transforms.core.context import Job
 from transforms.core.errors import SchemaMismatch
 from transforms.read.features import propose_features
 from transforms.read.open_input import open_input
-from transforms.read.samples import FeatureSource
-from transforms.read.selection import Selection
+from transforms.read.samples import FeatureSource, Selection
 from transforms.recipe.csv import DEFAULT_MISSING
 from transforms.recipe.features import FeatureSpec
 from transforms.recipe.model import Recipe

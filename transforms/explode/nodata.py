@@ -18,7 +18,7 @@ from transforms.explode.cast import Locate
 from transforms.explode.programs import operands_of, operations_of, steps_of
 from transforms.expressions import Program
 from transforms.expressions.language import CASTS
-from transforms.read.selection import Selection
+from transforms.read.samples import Selection
 from transforms.recipe.model import Recipe
 from transforms.sources.api import Field
 

@@ -11,7 +11,7 @@ from transforms.explode.cast import Locate
 from transforms.expressions import Program, language
 from transforms.expressions.call import Mistake
 from transforms.expressions.program import Read, Step
-from transforms.read.derived import Derivation
+from transforms.read.samples import Derivation
 
 # Operations in which no element of a result depends on another position of the tile.
 _POSITIONWISE = {*language.OPERATORS.values(), *language.UNARY, *language.BINARY, *language.CASTS}

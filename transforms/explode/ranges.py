@@ -29,7 +29,7 @@ from transforms.explode.schema import (
     with_absent_features,
     without_blank_labels,
 )
-from transforms.read.notes import Notes
+from transforms.read.open_file import Notes
 from transforms.recipe.model import Recipe
 from transforms.recipe.splits import SplitsSpec, is_training
 

@@ -67,21 +67,19 @@ def read_batch(batch: FileBatch, job: Job) -> Iterator[SourceBatch | BadFile]:
             storage.write_bytes(kept, pickle.dumps(results, pickle.HIGHEST_PROTOCOL), durable=False)
     opened = (result for result in results if isinstance(result, SourceRef))
     if sources := SourceBatch(source for source in opened if source.file.number not in job.set_aside):
-        report_sources(job, batch.first, [source.entry() for source in sources])
+        report_sources(job, batch.first, [source.entry for source in sources])
         yield sources
 
 
 def _open_each(files: list[InputFile], job: Job) -> list[SourceRef | BadFile]:
     one_by_one = not files[1:] or job.recipe.source.has_user_code
     # A name of its own, since a batch that is run twice may get its files in another order.
-    opener, cache = (
-        FileOpener.of(job),
-        SourceCache(job.scratch and f"{job.scratch}/{uuid.uuid4().hex}.cached"),
-    )
+    path = job.scratch and f"{job.scratch}/{uuid.uuid4().hex}.cached"
+    opener, cache = FileOpener.of(job), SourceCache(path, 0 if one_by_one else job.file_count)
 
     def read(file: InputFile) -> SourceRef | BadFile:
         try:
-            return opener.read(file, cache, is_in_batch=not one_by_one)
+            return opener.read(file, cache)
         except BadFileError as error:
             if not job.collects_bad_files:
                 raise

@@ -27,9 +27,8 @@ _NUMBER = re.compile(r"\d+")
 def with_column_ranges(job: Job) -> Job:
     """Return the job with the names that its `columns()` span: the dataset's, or else its first file's."""
     recipe, source = job.recipe, job.recipe.source
-    ranges = column_ranges(
-        recipe, [*recipe.derived.values(), *([parse(recipe.where)] if recipe.where else [])]
-    )
+    expressions = [*recipe.derived.values(), *([parse(recipe.where)] if recipe.where else [])]
+    ranges = column_ranges(recipe, expressions) if expressions else []
     if source.column_order or not ranges:
         return job
     names = job.existing.guesses.get(COLUMN_ORDER) if job.existing else None
@@ -39,9 +38,8 @@ def with_column_ranges(job: Job) -> Job:
             raise ShardwrightError(
                 f"the dataset took {listed(names)} for columns(), by the alphabet. Use --rebuild."
             )
-    files = [
-        file for file in job.files if recipe.needs_labels(file.split)
-    ] or job.files  # Others may have less.
+    labelled = [file for file in job.files if recipe.needs_labels(file.split)]  # Others may lack columns.
+    files = labelled or job.files
     some = files[:: len(files) // _MOST_TRIED + 1]
     names = names or next(filter(None, (_resolved(ranges, file, job) for file in some)), ())
     return replace(job, recipe=recipe.model_copy(update={"source": source.with_column_order(names)}))

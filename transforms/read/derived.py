@@ -3,15 +3,13 @@
 import contextlib
 import functools
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 from shardwright.errors import SourceError
-from transforms.core.pickling import Shared
 from transforms.expressions import Expression, ExpressionError, Program, ValueType, bind, parse
 from transforms.expressions.language import CONSTANTS
 from transforms.read.path_values import PlaceholderField
-from transforms.read.samples import FeatureSource, sample_field
+from transforms.read.samples import Derivation, FeatureSource, Operand, sample_field
 from transforms.read.views import View
 from transforms.recipe.model import Recipe
 from transforms.sources.api import PARSED_DTYPES, Field
@@ -19,33 +17,12 @@ from transforms.sources.api import PARSED_DTYPES, Field
 _Named = tuple[tuple[str, Expression], ...]
 
 
-class Operand(NamedTuple):
-    """A field as expressions see it."""
-
-    type: ValueType
-    candidate_dtypes: tuple[str, ...]
-    variable_shape: bool
-    tile_axes: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Derivation(Shared):
-    """The recipe's expressions, bound to fields of certain types."""
-
-    operands: dict[str, Operand]  # Those that are read.
-    results: dict[str, Field]  # One sample of each.
-    tile_axes: dict[str, dict[int, int]]  # For each result: which of its axes is which axis of the tiles.
-    program: Program = field(repr=False, compare=False)
-
-
 def derive(
     view: View, recipe: Recipe, names: Collection[str], whole: Collection[str], within: str | None
-) -> tuple[Derivation | None, dict[str, FeatureSource]]:
+) -> tuple[Derivation, dict[str, FeatureSource]]:
     """Bind `where` and the named results, and say where each operand is read. `whole` fields are not cut."""
     results = {name: expression for name, expression in recipe.derived.items() if name in names}
     where = parse(recipe.where) if recipe.where else None
-    if not results and where is None:
-        return None, {}
     expressions = [*results.values(), *filter(None, [where])]
     asked = recipe.names_read(expressions)
     sources, operands = {}, {}

@@ -16,8 +16,7 @@ from transforms.checks.names import group_pattern
 from transforms.expressions import parse
 from transforms.read.derived import can_derive, derive
 from transforms.read.path_values import PlaceholderField, stored_fields
-from transforms.read.samples import FeatureSource, item_bytes, sample_field
-from transforms.read.selection import Selection
+from transforms.read.samples import FeatureSource, Selection, item_bytes, sample_field
 from transforms.read.split_names import without_split
 from transforms.read.views import View, doubt_about_own_splits, views_of, without
 from transforms.recipe.features import FeatureSpec
@@ -358,7 +357,8 @@ def _completed(
     """Add what is computed to the features that are read, and check that all have the same sample axes."""
     computed = [name for name in recipe.derived if name not in absent]
     whole = {source.field for source in features.values() if source.per_file}
-    derivation, operands = derive(view, recipe, computed, whole, within)
+    has_expressions = computed or recipe.where
+    derivation, operands = derive(view, recipe, computed, whole, within) if has_expressions else (None, {})
     runs = FeatureSource(within, (0,), per_window=True) if within else None
     cut = [source for source in (*features.values(), *operands.values()) if source.axes]
     if _sample_axes(recipe) and not cut:

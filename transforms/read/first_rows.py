@@ -14,7 +14,7 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from transforms.core.identity import FIRST_ROWS_MARK
 from transforms.read.path_values import stored_fields
-from transforms.read.selection import Selection
+from transforms.read.samples import Selection
 from transforms.sources.api import ArraySource, Field
 
 MOST_FILES = 256  # Of one run. It costs a further read of each, which would slow a run of many small ones.

@@ -10,10 +10,10 @@ from shardwright.io import storage
 from transforms.checks.loaded_files import check_loaded_masks
 from transforms.core.context import Job
 from transforms.core.files import InputFile
-from transforms.read.content import row_digest
 from transforms.read.features import ChosenFields, ProposedFeatures
+from transforms.read.fingerprints import row_digest
 from transforms.read.open_input import read_options
-from transforms.read.selection import Selection
+from transforms.read.samples import Selection
 from transforms.recipe.model import Recipe
 from transforms.sources.api import ArraySource
 from transforms.sources.combined import Member, with_fields
@@ -60,14 +60,14 @@ class LoadedFiles:
 
 def load_files(
     table: ArraySource, chosen: ChosenFields, file: InputFile, job: Job
-) -> tuple[ArraySource, ChosenFields, LoadedFiles]:
+) -> tuple[ArraySource, ChosenFields, LoadedFiles | None]:
     """Check every file that a table names, add the fields for their contents, and choose those instead."""
     recipe = job.recipe
     files = PathColumns(table, storage.parent(file.location), read_options(file, job))
     by_selection = [_columns_to_load(selection, recipe) for selection in chosen.selections]
     columns = dict.fromkeys(column for each in by_selection for column in each.values())
     if not columns:
-        return table, chosen, LoadedFiles(files, [], [])
+        return table, chosen, None
     whole = with_fields(Member(table), derived={each.field_name: files.describe(each) for each in columns})
     selections = []
     for selection, own in zip(chosen.selections, by_selection, strict=True):

@@ -2,40 +2,68 @@
 
 import functools
 import os
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shardwright.errors import SourceError
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
 from transforms.checks.lookups import lookups_in
 from transforms.core.context import Job
 from transforms.core.errors import catch_file_errors, check_unchanged
-from transforms.core.files import SMALL_FILE, InputFile, current_stamp
+from transforms.core.files import InputFile
 from transforms.core.pickling import Packed
-from transforms.core.space import check_space, shortage
-from transforms.read.content import is_compressed, with_content, with_decompressed
 from transforms.read.features import ChosenFields, choose_features
-from transforms.read.fingerprints import RunningFingerprint, fingerprint_and_check, small_fingerprint
+from transforms.read.fingerprints import Hasher
 from transforms.read.first_rows import MOST_FILES, first_rows_digest
-from transforms.read.notes import Notes
 from transforms.read.open_input import InputOpener
 from transforms.sources.api import ArraySource, Field
-from transforms.sources.cache import SourceCache, becomes_contiguous
+from transforms.sources.cache import SourceCache
 from transforms.sources.combined import Member, with_fields
 from transforms.sources.contiguous import Opener, reopen
 from transforms.sources.path_columns import relative_name
 from transforms.user_code.functions import is_near
 
+if TYPE_CHECKING:
+    from transforms.read.load import LoadedFiles
+
 _LEAST_BYTES_REMEMBERED, _MOST_BYTES_REMEMBERED = 32 << 10, 32 << 20
-_SMALL_COPY = 512 << 10  # Of one file, decoded. Past this, a copy costs more than opening the file again.
-_ROOM_TO_SPARE = 3  # Times the size of all copies: for them, for the shards and for a shuffle.
 _NO_SIZE = {"nbytes": 0}
 _NO_LINKS: dict[str, Stamp] = {}
 _NOTHING = ChosenFields([], {}, [], [], [], {}, [])
+
+
+@dataclass
+class Notes:
+    """The guesses, counts and warnings of any number of files."""
+
+    guesses: dict[str, list[Any]] = field(default_factory=dict)  # Each distinct value, in the files' order.
+    counters: Counter[str] = field(default_factory=Counter)
+    # For each warning: its first file, and how many have it.
+    warnings: dict[str, tuple[str, int]] = field(default_factory=dict)
+    notices: dict[str, None] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # Why, by the array's name.
+
+    def warn(self, warning: str, path: str, files: int = 1) -> None:
+        first, count = self.warnings.get(warning, (path, 0))
+        self.warnings[warning] = first, count + files
+
+    def add(self, later: "Notes") -> None:
+        for key, values in later.guesses.items():
+            known = self.guesses.setdefault(key, [])
+            known += [value for value in values if value not in known]
+        self.counters.update(later.counters)
+        for warning, (path, files) in later.warnings.items():
+            self.warn(warning, path, files)
+        self.notices |= later.notices
+        self.left_out |= later.left_out
+
+    def warning_lines(self) -> list[str]:
+        return [
+            f"{path}{f' and {files - 1} more files' if files > 1 else ''}: {warning}"
+            for warning, (path, files) in self.warnings.items()
+        ]
 
 
 class SourceRef(NamedTuple):
@@ -45,18 +73,9 @@ class SourceRef(NamedTuple):
     opener: Opener
     chosen: ChosenFields
     nbytes: int  # Of the chosen fields.
-    linked: dict[str, Stamp]  # The files that it names, by their paths from its folder.
+    entry: SourceFile  # What the manifest records of it.
     content: str  # Identifies all that its samples are made from.
     notes: Notes | None
-    output_digest: str | None = None
-    row_digests: str | None = None
-
-    def entry(self) -> SourceFile:
-        """Return what the manifest records of it."""
-        root, key, stamp = self.file[:3]
-        return SourceFile(
-            root, key, stamp, self.linked, None, None, None, self.output_digest, self.row_digests
-        )
 
     def open(self) -> ArraySource:
         return reopen(self.opener)
@@ -83,34 +102,23 @@ class FileOpener:
             opener = cls._latest = cls(job)
         return opener
 
-    def read(self, file: InputFile, cache: SourceCache | None, is_in_batch: bool = False) -> SourceRef:
-        """Open a file and choose its features. A small one is read once, for all of this and its hash."""
+    def read(self, file: InputFile, cache: SourceCache | None) -> SourceRef:
+        """Open a file, choose its features and hash it. What cannot be read in part goes into `cache`."""
         with catch_file_errors(file, self._job):
-            is_file = file.group is None and not (file.problem or file.is_folder)
-            data = storage.read_source(file.path) if is_file and 0 < file.stamp.size <= SMALL_FILE else None
-            partners, stamps = _read_small(file.partners) if is_file and file.partners else ({}, _NO_LINKS)
-            with storage.served_from_memory(file.path, data, partners):
-                if data or not is_file:
+            hasher = Hasher(file, self._job.cores)
+            with hasher.from_memory():
+                with hasher.watching():
                     source, read_by_user = self._open(file)
-                    hashed = small_fingerprint(data) if data else None
-                else:
-                    source, read_by_user, hashed = self._open_and_hash(file)
                 with source:
-                    reference = self._describe(file, source, read_by_user, hashed, stamps, cache, is_in_batch)
+                    reference = self._describe(file, source, read_by_user, hasher, cache or SourceCache(None))
             check_unchanged(file)
             return reference
 
     def open_again(self, file: InputFile) -> ArraySource:
         """Repeat the work of `read` up to the copy, for a pipeline with no scratch folder to keep one in."""
         source = self._inputs.open(file)
-        chosen = self._choose(source, file)
-        if self._loads_files:
-            from transforms.read.load import load_files
-
-            source, chosen = load_files(source, chosen, file, self._job)[:2]
-        return with_fields(
-            Member(source), Member(self._cached(source, chosen.names, file, SourceCache(None)))
-        )
+        source, chosen, _ = self._with_loaded(source, self._choose(source, file), file)
+        return with_fields(Member(source), Member(SourceCache(None).readable(source, chosen.names)))
 
     def _open(self, file: InputFile) -> tuple[ArraySource, list[str]]:
         """Open an input, and list the other files that a user's code has read for it."""
@@ -122,51 +130,39 @@ class FileOpener:
             source = self._inputs.open(file)
         return source, _beside(file, opened, self._job)
 
-    def _open_and_hash(self, file: InputFile) -> tuple[ArraySource, list[str], str | None]:
-        """Open a large file. If its format reads it whole, as for CSV, it is fingerprinted on the way."""
-        if storage.is_in_archive(file.path) or file.stamp.etag:  # These may have a checksum of their own.
-            return *self._open(file), None
-        with storage.watching_reads(file.path, (running := RunningFingerprint()).add):
-            opened = self._open(file)
-        return *opened, running.hexdigest() if 0 < running.size == file.stamp.size else None
-
     def _describe(
         self,
         file: InputFile,
         source: ArraySource,
         read_by_user: list[str],
-        hashed: str | None,
-        known: Mapping[str, Stamp],
-        cache: SourceCache | None,
-        is_in_batch: bool,
+        hasher: Hasher,
+        cache: SourceCache,
     ) -> SourceRef:
-        job, chosen = self._job, self._choose(source, file)
+        chosen = self._choose(source, file)
         warnings = source.warnings_about(chosen.unsettled) + chosen.warnings
         linked = source.linked_files(chosen.names) + read_by_user
-        stamp = _with_fingerprint(file, source, chosen.names, hashed, job.cores)
+        entry = SourceFile(file.root, file.key, hasher.stamp(source, chosen.names), _NO_LINKS)
         source.verify(chosen.names)
-        whole, stamp_of, first_rows, row_digests = source, _linked_stamp, None, None
-        if self._loads_files:
-            from transforms.read.load import load_files
-
-            whole, chosen, loaded = load_files(source, chosen, file, job)
-            stamp_of = functools.cache(_linked_stamp)
+        whole, chosen, loaded = self._with_loaded(source, chosen, file)
+        if loaded:
             linked, warnings = linked + loaded.linked, warnings + loaded.warnings
-            row_digests = loaded.row_digests(stamp_of)
-        if file.number < MOST_FILES and whole is source and not self._has_user_code:
-            first_rows = first_rows_digest(source, chosen.selections, chosen.fields)
-        opener, digest = self._opener(whole, chosen, file, cache or SourceCache(None), is_in_batch)
-        stamps = _stamps_by_name(file, source, linked, known, stamp_of) if linked else _NO_LINKS
+            entry.row_digests = loaded.row_digests(hasher.linked_stamp)
+            entry.row_names = loaded.row_names(storage.parent(file.path))
+        elif file.number < MOST_FILES and not self._has_user_code:
+            entry.output_digest = first_rows_digest(source, chosen.selections, chosen.fields)
+        opener, digest = self._opener(whole, chosen.names, file, cache)
+        if self._has_user_code:
+            entry.output_digest = digest
+        if linked:
+            entry.linked = _stamps_by_name(file, source, linked, hasher)
         return SourceRef(
-            file.with_stamp(stamp),
+            file.with_stamp(entry.stamp),
             opener,
             chosen,
             sum([whole.fields[name].nbytes for name in chosen.names]),
-            stamps,
-            _content(file, digest, stamp, *stamps.values()),
+            entry,
+            _content(file, digest, entry.stamp, *entry.linked.values()),
             _notes(file, source, warnings, chosen.left_out),
-            digest if self._has_user_code else first_rows,
-            row_digests,
         )
 
     def _choose(self, source: ArraySource, file: InputFile) -> ChosenFields:
@@ -181,54 +177,26 @@ class FileOpener:
             return _with_context(chosen, lookups)
         return chosen
 
+    def _with_loaded(
+        self, source: ArraySource, chosen: ChosenFields, file: InputFile
+    ) -> tuple[ArraySource, ChosenFields, "LoadedFiles | None"]:
+        if not self._loads_files:
+            return source, chosen, None
+        from transforms.read.load import load_files
+
+        return load_files(source, chosen, file, self._job)
+
     def _opener(
-        self,
-        source: ArraySource,
-        chosen: ChosenFields,
-        file: InputFile,
-        cache: SourceCache,
-        is_in_batch: bool,
-    ) -> tuple[Opener, str | None]:
-        """Say how later stages get the chosen fields: from the file, or from a copy in the cache.
-
-        The second result is the digest of the copy, if there is one.
-        """
-        if found := source.contiguous(chosen.names):
-            return found, source.digest
-        if is_in_batch and self._is_worth_a_copy(source, chosen, cache):
-            cached: ArraySource = cache.copy(source, chosen.fields)
-        else:
-            cached = self._cached(source, chosen.names, file, cache)
-        with cached:
-            if cached is not source and (found := cached.contiguous(chosen.names)):
-                return found, cached.digest
-            opener = cached.opener() or functools.partial(_open_again, file, self._job)
-            return Packed(opener), cached.digest
-
-    def _is_worth_a_copy(self, source: ArraySource, chosen: ChosenFields, cache: SourceCache) -> bool:
-        """True for a small file whose copy would be contiguous. No later stage then needs its format."""
-        size = sum(source.fields[name].nbytes for name in chosen.names)
-        return (
-            size <= _SMALL_COPY
-            and all(map(becomes_contiguous, chosen.fields.values()))
-            and source.locate(0) == ArraySource.locate(source, 0)  # Else errors would no longer name a line.
-            and not shortage(cache.path or "", _ROOM_TO_SPARE * size * self._job.file_count, "the cache")
-        )
-
-    def _cached(
         self, source: ArraySource, names: list[str], file: InputFile, cache: SourceCache
-    ) -> ArraySource:
-        """Return a source of these fields that can be read in part: this one, or one that uses the cache."""
-
-        def copy(member: ArraySource, own: list[str]) -> ArraySource:
-            size = sum(member.fields[name].nbytes for name in own)
-            fix = "Make room, or save it in a form that can be read in part, such as HDF5."
-            check_space(
-                self._job.scratch or tempfile.gettempdir(), size, f"the decoded copy of {file.path}", fix
-            )
-            return cache.copy(member, set(own))
-
-        return source.with_cache(names, copy)
+    ) -> tuple[Opener, str | None]:
+        """Say how later stages get these fields. The second result is the digest of any copy of them."""
+        if found := source.contiguous(names):
+            return found, source.digest
+        with cache.readable(source, names) as readable:
+            if found := readable.contiguous(names):
+                return found, readable.digest
+            opener = readable.opener() or functools.partial(_open_again, file, self._job)
+            return Packed(opener), readable.digest
 
 
 def _open_again(file: InputFile, job: Job) -> ArraySource:
@@ -252,18 +220,6 @@ def _with_context(chosen: ChosenFields, lookups: tuple[tuple[str, str], ...]) ->
     return replace(chosen, fields=fields)
 
 
-def _with_fingerprint(
-    file: InputFile, source: ArraySource, names: list[str], hashed: str | None, cores: int
-) -> Stamp:
-    """Add the fingerprint. If the file is not `hashed` yet, that read also compares its own checksums."""
-    stamp = file.stamp
-    if hashed:
-        return with_decompressed(file.path, Stamp(stamp.size, stamp.mtime_ns, stamp.etag, hashed))
-    if not (is_compressed(file.key) or file.group) and (spans := source.checksummed(names)):
-        return replace(stamp, fingerprint=fingerprint_and_check(file.path, spans, cores))
-    return with_content(file.path, stamp, cores)
-
-
 def _beside(file: InputFile, opened: list[str], job: Job) -> list[str]:
     """Of the files that a user's code read, pick those near the sources or named by an option."""
     if not opened:
@@ -280,37 +236,12 @@ def _beside(file: InputFile, opened: list[str], job: Job) -> list[str]:
     ]
 
 
-def _read_small(paths: Sequence[str]) -> tuple[dict[str, bytes], dict[str, Stamp]]:
-    """Read and hash those of the files that are small. Any failure is left to whoever opens them."""
-    contents, stamps = {}, {}
-    for path in paths:
-        try:
-            _, size, mtime_ns, etag = storage.stat(path)
-            if 0 < size <= SMALL_FILE and not is_compressed(path):
-                data = contents[path] = storage.read_source(path)
-                stamps[path] = Stamp(size, mtime_ns, etag, small_fingerprint(data))
-        except (OSError, SourceError):
-            continue
-    return contents, stamps
-
-
 def _stamps_by_name(
-    file: InputFile,
-    source: ArraySource,
-    linked: list[str],
-    known: Mapping[str, Stamp],
-    stamp_of: Callable[[str], Stamp],
+    file: InputFile, source: ArraySource, linked: list[str], hasher: Hasher
 ) -> dict[str, Stamp]:
-    known = {**known, **getattr(source, "link_stamps", {})}  # Of a joined table, only the rows taken count.
+    joined = getattr(source, "link_stamps", {})  # Of a joined table, only the rows that it takes count.
     folder = storage.parent(file.path)
-    return {relative_name(path, folder): known.get(path) or stamp_of(path) for path in dict.fromkeys(linked)}
-
-
-def _linked_stamp(path: str) -> Stamp:
-    return _with_content(path, current_stamp(path))
-
-
-_with_content = functools.lru_cache(maxsize=16)(with_content)  # All sources may read one large table.
+    return {relative_name(path, folder): joined.get(path) or hasher.linked_stamp(path) for path in linked}
 
 
 def _content(file: InputFile, digest: str | None, *stamps: Stamp) -> str:

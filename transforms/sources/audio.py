@@ -16,7 +16,7 @@ from transforms.sources.api import (
     decoding,
     import_extra,
 )
-from transforms.sources.common.inflated import open_inflated
+from transforms.sources.common.streams import open_inflated
 
 SAMPLE_RATE = "@sample_rate"
 _PAST_FLOAT32 = ("PCM_32", "ALAC_32", "DOUBLE")

@@ -11,7 +11,7 @@ import itertools
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import BinaryIO, NamedTuple
 
@@ -23,6 +23,8 @@ from shardwright.example.columns import Column, binary_array, dtype_name
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile
+from transforms.core.errors import current_file
+from transforms.core.space import check_space, shortage
 from transforms.sources.api import (
     ArraySource,
     Constant,
@@ -33,10 +35,12 @@ from transforms.sources.api import (
     StreamSource,
     common_shape,
 )
-from transforms.sources.common.boxes import bytes_of, read_box
 from transforms.sources.common.memory import MemorySource, absent_rows, cut
+from transforms.sources.common.slices import bytes_of, read_slices
 
 CHUNK_BYTES = 4 << 20
+_SMALL_BYTES = 512 << 10  # Of one file, decoded. Past this, a copy costs more than opening the file again.
+_ROOM_TO_SPARE = 3  # Times the size of all copies: for them, for the shards and for a shuffle.
 _LONGEST_CONSTANT = 256
 
 
@@ -60,19 +64,34 @@ class _Chunk(NamedTuple):
 class SourceCache(contextlib.ExitStack):
     """One file that takes copies, from any number of threads. They can be read once it is closed.
 
-    Without a `path`, each copy has a temporary file, which lasts only while that copy is open.
+    Args:
+        path: Without one, each copy has a temporary file, which lasts only while that copy is open.
+        small_files: If small files are to be copied too, how many files the run has.
     """
 
-    def __init__(self, path: str | None) -> None:
+    def __init__(self, path: str | None, small_files: int = 0) -> None:
         super().__init__()
-        self.path = path
+        self.path, self._small_files = path, small_files
         self._file: BinaryIO | None = None
         self._size = 0
         self._lock = threading.Lock()
 
-    def copy(self, source: ArraySource, names: Container[str]) -> "CachedSource":
+    def readable(self, source: ArraySource, names: list[str]) -> ArraySource:
+        """Return a source of these fields that can be read in part: in place, or from copies."""
+        if self._small_files and self._is_worth_a_copy(source, [source.fields[name] for name in names]):
+            return self.copy(source, names)
+        return source.with_cache(names, self.copy)
+
+    def copy(self, source: ArraySource, names: list[str]) -> "CachedSource":
         """Copy the named fields of a source."""
-        fields = {name: field for name, field in source.fields.items() if name in names}
+        wanted, file = set(names), current_file.get()
+        fields = {name: field for name, field in source.fields.items() if name in wanted}
+        check_space(
+            storage.parent(self.path) if self.path else tempfile.gettempdir(),
+            sum(field.nbytes for field in fields.values()),
+            f"the decoded copy of {file.path if file else 'a file'}",
+            "Make room, or save it in a form that can be read in part, such as HDF5.",
+        )
         return self.fill(functools.partial(_write_fields, source, fields))
 
     def fill(self, write: Callable[["_Writer"], dict[str, Field]]) -> "CachedSource":
@@ -95,6 +114,16 @@ class SourceCache(contextlib.ExitStack):
             self._size += sum(map(self._file.write, buffers))
         return offset
 
+    def _is_worth_a_copy(self, source: ArraySource, fields: list[Field]) -> bool:
+        """True for a small file whose copy would be contiguous. No later stage then needs its format."""
+        size = sum(field.nbytes for field in fields)
+        return (
+            size <= _SMALL_BYTES
+            and all(map(_becomes_contiguous, fields))
+            and source.locate(0) == ArraySource.locate(source, 0)  # Else errors would no longer name a line.
+            and not shortage(self.path or "", _ROOM_TO_SPARE * size * self._small_files, "the cache")
+        )
+
 
 def cache_stream(stream: StreamSource, path: str | None) -> "CachedSource":
     """Copy a stream into a cache of its own, and find its fields."""
@@ -105,8 +134,7 @@ def cache_stream(stream: StreamSource, path: str | None) -> "CachedSource":
     return cached
 
 
-def becomes_contiguous(field: Field) -> bool:
-    """True if a small field's copy can be read with no code of the cache either."""
+def _becomes_contiguous(field: Field) -> bool:
     if field.candidate_dtypes:
         return False
     is_numbers = field.dtype not in TEXT_DTYPES and not field.optional
@@ -299,11 +327,11 @@ class CachedSource(ArraySource):
         rows, offset = chunk.stop - chunk.start, chunk.offset
         if chunk.is_one_array:
             shape = (rows, *(chunk.shape or ()))
-            return Column.of(read_box(self._file, offset, np.dtype(chunk.dtype), shape, slices))
+            return Column.of(read_slices(self._file, offset, np.dtype(chunk.dtype), shape, slices))
 
         def take(dtype: str, *shape: int) -> np.ndarray:
             nonlocal offset
-            array = read_box(self._file, offset, np.dtype(dtype), shape, ())
+            array = read_slices(self._file, offset, np.dtype(dtype), shape, ())
             offset += array.nbytes
             return array
 

@@ -11,8 +11,8 @@ from shardwright.example.columns import Column, binary_array, offsets_of
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile
 from transforms.sources.api import ArraySource, Constant, ContiguousFields, Field, Slices
-from transforms.sources.common.boxes import read_box
-from transforms.sources.common.members import column_of_box
+from transforms.sources.common.members import sliced_column
+from transforms.sources.common.slices import read_slices
 
 _NO_FIELDS: Mapping[str, Field] = {}
 
@@ -51,8 +51,8 @@ class ContiguousSource(ArraySource):
             return read_together([(self._file, 0, 1)], [(name, True)])[0]
         with self._opening:
             self._opened = self._opened or storage.open_ranged(self._file.path)
-        return column_of_box(
-            name, read_box(self._opened, array.offset, array.dtype, array.shape, slices), slices
+        return sliced_column(
+            name, read_slices(self._opened, array.offset, array.dtype, array.shape, slices), slices
         )
 
 

@@ -20,7 +20,7 @@ from transforms.sources.api import (
     decoding,
     import_extra,
 )
-from transforms.sources.common.inflated import open_inflated
+from transforms.sources.common.streams import open_inflated
 
 IMAGE, UNEVEN = "image", "image/uneven"
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")

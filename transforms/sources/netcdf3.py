@@ -12,10 +12,9 @@ import numpy as np
 from shardwright.errors import SourceError
 from shardwright.io.ranged_file import RangedFile
 from transforms.sources.api import ArraySource, Format, ReadOptions, Slices, decoding, import_extra
-from transforms.sources.common.boxes import read_box
-from transforms.sources.common.inflated import open_inflated
 from transforms.sources.common.members import field_of
-from transforms.sources.common.streams import open_decompressed
+from transforms.sources.common.slices import read_slices
+from transforms.sources.common.streams import open_decompressed, open_inflated
 
 _SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 
@@ -113,7 +112,7 @@ def _read(
 ) -> np.ndarray:
     """Read part of a variable. With a `stride` its rows lie so many bytes apart, one in each record."""
     if not stride or slices[0].start == slices[0].stop:
-        return read_box(file, offset, dtype, shape, slices)
+        return read_slices(file, offset, dtype, shape, slices)
     rows, inner = slices[0], slices[1:]
     span = inner[0] if inner else slice(0, shape[1] if shape[1:] else 1)
     step = math.prod(shape[2:]) * dtype.itemsize
@@ -121,8 +120,8 @@ def _read(
     # The last row is read apart, since the file may end before a whole stride after it.
     data = np.concatenate(
         [
-            read_box(file, offset, byte, (shape[0], stride), (slice(rows.start, rows.stop - 1), within)),
-            read_box(file, offset + (rows.stop - 1) * stride, byte, (stride,), (within,))[np.newaxis],
+            read_slices(file, offset, byte, (shape[0], stride), (slice(rows.start, rows.stop - 1), within)),
+            read_slices(file, offset + (rows.stop - 1) * stride, byte, (stride,), (within,))[np.newaxis],
         ]
     )
     values = data.view(dtype).reshape(len(data), span.stop - span.start, *shape[2:])

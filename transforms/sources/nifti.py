@@ -23,8 +23,8 @@ from transforms.sources.api import (
     decoding,
     import_extra,
 )
-from transforms.sources.common.boxes import Contiguous, within
-from transforms.sources.common.members import column_of_box, field_of
+from transforms.sources.common.members import field_of, sliced_column
+from transforms.sources.common.slices import Contiguous, within
 from transforms.sources.common.streams import is_compressed, open_decompressed
 
 AFFINE = "@affine"
@@ -91,7 +91,7 @@ class _UncompressedVolume(ArraySource):
         self._path, self._layout, self._scaling, self._affine = path, layout, scaling, affine
 
     def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
-        return {name: column_of_box(name, self._read(name, slices), slices) for name in dtypes}
+        return {name: sliced_column(name, self._read(name, slices), slices) for name in dtypes}
 
     def opener(self) -> Callable[[], ArraySource]:
         return functools.partial(

@@ -11,8 +11,14 @@ from shardwright.io import storage
 from transforms.checks.file_kinds import is_secondary
 from transforms.core.files import current_stamp, is_untouched
 from transforms.core.groups import GROUP_MARK
-from transforms.read.content import Prefix, content_of, is_compressed, prefixes
-from transforms.read.fingerprints import has_same_content, with_fingerprint
+from transforms.read.fingerprints import (
+    Prefix,
+    content_of,
+    has_same_content,
+    is_compressed,
+    prefixes,
+    with_fingerprint,
+)
 from transforms.read.list_files import InputFile, Listing, with_distinct_keys
 from transforms.read.path_values import partitions_in
 from transforms.recipe.placeholders import SPLIT

@@ -15,7 +15,7 @@ from shardwright.format.index import pack_positions, unpack_positions
 from shardwright.format.manifest import Deletion, SourceFile, Stamp, name_digests
 from transforms.core.context import DeletedRows
 from transforms.core.files import ROWS_MARK, InputFile, current_stamp
-from transforms.read.content import content_of, is_compressed, prefixes, row_digest, with_content
+from transforms.read.fingerprints import content_of, is_compressed, prefixes, row_digest, with_content
 
 
 def digest(name: str) -> str:

@@ -14,7 +14,7 @@ from shardwright.format.snapshot import Snapshot
 from transforms.core.context import Job
 from transforms.core.errors import BadFileError
 from transforms.core.parallel import map_in_order, usable_cores
-from transforms.read.content import is_compressed, row_digest, with_decompressed
+from transforms.read.fingerprints import is_compressed, row_digest, with_decompressed
 
 
 def with_contents(
@@ -35,7 +35,7 @@ def with_contents(
 
             with contextlib.suppress(BadFileError):  # Today's rules need not fit it.
                 opened = FileOpener(job).read(changes.found[source.key], None)
-                source = replace(source, row_digests=opened.row_digests)
+                source = replace(source, row_digests=opened.entry.row_digests)
         return source
 
     newer = {source.key: source for source in restamped}

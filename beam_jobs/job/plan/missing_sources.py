@@ -10,8 +10,16 @@ from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
 from transforms.core.groups import GROUP_MARK, file_and_group
 from transforms.core.parallel import map_in_order, usable_cores
-from transforms.read.content import Prefix, content_of, is_compressed, prefixes, without_compression
-from transforms.read.fingerprints import fingerprint, has_same_content, md5_etags
+from transforms.read.fingerprints import (
+    Prefix,
+    content_of,
+    fingerprint,
+    has_same_content,
+    is_compressed,
+    md5_etags,
+    prefixes,
+    without_compression,
+)
 from transforms.read.list_files import InputFile, Listing
 from transforms.sources.common.streams import open_decompressed
 from transforms.sources.registry import TEXT_FORMAT, format_by_name, formats

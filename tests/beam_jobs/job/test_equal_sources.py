@@ -15,7 +15,7 @@ from PIL import Image
 
 import shardwright
 from tests.beam_jobs.job.nightly import Nightly, aged, ids_of, snapshot_of, stored_ids, succeed
-from transforms.read import content, fingerprints
+from transforms.read import fingerprints
 
 PACKERS = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
 HALVES = ("--split", "train=0.5,test=0.5")
@@ -37,7 +37,7 @@ def test_a_prefix_has_the_fingerprint_of_a_file_that_ends_there(tmp_path, monkey
     monkeypatch.setattr(fingerprints, "FINGERPRINT_PIECE", 8)
     monkeypatch.setattr(fingerprints, "SMALL_FILE", 8)
     (tmp_path / "a.gz").write_bytes(gzip.compress(data))
-    found = list(content.prefixes(str(tmp_path / "a.gz"), [*sorted(sizes), sys.maxsize]))
+    found = list(fingerprints.prefixes(str(tmp_path / "a.gz"), [*sorted(sizes), sys.maxsize]))
     assert [each.size for each in found] == sorted({min(size, len(data)) for size in [*sizes, 99]})
     for each in found:
         (tmp_path / "start").write_bytes(data[: each.size])

@@ -18,7 +18,7 @@ from tests.beam_jobs.job.nightly import snapshot_of
 from tests.helpers import save_h5, save_npz, save_text, shard_bytes, values
 from tests.without_beam import without_beam
 from transforms.explode import batch, file_reader
-from transforms.read import open_file
+from transforms.sources import cache
 from transforms.write import shuffle
 
 RECIPES = [
@@ -88,14 +88,8 @@ def test_batches_change_no_byte_and_no_origin(rows, recipe, output):
 
 
 def test_files_that_are_alike_share_a_block_and_others_do_not(tmp_path, run, batched, monkeypatch):
-    sizes, finish = [], batch._PendingBatch.finish
-
-    def noting(pending):
-        batches = finish(pending)
-        sizes.extend(len(each.numbers) for each in batches)
-        return batches
-
-    monkeypatch.setattr(batch._PendingBatch, "finish", noting)
+    sizes, make = [], batch.SampleBatch
+    monkeypatch.setattr(batch, "SampleBatch", lambda *given: sizes.append(len(given[1])) or make(*given))
     for number in range(8):
         save_npz(
             tmp_path / f"in/{number}.npz", x=np.full(number + 1, number, "int16" if number == 5 else "int8")
@@ -181,7 +175,7 @@ SAVERS = {
 def test_small_files_are_decoded_once_if_there_is_room(tmp_path, run, batched, monkeypatch, suffix, has_room):
     reopened, read = [], file_reader.FileReader.read
     monkeypatch.setattr(file_reader.FileReader, "read", lambda *given: reopened.append(1) or read(*given))
-    monkeypatch.setattr(open_file, "shortage", lambda *_: None if has_room else "no room")
+    monkeypatch.setattr(cache, "shortage", lambda *_: None if has_room else "no room")
     x = np.random.default_rng(0).random((4, 5)).astype(">f4" if suffix != "parquet" else "f4")
     (tmp_path / "in").mkdir()
     for number, rows in enumerate(x):

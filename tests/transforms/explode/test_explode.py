@@ -41,7 +41,7 @@ def test_blocks_of_a_grid_give_each_tile_once(axes, channels, edge, sample_bytes
     grid = Grid.of(lengths, Tiles(tiles=tile, stride=stride, edge=edge)).in_blocks(sample_bytes, (chunk,) * 3)
     found = []
     for run in grid.blocks(0, grid.count):
-        found += list(tiles := grid.cut(array[grid.box(*run)], *run))
+        found += list(tiles := grid.cut(array[grid.slices(*run)], *run))
         if grid.is_one_large_row(*run, sample_bytes):
             assert np.array_equal(grid.cut_in_slabs(array.__getitem__, *run), tiles)
     assert [t.tolist() for t in found] == [t.tolist() for t in tiles_by_hand(array, tile, stride, edge)]

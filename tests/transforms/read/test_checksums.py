@@ -28,7 +28,7 @@ def test_the_read_for_the_fingerprint_confirms_just_the_sound_members(tmp_path, 
             for name in "xy"
             for span in source.checksummed([name])
         ]
-    assert fingerprints.fingerprint_and_check(str(path), spans, 2) == fingerprints.fingerprint(str(path))
+    assert fingerprints._file_fingerprint(str(path), 2, spans) == fingerprints.fingerprint(str(path))
     assert confirmed == (["y"] if damaged else ["x", "y"])
 
 

@@ -13,7 +13,7 @@ from shardwright.example.columns import Column, binary_array, dtype_name
 from shardwright.example.schema import NUMBER_DTYPES, Shape
 from transforms import limits
 from transforms.sources.api import Field, Slices
-from transforms.sources.common.boxes import bytes_of
+from transforms.sources.common.slices import bytes_of
 
 MemberPath = tuple[str, ...]
 
@@ -60,7 +60,7 @@ def unreadable(problem: str, shape: Shape = ()) -> Field:
     return Field("bytes", shape, 0, problem=problem)
 
 
-def column_of_box(name: str, array: np.ndarray, slices: Slices) -> Column:
+def sliced_column(name: str, array: np.ndarray, slices: Slices) -> Column:
     """Convert `array`, which was read with these slices, to what `ArraySource.read` returns."""
     rows = array if slices else array[np.newaxis]
     if rows.dtype.kind == "V":

@@ -14,8 +14,8 @@ from shardwright.example.columns import Column
 from shardwright.example.schema import TEXT_DTYPES, Shape
 from transforms import limits
 from transforms.sources.api import ArraySource, Field, Slices
-from transforms.sources.common.boxes import within
-from transforms.sources.common.members import column_of_box, field_of, unreadable
+from transforms.sources.common.members import field_of, sliced_column, unreadable
+from transforms.sources.common.slices import within
 from transforms.sources.common.sparse import SparseRows
 from transforms.sources.common.values import column_of as column_of
 
@@ -106,7 +106,7 @@ class MemorySource(ArraySource):
             masked = np.ma.getmaskarray(array).reshape(len(array) if array.ndim else 1, -1)
             if not array.ndim or (masked.any(axis=1) != masked.all(axis=1)).any():
                 raise SourceError("it is partly masked. Fill it, and store the mask as an array of its own.")
-            values = column_of_box(name, np.asarray(array), (slice(0, len(array)),))
+            values = sliced_column(name, np.asarray(array), (slice(0, len(array)),))
             return self._store_column(name, replace(values, present=~masked[:, 0]), field.dtype)
         self._data[name] = np.asarray(array)
         return field
@@ -153,7 +153,7 @@ def shared_shape(column: Column) -> Shape:
 
 def cut(data: np.ndarray | Column | SparseRows, slices: Slices, name: str = "an array") -> Column:
     if isinstance(data, np.ndarray):
-        return column_of_box(name, within(data, slices), slices)
+        return sliced_column(name, within(data, slices), slices)
     if isinstance(data, SparseRows):
         return Column.of(data.dense(slices))
     rows = data.slice(slices[0].start, slices[0].stop) if slices else data

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardwright.errors import SourceError
 from transforms.sources.api import Slices
-from transforms.sources.common.boxes import box_shape, whole_box
+from transforms.sources.common.slices import on_all_axes, sliced_shape
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,10 @@ class SparseRows:
     values: np.ndarray
 
     def dense(self, slices: Slices) -> np.ndarray:
-        rows, columns = whole_box(slices, self.shape)
+        rows, columns = on_all_axes(slices, self.shape)
         stored = slice(*np.searchsorted(self.rows, (rows.start, rows.stop)))
         inside = (columns.start <= self.columns[stored]) & (self.columns[stored] < columns.stop)
-        result = np.zeros(box_shape((rows, columns)), self.values.dtype)
+        result = np.zeros(sliced_shape((rows, columns)), self.values.dtype)
         places = self.rows[stored][inside] - rows.start, self.columns[stored][inside] - columns.start
         np.add.at(result, places, self.values[stored][inside])  # Repeated entries add up, as in SciPy.
         return result

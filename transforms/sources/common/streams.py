@@ -1,4 +1,4 @@
-"""Opens source files that are compressed as a whole."""
+"""Opens source files that are compressed as a whole: as a stream, or inflated into memory."""
 
 import bz2
 import contextlib
@@ -10,7 +10,10 @@ from isal import igzip, isal_zlib
 
 from shardwright.errors import SourceError
 from shardwright.io import storage
+from shardwright.io.ranged_file import MemoryFile, RangedFile
+from transforms.sources.api import check_claimed_size
 
+_PIECE_BYTES = 16 << 20
 InflateError: type[Exception] = isal_zlib.error  # type: ignore[assignment]
 
 _OPENERS: dict[bytes, Callable[[BinaryIO], Any]] = {
@@ -43,3 +46,20 @@ def open_decompressed(path: str) -> Iterator[BinaryIO]:
             raise SourceError(
                 f"its compressed data is damaged or cut short ({error}). Fetch it again."
             ) from error
+
+
+class InflatedFile(MemoryFile):
+    """The content of a compressed file. It is costly to open again."""
+
+
+def open_inflated(path: str) -> RangedFile:
+    """Open a file in place or, if it is gzip, bzip2 or xz, inflate it into memory."""
+    file = storage.open_ranged(path)
+    if not is_compressed(bytes(file.read_at(0, 16))):
+        return file
+    data = bytearray()
+    with file, open_decompressed(path) as stream:
+        while piece := stream.read(_PIECE_BYTES):
+            data += piece
+            check_claimed_size(len(data), file.size)
+    return InflatedFile(path, data)  # type: ignore[arg-type]

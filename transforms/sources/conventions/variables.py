@@ -12,9 +12,9 @@ from shardwright.example.columns import Column
 from shardwright.format.meaning import Axis, Labels
 from shardwright.io.ranged_file import RangedFile
 from transforms.sources.api import ArraySource, Field, Slices
-from transforms.sources.common.inflated import InflatedFile
-from transforms.sources.common.members import column_of_box
+from transforms.sources.common.members import sliced_column
 from transforms.sources.common.memory import MemorySource
+from transforms.sources.common.streams import InflatedFile
 from transforms.sources.conventions import netcdf
 
 
@@ -82,7 +82,7 @@ class Variables(ArraySource):
 
     def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
         return {
-            name: column_of_box(name, self._values(name, slices), slices)
+            name: sliced_column(name, self._values(name, slices), slices)
             if name in self._variables
             else self._settings.read({name: dtype}, slices)[name]
             for name, dtype in dtypes.items()

@@ -20,10 +20,10 @@ from transforms.sources.api import (
     decoding,
     import_extra,
 )
-from transforms.sources.common.boxes import read_box, whole_box
-from transforms.sources.common.inflated import InflatedFile, open_inflated
-from transforms.sources.common.members import column_of_box, field_of
+from transforms.sources.common.members import field_of, sliced_column
 from transforms.sources.common.memory import MemorySource
+from transforms.sources.common.slices import on_all_axes, read_slices
+from transforms.sources.common.streams import InflatedFile, open_inflated
 from transforms.sources.fits.scaling import effective, scaled
 from transforms.sources.fits.table import BinaryTable, text_table
 
@@ -130,10 +130,10 @@ class _Image(ArraySource):
     def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
         if self._tiles:
             with self._lock:  # astropy seeks in the file.
-                stored = np.asarray(self._hdu.section[whole_box(slices, self._shape)])
+                stored = np.asarray(self._hdu.section[on_all_axes(slices, self._shape)])
         else:
-            stored = read_box(self._file, self._offset, self._stored, self._shape, slices)
-        return {UNNAMED: column_of_box(UNNAMED, self._convert(stored), slices)}
+            stored = read_slices(self._file, self._offset, self._stored, self._shape, slices)
+        return {UNNAMED: sliced_column(UNNAMED, self._convert(stored), slices)}
 
 
 def _check_length(file: RangedFile, last: Any, is_compressed: bool) -> None:

@@ -12,9 +12,9 @@ from shardwright.errors import SourceError
 from shardwright.example.columns import Column, offsets_of
 from shardwright.io.ranged_file import RangedFile
 from transforms.sources.api import ArraySource, Field, Slices, check_claimed_size
-from transforms.sources.common.boxes import read_box
 from transforms.sources.common.members import field_of, unreadable
 from transforms.sources.common.memory import MemorySource, cut
+from transforms.sources.common.slices import read_slices
 from transforms.sources.fits.scaling import Convert, effective, scaled
 
 _HEAP_DTYPES = {"I": "i2", "J": "i4", "K": "i8", "E": "f4", "D": "f8", "C": "c8", "M": "c16", "A": "S1"}
@@ -34,7 +34,7 @@ class BinaryTable(ArraySource):
         self.fields = {column.name: self._describe(column, decode) for column in hdu.columns}
 
     def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
-        rows = read_box(self._file, self._offset, self._row, (self._rows,), slices[:1])
+        rows = read_slices(self._file, self._offset, self._row, (self._rows,), slices[:1])
         return {
             name: cut(self._readers[name](rows[name]), (slice(0, len(rows)), *slices[1:])) for name in dtypes
         }

@@ -8,8 +8,8 @@ import numpy as np
 
 from shardwright.example.columns import Column
 from transforms.sources.api import ContiguousArray, Field
-from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.members import MemberPath, member
+from transforms.sources.common.slices import Contiguous
 from transforms.sources.conventions import netcdf
 from transforms.sources.hdf5.chunks import Chunked
 

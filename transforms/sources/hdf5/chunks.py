@@ -13,7 +13,7 @@ from isal import igzip_lib
 
 from shardwright.io.ranged_file import RangedFile
 from transforms.sources.api import Slices
-from transforms.sources.common.boxes import box_shape, read_box, whole_box
+from transforms.sources.common.slices import on_all_axes, read_slices, sliced_shape
 from transforms.sources.common.streams import InflateError
 from transforms.sources.hdf5 import shared_chunks
 from transforms.sources.hdf5.shared_chunks import SharedChunk, Spool
@@ -53,7 +53,7 @@ class _ChunkPart(NamedTuple):
 
 
 class ChunkReader:
-    """Reads boxes of one dataset. Only readers of the same version of it have the same `identity`.
+    """Reads slices of one dataset. Only readers of the same version of it have the same `identity`.
 
     `library_read` gets every chunk that is missing or does not decode, so HDF5 has the last word on those.
     """
@@ -74,8 +74,8 @@ class ChunkReader:
 
     def read(self, slices: Slices) -> np.ndarray:
         layout = self._layout
-        slices = whole_box(slices, layout.shape)
-        result = np.empty(box_shape(slices), layout.dtype)
+        slices = on_all_axes(slices, layout.shape)
+        result = np.empty(sliced_shape(slices), layout.dtype)
         if not result.size:
             return result
         axes = [_axis_cuts(*axis) for axis in zip(slices, layout.chunks, layout.shape, strict=True)]
@@ -91,7 +91,7 @@ class ChunkReader:
                 parts.append(cut)
             else:
                 offset = places[cut.corner][0]
-                result[cut.target] = read_box(self._file, offset, layout.dtype, layout.chunks, cut.source)
+                result[cut.target] = read_slices(self._file, offset, layout.dtype, layout.chunks, cut.source)
         if parts:
             self._read_parts(parts, places, len(cuts) // len(axes[0][0]) * layout.chunk_bytes, result)
         for corner, data in self._fetch({corner: places[corner] for corner in wholes}):
@@ -109,8 +109,8 @@ class ChunkReader:
         spool = functools.cache(Spool)
         waiting: deque[tuple[_ChunkPart, SharedChunk, bool]] = deque()
         for cut in cuts:
-            new = SharedChunk(math.prod(box_shape(self._extent(cut.corner))), self._layout.chunk_bytes)
-            taken = math.prod(box_shape(cut.source))
+            new = SharedChunk(math.prod(sliced_shape(self._extent(cut.corner))), self._layout.chunk_bytes)
+            taken = math.prod(sliced_shape(cut.source))
             waiting.append((cut, cache.claim((self._identity, cut.corner), new, taken, room), False))
         while waiting:
             cut, chunk, passed_over = waiting.popleft()

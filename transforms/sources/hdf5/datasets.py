@@ -14,7 +14,6 @@ from shardwright.example.columns import Column
 from shardwright.format.meaning import NO_MEANING, Meaning
 from transforms import limits
 from transforms.sources.api import Field
-from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.members import (
     MemberPath,
     codes_as_units,
@@ -23,6 +22,7 @@ from transforms.sources.common.members import (
     members_of,
     unreadable,
 )
+from transforms.sources.common.slices import Contiguous
 from transforms.sources.hdf5.catalog import Entry, Location
 from transforms.sources.hdf5.chunks import PIPELINES, SHUFFLE, Chunked
 from transforms.sources.hdf5.library import filters_of, is_partly_unwritten, missing_filter, read_dataset

@@ -58,8 +58,8 @@ def _stored_values(dataset: Any) -> Iterator[bytes]:
             yield repr(offset).encode() + dataset.id.read_direct_chunk(offset)[1]
         return
     step = max(1, _SLAB_BYTES // max(1, math.prod(dataset.shape[1:]) * dataset.dtype.itemsize))
-    boxes = (slice(row, row + step) for row in range(0, len(dataset), step)) if dataset.shape else [()]
-    for slices in boxes:
+    slabs = (slice(row, row + step) for row in range(0, len(dataset), step)) if dataset.shape else [()]
+    for slices in slabs:
         values = np.asarray(dataset[slices])
         yield repr(_plain(values)).encode() if values.dtype.hasobject else values.tobytes()
 

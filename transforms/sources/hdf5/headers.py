@@ -15,8 +15,8 @@ import numpy as np
 
 from transforms import limits
 from transforms.sources.api import Field, changed
-from transforms.sources.common.boxes import Contiguous
 from transforms.sources.common.members import field_of
+from transforms.sources.common.slices import Contiguous
 from transforms.sources.conventions import netcdf
 from transforms.sources.hdf5.catalog import Catalog, Entry, Location, with_attributes
 

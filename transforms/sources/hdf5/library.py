@@ -15,7 +15,7 @@ import numpy as np
 from shardwright.errors import SourceError
 from shardwright.io import storage
 from transforms.sources.api import Slices
-from transforms.sources.common.boxes import box_shape, whole_box, within
+from transforms.sources.common.slices import on_all_axes, sliced_shape, within
 from transforms.sources.common.streams import is_compressed
 from transforms.sources.hdf5.catalog import Location
 from transforms.sources.hdf5.chunks import Chunked, ChunkLocation, Corner
@@ -156,8 +156,8 @@ def _has_single_bits(kind: Any) -> bool:
 
 
 def _read_unconverted(dataset: h5py.Dataset, slices: Slices) -> np.ndarray:
-    slices = whole_box(slices[: dataset.ndim], dataset.shape)
-    shape, selected = box_shape(slices), dataset.id.get_space()
+    slices = on_all_axes(slices[: dataset.ndim], dataset.shape)
+    shape, selected = sliced_shape(slices), dataset.id.get_space()
     values = np.zeros(shape, dataset.dtype)
     if shape:
         selected.select_hyperslab(tuple(axis.start for axis in slices), shape)

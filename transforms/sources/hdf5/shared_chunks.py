@@ -12,7 +12,7 @@ import numpy as np
 
 from shardwright.io.ranged_file import LocalFile
 from transforms.sources.api import Slices
-from transforms.sources.common.boxes import Contiguous, bytes_of
+from transforms.sources.common.slices import Contiguous, bytes_of
 
 MEMORY_BYTES = 256 << 20
 BANDS = 4  # How many rows of chunks may be in use at once.

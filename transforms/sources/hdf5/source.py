@@ -17,9 +17,9 @@ from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile, ended_early
 from transforms.sources.api import ArraySource, ContiguousFields, CopyToCache, ReadOptions, Slices
 from transforms.sources.combined import Member, with_fields
-from transforms.sources.common.boxes import Contiguous, box_shape, whole_box
-from transforms.sources.common.members import column_of_box
+from transforms.sources.common.members import sliced_column
 from transforms.sources.common.memory import MemorySource
+from transforms.sources.common.slices import Contiguous, on_all_axes, sliced_shape
 from transforms.sources.hdf5.catalog import Catalog, Entry, Location
 from transforms.sources.hdf5.chunks import Chunked, ChunkReader
 from transforms.sources.hdf5.headers import simple_catalog
@@ -69,7 +69,7 @@ class Hdf5Source(ArraySource):
             if entry.stored is None or entry.field.problem:
                 raise SourceError(f"'{name}' cannot be read: {entry.field.problem}")
             if entry.is_transposed:
-                stored_slices = whole_box(slices, cast(tuple[int, ...], entry.field.shape))[::-1]
+                stored_slices = on_all_axes(slices, cast(tuple[int, ...], entry.field.shape))[::-1]
                 array = self._read_stored(name, entry.stored, stored_slices).T
             else:
                 if id(entry.stored) not in arrays:
@@ -179,10 +179,10 @@ def _column(name: str, entry: Entry, array: np.ndarray, slices: Slices) -> Colum
     values = entry.pick(array)
     if entry.decode:
         return entry.decode(values)
-    if len(slices) > 1 and values.shape[: len(slices)] != box_shape(slices):  # It cuts an array member.
-        axes = zip(slices, values.shape, box_shape(slices), strict=False)
+    if len(slices) > 1 and values.shape[: len(slices)] != sliced_shape(slices):  # It cuts an array member.
+        axes = zip(slices, values.shape, sliced_shape(slices), strict=False)
         values = values[tuple(slice(None) if length == wanted else axis for axis, length, wanted in axes)]
-    column = column_of_box(name, values, slices)
+    column = sliced_column(name, values, slices)
     if entry.field.dtype == "string":
         try:
             column.values.cast(pa.large_string())

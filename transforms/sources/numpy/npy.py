@@ -30,8 +30,8 @@ from transforms.sources.api import (
     ReadOptions,
     Slices,
 )
-from transforms.sources.common.boxes import Contiguous, within
-from transforms.sources.common.members import MemberPath, column_of_box, field_of, member, members_of
+from transforms.sources.common.members import MemberPath, field_of, member, members_of, sliced_column
+from transforms.sources.common.slices import Contiguous, within
 from transforms.sources.common.streams import is_compressed, open_decompressed
 
 MAGIC = b"\x93NUMPY"
@@ -185,7 +185,7 @@ class NpySource(ArraySource):
             values = within(
                 member(arrays[owner], path), (slice(None),) * min(axes, len(slices)) + slices[axes:]
             )
-            columns[name] = column_of_box(name, values, slices)
+            columns[name] = sliced_column(name, values, slices)
         return columns
 
     def opener(self) -> Callable[[], ArraySource] | None:

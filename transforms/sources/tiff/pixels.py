@@ -17,7 +17,7 @@ import numpy as np
 from shardwright.errors import ShardwrightError, SourceError
 from shardwright.io import storage
 from transforms.sources.api import Slices, decoding, import_extra
-from transforms.sources.common.boxes import box_shape, whole_box
+from transforms.sources.common.slices import on_all_axes, sliced_shape
 
 # Gives the tile or strip with this number in this page, with five axes as `SegmentIndex.page_shape` has.
 Decode = Callable[[int, int], np.ndarray | None]
@@ -106,12 +106,12 @@ class SegmentIndex:
         return tuple(min(lengths.get(axis, 1), length) for axis, length in enumerate(self.shape))
 
     def read(self, slices: Slices, decode: Decode, cache: SegmentCache) -> np.ndarray:
-        slices, axes = whole_box(slices, self.shape), self._page_axes()
+        slices, axes = on_all_axes(slices, self.shape), self._page_axes()
         stacked = [axis for axis in range(len(self.shape)) if axis not in axes.values()]
         pages = np.arange(len(self.spans)).reshape([self.shape[axis] for axis in stacked])
         pages = pages[tuple(slices[axis] for axis in stacked)].reshape(-1)
         inner = tuple(slices[axes[own]] if own in axes else slice(0, 1) for own in range(5))
-        result = np.empty((len(pages), *box_shape(inner)), self.dtype)
+        result = np.empty((len(pages), *sliced_shape(inner)), self.dtype)
         counts = [
             -(-length // step) for length, step in zip(self.page_shape, self.segment_shape, strict=True)
         ]
@@ -125,7 +125,7 @@ class SegmentIndex:
                     if segment is not None and segment[out_of].size < segment.size:
                         cache.add(row, key, segment)
                 target[into] = self.fill if segment is None else segment[out_of]
-        return result.reshape(box_shape(slices))
+        return result.reshape(sliced_shape(slices))
 
     def _page_axes(self) -> dict[int, int]:
         """Map the axes of a page that are longer than 1 to those of the array."""

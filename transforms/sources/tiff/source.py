@@ -13,8 +13,8 @@ from shardwright.format.meaning import Axis
 from shardwright.io import storage
 from shardwright.io.ranged_file import RangedFile
 from transforms.sources.api import UNNAMED, ArraySource, Field, ReadOptions, Slices, check_claimed_size
-from transforms.sources.common.boxes import Contiguous, whole_box
 from transforms.sources.common.members import field_of
+from transforms.sources.common.slices import Contiguous, on_all_axes
 from transforms.sources.image import INDICES, PALETTE_COLOURS
 from transforms.sources.tiff import tags
 from transforms.sources.tiff.pixels import SegmentCache, SegmentIndex, check_pages, opened, reporting_damage
@@ -100,7 +100,7 @@ class TiffSource(ArraySource):
         if moved is None:
             values = self._stored(name, slices)
         else:
-            *others, channels = whole_box(slices, tuple(length or 0 for length in field.shape))
+            *others, channels = on_all_axes(slices, tuple(length or 0 for length in field.shape))
             values = np.moveaxis(self._stored(name, (*others[:moved], channels, *others[moved:])), moved, -1)
         return unpack(values.astype(values.dtype.newbyteorder("="), copy=False)) if unpack else values
 

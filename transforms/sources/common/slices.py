@@ -1,4 +1,4 @@
-"""Reads boxes of an array that lies uncompressed in a file."""
+"""Reads slices of an array that lies uncompressed in a file."""
 
 import math
 from dataclasses import dataclass
@@ -32,18 +32,18 @@ class Contiguous:
 
     def read(self, file: RangedFile, slices: Slices) -> np.ndarray:
         if not self.fortran_order:
-            return read_box(file, self.offset, self.dtype, self.shape, slices)
-        return read_box(
-            file, self.offset, self.dtype, self.shape[::-1], whole_box(slices, self.shape)[::-1]
+            return read_slices(file, self.offset, self.dtype, self.shape, slices)
+        return read_slices(
+            file, self.offset, self.dtype, self.shape[::-1], on_all_axes(slices, self.shape)[::-1]
         ).T
 
 
-def whole_box(slices: Slices, shape: tuple[int, ...]) -> Slices:
+def on_all_axes(slices: Slices, shape: tuple[int, ...]) -> Slices:
     """Return exactly one slice for each axis."""
     return (*slices[: len(shape)], *(slice(0, length) for length in shape[len(slices) :]))
 
 
-def box_shape(slices: Slices) -> tuple[int, ...]:
+def sliced_shape(slices: Slices) -> tuple[int, ...]:
     return tuple(axis.stop - axis.start for axis in slices)
 
 
@@ -57,15 +57,15 @@ def bytes_of(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
 
 
-def read_box(
+def read_slices(
     file: RangedFile, offset: int, dtype: np.dtype, shape: tuple[int, ...], slices: Slices
 ) -> np.ndarray:
     """Read `array[slices]` of a C-order array, straight into the result where that costs least."""
-    result = np.empty(box_shape(slices[: len(shape)]) + shape[len(slices) :], dtype)
+    result = np.empty(sliced_shape(slices[: len(shape)]) + shape[len(slices) :], dtype)
     if result.nbytes and result.shape == shape:
         file.gather([(offset, bytes_of(result))])
     elif result.nbytes:
-        _fill(file, offset, shape, whole_box(slices, shape), result)
+        _fill(file, offset, shape, on_all_axes(slices, shape), result)
     return result
 
 

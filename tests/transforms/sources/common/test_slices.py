@@ -7,7 +7,7 @@ from hypothesis.extra import numpy as npst
 
 from shardwright.io.ranged_file import RangedFile
 from tests.transforms.sources.arrays import boxes, noise
-from transforms.sources.common import boxes as module
+from transforms.sources.common import slices as module
 
 
 class BytesFile(RangedFile):
@@ -38,7 +38,7 @@ def test_any_box_equals_numpys_whichever_way_it_is_read(data, shape, order):
 
 def test_rows_are_one_read_and_a_tile_is_not_one_for_each_line():
     file = BytesFile(bytes(64**3 * 2))
-    module.read_box(file, 0, np.dtype("i2"), (64, 64, 64), (slice(3, 9),))
+    module.read_slices(file, 0, np.dtype("i2"), (64, 64, 64), (slice(3, 9),))
     assert file.reads == [6 * 64 * 64 * 2]
-    module.read_box(file, 0, np.dtype("i2"), (64, 64, 64), (slice(0, 32),) * 3)
+    module.read_slices(file, 0, np.dtype("i2"), (64, 64, 64), (slice(0, 32),) * 3)
     assert len(file.reads) <= 33
