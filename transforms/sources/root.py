@@ -1,9 +1,10 @@
 """Reads a TTree or an RNTuple of a ROOT file with uproot. An entry is a row; jagged branches are ragged."""
 
 import bisect
+import functools
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,33 +13,18 @@ from shardwright.errors import SourceError, listed
 from shardwright.example.columns import Column
 from shardwright.io import storage
 from transforms.sources.api import ArraySource, Field, Format, ReadOptions, Slices, decoding, import_extra
-from transforms.sources.common.members import unreadable
 
 _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
-_READ_AHEAD = 256 << 10  # Bytes of a branch. A call of uproot costs more than a small basket does.
+_READ_AHEAD = 64 << 10  # Bytes of a branch. A call of uproot costs more than a small basket does.
 
-
-@dataclass
-class _Branch:
-    """A branch of a TTree or a top-level field of an RNTuple, with the entries that were last read."""
-
-    name: str
-    reader: Any
-    bounds: list[int]  # The entries at which its baskets or clusters start, and its end.
-    nbytes: int
-    start: int = 0
-    stop: int = 0
-    columns: Mapping[str, Column] | None = None
+_Fields = Mapping[str, tuple[str, Field]]  # Each with the name of its branch.
 
 
 class _Tree(ArraySource):
-    def __init__(self, path: str, options: ReadOptions) -> None:
-        uproot, self._awkward = import_extra("uproot", "root"), import_extra("awkward", "root")
-        self.fields: dict[str, Field] = {}
-        self._wanted = options.wanted_names
-        self._branches: dict[str, _Branch] = {}  # By the names of their fields.
-        self._types: dict[str, tuple[bool, Any]] = {}
-        self._lock = threading.Lock()  # uproot seeks in the file.
+    """`known` spares a worker the work of finding the types of perhaps thousands of branches."""
+
+    def __init__(self, path: str, options: ReadOptions, known: _Fields | None = None) -> None:
+        uproot, _ = import_extra("uproot", "root"), import_extra("awkward", "root")
         self._file = storage.open_ranged(path)
         try:
             with decoding("ROOT file"):
@@ -46,31 +32,18 @@ class _Tree(ArraySource):
                 if top.file.fEND > self._file.size:
                     raise ValueError(f"it is cut short, to {self._file.size:,} of {top.file.fEND:,} bytes")
                 tree = top[_tree_name(top, options.settings.get("tree") or options.group)]
-                if hasattr(tree, "cluster_summaries"):
-                    self._add_ntuple(tree)
-                else:
-                    self._add_tree(tree)
+                self._branches = {each.name: each for each in _branches(tree, self._file.size, options)}
+                self._known = known or self._describe(_projected(tree))
         except BaseException:
-            self.close()
+            self._file.close()
             raise
+        self.fields = {name: field for name, (_, field) in self._known.items()}
+        self.open_again = functools.partial(_Tree, path, options, self._known)
+        self._lock = threading.Lock()  # uproot seeks in the file.
 
     def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
-        from transforms.sources.common.memory import cut
-
-        found = {}
-        for name in dtypes:
-            branch, start, stop = self._branches[name], slices[0].start, slices[0].stop
-            pieces: list[Column] = []
-            with self._lock:
-                while start < stop or not pieces:
-                    if branch.columns is None or not branch.start <= start < branch.stop:
-                        self._load(branch, name, start, stop)
-                    assert branch.columns is not None
-                    rows = slice(start - branch.start, min(stop, branch.stop) - branch.start)
-                    pieces.append(cut(branch.columns[name], (rows, *slices[1:])))
-                    start = branch.stop
-            found[name] = Column.concatenate(pieces)
-        return found
+        with self._lock:
+            return {name: self._branches[self._known[name][0]].read(name, slices) for name in dtypes}
 
     def locate(self, row: int) -> str:
         return f"entry {row}"
@@ -79,80 +52,123 @@ class _Tree(ArraySource):
         self._branches.clear()
         self._file.close()
 
-    def _add_tree(self, tree: Any) -> None:
-        for name, reader in tree.iteritems(recursive=True, full_paths=True):
-            if not reader.branches:  # The members of a split object are branches of their own.
-                self._add(_Branch(name, reader, reader.entry_offsets, reader.uncompressed_bytes), set())
-
-    def _add_ntuple(self, ntuple: Any) -> None:
-        bounds = [*(cluster.num_first_entry for cluster in ntuple.cluster_summaries), ntuple.num_entries]
-        # A projected field is a second name for another's values.
-        sources = {record.source_field_id for record in ntuple.field_records}
-        aliased = {
-            field.path.replace(".", "/")
-            for field in ntuple.values(recursive=True)
-            if field.field_id in sources and field.path and not field.top_level
+    def _describe(self, hidden: set[str]) -> _Fields:
+        types: dict[str, Any] = {}
+        return {
+            name: (branch.name, replace(field, hidden=name in hidden))
+            for branch in self._branches.values()
+            for name, field in branch.fields(types).items()
         }
-        for field in ntuple.fields:
-            self._add(_Branch(field.name, field, bounds, 2 * self._file.size // len(ntuple.fields)), aliased)
 
-    def _add(self, branch: _Branch, hidden: set[str]) -> None:
+
+class _Branch:
+    """A branch of a TTree or a top-level field of an RNTuple. It keeps the entries that were last read."""
+
+    def __init__(self, name: str, reader: Any, bounds: list[int] | None, nbytes: int, options: ReadOptions):
+        self.name, self._reader, self._clusters, self._nbytes = name, reader, bounds, int(nbytes)
+        self._wanted = options.wanted_names
+        self._loaded = range(0)
+        self._columns: Mapping[str, Column | str] = {}  # Or why a field's entries make none.
+
+    @functools.cached_property
+    def _bounds(self) -> list[int]:
+        """The entries at which its baskets or clusters start, and its end."""
+        return [0, *(self._clusters or self._reader.entry_offsets), int(self._reader.num_entries)]
+
+    def fields(self, types: dict[str, Any]) -> dict[str, Field]:
+        """Describe its leaves. `types` has what was found for earlier branches, most of which are alike."""
         from transforms.sources.arrow.lists import split_lists
         from transforms.sources.common.arrow_columns import dtype_of, element_type, leaves
+        from transforms.sources.common.members import unreadable
 
-        entries, found = int(branch.reader.num_entries), {}
-        chunks = (max(1, int(np.diff(branch.bounds).max(initial=0))),)
+        reader, entries, found = self._reader, self._bounds[-1], {}
+        chunks = (max(1, int(np.diff(self._bounds).max())),)
         try:
             with decoding("branch"):
-                optional, empty = self._type_of(branch.reader)
-                for leaf in leaves(branch.name, empty):
+                key = self.name if self._clusters else reader.interpretation.cache_key
+                if key not in types:
+                    empty = reader.array(entry_start=0, entry_stop=0)
+                    types[key] = empty.layout.is_option, _to_arrow(empty)
+                optional, arrow = types[key]
+                for leaf in leaves(self.name, arrow):
                     for name, array in split_lists(*leaf, self._wanted):
                         element, shape = element_type(array.type)
-                        field = Field(dtype_of(element), (entries, *shape), int(branch.nbytes), chunks=chunks)
-                        found[name] = replace(field, optional=optional, hidden=name in hidden)
+                        field = Field(dtype_of(element), (entries, *shape), self._nbytes)
+                        found[name] = replace(field, optional=optional, chunks=chunks)
         except SourceError:
-            problem = f"uproot makes no array of its type, {branch.reader.typename}. Use `source.loader`."
-            found = {branch.name: unreadable(problem, (entries,))}
-        self.fields |= found
-        self._branches |= dict.fromkeys(found, branch)
+            problem = f"uproot makes no array of its type, {reader.typename}. Put it in `leave_out`."
+            return {self.name: unreadable(problem, (entries,))}
+        return found
 
-    def _type_of(self, reader: Any) -> tuple[bool, Any]:
-        """Return whether entries may be absent, and an empty Arrow array. Many branches share these."""
-        key = reader.interpretation.cache_key if hasattr(reader, "interpretation") else reader.name
-        if key not in self._types:
-            empty = reader.array(entry_start=0, entry_stop=0)
-            optional = isinstance(empty.type.content, self._awkward.types.OptionType)
-            self._types[key] = optional, self._awkward.to_arrow(empty, extensionarray=False)
-        return self._types[key]
+    def read(self, name: str, slices: Slices) -> Column:
+        from transforms.sources.common.memory import cut
 
-    def _load(self, branch: _Branch, name: str, start: int, stop: int) -> None:
+        start, stop = slices[0].start, slices[0].stop
+        pieces: list[Column] = []
+        while start < stop or not pieces:
+            if start not in self._loaded:
+                self._load(start, stop)
+            rows = slice(start - self._loaded.start, min(stop, self._loaded.stop) - self._loaded.start)
+            if isinstance(column := self._columns[name], str):
+                raise SourceError(f"'{name}': {column}")
+            pieces.append(cut(column, (rows, *slices[1:])))
+            start = self._loaded.stop
+        return Column.concatenate(pieces)
+
+    def _load(self, start: int, stop: int) -> None:
         """Read the whole baskets that hold some entries, since a part of one costs as much."""
-        entries, branch.columns = int(branch.reader.num_entries), None
-        bounds = [0, *branch.bounds, entries]
-        stop = max(stop, min(entries, start + _READ_AHEAD * entries // max(1, branch.nbytes)))
+        bounds, self._loaded, self._columns = self._bounds, range(0), {}
+        stop = min(bounds[-1], max(stop, start + _READ_AHEAD * bounds[-1] // max(1, self._nbytes)))
         start = bounds[bisect.bisect_right(bounds, start) - 1]
         stop = min(bounds[bisect.bisect_left(bounds, stop)], bounds[-1])
-        with decoding(f"ROOT file: '{name}' is damaged in entries {start} to {stop - 1}"):
-            array = branch.reader.array(entry_start=start, entry_stop=stop)
+        with decoding(f"ROOT file: '{self.name}' is damaged in entries {start} to {stop - 1}"):
+            array = self._reader.array(entry_start=start, entry_stop=stop)
             if len(array) != stop - start:  # uproot clips the range without a word.
                 raise ValueError(f"it has {len(array)} of them")
-            branch.start, branch.stop, branch.columns = start, stop, self._columns(branch, name, array, start)
+            self._loaded, self._columns = range(start, stop), self._converted(array, start)
 
-    def _columns(self, branch: _Branch, name: str, array: Any, start: int) -> Mapping[str, Column]:
-        """Convert by way of Arrow. Lists of floats, the bulk of most trees, go faster without it."""
+    def _converted(self, array: Any, start: int) -> Mapping[str, Column | str]:
+        """Convert by way of Arrow, but for numbers and lists of them, which go faster without it."""
         from transforms.sources.arrow.batch import ArrowBatch
         from transforms.sources.common.arrow_columns import leaves
 
         layout = array.layout
-        is_jagged = isinstance(layout, self._awkward.contents.ListOffsetArray) and layout.content.is_numpy
-        if is_jagged and layout.content.dtype.kind == "f" and layout.content.data.ndim == 1:
+        if layout.is_numpy:
+            return {self.name: Column.of(layout.data)}
+        is_jagged = type(layout).__name__ == "ListOffsetArray" and not layout.parameters  # Text has some.
+        is_plain = is_jagged and layout.content.is_numpy and layout.content.data.ndim == 1
+        if is_plain and f"{self.name}/present" not in self._wanted:
             offsets = layout.offsets.data.astype(np.int64, copy=False)
-            return {name: Column(layout.content.data[offsets[0] : offsets[-1]], np.diff(offsets)[:, None])}
-        arrow = self._awkward.to_arrow(array, extensionarray=False)
-        batch = ArrowBatch(leaves(branch.name, arrow), self._wanted, start)
-        if problem := batch.fields[name].problem:
-            raise SourceError(f"'{name}': {problem}")
-        return batch.columns
+            values = layout.content.data[offsets[0] : offsets[-1]]
+            return {self.name: Column(values, np.diff(offsets)[:, None])}
+        batch = ArrowBatch(leaves(self.name, _to_arrow(array)), self._wanted, start)
+        return {name: field.problem or batch.columns[name] for name, field in batch.fields.items()}
+
+
+def _to_arrow(array: Any) -> Any:
+    return import_extra("awkward", "root").to_arrow(array, extensionarray=False)
+
+
+def _branches(tree: Any, file_size: int, options: ReadOptions) -> Iterator[_Branch]:
+    if hasattr(tree, "cluster_summaries"):
+        bounds = [0, *(cluster.num_first_entry for cluster in tree.cluster_summaries)]
+        for field in tree.fields:
+            yield _Branch(field.name, field, bounds, 2 * file_size // len(tree.fields), options)
+        return
+    for name, reader in tree.iteritems(recursive=True, full_paths=True):
+        if not reader.branches:  # The members of a split object are branches of their own.
+            yield _Branch(name, reader, None, reader.uncompressed_bytes, options)
+
+
+def _projected(tree: Any) -> set[str]:
+    """Name the fields of an RNTuple whose values a projected field gives under a second name."""
+    sources = {record.source_field_id for record in getattr(tree, "field_records", ())}
+    fields = tree.values(recursive=True) if sources else ()
+    return {
+        each.path.replace(".", "/")
+        for each in fields
+        if each.field_id in sources and each.path and not each.top_level
+    }
 
 
 def _tree_name(top: Any, chosen: str | None) -> str:
