@@ -146,13 +146,13 @@ def as_text(summary: Summary) -> str:
         )
     samples, files = counted(summary.samples, "sample"), counted(summary.files_added, "file")
     amount, size = f"{samples} from {files} in {counted(summary.shards, 'shard')}", size_text(summary.bytes)
+    gone = f"{counted(summary.samples_deleted, 'sample')} ({size_text(summary.bytes_deleted)})"
     if summary.dry_run:
         head = f"Dry run: would write {amount} (at most {size} before compression) to {summary.output}."
     else:
-        head = f"Wrote {amount} ({size}) in {summary.seconds:.1f} s."
-        head += f" {summary.output} is at version {summary.version}."
+        head = "" if summary.action == "deleted" else f"Wrote {amount} ({size}) in {summary.seconds:.1f} s. "
+        head += f"{summary.output} is at version {summary.version}."
     if summary.samples_deleted or summary.action == "deleted":
-        gone = f"{counted(summary.samples_deleted, 'sample')} ({size_text(summary.bytes_deleted)})"
         head += f" {'It would delete' if summary.dry_run else 'Deleted'} {gone} of gone or changed sources."
     counters = [f"{name}: {count:,}" for name, count in summary.counters.items()]
     counters += [f"{WHERE_DROPPED}: {summary.filtered:,}"] if summary.filtered else []

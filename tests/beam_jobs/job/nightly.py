@@ -5,9 +5,11 @@ import io
 import json
 import os
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import shardwright
 from beam_jobs.cli.main import main
@@ -46,6 +48,23 @@ def stored_ids(output, version=None):
 
 def all_ids(output, version=None):
     return sorted(id for ids in stored_ids(output, version).values() for id in ids)
+
+
+def assert_figures_are_those_of(output, ids_by_split):
+    """Counts, balanced weights and statistics, worked out here from the samples that `write_source` gives."""
+    dataset = shardwright.open_dataset(output)
+    counts = {split: Counter(id % 3 // 2 for id in ids) for split, ids in ids_by_split.items()}
+    trained = counts["train"]
+    balanced = {name: trained.total() / (len(trained) * count) for name, count in trained.items()}
+    assert dataset.class_weights() == pytest.approx(
+        {name: 1 for own in counts.values() for name in own} | balanced
+    )
+    for split, ids in ids_by_split.items():
+        assert dataset.class_counts(split) == counts[split]
+        if ids:
+            found = dataset.statistics(split)["id"]
+            assert (found.count, found.min, found.max) == (len(ids), min(ids), max(ids))
+            assert (found.mean, found.std) == pytest.approx((np.mean(ids), np.std(ids)))
 
 
 def contents(output):

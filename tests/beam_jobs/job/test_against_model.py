@@ -3,19 +3,23 @@
 import itertools
 import shutil
 import tempfile
-from collections import Counter
 from contextlib import nullcontext
 
-import numpy as np
-import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-import shardwright
 from shardwright.format.folder import Folder
 from tests.beam_jobs.job.faults import dying_at
-from tests.beam_jobs.job.nightly import Nightly, ids_of, litter, stored_ids, succeed, write_source
+from tests.beam_jobs.job.nightly import (
+    Nightly,
+    assert_figures_are_those_of,
+    ids_of,
+    litter,
+    stored_ids,
+    succeed,
+    write_source,
+)
 
 MOMENTS = st.none() | st.sampled_from(range(40))
 FLAGS = st.sampled_from(
@@ -109,17 +113,9 @@ class Nights(RuleBasedStateMachine):
         stored = stored_ids(self.job.out) if self.versions() else {}
         expected = set(ids_of(*self.converted.values())) - self.deleted
         assert sorted(itertools.chain(*stored.values())) == sorted(expected)
-        dataset = shardwright.open_dataset(self.job.out) if stored else None
-        if trained := Counter(id % 3 // 2 for id in stored.get("train", ())):
-            balanced = {name: trained.total() / (len(trained) * count) for name, count in trained.items()}
-            assert dataset.class_weights() == pytest.approx({id % 3 // 2: 1 for id in expected} | balanced)
-        for split, ids in stored.items():
-            assert all(self.splits.setdefault(id, split) == split for id in ids)
-            assert dataset.class_counts(split) == Counter(id % 3 // 2 for id in ids)
-            if ids:
-                found = dataset.statistics(split)["id"]
-                assert (found.count, found.min, found.max) == (len(ids), min(ids), max(ids))
-                assert (found.mean, found.std) == pytest.approx((np.mean(ids), np.std(ids)))
+        assert all(self.splits.setdefault(id, split) == split for split in stored for id in stored[split])
+        if stored:
+            assert_figures_are_those_of(self.job.out, stored)
 
     def upkeep(self, moment, name, *flags):
         """Run a command, and tell whether it has committed."""

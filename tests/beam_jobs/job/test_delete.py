@@ -7,6 +7,8 @@ import shutil
 import time
 import zlib
 from dataclasses import astuple
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -208,20 +210,35 @@ def test_one_edited_source_is_replaced_when_it_is_the_only_input(job, pipelines)
     assert "numbers of others" in job.refused("--drop-gone")
 
 
-def test_the_files_that_deleted_rows_load_are_forgotten(job):
-    for number, name in enumerate(["a", SUBJECT]):
-        np.save(job.raw / f"{name}.npy", np.arange(3) + number)
-    job.add_text("t.csv", f"id,x\n0,a.npy\n1,{SUBJECT}.npy\n")
-    job.use_recipe(features={"id": {}, "x": {"load": "array"}})
-    inputs = [job.raw / "t.csv"]
+@pytest.mark.parametrize("loaded", [["x"], ["x", "mask"]], ids=str)
+def test_the_files_that_deleted_rows_load_are_forgotten_and_the_others_watched(job, loaded):
+    for number, (name, column) in enumerate(product(["a", SUBJECT], loaded)):
+        np.save(job.raw / f"{name}_{column}.npy", np.arange(3) + number)
+    job.add_text("t.csv", f"id,x,mask\n0,a_x.npy,a_mask.npy\n1,{SUBJECT}_x.npy,{SUBJECT}_mask.npy\n")
+    job.use_recipe(features={"id": {}} | {column: {"load": "array"} for column in loaded})
+    inputs, watched = [job.raw / "t.csv"], job.raw / f"a_{loaded[-1]}.npy"
     job.run(inputs=inputs)
     delete(job, "--where=id == 1")
-    for flags in ([], ["--rebuild"]):
+    for number, flags in enumerate([[], ["--rebuild"]], 5):
         job.run(*flags, inputs=inputs)
         succeed("expire", job.out, "--keep=1")
         assert (job.ids(), traces(job)) == ([0], [])
-    np.save(job.raw / "a.npy", np.arange(3) + 5)
-    assert "a.npy has changed" in job.refused(inputs=inputs)
+        np.save(watched, np.arange(3) + number)
+        assert f"{watched} has changed" in job.refused(inputs=inputs)
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_dataset_of_an_earlier_release_takes_delete_and_expire(tmp_path, format):
+    folder = shutil.copytree(Path(__file__).parents[2] / f"release/format_{format}", tmp_path / "copy")
+    job = Nightly(folder)
+    job.out, job.flags = folder / "dataset", ["--recipe", folder / "recipe.yaml"]
+    first, *others = job.ids()
+    assert delete(job, f"--where=id == {first}")["samples"] == 1
+    succeed("expire", job.out, "--keep=1")
+    succeed("verify", job.out)
+    assert (job.run(inputs=[])["action"], job.ids(), litter(job.out)) == ("nothing", others, [])
+    job.run("--rebuild", inputs=[])
+    assert first not in job.ids() and set(others) <= set(job.ids())
 
 
 def test_only_the_shards_that_hold_a_sample_are_rewritten(job):

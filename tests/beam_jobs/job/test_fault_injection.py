@@ -4,15 +4,18 @@ import itertools
 import os
 import re
 import stat
-from functools import partial
+from copy import copy
+from functools import cache, partial
 
 import pytest
 
+from beam_jobs.cli import main
 from beam_jobs.job import stage
 from shardwright.format import source_lists
 from shardwright.format.folder import Folder
 from tests.beam_jobs.job.faults import SYSTEM_CALLS, before_each, failing_at, put_back
 from tests.beam_jobs.job.nightly import (
+    assert_figures_are_those_of,
     command,
     comparable,
     contents,
@@ -30,7 +33,9 @@ class Scene:
 
     def __init__(self, job, kind):
         self.job = job
-        job.use_recipe(output={"files_per_shard": 1})
+        self._recounts = kind in ("delete", "window")
+        counting = {"weights": {"label": "y"}} if self._recounts else {}
+        job.use_recipe(output={"files_per_shard": 1, "statistics": self._recounts}, **counting)
         job.flags.append("--overwrite")
         self.old = None
         self.attempt = job.attempt
@@ -114,6 +119,8 @@ class Scene:
         state = frozenset(re.sub(r"(run-|\.)\w{32}|\w{32}(?=\.unplaced)", "", name) for name in self.save())
         if (key := (state, self.seen[-1])) not in self._checked:
             self._checked.add(key)
+            if self._recounts:
+                assert_figures_are_those_of(job.out, {"train": found})
             code, _, error = self.attempt()
             assert code == 0 or (is_new and "matches nothing" in error), error
             assert comparable(job.out) == self._right, moment
@@ -132,6 +139,8 @@ def scene(request, job, monkeypatch):
     if request.param not in ("first run", "overwrite"):  # Their lists of sources get files too.
         monkeypatch.setattr(source_lists, "MOST_INLINE", 0)
         monkeypatch.setattr(source_lists, "ALWAYS_INLINE", 0)
+    parsed = cache(lambda words, parse=main._parse: parse(list(words)))  # Else a fifth of the time.
+    monkeypatch.setattr(main, "_parse", lambda words: copy(parsed(tuple(words))))
     return Scene(job, request.param)
 
 
