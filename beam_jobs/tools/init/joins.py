@@ -6,14 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from beam_jobs.tools.init.peek import id_columns
+from beam_jobs.tools.init.partners import is_test
+from beam_jobs.tools.init.peek import id_columns, may_be_id
 from transforms.checks.file_kinds import suffix_of
-from transforms.checks.names import ID_NAME, common_folder, split_in, spread
+from transforms.checks.names import common_folder, split_in, spread
 from transforms.core.files import InputFile
 from transforms.read.join_table import as_numbers
 from transforms.read.joins import path_values_for
 from transforms.recipe.csv import CsvOptions
-from transforms.recipe.placeholders import placeholders_in
+from transforms.recipe.placeholders import PLACEHOLDER, placeholders_in
 from transforms.recipe.source import Join
 from transforms.recipe.splits import is_training
 
@@ -66,8 +67,9 @@ def _joins_with(
     if gives_split and not any(is_training(split or "") for split in tables):
         return
     columns = {split: id_columns(table, csv) for split, table in tables.items()}
-    labelled = [file for file in files if not (file.split or "").lower().startswith("test")] or files
-    for number, column in enumerate(next(iter(columns.values()))):
+    labelled = [file for file in files if not is_test(file.split)] or files
+    first = next(iter(columns.values()))
+    for column in (column for column in first if may_be_id(column, first)):
         rows = {split: Counter(as_numbers(tuple(own.get(column, ())))) for split, own in columns.items()}
 
         def counts(ours: str, among: Sequence[InputFile], rows: Mapping[Any, Any] = rows) -> list[int]:
@@ -78,9 +80,7 @@ def _joins_with(
                 for file, key in zip(among, as_numbers(tuple(texts)), strict=True)
             ]
 
-        # Any column of small numbers would fit files that are numbered.
-        is_id = number == 0 or ID_NAME.search(column) or not all(map(str.isdigit, next(iter(rows.values()))))
-        for ours in _key_templates(patterns) if is_id else ():
+        for ours in _key_templates(patterns):
             some = counts(ours, spread(labelled))
             many = max(some) > 1
             if sum(map(bool, some)) < (_MOSTLY / 2 if many else _MOSTLY) * len(some) or (
@@ -102,13 +102,13 @@ def _joins_with(
 
 def _key_templates(patterns: Sequence[str]) -> list[str]:
     """List what a table may call a source: a placeholder, or the end of a path, with or without a suffix."""
-    names = [name for name in reversed(placeholders_in(patterns[0])) if name != "split"]
+    names = [f"{{{name}}}" for name in reversed(placeholders_in(patterns[0])) if name != "split"]
     for pattern in patterns:
         parts = pattern.split("/")
         ends = ["/".join(parts[start:]) for start in reversed(range(len(parts)))]
         for end in (end for end in ends if placeholders_in(end)):
             names += [end.removesuffix(suffix_of(end)), end, f"./{end}", f"/{end}"]
-    return list(dict.fromkeys(name[1:-1] if name[1:-1].isidentifier() else name for name in names))
+    return list(dict.fromkeys(name[1:-1] if PLACEHOLDER.fullmatch(name) else name for name in names))
 
 
 def _tells_apart(ours: str, pattern: str, files: Sequence[InputFile]) -> bool:

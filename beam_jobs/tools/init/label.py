@@ -14,6 +14,7 @@ _BYTES_LOOKED_AT = 1 << 20
 # Unless each has several samples.
 _MOST_CLASSES = 1000
 _MOST_FLOAT_CLASSES = 20  # More are likelier to be prices or counts.
+_FEWEST_CAPTIONS = 8  # So many texts, of which no two are equal, are no classes.
 
 
 class LabelValues(NamedTuple):
@@ -79,7 +80,8 @@ def label_values(source: ArraySource, name: str) -> LabelValues:
     classes, changes = len(np.unique(values)), int(np.count_nonzero(values[1:] != values[:-1]))
     is_whole = not dtype.startswith("float") or bool(np.all(values == np.round(values)))
     most = _MOST_FLOAT_CLASSES if dtype.startswith("float") else _MOST_CLASSES
-    are_classes = is_whole and classes <= max(most, len(values) // 4)
+    are_captions = not is_number and classes == len(values) >= _FEWEST_CAPTIONS
+    are_classes = is_whole and classes <= max(most, len(values) // 4) and not are_captions
     are_sorted = len(values) <= rows and changes < 2 * classes and len(values) >= 3 * changes
     have_gaps = field.optional or bool(is_nan.any())
     return LabelValues(are_classes, is_number, are_sorted, have_gaps, 2 <= classes <= len(values) // 2)

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,6 +12,7 @@ from beam_jobs.tools.init.partners import are_partners, content_of
 from beam_jobs.tools.init.peek import field_names, named_files
 from shardwright.errors import ShardwrightError
 from shardwright.io import storage
+from shardwright.io.archive import is_archive_name
 from transforms.checks.file_kinds import (
     is_note,
     is_one_sample,
@@ -102,15 +103,33 @@ def find_layout(inputs: Sequence[str]) -> Layout:
         plain = Layout({"source": {"path": source.path}}, listing)
     if any(map(source.placeholders_of, source.path)):
         return plain
-    offered = sorted({*plain.paths, *_maybe_data(plain.listing.left_out)})
+    offered = _opened_up(sorted({*plain.paths, *_maybe_data(plain.listing.left_out)}))
     return replace(_best_layout(plain, offered), offered=offered)
+
+
+def _opened_up(paths: list[str]) -> list[str]:
+    """Replace by their members the archives of samples beside tables, and folders that are no series."""
+    folders = [
+        path for path in paths if not (named_format(path) or is_note(path)) and storage.is_folder(path)
+    ]
+    packed = folders if folders and field_names(folders[0]) is None else []
+    if not folders and not any(map(is_one_sample, paths)):
+        packed = list(filter(is_archive_name, paths))
+    members = {}
+    for path in packed:
+        with contextlib.suppress(ShardwrightError):
+            members[path] = _maybe_data([file.path for file in storage.list_files(path)])
+    if not any(is_one_sample(path) for inside in members.values() for path in inside):
+        return paths
+    return sorted(each for path in paths for each in members.get(path, [path]))
 
 
 def _best_layout(plain: Layout, offered: list[str]) -> Layout:
     """Try the layouts that explain most first: COCO, partners, files that a table names, then splits."""
     # A competition's form for the answers has the columns of real data.
     answers = {path for path in offered if stem_of(path).lower().endswith("submission")}
-    answers = answers if answers != set(plain.paths) else set()
+    has_others = answers != set(plain.paths) or any(map(is_one_sample, offered))
+    answers = answers if has_others else set()
     taken = set(plain.paths) - answers
     readable = [path for path in offered if path not in answers and (path in taken or _is_readable(path))]
     tables, arrays = (list(each(_may_be_table, readable)) for each in (filter, itertools.filterfalse))
@@ -126,10 +145,12 @@ def _best_layout(plain: Layout, offered: list[str]) -> Layout:
     paths = sorted(taken)
     images = [path for path in arrays if path not in taken and is_secondary(path)]
     if len(paths) <= _FEW_TABLES and len(images) > 2 * len(paths):  # A stray table has pushed them aside.
-        formats = set(map(named_format, images))
-        if len(formats) == 1 and (found := _with_classes(images, "label", {"format": formats.pop()})):
+        ((format, count),) = Counter(map(named_format, images)).most_common(1)
+        if count == len(images) and (found := _with_classes(images, "label", {"format": format})):
             return found
-    paths = _without_side_files(paths)
+        if not paths and (found := _tried({**plain.keys["source"], "format": format}, images)):
+            plain, paths = found, found.paths
+    paths = _without_side_files(paths or plain.paths)
     found = _with_splits(paths, plain.settings)
     if not found and len(paths) < len(plain.paths):
         by_format = _tried({**plain.keys["source"], "format": named_format(paths[0])}, paths)
@@ -157,6 +178,11 @@ def with_classes(layout: Layout, name: str) -> Layout | None:
     has_splits = any(file.split for file in layout.listing.files)
     if not found or (has_splits and not found.listing.files[0].split):
         return None
+    classes = defaultdict(set)
+    for file in found.listing.files:
+        classes[file.split].update(value.text for value in file.values)
+    if len(labelled := list(filter(None, classes.values()))) > 1 and not set.intersection(*labelled):
+        return None  # Folders that no two splits share are cases, such as songs or patients.
     some = list(filter(None, map(field_names, found.paths[:: len(paths) // _MOST_OPENED + 1])))
     are_alike = all(2 * len(names & some[0]) >= len(names | some[0]) for names in some)
     return replace(found, offered=layout.offered) if are_alike else None
@@ -195,10 +221,10 @@ def _with_coco(tables: list[str], arrays: list[str]) -> Layout | None:
 def _with_tables(tables: list[str], arrays: list[str]) -> Layout | None:
     """Take files with the tables that name them: loaded by a table's rows, or else with it joined."""
     kept = _without_side_files(true_tables) if (true_tables := list(filter(is_table, tables))) else []
-    lone = (
-        _tried({"path": [table]}, tables) for table in sorted(kept, key=lambda path: not _is_training(path))
-    )
-    layouts = filter(None, itertools.chain([_with_splits(kept, {}) if kept else None], lone))
+    of_splits = [path for path in kept if split_in(stem_of(path))]
+    together = (_with_splits(each, {}) for each in (kept, of_splits) if each)
+    lone = (_tried({"path": [table]}, tables) for table in sorted(kept, key=lambda p: not _is_training(p)))
+    layouts = filter(None, itertools.chain(together, lone))
     loaded = next(filter(None, (_with_loaded(layout, arrays) for layout in layouts)), None)
     # Loading would lose the splits that only the files' paths show, and what other tables hold.
     splits = set(map(split_in, common_folder(loaded.used)[1])) if loaded else set()

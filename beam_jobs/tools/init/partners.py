@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from transforms.checks.file_kinds import is_note, is_one_sample, is_table, named_format, suffix_of
-from transforms.checks.names import has_target
+from transforms.checks.names import has_target, names_a_target, split_in
 from transforms.core.files import InputFile
 from transforms.sources.api import ReadOptions
 from transforms.sources.registry import open_source
@@ -20,6 +20,7 @@ _MOST_BYTES = 64 << 20
 _MOST_MASK_VALUES = 32
 _THUMBNAIL = 16
 _SUFFIXES_OF_ONE_ARRAY = (".npy", ".mat")
+_INDEX = re.compile(r"(?<![A-Za-z\d])(?<!band[-_])(?<!ch[-_])(?<!channel[-_])\d+")
 _IRREGULAR_ID = re.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f-]{12,}")  # A hash, which no two classes would share.
 
 
@@ -34,11 +35,22 @@ class Content(NamedTuple):
         return next(iter(self.kinds.values()), ("", ()))[1][:2]
 
     @property
+    def depth(self) -> tuple[str, int]:
+        """Return the dtype and the rank, which tell colours from grey."""
+        dtype, shape = next(iter(self.kinds.values()), ("", ()))
+        return dtype, len(shape)
+
+    @property
     def is_mask(self) -> bool:
         if self.pixels is None or self.pixels.ndim < 2:
             return False
-        colours = self.pixels.reshape(self.pixels.shape[0] * self.pixels.shape[1], -1)
-        return len(np.unique(colours[:: len(colours) // 65536 + 1], axis=0)) <= _MOST_MASK_VALUES
+        has_colours = self.pixels.ndim == 3 and self.pixels.shape[2] <= 4
+        values = self.pixels.reshape(-1, self.pixels.shape[2] if has_colours else 1)
+        return len(np.unique(values[:: len(values) // 65536 + 1], axis=0)) <= _MOST_MASK_VALUES
+
+
+def is_test(split: str | None) -> bool:
+    return (split or "").lower().startswith("test")
 
 
 def content_of(path: str) -> Content:
@@ -55,27 +67,34 @@ def content_of(path: str) -> Content:
 
 def are_partners(patterns: Mapping[str, str], files: Sequence[InputFile]) -> bool:
     """Tell partners from classes, plots and further parts of one table, whose names may match as well."""
-    first = next(iter(patterns.values()))
-    if is_one_sample(first) and "{" not in first.replace("{split}", ""):  # A few pictures are samples.
-        return len(patterns) == 2 and has_target(patterns)
-    if has_target(patterns):
+    spelt, whole = list(patterns.values()), [file for file in files if not file.problem]
+    if is_one_sample(spelt[0]) and "{" not in spelt[0].replace("{split}", ""):  # A few pictures are samples.
+        return len(spelt) == 2 and has_target(patterns)
+    splits = {split_in(each.replace("{split}", "")) for each in spelt} - {None}
+    if len(splits) > 1 or 4 * len(whole) < 3 * sum(not is_test(file.split) for file in files) or not whole:
+        return False
+    targets = sum(map(names_a_target, spelt))
+    if has_target(patterns) and 1 in (targets, len(spelt) - targets):
         return True
-    whole = [file for file in files if not file.problem]
-    cases = [(file.path, *file.partners) for file in whole[:: len(whole) // _CASES + 1]]
-    if not cases:
+    pictures = [each for each in spelt if is_one_sample(each) and not each.endswith(".cls")]
+    others = [each for each in spelt if each not in pictures]
+    if len({_INDEX.sub("", each) for each in pictures}) < len(
+        pictures
+    ):  # As the photos 1 to 10 of each person.
         return False
-    pictures = [is_one_sample(path) and not path.endswith(".cls") for path in cases[0]]
-    if any(pictures) and not all(pictures):
-        others = itertools.compress(cases[0], (not each for each in pictures))
-        return all(is_note(p) or is_one_sample(p) or p.endswith(_SUFFIXES_OF_ONE_ARRAY) for p in others)
-    if not any(pictures) and any(is_table(path) or is_note(path) for path in cases[0]):
+    if pictures and not all(is_note(p) or p.endswith((".cls", *_SUFFIXES_OF_ONE_ARRAY)) for p in others):
         return False
+    if len(pictures) == 1:
+        return True
+    if not pictures and any(is_table(each) or is_note(each) for each in spelt):
+        return False
+    compared = [each in (pictures or spelt) for each in spelt]
+    some = whole[:: len(whole) // _CASES + 1]
+    cases = [list(itertools.compress((file.path, *file.partners), compared)) for file in some]
     contents = [list(map(content_of, case)) for case in cases]
     if not all(content.kinds for case in contents for content in case):
         return False
-    return (
-        _show_one_scene(list(patterns.values()), cases, contents) if all(pictures) else _complement(contents)
-    )
+    return _show_one_scene(pictures, cases, contents) if pictures else _complement(contents)
 
 
 def _complement(contents: Sequence[Sequence[Content]]) -> bool:
@@ -98,6 +117,11 @@ def _show_one_scene(
     if len({pattern.removesuffix(suffix_of(pattern)) for pattern in patterns}) == 1:  # Else they are copies.
         is_other_kind = len(set(map(named_format, patterns))) > 1 and not are_of_one_size
         return is_other_kind or (are_of_one_size and all(case[-1].is_mask for case in contents))
+    if named_format(patterns[0]) == "audio" and not are_of_one_size:  # As two speakers of the same words.
+        return False
+    depths = {tuple(content.depth for content in case) for case in contents}
+    if len(depths) == 1 < len(set(*depths)) and are_of_one_size:  # As a photo and its map of distances.
+        return True
     differ_at_end = len({pattern.rpartition("}")[0] for pattern in patterns}) == 1
     if differ_at_end or all(_IRREGULAR_ID.search(posixpath.basename(case[0])) for case in cases):
         return True

@@ -1,24 +1,25 @@
 """What a few of the files show about the recipe that would fit them all."""
 
 import contextlib
-import functools
 import math
 import os
 import re
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import yaml
 
-from beam_jobs.tools.init.label import Guess, LabelValues, guess_label, label_values, likely_label
+from beam_jobs.tools.init.label import Guess, guess_label, label_values, likely_label
 from beam_jobs.tools.init.layout import Layout, find_layout, with_classes
-from beam_jobs.tools.init.leftovers import unexplained_files
+from beam_jobs.tools.init.leftovers import open_questions
 from beam_jobs.tools.init.partners import content_of
 from beam_jobs.tools.init.peek import field_names
+from beam_jobs.tools.init.proposal import Proposal, ProposedFeature, as_named
+from beam_jobs.tools.init.render import recipe_text
 from shardwright.errors import ShardwrightError, SourceError, listed
-from shardwright.example.schema import NUMBER_DTYPES, TEXT_DTYPES, Shape
+from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
 from shardwright.tfrecord.framing import RECORD_BYTES
 from transforms.checks.arrays import about_groups, about_one_sample, doubt_about_arrays
@@ -27,200 +28,70 @@ from transforms.checks.names import MASK_NAMES, PICTURE_TARGETS, common_folder, 
 from transforms.core.context import Job
 from transforms.core.errors import BadFileError, catch_file_errors
 from transforms.core.files import InputFile
-from transforms.explode.feature_type import TIME_DTYPES, FeatureType
+from transforms.explode.feature_type import TIME_DTYPES
 from transforms.explode.layout import feature_types
-from transforms.read.features import LACKS_SAMPLE_AXIS, choice_of, propose_features
+from transforms.read.features import LACKS_SAMPLE_AXIS, choice_of, choose_features, propose_features
 from transforms.read.list_files import find_sources
 from transforms.read.open_input import open_input
 from transforms.read.selection import Selection
 from transforms.read.views import View
+from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe
 from transforms.recipe.splits import is_training
-from transforms.recipe.weights import WeightsSpec
 from transforms.sources import registry
-from transforms.sources.api import ArraySource, Field, common_shape
+from transforms.sources.api import ArraySource, Field
 from transforms.sources.registry import detect_format
 
 _FILES_LOOKED_AT = 20
 _MOST_SURVEYED, _MOST_BYTES_SURVEYED = 500, 1 << 30
 _FOLDER = "folder"  # The placeholder for the folder that holds a file.
 _YOLO_COLUMNS = 5
-_SPLIT_NAMES = ("split", "subset")
-_SHORTEST_SERIES = 16
 _UNLIKE = "not alike in all files"
 _LONGEST_TILE = 128
 _TILE_BY_RANK = {2: 256, 3: 64}
-_FRACTIONS = {"train": 0.8, "validation": 0.2}
-
-
-@dataclass
-class ProposedFeature:
-    """A feature, as all the files that were looked at have it."""
-
-    source: str
-    types: list[FeatureType]  # Each distinct one, all of one rank.
-    per_file: bool
-    holds_paths: bool
-
-    @property
-    def dtypes(self) -> list[str]:
-        return list(dict.fromkeys(each.dtypes[0] for each in self.types))
-
-    @property
-    def shape(self) -> Shape:
-        return functools.reduce(common_shape, (each.shape for each in self.types))
-
-    @property
-    def varies(self) -> bool:
-        """Tell whether the shapes differ in a way that the recipe has to allow."""
-        are_apart = all(each.variable_shape for each in self.types)
-        return len({each.shape for each in self.types}) > 1 and not are_apart
-
-    @property
-    def optional(self) -> bool:
-        return any(each.optional for each in self.types)
-
-    @property
-    def needs_cast(self) -> bool:
-        """Tell whether the job's own merging would refuse these types, once the recipe gives their shape."""
-        merged: FeatureType | None = replace(self.types[0], shape=())
-        for each in self.types:
-            merged = merged and merged.merged(replace(each, shape=()))
-        return merged is None
-
-    @property
-    def cast(self) -> str | None:
-        """Return the dtype that makes the files alike, if they need one and it changes no value."""
-        if not self.needs_cast or any(dtype.startswith(TIME_DTYPES) for dtype in self.dtypes):
-            return None
-        if any(dtype in TEXT_DTYPES for dtype in self.dtypes):
-            return "bytes" if set(self.dtypes) <= set(TEXT_DTYPES) else None
-        widest = np.result_type(*self.dtypes)
-        rounds = widest.kind in "fc" and not {"int64", "uint64"}.isdisjoint(self.dtypes)
-        return None if rounds or widest.name not in NUMBER_DTYPES else widest.name
-
-
-@dataclass
-class Proposal:
-    layout: Layout
-    explode: Any = None  # As in a recipe, if the default does not fit.
-    why_explode: str = ""
-    label: str | None = None
-    why_label: str = ""
-    label_values: list[LabelValues] = field(default_factory=list)  # Of each file that was looked at.
-    is_label_given: bool = False
-    looked_at: int = 0
-    bad_files: list[str] = field(default_factory=list)
-    features: dict[str, ProposedFeature] = field(default_factory=dict)
-    others: dict[str, Field] = field(default_factory=dict)  # With a problem, or without the sample axis.
-    guesses: dict[str, set[Any]] = field(default_factory=dict)
-    inner_splits: list[str] = field(default_factory=list)  # From the names of arrays.
-    holds_records: bool = False
-    doubts: list[str] = field(default_factory=list)  # For the user to check or answer.
-    undecided: list[str] = field(
-        default_factory=list
-    )  # `convert` refuses the recipe until these are answered.
-    lacking: dict[str, list[str]] = field(default_factory=dict)  # By path: the usual columns that it has not.
-    is_regression: bool = False  # Whatever its values, the label holds no classes.
-
-    @property
-    def recipe(self) -> Recipe:
-        return self.with_label(self.layout.recipe(**({"explode": self.explode} if self.explode else {})))
-
-    def with_label(self, recipe: Recipe) -> Recipe:
-        if self.is_regression:
-            return recipe
-        weights = WeightsSpec(label=as_named(self.label)) if self.label else None
-        return recipe.model_copy(update={"weights": weights})
-
-    @property
-    def is_nameless(self) -> bool:
-        return self.guesses.get("source.csv.header") == {False}
-
-    @property
-    def series(self) -> list[str]:
-        """List the columns to store as one vector: many measurements without names, beside the label."""
-        others = [name for name in self.features if name != self.label]
-        are_plain = all(
-            self.features[n].dtypes == ["float64"] and not self.features[n].optional for n in others
-        )
-        is_at_an_end = self.label in [*self.features][:1] + [*self.features][-1:]
-        return (
-            others
-            if self.is_nameless and is_at_an_end and are_plain and len(others) >= _SHORTEST_SERIES
-            else []
-        )
-
-    @property
-    def has_classes(self) -> bool:
-        are_classes = not self.is_regression and all(values.are_classes for values in self.label_values)
-        return bool(self.label) and (self.is_label_given or are_classes)
-
-    @property
-    def is_sorted(self) -> bool:
-        """Tell whether samples of one class follow each other, in files or from file to file."""
-        return self.has_classes and all(values.are_sorted for values in self.label_values)
-
-    @property
-    def path_splits(self) -> list[str]:
-        return sorted({file.split for file in self.layout.listing.files if file.split})
-
-    @property
-    def splits(self) -> dict[str, Any] | None:
-        """Return the recipe's `splits`. Samples are divided only where it is clear what stays together."""
-        if self.path_splits:
-            return self.layout.keys.get("splits")
-        if self.inner_splits:
-            return {"names": self.inner_splits}
-        if self.split_column:
-            return {"column": as_named(self.split_column)}
-        source, names = self.layout.keys["source"], self.layout.placeholders
-        if "groups" in source and names and names[-1] != self.label:
-            return {"fractions": _FRACTIONS, "by": names[-1] if len(self.layout.paths) == 1 else "file"}
-        if isinstance(self.explode, dict) and "case" in names:
-            return {"fractions": _FRACTIONS, "by": "case"}
-        return {"fractions": _FRACTIONS} if self.holds_records else None
-
-    @property
-    def split_column(self) -> str | None:
-        return next(
-            (
-                name
-                for name, found in self.features.items()
-                if name.lower() in _SPLIT_NAMES
-                and found.dtypes[0] in TEXT_DTYPES
-                and not (found.shape or found.optional)
-            ),
-            None,
-        )
+# Folders that only keep apart what came at different times.
+_BATCH = re.compile(r"(?i)(.*[-_ ])?(batch|part|shard|chunk|fold|run|day|session)[-_ ]?\d+|\d{4}-?\d\d-?\d\d")
 
 
 def look_at(inputs: Sequence[str], label: str | None) -> Proposal:
-    proposal = Proposal(find_layout(inputs), label=label, is_label_given=bool(label))
-    proposal.lacking = _lacking_columns(proposal.layout)
-    _settle_source(proposal)
+    """Work out a recipe for the files. What only the user can tell becomes a question in it."""
+    layout = find_layout(inputs)
+    proposal = Proposal(layout, label=label, is_label_given=bool(label), lacking=_lacking_columns(layout))
+    try:
+        _settle_source(proposal)
+    except BadFileError as error:
+        if "`source" not in error.bad_file.reason:  # No line of a recipe would help.
+            raise
+        return replace(proposal, label=None, bad_files=[], undecided=[str(error)])
     _settle_samples(proposal, label)
+    _settle_features(proposal)
+    _answer_doubts(proposal)
+    _check_as_convert(proposal)
+    proposal.undecided += open_questions(proposal.layout, proposal.label)
+    return proposal
+
+
+def _settle_features(proposal: Proposal) -> None:
+    """Find the features that some files from all over the listing share."""
     recipe = proposal.recipe
-    if (
-        recipe.source.files and proposal.label and proposal.path_splits
-    ):  # One may do without the label's file.
+    if recipe.source.files and proposal.label and proposal.path_splits:  # One may lack the label's file.
         proposal.layout.listing = find_sources(recipe)
     proposal.bad_files = [file.path for file in proposal.layout.listing.files if file.problem]
     for file, source in _some_sources(proposal, recipe):
         with catch_file_errors(file, Job(recipe)):
             _add(proposal, file, source, recipe)
-    if proposal.is_nameless and any(each.problem == _UNLIKE for each in proposal.others.values()):
+    unlike = [name for name, each in proposal.others.items() if each.problem == _UNLIKE]
+    if unlike and proposal.is_nameless:
         raise ShardwrightError(
             "the files have different numbers of columns, and no header tells which belong together. "
             "Give them a header, or convert them apart."
         )
+    if len(unlike) > len(proposal.features) and not proposal.path_splits:
+        proposal.undecided.append(
+            f"The files share only {listed(proposal.features)}, and not {listed(unlike, 5)}. If they hold "
+            "different things, name one kind in source.path, and add the others under source.join."
+        )
     _leave_out_inexact(proposal)
-    _answer_doubts(proposal)
-    label_is_in_path = proposal.label in proposal.layout.placeholders and not proposal.layout.used
-    proposal.undecided += unexplained_files(
-        proposal.layout, has_label=bool(proposal.label) and not label_is_in_path
-    )
-    return proposal
 
 
 def _lacking_columns(layout: Layout) -> dict[str, list[str]]:
@@ -243,32 +114,34 @@ def _lacking_columns(layout: Layout) -> dict[str, list[str]]:
 
 
 def _answer_doubts(proposal: Proposal) -> None:
-    """Run the checks of `convert`. Answer those about stray files and what a sample is, and note the rest."""
-
-    def recipe() -> Recipe:
-        keys = {"explode": proposal.explode, "splits": proposal.splits}
-        return proposal.with_label(proposal.layout.recipe(**{k: v for k, v in keys.items() if v}))
-
-    for doubt in () if proposal.layout.loaded else find_sources(recipe()).doubts:
+    """Answer those doubts of `convert` that change no source: about stray files, and what a sample is."""
+    recipe, source = _as_printed(proposal), proposal.layout.keys["source"]
+    for doubt in () if proposal.layout.loaded else find_sources(recipe).doubts:
         lines = [each.keys.get("source", {}).get("leave_out") for each in doubt.readings]
-        if patterns := next(filter(None, lines), None):
-            source = proposal.layout.keys["source"]
-            source["leave_out"] = [*source.get("leave_out", ()), *patterns]
+        patterns = [*source.get("leave_out", ()), *next(filter(None, lines), ())]
+        if any(lines) and proposal.layout.with_source(leave_out=patterns).paths == proposal.layout.paths:
+            source["leave_out"] = patterns
             proposal.doubts.append(f"{doubt.finding} `source.leave_out` says that this is meant.")
         else:
             proposal.doubts.append(str(doubt))
-    with _first_source(proposal, final := recipe()) as (file, source):
-        selections = propose_features(source.fields, final, file.split).selections
-        found = doubt_about_arrays(choice_of(source.fields, selections, final, file.location))
+    with _first_source(proposal, recipe) as (file, opened):
+        selections = propose_features(opened.fields, recipe, file.split).selections
+        found = doubt_about_arrays(choice_of(opened.fields, selections, recipe, file.location))
     if found and list(found.readings[0].keys) == ["explode"] and not proposal.explode:
         proposal.explode, proposal.why_explode = found.readings[0].keys["explode"], found.finding
-    elif found:
-        proposal.doubts.append(f"{file.path}: {found}")
 
 
-def as_named(name: str) -> str:
-    """Spell a field's name for a recipe, where {split} would be replaced and letter case is overlooked."""
-    return name.replace("{split}", "{Split}")
+def _check_as_convert(proposal: Proposal) -> None:
+    """Note whatever `convert` would stop for in the first file."""
+    with _first_source(proposal, recipe := _as_printed(proposal)) as (file, source):
+        try:
+            choose_features(source.fields, recipe, file.split, file.location)
+        except SourceError as error:
+            proposal.doubts.append(f"{file.path}: {error}")
+
+
+def _as_printed(proposal: Proposal) -> Recipe:
+    return load_recipe(yaml.safe_load(recipe_text(replace(proposal, undecided=[]))))
 
 
 def _some_sources(proposal: Proposal, recipe: Recipe) -> Generator[tuple[InputFile, ArraySource], None, None]:
@@ -355,8 +228,9 @@ def _settle_single_files(proposal: Proposal, label: str | None) -> Mapping[str, 
         classes = sorted(
             {v.text or "" for file in found.listing.files for v in file.values if v.name == name}
         )
-        proposal.layout, proposal.label = found, name
-        proposal.why_label = f"the paths give {listed(classes, 5)}"
+        if label or not all(map(_BATCH.fullmatch, classes)):
+            proposal.layout, proposal.label = found, name
+            proposal.why_label = f"the paths give {listed(classes, 5)}"
     return fields
 
 
@@ -389,18 +263,15 @@ def _settle_partners(proposal: Proposal, label: str | None, keys: list[str]) -> 
     start = len(common_folder(list(file_patterns.values()))[0])
     targets = [key for key in keys[1:] if names_a_target(key) or names_a_target(file_patterns[key][start:])]
     is_named = keys[-1] in targets and (len(targets) == 1 or keys[-1].startswith("label"))
-    named = (
-        own[0]
-        if is_named and len(own) == 1
-        else None
-        if targets[1:]
-        else likely_label(fields, may_be_mask=True)
-    )
-    if not named and len(own) == _YOLO_COLUMNS and own[0].endswith("/column_1"):
+    named = None if targets[1:] else likely_label(fields, may_be_mask=True)
+    if (is_named and len(own) == 1) or (
+        not named and len(own) == _YOLO_COLUMNS and own[0].endswith("/column_1")
+    ):
         named = own[0]
-    proposal.label = (
-        label or named or (_label_beside_files(proposal.layout, source, list(fields)) or Guess(None)).label
+    guess = (
+        Guess(named, "by its name") if named else _label_beside_files(proposal.layout, source, list(fields))
     )
+    proposal.label, proposal.why_label = (label, "") if label else guess or Guess(None)
     if (
         not label
         and proposal.label == keys[-1]
@@ -411,7 +282,6 @@ def _settle_partners(proposal: Proposal, label: str | None, keys: list[str]) -> 
         proposal.is_regression = keys[-1] in PICTURE_TARGETS or (
             content.pixels is not None and not content.is_mask
         )
-    proposal.why_label = "by its name" if proposal.label else ""
     mask = fields[keys[-1]].shape if keys[-1] in fields else ()
     formats = set(map(named_format, (file.location, *file.partners)))
     shapes = [each.shape for each in fields.values() if each.shape]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any
 
-from beam_jobs.tools.init.propose import Proposal, ProposedFeature, as_named
+from beam_jobs.tools.init.proposal import Proposal, ProposedFeature, as_named
 from beam_jobs.wording import counted, escape
 from shardwright.errors import listed
 from shardwright.example.schema import Shape

@@ -161,8 +161,9 @@ def test_several_candidates_for_the_label_are_named_and_none_is_taken(raw, train
 def test_unlike_tables_are_no_classes(raw):
     save_text(raw / "patients.csv", "id,age\n1,40\n")
     save_text(raw / "visits.csv", "id,day\n1,7\n")
-    assert "weights" not in proposed(raw)[0]
-    assert "day is left out" in succeed("init", raw)
+    recipe = yaml.safe_load(text := succeed("init", raw))
+    assert "weights" not in recipe and "day is left out" in text
+    assert "share only id" in recipe["source"]["undecided"][0]
 
 
 @pytest.mark.parametrize("ids", [["007", "008", "009"], ["0", "1", "0"], ["a1.png", "b2.png", "c3.png"]])

@@ -6,6 +6,8 @@ import shutil
 import numpy as np
 import pytest
 import scipy.io
+import soundfile
+import nibabel
 import xarray
 import yaml
 from PIL import Image
@@ -40,6 +42,11 @@ class Folder:
             Image.fromarray(np.random.default_rng(self._seed).integers(3, size=(8, 8), dtype="u1")).save(
                 self.place(name)
             )
+
+    def sounds(self, *forms):
+        for name in (form.format(value) for form in forms for value in N):
+            self._seed += 1
+            soundfile.write(self.place(name), np.full(self._seed, 0.5), 8000)
 
     def texts(self, form, text, values=N):
         for value in values:
@@ -246,8 +253,6 @@ def test_a_table_brings_the_pictures_of_another_folder(raw, cell):
 
 @pytest.mark.parametrize("form", ["audio/1-{}-A.wav", "audio/fold{0}/{0}-A.wav"])
 def test_a_table_brings_its_sounds(raw, form):
-    import soundfile
-
     for n in N:
         soundfile.write(raw.place(form.format(n)), np.full(5, n / 8), 8000)
     raw.table("meta/esc.csv", "filename,target", form.rpartition("/")[2].replace("{}", "{0}") + ",{1}")
@@ -408,10 +413,102 @@ def test_lists_of_only_the_held_out_files_are_refused(raw):
     assert "validation_list.txt" in raw.refused()
 
 
-def test_each_photo_in_two_formats_is_refused_until_the_key_is_deleted(raw):
+def test_each_photo_in_two_formats_is_left_to_the_check_of_convert(raw):
     raw.photos("{}.jpg", "{}.png")
-    assert "several suffixes" in raw.refused()
+    code, _, error = raw.attempt()
+    assert code == 1 and f"# Check: {error.removeprefix('error: ').strip()}" in raw.text
+
+
+def test_a_refused_recipe_runs_once_the_key_is_deleted(raw):
+    raw.photos("left/{}.png", "right/{}.png")
+    assert "views of one sample" in raw.refused()
     del raw.recipe["source"]["undecided"]
     (raw.path / "recipe.yaml").write_text(json.dumps(raw.recipe))
     with without_beam():
         succeed("convert", "--recipe", raw.path / "recipe.yaml", "-o", raw.path.parent / "out")
+
+
+def test_splits_that_are_joined_to_a_word_are_refused(raw):
+    raw.photos("trainA/a{}.jpg", "trainB/b{}x.jpg", "testA/c{}.jpg", "testB/d{}x.jpg")
+    assert "named like splits" in raw.refused()
+
+
+def test_masks_of_only_some_classes_are_refused(raw):
+    raw.photos("train/good/{}.png", "test/good/{}.png", "test/crack/{}.png", "test/hole/{}.png")
+    raw.masks("ground_truth/crack/{}_mask.png", "ground_truth/hole/{}_mask.png")
+    assert "named like the targets" in raw.refused()
+
+
+def test_transcripts_of_several_recordings_in_one_file_are_refused(raw):
+    for speaker in (19, 26):
+        raw.sounds(f"{speaker}/{speaker}-000{{}}.flac")
+        raw.table(f"{speaker}/{speaker}.trans.txt", "", f"{speaker}-000{{}} SOME WORDS")
+    assert "19.trans.txt" in raw.refused()
+
+
+def test_a_first_line_that_may_be_a_header_is_a_question_in_the_recipe(raw):
+    raw.table("spectra.csv", "kind,400.5,401.0", "k{1},0.{0},0.2")
+    assert "source.csv.header" in raw.refused()
+
+
+def test_speakers_of_the_same_words_are_no_partners(raw):
+    raw.sounds("{}_jackson_0.wav", "{}_theo_0.wav")
+    assert raw.converted() == {"train": 8}
+
+
+def test_the_numbered_photos_of_each_person_are_no_partners(raw):
+    raw.photos("ann/{}.ppm", "bob/{}.ppm", "cy/{}.ppm")
+    assert raw.converted() == {"train": 12} and raw.dataset.classes == ["ann", "bob", "cy"]
+
+
+@pytest.mark.parametrize("folders", [("batch_1", "batch_2"), ("2021-03-01", "2021-03-02"), ("train/a", "test/b")])
+def test_batches_days_and_cases_are_no_classes(raw, folders):
+    raw.photos(*(f"{folder}/{n}x{{}}.jpg" for n, folder in enumerate(folders)))
+    assert sum(raw.converted().values()) == 8 and raw.label is None
+
+
+def test_captions_in_a_table_are_no_classes(raw):
+    raw.photos("{}.png", values=range(8))
+    raw.table("metadata.csv", "file_name,text", "{0}.png,A photo of {0}", range(8))
+    assert raw.converted() == {"train": 8} and raw.label is None
+
+
+def test_a_photo_and_its_depths_are_partners(raw):
+    raw.photos("rgb/{}.jpg")
+    for n in N:
+        Image.fromarray(np.arange(n, n + 64, dtype="u2").reshape(8, 8)).save(raw.place(f"depth/{n}.png"))
+    assert raw.converted() == {"train": 4}
+    assert raw.pairs("rgb", "depth")[raw.bytes("rgb/1.jpg")] == raw.bytes("depth/1.png")
+
+
+def test_the_labels_of_volumes_are_classes(raw):
+    for n in N:
+        values = np.random.default_rng(n).integers(900, size=(8, 8, 6), dtype="i2")
+        for name, volume in {"imagesTr": values, "labelsTr": values % 3, "imagesTs": -values}.items():
+            path = raw.place(f"{name}/c{n + 4 * (name == 'imagesTs')}.nii.gz")
+            nibabel.save(nibabel.Nifti1Image(volume, np.eye(4)), path)
+    assert sum(raw.converted().values()) == 4 and raw.dataset.classes == [0, 1, 2]
+
+
+def test_a_table_brings_the_pictures_of_an_archive(raw):
+    raw.photos("train/a{}.jpg")
+    expected = {raw.bytes(f"train/a{n}.jpg"): f"k{n % 2}" for n in N}
+    shutil.make_archive(raw.path / "train", "zip", raw.path, "train")
+    shutil.rmtree(raw.path / "train")
+    raw.table("labels.csv", "id,breed", "a{},k{}")
+    assert raw.converted() == {"train": 4} and raw.pairs("image", raw.label) == expected
+
+
+def test_lists_of_folders_give_the_splits(raw):
+    videos = ("bear", "bus", "car")
+    raw.photos(*(f"frames/{video}/{{}}.jpg" for video in videos))
+    raw.masks(*(f"masks/{video}/{{}}.png" for video in videos))
+    raw.table("sets/train.txt", "", "{}", videos[:2])
+    raw.table("sets/val.txt", "", "{}", videos[2:])
+    assert raw.converted() == {"train": 8, "val": 4} and set(raw.pairs("folder", "case", "val")) == {"car"}
+
+
+def test_a_form_for_the_answers_is_no_table_of_labels(raw):
+    raw.photos("train/cat.{}.jpg", "train/dog.{}.jpg", "test1/{}.jpg")
+    raw.table("sampleSubmission.csv", "id,label", "{},0")
+    assert raw.converted() == {"train": 8, "test": 4}

@@ -124,7 +124,7 @@ def test_dates_with_points_are_text_without_a_warning(job):
     ("name", "member", "advice"),
     [
         ("a.xlsx", "xl/workbook.xml", "Save the sheet as CSV"),
-        ("a.zip", "a.txt", "No built-in format reads a.zip"),
+        ("a.zip", "a.txt", "No built-in format reads a.txt"),
         ("a.zip", "x.npy", "has the format npz"),
     ],
 )
