@@ -32,7 +32,9 @@ def _about_other_files(layout: Layout, label: str | None, start: int) -> Iterato
     others = [path for path in layout.unmatched if _may_matter(path[start:])]
     # Beside arrays, notes and pictures are logs and plots. Beside a table they may be samples.
     if not are_single:
-        are_labels = len(samples) <= _FEW and (is_table(samples[0]) or _ABOUT_SAMPLES.search(samples[0], start))
+        are_labels = len(samples) <= _FEW and (
+            is_table(samples[0]) or _ABOUT_SAMPLES.search(samples[0], start)
+        )
         others = [path for path in others if not is_note(path) and (are_labels or not is_one_sample(path))]
 
     def may_describe_samples(path: str) -> bool:

@@ -3,11 +3,11 @@
 import json
 import shutil
 
+import nibabel
 import numpy as np
 import pytest
 import scipy.io
 import soundfile
-import nibabel
 import xarray
 import yaml
 from PIL import Image
@@ -461,7 +461,9 @@ def test_the_numbered_photos_of_each_person_are_no_partners(raw):
     assert raw.converted() == {"train": 12} and raw.dataset.classes == ["ann", "bob", "cy"]
 
 
-@pytest.mark.parametrize("folders", [("batch_1", "batch_2"), ("2021-03-01", "2021-03-02"), ("train/a", "test/b")])
+@pytest.mark.parametrize(
+    "folders", [("batch_1", "batch_2"), ("2021-03-01", "2021-03-02"), ("train/a", "test/b")]
+)
 def test_batches_days_and_cases_are_no_classes(raw, folders):
     raw.photos(*(f"{folder}/{n}x{{}}.jpg" for n, folder in enumerate(folders)))
     assert sum(raw.converted().values()) == 8 and raw.label is None
