@@ -1,7 +1,8 @@
 """Reads a deflate or gzip stream at any offset, in bounded memory and without unpacking it to a disk."""
 
-import zlib
 from typing import Any
+
+from zlib_ng import zlib_ng as zlib
 
 from shardwright.errors import SourceError
 from shardwright.io.ranged_file import RangedFile
@@ -10,7 +11,7 @@ GZIP, RAW = 31, -15  # zlib's `wbits`.
 _BLOCK = 1 << 20
 _INPUT = 128 << 10
 _RECENT_BLOCKS = 16
-_MOST_CHECKPOINTS = 256  # Of about 40 KiB each.
+_MOST_CHECKPOINTS = 1024  # Of about 40 KiB each.
 
 _State = tuple[Any, int]  # A decompressor, and the offset of its next input.
 

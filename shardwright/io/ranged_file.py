@@ -34,7 +34,7 @@ class RangedFile(io.RawIOBase):
         return data
 
     def bytes_at(self, offset: int, size: int) -> bytes:
-        """Do as `read_at` does, at less cost for the many small reads in an archive."""
+        """Do as `read_at` does, with no copy where the file is local."""
         return bytes(self.read_at(offset, size))
 
     def readinto(self, buffer: Any) -> int:
@@ -43,8 +43,14 @@ class RangedFile(io.RawIOBase):
         self._position += len(view)
         return len(view)
 
+    def read(self, size: int | None = -1) -> bytes:
+        left = max(0, self.size - self._position)
+        data = self.bytes_at(self._position, left if size is None or size < 0 else min(size, left))
+        self._position += len(data)
+        return data
+
     def readall(self) -> bytes:
-        return self.read(max(0, self.size - self._position)) or b""
+        return self.read()
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self.size}[whence]

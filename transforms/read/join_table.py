@@ -4,7 +4,6 @@ import functools
 import os
 import re
 import threading
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -80,21 +79,26 @@ class Table:
         self._rows = (slice(0, count),)
         self._columns: dict[tuple[str, str], Column] = {}
         self._reading = threading.Lock()
-        index = defaultdict(list)
         texts = [key_texts(self._source, name, every[name], self._rows) for name in ref.keys]
-        for row, key in enumerate(zip(*texts, strict=True)):
-            if all(key):
-                index[key].append(row)
-        self._index = {key: np.array(rows) for key, rows in index.items()}
+        self._index: dict[Key, int] = {}  # Numbers the keys. Rows without a whole key get -1.
+        numbers = np.array(
+            [
+                self._index.setdefault(key, len(self._index)) if all(key) else -1
+                for key in zip(*texts, strict=True)
+            ]
+        )
+        self._order = np.argsort(numbers, kind="stable")
+        self._starts = np.searchsorted(numbers[self._order], np.arange(len(self._index) + 1))
 
     def rows_of(self, key: Key) -> np.ndarray:
         """Return the rows that have a key. 007 finds 7 too, since spreadsheets drop the zeros."""
-        found = self._index.get(key)
-        return self._by_number.get(as_numbers(key), _NO_ROWS) if found is None else found
+        number = self._index.get(key)
+        number = self._by_number.get(as_numbers(key)) if number is None else number
+        return _NO_ROWS if number is None else self._order[self._starts[number] : self._starts[number + 1]]
 
     @functools.cached_property
-    def _by_number(self) -> dict[Key, np.ndarray]:
-        index = {as_numbers(key): rows for key, rows in self._index.items()}
+    def _by_number(self) -> dict[Key, int]:
+        index = {as_numbers(key): number for key, number in self._index.items()}
         return index if len(index) == len(self._index) else {}  # Else the zeros tell keys apart.
 
     def example_keys(self) -> str:

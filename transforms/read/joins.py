@@ -19,7 +19,7 @@ from transforms.read.join_table import Key, Table, TableRef, key_texts
 from transforms.recipe.model import Recipe
 from transforms.recipe.placeholders import SPLIT, filled
 from transforms.recipe.source import Join
-from transforms.sources.api import UNNAMED, ArraySource, CopyToCache, Field, Slices
+from transforms.sources.api import UNNAMED, ArraySource, CopyToCache, Field, Slices, changed
 from transforms.sources.common.memory import MemorySource
 from transforms.sources.path_columns import relative_name
 
@@ -63,8 +63,9 @@ class Joined(ArraySource):
         self.link_stamps: dict[str, Stamp] = {}  # By a table's path: its stamp, with a digest of the rows.
         fields = {**plan.own, **{name: each for name, (_, each) in plan.added.items()}}
         self._by_row = {name for name, each in fields.items() if each.shape[:1] == (plan.count,)}
-        for name in self._by_row if plan.kept is not None else ():
-            fields[name] = replace(fields[name], shape=(len(plan.kept), *fields[name].shape[1:]), chunks=())
+        if (kept := plan.kept) is not None:
+            for name in self._by_row:
+                fields[name] = replace(fields[name], shape=(len(kept), *fields[name].shape[1:]), chunks=())
         self.fields = fields
 
     def read(self, dtypes: Mapping[str, str], slices: Slices, /) -> dict[str, Column]:
@@ -203,7 +204,7 @@ def _plan(source: ArraySource, name: str, join: Join, file: InputFile, recipe: R
         is_no_array = join.many and (each.optional or None in each.shape)
         added[f"{name}/{column}"] = (
             column,
-            replace(
+            changed(
                 each,
                 shape=(*([] if count is None else [count]), *[matched] * join.many, *each.shape[1:]),
                 nbytes=each.nbytes // max(1, each.shape[0] or 0) * (count or 1),
@@ -233,10 +234,8 @@ def matched_files(files: list[InputFile], recipe: Recipe) -> tuple[list[InputFil
     A file that `missing: drop` drops is not recorded, so it is appended once its row has come. Where only
     the table's path has {split}, a file gets the split whose table lists it.
     """
-    notices, open_table = (
-        [],
-        functools.cache(lambda path, keys: TableRef.of(path, keys, recipe.source.csv).open()),
-    )
+    notices, csv = [], recipe.source.csv
+    open_table = functools.cache(lambda path, keys: TableRef.of(path, keys, csv).open())
     for name, join in recipe.source.join.items():
         kept, dropped = list[InputFile](), list[InputFile]()
         for file in files:
@@ -281,28 +280,44 @@ def matched_files(files: list[InputFile], recipe: Recipe) -> tuple[list[InputFil
 
 
 def _table_for(file: InputFile, join: Join, recipe: Recipe) -> TableRef:
-    path = filled(join.path, path_values_for(file, join))
-    return TableRef.of(path, tuple(join.keys.values()), recipe.source.csv)
+    return TableRef.of(_table_path(file, join), tuple(join.keys.values()), recipe.source.csv)
 
 
-def with_present_tables(source: SourceFile, file: InputFile, job: Job) -> SourceFile:
-    """Renew a recorded source's links to joined tables, so that only a change of its own rows is a change."""
-    folder, spec = storage.parent(file.path), job.recipe.source
-    recorded = {name: s for name, s in source.linked.items() if (s.fingerprint or "").startswith(ROWS_MARK)}
-    refs = [_table_for(file, join, job.recipe) for join in spec.join.values()]
-    now = {relative_name(ref.path, folder): ref.stamp for ref in refs}
-    if list(now) == list(recorded) and all(map(is_untouched, recorded.values(), now.values())):
-        return source
-    from transforms.read.open_input import open_input
+def _table_path(file: InputFile, join: Join) -> str:
+    return filled(join.path, path_values_for(file, join))
 
-    stamps: list[Stamp] = []
-    are_in_path = all(join.keys.keys() <= path_values_for(file, join).keys() for join in spec.join.values())
-    with contextlib.suppress(BadFileError), catch_file_errors(file, job):
+
+def link_renewer(
+    job: Job, open_input: Callable[[InputFile, Job], ArraySource]
+) -> Callable[[SourceFile, InputFile], SourceFile]:
+    """Return a function that renews a recorded source's links to joined tables, where its rows are equal."""
+    joins = job.recipe.source.join.values()
+    stamp_of = functools.cache(lambda path: TableRef.of(path, (), job.recipe.source.csv).stamp)
+
+    def present_stamps(file: InputFile) -> list[Stamp]:
+        are_in_path = all(join.keys.keys() <= path_values_for(file, join).keys() for join in joins)
         stand_in = MemorySource({UNNAMED: np.zeros(())})  # It spares opening the source.
-        with with_joins(stand_in, file, job.recipe) if are_in_path else open_input(file, job) as opened:
-            stamps += getattr(opened, "link_stamps", {}).values()
-    links = {name: stamp for name, stamp in source.linked.items() if name not in recorded}
-    for number, (name, before) in enumerate(zip(now, recorded.values(), strict=False)):
-        is_same = number < len(stamps) and stamps[number].fingerprint == before.fingerprint
-        links[name] = stamps[number] if is_same else replace(before, size=-1)
-    return replace(source, linked=links)
+        with (
+            contextlib.suppress(BadFileError),
+            catch_file_errors(file, job),
+            with_joins(stand_in, file, job.recipe) if are_in_path else open_input(file, job) as opened,
+        ):
+            return list(getattr(opened, "link_stamps", {}).values())
+        return []
+
+    def renewed(source: SourceFile, file: InputFile) -> SourceFile:
+        recorded = {
+            name: s for name, s in source.linked.items() if (s.fingerprint or "").startswith(ROWS_MARK)
+        }
+        paths = [_table_path(file, join) for join in joins]
+        now = {relative_name(path, storage.parent(file.path)): stamp_of(path) for path in paths}
+        if list(now) == list(recorded) and all(map(is_untouched, recorded.values(), now.values())):
+            return source
+        stamps = present_stamps(file)
+        links = {name: stamp for name, stamp in source.linked.items() if name not in recorded}
+        for number, (name, before) in enumerate(zip(now, recorded.values(), strict=False)):
+            is_same = number < len(stamps) and stamps[number].fingerprint == before.fingerprint
+            links[name] = stamps[number] if is_same else replace(before, size=-1)
+        return replace(source, linked=links)
+
+    return renewed

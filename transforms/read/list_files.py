@@ -92,24 +92,25 @@ def find_sources(recipe: Recipe, output: str | None = None, matcher: Matcher | N
         )
         for file in found
     ]
-    notices = table.notices()
+    notices, folders, renew_joins = table.notices(), tuple(sorted(matcher.folders)), None
     if recipe.source.join:
-        from transforms.read.joins import matched_files, with_present_tables
+        from transforms.read.joins import link_renewer, matched_files
+        from transforms.read.open_input import open_input
 
         files, dropped = matched_files(files, recipe)
-        job = Job(recipe, input_folders=tuple(sorted(matcher.folders)))
+        renew_joins = link_renewer(Job(recipe, input_folders=folders), open_input)
         notices += dropped
     return Listing(
         files,
         left_out,
-        tuple(sorted(matcher.folders)),
+        folders,
         matcher.unmatched,
         notices,
         patterns=tuple(matcher.patterns),
         secondary_folders=tuple(sorted(matcher.secondary_folders)),
         excluded=frozenset(matcher.excluded),
         doubts=doubts,
-        renew_joins=functools.partial(with_present_tables, job=job) if recipe.source.join else None,
+        renew_joins=renew_joins,
     )
 
 

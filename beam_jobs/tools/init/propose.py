@@ -33,7 +33,7 @@ from transforms.explode.layout import feature_types
 from transforms.read.features import LACKS_SAMPLE_AXIS, choice_of, choose_features, propose_features
 from transforms.read.list_files import find_sources
 from transforms.read.open_input import open_input
-from transforms.read.selection import Selection
+from transforms.read.samples import Selection
 from transforms.read.views import View
 from transforms.recipe.load import load_recipe
 from transforms.recipe.model import Recipe

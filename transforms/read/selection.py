@@ -1,5 +1,0 @@
-"""Earlier home of this class."""
-
-from transforms.read.samples import Selection
-
-__all__ = ["Selection"]
