@@ -18,6 +18,7 @@ _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 _READ_AHEAD = 64 << 10  # Bytes of a branch. A call of uproot costs more than a small basket does.
 
 _Fields = Mapping[str, tuple[str, Field]]  # Each with the name of its branch.
+_Columns = Mapping[str, Column | str]  # Or why a field's entries make none.
 
 
 class _Tree(ArraySource):
@@ -68,7 +69,7 @@ class _Branch:
         self.name, self._reader, self._clusters, self._nbytes = name, reader, bounds, int(nbytes)
         self._wanted = options.wanted_names
         self._loaded = range(0)
-        self._columns: Mapping[str, Column | str] = {}  # Or why a field's entries make none.
+        self._columns: _Columns = {}
 
     @functools.cached_property
     def _bounds(self) -> list[int]:
@@ -122,27 +123,49 @@ class _Branch:
         start = bounds[bisect.bisect_right(bounds, start) - 1]
         stop = min(bounds[bisect.bisect_left(bounds, stop)], bounds[-1])
         with decoding(f"ROOT file: '{self.name}' is damaged in entries {start} to {stop - 1}"):
-            array = self._reader.array(entry_start=start, entry_stop=stop)
-            if len(array) != stop - start:  # uproot clips the range without a word.
-                raise ValueError(f"it has {len(array)} of them")
-            self._loaded, self._columns = range(start, stop), self._converted(array, start)
+            read = self._from_baskets if start < stop and self._plain_dtype else self._through_arrow
+            count, self._columns = read(start, stop)
+            if count != stop - start:  # uproot clips the range without a word.
+                raise ValueError(f"it has {count} of them")
+        self._loaded = range(start, stop)
 
-    def _converted(self, array: Any, start: int) -> Mapping[str, Column | str]:
-        """Convert by way of Arrow, but for numbers and lists of them, which go faster without it."""
+    def _through_arrow(self, start: int, stop: int) -> tuple[int, _Columns]:
         from transforms.sources.arrow.batch import ArrowBatch
         from transforms.sources.common.arrow_columns import leaves
 
-        layout = array.layout
-        if layout.is_numpy:
-            return {self.name: Column.of(layout.data)}
-        is_jagged = type(layout).__name__ == "ListOffsetArray" and not layout.parameters  # Text has some.
-        is_plain = is_jagged and layout.content.is_numpy and layout.content.data.ndim == 1
-        if is_plain and f"{self.name}/present" not in self._wanted:
-            offsets = layout.offsets.data.astype(np.int64, copy=False)
-            values = layout.content.data[offsets[0] : offsets[-1]]
-            return {self.name: Column(values, np.diff(offsets)[:, None])}
+        array = self._reader.array(entry_start=start, entry_stop=stop)
         batch = ArrowBatch(leaves(self.name, _to_arrow(array)), self._wanted, start)
-        return {name: field.problem or batch.columns[name] for name, field in batch.fields.items()}
+        return len(array), {name: each.problem or batch.columns[name] for name, each in batch.fields.items()}
+
+    @functools.cached_property
+    def _plain_dtype(self) -> str | None:
+        """The dtype of a TTree's numbers or lists of numbers, which `_from_baskets` reads faster."""
+        if self._clusters or f"{self.name}/present" in self._wanted:
+            return None
+        uproot, kind = import_extra("uproot", "root"), self._reader.interpretation
+        inner = kind.content if type(kind) is uproot.AsJagged else kind
+        return (
+            inner.to_dtype.name if type(inner) is uproot.AsDtype and inner.to_dtype.kind in "biuf" else None
+        )
+
+    def _from_baskets(self, start: int, stop: int) -> tuple[int, _Columns]:
+        reader, firsts = self._reader, self._bounds[1:]
+        baskets = map(
+            reader.basket, range(bisect.bisect_left(firsts, start), bisect.bisect_left(firsts, stop))
+        )
+        parts = [
+            reader.interpretation.basket_array(each.data, each.byte_offsets, each, reader, {}, 0, None, {})
+            for each in baskets
+        ]
+        if isinstance(parts[0], np.ndarray):
+            column = Column.of(np.concatenate(parts, dtype=self._plain_dtype))
+        else:
+            values = [part.content[part.offsets[0] : part.offsets[-1]] for part in parts]
+            lengths = np.concatenate([np.diff(part.offsets) for part in parts], dtype=np.int64)
+            column = Column(np.concatenate(values, dtype=self._plain_dtype), lengths[:, None])
+            if (lengths < 0).any() or lengths.sum() != len(column.values):
+                raise ValueError("its lists lie outside their basket")
+        return len(column), {self.name: column}
 
 
 def _to_arrow(array: Any) -> Any:

@@ -41,10 +41,12 @@ def test_several_trees_stop_with_lines_that_work(tmp_path, run):
     assert values(run(path, source={"tree": "folder/noise"}), "x") == [0, 1, 2]
 
 
-def test_a_branch_with_fewer_entries_than_it_states_is_refused(tmp_path, monkeypatch):
-    path = save_root(tmp_path / "a.root", x=np.arange(7))
-    whole = uproot.TBranch.array
-    monkeypatch.setattr(uproot.TBranch, "array", lambda *args, **options: whole(*args, **options)[:5])
+@pytest.mark.parametrize("x", [np.arange(7), PT, np.ones((7, 2))], ids=["flat", "jagged", "fixed"])
+def test_a_branch_with_fewer_entries_than_it_states_is_refused(tmp_path, monkeypatch, x):
+    path = save_root(tmp_path / "a.root", x=x)
+    array, basket = uproot.TBranch.array, uproot.TBranch.basket
+    monkeypatch.setattr(uproot.TBranch, "array", lambda *args, **options: array(*args, **options)[:5])
+    monkeypatch.setattr(uproot.TBranch, "basket", lambda branch, number: basket(branch, 2 * min(1, number)))
     with pytest.raises(SourceError, match=r"entries 0 to 6 .it has 5"):
         read(path)
 
