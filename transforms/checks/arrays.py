@@ -15,7 +15,15 @@ from typing import Any
 from shardwright.errors import listed
 from shardwright.example.schema import TEXT_DTYPES
 from shardwright.io import storage
-from transforms.checks.doubt import Doubt, Reading, ignoring_meaning, in_section, with_features
+from transforms.checks.doubt import (
+    BY_ELEMENT,
+    Doubt,
+    Reading,
+    as_operand,
+    ignoring_meaning,
+    in_section,
+    with_features,
+)
 from transforms.checks.file_kinds import suffix_of
 from transforms.checks.lookups import LOOKUP_NAME
 from transforms.checks.names import (
@@ -33,10 +41,9 @@ from transforms.recipe.placeholders import placeholders_in
 from transforms.sources.api import Field
 from transforms.sources.registry import detect_format, formats
 
-SMALLEST_PICTURE = 16  # Pixels on a side.
 LOSSY_LABEL = "the label is a JPEG, and each shade that its compression made would be a class."
-BY_ELEMENT = in_section("If each of its values is a class", "weights", one_hot=False)
 
+_SMALLEST_PICTURE = 16  # Pixels on a side.
 _CHANNELS = (1, 3, 4)
 _MOST_CHANNELS = 16
 _MANY_ARRAYS = 8
@@ -104,7 +111,6 @@ def doubt_about_arrays(choice: Choice) -> Doubt | None:
         _about_left_out,
         _about_path_label,
         _about_split_column,
-        _about_colours,
         _about_lossy_mask,
         _about_mask_size,
         _about_channels,
@@ -228,7 +234,7 @@ def _is_picture(array: Field, choice: Choice) -> bool:
     sides = shape[:-1] if has_colours else shape
     if has_a_class and len(shape) == 3 and shape[0] in _CHANNELS and not has_colours:
         sides, has_colours = shape[1:], True
-    if len(sides) < 2 or min(sides) < SMALLEST_PICTURE:
+    if len(sides) < 2 or min(sides) < _SMALLEST_PICTURE:
         return False
     signs = has_colours + has_a_class + (array.dtype == "uint8") + choice.is_one_of_many
     return len(set(sides)) == 1 or (len(sides) == 2 and max(sides) <= 3 * min(sides) and signs >= 2)
@@ -254,22 +260,14 @@ def _about_split_column(choice: Choice) -> Doubt | None:
     """Tell if samples that name their own split would be hashed into others."""
     recipe, splits = choice.recipe, choice.recipe.splits
     name = next((name for name in choice.stored if name.lower() == "split"), None)
-    if (
-        not (name and splits and splits.fractions)
-        or recipe.features
-        or splits.by
-        or name in recipe.supervision
-    ):
+    if not (name and splits and splits.fractions) or len(splits.shares) < 2 or recipe.features or splits.by:
         return None
-    if len(splits.shares) < 2 or name not in choice.cut or choice.cut[name].dtype not in TEXT_DTYPES:
+    if name in recipe.supervision or name not in choice.cut or choice.cut[name].dtype not in TEXT_DTYPES:
         return None
-    own = {"column": name, "fractions": None}
+    own = in_section("To keep them, in place of --split", "splits", column=name, fractions=None)
     return Doubt(
         f"its column '{name}' seems to name each sample's split, but the samples would be divided anew.",
-        [
-            Reading("To keep them, in place of --split", {"splits": own}),
-            choice.naming_features("To divide anew"),
-        ],
+        [own, choice.naming_features("To divide anew")],
     )
 
 
@@ -301,12 +299,8 @@ def _is_lookup(name: str, array: Field, choice: Choice) -> bool:
     rows = math.prod(known[: len(choice.lengths)])
     values = max(rows, array.nbytes // 8) if None in shape else math.prod(known)
     bare = name.rpartition("/")[2]
-    if (
-        values <= 1
-        or array.is_auxiliary
-        or array.is_blank
-        or (LOOKUP_NAME.search(name) and rows != samples and array.nbytes < 1 << 20)
-    ):
+    is_named = LOOKUP_NAME.search(name) and rows != samples and array.nbytes < 1 << 20
+    if values <= 1 or array.is_auxiliary or array.is_blank or is_named:
         return True
     if _continues_a_feature(name, array, choice):
         return False
@@ -360,60 +354,11 @@ def is_lossy_label(recipe: Recipe, feature: str, path: str) -> bool:
     return recipe.is_label(feature) and path.lower().endswith((".jpg", ".jpeg"))
 
 
-def _about_colours(choice: Choice) -> Doubt | None:
-    """Tell if the label is a partner file that looks like a picture in colour."""
-    recipe, label = choice.recipe, choice.label or ""
-    weights, found = recipe.weights, choice.features.get(label)
-    if weights is None or found not in recipe.source.files or label in recipe.derived:
-        return None
-    mask = choice.fields[found]
-    is_planar = _axis_names(mask)[-3:] in (["channel", "y", "x"], [None, "y", "x"])
-    is_settled = weights.one_hot is not None or weights.column is not None or weights.multilabel
-    if is_settled or mask.dtype != "uint8" or sum(length != 1 for length in mask.shape) < 3:
-        return None
-    has_bands = mask.meaning.placement and not mask.meaning.colours
-    if has_bands or mask.shape[-3 if is_planar else -1] not in (3, 4):
-        return None
-    return about_colour_label(recipe, label, choice.stored, is_planar=is_planar)
-
-
-def about_colour_label(recipe: Recipe, label: str, stored: Sequence[str], *, is_planar: bool) -> Doubt:
-    """Word the readings of a label whose three or four channels would each be counted as a class."""
-    red, green, blue = (f"{as_operand(recipe, label)}[{'' if is_planar else '..., '}{n}]" for n in range(3))
-    packed = f"int32({red}) * 65536 + int32({green}) * 256 + int32({blue})"
-    expressions = {"For a class of each colour, as 0xRRGGBB": packed, "If it is grey in all channels": red}
-    readings = [with_features(case, recipe, stored, {label: {"expr": e}}) for case, e in expressions.items()]
-    finding = (
-        f"the label '{label}' looks like a picture in colour, and each channel's value would be a class. "
-        "If it is one-hot, set weights.one_hot to true."
-    )
-    if (spec := (recipe.features or {}).get(label)) and spec.load:
-        readings = []
-        finding += (
-            " For a class of each colour, save the masks with a palette. Or match the files with "
-            "`source.files` in place of `load`, whose arrays no expression can read."
-        )
-    return Doubt(finding, [*readings, BY_ELEMENT])
-
-
-def as_operand(recipe: Recipe, feature: str) -> str:
-    """Write what a feature is read from, or computed as, for use inside an expression."""
-    if expression := recipe.derived.get(feature):
-        return f"({expression.text})"
-    spec = (recipe.features or {}).get(feature)
-    name = (spec and spec.source) or feature
-    return name if name.isidentifier() else f"`{name}`"
-
-
 def _about_mask_size(choice: Choice) -> Doubt | None:
     """Tell if the label is named like a mask, and fits no other array of its file."""
     recipe, label = choice.recipe, choice.label or ""
-    if (
-        recipe.source.files
-        or recipe.tiles
-        or label.lower() not in MASK_NOUNS
-        or label in recipe.ignore_meaning
-    ):
+    is_unchecked = recipe.source.files or recipe.tiles  # Partners and tiles have checks of their own.
+    if is_unchecked or label.lower() not in MASK_NOUNS or label in recipe.ignore_meaning:
         return None
     shapes = {
         name: tuple(n for n in choice.fields[found].shape[len(choice.cut_along[found]) :] if n != 1)

@@ -50,6 +50,9 @@ def in_section(condition: str, section: str, **keys: Any) -> Reading:
     return Reading(condition, {section: keys})
 
 
+BY_ELEMENT = in_section("If each of its values is a class", "weights", one_hot=False)
+
+
 def leaving_out(condition: str, recipe: Recipe, patterns: Iterable[str]) -> Reading:
     return in_section(condition, "source", leave_out=[*recipe.source.leave_out, *patterns])
 
@@ -76,6 +79,15 @@ def with_features(
     # `features` and `leave_out` exclude each other.
     cleared: dict[str, Any] = {"leave_out": []} if recipe.leave_out else {}
     return Reading(condition, {"features": specs if any(specs.values()) else list(specs)} | cleared)
+
+
+def as_operand(recipe: Recipe, feature: str) -> str:
+    """Write what a feature is read from, or computed as, for use inside an expression."""
+    if expression := recipe.derived.get(feature):
+        return f"({expression.text})"
+    spec = (recipe.features or {}).get(feature)
+    name = (spec and spec.source) or feature
+    return name if name.isidentifier() else f"`{name}`"
 
 
 def completed(messages: Sequence[str], recipe: Recipe, taken: Sequence[str]) -> str:

@@ -113,26 +113,17 @@ def never_data_test() -> Callable[[str], bool]:
     """Make a test for keys that looks at each folder only once."""
 
     @functools.cache
-    def names_in(folder: str) -> list[str]:
-        return folder.lower().split("/")
-
-    @functools.cache
-    def is_never_data_folder(folder: str) -> bool:
-        return any(name.startswith(_HIDDEN) or name in _NEVER_DATA_FOLDERS for name in names_in(folder))
-
-    @functools.cache
-    def is_hidden_from_pyarrow(folder: str) -> bool:
-        return any(name.startswith("_") and "=" not in name for name in names_in(folder))
+    def judge(folder: str) -> tuple[bool, bool]:
+        """Tell whether a folder is hidden from everything, and whether from readers of Parquet."""
+        names = folder.lower().split("/")
+        is_hidden = any(name.startswith(_HIDDEN) or name in _NEVER_DATA_FOLDERS for name in names)
+        return is_hidden, any(name.startswith("_") and "=" not in name for name in names)
 
     def is_never_data(key: str) -> bool:
         folder, _, name = key.rpartition("/")
+        is_hidden, hides_parquet = judge(folder)
         name = name.lower()
-        return (
-            name.startswith(_HIDDEN)
-            or name.endswith(_NEVER_DATA_ENDINGS)
-            or name in _NEVER_DATA_NAMES
-            or is_never_data_folder(folder)
-            or (is_hidden_from_pyarrow(folder) and named_format(name) == "parquet")
-        )
+        by_name = name.startswith(_HIDDEN) or name.endswith(_NEVER_DATA_ENDINGS) or name in _NEVER_DATA_NAMES
+        return by_name or is_hidden or (hides_parquet and named_format(name) == "parquet")
 
     return is_never_data

@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Mapping
 
 from shardwright.errors import SourceError
-from transforms.checks.arrays import BY_ELEMENT, LOSSY_LABEL, is_lossy_label
+from transforms.checks.arrays import LOSSY_LABEL, is_lossy_label
+from transforms.checks.doubt import BY_ELEMENT
 from transforms.checks.file_kinds import is_one_sample
 from transforms.checks.partners import Partner, doubt_about_partners, may_name_a_mask
 from transforms.recipe.model import Recipe

@@ -4,6 +4,7 @@ They are not stored, but files can only be joined if they agree in them.
 """
 
 import contextlib
+import math
 import re
 from collections.abc import Collection, Mapping
 
@@ -31,7 +32,7 @@ def candidates(fields: Mapping[str, Field], left_out: Collection[str]) -> list[s
         name
         for name, field in fields.items()
         if name in left_out or (field.hidden and "@" in name and LOOKUP_NAME.search(name))
-        if not field.problem and None not in field.shape and sum(n != 1 for n in field.shape) == 1
+        if not field.problem and [1 < (n or 0) <= _MOST_VALUES for n in field.shape if n != 1] == [True]
     ]
 
 
@@ -43,10 +44,8 @@ def lookups_in(
     found = []
     for name in names:
         field = source.fields[name]
-        sides = [length or 0 for length in field.shape if length != 1]
-        if field.problem or len(sides) != 1 or None in field.shape or not 1 < sides[0] <= _MOST_VALUES:
-            continue
-        if LOOKUP_NAME.search(name) or sides[0] in lengths:
+        count = math.prod(filter(None, field.shape))
+        if LOOKUP_NAME.search(name) or count in lengths:
             with contextlib.suppress(SourceError):  # It is not converted, so it may be damaged.
                 found += [(name, text)] if (text := _described(source, name, field)) else []
     return tuple(found)

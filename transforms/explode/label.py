@@ -11,13 +11,13 @@ import numpy as np
 from shardwright.errors import UsageError, did_you_mean
 from shardwright.example.columns import Column
 from shardwright.example.schema import TEXT_DTYPES, ClassLabel, Label
-from transforms.checks.arrays import BY_ELEMENT, about_colour_label, as_operand
-from transforms.checks.doubt import Doubt, in_section, with_features
+from transforms.checks.doubt import BY_ELEMENT, Doubt, as_operand, in_section, with_features
 from transforms.explode.feature_type import EXTENT_KEY, TIME_DTYPES, FeatureType
 from transforms.explode.file_reader import FileReader, FileSamples, as_operands, operand_request
 from transforms.explode.layout import SampleLayout
 from transforms.recipe.model import Recipe
 
+_COLOURS = (3, 4)
 _NARROWEST_MASK = 5  # A shorter last axis is more likely to list classes or colours.
 _SHORTEST_SERIES = 16  # A vector this long, beside a feature as long, marks the steps of a series.
 _SAMPLES_TO_JUDGE, _TILES_TO_JUDGE = 4096, 1
@@ -31,7 +31,8 @@ class Evidence:
     odd: int
     binary: bool  # Every value is 0 or 1.
     more_axes: bool
-    is_tiled: bool  # The last axis is one of space, so it holds no classes.
+    ends_in_space: bool  # Its last axis is cut into tiles or varies, so it holds no classes.
+    has_planes: bool  # Its first axis is not cut into tiles, and two or more follow.
     first_axis_is_one_hot: bool  # As in a mask with a plane for each class.
 
 
@@ -45,9 +46,9 @@ def evidence_of(samples: FileSamples, recipe: Recipe) -> Evidence | None:
         weights.one_hot is not None or weights.column is not None or weights.multilabel or weights.bins
     )
     tiled = layout.tiled[name].reshaped(shape).axes if name in layout.tiled else {}
-    width, is_tiled = shape[-1] or 0, len(shape) - 1 in tiled
-    has_planes = len(shape) > 2 and None not in shape and 0 not in tiled and shape[0] != 1
-    if is_settled or (is_tiled and not has_planes) or width < 2 or not layout.grid.count:
+    width, ends_in_space = shape[-1] or 1, len(shape) - 1 in tiled or shape[-1] is None
+    has_planes = len(shape) > 2 and 0 not in tiled and (shape[0] or 0) > 1
+    if is_settled or not layout.grid.count or not (has_planes if ends_in_space else width > 1):
         return None
     column = _first_labels(samples, name)
     if column is None or column.is_text or column.values.dtype.kind not in "biuf":
@@ -60,8 +61,11 @@ def evidence_of(samples: FileSamples, recipe: Recipe) -> Evidence | None:
         vectors = vectors[~np.isnan(vectors).any(axis=1)]
     odd = int(not_one_hot(vectors).sum())
     binary = bool(((vectors == 0) | (vectors == 1)).all())
-    by_plane = binary and has_planes and (values.reshape(-1, *shape).sum(axis=1) == 1).all()
-    evidence = Evidence(len(vectors) - odd, odd, binary, len(shape) > 1, is_tiled, bool(by_plane))
+    is_fixed = has_planes and None not in shape
+    by_plane = binary and is_fixed and (values.reshape(-1, *shape).sum(axis=1) == 1).all()
+    evidence = Evidence(
+        len(vectors) - odd, odd, binary, len(shape) > 1, ends_in_space, has_planes, bool(by_plane)
+    )
     return evidence if len(vectors) else None
 
 
@@ -88,7 +92,7 @@ def _is_one_hot(files: Sequence[Evidence]) -> bool:
     """Judge the evidence. Nearly all is enough, so that the odd row is reported; a mask needs all."""
     one_hot, odd = sum(file.one_hot for file in files), sum(file.odd for file in files)
     if any(file.more_axes for file in files):
-        return not odd and not any(file.is_tiled for file in files)
+        return not odd and not any(file.ends_in_space for file in files)
     few_rows = one_hot > 3 * odd and odd <= max(1, (one_hot + odd) // 10)
     return few_rows or 2 * sum(not file.odd for file in files) > len(files)
 
@@ -156,13 +160,12 @@ def _doubt_about_elements(
             f"the label '{name}' is {own}, and one-hot along its first axis.",
             [with_features("For a class for each plane", recipe, list(types), classes), BY_ELEMENT],
         )
-    width = own.shape[-1] or _SHORTEST_SERIES
     if not all(found.binary for found in evidence):
-        spec = (recipe.features or {}).get(name)
-        is_planar = width not in (3, 4) and (bool(spec and spec.load) or own.channel_axis == 0)
-        if own.dtypes[0] != "uint8" or len(own.shape) != 3 or own.shape[0 if is_planar else -1] not in (3, 4):
-            return None
-        return about_colour_label(recipe, name, list(types), is_planar=is_planar)
+        is_planar = len(own.shape) == 3 and own.shape[-1] not in _COLOURS and evidence[0].has_planes
+        channels = own.shape[0 if is_planar else -1]
+        is_colour = own.dtypes[0] == "uint8" and len(own.shape) > 2 and channels in _COLOURS
+        return _about_colours(name, types, recipe, is_planar=is_planar) if is_colour else None
+    width = own.shape[-1] or _SHORTEST_SERIES
     others = [each.shape for other, each in types.items() if other != name]
     fits_a_feature = any(own.shape in (other, other[:-1], other[1:]) for other in others)
     finding = (
@@ -171,10 +174,25 @@ def _doubt_about_elements(
     )
     if len(own.shape) > 1:
         is_mask = width >= _NARROWEST_MASK or fits_a_feature or own.variable_shape
-        return None if is_mask or any(found.is_tiled for found in evidence) else Doubt(finding, [BY_ELEMENT])
+        return None if is_mask or evidence[0].ends_in_space else Doubt(finding, [BY_ELEMENT])
     is_series = own.shape[-1] is None or (fits_a_feature and width >= _SHORTEST_SERIES)
     tags = in_section("If a sample has any number of tags", "weights", multilabel=True)
     return None if is_series else Doubt(finding, [tags, BY_ELEMENT])
+
+
+def _about_colours(name: str, types: Mapping[str, FeatureType], recipe: Recipe, *, is_planar: bool) -> Doubt:
+    finding = f"the label '{name}' is {types[name]}, like a picture in colour."
+    if (spec := (recipe.features or {}).get(name)) and spec.load:
+        return Doubt(
+            f"{finding} For a class of each colour, save the masks with a palette. Or match the files with "
+            "`source.files` in place of `load`, whose arrays no expression can read.",
+            [BY_ELEMENT],
+        )
+    red, green, blue = (f"{as_operand(recipe, name)}[{'' if is_planar else '..., '}{n}]" for n in range(3))
+    packed = f"int32({red}) * 65536 + int32({green}) * 256 + int32({blue})"
+    cases = {"For a class of each colour, as 0xRRGGBB": packed, "If it is grey in all channels": red}
+    readings = [with_features(case, recipe, list(types), {name: {"expr": e}}) for case, e in cases.items()]
+    return Doubt(finding, [*readings, BY_ELEMENT])
 
 
 def _whole_number(text: str) -> int | None:

@@ -47,21 +47,21 @@ class NoData:
         own = {
             (name, s.field): marked[s.field] for name, s in selection.features.items() if s.field in marked
         }
-        computed = set()
-        for name in selection.derived if marked else ():
-            assert selection.derivation is not None
+        computed, in_condition = set(), {}
+        if marked and selection.derivation:
             program = selection.derivation.program
-            if not operations_of(program, name) <= _SELECTING:
-                computed.add(name)
-            for read, _ in operands_of(program, name):
-                if missing := marked.get(source := selection.operands[read].field):
-                    own[name, source] = _unmentioned(missing, program, name) if name in computed else missing
+            computed = {name for name in selection.derived if not operations_of(program, name) <= _SELECTING}
+            for name in selection.derived:
+                for read, _ in operands_of(program, name):
+                    if missing := marked.get(source := selection.operands[read].field):
+                        own[name, source] = (
+                            _unmentioned(missing, program, name) if name in computed else missing
+                        )
+            sources = (selection.operands[read].field for read, _ in program.reads(()))
+            in_condition = {
+                each: _unmentioned(marked[each], program, None) for each in sources if each in marked
+            }
         own = {key: missing for key, missing in own.items() if key[0] not in ignored and missing != Missing()}
-        in_condition = {}
-        for read, _ in selection.derivation.program.reads(()) if marked and selection.derivation else ():
-            if missing := marked.get(source := selection.operands[read].field):
-                assert selection.derivation is not None
-                in_condition[source] = _unmentioned(missing, selection.derivation.program, None)
         return cls(own, frozenset(computed), ignored, in_condition)
 
     @property
@@ -79,28 +79,25 @@ class NoData:
         """Refuse a missing value that `where` would take for a number, in this file's `rows` of a block."""
         for source, missing in self.in_condition.items():
             column = columns[source].pick(rows)
-            if column.is_text or column.values.dtype.kind not in "iuf":
-                continue
             # Comparisons treat NaN as missing already.
-            if (wrong := missing.mask(column.values) & (column.values == column.values)).any():
-                element = int(wrong.argmax())
-                place = locate(int(rows[column.offsets.searchsorted(element, "right") - 1]))
-                raise _computed_error(
-                    place, source, column.values[element].item(), missing, "`where`", source
-                )
+            if (
+                _has_numbers(column)
+                and (wrong := missing.mask(column.values) & ~np.isnan(column.values)).any()
+            ):
+                row, value = _first(wrong, column)
+                raise _computed_error(locate(int(rows[row])), source, value, missing, "`where`", source)
 
     def check(self, feature: Feature, source: str, column: Column, locate: Locate) -> None:
         """Refuse a value that is missing for only one of this file's field and the feature."""
-        if column.is_text or column.values.dtype.kind not in "iuf":
+        if not _has_numbers(column):
             return
         own = (self.own.get((feature.name, source)) or Missing()).mask(column.values)
         wrong = own != (feature.missing or Missing()).mask(column.values)
         if not wrong.any():
             return
-        element = int(wrong.argmax())
-        place = locate(int(column.offsets.searchsorted(element, "right")) - 1)
-        value, line = column.values[element].item(), f"`ignore_nodata: [{feature.name}]`"
-        if not own[element]:
+        row, value = _first(wrong, column)
+        place, line = locate(row), f"`ignore_nodata: [{feature.name}]`"
+        if not own[wrong][0]:
             raise SourceError(
                 f"{place}: '{source}' holds {value}, which other files mark as no data, and this one does "
                 f"not. Mark it in all files or in none. To count every value as data, write {line}."
@@ -113,7 +110,7 @@ class NoData:
                 f"{place}: '{source}' holds {value}, which its file marks as no data, and {feature.dtype} "
                 f"cannot mark. Leave out the `dtype` of '{feature.name}', or take it for data with {line}."
             )
-        if feature.missing and not feature.missing.merged(missing).mask(column.values[element:][:1]).any():
+        if feature.missing and not feature.missing.merged(missing).mask(column.values[wrong][:1]).any():
             raise SourceError(
                 f"{place}: '{source}' holds {value}, which is outside this file's valid range and inside "
                 f"that of others. Give all files one range, or count every value as data with {line}."
@@ -122,6 +119,16 @@ class NoData:
             f"{place}: '{source}' holds {value}, which its file marks as no data, and the dataset counts as "
             f"data. Convert all files alike with --rebuild, or count every value as data with {line}."
         )
+
+
+def _has_numbers(column: Column) -> bool:
+    return not column.is_text and column.values.dtype.kind in "iuf"
+
+
+def _first(marked: np.ndarray, column: Column) -> tuple[int, float]:
+    """Return the row and the value of a column's first marked element."""
+    element = int(marked.argmax())
+    return int(column.offsets.searchsorted(element, "right")) - 1, column.values[element].item()
 
 
 def _computed_error(

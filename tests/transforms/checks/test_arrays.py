@@ -146,7 +146,7 @@ def test_a_mask_in_colour(job, explode):
     Image.new("RGB", (4, 3), 9).save(job.raw / "a.png")
     Image.fromarray(np.repeat(255 * np.eye(3, dtype="u1")[:, None], 4, 1)).save(job.raw / "a_mask.png")
     source = {"files": {"image": "raw/{case}.png", "mask": "raw/{case}_mask.png"}}
-    _, (by_colour, by_red, by_value) = stop(job, source=source, weights={"label": "mask"}, **explode)
+    _, (by_colour, by_red, by_value) = stop(job, code=2, source=source, weights={"label": "mask"}, **explode)
     assert by_colour.class_counts("train") == {0xFF: 4, 0xFF00: 4, 0xFF0000: 4}
     assert by_red.class_counts("train") == {0: 8, 255: 4}
     assert by_value.class_counts("train") == {0: 24, 255: 12}

@@ -142,8 +142,17 @@ def test_a_planar_mask_in_colour(job):
         job.raw / "a.tif", np.moveaxis(colours, 2, 0), photometric="rgb", planarconfig="separate"
     )
     source = {"files": {"image": "raw/{case}.png", "mask": "raw/{case}.tif"}}
-    _, (by_colour, *_) = stop(job, source=source, weights={"label": "mask"})
+    _, (by_colour, *_) = stop(job, code=2, source=source, weights={"label": "mask"})
     assert by_colour.class_counts("train") == {0: 16, 0x800000: 16, 0x8000: 16}
+
+
+def test_loaded_masks_in_colour_of_several_sizes(job):
+    for n in (6, 7):
+        tifffile.imwrite(job.raw / f"{n}.tif", noise((3, n, n), 0, "u1"), photometric="rgb")
+    job.add_text("t.csv", "y\n6.tif\n7.tif\n")
+    recipe = {"source": {"path": "raw/t.csv"}, "features": {"y": {"load": "array"}}, "weights": Y}
+    error, (by_value,) = stop(job, code=2, **recipe)
+    assert "like a picture in colour" in error and sum(by_value.class_counts("train").values()) == 3 * 85
 
 
 def test_a_jpeg_mask(job):

@@ -7,15 +7,23 @@ import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.io import storage
 from transforms.recipe.csv import CsvOptions
-from transforms.sources.api import PARSED_DTYPES, UNNAMED, ArraySource, Field, ReadOptions, Slices
+from transforms.sources.api import (
+    PARSED_DTYPES,
+    UNNAMED,
+    ArraySource,
+    Constant,
+    ContiguousFields,
+    Field,
+    ReadOptions,
+    Slices,
+)
 from transforms.sources.common.column_names import unique_names
 from transforms.sources.common.memory import absent_rows
+from transforms.sources.contiguous import ContiguousSource
 from transforms.sources.csv import source as tables
 from transforms.sources.csv.header import is_value
 from transforms.sources.csv.text import decoded_text
@@ -38,7 +46,8 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
         options.csv.model_copy(update={"encoding": None}).model_dump() != CsvOptions().model_dump()
     )
     if model_text and not describes_table and not _is_table(model_text):
-        return _Caption(text)
+        caption = ContiguousFields(path, 0, {}, {UNNAMED: Constant("string", text)})
+        return ContiguousSource(caption, {UNNAMED: Field("string", (), len(text.encode()))})
     if text:
         return tables.open_source(path, options)
     names = options.csv.columns or unique_names([""] * _YOLO_COLUMNS)
@@ -46,18 +55,6 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
         with tables.open_source(model, replace(options, scratch=None)) as other:
             names = [name for name, field in other.fields.items() if not field.hidden]
     return _NoRows(names)
-
-
-class _Caption(ArraySource):
-    def __init__(self, text: str) -> None:
-        self.fields = {UNNAMED: Field("string", (), len(text.encode()))}
-        self._text = text
-
-    def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
-        return dict.fromkeys(dtypes, Column.of(np.array([self._text], object)))
-
-    def opener(self) -> Callable[[], ArraySource]:
-        return functools.partial(_Caption, self._text)
 
 
 class _NoRows(ArraySource):
@@ -97,4 +94,5 @@ def _typical_file(folder: str, suffix: str, encoding: str | None, run: str | Non
                 kinds[_is_table(text)].append((path, text))
         if max(map(len, kinds.values())) == _VOTES:
             break
-    return next(iter(max(kinds.values(), key=len)), ("", ""))
+    most = kinds[len(kinds[True]) > len(kinds[False])]
+    return most[0] if most else ("", "")

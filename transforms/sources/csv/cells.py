@@ -36,7 +36,6 @@ class Tally(NamedTuple):
     size: int = 0  # In bytes.
     candidate_dtypes: frozenset[str] = frozenset({"bool", "int64", "uint64", "float64"})
     marks: frozenset[str] = frozenset()  # The decimal and thousands marks in the numbers.
-    plain: bool = True  # pyarrow reads the numbers as they stand.
     trimmed: bool = False  # Some cells lose padding when read as text.
     tokens: frozenset[str] = frozenset()  # The spellings of "missing" that occur.
     stray: tuple[int, str] | None = None  # The first cell that is no number.
@@ -56,7 +55,6 @@ class Tally(NamedTuple):
             self.size + later.size,
             self.candidate_dtypes & later.candidate_dtypes,
             self.marks | later.marks,
-            self.plain and later.plain,
             self.trimmed or later.trimmed,
             self.tokens | later.tokens,
             first(self.stray, later.stray),
@@ -77,9 +75,8 @@ class Cells:
             quoted = pc.starts_with(array.view(pa.large_binary()), QUOTED)
             cells = Strings(pc.replace_substring(array.view(pa.large_binary()), QUOTED, b"").view(array.type))
         self._text = cells.array
-        self._padded = quoted is not None or _may_be_padded(cells)
         self._trimmed = False
-        if self._padded:
+        if quoted is not None or _may_be_padded(cells):
             written, cells = cells, Strings(pc.utf8_trim(cells.array, PADDING))
             if trim:
                 self._text = cells.array if quoted is None else pc.if_else(quoted, written.array, cells.array)
@@ -90,7 +87,7 @@ class Cells:
     def tally(self, notation: Notation) -> Tally:
         cells = self._filled
         if not len(cells):
-            return Tally(self.count, plain=not self._padded, tokens=frozenset(self.tokens))
+            return Tally(self.count, tokens=frozenset(self.tokens))
         numerals = self._numerals(notation)
         if numerals.strays is None:
             dtypes, inexact = numerals.candidate_dtypes()
@@ -103,7 +100,6 @@ class Cells:
             size=len(cells.data),
             candidate_dtypes=dtypes,
             marks=numerals.marks,
-            plain=numerals.plain and not self._padded,
             trimmed=self._trimmed,
             tokens=frozenset(self.tokens),
             stray=None if numerals.strays is None else self._cell(int(numerals.strays.argmax())),

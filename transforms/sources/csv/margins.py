@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,18 +21,14 @@ _TOTAL = re.compile(
     r"(grand |sub)?totals?|totale|totaal|summe|gesamt|gesamtsumme|итого|合计|合計|average|mittelwert"
 )
 # These words are also names of people and genes, so the row's numbers must bear them out.
-_STATISTICS: dict[str, Callable[[np.ndarray], float]] = {
-    word: function
-    for words, function in {
-        "sum all overall": np.sum,
-        "mean avg": np.mean,
-        "median": np.median,
-        "sd std stdev stddev": lambda values: np.std(values, ddof=1),
-        "min minimum": np.min,
-        "max maximum": np.max,
-        "count": len,
-    }.items()
-    for word in words.split()
+_STATISTICS: dict[str, Callable[[np.ndarray], Any]] = {
+    **dict.fromkeys(("sum", "all", "overall"), np.sum),
+    **dict.fromkeys(("mean", "avg"), np.mean),
+    **dict.fromkeys(("sd", "std", "stdev", "stddev"), lambda values: np.std(values, ddof=1)),
+    **dict.fromkeys(("min", "minimum"), np.min),
+    **dict.fromkeys(("max", "maximum"), np.max),
+    "median": np.median,
+    "count": len,
 }
 _VERDICTS = ("a line that is no sample", "a line like its samples")
 _ROUNDING = 0.02
@@ -110,7 +107,7 @@ def _summary_rows(table: Table, file: RangedFile, further: list[str] | None = No
             for column, number in _numbers(row, table).items()
             if len(values := values_in(column)) > 1
         ]
-        return 2 * sum(agree) > len(agree)
+        return 2 * agree.count(np.True_) > len(agree)
 
     if not count:
         return int(_holds_sums([_numbers(row, table) for row in rows], body, values_in))

@@ -85,7 +85,6 @@ class Numerals:
     def __init__(self, cells: Strings, notation: Notation) -> None:
         self.strays: np.ndarray | None = None
         self.values = np.empty(0)
-        self.plain = False  # pyarrow's CSV reader takes them as they stand.
         self._notation = notation
         if is_respelt := b"\xef" in cells.initials:
             array = cells.array
@@ -102,7 +101,7 @@ class Numerals:
     @property
     def marks(self) -> frozenset[str]:
         """Return the decimal and thousands marks in the numbers."""
-        possible = self._notation.decimal + ("" if self.plain else self._notation.group_marks)
+        possible = self._notation.decimal + self._notation.group_marks
         return frozenset(filter(self._written.holds, possible if len(self.values) else ""))
 
     def candidate_dtypes(self) -> tuple[frozenset[str], int | None]:
@@ -169,7 +168,6 @@ class Numerals:
         except pa.ArrowInvalid:
             return False
         self._texts = texts
-        self.plain = point and (cells.holds(".") or not cells.holds("+"))
         return True
 
     def _take_any(self, cells: Strings) -> None:
@@ -187,7 +185,7 @@ class Numerals:
 
     @functools.cached_property
     def _has_leading_zero(self) -> bool:
-        texts = self._written if self.plain else Strings(self._texts)
+        texts = self._written if self._texts is self._written.array else Strings(self._texts)
         starts = texts.offsets[:-1] + (np.frombuffer(texts.initials, np.uint8) < ord("."))  # After a sign.
         zeros = texts.at(starts) == ord("0")
         starts += 1

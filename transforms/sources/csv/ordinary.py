@@ -13,7 +13,7 @@ from transforms.sources.csv.numerals import Notation
 from transforms.sources.csv.rows import Bytes, Dialect
 
 # As in kernel.h.
-_IS_OTHER, _HAS_MARK, _HAS_EXPONENT, _HAS_PLUS, _HAS_NEGATIVE, _HAS_NEGATIVE_ZERO = (1 << n for n in range(6))
+_IS_OTHER, _HAS_MARK, _HAS_EXPONENT, _, _HAS_NEGATIVE, _HAS_NEGATIVE_ZERO = (1 << n for n in range(6))
 _MOST_MISSING = 63
 
 
@@ -63,9 +63,8 @@ def _kind(seen: int, absent: int, words: tuple[str, ...], decimal: str) -> tuple
     dtypes = {"float64"}
     if not seen & (_HAS_MARK | _HAS_EXPONENT):
         dtypes |= {"int64"} if seen & _HAS_NEGATIVE else {"int64", "uint64"}
-    is_plain = decimal == "." and bool(seen & _HAS_MARK or not seen & _HAS_PLUS)
     tokens = frozenset(word for number, word in enumerate(words) if absent >> number & 1)
-    return frozenset(dtypes), frozenset(decimal if seen & _HAS_MARK else ""), is_plain, False, tokens
+    return frozenset(dtypes), frozenset(decimal if seen & _HAS_MARK else ""), False, tokens
 
 
 def _column(values: np.ndarray, present: np.ndarray | None, is_whole: bool) -> Column:

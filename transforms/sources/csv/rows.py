@@ -4,7 +4,7 @@ import codecs
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -130,14 +130,9 @@ class Rows:
         return [(plain or quoted.replace(quote * 2, quote)).strip(PADDING) for quoted, plain in found]
 
 
-def parse(
-    text: Bytes | memoryview,
-    dialect: Dialect,
-    width: int,
-    types: Mapping[int, Any],
-    missing: Sequence[str] = (),
-) -> list[Any]:
-    """Parse the columns at the given positions. Raises pyarrow.ArrowInvalid for a row of another width."""
+def parse(text: Bytes | memoryview, dialect: Dialect, width: int, positions: Sequence[int]) -> list[Any]:
+    """Cut out the columns at these positions, as text. Raises ArrowInvalid for a row of another width."""
+    names = list(map(str, positions))
     if text[-1] not in (_LF, _CR) or text[:3] == codecs.BOM_UTF8:  # pyarrow would drop the mark, and its row.
         text = b"\n" + text + b"\n"
     table = csv.read_csv(
@@ -147,10 +142,7 @@ def parse(
             delimiter=dialect.separator, quote_char=dialect.quote or False, newlines_in_values=True
         ),
         csv.ConvertOptions(
-            check_utf8=False,
-            column_types={str(position): type for position, type in types.items()},
-            include_columns=[str(position) for position in types],
-            null_values=missing,
+            check_utf8=False, column_types=dict.fromkeys(names, pa.large_string()), include_columns=names
         ),
     )
     return [

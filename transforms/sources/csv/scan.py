@@ -171,7 +171,7 @@ def _check_text(rows: Rows) -> None:
 
 def _cells(rows: Rows, text: Bytes | memoryview, width: int, positions: list[int]) -> list[pa.Array]:
     try:
-        columns = parse(text, rows.dialect, width, dict.fromkeys(positions, pa.large_string()))
+        columns = parse(text, rows.dialect, width, positions)
     except pa.ArrowInvalid:
         columns = []
     if not columns or len(columns[0]) != len(rows):

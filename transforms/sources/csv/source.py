@@ -118,8 +118,7 @@ def _scan_file(
     columns = Columns(layout, table, file, options, types, tokens_needed, set().union(*numeric))
     fields = {name: columns.with_doubts(name, field, tallies[name]) for name, field in fields.items()}
     dtypes = {name: field.candidate_dtypes for name, field in fields.items() if name not in types}
-    plain = frozenset(name for name in dtypes if tallies[name].plain)
-    table = dataclasses.replace(table, candidate_dtypes=dtypes, plain=plain)
+    table = dataclasses.replace(table, candidate_dtypes=dtypes)
     source = CsvSource(text, table, fields, parsed if chosen == candidates[0] else None, file)
     guesses = _guesses(text, layout, table, found, tokens_seen)
     source.guesses = {

@@ -11,9 +11,9 @@ import pyarrow as pa
 from shardwright.errors import SourceError
 from shardwright.example.columns import Column
 from shardwright.io.ranged_file import RangedFile
-from transforms.sources.common.arrow_columns import column_from_arrow
 from transforms.sources.csv.cells import CellError, Cells
 from transforms.sources.csv.numerals import Notation
+from transforms.sources.csv.ordinary import ordinary_columns
 from transforms.sources.csv.parsed import ParsedBlock
 from transforms.sources.csv.rows import Dialect, Rows, parse
 from transforms.sources.csv.scan import BlockStart
@@ -35,7 +35,6 @@ class Table:
     tidy: bool
     candidate_dtypes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     texts: frozenset[str] = frozenset()  # The columns in which only an empty cell is missing.
-    plain: frozenset[str] = frozenset()  # The columns whose numbers pyarrow reads as they stand.
 
     def read(
         self,
@@ -129,27 +128,31 @@ class Table:
         text = (
             self._data(file, number) if whole else self.rows(file, number).text(start - first, stop - first)
         )
-        types = {}
+        width, count, rest = len(self.positions), stop - start, {}
+        found = ordinary_columns(text, self.dialect, count, width, [self.notation], self.missing)
         for name, dtype in dtypes.items():
-            unaided = name in self.plain and dtype in {"int64", "float64"} & {*self.candidate_dtypes[name]}
-            types[self.positions[name]] = pa.type_for_alias(dtype) if unaided else pa.large_string()
+            if (typed := found.get(self.positions[name])) and dtype in typed.tallies[0].candidate_dtypes:
+                column = typed.read()
+                yield name, Column.uniform(column.values.astype(dtype), count, (), column.present)
+            else:
+                rest[name] = dtype
         try:
-            arrays = parse(text, self.dialect, len(self.positions), types, self.missing)
+            arrays = parse(text, self.dialect, width, [self.positions[name] for name in rest]) if rest else []
         except pa.ArrowInvalid as error:
             raise SourceError(_CHANGED) from error
-        if len(arrays[0]) != stop - start:
-            raise SourceError(_CHANGED)
-        for (name, dtype), array in zip(dtypes.items(), arrays, strict=True):
+        for (name, dtype), array in zip(rest.items(), arrays, strict=True):
+            if len(array) != count:
+                raise SourceError(_CHANGED)
             yield name, self._convert(file, name, dtype, array, start)
 
     def _convert(self, file: RangedFile, name: str, dtype: str, array: pa.Array, first_row: int) -> Column:
-        if array.type != pa.large_string():
-            return column_from_arrow(array)
         cells = Cells(array, ("",) if name in self.texts else self.missing, self.trim)
         format = self.dates.get(name) if dtype != "string" else None
         try:
             return cells.read_dates(format) if format else cells.read(dtype, self.notation)
         except CellError as error:
+            if dtype in self.candidate_dtypes.get(name, ()):
+                raise SourceError(_CHANGED) from None
             cell = self.cell_at(file, name, first_row + error.row, error.text)
             wanted = (
                 f"a date in the format {format}, to the microsecond" if format else f"a value of type {dtype}"

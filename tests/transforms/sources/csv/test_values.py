@@ -151,7 +151,7 @@ def test_a_column_that_looks_numeric_but_is_text_warns(read, cells, named):
 )
 def test_a_mark_before_three_digits_is_never_guessed(read, cell, separator):
     text = table("5", cell, separator=separator)
-    with pytest.raises(SourceError, match=r"line 3, column 'x': '1.234' .* `source\.csv\.decimal`"):
+    with pytest.raises(SourceError, match=r"line 3, column 'x': '1.234' .* `source\.csv\.decimal: "):
         read(text)
     assert {read(text, decimal=mark)["x"][1] for mark in ".,"} == {1234, 1.234}
 
