@@ -14,7 +14,7 @@ from beam_jobs.pipeline import Outcome
 from beam_jobs.wording import WHERE_DROPPED, itemised
 from shardwright.errors import ShardwrightError
 from shardwright.format.manifest import Commit, SourceFile
-from shardwright.format.meaning import conflict
+from shardwright.format.meaning import conflict, for_manifest
 from shardwright.format.snapshot import Snapshot
 from transforms.read.fingerprints import content_of
 
@@ -56,7 +56,7 @@ def draft_commit(run: Staged, run_id: str) -> Commit | None:
         guesses={key: values[0] for key, values in found.guesses.items()},
         other_guesses={key: values[1:] for key, values in found.guesses.items() if values[1:]},
         leeway=found.leeway,
-        meanings=found.meanings,
+        meanings={name: for_manifest(meaning) for name, meaning in found.meanings.items()},
         features=found.features,
         label=found.label,
         splits=list(dict.fromkeys([*draft.splits, *found.splits, *plan.splits])),

@@ -134,7 +134,30 @@ def conflict(ours: Meaning, theirs: Meaning, other: str, *, partners: bool = Fal
 def other_context(ours: Meaning, theirs: Meaning) -> tuple[str, str, str] | None:
     """Return the first name in both contexts whose values differ, with our value and theirs."""
     known = dict(theirs.context) if ours.context else {}
-    return next(((key, own, known[key]) for key, own in ours.context if known.get(key, own) != own), None)
+    for key, own in ours.context if known else ():
+        if known.get(key, own) != own:
+            return key, own, known[key]
+        key_digest, digest = _digests(key, own)
+        if known.get(key_digest, digest) != digest:
+            return key, own, "something else"
+    return None
+
+
+def for_manifest(meaning: Meaning) -> Meaning:
+    """Digest the context that quotes samples' values or class names, which `delete` could not take out."""
+    context = (
+        _digests(key, value)
+        if key.startswith("the number ") or value.startswith("the labels ")
+        else (key, value)
+        for key, value in meaning.context
+    )
+    return replace(meaning, context=tuple(dict.fromkeys(context)))
+
+
+def _digests(key: str, value: str) -> tuple[str, str]:
+    return xxhash.xxh3_64_hexdigest(ascii(key).encode()), xxhash.xxh3_64_hexdigest(
+        ascii((key, value)).encode()
+    )
 
 
 def _factors(units: str) -> Mapping[str, int]:

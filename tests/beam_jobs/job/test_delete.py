@@ -147,6 +147,17 @@ def test_no_byte_of_the_subject_is_left_and_none_comes_back(job, monkeypatch, lo
         assert SUBJECT not in f"{summary} {log.text}"
 
 
+def test_what_later_files_must_agree_with_quotes_no_sample(job):
+    job.use_recipe(splits={"fractions": {"train": 1}, "by": "code"})
+    job.add_text("a.csv", "id,code\n0,777.1\n1,250.1\n")
+    job.run()
+    delete(job, "--where=id == 0")
+    succeed("expire", job.out, "--keep=1")
+    assert traces(job, "777.1") == []
+    job.add_text("b.csv", "id,code\n2,250.10\n")
+    assert "'250.10' for the number 250.1, and the dataset has something else" in job.refused()
+
+
 def test_expire_names_what_it_may_not_erase_and_keeps_the_log_of_a_later_failure(job):
     nights(job, 1, 2)
     delete(job, "--source=01.npz")
