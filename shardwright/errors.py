@@ -1,5 +1,6 @@
 """Defines the errors whose text is meant for the user: the file, the place, the cause and the fix."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -43,6 +44,11 @@ def listed(items: Iterable[object], most: int = 20) -> str:
     texts = [str(item) for item in items]
     more = f" and {len(texts) - most} more" if len(texts) > most else ""
     return (printable(", ".join(texts[:most])) or "none") + more
+
+
+def natural_order(path: str) -> list[str | int]:
+    """Return a sort key that puts chunk_2 before chunk_10."""
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"(\d+)", path))]
 
 
 def size_text(size: float) -> str:

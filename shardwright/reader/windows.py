@@ -2,14 +2,17 @@
 
 import logging
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardwright.errors import UsageError
+from shardwright.errors import UsageError, listed, natural_order
 from shardwright.example.columns import Column, offsets_of, pc
 from shardwright.example.schema import Feature
+from shardwright.format.snapshot import Snapshot
 from shardwright.reader.records import Records
 
 _LEFT_OUT = re.compile("samples.*(dropped|deleted)")  # Among the names of a dataset's counters.
@@ -43,6 +46,11 @@ class Anchors:
         self._firsts = bounds[:-1] - offsets.min()
         self._starts = offsets_of(np.maximum(np.diff(bounds) - np.ptp(offsets), 0))
         self.count = int(self._starts[-1])
+        if bounds[-1] and not self.count:
+            raise UsageError(
+                f"the windows span {np.ptp(offsets) + 1} rows, and the longest run of consecutive rows here "
+                f"has {np.diff(bounds).max()}. Give shorter windows, or a larger split."
+            )
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
         runs = self._starts.searchsorted(numbers, "right") - 1
@@ -64,10 +72,18 @@ def run_bounds(records: Records, within: Feature | None) -> np.ndarray:
     return np.unique(np.concatenate(bounds))
 
 
+class _File(NamedTuple):
+    """One source file, as far as it feeds one split or all. Files sort in the order of conversion."""
+
+    split: str  # Empty if all splits are cut from the same rows.
+    place: tuple[int, int, int]  # The task, the version, and its number among that commit's sources.
+    name: str
+
+
 class _Stretch(NamedTuple):
     """Stored rows that were consecutive in one source file."""
 
-    file: tuple[Any, ...]  # Sorts in the order of conversion.
+    file: _File
     first: int  # Its first row there.
     rows: int
 
@@ -76,23 +92,7 @@ def _gaps(records: Records) -> np.ndarray:
     """Find the stored rows that come after a row which is in another split, or was dropped."""
     snapshot = records.reader.snapshot
     stretches = {split: list(_stretches(records, split)) for split in snapshot.splits}
-    lengths: dict[tuple[Any, ...], int] = {}
-    for stretch in (stretch for own in stretches.values() for stretch in own):
-        lengths[stretch.file] = max(lengths.get(stretch.file, 0), stretch.first + stretch.rows)
-    # Dropped rows show as holes, except at a file's end. If some do not show, any file may have lost its end.
-    holes = sum(lengths.values()) - sum(s.rows for own in stretches.values() for s in own)
-    dropped = sum(n for name, n in snapshot.counters.items() if _LEFT_OUT.match(name))
-    files_join = dropped <= holes and snapshot.head.part is None
-    if not files_join and len(lengths) > 1:
-        logging.getLogger("shardwright").warning(
-            "no window reaches from one source file into the next, since rows may be missing between them."
-        )
-    files = sorted(lengths)
-    starts = dict(
-        zip(
-            files, offsets_of(np.array([lengths[f] + (not files_join) for f in files])).tolist(), strict=False
-        )
-    )
+    starts = _first_rows(snapshot, [stretch for own in stretches.values() for stretch in own])
     gaps, stored = [], 0
     for split in records.splits:
         end = -1
@@ -105,20 +105,46 @@ def _gaps(records: Records) -> np.ndarray:
     return np.array(gaps, np.int64)
 
 
+def _first_rows(snapshot: Snapshot, stretches: list[_Stretch]) -> dict[_File, int]:
+    """Number the rows of all files through, skipping a number where a file may not continue the last."""
+    lengths: dict[_File, int] = {}
+    for file, first, rows in stretches:
+        lengths[file] = max(lengths.get(file, 0), first + rows)
+    # Dropped rows show as holes, except at a file's end. If some do not show, any file may have lost its end.
+    holes = sum(lengths.values()) - sum(stretch.rows for stretch in stretches)
+    dropped = sum(n for name, n in snapshot.counters.items() if _LEFT_OUT.match(name))
+    are_whole = dropped <= holes and snapshot.head.part is None
+    # day_10 is converted right after day_1, a late file after all others, and a bad one not at all.
+    absent = sorted(natural_order(file.key) for file in (*snapshot.skipped, *snapshot.withheld))
+    by_name = sorted((file.split, natural_order(file.name), file) for file in lengths)
+    joins = {
+        (first, second)
+        for (_, before, first), (_, after, second) in pairwise(by_name if are_whole else ())
+        if bisect_left(absent, after) <= bisect_right(absent, before)
+    }
+    files, starts = sorted(lengths), [0]
+    for pair in pairwise(files):
+        starts.append(starts[-1] + lengths[pair[0]] + (pair not in joins))
+    if apart := [b.name for a, b in pairwise(files) if a.split == b.split and (a, b) not in joins]:
+        logging.getLogger("shardwright").warning(
+            "no window reaches into these files from the one that was converted before, "
+            "since rows may be missing between them, or their names are in another order: %s",
+            listed(apart, 5),
+        )
+    return dict(zip(files, starts, strict=False))
+
+
 def _stretches(records: Records, split: str) -> Iterator[_Stretch]:
     snapshot = records.reader.snapshot
     splits = snapshot.head.recipe.get("splits") or {}
-    # Splits that are cut from the same rows share their numbers. Others each have their own.
     owner = "" if splits.get("column") or splits.get("ordered") else split
     for stored in snapshot.shards[split]:
         _, sources, positions = records.reader.index(stored)
         firsts = np.flatnonzero(np.r_[True, (np.diff(sources) != 0) | (np.diff(positions) != 1)])
-        commit = (stored.commit.part.task if stored.commit.part else 0, stored.commit.version)
-        rows = np.diff(firsts, append=len(positions))
-        for source, first, count in zip(
-            sources[firsts].tolist(), positions[firsts].tolist(), rows.tolist(), strict=True
-        ):
-            yield _Stretch((owner, *commit, source), first, count)
+        commit, rows = stored.commit, np.diff(firsts, append=len(positions))
+        for source, first, count in np.stack([sources[firsts], positions[firsts], rows], axis=1).tolist():
+            place = commit.part.task if commit.part else 0, commit.version, source
+            yield _Stretch(_File(owner, place, commit.sources[source].key), first, count)
 
 
 def _changes(records: Records, feature: Feature) -> Iterator[np.ndarray]:

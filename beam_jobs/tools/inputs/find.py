@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from beam_jobs.tools.inputs import tfds
-from beam_jobs.tools.inputs.names import is_hidden, is_record_name, is_sidecar_name, natural_order, split_in
+from beam_jobs.tools.inputs.names import is_hidden, is_record_name, is_sidecar_name, split_in
 from beam_jobs.tools.inputs.record_file import Owner, RecordFile
 from beam_jobs.tools.inputs.tfds import Declared, TfdsFolder
-from shardwright.errors import DamageError, ShardwrightError, UsageError, did_you_mean, listed
+from shardwright.errors import DamageError, ShardwrightError, UsageError, did_you_mean, listed, natural_order
 from shardwright.format.folder import BOOKKEEPING, Folder
 from shardwright.format.numpytf_meta import SUFFIX, read_meta
 from shardwright.format.snapshot import Snapshot

@@ -39,11 +39,6 @@ def is_hidden(relative_path: str) -> bool:
     return any(step.startswith(".") or step == BOOKKEEPING for step in relative_path.split("/"))
 
 
-def natural_order(path: str) -> list[str | int]:
-    """Return a sort key that puts chunk_2 before chunk_10."""
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"(\d+)", path))]
-
-
 def split_in(path: str) -> str | None:
     """Return a usual name of a split in the file's name, or as the name of its folder."""
     folder, name = posixpath.split(path)

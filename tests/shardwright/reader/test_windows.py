@@ -5,8 +5,10 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from beam_jobs.cli.main import main
+from beam_jobs.convert import convert
 from shardwright import UsageError, open_dataset
 from shardwright.reader import loader
+from tests.without_beam import without_beam
 
 WINDOW = {"past": ("temp", range(-5, 0)), "next": ("temp", range(3))}
 
@@ -54,6 +56,25 @@ def test_windows_cross_files_and_shards_but_not_splits(run, files, monkeypatch, 
 )
 def test_no_window_spans_a_row_that_is_not_there(run, files, recipe, runs):
     assert windows(run(files, **recipe)) == cut(*runs)
+
+
+def test_only_files_that_follow_each_other_by_name_are_joined(run, tmp_path, caplog):
+    for day in (8, 9, 10, 11):
+        np.savez(tmp_path / f"day_{day}.npz", temp=np.arange(20 * day, 20 * day + 20))
+    assert windows(run([tmp_path / "day_*.npz"])) == cut((160, 200), (200, 240))
+    assert "in another order: day_8.npz" in caplog.text
+
+
+def test_no_window_spans_a_file_that_was_set_aside(files, tmp_path):
+    files[1].write_bytes(files[1].read_bytes()[:100])
+    with without_beam():
+        convert(files, tmp_path / "out", skip_bad=1)
+    assert windows(open_dataset(tmp_path / "out")) == cut((0, 20), (40, 60))
+
+
+def test_windows_longer_than_any_run_of_rows_are_refused(run, files):
+    with pytest.raises(UsageError, match="span 26 rows, and the longest run of consecutive rows here has 25"):
+        run(files).batches("train", window={"past": ("temp", range(-25, 0))}, within="episode")
 
 
 def test_the_future_of_the_target_is_y_and_no_input(run, files):
