@@ -30,9 +30,8 @@ def test_stock_flink_loses_a_taskmanager_and_writes_the_same_bytes(s3, spy, tmp_
     spy.hold()
     with stock_flink(VERSION, tmp_path_factory.mktemp("hosts"), tmp_path, settings, tls=True) as hosts:
         secret = f"--job_server_jvm_properties=-Djavax.net.ssl.keyStorePassword={KEY_STORE_PASSWORD}"
-        command = hosts.on(
-            "launcher", *COMMAND, "convert", recipe, "-o", out, "-v", secret, *hosts.flags, *spy.flags
-        )
+        flags = [secret, f"--flink_conf_dir={hosts.environment.pop('FLINK_CONF_DIR')}", *hosts.flags]
+        command = hosts.on("launcher", *COMMAND, "convert", recipe, "-o", out, "-v", *flags, *spy.flags)
         with (
             open(printed, "w") as log,
             subprocess.Popen(command, stderr=log, env=hosts.environment) as launcher,

@@ -77,7 +77,7 @@ class PortableRunner(RemoteRunner):
                 *expectation_flags(shared_paths),
                 # Spares a `pip freeze` whose result only Beam's own image reads.
                 "--experiments=disable_logging_submission_environment",
-                *_without_java_properties(self._beam_args),
+                *self._flags_for_the_job(),
                 *self._final_flags(),
                 "--runner=PortableRunner",
             ]
@@ -131,6 +131,15 @@ class PortableRunner(RemoteRunner):
                 "Python on their own localhost. Leave the flag out."
             )
 
+    def _flags_for_the_job(self) -> list[str]:
+        """Return the user's flags, less those that are only for starting the job server."""
+        parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False)
+        # They may hold a password, and workers log every flag.
+        parser.add_argument("--job_server_jvm_properties", "--job_server_jvm_property")
+        if "job_endpoint" not in self._given:  # Beam would take it in place of our folder, which extends it.
+            parser.add_argument("--flink_conf_dir")
+        return parser.parse_known_args(self._beam_args)[1]
+
     def _final_flags(self) -> list[str]:
         """Return the flags that go after the user's."""
         return []
@@ -178,13 +187,6 @@ class PortableRunner(RemoteRunner):
         if jar and not os.path.isfile(jar):
             raise UsageError(f"--{flag}: there is no file {jar}. Download the jar first.")
         return ["-jar", os.path.abspath(jar)] if jar else None
-
-
-def _without_java_properties(beam_args: Sequence[str]) -> list[str]:
-    """Leave out the job server's Java properties. They may hold a password, and workers log every flag."""
-    parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False)
-    parser.add_argument("--job_server_jvm_properties", "--job_server_jvm_property")
-    return parser.parse_known_args(beam_args)[1]
 
 
 def _reach_job_server(endpoint: str) -> None:

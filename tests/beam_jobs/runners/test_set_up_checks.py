@@ -1,5 +1,6 @@
 """The checks that the launcher makes before it starts anything."""
 
+import io
 import json
 import logging
 import socket
@@ -13,6 +14,7 @@ from beam_jobs.cluster.programs import BEAM_LINE
 from beam_jobs.runners import choose_runner
 from beam_jobs.runners.choice import parse_flags
 from beam_jobs.runners.cluster.expectations import expectation_flags, unmet_expectation
+from beam_jobs.runners.cluster.portable import PortableRunner
 from beam_jobs.runners.cluster.remote import RemoteRunner
 from shardwright import kernel
 from shardwright.errors import ShardwrightError
@@ -188,3 +190,13 @@ def test_a_worker_without_the_kernel_works_and_the_launcher_says_so(
     with caplog.at_level(logging.INFO, "shardwright"):
         RemoteRunner([], {}, None).run(lambda pipeline: None, shared_paths=[str(tmp_path / "probe")])
     assert ("the worker on" in caplog.text and "lacks the native kernel" in caplog.text) != has_kernel
+
+
+def test_the_users_flink_settings_do_not_displace_ours(master, tmp_path, monkeypatch):
+    submitted = []
+    monkeypatch.setattr(PortableRunner, "_start_server", lambda *_: io.BytesIO())
+    monkeypatch.setattr(PortableRunner, "_submit_through", lambda *given: submitted.extend(given[-1]))
+    flags = [*master.flags, "--flink_conf_dir", str(tmp_path), "--max_bundle_size=5"]
+    choose_runner(flags, workers=1).run(lambda pipeline: None)
+    assert "--max_bundle_size=5" in submitted
+    assert not {"--flink_conf_dir", str(tmp_path)} & set(submitted)
