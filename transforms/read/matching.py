@@ -66,9 +66,12 @@ class Matcher:
 
         An equal signature means equal sources. It is None where they depend on further files as well.
         """
-        source, state = self.recipe.source, xxhash.xxh3_128()
+        source = self.recipe.source
         if source.join or source.has_user_code or any(s.load for s in (self.recipe.features or {}).values()):
             return None
+        state = xxhash.xxh3_128(
+            ascii(source).encode()
+        )  # With the keys that no manifest records, as max_files.
         with_logs = [
             suffix for each in formats().values() if each.find_uncommitted for suffix in each.suffixes
         ]

@@ -6,11 +6,10 @@ import pytest
 
 from shardwright import ShardwrightError
 from shardwright.format.manifest import Stamp
-from tests.transforms.read.trees import keys, touch
+from tests.transforms.read.trees import keys, recipe_of, touch
 from transforms.core.files import current_stamp
 from transforms.read.fingerprints import has_same_content, with_fingerprint
 from transforms.read.matching import Matcher
-from transforms.recipe.load import load_recipe
 
 
 @pytest.mark.parametrize(
@@ -122,8 +121,8 @@ def test_an_object_is_known_by_its_content_whatever_its_etag(tmp_path):
     assert not any(has_same_content(stamp, path, current_stamp(path)) for stamp in recorded)
 
 
-def signature(path):
-    return Matcher(load_recipe(None, {"source.path": [str(path)]}), None).signature()
+def signature(path, **source):
+    return Matcher(recipe_of(path, source), None).signature()
 
 
 @pytest.mark.parametrize("pattern", ["", "**/*.npy", "{label}/*.npy"])
@@ -143,6 +142,12 @@ def test_the_signature_of_a_listing_changes_with_any_file(tmp_path, pattern, cha
     assert before and before == signature(tmp_path / pattern)
     change(tmp_path / "dog/1.npy")
     assert signature(tmp_path / pattern) != before
+
+
+@pytest.mark.parametrize("source", [{"max_files": 1}, {"leave_out": ["2.npy"]}])
+def test_the_signature_changes_with_what_the_recipe_takes(tmp_path, source):
+    touch(tmp_path, "1.npy", "2.npy")
+    assert signature(tmp_path, **source) != signature(tmp_path)
 
 
 def test_files_that_a_tables_log_may_retire_have_no_signature(tmp_path):
