@@ -1,4 +1,4 @@
-"""The cases for Zarr, ROOT, FITS, TIFF and NIfTI, with their inputs. They need the extras of those formats."""
+"""The cases for Zarr, ROOT, FITS, TIFF and NIfTI, with their inputs. They need those formats' extras."""
 
 import shutil
 from dataclasses import replace

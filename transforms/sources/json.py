@@ -134,7 +134,7 @@ class _Node:
 
     def learn(self, values: list[Any]) -> None:
         for kind in set(map(type, values)) - {type(None)}:
-            own = [value for value in values if type(value) is kind]
+            own: list[Any] = [value for value in values if type(value) is kind]
             self.kinds.setdefault(kind, own[0])
             if kind is int:
                 self.largest = max(self.largest, max(own), min(own), key=abs)

@@ -113,7 +113,7 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
         unknown = {name: fields[name] for name in empties if nulls.get(name) is None}
         texts = {name: fields[name] for name in empties if fields[name].dtype in ("string", "bytes")}
         fields |= with_sampled_sizes(texts, origins, reader) | measured(unknown, origins, reader)
-        notices, split = [], {}
+        notices, split = [], dict[str, Field]()
         for name, empty in empties.items():
             needed = _needed_companions(origins[name], reader) if fields[name].problem else []
             parts = dict(lists.split_lists(name, empty, (*options.wanted_names, *needed)))

@@ -1,4 +1,4 @@
-"""Opens a MATLAB file with SciPy. Each array gets the dtype of its MATLAB class."""
+"""Reads MATLAB files up to version 7.2 with SciPy; 7.3 is HDF5. An array gets the dtype of its class."""
 
 import io
 import itertools
@@ -15,12 +15,18 @@ from isal import isal_zlib
 from shardwright.errors import SourceError
 from shardwright.io import storage
 from transforms import limits
-from transforms.sources.api import ArraySource, ReadOptions, check_claimed_size, decoding, import_extra
+from transforms.sources.api import (
+    ArraySource,
+    Format,
+    ReadOptions,
+    check_claimed_size,
+    decoding,
+    import_extra,
+)
 from transforms.sources.common.members import unreadable
 from transforms.sources.common.memory import Annotated, MemorySource
 from transforms.sources.common.sparse import sparse_rows
 from transforms.sources.common.streams import open_decompressed
-from transforms.sources.matlab import is_version_4
 
 _HEADER_BYTES = 128
 _MATRIX, _COMPRESSED = 14, 15
@@ -49,7 +55,7 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
             body += piece
             check_claimed_size(len(body), size)
     with decoding("MATLAB file"):
-        if is_version_4(header):  # SciPy reads these in Python, so they need no check.
+        if _is_version_4(header):  # SciPy reads these in Python, so they need no check.
             variables = scipy_io.loadmat(io.BytesIO(header + body))
         elif 0 in header[:4] or header[124:] not in (b"\0\1IM", b"\1\0MI"):
             raise ValueError("it has no header of version 4 or 5")
@@ -243,3 +249,18 @@ def _checked_flags(elements: list[tuple[int, memoryview]], size: int, order: str
     if (len(values), len(inner)) != expected or sum(expected) != len(elements) or not sound_shape:
         raise ValueError("a variable's parts do not fit its header")
     return int(flags)
+
+
+def _is_version_4(head: bytes) -> bool:
+    """Recognise version 4, which has no signature, by the header of its first variable."""
+    starts = (struct.unpack_from(f"{order}5I", head.ljust(20, b"\0")) for order in "<>")
+    return any(kind < 2000 and imaginary < 2 and 0 < name < 256 for kind, _, _, imaginary, name in starts)
+
+
+FORMAT = Format(
+    open=open_source,
+    suffixes=(".mat",),  # Shared with HDF5, which version 7.3 is.
+    signatures=(b"MATLAB 5.0 MAT-file",),
+    recognises=lambda path, head: path.lower().endswith(".mat") and _is_version_4(head),
+    secondary=True,
+)
