@@ -1,13 +1,14 @@
 """The loader for MLPF's event files."""
 
+import functools
 from collections import Counter
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping
 from typing import Any
 
 import numpy as np
 
 from shardwright.errors import SourceError, listed
-from transforms.sources.pickle import load_pickle
+from transforms.sources.pickle.unpickler import load_pickle
 
 _ELEMENT_FIELDS = (
     *("typ", "pt", "eta", "phi", "e", "layer", "depth", "charge", "trajpoint"),
@@ -48,8 +49,8 @@ def _sample(event: Any, target: str, counts: Counter[str]) -> dict[str, np.ndarr
     counts[_DROPPED] += len(elements) - len(rows)
     counts[_CUT] += len(rows) - len(kept)
     sample = {"X": elements.take(kept, axis=0), "y": particles.take(kept, axis=0)}
-    sample["X"][:, 0] = _positions(types[rows], _ELEMENT_TYPES, "Xelem.typ", rows)[:_MOST_ROWS]
-    ids = np.abs(particles[rows, 0])
+    sample["X"][:, 0] = _positions(types.take(rows), _ELEMENT_TYPES, "Xelem.typ", rows)[:_MOST_ROWS]
+    ids = np.abs(particles[:, 0]).take(rows)
     sample["y"][:, 0] = _positions(ids, _PARTICLE_IDS, f"abs({target}.typ)", rows)[:_MOST_ROWS]
     for name, values in sample.items():
         wild = np.flatnonzero(~(np.abs(values) <= _LARGEST_VALUE))
@@ -59,16 +60,21 @@ def _sample(event: Any, target: str, counts: Counter[str]) -> dict[str, np.ndarr
     return sample
 
 
-def _matrix(event: Any, name: str, fields: Sequence[str]) -> np.ndarray:
+def _matrix(event: Any, name: str, fields: tuple[str, ...]) -> np.ndarray:
     """One column for each field: a view of the records where their layout allows it."""
     records = event.get(name) if isinstance(event, Mapping) else None
     if not isinstance(records, np.ndarray) or records.ndim != 1 or not records.dtype.names:
         raise SourceError(f"it has no record array '{name}'. An event is a dict with Xelem, ycand and ygen.")
     if lacking := [field for field in fields if field not in records.dtype.names]:
         raise SourceError(f"{name} lacks the fields {listed(lacking)}.")
-    if records.dtype == np.dtype([(field, np.float32) for field in fields]):
+    if records.dtype == _packed(fields):
         return np.ascontiguousarray(records).view(np.float32).reshape(len(records), len(fields))
     return np.stack([records[field] for field in fields], axis=1)
+
+
+@functools.cache
+def _packed(fields: tuple[str, ...]) -> np.dtype:
+    return np.dtype([(field, np.float32) for field in fields])
 
 
 def _positions(values: np.ndarray, known: np.ndarray, name: str, rows: np.ndarray) -> np.ndarray:

@@ -25,9 +25,9 @@ import scipy.sparse
 with atheris.instrument_imports(include=["transforms"]):
     from shardwright.errors import SourceError
     from transforms import limits
-    from transforms.sources import pickle as pickles
     from transforms.sources.api import ReadOptions
     from transforms.sources.numpy import npy, npz
+    from transforms.sources.pickle import contents as pickles
 
 RECORDS = np.ones(3, [("a", ">i2"), ("b", [("c", "U2"), ("d", "f4", (2,))]), ("t", "M8[s]")])
 RAGGED = np.array([np.ones(2), np.ones(3)], object)

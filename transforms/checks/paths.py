@@ -22,7 +22,7 @@ from transforms.checks.names import (
     split_pattern,
     spread,
 )
-from transforms.core.groups import GROUP_MARK
+from transforms.core.files import GROUP_MARK
 from transforms.recipe.model import Recipe
 from transforms.recipe.placeholders import PLACEHOLDER, SPLIT, compile_pattern, placeholders_in
 from transforms.recipe.splits import is_training

@@ -13,9 +13,9 @@ from shardwright.format.manifest import Stamp
 from shardwright.io import storage
 from shardwright.io.archive import is_archive_name
 from shardwright.io.storage import FileInfo
-from transforms.core.groups import GROUP_MARK, file_and_group
 
 SMALL_FILE = 1 << 20  # Up to this size a file is read at once, to be described and fingerprinted.
+GROUP_MARK = "#/"  # Before a part of a file that counts as a source, as in demos.hdf5#/data/demo_0.
 ROWS_MARK = "rows:"  # The start of a fingerprint that covers only some rows of a joined table.
 _FOLDER_MARK = "folder:"  # The start of a folder's etag.
 _LITTER = re.compile(r"/(\.DS_Store|Thumbs\.db|\._[^/]*)$")  # File browsers leave these in any folder.
@@ -75,6 +75,16 @@ class InputFile(NamedTuple):
         return self._replace(
             root=storage.parent(self.root), key=f"{posixpath.basename(self.root)}/{self.key}"
         )
+
+
+def file_and_group(path: str) -> tuple[str, str | None]:
+    """Separate a source's path into the file, and the group if it names one."""
+    file = path
+    while GROUP_MARK in file:  # A folder may be named C#, so only the storage can tell.
+        file = file.rpartition(GROUP_MARK)[0]
+        if storage.exists(file) and not storage.is_folder(file) and not storage.exists(path):
+            return file, path[len(file) + len(GROUP_MARK) :]
+    return path, None
 
 
 def current_stamp(path: str) -> Stamp:

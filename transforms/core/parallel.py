@@ -50,7 +50,7 @@ def map_in_order(
                 yield function(item)
                 continue
             pending.append(_pool(os.getpid()).submit(function, item))
-            while len(pending) > (share if share > 1 else 0):
+            while len(pending) > (share + 1 if share > 1 else 0):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -22,8 +22,15 @@ from shardwright.errors import SourceError
 from shardwright.format.manifest import Stamp
 from shardwright.io import storage
 from shardwright.io.remote import REQUESTS_AT_ONCE
-from transforms.core.files import ROWS_MARK, SMALL_FILE, InputFile, current_stamp, is_of_folder, members_of
-from transforms.core.groups import file_and_group
+from transforms.core.files import (
+    ROWS_MARK,
+    SMALL_FILE,
+    InputFile,
+    current_stamp,
+    file_and_group,
+    is_of_folder,
+    members_of,
+)
 from transforms.core.parallel import map_in_order
 from transforms.sources.api import ArraySource, Checksummed
 from transforms.sources.common.streams import open_decompressed

@@ -17,7 +17,7 @@ from shardwright.io import storage
 from shardwright.io.storage import FileInfo
 from transforms.checks.file_kinds import is_secondary, named_format
 from transforms.checks.strays import Strays
-from transforms.core.groups import GROUP_MARK
+from transforms.core.files import GROUP_MARK
 from transforms.read.data_files import possible_data, sort_out, takes_any_name, why_no_match
 from transforms.read.folder_sources import expand_sources
 from transforms.read.globbing import Matches, key_start

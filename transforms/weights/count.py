@@ -4,24 +4,27 @@ Only labels, keys, what `where` needs and the features whose size varies are rea
 """
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from shardwright.example.columns import distinct, offsets_of
+from shardwright.example.schema import ClassLabel
 from transforms.core.context import Job
 from transforms.core.parallel import map_in_order
 from transforms.core.pickling import Stored
 from transforms.explode.ranges import SampleRange
 from transforms.recipe.model import Recipe
 from transforms.weights.assign import AssignedBlock, AssigningReader
-from transforms.weights.counters import ClassCounters, add_class_counts
+from transforms.weights.counters import ClassCounters, ClassCounts, add_class_counts
 from transforms.weights.record_size import fixed_record_bytes, record_bytes
 from transforms.weights.splits import check_split_count, with_default_split
 
 # Shards are cut between segments, so they come within about this fraction of their size limit.
 _SEGMENTS_PER_SHARD = 32
+_ENOUGH_TO_JUDGE_MIXING, _BADLY_MIXED = 30, 0.1
 _LARGE_BLOCK = 40 << 20
 _BYTES_TO_COUNT_A_SAMPLE = 48  # In arrays of positions, sizes and classes.
 
@@ -158,6 +161,21 @@ def _mixing(block: AssignedBlock) -> tuple[int, int]:
     if codes is None or codes.shape is None or math.prod(codes.shape) != 1:
         return 0, 0
     return len(codes) - 1, int(np.count_nonzero(codes.values[1:] != codes.values[:-1]))
+
+
+def mixing_warnings(ranges: Sequence[CountedRange], counts: ClassCounts) -> list[str]:
+    """Warn if the class changes from one sample to the next far less often than it would by chance."""
+    classes = sum(map(Counter, counts.values()), Counter[ClassLabel]())
+    neighbours = sum(each.counts.neighbours for each in ranges)
+    changes = sum(each.counts.class_changes for each in ranges)
+    total = classes.total()
+    by_chance = neighbours * (1 - sum((count / total) ** 2 for count in classes.values())) if total else 0
+    if by_chance < _ENOUGH_TO_JUDGE_MIXING or changes >= by_chance * _BADLY_MIXED:
+        return []
+    return [
+        "the samples are sorted by class, or nearly so, which a reader's shuffle buffer cannot undo. "
+        "Mix them with --shuffle (`output: {shuffle: {seed: 0}}`)."
+    ]
 
 
 def _join(blocks: list[RangeCounts], classes: ClassCounters) -> RangeCounts:

@@ -9,7 +9,6 @@ from transforms.core.errors import mark_user_errors
 from transforms.core.stage import Apply, Step
 from transforms.weights.count import CountedRange, assign_splits
 from transforms.weights.counters import ClassCounters, ClassCounts, add_class_counts
-from transforms.weights.stratify import Strata, assign_strata, find_strata, share_out
 
 
 class AssignSplits(Step):
@@ -28,6 +27,8 @@ class AssignSplits(Step):
         job = self._job
         if not (job.recipe.splits and job.recipe.splits.stratify):
             return ranges | "Assign" >> Apply(assign_splits, CountedRange, job)
+        from transforms.weights.stratify import Strata, assign_strata, find_strata, share_out
+
         strata = beam.pvalue.AsIter(ranges | "FindStrata" >> Apply(find_strata, Strata, job))
         shared = ranges.pipeline | beam.Impulse() | "ShareOut" >> Apply(share_out, Strata, job, strata)
         return shared | beam.Reshuffle() | "Assign" >> Apply(assign_strata, CountedRange, job)

@@ -1,7 +1,6 @@
 """From counted ranges and class counts to named shards, and the tasks that write them."""
 
 import functools
-import math
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,20 +18,16 @@ from transforms.core.space import shortage
 from transforms.explode.ranges import SampleRange
 from transforms.recipe.names import default_template, shard_name
 from transforms.sources.registry import stem_of
-from transforms.weights.count import CountedRange
-from transforms.weights.counters import ClassCounts
+from transforms.weights.count import CountedRange, mixing_warnings
+from transforms.weights.counters import ClassCounts, check_class_counts
 from transforms.weights.splits import check_split_count
-from transforms.weights.withheld import check_withheld_labels
 from transforms.write.boundaries import Segments, ShardBounds, cut_shards
-from transforms.write.shuffle import plan_shuffle, within_size_limit
 from transforms.write.tasks import SourceTask, Task, make_tasks
 
 _LONGEST_NAME = 255
 _OUTSIDE = "labels outside the bins, which weigh 0"
 _UNLABELLED = "samples dropped for a missing label"
 _DELETED = "samples dropped as deleted or unlabelled"
-_ENOUGH_TO_JUDGE_MIXING = 30
-_BADLY_MIXED = 0.1
 
 
 def plan_shards(
@@ -62,11 +57,12 @@ def plan_shards(
     ]
     bounds = cut_shards(segments, sizes, files, job.recipe.output)
     if job.recipe.output.shuffle:
+        from transforms.write.shuffle import within_size_limit
+
         bounds = within_size_limit(bounds, counted, splits, job.recipe.output)
     shards = list(zip(bounds, _names(bounds, ranges, segments, splits, job), strict=True))
     _check_names([name for _, name in shards], job)
-    _check_totals(counts, ranges[0].schema.label, job)
-    check_withheld_labels(counts, ranges[0].schema.label, job)
+    check_class_counts(counts, ranges[0].schema.label, job)
     template = SourceTask(0, splits, [], {}, segments, stored_weights(counts, ranges[0].schema.label))
     leave_for_launcher(
         job,
@@ -76,11 +72,13 @@ def plan_shards(
             class_totals={split: list(totals.items()) for split, totals in counts.totals.items()},
             counters=_counters(ranges, int(segments.counts.sum()) + filtered, job)
             | ({_OUTSIDE: counts.outside} if counts.outside else {}),
-            warnings=[] if job.recipe.output.shuffle else _mixing_warnings(counted, counts),
+            warnings=[] if job.recipe.output.shuffle else mixing_warnings(counted, counts),
             filtered=filtered,
         ),
     )
     if job.recipe.output.shuffle or _shares_shards(len(shards), int(sizes.sum()), job):
+        from transforms.write.shuffle import plan_shuffle
+
         yield from plan_shuffle(shards, ranges, segments, sizes, template, job)
     else:
         yield from make_tasks(shards, ranges, segments, sizes, template, job.workers)
@@ -104,21 +102,6 @@ def _shares_shards(shards: int, size: int, job: Job) -> bool:
     if not job.gains_by_sharing(shards) or (weights and weights.scope == "shard"):
         return False
     return job.output is None or not shortage(job.output, 2 * size, "the shards and their spills")
-
-
-def _check_totals(counts: ClassCounts, label: Label | None, job: Job) -> None:
-    """Refuse event weights that leave a class of the training split with nothing to weigh it by."""
-    if label is None or label.times is None:
-        return
-    before = job.existing.class_totals if job.existing else {}
-    training = training_splits(label, {*before, *counts})
-    totals = summed(before, training)
-    for name, added in summed(counts.totals, training).items():
-        if not 0 < (total := totals.get(name, 0) + added) < math.inf:
-            raise ShardwrightError(
-                f"in {listed(training)}, the weights '{label.times}' of the class {name!r} sum to {total:g}, "
-                "and a class's total must be positive. Check that column, or put the class in weights.ignore."
-            )
 
 
 def _names(
@@ -194,18 +177,3 @@ def _summary(
 def _counters(ranges: Sequence[SampleRange], accounted_for: int, job: Job) -> dict[str, int]:
     dropped = sum(samples.stop - samples.start for samples in ranges) - accounted_for
     return {_DELETED if job.deleted else _UNLABELLED: dropped} if dropped else {}
-
-
-def _mixing_warnings(ranges: Sequence[CountedRange], counts: ClassCounts) -> list[str]:
-    """Warn if the class changes from one sample to the next far less often than it would by chance."""
-    classes = sum(map(Counter, counts.values()), Counter[ClassLabel]())
-    neighbours = sum(each.counts.neighbours for each in ranges)
-    changes = sum(each.counts.class_changes for each in ranges)
-    total = classes.total()
-    by_chance = neighbours * (1 - sum((count / total) ** 2 for count in classes.values())) if total else 0
-    if by_chance < _ENOUGH_TO_JUDGE_MIXING or changes >= by_chance * _BADLY_MIXED:
-        return []
-    return [
-        "the samples are sorted by class, or nearly so, which a reader's shuffle buffer cannot undo. "
-        "Mix them with --shuffle (`output: {shuffle: {seed: 0}}`)."
-    ]

@@ -70,6 +70,20 @@ class Gather(Task):
     spills: Sequence[str] = ()
     statistics: dict[str, Measured] = field(default_factory=dict)  # The first task carries those of all.
 
+    def write(self, job: Job) -> TaskResult:
+        """Join the buckets of the shards, and write them."""
+        plans = list(self.contents)
+        with ShardFiles(self.contents, self.splits, job) as files:
+            if unfinished := set(files.unfinished):
+                start = self.bounds[plans.index(files.unfinished[0])]
+                blocks = spills.read_in_order(
+                    self.spills, self.edges, start, self.bounds[-1], job.scratch or ""
+                )
+                for number, block in by_shard(blocks, self.bounds):
+                    if plans[number] in unfinished:
+                        files.write(plans[number], Encoded(*block.for_writing(), {}))
+            return replace(files.result(self.number), statistics=self.statistics)
+
 
 def permute(numbers: np.ndarray, total: int, seed: int) -> np.ndarray:
     """Map numbers through a seeded permutation of range(total): a cycle-walking Feistel network."""
@@ -214,16 +228,3 @@ def with_spills(_: bytes, job: Job, tasks: Iterable[Task], scattered: Sequence[S
             statistics = {}
         elif isinstance(task, SourceTask):
             yield task
-
-
-def gather(work: Gather, job: Job) -> TaskResult:
-    """Join the buckets of a task's shards, and write them."""
-    plans = list(work.contents)
-    with ShardFiles(work.contents, work.splits, job) as files:
-        if unfinished := set(files.unfinished):
-            start = work.bounds[plans.index(files.unfinished[0])]
-            blocks = spills.read_in_order(work.spills, work.edges, start, work.bounds[-1], job.scratch or "")
-            for number, block in by_shard(blocks, work.bounds):
-                if plans[number] in unfinished:
-                    files.write(plans[number], Encoded(*block.for_writing(), {}))
-        return replace(files.result(work.number), statistics=work.statistics)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from shardwright.errors import ShardwrightError
-from shardwright.example.columns import Column, binary_array, offsets_of
+from shardwright.example.columns import offsets_of, take_runs
 from shardwright.io import storage
 from transforms.write.record_blocks import LENGTH, PLACE, RecordBlock, block_bounds
 
@@ -119,14 +119,8 @@ def _sorted(block: RecordBlock) -> tuple[np.ndarray, Iterator[RecordBlock]]:
     order, lengths = block.table[:, PLACE].argsort(), block.table[:, LENGTH]
     table = block.table.take(order, axis=0)
 
-    def blocks() -> Iterator[RecordBlock]:
-        is_even = (lengths == lengths[0]).all()
-        records = binary_array(block.data, offsets_of(lengths))
-        for start, stop in block_bounds(offsets_of(table[:, LENGTH])):
-            if is_even:
-                data = block.data.reshape(len(table), -1).take(order[start:stop], axis=0).reshape(-1)
-            else:
-                data = Column.uniform(records.take(order[start:stop]), stop - start).text_buffers()[0]
-            yield RecordBlock(table[start:stop], data)
-
-    return table, blocks()
+    offsets = offsets_of(lengths)
+    return table, (
+        RecordBlock(table[start:stop], take_runs(block.data, offsets, order[start:stop]))
+        for start, stop in block_bounds(offsets_of(table[:, LENGTH]))
+    )

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
 from transforms.checks.file_kinds import is_secondary
-from transforms.core.files import current_stamp, is_untouched
-from transforms.core.groups import GROUP_MARK
+from transforms.core.files import GROUP_MARK, current_stamp, is_untouched
 from transforms.read.fingerprints import (
     Prefix,
     content_of,

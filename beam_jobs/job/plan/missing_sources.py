@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from shardwright.format.manifest import SourceFile, Stamp
 from shardwright.io import storage
-from transforms.core.groups import GROUP_MARK, file_and_group
+from transforms.core.files import GROUP_MARK, file_and_group
 from transforms.core.parallel import map_in_order, usable_cores
 from transforms.read.fingerprints import (
     Prefix,

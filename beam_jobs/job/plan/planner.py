@@ -22,7 +22,7 @@ from shardwright.errors import ShardwrightError
 from shardwright.format.manifest import READING_RULES, Part, Shard, SourceFile, Stamp
 from shardwright.format.snapshot import Snapshot, StoredShard
 from shardwright.io import storage
-from transforms.core.groups import file_and_group
+from transforms.core.files import file_and_group
 from transforms.read.list_files import InputFile, with_distinct_keys
 
 _MOST_LINES = 20

@@ -17,7 +17,7 @@ from shardwright.errors import ShardwrightError, UsageError, listed
 from shardwright.format.manifest import Commit, SourceFile
 from shardwright.format.snapshot import Snapshot
 from shardwright.io import storage
-from transforms.core.groups import file_and_group
+from transforms.core.files import file_and_group
 from transforms.expressions import Program, ValueType, bind, parse
 
 

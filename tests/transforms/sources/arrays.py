@@ -26,7 +26,7 @@ NUMBERS = st.one_of(
 _CAPPED = """
 import resource, sys
 from shardwright.errors import SourceError
-from transforms.sources import registry, pickle
+from transforms.sources import registry
 from transforms.sources.numpy import npy, npz
 from transforms.sources.api import ReadOptions
 with open("/proc/self/statm") as status:

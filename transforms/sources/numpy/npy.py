@@ -59,7 +59,7 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
         with stream() if compressed else contextlib.nullcontext(file) as start:
             layout = read_header(start)  # type: ignore[arg-type]
         if layout.dtype.hasobject:
-            from transforms.sources.pickle import object_source
+            from transforms.sources.pickle.contents import object_source
 
             with stream() as rest:
                 read_header(rest)

@@ -38,7 +38,7 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
                 with _member_stream(file, info) as stream:
                     layout = read_header(stream)
                     if layout.dtype.hasobject:
-                        from transforms.sources.pickle import object_arrays
+                        from transforms.sources.pickle.contents import object_arrays
 
                         others |= object_arrays(name, stream, min(info.compress_size, file.size), options)
                         continue

@@ -18,7 +18,8 @@ from hypothesis.extra import numpy as npst
 
 from shardwright.errors import SourceError
 from tests.transforms.sources.arrays import NUMBERS, assert_box, lists_of, noise, open_file, rows_of, visible
-from transforms.sources.pickle import load_pickle, screen
+from transforms.sources.pickle import screen
+from transforms.sources.pickle.unpickler import load_pickle
 
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
 DTYPES = st.one_of(NUMBERS, npst.datetime64_dtypes(), npst.timedelta64_dtypes(), npst.byte_string_dtypes())
@@ -203,7 +204,7 @@ def test_unused_objects_need_no_library(saved):
 import sys
 sys.modules.update(scipy=None, networkx=None, pandas=None)
 from transforms.sources.api import ReadOptions
-from transforms.sources.pickle import open_source
+from transforms.sources.pickle.contents import open_source
 fields = open_source(sys.argv[1], ReadOptions()).fields
 print(fields["x"].shape, fields["graph"].problem)
 """

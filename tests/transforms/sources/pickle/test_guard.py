@@ -10,8 +10,7 @@ import pytest
 
 from shardwright.errors import SourceError
 from tests.transforms.sources.arrays import lists_of, open_file, refusals_under_a_cap
-from transforms.sources.pickle import load_pickle
-from transforms.sources.pickle.unpickler import load_bytes
+from transforms.sources.pickle.unpickler import load_bytes, load_pickle
 
 RECONSTRUCT, RECONSTRUCT_ARGUMENTS, _ = np.ones(1).__reduce__()
 SCALAR = np.float64(1).__reduce__()[0]

@@ -7,7 +7,8 @@ import pytest
 
 from shardwright.errors import SourceError
 from transforms.sources.api import ReadOptions
-from transforms.sources.pickle import hashing, open_source
+from transforms.sources.pickle import hashing
+from transforms.sources.pickle.contents import open_source
 from transforms.sources.pickle.unpickler import load_bytes
 
 
