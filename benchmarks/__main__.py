@@ -5,6 +5,7 @@ import compileall
 import importlib.util
 import logging
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -59,7 +60,7 @@ def main(argv: list[str] | None = None) -> int:
     print(f"{CORES} cores, scale {bench.scale:g}. A ratio is a contender's time over the first one's.\n")
     if not bench.check:
         print("The outputs are not checked.\n")
-    passed = [_run(bench, case) for case in chosen]
+    passed = [_run(bench, case, arguments.discard_inputs) for case in chosen]
     if _READING in names:
         print(f"### {_READING}\n", flush=True)
         flags = [f"--scale={bench.scale}", f"--rounds={bench.repeat}", f"--folder={bench.folder}"]
@@ -67,12 +68,14 @@ def main(argv: list[str] | None = None) -> int:
     return 0 if all(passed) else 1
 
 
-def _run(bench: Bench, case: Case) -> bool:
+def _run(bench: Bench, case: Case, discard_inputs: bool) -> bool:
     try:
         results = bench.run(case)
     except Failed as failure:
         results = {"preparation": Result(failure=str(failure))}
     print(report(case, results), flush=True)
+    if discard_inputs:
+        shutil.rmtree(bench.folder / "inputs", ignore_errors=True)
     return not any(result.failure for result in results.values())
 
 
@@ -108,6 +111,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     add("--other", type=Path, metavar="PROGRAM", help="another installation's `shardwright`, to run too")
     add("--folder", type=Path, default="/dev/shm/shardwright-benchmarks", help="default: %(default)s")
     add("--disk-folder", type=Path, default="/var/tmp/shardwright-benchmarks", help="default: %(default)s")
+    add("--discard-inputs", action="store_true", help="free the RAM after each case")
     add("--generate-only", action="store_true", help="make the inputs, and print their folders")
     arguments = parser.parse_args(argv)
     contenders = {"other"} | {contender.name for case in CASES.values() for contender in case.contenders}
