@@ -22,7 +22,7 @@ from shardwright.io import storage
 from shardwright.tfrecord.compression import Write, compressing
 from shardwright.tfrecord.framing import FOOTER_BYTES, FRAME_BYTES, RECORD_BYTES, Records, mask_crc
 
-_PIECE_BYTES = 256 << 10  # So much stays in a core's own cache while it is summed, hashed and written.
+_PIECE_BYTES = 512 << 10  # So much stays in a core's own cache while it is summed, hashed and written.
 # From this size on, writing a record's parts one by one is cheaper than copying them together.
 _LARGE_RECORD = 512 << 10
 _SHAPES = Feature("", "int64", (None,), "list")

@@ -222,6 +222,8 @@ class BlockReader:
 
     def _request(self, source: FeatureSource, feature: Feature | None) -> Request:
         field, derivation = self._samples.layout.fields[source.field], self._selection.derivation
+        if field.prefers_float32 and feature and feature.dtype == "float32":
+            return source, "float32"
         dtype = _read_as(field, feature.dtype if feature else "string")
         may_fail = field.candidate_dtypes and dtype not in field.candidate_dtypes
         if may_fail and derivation and derivation.program.condition is not None:

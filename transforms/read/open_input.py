@@ -180,6 +180,7 @@ def _options_in(job: Job, folder: str, in_path: tuple[str, ...]) -> ReadOptions:
     return replace(
         _general_options(job, storage.parent(f"{folder}/file"), in_path),
         by_rows=recipe.explode == "rows",
+        float32=recipe.output.float32 and not (recipe.names_read() or recipe.source.has_user_code),
         label_names=tuple(fields_behind(recipe, (name for name in answers if name not in recipe.derived))),
         pixels=needs_pixels(recipe, PICTURE),
         is_label=not _label_fields(recipe).isdisjoint([PICTURE, UNNAMED]),

@@ -66,6 +66,7 @@ class Field:
     is_auxiliary: bool = False  # It only describes other arrays, as cell bounds do.
     is_blank: bool = False  # A column that has rows, and a value in none.
     other_dtypes: tuple[str, ...] = ()  # They hold it too, where the file states no type: 1 may be a float.
+    prefers_float32: bool = False  # Parsed floats cost less if "float32" is asked for; see `read`.
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ class ReadOptions:
     is_annotation: bool = False  # It is a partner in a sample of whole files, such as an image's caption.
     pixels: bool = False  # An image gives its array, not the bytes of its file.
     csv: CsvOptions = _USUAL_CSV
+    float32: bool = False  # Floats are going to be rounded to that, with no sums or cuts before.
     decode: bool | None = None  # As `source.decode`.
     unwritten_zeros: bool = False  # What the file's writer never wrote is meant to be zeros.
     trusted: bool = False  # Pickles may run any code.
@@ -176,6 +178,7 @@ class ArraySource(_Source, ABC):
         Args:
             dtypes: The names of the fields, each with its own dtype. Only a field with `candidate_dtypes`
                 may be asked for as another of PARSED_DTYPES; a cell that cannot be read so is reported.
+                One that `prefers_float32` may be asked for as that, and then gives float32 or float64.
             slices: The same for each field.
         """
 

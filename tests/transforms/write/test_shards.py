@@ -179,9 +179,9 @@ def test_a_wide_table_read_several_blocks_at_once_gives_the_same_bytes(
         "weights": {"label": "y"},
         "output": {"shard_size": 2000},
     }
-    run(source, **recipe)
-    monkeypatch.setattr("transforms.write.tasks._WIDE", 1)
-    run(source, **recipe)
+    for blocks in (1, 3):
+        monkeypatch.setattr("transforms.write.tasks._blocks_at_once", lambda _, blocks=blocks: blocks)
+        run(source, **recipe)
     assert len(shard_bytes(tmp_path / "out0")) > 4
     assert shard_bytes(tmp_path / "out1") == shard_bytes(tmp_path / "out0")
 
@@ -197,3 +197,18 @@ def test_shuffled_shards_of_uneven_samples_keep_to_the_size_limit(tmp_path, run,
         *sizes, last = map(os.path.getsize, dataset.files(split))
         assert 4000 < min(sizes) <= max(*sizes, last) <= 8000
         assert values(dataset, "id", split) == values(whole, "id", split)
+
+
+def test_floats_that_are_kept_as_float32_give_the_same_bytes(tmp_path, run, monkeypatch):
+    cells = [1, 2**24 + 1, 2**40 + 2**16 + 1, "", 0.1, 1e-50, "-0.0", 1 / 3, "inf", 3.4e38]
+    rows = "".join(f"{cell},0.1,{row}\n" for row, cell in enumerate(np.repeat(np.array(cells, object), 4)))
+    (source := tmp_path / "a.csv").write_text(f"x,exact,n\n{rows}")
+    recipe = {"features": {"x": {}, "exact": {"dtype": "float64"}, "n": {}}, "output": {"float32": True}}
+    monkeypatch.setattr("transforms.sources.csv.scan.BLOCK_BYTES", 64)
+    run(source, **recipe)
+    monkeypatch.setattr("transforms.sources.csv.source.KEPT_SIZES", range(1 << 20))
+    assert {sample["exact"] for sample in run(source, **recipe).samples("train")} == {0.1}
+    assert shard_bytes(tmp_path / "out1") == shard_bytes(tmp_path / "out0")
+    source.write_text(f"x,exact,n\n{rows}1e39,0.1,0\n")
+    with pytest.raises(ShardwrightError, match=r"line 42: 'x' holds 1e\+39, which float32 cannot hold"):
+        run(source, **recipe)

@@ -15,9 +15,11 @@ _ENTRY = np.dtype([("kind", "<i8"), ("present", "<i8"), ("values", "<i8"), ("tex
 _INTEGERS = [np.iinfo(name) for name in ("int8", "uint8", "int16", "int32", "int64", "uint64")]
 _SHORT_BYTES, _AHEAD_BYTES = 8 << 10, 128 << 10
 _TEXT, _NOTHING = ord("s"), ord("-")  # Other kinds are NumPy's type characters.
+_FLOATS = {ord("f"): "float32", ord("d"): "float64"}
 
 
-def pack(columns: Sequence[Column]) -> bytes:
+def pack(columns: Sequence[Column], float32: bool = False) -> bytes:
+    """Join the columns of a block. With `float32`, floats are rounded, and serve only reads as that."""
     entries = np.zeros(len(columns), _ENTRY)
     arrays: list[Any] = [entries]
     end = entries.nbytes
@@ -36,7 +38,7 @@ def pack(columns: Sequence[Column]) -> bytes:
             data, offsets = column.text_buffers()
             entries[position] = _TEXT, present, add(offsets), add(data)
         else:
-            values = _narrowed(column.values)
+            values = _narrowed(column.values, float32)
             entries[position] = ord(values.dtype.char), present, add(values), 0
     return b"".join(arrays)
 
@@ -52,10 +54,12 @@ class ParsedBlock:
         """Read rows of a column as a candidate dtype; None if this block of it was kept as another kind."""
         kind, present_at, values_at, text_at = self._entries.item(position)
         count = stop - start
+        if dtype == "float32" and kind != ord("f"):
+            dtype = "float64"
         if kind == _NOTHING:
             nothing = binary_array(np.empty(0, np.uint8), np.zeros(count + 1, np.int64))
             values = nothing if dtype == "string" else np.zeros(count, dtype)
-        elif (kind == _TEXT) != (dtype == "string") or (kind == ord("d") and dtype != "float64"):
+        elif (kind == _TEXT) != (dtype == "string") or dtype != _FLOATS.get(kind, dtype):
             return None
         elif kind == _TEXT:
             offsets = self._array(values_at, np.dtype(np.int64), start, stop + 1)
@@ -77,7 +81,11 @@ class ParsedBlock:
         return np.frombuffer(self._ahead, dtype, stop - start, first - self._ahead_at).copy()
 
 
-def _narrowed(values: np.ndarray) -> np.ndarray:
+def _narrowed(values: np.ndarray, float32: bool) -> np.ndarray:
+    if values.dtype.kind == "f" and float32:
+        with np.errstate(over="ignore"):
+            rounded = values.astype(np.float32)
+        return values if np.isinf(rounded).any() else rounded  # The cast to its feature reports an overflow.
     if values.dtype.kind not in "iu":
         return values
     low, high = int(values.min()), int(values.max())

@@ -13,6 +13,7 @@ from shardwright.errors import SourceError
 from shardwright.io.ranged_file import RangedFile
 from transforms import limits
 from transforms.core.parallel import map_in_order
+from transforms.sources.api import ReadOptions
 from transforms.sources.csv.cells import Cells, Tally
 from transforms.sources.csv.layout import Layout, row_too_long
 from transforms.sources.csv.numerals import Notation
@@ -21,7 +22,7 @@ from transforms.sources.csv.parsed import pack
 from transforms.sources.csv.rows import Bytes, Quotes, Rows, find_quotes, parse, whole_rows
 from transforms.sources.csv.text import not_encoded
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 4 << 20
 
 _WIDEST_BLOCK = 32 << 20  # Blocks grow with the table's width, since each column of one has a fixed cost.
 _TAIL_BYTES = 64 << 10
@@ -58,7 +59,7 @@ def scan(
     notations: Sequence[Notation],
     missing: tuple[str, ...],
     trim: bool,
-    cores: int,
+    options: ReadOptions,
     keep: BinaryIO | None,
 ) -> Scan:
     """Tally each column under each notation, and `keep` its values under the first.
@@ -80,7 +81,7 @@ def scan(
                 tallies.append(tally)
             if keep:
                 values.append(typed.read())
-        packed = pack(values) if keep else b""
+        packed = pack(values, options.float32) if keep else b""
         found.blocks.append(BlockStart(len(rows.data), len(rows.line_ends), len(rows), len(packed)))
         return found, packed
 
@@ -88,7 +89,7 @@ def scan(
         {notation: [Tally()] * width for notation in notations}, [BlockStart(layout.start, layout.line, 0)]
     )
     try:
-        for found, packed in map_in_order(scan_block, _pieces(file, layout, end), cores):
+        for found, packed in map_in_order(scan_block, _pieces(file, layout, end), options.cores):
             if keep:
                 keep.write(packed)
             total.blocks.append(BlockStart(*np.add(total.blocks[-1], found.blocks[0]).tolist()))
@@ -141,7 +142,7 @@ def check_utf8(data: Bytes, first_line: int = 0) -> None:
 
 def _pieces(file: RangedFile, layout: Layout, end: int) -> Iterator[tuple[bytearray, Quotes] | RowError]:
     """Yield blocks of whole rows. An error is yielded too, so that those of earlier blocks come first."""
-    usual = max(BLOCK_BYTES, min(_WIDEST_BLOCK, BLOCK_BYTES * len(layout.titles) // 64))
+    usual = max(BLOCK_BYTES, min(_WIDEST_BLOCK, BLOCK_BYTES * len(layout.titles) // 128))
     offset, size = layout.start, usual
     while offset < end:
         data = file.read_at(offset, min(size, end - offset))

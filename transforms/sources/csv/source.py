@@ -94,7 +94,7 @@ def _scan_file(
     dates, trim = _by_column("dates", settings.dates, layout), settings.trim is not False
     parsed = _path_for_values(options.scratch, file.size)
     with storage.create(parsed, durable=False) if parsed else contextlib.nullcontext() as keep:
-        found = scan(file, layout, end, candidates, missing, trim, options.cores, keep)
+        found = scan(file, layout, end, candidates, missing, trim, options, keep)
     positions = {name: position for position, name in enumerate(layout.names)}
     table = Table(layout.dialect, candidates[0], missing, trim, positions, dates, found.blocks, found.tidy)
     if settings.skip_footer is None:
@@ -119,6 +119,9 @@ def _scan_file(
     fields = {name: columns.with_doubts(name, field, tallies[name]) for name, field in fields.items()}
     dtypes = {name: field.candidate_dtypes for name, field in fields.items() if name not in types}
     table = dataclasses.replace(table, candidate_dtypes=dtypes)
+    for name in dtypes if parsed and options.float32 else ():
+        if tallies[name].numbers and "float64" in dtypes[name]:
+            fields[name] = dataclasses.replace(fields[name], prefers_float32=True)
     source = CsvSource(text, table, fields, parsed if chosen == candidates[0] else None, file)
     guesses = _guesses(text, layout, table, found, tokens_seen)
     source.guesses = {

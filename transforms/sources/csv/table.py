@@ -45,9 +45,10 @@ class Table:
         parsed: RangedFile | None = None,
     ) -> dict[str, Column]:
         """Read rows of some columns. `parsed` is the file in which the scan kept its values."""
+        exact = {name: "float64" if dtype == "float32" else dtype for name, dtype in dtypes.items()}
         if start == stop:
             nothing = pa.array([], pa.large_string())
-            return {name: self._convert(file, name, dtype, nothing, 0) for name, dtype in dtypes.items()}
+            return {name: self._convert(file, name, dtype, nothing, 0) for name, dtype in exact.items()}
         parts: dict[str, list[Column]] = {name: [] for name in dtypes}
         while start < stop:
             number = self._block_of(start)
@@ -56,10 +57,10 @@ class Table:
             rest = {}
             for name, dtype in dtypes.items():
                 column = None
-                if kept and dtype in self.candidate_dtypes.get(name, ()):
+                if kept and exact[name] in self.candidate_dtypes.get(name, ()):
                     column = kept.read(self.positions[name], dtype, start - block.row, end - block.row)
                 if column is None:
-                    rest[name] = dtype
+                    rest[name] = exact[name]
                 else:
                     parts[name].append(column)
             for name, column in self._parse(file, rest, number, start, end):
