@@ -93,9 +93,9 @@ def test_other_times_and_regions_go_together_in_one_batch(tmp_path, run, monkeyp
     for number in range(4):
         lat = np.add(LAT, 30 * number)
         save_nc(tmp_path / f"in/{number}.nc", GRID + number, lat=lat, start=-number, fill=-1 - number)
-    batches, finish = [], batch._PendingBatch.finish
+    batches, make = [], batch.SampleBatch
     monkeypatch.setattr("transforms.read.batch._LEAST_BATCHES", 1)
-    monkeypatch.setattr(batch._PendingBatch, "finish", lambda self: batches.extend(f := finish(self)) or f)
+    monkeypatch.setattr(batch, "SampleBatch", lambda *parts: batches.append(b := make(*parts)) or b)
     assert values(run(tmp_path / "in"), "v") == np.concatenate([GRID + n for n in range(4)]).tolist()
     assert [len(each.numbers) for each in batches] == [4]
 
