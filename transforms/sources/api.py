@@ -114,7 +114,7 @@ class Constant(NamedTuple):
     """A field of one value, such as a part of the file's path."""
 
     dtype: str
-    value: str | float | None
+    value: str | bytes | float | None
 
 
 class ContiguousFields(NamedTuple):

@@ -6,6 +6,7 @@ Every format, built in or not, is an entry point of the group `shardwright.forma
 
 import functools
 import importlib.metadata
+import itertools
 import os
 import pkgutil
 import posixpath
@@ -207,18 +208,25 @@ def _is_pipe_or_device(path: str) -> bool:
 
 def _by_signature(head: bytes, path: str) -> str | None:
     """Return the format with the longest signature that matches. Of equally long ones, the name decides."""
+    offsets, table = _signatures()
     matches = [
-        (max(len(mark) for mark in marks if head.startswith(mark, offset)), offset, name)
-        for name, marks, offset in _signatures()
-        if head.startswith(marks, offset)
+        (len(mark), offset, name)
+        for offset in offsets
+        for name, mark in table.get((offset, head[offset : offset + 1]), ())
+        if head.startswith(mark, offset)
     ]
     named = formats_by_name(path) if matches[1:] else []
     return max(matches, key=lambda each: (each[0], each[2] in named, each[1]))[2] if matches else None
 
 
 @functools.cache
-def _signatures() -> list[tuple[str, tuple[bytes, ...], int]]:
-    return [(name, f.signatures, at) for name, f in formats().items() if f.signatures for at in f.offsets]
+def _signatures() -> tuple[list[int], dict[tuple[int, bytes], list[tuple[str, bytes]]]]:
+    """List the offsets, and each format's signatures by offset and first byte. Every file meets these."""
+    table: dict[tuple[int, bytes], list[tuple[str, bytes]]] = {}
+    for name, format in formats().items():
+        for offset, mark in itertools.product(format.offsets, format.signatures):
+            table.setdefault((offset, mark[:1]), []).append((name, mark))
+    return sorted({offset for offset, _ in table}), table
 
 
 @functools.cache

@@ -17,7 +17,7 @@ from transforms.sources.api import ArraySource, Field, Slices
 from transforms.sources.common.members import field_of, sliced_column, unreadable
 from transforms.sources.common.slices import within
 from transforms.sources.common.sparse import SparseRows
-from transforms.sources.common.values import column_of as column_of
+from transforms.sources.common.values import column_of
 
 # A file of one sample up to this size is decoded again where it is needed, which takes no room in the cache.
 DECODED_AGAIN_BYTES = 4 << 20
