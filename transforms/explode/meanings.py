@@ -1,6 +1,7 @@
 """Checks that a feature means the same in all files of a run, and in the dataset that they are added to."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -28,6 +29,7 @@ _LINES_FOR_STORED_VALUES = {
     "palette colours": "the feature's `from: indices`, `from: KEY/indices` for a partner, or `load: indices`",
     "all image series": "the feature's `from: series/0`",
 }
+_DATES = re.compile(r".* since [^(]*")  # Another calendar follows in brackets.
 _SKIPPING_KEYS = ("skip_lines", "header", "skip_after_header", "skip_footer")
 
 
@@ -63,7 +65,7 @@ def check_decoding(fields: Mapping[str, Field], job: Job) -> None:
 
 
 def merge_meanings(
-    found: Sequence[FilesByMeaning], job: Job, misfits: dict[int, SourceError]
+    found: Sequence[FilesByMeaning], features: Sequence[str], job: Job, misfits: dict[int, SourceError]
 ) -> dict[str, Meaning]:
     """Merge the meanings of all files, and add those that conflict to `misfits`, by their numbers.
 
@@ -76,9 +78,8 @@ def merge_meanings(
         others = accepted.setdefault(name, [])
         clashes = name in meanings and conflict(meaning, meanings[name], "")
         if clashes and (other := next((each for each in others if conflict(meaning, *each)), None)):
-            misfits |= dict.fromkeys(
-                numbers, SourceError(_about_conflict(name, meaning, path, *other, job.recipe))
-            )
+            message = _about_conflict(name, meaning, path, *other, job.recipe)
+            misfits |= dict.fromkeys(numbers, SourceError(completed([message], job.recipe, features)))
         elif (both := merged(meanings.get(name, meaning), meaning)) != meanings.get(name):
             meanings[name] = both
             others.append((meaning, path))
@@ -103,9 +104,8 @@ def _about_conflict(name: str, ours: Meaning, path: str, theirs: Meaning, other:
     fix = "Make the files alike, or convert them apart."
     if " has the axes " in finding and _can_move_channels(path, other):
         fix = "To put the channels last in all files, write `source: {channels_last: true}`."
-    if " since " in (ours.units or "") and " units " in finding:
+    if " units " in finding and all(_DATES.fullmatch(each.units or "") for each in (ours, theirs)):
         fix = f"For one unit, write `features: {{{name}: {{from: {name}/datetime}}, ...}}`."
-        fix = completed([fix], recipe, list(recipe.features or ()))
     return f"{finding} {fix} {ignoring_meaning('If they do mean the same', recipe, ignored)}"
 
 

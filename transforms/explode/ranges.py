@@ -78,7 +78,8 @@ def explode(_: bytes, job: Job, laid_out: Iterable[LaidOutFiles]) -> Iterator[Sa
     nodata = merged_nodata(pair for each in files for pair in each.nodata)
     schema = merge_schemas(groups, one_hot, nodata, job, bad_files)
     misfits: dict[int, SourceError] = {}
-    meanings = merge_meanings([each.meanings for each in files], job, misfits)
+    names = list(found[0].layout.types) if found else []
+    meanings = merge_meanings([each.meanings for each in files], names, job, misfits)
     # A meaning says more than the shape that follows from it, such as colours on another axis.
     bad_files = [*_as_bad_files(misfits, found), *(each for each in bad_files if each.number not in misfits)]
     yield from bad_files

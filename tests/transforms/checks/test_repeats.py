@@ -3,6 +3,7 @@
 import pickle
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 
@@ -81,6 +82,17 @@ def test_one_line_answers_for_all_arrays_of_pickles_in_a_row(job):
     batches = (pickle.dumps({"x": noise((3, 2), n), "y": noise(3, n)}) for n in range(4))
     (job.raw / "a.pkl").write_bytes(b"".join(batches))
     assert [total(each) for each in stop(job)[1]] == [12, 4]
+
+
+def test_the_line_for_times_in_two_units_names_the_other_features(job):
+    for n, units in enumerate(("days since 2020-01-01", "hours since 2021-01-01")):
+        with netCDF4.Dataset(job.raw / f"{n}.nc", "w") as file:
+            file.createDimension("obs", 1)
+            for name in ("t", "v"):
+                file.createVariable(name, "i4", "obs")[:] = 1
+            file["t"].units = units
+    dates = [(str(each["t"])[:13], each["v"]) for each in stop(job)[1][0].samples("train")]
+    assert dates == [("2020-01-02T00", 1), ("2021-01-01T01", 1)]
 
 
 def test_settings_of_each_file_may_differ(job):
