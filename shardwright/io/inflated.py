@@ -9,9 +9,10 @@ from shardwright.io.ranged_file import RangedFile
 
 GZIP, RAW = 31, -15  # zlib's `wbits`.
 _BLOCK = 1 << 20
-_INPUT = 128 << 10
+_INPUT = 256 << 10
+_FED_AT_ONCE = 16 << 10  # A decompressor keeps what it has not used, and so would each checkpoint.
 _RECENT_BLOCKS = 16
-_MOST_CHECKPOINTS = 1024  # Of about 40 KiB each.
+_MOST_CHECKPOINTS = 512  # Of about 50 KiB each.
 
 _State = tuple[Any, int]  # A decompressor, and the offset of its next input.
 
@@ -59,19 +60,21 @@ class Inflated:
 
     def _inflate(self, state: _State) -> tuple[bytes, _State]:
         decompressor, offset = state[0].copy(), state[1]
-        parts, room = [], _BLOCK
+        parts, room, ahead = [], _BLOCK, memoryview(b"")
         while room:
-            data = self._file.read_at(offset, min(_INPUT, self._stop - offset))
+            ahead = ahead or memoryview(self._file.bytes_at(offset, min(_INPUT, self._stop - offset)))
+            data = bytes(ahead[:_FED_AT_ONCE])
             if decompressor.eof:
                 if self._wbits == RAW or not data.strip(b"\0"):
                     break
                 decompressor = zlib.decompressobj(GZIP)  # Joined gzip files are one stream.
             try:
                 parts.append(decompressor.decompress(data, room))
-            except zlib.error as error:
+            except zlib.error as error:  # type: ignore[misc]
                 raise SourceError(f"its compressed data is damaged ({error}). Fetch it again.") from None
             if not (data or parts[-1] or decompressor.eof):
                 raise SourceError("its compressed data is cut short. Fetch it again.")
             room -= len(parts[-1])
-            offset += len(data) - len(decompressor.unused_data or decompressor.unconsumed_tail)
+            used = len(data) - len(decompressor.unused_data or decompressor.unconsumed_tail)
+            offset, ahead = offset + used, ahead[used:]
         return b"".join(parts), (decompressor, offset)

@@ -74,7 +74,7 @@ def _with_archives_entered(matches: Matches, source: SourceSpec, *, is_open: boo
     if is_zipped or (is_open and any(named_format(f.path) and not is_note(f.path) for f in matches.files)):
         return matches
     start, is_never_data = key_start(matches.root), never_data_test()
-    members = {}
+    members: dict[str, list[FileInfo]] = {}
     for path in (file.path for file in matches.files if is_archive_name(file.path)):
         if matches.kind == "file" or not is_never_data(path[start:]):
             inside = storage.list_files(path)

@@ -92,7 +92,7 @@ def _joins_with(
             every = counts(ours, files)
             many = max(every) > 1
             lacking = 0 if many and not gives_split else every.count(0)
-            keys = {"path": path, "key": column if ours == column else {ours: column}}
+            keys: dict[str, Any] = {"path": path, "key": column if ours == column else {ours: column}}
             keys |= {"many": True} if many else {"missing": "drop"} if lacking else {}
             stem = posixpath.basename(path).removesuffix(suffix_of(path)).replace("{split}", "").strip("_-. ")
             splits = sorted(map(str, tables)) if gives_split else []

@@ -178,7 +178,7 @@ def with_classes(layout: Layout, name: str) -> Layout | None:
     has_splits = any(file.split for file in layout.listing.files)
     if not found or (has_splits and not found.listing.files[0].split):
         return None
-    classes = defaultdict(set)
+    classes: dict[str | None, set[str | None]] = defaultdict(set)
     for file in found.listing.files:
         classes[file.split].update(value.text for value in file.values)
     if len(labelled := list(filter(None, classes.values()))) > 1 and not set.intersection(*labelled):

@@ -83,6 +83,7 @@ def test_members_are_those_that_the_standard_library_wrote(tmp_path, members, ki
 def test_compressed_members_are_read_at_any_offset_with_few_checkpoints(tmp_path, monkeypatch, seed, kind):
     monkeypatch.setattr(inflated, "_BLOCK", 256)
     monkeypatch.setattr(inflated, "_INPUT", 100)
+    monkeypatch.setattr(inflated, "_FED_AT_ONCE", 30)
     monkeypatch.setattr(inflated, "_MOST_CHECKPOINTS", 4)
     rng = random.Random(seed)
     data = bytes(rng.choices(b"aab\0", k=rng.choice([256 * 40, 20_001])))
