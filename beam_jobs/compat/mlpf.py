@@ -13,7 +13,6 @@ from shardwright.io import storage
 from transforms.user_code.functions import MLPF_LOADER
 
 _CHUNK = re.compile(r"chunk_\d+\.tfrecords")
-_EVENTS_AT_ONCE = 8
 
 
 def run(arguments: argparse.Namespace, options: RunOptions) -> tuple[Summary, list[str]]:
@@ -63,6 +62,5 @@ def _event_files(folder: str) -> list[str]:
 
 
 def _read_back(output: str) -> str:
-    batches = open_dataset(output).batches("train", _EVENTS_AT_ONCE, features=["w"])
-    particles = [count for batch in batches for count in batch["w/shape"][:, 0].tolist()]
+    particles = [len(event["w"]) for event in open_dataset(output).samples("train", features=["w"])]
     return f"Read back {len(particles)} events, {sum(particles)} particles from {output}."
