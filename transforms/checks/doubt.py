@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import yaml
-
 from shardwright.errors import printable
 from transforms.recipe.model import Recipe
 
@@ -95,6 +93,8 @@ def completed(messages: Sequence[str], recipe: Recipe, taken: Sequence[str]) -> 
 
     The others are about further arrays of the file, which get their own keys for the same reading.
     """
+    import yaml  # Few jobs need it.
+
     lines = itertools.zip_longest(*map(_SHORTENED.findall, messages))
 
     def whole(line: re.Match[str]) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 import xxhash
 
 from shardwright.errors import ShardwrightError, listed
+from shardwright.example.columns import distinct
 from shardwright.format.index import read_index
 from shardwright.format.manifest import SourceFile
 from shardwright.format.snapshot import Snapshot, StoredShard, find_dataset
@@ -234,7 +235,7 @@ def _about_overlap(shorter: Identity, longer: Identity, recipe: Recipe) -> Doubt
 
 def _repeated(digests: np.ndarray) -> np.ndarray:
     ordered = np.sort(digests)
-    return np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+    return distinct(ordered[1:][ordered[1:] == ordered[:-1]])
 
 
 def _are_drawn(recipe: Recipe) -> bool:

@@ -9,6 +9,7 @@ from shardwright.errors import ShardwrightError, SourceError, UsageError, did_yo
 from shardwright.example.columns import as_numpy, pc
 from shardwright.example.schema import Missing
 from shardwright.format.manifest import AllowedWidening
+from transforms.checks.doubt import completed
 from transforms.core.context import ExistingDataset, Job
 from transforms.core.errors import BadFile, SchemaMismatch, as_bad_file
 from transforms.explode.channels import with_settled_channels
@@ -130,7 +131,7 @@ def merge_schemas(
             clashes = [name for name in merged if name in types and not merged[name].merged(types[name])]
             error = SourceError(difference(types, merged, clashes, model.path))
             bad_files += (as_bad_file(each.file, error) for batch in files for each in batch.files.load())
-    bad_files += () if bad_files else list(_stray_text(groups, merged))
+    bad_files += () if bad_files else list(_stray_text(groups, merged, job.recipe))
     if unknown := [name for name in job.recipe.inputs or () if name not in merged]:
         raise UsageError(
             f"`inputs` names '{unknown[0]}', which is no feature.{did_you_mean(unknown[0], merged)} "
@@ -151,7 +152,7 @@ def _lack_the_label(groups: TypeGroups) -> bool:
     return any(selection.label in selection.absent for selection in selections)
 
 
-def _stray_text(groups: TypeGroups, merged: dict[str, FeatureType]) -> Iterator[BadFile]:
+def _stray_text(groups: TypeGroups, merged: dict[str, FeatureType], recipe: Recipe) -> Iterator[BadFile]:
     """Name the files whose text would turn a column into text that has numbers in at least as many files."""
     named: set[int] = set()
     for name in (name for name, own in merged.items() if own.dtypes == ("string",)):
@@ -164,11 +165,11 @@ def _stray_text(groups: TypeGroups, merged: dict[str, FeatureType]) -> Iterator[
         for each in (each for batch in text for each in batch.files.load()):
             if each.file.number not in named and (cell := _first_word(each, name)):
                 named.add(each.file.number)
-                error = SourceError(
+                message = (
                     f"{cell}, and {numbers[0].path} has only numbers there. Correct it or, if the column is "
                     f"text, write `features: {{{name}: {{dtype: string}}, ...}}`."
                 )
-                yield as_bad_file(each.file, error)
+                yield as_bad_file(each.file, SourceError(completed([message], recipe, list(merged))))
 
 
 def _first_word(samples: FileSamples, name: str) -> str | None:

@@ -154,7 +154,10 @@ def _by_hash(hashes: np.ndarray, fractions: Mapping[str, float]) -> Assignment:
 def _distinct_texts(keys: Column, name: str, locate: Locate) -> tuple[list[bytes], np.ndarray]:
     """Return the distinct keys as text, and each sample's index into them. 7 and 7.0 are one key."""
     if len(keys.values) != len(keys) or keys.shape is None:
-        raise SourceError(f"{name} decides the split, so it must be one value for each sample.")
+        raise SourceError(
+            f"{name} decides the split, so it must be one value for each sample. To cut windows within its "
+            f"runs, write `explode: {{within: {name[1:-1]}}}`."
+        )
     missing = ~keys.presence if keys.is_text else ~keys.presence | (keys.values != keys.values)
     if missing.any():
         raise SourceError(

@@ -12,11 +12,12 @@ from typing import Any
 
 
 @contextmanager
-def deferring(libraries: Collection[str], importer: str) -> Iterator[None]:
+def deferring(libraries: Collection[str], importer: str, compiled: str) -> Iterator[None]:
     """Within the block, the modules of the package `importer` get stand-ins for what they import of these.
 
     When one is first used after the block, or called, its library is loaded and replaces all its stand-ins.
-    Any other package gets the library itself.
+    Any other package gets the library itself. `compiled` names the one that the package's compiled modules
+    import: they bypass `__import__`, and find its stand-in in `sys.modules`.
     """
     plain_import = builtins.__import__
 
@@ -24,16 +25,21 @@ def deferring(libraries: Collection[str], importer: str) -> Iterator[None]:
         name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> Any:
         library = name.partition(".")[0]
-        if library not in libraries or level or not (globals or {}).get("__name__", "").startswith(importer):
+        is_deferred = library in libraries or (fromlist and name in libraries)
+        if not is_deferred or level or not (globals or {}).get("__name__", "").startswith(importer):
             return plain_import(name, globals, locals, fromlist, level)
         if not fromlist:
             return _StandIn(name, library, importer)
         return SimpleNamespace(**{item: _StandIn(name, f"{name}.{item}", importer) for item in fromlist})
 
     builtins.__import__, _StandIn.are_lazy = deferring_import, True
+    stand_in: Any = _StandIn(compiled, compiled, importer)
+    sys.modules.setdefault(compiled, stand_in)
     try:
         yield
     finally:
+        if sys.modules[compiled] is stand_in:
+            del sys.modules[compiled]
         builtins.__import__, _StandIn.are_lazy = plain_import, False
 
 

@@ -14,8 +14,11 @@ _OPTIONAL_TO_BEAM = (
     *("boto3", "google.cloud", "google.api_core", "azure", "hdfs", "absl"),
     "apache_beam.io.gcp.bigquery",
 )
-# Beam insists on these, for type hints, encryption, dates, networks and profiles. They load on first use.
-_SELDOM_USED_BY_BEAM = {"beartype", "cryptography", "dateutil", "grpc", "httplib2", "pstats", "yaml"}
+# Beam insists on these, for type hints, encryption, dates, files and networks. They load on first use.
+_SELDOM_USED_BY_BEAM = {
+    *("beartype", "cryptography", "dateutil", "fastavro", "yaml", "pstats"),
+    *("grpc", "httplib2", "urllib.request"),
+}
 
 _is_ours = False
 
@@ -54,7 +57,7 @@ def prepare_for_local_job() -> None:
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
     try:
-        with deferring(_SELDOM_USED_BY_BEAM, "apache_beam"):
+        with deferring(_SELDOM_USED_BY_BEAM, "apache_beam", compiled="fastavro"):
             from beam_jobs.runners.beam_internals import patch_beam
     finally:
         gc.freeze()

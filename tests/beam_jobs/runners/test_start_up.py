@@ -15,7 +15,7 @@ import apache_beam as beam
 from apache_beam.internal.http_client import get_new_http
 from apache_beam.typehints import typehints
 
-libraries = ["dateutil", "beartype", "cryptography", "httplib2", "pandas", "grpc", "yaml"]
+libraries = ["dateutil", "beartype", "cryptography", "httplib2", "pandas", "grpc", "yaml", "fastavro"]
 assert not set(libraries) & set(sys.modules)
 
 assert typehints.is_consistent_with(bool, int) and not typehints.is_consistent_with(str, int)
@@ -23,6 +23,8 @@ assert issubclass(typehints.BeartypeDoorException, Exception)
 assert type(get_new_http()).__module__ == "httplib2"
 assert beam.runners.worker.data_plane.grpc.StatusCode.OK.name == "OK"
 assert beam.transforms.external.yaml.safe_load("[7]") == [7]
+avro = beam.coders.coders.AvroGenericCoder('{"type": "array", "items": "int"}')
+assert avro.decode(avro.encode(beam.coders.avro_record.AvroRecord([7]))).record == [7]
 assert len(beam.transforms.util.Fernet.generate_key()) == 44
 assert beam.utils.timestamp.Timestamp.from_rfc3339("1970-01-01T00:00:07Z") == 7
 """
