@@ -34,6 +34,11 @@ def judge(run: Staged, draft: Commit) -> Snapshot:
     if run.plan.removal:
         from beam_jobs.job.rewrite.removal import check_totals
 
+        if not (after.samples or (outcome and outcome.plan.splits)):
+            raise ShardwrightError(
+                f"{after.folder.root}: every source that gave a sample has gone or changed, and none "
+                "would be left, so nothing was dropped. To be rid of the dataset, remove its folder."
+            )
         check_totals(after)
     about_run = about_renumbering(run.before if run.plan.removal else kept, after)
     about_dataset, standing = list[str](), list[str]()

@@ -29,7 +29,9 @@ def label_rules(label: Label) -> list[str]:
 def about_renumbering(before: Snapshot, after: Snapshot) -> list[str]:
     """Warn if the numbers of text classes, which are their places in `Dataset.classes`, have shifted."""
     old, new = list(before.class_weights()), list(after.class_weights())
-    numbers = {name: number for number, name in enumerate(new) if isinstance(name, str)}
+    numbers: dict[ClassLabel, int] = {
+        name: number for number, name in enumerate(new) if isinstance(name, str)
+    }
     if all(numbers.get(name, number) == number for number, name in enumerate(old)) or before.missing_tasks:
         return []
     if set(old) <= set(new):

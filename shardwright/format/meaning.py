@@ -113,15 +113,16 @@ def conflict(ours: Meaning, theirs: Meaning, other: str, *, partners: bool = Fal
         return f"has the units {ours.units!r}, and {other} has {theirs.units!r}"
     if ours.colours and theirs.colours and ours.colours.removesuffix("A") != theirs.colours.removesuffix("A"):
         return f"has the colours {ours.colours}, and {other} has {theirs.colours}"
-    if found := other_context(ours, theirs):
-        return f"has {found[1]} for {found[0]}, and {other} has {found[2]}"
+    if differing := other_context(ours, theirs):
+        key, own, their = differing
+        return f"has {own} for {key}, and {other} has {their}"
     indices = dict(theirs.palette)
     for colour, index in ours.palette:
         if indices.get(colour, index) != index:
             return f"has the index {index} for the colour {colour}, and {other} has {indices[colour]}"
     if len(ours.axes) != len(theirs.axes):
         return None
-    names = ({a.name, b.name} for a, b in zip(ours.axes, theirs.axes, strict=True))
+    names = [{a.name, b.name} for a, b in zip(ours.axes, theirs.axes, strict=True)]
     if _is_reordered(ours.axes, theirs.axes) or {"z", "time"} in names:
         return f"has the axes {_show_axes(ours.axes)}, and {other} has {_show_axes(theirs.axes)}"
     found = (

@@ -6,13 +6,13 @@ sources out of the shards. A *rebuild* converts every file again, and needs --ov
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from beam_jobs.job.plan.changes import Changes, compare, is_unchanged, still_withheld
+from beam_jobs.job.plan.changes import Change, Changes, compare, is_unchanged, still_withheld
 from beam_jobs.job.plan.recipe_record import changes_in
 from beam_jobs.job.plan.run_plan import RunPlan
 from beam_jobs.job.plan.skipped import stays_skipped
@@ -28,6 +28,7 @@ from transforms.read.list_files import InputFile, with_distinct_keys
 _MOST_LINES = 20
 # A change of these recipe keys can give a row or tile another number.
 _NUMBERING = ("explode", "source.", "splits.names")
+_ADDED_FEATURE = re.compile("the recipe differs in features.*: not set before")
 _SCRUB = "Make sure that the files no longer hold the deleted samples, and add --forget-deleted."
 
 
@@ -66,12 +67,8 @@ class RunPlanner:
 
     def decide(self) -> RunPlan:
         changes, options, append = self._changes, self._options, self._append()
-        edited = {
-            key: f"{change.path} {change.what}"
-            for key, change in changes.changed.items()
-            if key in self._own_keys and not self.is_unsettled(change.stamp)
-        }
-        gone = {key: f"{path} has gone" for key, path in changes.gone.items() if key in self._own_keys}
+        edited = {key: change for key, change in self._own_changes() if not self.is_unsettled(change.stamp)}
+        gone = {key: path for key, path in changes.gone.items() if key in self._own_keys}
         dropped = gone if options.drop_gone else {}
         if dropped and not changes.found and not options.may_rebuild:
             raise ShardwrightError(
@@ -79,24 +76,26 @@ class RunPlanner:
                 "nothing was dropped. If the present files are to replace them all, add --overwrite."
             )
         reasons = self._why_rebuild(append.files)
-        removals = [*edited.values(), *dropped.values()]
+        losses = [
+            *(f"{c.path} {c.what}" for c in edited.values()),
+            *(f"{p} has gone" for p in dropped.values()),
+        ]
         # With all sources at hand, an edit rebuilds, and so gives the shards of a first run.
-        if removals and gone and not reasons and (options.may_rebuild or not edited):
+        if losses and gone and not reasons:
             if obstacle := _why_no_removal(self._request):
-                removals[0] += f", and {obstacle}"
-            elif len(removals) < len(self._own_keys) + len(self._kept_keys):
-                append, removals = self._replacing(append, list(edited), list(dropped)), []
-        if reasons := reasons + removals:
-            if not options.may_rebuild:
-                fix = "Rebuild it with --overwrite, or choose another output."
-                if edited and gone and len(reasons) == len(removals):
-                    fix = "--overwrite replaces the samples of the changed files, and keeps the others."
-                elif any(
-                    re.match(r"the recipe differs in features.*: not set before", each) for each in reasons
-                ):
-                    fix += " To add a feature to new samples only, give it `optional: true`."
-                raise self._refusal("this run is not an append", reasons, fix)
-            return self.rebuild(reasons)
+                losses[0] += f", and {obstacle}"
+            elif edited and not options.may_rebuild:
+                fix = "--overwrite replaces the samples of the changed files, and keeps the others."
+                raise self._refusal("this run is not an append", losses, fix)
+            elif len(losses) < len(self._own_keys) + len(self._kept_keys):
+                append, losses = self._removing(append, edited, dropped), []
+        if reasons := reasons + losses:
+            if options.may_rebuild:
+                return self.rebuild(reasons)
+            fix = "Rebuild it with --overwrite, or choose another output."
+            if any(map(_ADDED_FEATURE.match, reasons)):
+                fix += " To add a feature to new samples only, give it `optional: true`."
+            raise self._refusal("this run is not an append", reasons, fix)
         if append.files and self._snapshot.reading_rules < READING_RULES:
             from beam_jobs.job.plan.earlier_releases import with_contents
 
@@ -115,7 +114,8 @@ class RunPlanner:
             )
             raise self._refusal(cause, gone, "Bring them back, or add --drop-gone.")
         own = {file.path: file for key, file in changes.found.items() if key in self._own_keys}
-        if busy := [path for path, file in own.items() if self.is_unsettled(file.stamp)] or self._changing():
+        busy = [path for path, file in own.items() if self.is_unsettled(file.stamp)]
+        if busy or any(self.is_unsettled(change.stamp) for _, change in self._own_changes()):
             return replace(append, files=[], waiting=sorted({*append.waiting, *busy}), postponed=True)
 
         kept_keys, listed = self._kept_keys, self._request.listing.files
@@ -140,7 +140,7 @@ class RunPlanner:
     def is_unsettled(self, stamp: Stamp) -> bool:
         return self._options.settle > 0 and self._now - stamp.mtime_ns / 1e9 < self._options.settle
 
-    def _replacing(self, append: RunPlan, edited: Sequence[str], gone: Sequence[str]) -> RunPlan:
+    def _removing(self, append: RunPlan, edited: Iterable[str], gone: Mapping[str, str]) -> RunPlan:
         """Plan an append that takes out the sources with these keys, and converts the edited ones again."""
         removing, again = frozenset([*edited, *gone]), []
         old = {source.key: source for source in self._own_sources() if source.key in removing}
@@ -149,13 +149,14 @@ class RunPlanner:
             # Under its old key, each row keeps its split.
             same = file._replace(root=source.root, key=key)
             again.append(same if same.path == file.path else file)
-        paths = {source.path for source in old.values()}
+        paths = {source.path for source in old.values()}  # A copy of one takes its original's place.
         orphans = {copy.path for copy in append.copies if copy.copy_of in paths}
         again += [file for file in self._changes.new if file.path in orphans] if orphans else []
         files = with_distinct_keys([*again, *append.files], (self._own_keys | self._kept_keys) - removing)
         copies = [copy for copy in append.copies if copy.path not in orphans]
+        dropped, withheld = list(gone.values()), list(self._snapshot.withheld)
         return replace(
-            append, files=files, copies=copies, removing=removing, withheld=[*self._snapshot.withheld]
+            append, files=files, copies=copies, removing=removing, dropped=dropped, withheld=withheld
         )
 
     def _without_deleted(self, run_plan: RunPlan) -> RunPlan:
@@ -190,7 +191,7 @@ class RunPlanner:
             files=[],
             kept=self._snapshot.commits,
             restamped=[source for source in changes.restamped if source.key in self._own_keys],
-            waiting=self._changing(),
+            waiting=[change.path for _, change in self._own_changes() if self.is_unsettled(change.stamp)],
             left_out=sorted(self._withheld),
             found=changes.found,
             gone=[*changes.gone.values(), *(path for paths in changes.gone_links.values() for path in paths)],
@@ -213,14 +214,8 @@ class RunPlanner:
     def _own_sources(self) -> Iterator[SourceFile]:
         return (source for source in self._snapshot.each_source() if source.key in self._own_keys)
 
-    def _changing(self) -> list[str]:
-        """List the converted files that have changed, and may be changing still."""
-        changed = self._changes.changed.items()
-        return [
-            change.path
-            for key, change in changed
-            if key in self._own_keys and self.is_unsettled(change.stamp)
-        ]
+    def _own_changes(self) -> Iterator[tuple[str, Change]]:
+        return ((key, change) for key, change in self._changes.changed.items() if key in self._own_keys)
 
     def _why_rebuild(self, new: list[InputFile]) -> list[str]:
         changes = self._changes
@@ -261,10 +256,10 @@ class RunPlanner:
 
 
 def _why_no_append(request: Request, new: list[InputFile]) -> str | None:
-    splits, weights = request.recipe.splits, request.recipe.weights
+    weights = request.recipe.weights
     files = f"{new[0].path} and {len(new) - 1} more files are new" if new[1:] else f"{new[0].path} is new"
-    if splits and (splits.ordered or splits.limit):
-        return f"{files}, and splits.{'ordered' if splits.ordered else 'limit'} counts through all files"
+    if cause := _why_splits_need_all_files(request):
+        return f"{files}, and {cause}"
     if weights and weights.feature and weights.scope == "dataset":
         way_out = "without weights.feature, the reader attaches them"
         return f"{files}, which makes the stored weights stale ({way_out})"
@@ -272,12 +267,19 @@ def _why_no_append(request: Request, new: list[InputFile]) -> str | None:
 
 
 def _why_no_removal(request: Request) -> str | None:
-    splits, weights = request.recipe.splits, request.recipe.weights
-    if splits and (splits.ordered or splits.limit):
-        return f"splits.{'ordered' if splits.ordered else 'limit'} counts through all files"
-    if weights and weights.feature:
+    if (weights := request.recipe.weights) and weights.feature:
         return "the records store weights, which would be stale"
-    return "the order of the files counts" if request.options.never_append else None
+    return (
+        "the order of the files counts"
+        if request.options.never_append
+        else _why_splits_need_all_files(request)
+    )
+
+
+def _why_splits_need_all_files(request: Request) -> str | None:
+    if (splits := request.recipe.splits) and (splits.ordered or splits.limit):
+        return f"splits.{'ordered' if splits.ordered else 'limit'} counts through all files"
+    return None
 
 
 def _share(files: Sequence[InputFile], part: Part) -> set[str]:

@@ -36,6 +36,7 @@ class RunPlan:
 
     # A removal takes out gone and edited sources, by key. Once it is done, `kept` lacks their samples.
     removing: frozenset[str] = frozenset()
+    dropped: list[str] = field(default_factory=list)  # The paths of those that have gone.
     removal: Removal | None = None
 
     # What is listed, and not converted.
@@ -50,23 +51,23 @@ class RunPlan:
 
 def log_plan(request: Request, run_plan: RunPlan) -> None:
     """Log the files that the run leaves out, misses, replaces or finds moved, and why it rebuilds."""
-    found, deleted, drops = run_plan.found, run_plan.deleted, run_plan.removing and request.options.drop_gone
+    found, deleted = run_plan.found, run_plan.deleted
     again = [found[key].path for key in sorted(run_plan.removing) if key in found]
     moved = [s.path for s in run_plan.restamped if s.moved_to and not s.moved_to.endswith(s.key)]
     for text, paths in {
         "left out {}, not data by name or inside the output": request.listing.left_out,
         "left out {}, taken out by a rollback and unchanged since": run_plan.left_out,
         "left {} for the next run, modified too recently": run_plan.waiting,
-        "dropping the samples of {} that went missing": run_plan.gone if drops else [],
+        "dropping the samples of {} that went missing": run_plan.dropped,
         "replacing the samples of {} that changed": again,
         "known by their content, under new names": moved,
     }.items():
         if paths:
             _log.info("%s: %s", text.format(counted(len(paths), "file")), listed(paths, _FEW))
-    if run_plan.gone and not drops:
+    if gone := sorted(set(run_plan.gone).difference(run_plan.dropped)):
         request.warnings.warn(
-            f"{counted(len(run_plan.gone), 'source file')} gone from the inputs, "
-            f"with the samples {'dropped' if run_plan.replaced else 'kept'}: {listed(run_plan.gone)}"
+            f"{counted(len(gone), 'source file')} gone from the inputs, "
+            f"with the samples {'dropped' if run_plan.replaced else 'kept'}: {listed(gone)}"
         )
     if deleted and deleted.whole:  # Else every night's log would repeat a name that was to be erased.
         _log.info(

@@ -1,11 +1,11 @@
 """Cuts a part's records into fuller shards, in their order or shuffled. The workers do the copying."""
 
 from bisect import bisect_left, bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, chain, groupby, pairwise
 from operator import itemgetter
 
 import numpy as np
@@ -53,45 +53,50 @@ def merge_shards(own: Snapshot, rewriter: Rewriter, shuffle: bool) -> list[Shard
     A record's *place* is its number among those of its split that are copied. To shuffle, a first pipeline
     sorts the records into spill files by their new places, and the second writes the shards from those.
     """
-    copier, workers = rewriter.copier, rewriter.runner.parallelism
+    kept, to_spill, to_write = list[Shard](), list[_Spill](), list[_Write]()
+    for shards in filter(None, own.shards.values()):
+        alone = [] if shuffle else _left_alone(own, shards, rewriter.copier)
+        spill_tasks, write_tasks = _tasks(own, shards, len(alone), rewriter, shuffle)
+        kept, to_spill, to_write = kept + alone, to_spill + spill_tasks, to_write + write_tasks
+    spilled: defaultdict[str, list[str]] = defaultdict(list)
+    for task, paths in zip(to_spill, rewriter.map(_spill, to_spill), strict=True):
+        spilled[task.split] += paths
+    to_write = [replace(task, spills=spilled[task.split]) for task in to_write]
+    written = chain(*rewriter.map(partial(_write, scratch=rewriter.scratch), to_write))
+    return sorted([*kept, *written], key=lambda shard: own.splits.index(shard.split))
+
+
+def _tasks(
+    own: Snapshot, shards: list[StoredShard], left_alone: int, rewriter: Rewriter, shuffle: bool
+) -> tuple[list[_Spill], list[_Write]]:
+    """Plan how one split's shards, after those that are left alone, are copied."""
+    if not (old := shards[left_alone:]):
+        return [], []
+    copier, workers, split = rewriter.copier, rewriter.runner.parallelism, old[0].shard.split
     starts = accumulate((len(commit.sources) for commit in own.commits), initial=0)
     first_source = {commit.version: start for commit, start in zip(own.commits, starts, strict=False)}
-    kept, to_spill, to_write = [], [], []
-    for number, (split, shards) in enumerate(own.shards.items()):
-        limits = _limits(shards, copier.spec)
-        alone = [] if shuffle else _left_alone(own, shards, copier, *limits)
-        kept += alone
-        if not (old := shards[len(alone) :]):
-            continue
-        places = [0, *accumulate(shard.records for shard, _ in old)]
-        inputs = [
-            Input(shard, place, first_source[commit.version], commit.removed_sources)
-            for (shard, commit), place in zip(old, places, strict=False)
-        ]
-        size = sum(_plain_bytes(copier, each.shard) for each in inputs)
-        tasks, edges = max(workers, size // _TASK_BYTES), None
-        if shuffle:
-            edges = np.array(
-                [*range(0, places[-1], max(1, spills.BUCKET_BYTES * places[-1] // size)), places[-1]]
-            )
-            to_spill += [
-                _Spill(split, inputs[a:b], edges, storage.join(rewriter.scratch, f"{number}-{a}"))
-                for a, b in _even_runs(places, tasks)
-            ]
-            tasks = max(workers, size // (spills.share_bytes(size) or _TASK_BYTES))
-        offsets = _shuffled_offsets(copier, inputs) if shuffle else (copier.index(i).offsets for i in inputs)
-        bounds = shard_bounds(offsets, *limits)
-        names = copier.names(split, len(alone) + len(bounds) - 1, own.head.part)[len(alone) :]
-        for a, b in _even_runs(bounds, tasks):
-            needed = inputs[bisect_right(places, bounds[a]) - 1 : bisect_left(places, bounds[b])]
-            to_write.append(_Write(split, names[a:b], bounds[a : b + 1], [] if shuffle else needed, edges))
-    spilled: dict[str, list[str]] = {}
-    for task, paths in zip(to_spill, rewriter.map(_spill, to_spill), strict=True):
-        spilled.setdefault(task.split, []).extend(paths)
-    to_write = [replace(task, spills=spilled.get(task.split, ())) for task in to_write]
-    written = rewriter.map(partial(_write, scratch=rewriter.scratch), to_write)
-    merged = [*kept, *(shard for shards in written for shard in shards)]
-    return sorted(merged, key=lambda shard: own.splits.index(shard.split))
+    places = [0, *accumulate(shard.records for shard, _ in old)]
+    inputs = [
+        Input(shard, place, first_source[commit.version], commit.removed_sources)
+        for (shard, commit), place in zip(old, places, strict=False)
+    ]
+    records, size = places[-1], sum(_plain_bytes(copier, shard) for shard, _ in old)
+    tasks, edges, to_spill = max(workers, size // _TASK_BYTES), None, []
+    if shuffle:
+        edges = np.array([*range(0, records, max(1, spills.BUCKET_BYTES * records // size)), records])
+        prefix = storage.join(rewriter.scratch, str(own.splits.index(split)))
+        to_spill = [_Spill(split, inputs[a:b], edges, f"{prefix}-{a}") for a, b in _even_runs(places, tasks)]
+        tasks = max(workers, size // (spills.share_bytes(size) or _TASK_BYTES))
+    offsets = (
+        _shuffled_offsets(copier, inputs) if shuffle else (copier.index(each).offsets for each in inputs)
+    )
+    bounds = shard_bounds(offsets, *_limits(shards, copier.spec))
+    names = copier.names(split, left_alone + len(bounds) - 1, own.head.part)[left_alone:]
+    to_write = []
+    for a, b in _even_runs(bounds, tasks):
+        needed = inputs[bisect_right(places, bounds[a]) - 1 : bisect_left(places, bounds[b])]
+        to_write.append(_Write(split, names[a:b], bounds[a : b + 1], [] if shuffle else needed, edges))
+    return to_spill, to_write
 
 
 def shard_bounds(offsets: Iterable[np.ndarray], most_records: int, most_bytes: float) -> list[int]:
@@ -159,13 +164,12 @@ def _limits(shards: Sequence[StoredShard], spec: OutputSpec) -> tuple[int, float
     return records, spec.size_limit or DEFAULT_SHARD_SIZE
 
 
-def _left_alone(
-    own: Snapshot, shards: list[StoredShard], copier: Copier, most_records: int, most_bytes: float
-) -> list[Shard]:
+def _left_alone(own: Snapshot, shards: list[StoredShard], copier: Copier) -> list[Shard]:
     """Pick the leading shards that are full, and that keep their names and their sources' numbers."""
     first = own.commits[0]
-    if not shards or first.removed_sources:
+    if first.removed_sources:
         return []
+    most_records, most_bytes = _limits(shards, copier.spec)
     names = copier.names(shards[0].shard.split, len(shards), first.part)
     is_cut_as_asked = len(shards) <= (copier.spec.num_shards or 0) and shards[-1].commit is first
 

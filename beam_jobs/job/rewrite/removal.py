@@ -149,10 +149,12 @@ def _amended(
     commit: Commit, going: set[int], found: Mapping[Shard, Filtered], dataset: Snapshot, left: Remainder
 ) -> Commit:
     """Return a commit without the samples that were found, and add those to what has gone."""
+    # By source and split: the positions that `where` has matched.
     positions: defaultdict[int, defaultdict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
     for shard, each in found.items():
         for number, packed in each.positions.items():
             positions[number][split_digest(shard.split)].append(unpack_positions(packed))
+    # A source of which `where` has left no sample goes whole.
     going |= positions.keys() - {number for each in found.values() for number in each.sources_left}
     sources = []
     for number, source in zip(_index_numbers(commit), commit.sources, strict=True):

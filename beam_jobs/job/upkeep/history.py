@@ -12,6 +12,7 @@ from shardwright.format.snapshot import read_commit, with_carried
 from shardwright.io import storage
 
 _Action = Literal["created", "appended", "rebuilt", "rolled back", "compacted", "deleted", "expired"]
+_KEEP_OLD_SHARDS = ("appended", "rolled back", "deleted", "expired")  # A rollback can pass these.
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,6 @@ def history(folder: Folder) -> list[Version]:
     oldest = max(commit.oldest_version or 0 for commit in commits)
     starts = (c.version for c, a in zip(commits, actions, strict=True) if a not in _KEEP_OLD_SHARDS)
     start = max(starts, default=0)
-    samples = {commit.version: sum(shard.records for shard in commit.shards) for commit in commits}
     held = {c.version: sum(s.records for each in with_carried([c]) for s in each.shards) for c in commits}
     return [
         Version(
@@ -50,7 +50,7 @@ def history(folder: Folder) -> list[Version]:
             rolled_back_to=commit.rolled_back_to,
             task=commit.part.task if commit.part else None,
             files_added=0 if commit.compacted else len(commit.sources),
-            samples=samples[commit.version],
+            samples=sum(shard.records for shard in commit.shards),
             shards=len(commit.shards),
             bytes=sum(shard.bytes for shard in commit.shards),
             samples_deleted=commit.removal.samples if commit.removal else 0,
@@ -63,39 +63,24 @@ def history(folder: Folder) -> list[Version]:
 
 
 def as_text(versions: list[Version]) -> str:
-    head = (
-        "version",
-        "time",
-        "action",
-        "files",
-        "samples",
-        "shards",
-        "size",
-        "deleted",
-        "all samples",
-        "reachable",
-    )
-    rows = [
-        (
-            v.version,
-            v.time,
-            v.action
-            + (f" to {v.rolled_back_to}" if v.rolled_back_to else "")
-            + ("" if v.task is None or v.rolled_back_to else f" by task {v.task}"),
-            v.files_added,
-            v.samples,
-            v.shards,
-            size_text(v.bytes),
-            v.samples_deleted,
-            v.total_samples,
-            "yes" if v.reachable else "no",
-        )
-        for v in versions
-    ]
-    return table([head, *rows])
+    rows = [_row(each) for each in versions]
+    return table([list(rows[0]), *(list(row.values()) for row in rows)])
 
 
-_KEEP_OLD_SHARDS = ("appended", "rolled back", "deleted", "expired")
+def _row(each: Version) -> dict[str, object]:
+    by_task = "" if each.task is None else f" by task {each.task}"
+    return {
+        "version": each.version,
+        "time": each.time,
+        "action": each.action + (f" to {each.rolled_back_to}" if each.rolled_back_to else by_task),
+        "files": each.files_added,
+        "samples": each.samples,
+        "shards": each.shards,
+        "size": size_text(each.bytes),
+        "deleted": each.samples_deleted,
+        "all samples": each.total_samples,
+        "reachable": "yes" if each.reachable else "no",
+    }
 
 
 def _action(commit: Commit, previous: Commit | None) -> _Action:

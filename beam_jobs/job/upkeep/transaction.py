@@ -42,8 +42,8 @@ class Transaction:
     @contextlib.contextmanager
     def staging(self, part: Part | None) -> Iterator[Staging]:
         """Take a part's staging folder. It is removed afterwards, unless a commit has files waiting in it."""
-        staging = self._folder.staging(part and part.task)
-        with self.lock_of(part and part.task):
+        staging = self._folder.staging(part.task if part else None)
+        with self.lock_of(part.task if part else None):
             try:
                 yield staging
             except BaseException:
@@ -56,7 +56,7 @@ class Transaction:
     @contextlib.contextmanager
     def rewriter(self, part: Part | None, runner: Runner, dry_run: bool = False) -> Iterator[Rewriter]:
         """Take a part's staging folder for pipelines. A dry run gets only scratch, and leaves the rest."""
-        staging = self._folder.staging(part and part.task)
+        staging = self._folder.staging(part.task if part else None)
         scratch = staging.scratch(uuid.uuid4().hex)
         with contextlib.ExitStack() as stack:
             if dry_run:

@@ -208,6 +208,28 @@ def test_no_removal_leaves_a_class_without_a_positive_total(job):
     assert "must be positive" in job.refused("--drop-gone")
 
 
+def test_drop_gone_never_empties_a_dataset(job):
+    path, _ = table(job, "a.csv", "ant"), table(job, "b.csv")
+    job.run()
+    path.unlink()
+    assert "none would be left" in job.refused("--drop-gone")
+
+
+def test_shards_that_are_named_after_their_sources_follow_them(job):
+    job.use_recipe(output={"names": "{folder}/{stem}-{index}.tfrecord", "sidecars": ["dali"]})
+    paths = [write_source(job.raw / name / "a.npz", n) for n, name in enumerate([SUBJECT, *"bcd"], 1)]
+    job.run()
+    delete(job, "--source", SUBJECT)
+    succeed("expire", job.out, "--keep=1")
+    assert (traces(job), litter(job.out)) == ([], [])
+    write_source(paths[1], 7)
+    paths[2].unlink()
+    job.run("--overwrite", "--drop-gone")
+    assert (job.ids(), litter(job.out)) == (ids_of(4, 7), [])
+    succeed("rollback", job.out, "--to=3")
+    assert (job.ids(), litter(job.out)) == (ids_of(2, 3, 4), [])
+
+
 def test_one_edited_source_is_replaced_when_it_is_the_only_input(job, pipelines):
     (job.raw / "march").mkdir()
     job.flags = ["--label=subject", "--strict"]
