@@ -6,13 +6,7 @@ from pathlib import Path
 import yaml
 
 from beam_jobs.cluster.daemons import LOOPBACK, Daemons, free_port
-from beam_jobs.cluster.programs import (
-    FLINK_VERSION,
-    QUICK_START,
-    find_java,
-    flink_class_path,
-    flink_home,
-)
+from beam_jobs.cluster.programs import FLINK_VERSION, QUICK_START, find_java, flink_class_path, flink_home
 from beam_jobs.cluster.rest import request_json
 
 DEFAULT_PORT = 8081

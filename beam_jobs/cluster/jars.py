@@ -1,12 +1,10 @@
-"""Joins and changes the jars in our cache."""
+"""Joins many jars into one."""
 
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-
-from shardwright.errors import ShardwrightError
 
 _MANIFEST = "META-INF/MANIFEST.MF"
 _SERVICES = "META-INF/services/"
@@ -35,21 +33,3 @@ def join_jars(jars: Iterable[Path], target: Path, without: tuple[str, ...] = ())
             path.unlink()
         for name, lists in services.items():
             joined.writestr(name, b"\n".join(lists))
-
-
-def change_class(jar: Path, member: str, change: Callable[[bytes], bytes]) -> None:
-    """Replace one class file by `change` of it, which raises ValueError if it is not as expected."""
-    changed = jar.with_suffix(".changed")
-    try:
-        with zipfile.ZipFile(jar) as old, zipfile.ZipFile(changed, "w", zipfile.ZIP_DEFLATED) as new:
-            rewritten = change(old.read(member))
-            for name in dict.fromkeys(old.namelist()):
-                new.writestr(name, rewritten if name == member else old.read(name))
-    except (LookupError, ValueError) as error:
-        raise ShardwrightError(f"{jar.name} cannot be used: {member} is not as expected.") from error
-    changed.replace(jar)
-
-
-def text_constant(text: bytes) -> bytes:
-    """Encode a name as a class file's pool of constants holds it."""
-    return b"\x01" + len(text).to_bytes(2) + text

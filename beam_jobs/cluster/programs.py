@@ -8,11 +8,9 @@ import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
-from beam_jobs.cluster.bounded import mark_sources_bounded
 from beam_jobs.cluster.cache import cached, copy_from_maven, unpack_from_pypi
-from beam_jobs.cluster.counters import name_counters
+from beam_jobs.cluster.class_changes import keep_servers_on_loopback, mark_sources_bounded, name_counters
 from beam_jobs.cluster.jars import join_jars
-from beam_jobs.cluster.loopback import keep_servers_on_loopback
 from shardwright.errors import ShardwrightError
 
 # setup.py requires it. The changes to the job server's classes are made for this one.

@@ -35,18 +35,8 @@ def start(
     for number in range(1, workers + 1):
         work = daemons.scratch / f"worker-{number}"
         memory = ["--memory", f"{mebibytes}m"] if mebibytes else []
-        launch(
-            work.name,
-            "worker.Worker",
-            "--cores",
-            slots,
-            *memory,
-            "--webui-port",
-            0,
-            "--work-dir",
-            work,
-            master,
-        )
+        places = ["--webui-port", 0, "--work-dir", work, master]
+        launch(work.name, "worker.Worker", "--cores", slots, *memory, *places)
     daemons.wait_until(lambda: request_json(f"{page}/json/")["aliveworkers"] == workers)
     # Unlike Flink's master, Spark's does not tell a client how large the cluster is.
     size = [f"--parallelism={workers * slots}", f"--sdk_worker_parallelism={slots}"]

@@ -33,7 +33,7 @@ def varint(value: int) -> bytes:
 
 def varints(values: np.ndarray) -> Column:
     """Return one varint for each value. A negative one takes ten bytes, as protobuf's int64 does."""
-    rest = values.astype(np.int64).view(np.uint64)
+    rest: np.ndarray = values.astype(np.int64).view(np.uint64)
     width = len(varint(int(rest.max(initial=0))))
     groups, lengths = np.empty((len(rest), width), np.uint8), np.ones((len(rest), 1), np.int64)
     for group in groups.T:

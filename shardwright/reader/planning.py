@@ -101,7 +101,7 @@ class Planner:
         order: Order = Shuffled(count) if shuffle else Stored()
         if balance:
             classes, weights = self._classes(records)
-            rows = anchors and anchors.rows(np.arange(count))
+            rows = anchors.rows(np.arange(count)) if anchors else None
             order = self._balanced(records) if rows is None else Balanced(classes[rows], weights)
             weigher = projection.weigher and replace(projection.weigher, is_balanced=True)
             projection = replace(projection, weigher=weigher)
