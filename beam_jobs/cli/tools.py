@@ -97,10 +97,9 @@ def add_dump(parser: argparse.ArgumentParser) -> None:
 
 
 def run_dump(arguments: argparse.Namespace) -> int:
-    from beam_jobs.tools.dump import lines, repeated
+    from beam_jobs.tools.dump import lines, repeated, summary
     from beam_jobs.tools.inputs.fields import FieldDecoder
     from beam_jobs.tools.inputs.find import select_for_reading
-    from beam_jobs.tools.repeats import summary
 
     files = select_for_reading(arguments.paths, arguments.split).files
     field = FieldDecoder(arguments.field, arguments.dtype)

@@ -6,10 +6,9 @@ import posixpath
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
+from beam_jobs.tools.dump import Repeats, line_of, summary
 from beam_jobs.tools.inputs.fields import FieldDecoder
 from beam_jobs.tools.inputs.find import select_for_reading
-from beam_jobs.tools.repeats import Repeats, summary
-from beam_jobs.tools.text import line_of
 from shardwright.errors import ShardwrightError, UsageError, listed
 from shardwright.io import storage
 from shardwright.tfrecord.compression import compressing

@@ -6,7 +6,6 @@ import functools
 import importlib
 import io
 import os
-import re
 import struct
 import time
 import zlib
@@ -18,10 +17,9 @@ from shardwright.io.archive_index import Member, by_name, tar_entries, zip_entri
 from shardwright.io.backend import FileInfo, Reader
 from shardwright.io.inflated import GZIP, RAW, Inflated
 from shardwright.io.ranged_file import STREAM_BUFFER, RangedFile, bytes_of, ended_early
+from shardwright.io.storage import is_archive_name as is_archive_name
 
-_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 MOST_UNPACKED = 256 << 20  # Of a tar under bzip2 or xz, which can only be read from its start.
-_SUFFIX_OF_FOLDER = re.compile(f"({'|'.join(map(re.escape, _SUFFIXES))})/", re.IGNORECASE)
 _INFLATED_AT_ONCE = 4 << 20
 _OPEN_ARCHIVES = 4
 _CACHED_MEMBERS = 200_000
@@ -32,34 +30,20 @@ _Read = Callable[[int, int], bytes]  # From an offset and a size to bytes, which
 _archives: dict[str, "Archive"] = {}
 
 
-def is_archive_name(path: str) -> bool:
-    return path[-8:].lower().endswith(_SUFFIXES)
-
-
-def archive_around(path: str, reader_of: Callable[[str], Reader], *, fresh: bool = False) -> "Archive | None":
-    """Return the innermost archive that `path` leads into, if any. `fresh` always asks if it has changed."""
-    for outer, trusted_seconds in _possible_archives(path[: path.rfind("/") + 1]):
-        known, now = _archives.get(outer), time.monotonic()
-        if known and not fresh and now < known.checked + trusted_seconds:
-            return known
-        reader = reader_of(outer)
-        try:
-            info = reader.stat(outer)
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):  # A folder may have such a name.
-            continue
-        if not known or known.info != info:
-            known = Archive(info, reader)
-            _remember(known)
-        known.checked = now
+def archive_at(path: str, reader_of: Callable[[str], Reader], *, fresh: bool) -> "Archive | None":
+    """Return the archive of that path, or None if it is no file. `fresh` always asks if it has changed."""
+    known, now = _archives.get(path), time.monotonic()
+    if known and not fresh and now < known.checked + (_REMOTE_SECONDS if "://" in path else _LOCAL_SECONDS):
         return known
-    return None
-
-
-@functools.lru_cache(1024)
-def _possible_archives(folder: str) -> list[tuple[str, float]]:
-    """List what is named like an archive in a path, the innermost first, and how long each is trusted."""
-    seconds = _REMOTE_SECONDS if "://" in folder else _LOCAL_SECONDS
-    return [(folder[: suffix.end() - 1], seconds) for suffix in _SUFFIX_OF_FOLDER.finditer(folder)][::-1]
+    reader = reader_of(path)
+    try:
+        info = reader.stat(path)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+    if not known or known.info != info:
+        _remember(known := Archive(info, reader))
+    known.checked = now
+    return known
 
 
 def _remember(archive: "Archive") -> None:

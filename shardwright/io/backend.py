@@ -7,6 +7,8 @@ from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from shardwright.io.ranged_file import RangedFile, bytes_of
 
+REQUESTS_AT_ONCE = 16
+
 
 class FileInfo(NamedTuple):
     path: str

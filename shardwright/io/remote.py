@@ -15,10 +15,9 @@ from datetime import datetime
 from typing import Any, BinaryIO, cast
 
 from shardwright.errors import OutputBusyError, ShardwrightError, UsageError
-from shardwright.io.backend import Backend, FileInfo, NewFile, Upload
+from shardwright.io.backend import REQUESTS_AT_ONCE, Backend, FileInfo, NewFile, Upload
 from shardwright.io.ranged_file import STREAM_BUFFER, RangedFile, Ranges, RemoteFile, ended_early
 
-REQUESTS_AT_ONCE = 16
 _EXTRAS = {"s3": "s3", "gs": "gcs"}
 _COLONS = "\0"
 _UPLOAD_PART = 32 << 20

@@ -7,8 +7,10 @@ Credentials come from the environment, never from a URL.
 """
 
 import contextlib
+import functools
 import io
 import os
+import pkgutil
 import posixpath
 import re
 import uuid
@@ -21,16 +23,15 @@ from typing import Any, BinaryIO, TypeVar
 from urllib.parse import unquote
 
 from shardwright.errors import UsageError
-from shardwright.io.archive import archive_around
-from shardwright.io.backend import Backend, NewFile, Reader
+from shardwright.io.backend import REQUESTS_AT_ONCE, Backend, NewFile, Reader
 from shardwright.io.backend import FileInfo as FileInfo
-from shardwright.io.hdfs import HdfsBackend
 from shardwright.io.local import LocalBackend
 from shardwright.io.ranged_file import STREAM_BUFFER, MemoryFile, RangedFile, Watch, WatchedFile
-from shardwright.io.remote import REQUESTS_AT_ONCE, RemoteBackend
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://([^/]*)")
-_LOCAL, _HDFS, _REMOTE = LocalBackend(), HdfsBackend(), RemoteBackend()
+_ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+_LOCAL = LocalBackend()
+_imported = functools.cache(pkgutil.resolve_name)  # Most runs meet no store and no archive.
 _NO_FILES: Mapping[str, bytes] = MappingProxyType({})
 _in_memory: ContextVar[Mapping[str, bytes | None]] = ContextVar("in_memory", default=_NO_FILES)
 _watched: ContextVar[tuple[str | None, Watch | None]] = ContextVar("watched", default=(None, None))
@@ -44,15 +45,32 @@ join = posixpath.join
 def _backend(path: str) -> Backend:
     if "://" not in path or not is_remote(path):
         return _LOCAL
-    return _HDFS if path.startswith("hdfs://") else _REMOTE
+    name = "hdfs:HdfsBackend" if path.startswith("hdfs://") else "remote:RemoteBackend"
+    backend: Backend = _imported(f"shardwright.io.{name}")()
+    return backend
 
 
 def _reader(path: str, *, fresh: bool = False) -> Reader:
-    return archive_around(path, _reader, fresh=fresh) or _backend(path)
+    """Return the innermost archive that a path leads into, or else its backend."""
+    for outer in _named_like_archives(path.rpartition("/")[0]):
+        archive: Reader | None = _imported("shardwright.io.archive:archive_at")(outer, _reader, fresh=fresh)
+        if archive:
+            return archive
+    return _backend(path)
+
+
+@functools.lru_cache(1024)
+def _named_like_archives(folder: str) -> list[str]:
+    ends = [slash.start() for slash in re.finditer("/", f"{folder}/")]
+    return [folder[:end] for end in reversed(ends) if is_archive_name(folder[:end])]
+
+
+def is_archive_name(path: str) -> bool:
+    return path[-8:].lower().endswith(_ARCHIVE_SUFFIXES)
 
 
 def is_in_archive(path: str) -> bool:
-    return archive_around(path, _reader) is not None
+    return not isinstance(_reader(path), type(_backend(path)))
 
 
 def is_os_path(path: str) -> bool:

@@ -9,6 +9,7 @@ from collections import Counter
 import atheris
 
 with atheris.instrument_imports(include=["shardwright", "beam_jobs"]):
+    from beam_jobs.tools.dump import line_of
     from beam_jobs.tools.inputs.classes import add_classes, class_decoder
     from beam_jobs.tools.inputs.fields import FieldDecoder, decode_each
     from beam_jobs.tools.inputs.find import Selected
@@ -17,7 +18,6 @@ with atheris.instrument_imports(include=["shardwright", "beam_jobs"]):
     from beam_jobs.tools.inspect import describe
     from beam_jobs.tools.inspect.parsing_code import parsing_code
     from beam_jobs.tools.inspect.render import as_json, as_text
-    from beam_jobs.tools.text import line_of
     from shardwright.errors import ShardwrightError
     from shardwright.example.decode import example_decoder
     from shardwright.example.protos import SequenceExample, TensorProto

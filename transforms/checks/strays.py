@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from shardwright.errors import SourceError, listed
 from shardwright.io import storage
-from shardwright.io.archive import is_archive_name
+from shardwright.io.storage import is_archive_name
 from transforms.checks.doubt import Doubt, Reading, in_section, leaving_out
 from transforms.checks.file_kinds import (
     LOGS,

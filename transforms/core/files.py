@@ -11,8 +11,7 @@ import xxhash
 
 from shardwright.format.manifest import Stamp
 from shardwright.io import storage
-from shardwright.io.archive import is_archive_name
-from shardwright.io.storage import FileInfo
+from shardwright.io.storage import FileInfo, is_archive_name
 
 SMALL_FILE = 1 << 20  # Up to this size a file is read at once, to be described and fingerprinted.
 GROUP_MARK = "#/"  # Before a part of a file that counts as a source, as in demos.hdf5#/data/demo_0.

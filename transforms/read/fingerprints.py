@@ -21,7 +21,7 @@ from zlib_ng import zlib_ng
 from shardwright.errors import SourceError
 from shardwright.format.manifest import Stamp
 from shardwright.io import storage
-from shardwright.io.remote import REQUESTS_AT_ONCE
+from shardwright.io.backend import REQUESTS_AT_ONCE
 from transforms.core.files import (
     ROWS_MARK,
     SMALL_FILE,

@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 
 from shardwright.io import storage
-from shardwright.io.archive import is_archive_name
-from shardwright.io.storage import FileInfo
+from shardwright.io.storage import FileInfo, is_archive_name
 from transforms.checks.file_kinds import format_by_content, is_note, named_format, never_data_test
 from transforms.core.files import folder_info
 from transforms.read.data_files import is_any_name, takes_any_name

@@ -8,8 +8,7 @@ from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from shardwright.io import storage
-from shardwright.io.archive import is_archive_name
-from shardwright.io.storage import FileInfo
+from shardwright.io.storage import FileInfo, is_archive_name
 from transforms.recipe.placeholders import PLACEHOLDER, WILDCARD, compile_pattern, placeholders_in
 
 

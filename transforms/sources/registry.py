@@ -19,7 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from shardwright.errors import ShardwrightError, SourceError, UsageError, did_you_mean, listed
 from shardwright.io import storage
-from shardwright.io.archive import is_archive_name
+from shardwright.io.storage import is_archive_name
 from transforms.recipe.source import SourceSpec
 from transforms.sources.api import ArraySource, Format, ReadOptions, StreamSource
 from transforms.sources.common.streams import open_decompressed

@@ -12,7 +12,7 @@ from beam_jobs.tools.init.partners import are_partners, content_of
 from beam_jobs.tools.init.peek import field_names, named_files
 from shardwright.errors import ShardwrightError
 from shardwright.io import storage
-from shardwright.io.archive import is_archive_name
+from shardwright.io.storage import is_archive_name
 from transforms.checks.file_kinds import (
     is_note,
     is_one_sample,

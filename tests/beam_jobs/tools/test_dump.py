@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays_of
 
-from beam_jobs.tools import repeats
+from beam_jobs.tools import dump as dump_module
 from shardwright.errors import DamageError
 from shardwright.example.decode import example_decoder
 from shardwright.example.schema import NUMBER_DTYPES, Feature
@@ -101,7 +101,7 @@ def test_a_message_without_fields(cli, tmp_path):
 @pytest.mark.parametrize("hashes_clash", [False, True])
 def test_duplicates(cli, tmp_path, monkeypatch, hashes_clash):
     if hashes_clash:
-        monkeypatch.setattr(repeats, "xxh3_64_intdigest", len)
+        monkeypatch.setattr(dump_module, "xxh3_64_intdigest", len)
     write(tmp_path / "train.tfrecord", numbered(5) + numbered(1, 2))
     test = write(tmp_path / "test.tfrecord", numbered(3, 4))
     result = cli("dump", tmp_path, "--field", "id", "--duplicates")
