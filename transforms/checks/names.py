@@ -86,9 +86,13 @@ def spread(paths: Sequence[_Item]) -> list[_Item]:
 
 
 def by_split(paths: Sequence[str]) -> dict[str | None, list[str]]:
+    """Group paths by their first split word or, if all have the same, as in dev1/test.csv, by their last."""
     groups = defaultdict(list)
     for path in paths:
         groups[split_in(path)].append(path)
+    for shared in filter(None, list(groups)) if len(groups) == 1 else ():
+        for path in groups.pop(shared):
+            groups[_SPLIT_WORD.findall(path)[-1]].append(path)
     return dict(groups)
 
 

@@ -54,7 +54,8 @@ def doubt_about_splits(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
         return None
     folder, names = common_folder(paths)
     text = "/".join(names).lower()
-    if not any(text.count(split) % len(names) for split in SPLIT_WORDS if split in text):  # In all, or none.
+    is_even = not any(text.count(split) % len(names) for split in SPLIT_WORDS)  # Each is in all, or in none.
+    if is_even and len(set(map(split_in, spread(names)))) == 1:  # Spares a search in a million names.
         return None
     groups = by_split(names)
     has_placeholders = any(map(source.placeholders_of, source.path))
@@ -64,7 +65,13 @@ def doubt_about_splits(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
     held_out = {split: group for split, group in groups.items() if split and not _is_for_training(split)}
     if recipe.splits:
         tests = {split: group for split, group in held_out.items() if split.lower().startswith(_TESTS)}
-        return _about_divided_tests(recipe, shown, _patterns_for(folder, tests)) if tests else None
+        readings = [
+            leaving_out("To divide only the other files", recipe, _patterns_for(tests, folder, names)),
+            ignoring_meaning("To divide all files anew", recipe, _NAMES),
+        ]
+        advice = "To keep those splits, leave out `splits` or --split."
+        finding = f"{shown}, and the test samples would be mixed into the others. {advice}"
+        return Doubt(finding, readings) if tests else None
     finding = f"{shown}, but all their samples would be in train."
     readings = [in_section("If they are all for training", "splits", fractions={"train": 1})]
     parted = _with_split_in_pattern(recipe, folder, groups)
@@ -76,7 +83,7 @@ def doubt_about_splits(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
         return Doubt(
             f"{finding} To keep those splits, put {{split}} in the pattern, where they differ.", readings
         )
-    readings.append(leaving_out("To convert only the others", recipe, _patterns_for(folder, held_out)))
+    readings.append(leaving_out("To convert only the others", recipe, _patterns_for(held_out, folder, names)))
     return Doubt(f"{finding} To keep the splits, give each a folder, and write {{split}} for it.", readings)
 
 
@@ -90,9 +97,8 @@ def _are_splits(groups: _Groups, *, may_be_classes: bool) -> bool:
     if may_be_classes or is_cryptic or all(map(_CONDITION.search, spread(unmarked))):
         return False
     # A lone word counts if it is a whole name, as test/, or all that sets a file apart, as in data_test.csv.
-    whole, joined = (
-        re.compile(each, re.IGNORECASE) for each in (rf"(^|/){word}[/.]", rf"[-_. ]{word}|{word}[-_. ]")
-    )
+    whole = re.compile(rf"(^|/){word}[/.]", re.IGNORECASE)
+    joined = re.compile(rf"[-_. ]{word}|{word}[-_. ]", re.IGNORECASE)
     marked, others = [path for split in groups if split for path in spread(groups[split])], set(unmarked)
     stands_apart = any(whole.search(path) or joined.sub("", path) in others for path in marked)
     return (stands_apart and not _is_for_training(word)) or split_pattern(groups) is not None
@@ -102,22 +108,12 @@ def _is_for_training(split: str) -> bool:
     return split.lower().startswith("tr")
 
 
-def _patterns_for(folder: str, groups: _Groups) -> list[str]:
-    """Give `source.leave_out` the paths of these groups or, if they are many, their words."""
+def _patterns_for(groups: _Groups, folder: str, every: Sequence[str]) -> list[str]:
+    """Give `source.leave_out` the paths of these groups or, if they are many, words that only they have."""
     names = [name for group in groups.values() for name in group]
-    return [f"*{split}*" for split in groups] if names[3:] else [folder + name for name in names]
-
-
-def _about_divided_tests(recipe: Recipe, shown: str, tests: list[str]) -> Doubt:
-    everything = [f"{folder}/**" for folder in recipe.source.path]
-    return Doubt(
-        f"{shown}, and the test samples would be mixed into the others. "
-        "To keep those splits, leave out `splits` or --split.",
-        [
-            leaving_out("To divide only the other files", recipe, tests),
-            in_section("To divide all files anew", "source", path=everything),
-        ],
-    )
+    with_a_word = sum(any(split in name for split in groups) for name in every)
+    is_general = len(names) > 3 and with_a_word == len(names)
+    return [f"*{split}*" for split in groups] if is_general else [folder + name for name in names]
 
 
 def _with_new_pattern(recipe: Recipe, folder: str, groups: _Groups) -> dict[str, Any] | None:
@@ -158,14 +154,14 @@ def _for_later_files(pattern: str, inputs: Sequence[str], names: Sequence[str]) 
 
 
 def _may_cut_train_alone(recipe: Recipe) -> bool:
-    """Tell whether whole folders are hashed into several splits, of which none is for testing."""
+    """Tell whether all files are hashed into several splits, of which none is for testing."""
     splits = recipe.splits
     return (
         splits is not None
         and len(splits.fractions or splits.fold_names) > 1
         and not splits.column
         and not any(name.lower().startswith(_TESTS) for name in splits.declared)
-        and all(map(storage.is_folder, recipe.source.path))
+        and _NAMES not in recipe.ignore_meaning
     )
 
 

@@ -33,6 +33,7 @@ def test_images_beside_masks(job, names):
     [
         (["train.csv", "test.csv"], "raw", {"train": 2, "test": 2}),
         (["train/a.csv", "train/b.csv", "val/a.csv"], "raw", {"train": 4, "val": 2}),
+        (["train/train_0.csv", "test/test_0.csv"], "raw", {"train": 2, "test": 2}),
         (["a_b_train.csv", "c_train.csv", "d_val.csv"], "raw/*.csv", {"train": 4, "val": 2}),
         (["train/u/a.csv", "test/u/a.csv"], "raw/*/{site}/*", {"train": 2, "test": 2}),
         (["train.csv", "test.csv"], "raw/{part}.csv", {"train": 2, "test": 2}),
@@ -64,11 +65,17 @@ def test_a_class_may_be_called_train(job, classes):
     assert dataset.classes == sorted(classes.split())
 
 
-def test_a_test_file_is_not_hashed_into_train_and_val(job):
+@pytest.mark.parametrize("path", ["raw", "raw/*.csv", ["raw/train.csv", "raw/test.csv"]])
+def test_a_test_file_is_not_hashed_into_train_and_val(job, path):
     save_tables(job.raw, "train.csv", "test.csv")
-    _, datasets = stop(job, splits={"fractions": {"train": 0.8, "val": 0.2}})
+    _, datasets = stop(job, source={"path": path}, splits={"fractions": {"train": 0.8, "val": 0.2}})
     assert [total(each) for each in datasets] == [2, 4]
     assert total(converted(job, splits={"fractions": {"train": 0.8, "test": 0.2}})) == 4
+
+
+def test_the_line_that_leaves_out_test_files_spares_the_latest(job):
+    save_tables(job.raw, "latest.csv", *(f"test/{n}.csv" for n in range(4)))
+    assert [total(each) for each in stop(job)[1]] == [10, 2]
 
 
 def test_a_test_file_that_comes_later_is_not_appended_to_train(job):

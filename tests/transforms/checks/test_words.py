@@ -16,6 +16,11 @@ def test_splits_in_joined_and_short_words(job, names):
     assert [list(sizes(each).values()) for each in stop(job)[1]] == [[2, 2], [4]]
 
 
+def test_splits_below_folders_with_a_split_word(job):
+    save_tables(job, "dev1/train.csv", "dev1/test.csv", "dev2/train.csv", "dev2/test.csv")
+    assert "named like splits" in stop(job)[0]
+
+
 @pytest.mark.parametrize("names", ["img lbl", "a_img a_msk", "lowres highres", "noisy denoised"])
 def test_partners_in_short_words(job, names):
     for n, name in enumerate(names.split()):
