@@ -104,7 +104,7 @@ setup(
         ],
         "docs": ["mkdocs~=1.6", "mkdocs-material"],
         "fuzz": ["atheris"],
-        "lint": ["import-linter", "mypy", "ruff", "types-PyYAML", "types-protobuf"],
+        "lint": ["import-linter~=2.18", "mypy", "ruff", "types-PyYAML", "types-protobuf"],
     },
     entry_points={
         "console_scripts": [
