@@ -490,4 +490,5 @@ def _nothing_to_take(view: View, axes: int) -> str:
         if found.problem:
             return f"'{name}': {found.problem}"
     shapes = listed(f"{name} {found.shape}" for name, found in view.fields.items())
-    return f"it has no array with {axes} or more axes to make samples of. It has: {shapes}."
+    fix = " If the file is one sample, write `explode: file`." if axes == 1 and view.fields else ""
+    return f"it has no array with {axes} or more axes to make samples of. It has: {shapes}.{fix}"

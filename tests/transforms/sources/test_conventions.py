@@ -1,5 +1,6 @@
 """SciPy, anndata and xarray judge what the conventions make of a file."""
 
+import contextlib
 import pickle
 
 import h5py
@@ -7,8 +8,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from shardwright.errors import SourceError
-from tests.helpers import rules_of_numpy_2
+from shardwright.errors import ShardwrightError, SourceError
+from tests.helpers import rules_of_numpy_2, values
 from tests.transforms.sources.arrays import assert_box, lists_of, open_file, reopened, visible
 
 MATRIX = scipy.sparse.random(9, 6, 0.3, "csr", np.float32, random_state=0)
@@ -152,3 +153,14 @@ def test_packed_netcdf_is_decoded_to_the_bits_that_xarray_gives(tmp_path):
         for name, variable in expected.items():
             assert source.fields[name].dtype == variable.dtype.name
             assert_box(again, name, variable.values)
+
+
+@pytest.mark.parametrize(("meanings", "agree"), [("cat dog fox", True), ("dog cat", False)])
+def test_files_must_agree_in_what_their_class_codes_mean(tmp_path, run, meanings, agree):
+    (tmp_path / "in").mkdir()
+    for number, names in enumerate(["cat dog", meanings]):
+        with h5py.File(tmp_path / "in" / f"{number}.h5", "w") as file:
+            file.update(x=np.arange(4.0) + number, y=[0, 1, 1, 0])
+            file["y"].attrs.update(flag_values=np.arange(len(names.split())), flag_meanings=names)
+    with contextlib.nullcontext() if agree else pytest.raises(ShardwrightError, match="for the code 0"):
+        assert values(run(tmp_path / "in"), "y") == [0, 1, 1, 0] * 2

@@ -29,7 +29,7 @@ _OTHER_SCALING = tuple(
     for spelt in (name, name.lower(), name.upper())
 )
 ATTRIBUTES = (
-    *(*_FILLS, *_SCALING, *_UNITS, *_OTHER_SCALING),
+    *(*_FILLS, *_SCALING, *_UNITS, *_OTHER_SCALING, "flag_values", "flag_masks", "flag_meanings"),
     *("_Unsigned", "valid_range", "valid_min", "valid_max", "calendar"),
 )
 NAMING_AUXILIARIES = ("bounds", "climatology", "coordinates", "grid_mapping")  # Attributes, in CF.
@@ -124,11 +124,7 @@ def variable(
         units=None if decode is False and scaled else units_of(attributes) or field.meaning.units,
         missing=_missing(attributes, stored, held_as, unpacking, has_default_fill and not flips),
         decoding=decoding,
-        context=tuple(
-            (f"its attribute {name}", f"{float(attributes[name][0]):.6g}")
-            for name in (_OTHER_SCALING if stored.kind in "iu" else ())
-            if isinstance(attributes.get(name), np.ndarray) and len(attributes[name]) == 1
-        ),
+        context=_context(attributes, stored),
     )
     nbytes = field.nbytes * unpacking.dtype.itemsize // stored.itemsize
     is_as_stored = unpacking.dtype == stored and not unpacking.fills
@@ -190,6 +186,21 @@ def units_of(attributes: Attributes) -> str | None:
     text = next((attributes[name] for name in _UNITS if isinstance(attributes.get(name), str)), "")
     clock = Clock.of(text, attributes.get("calendar"))
     return str(clock) if clock else " ".join(text.split()) or None
+
+
+def _context(attributes: Attributes, stored: np.dtype) -> tuple[tuple[str, str], ...]:
+    """List what files that have it must agree in: scales that are not applied, and CF's class codes."""
+    numbers = {name: value.tolist() for name, value in attributes.items() if isinstance(value, np.ndarray)}
+    scales = [name for name in _OTHER_SCALING if len(numbers.get(name, ())) == 1 and stored.kind in "iu"]
+    codes, meanings = (
+        numbers.get("flag_values") or numbers.get("flag_masks", ()),
+        attributes.get("flag_meanings"),
+    )
+    classes = zip(codes, meanings.split() if isinstance(meanings, str) else (), strict=False)
+    return (
+        *((f"its attribute {name}", f"{numbers[name][0]:.6g}") for name in scales),
+        *((f"the code {code:.17g}", name) for code, name in classes),
+    )
 
 
 def _unpacking(attributes: Attributes, stored: np.dtype, held_as: np.dtype) -> Unpacking:
