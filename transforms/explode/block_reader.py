@@ -3,7 +3,8 @@
 import bisect
 import contextlib
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -90,11 +91,8 @@ class BlockReader:
         }
         key_request = [self._request(key, None)] if isinstance(key, FeatureSource) else []
         wanted = {*(f.name for f in features), *([key] if isinstance(key, str) else [])}
-        sized = {requests[f.name] for f in features if names and f.dtype == "bytes" and f.name in requests}
-        sized -= {*key_request, requests.get(key if isinstance(key, str) else "")}
-        block, found, derived = self._read_kept(
-            [*requests.values(), *key_request], sized, wanted, start, stop
-        )
+        read, sized = [*requests.values(), *key_request], self._sized_fields() if names else ()
+        block, found, derived = self._read_kept(read, sized, wanted, start, stop)
         if not len(block.kept):
             return block
         columns = {}
@@ -106,22 +104,26 @@ class BlockReader:
             if column.is_text and not f.is_text:
                 column = as_numbers(column, _parsed_as(f.dtype), f.name, block.locate)
             columns[f.name] = conform(column, f, block.locate)
-        keys = (
-            found[key_request[0]]
-            if key_request
-            else (derived | columns)[key]
-            if isinstance(key, str)
-            else None
+        keys = found[key_request[0]] if key_request else None
+        block = replace(
+            block, columns=columns, keys=(derived | columns)[key] if isinstance(key, str) else keys
         )
-        block = replace(block, columns=columns, keys=keys)
-        return (
-            self._with_padding(block, start, stop, stored=names is None)
-            if self._samples.layout.tiled
-            else block
-        )
+        is_tiled = self._samples.layout.tiled
+        return self._with_padding(block, start, stop, stored=names is None) if is_tiled else block
+
+    def _sized_fields(self) -> set[str]:
+        """Name the fields that are only stored, as bytes. To count records takes no more than their sizes."""
+        selection, dtypes = self._selection, {f.name: f.dtype for f in self._samples.schema.features}
+        stored = [
+            source.field
+            for name, source in selection.features.items()
+            if dtypes.get(name) == "bytes" and name not in (selection.label, selection.key)
+        ]
+        uses = Counter(selection.field_names if stored else ())
+        return {name for name in stored if uses[name] == 1}
 
     def _read_kept(
-        self, requests: list[Request], sized: set[Request], wanted: Collection[str], start: int, stop: int
+        self, requests: list[Request], sized: Container[str], wanted: Collection[str], start: int, stop: int
     ) -> tuple[Block, dict[Request, Column], dict[str, Column]]:
         """Read, drop what `where` drops, and compute the wanted results. The block has no columns yet."""
         parts, derivation = self.parts(start, stop), self._selection.derivation
@@ -135,8 +137,7 @@ class BlockReader:
 
         reads = derivation.program.reads(wanted) if derivation else []
         operands = {read: operand_request(self._samples.layout, *read) for read in reads}
-        requests_of_all = list(dict.fromkeys([*requests, *operands.values()]))
-        found = self._fetch(requests_of_all, sized.difference(operands.values()), parts)
+        found = self._fetch(list(dict.fromkeys([*requests, *operands.values()])), sized, parts)
         derived: dict[str, Column] = {}
         if derivation:
             columns = as_operands(operands, found, locate)
@@ -231,7 +232,7 @@ class BlockReader:
         return source, dtype
 
     def _fetch(
-        self, requests: list[Request], sized: set[Request], parts: list[FileSpan]
+        self, requests: list[Request], sized: Container[str], parts: list[FileSpan]
     ) -> dict[Request, Column]:
         if not requests or len(self._files) == 1:
             index, start, stop = parts[0]
@@ -245,8 +246,7 @@ class BlockReader:
         are_alike = len(located) == len(parts) and len({tuple(file.constants) for file, _, _ in located}) == 1
         if are_alike and not self._files[0].layout.grid.tile:
             wanted = [(source.field, source.per_file) for source, _ in requests]
-            unread = {each.field for each, _ in sized} - {r[0].field for r in requests if r not in sized}
-            return dict(zip(requests, read_together(located, wanted, unread), strict=True))
+            return dict(zip(requests, read_together(located, wanted, sized), strict=True))
 
         def read(part: FileSpan) -> dict[Request, Column]:
             with contextlib.closing(FileReader(self._files[part[0]])) as reader:

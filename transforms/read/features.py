@@ -57,9 +57,8 @@ class ChosenFields:
         }
         own = {name: field for name, field in fields.items() if name in used}
         unsettled = [name for name in own if name not in settled]
-        return cls(
-            selections, own, list(own), unsettled, candidates(fields, proposed.left_out), *proposed[1:]
-        )
+        lookups = candidates(fields, proposed.left_out) if len(own) < len(fields) else []
+        return cls(selections, own, list(own), unsettled, lookups, *proposed[1:])
 
 
 def choose_features(

@@ -125,7 +125,8 @@ class _Combined(ArraySource):
         return functools.partial(_reopened, members, self.fields, self._owners, dict(self._derived))
 
     def with_cache(self, names: list[str], copy: CopyToCache) -> ArraySource:
-        members, owners = [], {}
+        members: list[Member] = []
+        owners: dict[str, tuple[int, str]] = {}
         for number, (member, needed) in enumerate(self._needed(names)):
             if needed or not number:  # The first locates rows, even if none of its fields is read.
                 own = (name for name in names if name in self._owners and self._owners[name][0] == number)

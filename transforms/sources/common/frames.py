@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from transforms.sources.common.column_names import unique_names
+from transforms.sources.common.members import unique_names
 from transforms.sources.common.memory import key_text
 
 

@@ -1,7 +1,8 @@
-"""Turns NumPy arrays into fields and columns. An array of records has a field for each member."""
+"""Turns NumPy arrays and their records' members into fields and columns, and names a table's columns."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,3 +72,21 @@ def sliced_column(name: str, array: np.ndarray, slices: Slices) -> Column:
         return Column.of(rows)
     except (UnicodeError, SystemError, pa.ArrowInvalid) as error:  # SystemError: a code point past Unicode.
         raise SourceError(f"'{name}' holds text that is not valid Unicode. Save it as bytes.") from error
+
+
+def unique_names(titles: Sequence[str]) -> list[str]:
+    """Name each column: a second `x` is `x.1`, as in pandas, and an untitled third column `column_3`."""
+    taken = set(titles)
+    seen = set()
+    repeats: Counter[str] = Counter()
+    names = []
+    for position, title in enumerate(titles, 1):
+        name = base = title or f"column_{position}"
+        if not title or title in seen:
+            while name in taken:
+                repeats[base] += 1
+                name = f"{base}.{repeats[base]}"
+        seen.add(title)
+        taken.add(name)
+        names.append(name)
+    return names

@@ -21,7 +21,7 @@ from transforms.sources.api import (
     ReadOptions,
     Slices,
 )
-from transforms.sources.common.column_names import unique_names
+from transforms.sources.common.members import unique_names
 from transforms.sources.common.memory import absent_rows
 from transforms.sources.contiguous import ContiguousSource
 from transforms.sources.csv import source as tables

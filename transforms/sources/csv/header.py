@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from transforms.recipe.csv import DEFAULT_MISSING, CsvOptions
-from transforms.sources.common.column_names import unique_names
+from transforms.sources.common.members import unique_names
 from transforms.sources.csv import scales
 from transforms.sources.csv.rows import Rows
 

@@ -12,7 +12,7 @@ from shardwright.io.ranged_file import RangedFile
 from transforms import limits
 from transforms.recipe.csv import CsvOptions
 from transforms.sources.api import ReadOptions
-from transforms.sources.common.column_names import unique_names
+from transforms.sources.common.members import unique_names
 from transforms.sources.csv.header import Sample
 from transforms.sources.csv.numerals import Notation
 from transforms.sources.csv.rows import Dialect, Rows, find_quotes, whole_rows
