@@ -1,7 +1,6 @@
 """The cases for Zarr, ROOT, FITS, TIFF and NIfTI, with their inputs. They need those formats' extras."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -110,8 +109,8 @@ CASES = {
             [_JETS, best("root")],
             [faster(0.8, than="best"), memory()],
         ),
-        growth("zarr", "a Zarr cube of 0.25 and 2.5 GiB", replace(CUBE, amount=40), _TILES),
-        growth("root", "200,000 and 2,000,000 jets in ROOT trees", replace(JETS, amount=2_000_000), _JETS),
+        growth("zarr", "a Zarr cube of 0.625 and 6.25 GiB", CUBE, _TILES),
+        growth("root", "800,000 and 8,000,000 jets in ROOT trees", JETS, _JETS),
         growth("fits", "a FITS table of 0.2 and 2 GiB", Input(fits_table, 2_000_000)),
         growth("tiff", "a tiled TIFF of 0.2 and 2 GiB", Input(tiled_tiff, 250), convert("--tiles 256,256")),
         growth("nifti", "a NIfTI volume of 0.2 and 2 GiB", Input(nifti_volume, 60), _TILES),

@@ -60,6 +60,8 @@ def open_source(path: str, options: ReadOptions) -> ArraySource:
         AFFINE: Field("float64", (4, 4), 128, hidden=True),
     }
     if in_place:
+        # Its last axis is the outermost in the file, so a long row of tiles costs no more if read in parts.
+        fields[UNNAMED] = replace(fields[UNNAMED], chunks=(1,) * len(shape))
         return _UncompressedVolume(path, fields, layout, scaling, affine)
     from transforms.sources.common.memory import MemorySource
 
