@@ -17,7 +17,6 @@ from shardwright.io.archive_index import Member, by_name, tar_entries, zip_entri
 from shardwright.io.backend import FileInfo, Reader
 from shardwright.io.inflated import GZIP, RAW, Inflated
 from shardwright.io.ranged_file import STREAM_BUFFER, RangedFile, bytes_of, ended_early
-from shardwright.io.storage import is_archive_name as is_archive_name
 
 MOST_UNPACKED = 256 << 20  # Of a tar under bzip2 or xz, which can only be read from its start.
 _INFLATED_AT_ONCE = 4 << 20

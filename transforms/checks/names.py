@@ -42,6 +42,8 @@ _SUFFIX = re.compile(r"(\.[A-Za-z]\w{0,8})?(\.(gz|bz2|xz))?$")
 _NUMBERS_AT_END = re.compile(r"([-_. ]?\d+)*$")
 _NUMBER = re.compile(r"\d+")
 _ROLE_WORD = re.compile(r"[A-Z]\d\d(?!\d)|[Tt]\d(?!\d)\w*|[^\W\d_]+")  # Also a band or scan, as B04 or t1.
+_KEY_WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+(?:\d+[a-z]*)?|\d+")
+_PLURAL = re.compile(r"(image|img|label|mask|seg|annotation|target|input|output|frame|depth|map|photo)s$")
 _MOST_PARTNERS, _MOST_LONE_PARTNERS = 40, 6  # The latter where there is no case, or only names to go by.
 _MOST_FAMILIES, _MOST_TRIED = 12, 200
 _MOST_LONE_CLASSES = 20  # Where each class is a single file. More are likelier to be names of samples.
@@ -339,10 +341,8 @@ def _like(paths: Sequence[str], values: Mapping[str, str]) -> Iterator[str]:
 
 def _keys(patterns: Sequence[str]) -> list[str]:
     """Name each pattern by the word that sets it apart, in the singular, or else by its suffix."""
-    words = [
-        [word.lower() for word in re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*|\d+", re.sub(r"\{\w+\}", "/", bare))]
-        for bare in (pattern.removesuffix(_name_suffix(pattern)) for pattern in patterns)
-    ]
+    stems = (re.sub(r"\{\w+\}", "/", pattern.removesuffix(_name_suffix(pattern))) for pattern in patterns)
+    words = [[word.lower() for word in _KEY_WORD.findall(stem)] for stem in stems]
     targets = [_TARGET_WORD.findall(pattern) for pattern in patterns]
     keys: list[str] = []
     for pattern, own, target in zip(patterns, words, targets, strict=True):
@@ -353,13 +353,7 @@ def _keys(patterns: Sequence[str]) -> list[str]:
         elif not word or (not target and all(word in other for other in rivals if rivals[1:])):
             suffix = _name_suffix(pattern).lower()[1:].partition(".")[0]
             word = "image" if not keys and suffix not in ("wav", "flac") else suffix.replace("cls", "label")
-        keys.append(
-            f"image_{word}"
-            if word.isdigit()
-            else word
-            if word.endswith("ss")
-            else word.removesuffix("s") or word
-        )
+        keys.append(f"image_{word}" if word.isdigit() else _PLURAL.sub(r"\1", word))
     return [key if key and keys.count(key) == 1 else f"{key or 'x'}{n}" for n, key in enumerate(keys)]
 
 

@@ -10,7 +10,6 @@ from typing import Any
 from shardwright.errors import listed
 from shardwright.example.schema import USUAL_SPLITS
 from shardwright.io import storage
-from shardwright.io.archive import is_archive_name
 from transforms.checks.doubt import Doubt, Reading, ignoring_meaning, in_section, leaving_out
 from transforms.checks.file_kinds import SPLIT_WORDS, is_one_sample, named_format, suffix_of
 from transforms.checks.names import (
@@ -135,7 +134,7 @@ def _with_new_pattern(recipe: Recipe, folder: str, groups: _Groups) -> dict[str,
 def _for_later_files(pattern: str, inputs: Sequence[str], names: Sequence[str]) -> str:
     """Widen a pattern that was fitted to today's files, to take as much as the inputs would tomorrow."""
     lasts = {
-        "*" if storage.is_folder(each) or is_archive_name(each) else posixpath.basename(each)
+        "*" if storage.is_folder(each) or storage.is_archive_name(each) else posixpath.basename(each)
         for each in inputs
     }
     if len(lasts) > 1 or "*" not in (last := min(lasts)):
