@@ -13,6 +13,7 @@ from transforms.checks.names import common_folder, names_a_target, split_in, spr
 _ABOUT_SAMPLES = re.compile(r"label|annot|meta|split|coco", re.IGNORECASE)
 _LIKE_A_SPLIT = re.compile(r"(?<![a-z])(train|test|val)")
 _VIEW = re.compile(r"(?i)left|right|rgb|depth|thermal|visible|infrared|n?ir|before|after|pre|post|t[12]")
+_DIGIT = re.compile(r"\d")
 _FEW, _MOST_OPENED = 3, 20
 
 
@@ -74,6 +75,13 @@ def _about_names(layout: Layout, label: str | None, start: int) -> Iterator[str]
         yield (
             f"{listed(sorted(classes))} hold files of the same names, which may be views of one sample and "
             "no classes. If so, give each a pattern in source.files, in place of the path."
+        )
+    above = {path[start:].partition("/")[0] for path in some if path.count("/", start) > 1}
+    words = sorted(name for name in above - classes if not (_DIGIT.search(name) or split_in(name)))
+    if classes and all(map(_DIGIT.search, classes)) and words[1:]:
+        yield (
+            f"The classes may be {listed(sorted(classes), 3)}, or else the folders {listed(words, 3)} above "
+            f"them. Put {{{label}}} in the right place of the path."
         )
     masks = [path for path in some if is_one_sample(path) and names_a_target(path[start:])]
     if len(some) / 10 <= len(masks) < len(some) and not any(map(names_a_target, classes)):

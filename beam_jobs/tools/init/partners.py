@@ -20,7 +20,9 @@ _MOST_BYTES = 64 << 20
 _MOST_MASK_VALUES = 32
 _THUMBNAIL = 16
 _SUFFIXES_OF_ONE_ARRAY = (".npy", ".mat")
-_INDEX = re.compile(r"(?<![A-Za-z\d])(?<!band[-_])(?<!ch[-_])(?<!channel[-_])\d+")
+# A number or a hash, unless it numbers a band.
+_INDEX = re.compile(r"(?<![A-Za-z\d])(?<!band[-_])(?<!ch[-_])(?<!channel[-_])([0-9a-f]{8,}|\d+)")
+_TARGETS_OR_CLASSES = ("clean", "sharp")
 _IRREGULAR_ID = re.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f-]{12,}")  # A hash, which no two classes would share.
 
 
@@ -74,7 +76,8 @@ def are_partners(patterns: Mapping[str, str], files: Sequence[InputFile]) -> boo
     if len(splits) > 1 or 4 * len(whole) < 3 * sum(not is_test(file.split) for file in files) or not whole:
         return False
     targets = sum(map(names_a_target, spelt))
-    if has_target(patterns) and 1 in (targets, len(spelt) - targets):
+    may_be_class = list(patterns)[-1] in _TARGETS_OR_CLASSES and named_format(spelt[-1]) == "image"
+    if has_target(patterns) and 1 in (targets, len(spelt) - targets) and not may_be_class:
         return True
     pictures = [each for each in spelt if is_one_sample(each) and not each.endswith(".cls")]
     others = [each for each in spelt if each not in pictures]

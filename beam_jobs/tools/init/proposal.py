@@ -141,7 +141,7 @@ class Proposal:
         source, names = self.layout.keys["source"], self.layout.placeholders
         if "groups" in source and names and names[-1] != self.label:
             return {"fractions": _FRACTIONS, "by": names[-1] if len(self.layout.paths) == 1 else "file"}
-        if isinstance(self.explode, dict) and "case" in names:
+        if isinstance(self.explode, dict) and names == ["case"]:
             return {"fractions": _FRACTIONS, "by": "case"}
         return {"fractions": _FRACTIONS} if self.holds_records else None
 

@@ -59,14 +59,14 @@ def look_at(inputs: Sequence[str], label: str | None) -> Proposal:
     proposal = Proposal(layout, label=label, is_label_given=bool(label), lacking=_lacking_columns(layout))
     try:
         _settle_source(proposal)
+        _settle_samples(proposal, label)
+        _settle_features(proposal)
     except BadFileError as error:
-        if "`source" not in error.bad_file.reason:  # No line of a recipe would help.
-            raise
-        return replace(proposal, label=None, bad_files=[], undecided=[str(error)])
-    _settle_samples(proposal, label)
-    _settle_features(proposal)
-    _answer_doubts(proposal)
-    _check_as_convert(proposal)
+        if "`source" not in error.bad_file.reason and "files" not in layout.keys["source"]:
+            raise  # No line of a recipe would help, and no guess of ours is to blame.
+        return Proposal(layout, undecided=[str(error)])
+    _check_listing(proposal)
+    _check_first_file(proposal)
     proposal.undecided += open_questions(proposal.layout, proposal.label)
     return proposal
 
@@ -113,8 +113,8 @@ def _lacking_columns(layout: Layout) -> dict[str, list[str]]:
     }
 
 
-def _answer_doubts(proposal: Proposal) -> None:
-    """Answer those doubts of `convert` that change no source: about stray files, and what a sample is."""
+def _check_listing(proposal: Proposal) -> None:
+    """Note what `convert` would stop for in the names. Answer it where that changes no source."""
     recipe, source = _as_printed(proposal), proposal.layout.keys["source"]
     for doubt in () if proposal.layout.loaded else find_sources(recipe).doubts:
         lines = [each.keys.get("source", {}).get("leave_out") for each in doubt.readings]
@@ -124,20 +124,20 @@ def _answer_doubts(proposal: Proposal) -> None:
             proposal.doubts.append(f"{doubt.finding} `source.leave_out` says that this is meant.")
         else:
             proposal.doubts.append(str(doubt))
-    with _first_source(proposal, recipe) as (file, opened):
-        selections = propose_features(opened.fields, recipe, file.split).selections
-        found = doubt_about_arrays(choice_of(opened.fields, selections, recipe, file.location))
-    if found and list(found.readings[0].keys) == ["explode"] and not proposal.explode:
-        proposal.explode, proposal.why_explode = found.readings[0].keys["explode"], found.finding
 
 
-def _check_as_convert(proposal: Proposal) -> None:
-    """Note whatever `convert` would stop for in the first file."""
+def _check_first_file(proposal: Proposal) -> None:
+    """Note what `convert` would stop for in a file. Answer it if it is about what a sample is."""
     with _first_source(proposal, recipe := _as_printed(proposal)) as (file, source):
         try:
             choose_features(source.fields, recipe, file.split, file.location)
         except SourceError as error:
-            proposal.doubts.append(f"{file.path}: {error}")
+            selections = propose_features(source.fields, recipe, file.split).selections
+            doubt = doubt_about_arrays(choice_of(source.fields, selections, recipe, file.location))
+            if doubt and list(doubt.readings[0].keys) == ["explode"] and not proposal.explode:
+                proposal.explode, proposal.why_explode = doubt.readings[0].keys["explode"], doubt.finding
+            else:
+                proposal.doubts.append(f"{file.path}: {error}")
 
 
 def _as_printed(proposal: Proposal) -> Recipe:
@@ -176,7 +176,7 @@ def _first_source(proposal: Proposal, recipe: Recipe) -> Iterator[tuple[InputFil
 
 
 def _settle_source(proposal: Proposal) -> None:
-    """Add what the first file shows to the source: its groups, and its packing."""
+    """Add what the first file shows to the source: its groups."""
     recipe, settings = proposal.layout.recipe(), dict[str, Any]()
     with _first_source(proposal, recipe) as (file, source):
         fields, format = source.fields, detect_format(file.location)
@@ -238,6 +238,7 @@ def _label_beside_files(layout: Layout, source: ArraySource, names: Sequence[str
     """Take the only column of a table that names files, or else the folder that the files lie in."""
     joins, ids = layout.keys["source"].get("join", ()), [spec["from"] for spec in layout.loaded.values()]
     columns = [name for name in names if (name not in ids if ids else name.partition("/")[0] in joins)]
+    columns = [name for name in columns if not name.endswith("/column_1")]  # It numbers the lines of a list.
     if len(columns) == 1 and len(ids) < 2 and not source.fields[columns[0]].shape[1:]:
         return Guess(columns[0], "it is the only column beside the files' names")
     if joins and not columns and _FOLDER in layout.placeholders:
@@ -256,46 +257,43 @@ def _lacking_in_a_split(layout: Layout, training: InputFile, names: list[str]) -
 
 def _settle_partners(proposal: Proposal, label: str | None, keys: list[str]) -> Mapping[str, Field]:
     """Take the last partner for the label, and cut volumes and their masks into tiles."""
-    with _first_source(proposal, proposal.layout.recipe(explode="file")) as (file, source):
+    layout, last = proposal.layout, keys[-1]
+    with _first_source(proposal, layout.recipe(explode="file")) as (file, source):
         fields = {name: each for name, each in source.fields.items() if not each.hidden}
-    own = [name for name in fields if name.partition("/")[0] == keys[-1]]
-    file_patterns = proposal.layout.keys["source"]["files"]
-    start = len(common_folder(list(file_patterns.values()))[0])
-    targets = [key for key in keys[1:] if names_a_target(key) or names_a_target(file_patterns[key][start:])]
-    is_named = keys[-1] in targets and (len(targets) == 1 or keys[-1].startswith("label"))
-    named = None if targets[1:] else likely_label(fields, may_be_mask=True)
-    if (is_named and len(own) == 1) or (
-        not named and len(own) == _YOLO_COLUMNS and own[0].endswith("/column_1")
-    ):
-        named = own[0]
-    guess = (
-        Guess(named, "by its name") if named else _label_beside_files(proposal.layout, source, list(fields))
-    )
-    proposal.label, proposal.why_label = (label, "") if label else guess or Guess(None)
-    if (
-        not label
-        and proposal.label == keys[-1]
-        and is_one_sample(file.partners[-1])
-        and keys[-1] not in MASK_NAMES
-    ):
-        content = content_of(file.partners[-1])
-        proposal.is_regression = keys[-1] in PICTURE_TARGETS or (
-            content.pixels is not None and not content.is_mask
-        )
-    mask = fields[keys[-1]].shape if keys[-1] in fields else ()
+    if not label:
+        named = _label_among_partners(layout.keys["source"]["files"], list(fields))
+        guess = Guess(named, "by its name") if named else _label_beside_files(layout, source, list(fields))
+        proposal.label, proposal.why_label = guess or Guess(None)
+        if proposal.label == last and is_one_sample(file.partners[-1]) and last not in MASK_NAMES:
+            content = content_of(file.partners[-1])
+            proposal.is_regression = last in PICTURE_TARGETS or not (
+                content.pixels is None or content.is_mask
+            )
+    mask = fields[last].shape if last in fields else ()
     formats = set(map(named_format, (file.location, *file.partners)))
     shapes = [each.shape for each in fields.values() if each.shape]
     channels_last = all(shape[: len(mask)] == mask for shape in shapes)
     is_mask = len(mask) in _TILE_BY_RANK and (channels_last or all(mask in (s, s[1:]) for s in shapes))
-    is_by_case = "case" in proposal.layout.placeholders
-    is_picture = len(set(mask)) == 1 or (len(mask) == 2 and keys[-1] in MASK_NAMES)
+    is_picture = len(set(mask)) == 1 or (len(mask) == 2 and last in MASK_NAMES)
     if is_mask and proposal.label and formats & {"tiff", "nifti"}:
         tiles = [min(length or 1, _TILE_BY_RANK[len(mask)]) for length in mask]
         proposal.explode = {"tiles": tiles if channels_last else [None, *tiles], "edge": "pad"}
         proposal.why_explode = "or `file`, for whole volumes"
-    elif is_mask and is_by_case and "image" not in formats and is_picture:
+    elif is_mask and "case" in layout.placeholders and "image" not in formats and is_picture:
         proposal.explode, proposal.why_explode = "file", "or `rows`, if a file holds many samples"
     return fields
+
+
+def _label_among_partners(patterns: Mapping[str, str], fields: Sequence[str]) -> str | None:
+    """Name the label by the partners' names. Of several targets, only one that is called `label` counts."""
+    _, *keys = patterns
+    own = [name for name in fields if name.partition("/")[0] == keys[-1]]
+    spelt = dict(zip(patterns, common_folder(list(patterns.values()))[1], strict=True))
+    targets = [key for key in keys if names_a_target(key) or names_a_target(spelt[key])]
+    if len(own) == 1 and keys[-1] in targets and (len(targets) == 1 or keys[-1].startswith("label")):
+        return own[0]
+    named = None if targets[1:] else likely_label(fields, may_be_mask=True)
+    return named or (own[0] if len(own) == _YOLO_COLUMNS and own[0].endswith("/column_1") else None)
 
 
 def _leave_out_inexact(proposal: Proposal) -> None:

@@ -6,14 +6,20 @@ from typing import Any
 from beam_jobs.tools.report.markup import Markup, figure, join, more, note, table, tag
 from shardwright.example.schema import Feature
 from shardwright.format import statistics
-from shardwright.format.snapshot import Snapshot
+from shardwright.format.snapshot import Snapshot, StoredShard
 from shardwright.format.statistics import Statistics
 from shardwright.reader.dataset import Dataset
 from transforms.recipe.section import as_list
+from transforms.recipe.splits import is_training
 
 _FEATURES, _MEASURED_SPLITS = 300, 6
 # What is read of a split whose statistics were not recorded.
 _READ_VALUES, _READ_BYTES = 300_000, 128 << 20
+
+
+def training_first(snapshot: Snapshot) -> dict[str, list[StoredShard]]:
+    """Order the splits so that training has the same place and colour in every report."""
+    return dict(sorted(snapshot.shards.items(), key=lambda item: not is_training(item[0])))
 
 
 def features(snapshot: Snapshot) -> Markup | None:
@@ -26,7 +32,7 @@ def features(snapshot: Snapshot) -> Markup | None:
 
 
 def measures(snapshot: Snapshot) -> Markup | None:
-    splits = [split for split, shards in snapshot.shards.items() if shards]
+    splits = [split for split, shards in training_first(snapshot).items() if shards]
     parts = [_measures_of(snapshot, split, is_open=split == splits[0]) for split in splits[:_MEASURED_SPLITS]]
     return join(*parts, more(len(parts), len(splits), "splits")) if parts else None
 

@@ -92,9 +92,9 @@ def _splits(snapshot: Snapshot) -> Markup:
             figure(len(shards)),
             size_text(sum(stored.shard.bytes for stored in shards)),
         ]
-        for colour, (split, shards) in enumerate(snapshot.shards.items())
+        for colour, (split, shards) in enumerate(contents.training_first(snapshot).items())
     ]
-    counters = [f"{what}: {count:,}" for what, count in snapshot.counters.items()]
+    counters = [f"{what.replace('`', '')}: {count:,}" for what, count in snapshot.counters.items()]
     where = snapshot.head.recipe.get("where")
     return join(
         table(["Split", "Share", "Samples", "Shards", "Size"], rows[:_ROWS], numeric=(2, 3, 4)),
@@ -108,7 +108,7 @@ def _classes(snapshot: Snapshot) -> Markup | None:
     label, weights = snapshot.label, snapshot.class_weights()
     if label is None or not weights:
         return None
-    labelled = [split for split in snapshot.splits if snapshot.class_counts(split)]
+    labelled = [split for split in contents.training_first(snapshot) if snapshot.class_counts(split)]
     counts = {split: snapshot.class_counts(split) for split in labelled[:_CLASS_SPLITS]}
     totals = {
         split: sum(s.records for s, _ in snapshot.shards[split]) if label.multilabel else sum(found.values())
@@ -157,7 +157,7 @@ def _scheme(label: Label, splits: list[str]) -> str:
 def _shards(snapshot: Snapshot) -> Markup | None:
     largest = max((stored.shard.bytes for split in snapshot.shards.values() for stored in split), default=0)
     rows = []
-    for colour, (split, stored) in enumerate(snapshot.shards.items()):
+    for colour, (split, stored) in enumerate(contents.training_first(snapshot).items()):
         if sizes := [shard.bytes for shard, _ in stored]:
             columns = [
                 tag(

@@ -1,5 +1,6 @@
 """`init` on the layouts of public datasets. Each proposal is converted unedited, or `convert` refuses it."""
 
+import itertools
 import json
 import shutil
 
@@ -449,6 +450,29 @@ def test_transcripts_of_several_recordings_in_one_file_are_refused(raw):
 def test_a_first_line_that_may_be_a_header_is_a_question_in_the_recipe(raw):
     raw.table("spectra.csv", "kind,400.5,401.0", "k{1},0.{0},0.2")
     assert "source.csv.header" in raw.refused()
+
+
+def test_two_levels_of_folders_that_may_be_classes_are_refused(raw):
+    raw.photos("jump/v1/{}.jpg", "jump/v2/{}.jpg", "run/v3/{}.jpg", "run/v4/{}.jpg")
+    assert "or else the folders jump, run" in raw.refused()
+
+
+def test_partners_that_do_not_fit_are_a_question_in_the_recipe(raw):
+    for name, rows in {"hits": 6, "particles": 2, "truth": 6}.items():
+        for n in N:
+            raw.table(f"event{n}-{name}.csv", f"{name}_a,{name}_b", f"{{}},{n}", range(rows))
+    assert "6 rows" in raw.refused()
+
+
+def test_clean_is_a_class_unless_it_shows_the_same_scenes(raw):
+    raw.photos("clean/{}.png", "dirty/{}.png", size=16)
+    assert raw.converted() == {"train": 8} and raw.dataset.classes == ["clean", "dirty"]
+
+
+def test_speakers_that_a_hash_names_are_no_partners(raw):
+    for n, (word, speaker) in enumerate(itertools.product(["no", "up", "yes"], ["0a7c2a8d", "fb09edd3"])):
+        soundfile.write(raw.place(f"{word}/{speaker}_0.wav"), np.full(9, n / 8), 8000)
+    assert raw.converted() == {"train": 6} and raw.dataset.classes == ["no", "up", "yes"]
 
 
 def test_speakers_of_the_same_words_are_no_partners(raw):
