@@ -284,7 +284,8 @@ class CachedSource(ArraySource):
 
     def hold_open(self) -> None:
         """Open a file that is about to be removed. Only this object can read the copy from then on."""
-        self._opened, self.open_again, self._is_removed = self._file, None, True
+        self._opened = self._file if self._chunks else None  # A copy of nothing has no file.
+        self.open_again, self._is_removed = None, True
 
     def close(self) -> None:
         if self._opened:

@@ -11,6 +11,7 @@ import scipy.sparse
 from shardwright.errors import ShardwrightError, SourceError
 from tests.helpers import rules_of_numpy_2, values
 from tests.transforms.sources.arrays import assert_box, lists_of, open_file, reopened, visible
+from transforms.sources.cache import SourceCache
 
 MATRIX = scipy.sparse.random(9, 6, 0.3, "csr", np.float32, random_state=0)
 PARTS = ("data", "indices", "indptr", "shape")
@@ -164,3 +165,10 @@ def test_files_must_agree_in_what_their_class_codes_mean(tmp_path, run, meanings
             file["y"].attrs.update(flag_values=np.arange(len(names.split())), flag_meanings=names)
     with contextlib.nullcontext() if agree else pytest.raises(ShardwrightError, match="for the code 0"):
         assert values(run(tmp_path / "in"), "y") == [0, 1, 1, 0] * 2
+
+
+def test_a_sparse_matrix_is_copied_without_a_scratch_folder(tmp_path):
+    scipy.sparse.save_npz(path := tmp_path / "a.npz", MATRIX)
+    with open_file(path) as source, SourceCache(None).readable(source, ["data"]) as copy:
+        assert copy.opener() is None
+        assert_box(copy, "data", MATRIX.toarray())
