@@ -35,6 +35,7 @@ from transforms.user_code.functions import with_user_functions
 
 
 def run_conversion(recipe: Recipe, output: str | PathLike[str], options: RunOptions) -> Summary:
+    """Convert what is new in the recipe's sources, and commit it to `output` whole or not at all."""
     began = time.monotonic()
     _check(recipe, options)
     warnings = WarningLog(options.flag_warnings)
@@ -60,7 +61,9 @@ def _convert(request: Request, runner: Runner, check_lock: locks.Check) -> Summa
     scratch = staging.scratch(run_id)
     try:
         dataset = recover(folder) or Snapshot(folder, [])
-    except UnfinishedCommitError as error:
+    except (
+        UnfinishedCommitError
+    ) as error:  # Its shards cannot have their names. Only a rebuild gets past that.
         dataset = error.snapshot
         if not request.options.may_rebuild or dataset.head.part != request.options.part:
             raise

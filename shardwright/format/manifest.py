@@ -40,7 +40,7 @@ class Shard:
 # This and SourceFile are made for every file in every run. Frozen, that would take four times as long.
 @dataclass(slots=True, unsafe_hash=True)
 class Stamp:
-    """Tells whether a file has changed: by size and time first, then by content."""
+    """A file's signature. It tells whether the file has changed: by size and time first, then by content."""
 
     size: int
     mtime_ns: int
@@ -55,6 +55,8 @@ class Stamp:
 
 @dataclass(slots=True)
 class SourceFile:
+    """An input file as a manifest records it: converted, set aside, withheld or left out as a copy."""
+
     root: str
     key: str  # Its path below the root. Unique in the dataset, and what splits are hashed by.
     stamp: Stamp
@@ -158,10 +160,12 @@ Sources = Annotated[Sequence[SourceFile], GetPydanticSchema(lambda _, schema_of:
 
 @dataclass(frozen=True, slots=True)
 class Commit:
+    """What one run added to a dataset. Counts, statistics, shards and sources are its own, and no totals."""
+
     format: int
     version: int
     builds_on: list[tuple[int, int]]  # First and last of each run of earlier versions that it keeps.
-    run: str
+    run: str  # A random id.
     time: str
     writer: str
     part: Part | None
@@ -205,6 +209,7 @@ class Commit:
 
     @property
     def needed_format(self) -> int:
+        """Return the oldest format whose readers would not misread this commit."""
         if self.carried or self.deleted or self.oldest_version or self.added_features:
             return 3
         label = self.label or Label("")

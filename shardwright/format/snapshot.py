@@ -4,14 +4,14 @@ import os
 import posixpath
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 from shardwright.errors import DamageError, ShardwrightError, listed
 from shardwright.example.schema import ClassLabel, Feature, Label
-from shardwright.format.folder import Folder
+from shardwright.format.folder import Folder, Staging
 from shardwright.format.manifest import (
     READING_RULES,
     AllowedWidening,
@@ -34,6 +34,8 @@ class StoredShard(NamedTuple):
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A version of a dataset. Each property adds up, or picks from, what its commits record."""
+
     folder: Folder
     commits: list[Commit]  # Oldest first.
     fold: int | None = None  # The fold that these commits present as `validation`.
@@ -101,6 +103,7 @@ class Snapshot:
 
     @property
     def deleted(self) -> list[Deletion]:
+        """Return all that `delete` has taken out, which later runs keep out."""
         return next((c.deleted for c in reversed(self.commits) if c.deleted is not None), [])
 
     def empty_commit(self) -> Commit:
@@ -231,6 +234,7 @@ class Snapshot:
 
     @cached_property
     def skipped(self) -> list[SourceFile]:
+        """Return the bad files that are set aside."""
         newest_of_part = {commit.part: commit for commit in self.commits}
         files = {file.path: file for commit in newest_of_part.values() for file in commit.skipped}
         # A part's newest commit lists no file that the part has converted, but another part may have.
@@ -286,29 +290,27 @@ class Snapshot:
         `retired` is a newer listing of the retired shards than this snapshot's.
         """
         retired = self._retired if retired is None else retired
-        aside = (
-            [path]
-            if retired and (path := self.folder.retired(stored.commit, stored.shard)) in retired
-            else []
-        )
-        return [*self._staged(stored, "shard"), *aside, self.folder.shard(stored.shard)]
+        aside = retired and retired & {self.folder.retired(stored.commit, stored.shard)}
+        return [*self._staged(stored, self._staging.shard), *aside, self.folder.shard(stored.shard)]
 
     def index_paths(self, stored: StoredShard) -> list[str]:
-        return [*self._staged(stored, "index"), self.folder.index(stored.shard)]
+        return [*self._staged(stored, self._staging.index), self.folder.index(stored.shard)]
 
     def is_unfinished(self) -> bool:
         """Tell whether the run that committed this version has yet to put its files in place."""
-        return storage.exists(self.folder.staging_of(self.head).unplaced_mark(self.head.run))
+        return storage.exists(self._staging.unplaced_mark(self.head.run))
 
     def is_staged(self, stored: StoredShard) -> bool:
         return len(self.shard_paths(stored)) > 1
 
-    def _staged(self, stored: StoredShard, kind: str) -> list[str]:
+    def _staged(self, stored: StoredShard, path_of: Callable[[str], str]) -> list[str]:
         if stored.commit.run != self.head.run and not self.head.carried:
             return []
-        staging = self.folder.staging_of(self.head)
-        path = staging.shard(stored.shard.id) if kind == "shard" else staging.index(stored.shard.id)
-        return [path] if posixpath.basename(path) in self._waiting else []
+        return [path] if posixpath.basename(path := path_of(stored.shard.id)) in self._waiting else []
+
+    @cached_property
+    def _staging(self) -> Staging:
+        return self.folder.staging_of(self.head)
 
     @cached_property
     def _retired(self) -> set[str]:
@@ -317,7 +319,7 @@ class Snapshot:
     @cached_property
     def _waiting(self) -> frozenset[str]:
         # Only the newest commit can have files in staging: a run places those before it commits.
-        return frozenset(storage.list_names(self.folder.staging_of(self.head).path))
+        return frozenset(storage.list_names(self._staging.path))
 
 
 def with_carried(commits: Iterable[Commit]) -> list[Commit]:

@@ -110,7 +110,7 @@ def counted_classes(sample: Mapping[str, Any], label: Label) -> np.ndarray:
         return np.flatnonzero(sample[label.feature])
     classes = class_values(sample[label.feature], label)
     if label.extent_key:
-        classes = classes[inside_extent(classes.shape, sample[label.extent_key])]
+        classes = classes[tuple(map(slice, sample[label.extent_key]))]
     elif label.stored_as and classes.ndim:
         classes = classes.reshape(-1)[np.ravel(sample[label.stored_as]) != 0]  # Padding weighs 0.
     classes = classes.reshape(-1)
@@ -135,13 +135,6 @@ def weight_of(name: ClassLabel | bytes, weights: Weights, label: Label) -> float
 
 def weight_shape(label_shape: Shape, label: Label) -> Shape:
     return label_shape[:-1] if label.one_hot or label.multilabel or label.column is not None else label_shape
-
-
-def inside_extent(shape: tuple[int, ...], extent: Iterable[int]) -> np.ndarray:
-    """Return a mask of a padded tile that is False on the padding."""
-    mask = np.zeros(shape, bool)
-    mask[tuple(slice(length) for length in extent)] = True
-    return mask
 
 
 def _as_name(name: ClassLabel | bytes) -> ClassLabel:

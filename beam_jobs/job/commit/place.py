@@ -1,4 +1,8 @@
-"""Puts the files of a committed version in place. Every step can be repeated after a crash."""
+"""Puts the files of a committed version in place. Every step can be repeated after a crash.
+
+Shards *arrive* from staging or, in a rollback, from `retired/`. Those that *leave* are retired if the commit
+can be undone, and else removed. The `.unplaced` mark in staging goes last.
+"""
 
 import errno
 import posixpath

@@ -26,7 +26,10 @@ from transforms.sources.registry import TEXT_FORMAT, format_by_name, formats
 
 
 class MissingSources:
-    """Matches input files to the recorded sources that are no longer at their recorded paths."""
+    """Matches input files to the recorded sources that are no longer at their recorded paths.
+
+    Each `take_...` method removes the source that it finds from `by_key`. Those that remain have gone.
+    """
 
     def __init__(self, sources: Iterable[SourceFile], listing: Listing) -> None:
         self.by_key = {source.key: source for source in sources}
