@@ -16,7 +16,7 @@ from shardwright.io import storage
 from transforms.core.files import InputFile
 from transforms.explode.cast import Locate, as_numbers, conform
 from transforms.explode.feature_type import EXTENT_KEY
-from transforms.explode.file_reader import FileReader, Request, as_operands, operand_request
+from transforms.explode.file_reader import FieldRequest, FileReader, as_operands, operand_request
 from transforms.explode.padding import TileAxes
 from transforms.explode.programs import evaluate_unpadded, operands_of
 from transforms.explode.ranges import SampleRange
@@ -123,8 +123,13 @@ class BlockReader:
         return {name for name in stored if uses[name] == 1}
 
     def _read_kept(
-        self, requests: list[Request], sized: Container[str], wanted: Collection[str], start: int, stop: int
-    ) -> tuple[Block, dict[Request, Column], dict[str, Column]]:
+        self,
+        requests: list[FieldRequest],
+        sized: Container[str],
+        wanted: Collection[str],
+        start: int,
+        stop: int,
+    ) -> tuple[Block, dict[FieldRequest, Column], dict[str, Column]]:
         """Read, drop what `where` drops, and compute the wanted results. The block has no columns yet."""
         parts, derivation = self.parts(start, stop), self._selection.derivation
         bounds = offsets_of(np.array([last - first for _, first, last in parts]))
@@ -171,7 +176,7 @@ class BlockReader:
 
     def _check_nodata(
         self,
-        found: Mapping[Request, Column],
+        found: Mapping[FieldRequest, Column],
         wanted: Collection[str],
         parts: list[FileSpan],
         kept: list[np.ndarray],
@@ -221,7 +226,7 @@ class BlockReader:
     def _reader(self, index: int) -> FileReader:
         return self._readers.get(index) or self._readers.setdefault(index, FileReader(self._files[index]))
 
-    def _request(self, source: FeatureSource, feature: Feature | None) -> Request:
+    def _request(self, source: FeatureSource, feature: Feature | None) -> FieldRequest:
         field, derivation = self._samples.layout.fields[source.field], self._selection.derivation
         if field.prefers_float32 and feature and feature.dtype == "float32":
             return source, "float32"
@@ -232,8 +237,8 @@ class BlockReader:
         return source, dtype
 
     def _fetch(
-        self, requests: list[Request], sized: Container[str], parts: list[FileSpan]
-    ) -> dict[Request, Column]:
+        self, requests: list[FieldRequest], sized: Container[str], parts: list[FileSpan]
+    ) -> dict[FieldRequest, Column]:
         if not requests or len(self._files) == 1:
             index, start, stop = parts[0]
             return self._reader(index).read(requests, start, stop)
@@ -248,7 +253,7 @@ class BlockReader:
             wanted = [(source.field, source.per_file) for source, _ in requests]
             return dict(zip(requests, read_together(located, wanted, sized), strict=True))
 
-        def read(part: FileSpan) -> dict[Request, Column]:
+        def read(part: FileSpan) -> dict[FieldRequest, Column]:
             with contextlib.closing(FileReader(self._files[part[0]])) as reader:
                 return reader.read(requests, *part[1:])
 

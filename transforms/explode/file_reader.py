@@ -23,7 +23,7 @@ from transforms.sources.api import ArraySource, Slices
 from transforms.sources.common.memory import as_one_sample
 from transforms.sources.contiguous import Opener, reopen
 
-Request = tuple[FeatureSource, str]  # A field, and the dtype to read it as.
+FieldRequest = tuple[FeatureSource, str]  # A field, and the dtype to read it as.
 
 
 class FileSamples(NamedTuple):
@@ -58,7 +58,7 @@ class FileReader:
         self.grid = samples.layout.grid
         self._samples = samples
         self._opened: ArraySource | None = None
-        self._whole: dict[Request, Column] = {}
+        self._whole: dict[FieldRequest, Column] = {}
         self._lock = threading.RLock()
 
     def close(self) -> None:
@@ -67,7 +67,7 @@ class FileReader:
             self._opened.close()
             self._opened = None
 
-    def read(self, requests: Sequence[Request], start: int, stop: int) -> dict[Request, Column]:
+    def read(self, requests: Sequence[FieldRequest], start: int, stop: int) -> dict[FieldRequest, Column]:
         """Read samples that lie within one block of the grid."""
         found = {}
         pending = []
@@ -154,7 +154,7 @@ class FileReader:
     def _read_array(self, name: str, dtype: str, slices: Slices) -> np.ndarray:
         return self._source.read({name: dtype}, slices)[name].dense()
 
-    def _read_whole(self, request: Request) -> Column:
+    def _read_whole(self, request: FieldRequest) -> Column:
         with self._lock:
             if request not in self._whole:
                 name, dtype = request[0].field, request[1]
@@ -164,7 +164,7 @@ class FileReader:
             return self._whole[request]
 
 
-def operand_request(layout: SampleLayout, name: str, dtype: str) -> Request:
+def operand_request(layout: SampleLayout, name: str, dtype: str) -> FieldRequest:
     """Say what to read for an operand of an expression."""
     source = layout.selection.operands[name]
     field = layout.fields[source.field]
@@ -172,7 +172,7 @@ def operand_request(layout: SampleLayout, name: str, dtype: str) -> Request:
 
 
 def as_operands(
-    requests: Mapping[Read, Request], found: Mapping[Request, Column], locate: Locate
+    requests: Mapping[Read, FieldRequest], found: Mapping[FieldRequest, Column], locate: Locate
 ) -> dict[Read, Column]:
     """Give each operand its column, with text parsed where the expression needs numbers."""
     columns = {read: found[request] for read, request in requests.items()}

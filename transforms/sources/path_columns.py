@@ -25,6 +25,8 @@ _ROWS_AT_ONCE = 65536
 
 @dataclass(frozen=True)
 class PathColumn:
+    """A column of paths, and how `load` reads their files."""
+
     column: str
     load: Literal["bytes", "array", "indices"]  # "indices" is "array", but for palette images.
     template: str = "{}"  # The path, with {} for the cell.

@@ -121,6 +121,7 @@ def _run_guarded(functions: Sequence[UserFunction], work: Callable[[], ArraySour
 def run_handlers(
     handlers: Mapping[str, UserFunction], table: ArraySource, scratch: str | None
 ) -> ArraySource:
+    """Call the handlers on each row of a table, and return a cached source of what they give."""
     for name in handlers:
         if name not in table.fields or not table.fields[name].shape:
             raise SourceError(

@@ -152,6 +152,7 @@ def shared_shape(column: Column) -> Shape:
 
 
 def cut(data: np.ndarray | Column | SparseRows, slices: Slices, name: str = "an array") -> Column:
+    """Return `data[slices]` as a column, with a sample for each row."""
     if isinstance(data, np.ndarray):
         return sliced_column(name, within(data, slices), slices)
     if isinstance(data, SparseRows):

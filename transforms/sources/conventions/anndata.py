@@ -54,6 +54,7 @@ class Nullable(FromParts):
 
 
 def find(source: ArraySource, found: Found) -> None:
+    """Add a derived field for each categorical or nullable column, and label the axes of cells and genes."""
     fields = source.fields
     is_anndata = "obs@_index" in fields or "X@h5sparse_format" in fields
     for name in fields:

@@ -107,6 +107,7 @@ class LoadedMatrix(ArraySource):
 
 
 def find(source: ArraySource, found: Found) -> None:
+    """Add a derived field for each set of `data`, `indices` and `indptr` arrays."""
     matches = (_INDPTR.fullmatch(name) for name in source.fields if name.endswith("indptr"))
     unsure = [name for match in matches if match and (name := _add(source, match[1], match[2] or "", found))]
     # A square matrix that does not state its format has that of the file's other matrices.

@@ -1,4 +1,8 @@
-"""Reads HDF5 files, and what is built on them: netCDF-4, MATLAB 7.3 and pandas' stores."""
+"""Reads HDF5 files, and what is built on them: netCDF-4, MATLAB 7.3 and pandas' stores.
+
+`walk` lists a file's datasets with h5py, or `headers` does from memory, and the result is a `catalog`.
+`source` then reads by that catalog: contiguous and gzip data directly (`chunks`), the rest through `library`.
+"""
 
 import contextlib
 

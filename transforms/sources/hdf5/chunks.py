@@ -33,6 +33,8 @@ ChunkLocation = tuple[int, int, int]  # A chunk's offset, its size, and a bit fo
 
 @dataclass(frozen=True)
 class Chunked:
+    """The layout of a dataset whose chunks can be read and decoded without the HDF5 library."""
+
     dtype: np.dtype
     shape: tuple[int, ...]
     chunks: tuple[int, ...]

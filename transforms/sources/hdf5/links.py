@@ -36,6 +36,8 @@ class Hdf5Object:
 
 
 class LinkResolver:
+    """Opens the objects of one source by their links, and finds the other files that they lead to."""
+
     def __init__(self, library: Library, path: str, allowed_folders: tuple[str, ...]) -> None:
         self._library = library
         self._path = path

@@ -24,6 +24,7 @@ _MATLAB_INTERNALS = (b"#refs#", b"#subsystem#")
 
 
 def walk(library: Library, path: str, options: ReadOptions) -> Catalog:
+    """Visit every group, dataset and attribute below the root, or below `options.group`."""
     links = LinkResolver(library, path, options.allowed_folders)
     with _listing():
         walker = _Walker(links, options, h5py.h5a.exists(links.root(path).id, b"_NCProperties"))
@@ -77,6 +78,8 @@ def _listing() -> Iterator[None]:
 
 
 class _Walker:
+    """Collects an entry for each field. What cannot be read gets one too, which says why."""
+
     def __init__(self, links: LinkResolver, options: ReadOptions, is_netcdf: bool) -> None:
         self._options = options
         self._links = links
