@@ -76,12 +76,11 @@ def tiled_tiff(folder: Path, rng: Generator, strips: int) -> int:
 
 
 def nifti_volume(folder: Path, rng: Generator, layers: int) -> int:
-    """One uncompressed volume, which grows by layers of 32 MiB on its last axis."""
+    """One uncompressed volume, which grows by layers of 8 MiB on its last axis."""
     import nibabel
 
-    volume = np.broadcast_to(
-        rng.integers(999, size=(_SIDE, _SIDE, 1), dtype="i2"), (_SIDE, _SIDE, layers * _TILE)
-    )
+    plane = rng.integers(999, size=(256, 256, 1), dtype="i2")
+    volume = np.broadcast_to(plane, (256, 256, layers * _TILE))
     nibabel.Nifti1Image(volume, np.eye(4)).to_filename(folder / "scan.nii")
     return volume.size // _TILE**3
 
@@ -113,6 +112,6 @@ CASES = {
         growth("root", "800,000 and 8,000,000 jets in ROOT trees", JETS, _JETS),
         growth("fits", "a FITS table of 0.2 and 2 GiB", Input(fits_table, 2_000_000)),
         growth("tiff", "a tiled TIFF of 0.2 and 2 GiB", Input(tiled_tiff, 250), convert("--tiles 256,256")),
-        growth("nifti", "a NIfTI volume of 0.2 and 2 GiB", Input(nifti_volume, 60), _TILES),
+        growth("nifti", "a NIfTI volume of 0.2 and 2 GiB", Input(nifti_volume, 250), _TILES),
     ]
 }
