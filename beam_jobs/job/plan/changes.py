@@ -64,7 +64,8 @@ class Changes:
         if links.gone:
             self.gone_links[source.key] = links.gone
         if links.changed:
-            self.changed[source.key] = Change(*next(iter(links.changed.items())))
+            path, newer = next(iter(links.changed.items()))
+            self.changed[source.key] = Change(path, newer, f"has changed, for {source.key}")
             return
         now = replace(source, stamp=stamp, linked=links.stamps)
         if file.path != source.path:
