@@ -21,7 +21,7 @@ from shardwright.io.ranged_file import STREAM_BUFFER, RangedFile, bytes_of, ende
 MOST_UNPACKED = 256 << 20  # Of a tar under bzip2 or xz, which can only be read from its start.
 _INFLATED_AT_ONCE = 4 << 20
 _OPEN_ARCHIVES = 4
-_CACHED_MEMBERS = 200_000
+_CACHED_MEMBERS = 400_000  # Of about 250 bytes each.
 # For so long an archive is read without a look at whether it has changed. `stat` always looks at a local one.
 _LOCAL_SECONDS, _REMOTE_SECONDS = 0.005, 1.0
 
@@ -79,9 +79,6 @@ class Archive(Reader):
     def stat(self, path: str) -> FileInfo:
         return self._info(path, self._member(path))
 
-    def exists(self, path: str) -> bool:
-        return path[self._start :] in self.members or self.is_folder(path)
-
     def is_folder(self, path: str) -> bool:
         return bool(self._below(path))
 
@@ -118,9 +115,6 @@ class Archive(Reader):
             pieces[0][1][:] = self.read_bytes(path)
         else:
             super().gather(path, pieces)
-
-    def stored_md5(self, path: str) -> None:
-        return None
 
     def _info(self, path: str, member: Member) -> FileInfo:
         etag = self.info.etag and f"{self.info.etag}-at-{member.offset}"

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import functools
-import io
 import os
 import posixpath
 import re
@@ -12,7 +11,7 @@ from typing import Any, BinaryIO, cast
 
 from shardwright.errors import UsageError
 from shardwright.io.backend import Backend, FileInfo, Upload
-from shardwright.io.ranged_file import STREAM_BUFFER, RangedFile, Ranges, RemoteFile
+from shardwright.io.ranged_file import RangedFile, Ranges, RemoteFile
 
 # The client gives a NameNode's error as text: the Java class, then the message and its stack trace.
 _JAVA_ERROR = re.compile(r'RPCError\("[\w.]+\.(\w+)", "(.*?)(?:\\n|"\)$)')
@@ -33,18 +32,12 @@ _BUILT_IN_ERRORS: dict[type, int] = {
 
 
 class HdfsBackend(Backend):
-    def real_path(self, path: str) -> str:
-        return path
-
     def stat(self, path: str) -> FileInfo:
         with _connect(path) as (client, name):
             status = client.get_file_info(name)
             if status.isdir:
                 raise IsADirectoryError
         return _file_info(path, status)
-
-    def exists(self, path: str) -> bool:
-        return _status(path) is not None
 
     def is_folder(self, path: str) -> bool:
         status = _status(path)
@@ -76,13 +69,6 @@ class HdfsBackend(Backend):
                 return [file.read_range(start, end - start) for start, end in ranges]
 
         return RemoteFile(path, file.size, fetch)
-
-    def open_stream(self, path: str) -> BinaryIO:
-        return io.BufferedReader(self.open_ranged(path), STREAM_BUFFER)
-
-    def read_bytes(self, path: str) -> bytes:
-        with self.open_ranged(path) as file:
-            return file.readall()
 
     @contextlib.contextmanager
     def create(self, path: str, temporary: str, *, exclusive: bool, durable: bool) -> Iterator[BinaryIO]:
@@ -119,15 +105,6 @@ class HdfsBackend(Backend):
         except OSError:
             return False
         return status is None or status.isdir
-
-    def sync_folder(self, folder: str) -> None:
-        """Do nothing, since the NameNode syncs its log before it answers."""
-
-    def stored_md5(self, path: str) -> None:
-        return None
-
-    def free_bytes(self, path: str) -> None:
-        return None
 
 
 def _split(url: str) -> tuple[str, str]:

@@ -98,9 +98,6 @@ class LocalBackend(Backend):
         finally:
             os.close(descriptor)
 
-    def stored_md5(self, path: str) -> None:
-        return None
-
     def free_bytes(self, path: str) -> int | None:
         path = os.path.realpath(path)
         while not os.path.exists(path):

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, cast
 
 from shardwright.errors import OutputBusyError, ShardwrightError, UsageError
 from shardwright.io.backend import REQUESTS_AT_ONCE, Backend, FileInfo, NewFile, Upload
-from shardwright.io.ranged_file import STREAM_BUFFER, RangedFile, Ranges, RemoteFile, ended_early
+from shardwright.io.ranged_file import RangedFile, Ranges, RemoteFile, ended_early
 
 _EXTRAS = {"s3": "s3", "gs": "gcs"}
 _COLONS = "\0"
@@ -29,18 +29,8 @@ logging.getLogger("gcsfs").addFilter(lambda record: record.funcName != "retry_re
 
 
 class RemoteBackend(Backend):
-    def real_path(self, path: str) -> str:
-        return path
-
     def stat(self, path: str) -> FileInfo:
         return _file_info(path, _file_details(path))
-
-    def exists(self, path: str) -> bool:
-        try:
-            _file_details(path)
-        except (FileNotFoundError, IsADirectoryError) as error:
-            return isinstance(error, IsADirectoryError)
-        return True
 
     def is_folder(self, path: str) -> bool:
         with _connect(path) as (store, key):
@@ -75,9 +65,6 @@ class RemoteBackend(Backend):
             raise OSError(errno.ENOTSUP, f"{cause}. {fix}", path)
         return RemoteFile(path, int(details["size"]), functools.partial(_fetch, path))
 
-    def open_stream(self, path: str) -> BinaryIO:
-        return io.BufferedReader(self.open_ranged(path), STREAM_BUFFER)
-
     def read_bytes(self, path: str) -> bytes:
         with _denied_or_absent(path), _connect(path) as (store, key):
             return bytes(store.cat_file(key))
@@ -107,9 +94,6 @@ class RemoteBackend(Backend):
     def remove_if_empty(self, folder: str) -> bool:
         return False
 
-    def sync_folder(self, folder: str) -> None:
-        """Do nothing, since a store keeps what it has acknowledged."""
-
     def stored_md5(self, path: str) -> bytes | None:
         with _connect(path) as (store, key):
             if not path.startswith("s3://"):
@@ -120,9 +104,6 @@ class RemoteBackend(Backend):
         # The etag of an object under a key of the user's own looks like an MD5, and is none.
         is_plain = head.get("ServerSideEncryption") in (None, "AES256") and "SSECustomerAlgorithm" not in head
         return bytes.fromhex(etag) if is_plain and re.fullmatch("[0-9a-f]{32}", etag) else None
-
-    def free_bytes(self, path: str) -> None:
-        return None
 
 
 @contextlib.contextmanager

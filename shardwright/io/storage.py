@@ -10,7 +10,6 @@ import contextlib
 import functools
 import io
 import os
-import pkgutil
 import posixpath
 import re
 import uuid
@@ -31,7 +30,6 @@ from shardwright.io.ranged_file import STREAM_BUFFER, MemoryFile, RangedFile, Wa
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://([^/]*)")
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 _LOCAL = LocalBackend()
-_imported = functools.cache(pkgutil.resolve_name)  # Most runs meet no store and no archive.
 _NO_FILES: Mapping[str, bytes] = MappingProxyType({})
 _in_memory: ContextVar[Mapping[str, bytes | None]] = ContextVar("in_memory", default=_NO_FILES)
 _watched: ContextVar[tuple[str | None, Watch | None]] = ContextVar("watched", default=(None, None))
@@ -45,16 +43,17 @@ join = posixpath.join
 def _backend(path: str) -> Backend:
     if "://" not in path or not is_remote(path):
         return _LOCAL
-    name = "hdfs:HdfsBackend" if path.startswith("hdfs://") else "remote:RemoteBackend"
-    backend: Backend = _imported(f"shardwright.io.{name}")()
-    return backend
+    from shardwright.io import hdfs, remote  # Only now, as most runs meet no store.
+
+    return hdfs.HdfsBackend() if path.startswith("hdfs://") else remote.RemoteBackend()
 
 
 def _reader(path: str, *, fresh: bool = False) -> Reader:
     """Return the innermost archive that a path leads into, or else its backend."""
     for outer in _named_like_archives(path.rpartition("/")[0]):
-        archive: Reader | None = _imported("shardwright.io.archive:archive_at")(outer, _reader, fresh=fresh)
-        if archive:
+        from shardwright.io.archive import archive_at
+
+        if archive := archive_at(outer, _reader, fresh=fresh):
             return archive
     return _backend(path)
 

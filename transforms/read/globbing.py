@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import re
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
@@ -58,9 +59,9 @@ def expand(path: str, placeholders: Collection[str] = (), *, deep: bool = False)
         is_hidden = re.compile(r"(.*/)?\.").match
         archives = [f.path for f in candidates if is_archive(f.path, start) and not is_hidden(f.path, start)]
         candidates = sorted(itertools.chain(candidates, *map(storage.list_files, archives)))
-    files = [file for file in candidates if pattern.fullmatch(file.path, start)]
-    is_all = not deep or len(files) == len(candidates)
-    others = [] if is_all else [file for file in candidates if not pattern.fullmatch(file.path, start)]
+    is_match = [pattern.fullmatch(file.path, start) is not None for file in candidates]
+    files = list(itertools.compress(candidates, is_match))
+    others = list(itertools.compress(candidates, map(operator.not_, is_match))) if deep else []
     misplaced = [file for file in others if loose.fullmatch(file.path, start)] if loose else []
     return Matches("glob", root, files, pattern, misplaced, others)
 

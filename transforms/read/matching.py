@@ -279,6 +279,9 @@ def _with_partners(recipe: Recipe, matches: list[list[Match]]) -> Iterator[Match
 def _without_overlap(matches: list[list[Match]]) -> list[list[Match]]:
     """Leave a file to the pattern that spells out most of it: a_mask.png is no image of the case a_mask."""
 
+    if len({file.path for files in matches for file in files}) == sum(map(len, matches)):
+        return matches
+
     def unspelt(file: Match) -> int:
         return sum(map(len, file.values.values()))
 
