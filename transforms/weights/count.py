@@ -181,17 +181,15 @@ def mixing_warnings(ranges: Sequence[CountedRange], counts: ClassCounts) -> list
 def _join(blocks: list[RangeCounts], classes: ClassCounters) -> RangeCounts:
     splits = list(dict.fromkeys(split for block in blocks for split in block.samples))
     check_split_count(len(splits))
-    none = [np.zeros(len(block.bounds) - 1, np.int64) for block in blocks]
+
+    def joined(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        filled = [(own, np.zeros(len(b.bounds) - 1, np.int64)) for own, b in zip(parts, blocks, strict=True)]
+        return {split: np.concatenate([own.get(split, zeros) for own, zeros in filled]) for split in splits}
+
     return RangeCounts(
         np.concatenate([*(block.bounds[:-1] for block in blocks), blocks[-1].bounds[-1:]]),
-        {
-            s: np.concatenate([b.samples.get(s, zeros) for b, zeros in zip(blocks, none, strict=True)])
-            for s in splits
-        },
-        {
-            s: np.concatenate([b.sizes.get(s, zeros) for b, zeros in zip(blocks, none, strict=True)])
-            for s in splits
-        },
+        joined([block.samples for block in blocks]),
+        joined([block.sizes for block in blocks]),
         classes,
         sum(block.neighbours for block in blocks),
         sum(block.class_changes for block in blocks),

@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -37,25 +38,30 @@ class Segments:
         starts = np.concatenate([one.bounds[:-1] for one in counted])
         stops = np.concatenate([one.bounds[1:] for one in counted])
         files = np.concatenate([each.samples.batch.file_indices(each.counts.bounds[:-1]) for each in ranges])
-        return cls(
-            np.repeat(np.arange(len(counted)), lengths),
-            files,
-            starts,
-            stops,
-            counts.cumsum(0) - counts,
-            counts,
-        ), sizes
+        owners = np.repeat(np.arange(len(counted)), lengths)
+        return cls(owners, files, starts, stops, counts.cumsum(0) - counts, counts), sizes
 
     def __len__(self) -> int:
         return len(self.ranges)
 
     def subset(self, which: np.ndarray) -> "Segments":
-        return Segments(
-            *(
-                array[which]
-                for array in (self.ranges, self.files, self.starts, self.stops, self.firsts, self.counts)
-            )
-        )
+        return Segments(*(getattr(self, field.name)[which] for field in fields(self)))
+
+    def feeding(self, split: int, start: int, stop: int) -> np.ndarray:
+        """Return the segments that hold these samples of a split."""
+        used, firsts = self._by_split[split]
+        return used[firsts.searchsorted(start, "right") - 1 : firsts.searchsorted(stop)]
+
+    @cached_property
+    def _by_split(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [
+            (used := np.flatnonzero(n), self.firsts[used, split]) for split, n in enumerate(self.counts.T)
+        ]
+
+    @property
+    def ends(self) -> np.ndarray:
+        """Return, for each split, how many of its samples come before each segment and after the last."""
+        return np.vstack([self.firsts, self.firsts[-1] + self.counts[-1]]).T.copy()
 
 
 class ShardBounds(NamedTuple):
@@ -71,26 +77,16 @@ def cut_shards(
     segments: Segments, sizes: np.ndarray, files: np.ndarray, output: OutputSpec
 ) -> list[ShardBounds]:
     """Cut each split into shards, in order and none empty. `files` has each segment's file number."""
-    ends = np.vstack([segments.firsts, segments.firsts[-1] + segments.counts[-1]])
-    whole = [(0, len(segments))]
-    spans = _equal_spans(files) if output.names_files else whole
+    spans = _equal_spans(files) if output.names_files else [(0, len(segments))]
     if output.size_limit and not output.shuffle:
         return cut_by_size(segments, sizes, output.size_limit, spans)
     shards: list[ShardBounds] = []
-    for split, column in enumerate(np.ascontiguousarray(ends.T)):
+    for split, column in enumerate(segments.ends):
         if output.files_per_shard:
-            bounds = _by_files(column, files, output.files_per_shard, only_split=ends.shape[1] == 1)
+            bounds = _by_files(column, files, output.files_per_shard, only_split=sizes.shape[1] == 1)
         else:
-            bounds = [
-                bound
-                for first, last in spans
-                for bound in _by_count(
-                    int(column[first]),
-                    int(column[last]),
-                    int(sizes[:, split].sum()) if output.shuffle else 0,
-                    output,
-                )
-            ]
+            size = int(sizes[:, split].sum()) if output.shuffle else 0
+            bounds = [n for span in spans for n in _by_count(column[list(span)].tolist(), size, output)]
         edges = distinct(np.array(bounds, np.int64), column[-1:])
         windows = np.searchsorted(column, edges[:-1], "right") - 1
         shards += map(
@@ -105,7 +101,7 @@ def cut_by_size(
     """Cut shards by size. Interleaved splits all end theirs when one is full, so a segment is read once."""
     splits = range(sizes.shape[1])
     interleaved = bool((np.count_nonzero(segments.counts, axis=1) > 1).any())
-    ends = np.vstack([segments.firsts, segments.firsts[-1] + segments.counts[-1]]).T.copy()
+    ends = segments.ends
     totals = np.vstack([np.zeros_like(sizes[:1]), sizes.cumsum(0)]).T.copy()
     shards = []
     for together in [splits] if interleaved else [[split] for split in splits]:
@@ -122,7 +118,8 @@ def cut_by_size(
     return sorted(shard for shard in shards if shard.start < shard.stop)
 
 
-def _by_count(start: int, stop: int, total_bytes: int, output: OutputSpec) -> Sequence[int]:
+def _by_count(ends: list[int], total_bytes: int, output: OutputSpec) -> Sequence[int]:
+    start, stop = ends
     if output.samples_per_shard:
         return range(start, stop, output.samples_per_shard)
     # For a shuffle the mean size decides at first; see `within_size_limit`.

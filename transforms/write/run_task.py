@@ -5,7 +5,7 @@ import functools
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,7 +22,7 @@ from shardwright.tfrecord.framing import RECORD_BYTES, Records
 from shardwright.tfrecord.writer import encode_records
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
-from transforms.core.results import report_bad_file
+from transforms.core.results import Written, report_bad_file
 from transforms.explode.feature_type import Schema
 from transforms.weights.assign import AssignedBlock
 from transforms.write.shard_writer import ShardWriter, renumbered
@@ -37,15 +37,6 @@ class Receipt:
 
     shard: Shard
     statistics: Measured
-
-
-@dataclass
-class TaskResult:
-    number: int
-    shards: list[Shard] = field(default_factory=list)
-    statistics: dict[str, Measured] = field(default_factory=dict)  # By split.
-    resumed: int = 0
-    largest_count: int = 0
 
 
 class Encoded(NamedTuple):
@@ -107,12 +98,10 @@ class ShardFiles:
             del self._open[plan]
             self._keep(plan, receipt)
 
-    def result(self, number: int) -> TaskResult:
+    def written(self) -> Written:
         receipts = [self._receipts[plan] for plan in self._ids]
-        result = TaskResult(number, [receipt.shard for receipt in receipts], resumed=self._resumed)
-        for receipt in receipts:
-            add_statistics(result.statistics.setdefault(receipt.shard.split, {}), receipt.statistics)
-        return result
+        statistics = merged_statistics({each.shard.split: each.statistics} for each in receipts)
+        return Written([each.shard for each in receipts], statistics, self._resumed)
 
     def _keep(self, plan: ShardPlan, receipt: Receipt) -> None:
         storage.write_bytes(
@@ -121,18 +110,14 @@ class ShardFiles:
         self._receipts[plan] = receipt
 
 
-def write_task(task: SourceTask, job: Job) -> TaskResult:
+def write_task(task: SourceTask, job: Job) -> Written:
     """Write those of a task's shards that no earlier run has finished."""
     bad_files: list[BadFile] = []
     writing_thread = threading.current_thread()
     contents = {plan: task.content_of(plan, job) for plan in task.shards}
     with ShardFiles(contents, task.splits, job, task.first_source) as files:
         label = task.schema.label
-        counts = (
-            _count_by_shard(task, files.unfinished, job, bad_files)
-            if label and label.scope == "shard"
-            else {}
-        )
+        counts = _count_by_shard(task, files.unfinished, job, bad_files)
         weights = {plan: class_weights(classes, label) for plan, classes in counts.items() if label}
 
         def encode(block: AssignedBlock, shard_rows: ShardRows) -> Encoded:
@@ -148,11 +133,8 @@ def write_task(task: SourceTask, job: Job) -> TaskResult:
                     del encoded  # Freed before the next block is read.
         for bad_file in bad_files:  # A sink has no tagged output.
             report_bad_file(bad_file, job)
-        if bad_files:
-            return TaskResult(task.number)
-        result = files.result(task.number)
-    result.largest_count = max((max(classes.values(), default=0) for classes in counts.values()), default=0)
-    return result
+        largest = max((max(classes.values(), default=0) for classes in counts.values()), default=0)
+        return Written() if bad_files else replace(files.written(), largest_count=largest)
 
 
 def encode_piece(
@@ -199,11 +181,15 @@ def merged_statistics(parts: Iterable[Mapping[str, Measured]]) -> dict[str, Meas
 def _count_by_shard(
     task: SourceTask, shards: Sequence[ShardPlan], job: Job, bad_files: list[BadFile]
 ) -> dict[ShardPlan, Counter[ClassLabel]]:
+    """Count each shard's classes, if its weights follow from those alone."""
+    if not (shards and task.schema.label and task.schema.label.scope == "shard"):
+        return {}
+
     def count(block: AssignedBlock, shard_rows: ShardRows) -> Counter[ClassLabel]:
         return block.classes.count(shard_rows.rows).counts if block.classes else Counter()
 
     counts: dict[ShardPlan, Counter[ClassLabel]] = {plan: Counter() for plan in shards}
-    for shard_rows, classes in task.read(shards, job, bad_files, count, names=()) if shards else ():
+    for shard_rows, classes in task.read(shards, job, bad_files, count, names=()):
         counts[shard_rows.shard].update(classes)
     return counts
 

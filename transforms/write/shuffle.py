@@ -18,6 +18,7 @@ from shardwright.example.columns import offsets_of
 from shardwright.io import storage
 from transforms.core.context import Job
 from transforms.core.errors import BadFile
+from transforms.core.results import Written
 from transforms.explode.ranges import SampleRange
 from transforms.recipe.output import OutputSpec, Shuffle
 from transforms.weights.assign import AssignedBlock
@@ -30,7 +31,6 @@ from transforms.write.run_task import (
     Encoded,
     Measured,
     ShardFiles,
-    TaskResult,
     add_statistics,
     encode_piece,
     merged_statistics,
@@ -70,7 +70,7 @@ class Gather(Task):
     spills: Sequence[str] = ()
     statistics: dict[str, Measured] = field(default_factory=dict)  # The first task carries those of all.
 
-    def write(self, job: Job) -> TaskResult:
+    def write(self, job: Job) -> Written:
         """Join the buckets of the shards, and write them."""
         plans = list(self.contents)
         with ShardFiles(self.contents, self.splits, job) as files:
@@ -82,7 +82,7 @@ class Gather(Task):
                 for number, block in by_shard(blocks, self.bounds):
                     if plans[number] in unfinished:
                         files.write(plans[number], Encoded(*block.for_writing(), {}))
-            return replace(files.result(self.number), statistics=self.statistics)
+            return replace(files.written(), statistics=self.statistics)
 
 
 def permute(numbers: np.ndarray, total: int, seed: int) -> np.ndarray:

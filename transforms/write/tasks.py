@@ -191,27 +191,12 @@ class SourceTask(Task):
                     yield ShardRows(shard, start, block.rows[self.splits[split]][start - base : stop - base])
 
     def _feeding(self, shard: ShardPlan) -> np.ndarray:
-        return self._finder.feeding(shard.split, shard.start, shard.stop)
-
-    @cached_property
-    def _finder(self) -> "SegmentFinder":
-        return SegmentFinder(self.segments)
+        return self.segments.feeding(shard.split, shard.start, shard.stop)
 
     @cached_property
     def _settings(self) -> str:
         features = [replace(feature, optional=False) for feature in self.schema.stored]
         return xxhash.xxh3_128_hexdigest(repr((features, self.schema.label, self.weights)).encode())
-
-
-class SegmentFinder:
-    def __init__(self, segments: Segments) -> None:
-        self._used = [np.flatnonzero(counts) for counts in segments.counts.T]
-        self._firsts = [segments.firsts[used, split] for split, used in enumerate(self._used)]
-
-    def feeding(self, split: int, start: int, stop: int) -> np.ndarray:
-        """Return the segments that hold these samples of a split."""
-        firsts = self._firsts[split]
-        return self._used[split][firsts.searchsorted(start, "right") - 1 : firsts.searchsorted(stop)]
 
 
 def _blocks_at_once(samples: SampleRange) -> int:
@@ -236,7 +221,6 @@ def make_tasks(
     workers: int,
 ) -> Iterator[SourceTask]:
     """Group named shards, in the order in which they are read, into tasks of about equal size."""
-    finder = SegmentFinder(segments)
     sample_bytes = (sizes.sum(axis=0) / np.maximum(1, segments.counts.sum(axis=0))).tolist()
     target = task_bytes(int(sizes.sum()), workers)
     plans: list[ShardPlan] = []
@@ -248,7 +232,7 @@ def make_tasks(
             following = shards[index + 1][0]
             if size < target or not _is_good_end(bounds, following, size, ranges, segments):
                 continue
-        own = segments.subset(distinct(*(finder.feeding(*plan[1:]) for plan in plans)))
+        own = segments.subset(distinct(*(segments.feeding(*plan[1:]) for plan in plans)))
         used = {index: ranges[index] for index in distinct(own.ranges).tolist()}
         yield replace(template, number=number, shards=plans, ranges=used, segments=own)
         plans, size, number = [], 0.0, number + 1

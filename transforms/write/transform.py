@@ -16,7 +16,7 @@ from transforms.core.errors import mark_user_errors
 from transforms.core.results import Written, count, leave_for_launcher
 from transforms.core.stage import Apply, Step
 from transforms.write.plan import plan_shards
-from transforms.write.run_task import TaskResult, merged_statistics, write_task
+from transforms.write.run_task import merged_statistics, write_task
 from transforms.write.tasks import SourceTask, Task
 
 if TYPE_CHECKING:
@@ -107,10 +107,13 @@ class _PlanSink(iobase.Sink):
         return None
 
     def finalize_write(
-        self, init_result: None, writer_results: Iterable[list[TaskResult]], pre_finalize_result: object
+        self,
+        init_result: None,
+        writer_results: Iterable[list[tuple[int, Written]]],
+        pre_finalize_result: object,
     ) -> list[str]:
         # By number, since a runner may have carried a task out twice.
-        by_number = {result.number: result for bundle in writer_results for result in bundle}
+        by_number = {number: result for bundle in writer_results for number, result in bundle}
         results = [by_number[number] for number in sorted(by_number)]
         written = Written(
             shards=[shard for result in results for shard in result.shards],
@@ -138,15 +141,15 @@ class _PlanSink(iobase.Sink):
 class _PlanWriter(iobase.Writer):
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._results: list[TaskResult] = []
+        self._results: list[tuple[int, Written]] = []
 
     def write(self, task: "SourceTask | Gather") -> None:
         with mark_user_errors(self._job):
             result = write_task(task, self._job) if isinstance(task, SourceTask) else task.write(self._job)
-        self._results.append(result)
+        self._results.append((task.number, result))
         count("shards", len(result.shards))
         count("samples", sum(shard.records for shard in result.shards))
         count("bytes", sum(shard.bytes for shard in result.shards))
 
-    def close(self) -> list[TaskResult]:
+    def close(self) -> list[tuple[int, Written]]:
         return self._results
