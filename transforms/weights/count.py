@@ -136,7 +136,7 @@ def _count_blocks(
     for split, rows in block.rows.items() if block.classes else ():
         assert block.classes is not None
         # How a sum of floats is rounded depends on where it is cut.
-        cuts = [] if block.classes.times is None else rows.searchsorted(kept.searchsorted(blocks))
+        cuts = rows.searchsorted(kept.searchsorted(blocks if block.classes.times is not None else blocks[:0]))
         for part in filter(len, np.split(rows, cuts)):
             add_class_counts(classes, {split: block.classes.count(part)}, block.classes.label.feature)
     needs_sizes = limit and recipe.output.shuffle and not fixed_size
