@@ -142,7 +142,10 @@ def _about_unfound_names(fields: Mapping[str, Field], recipe: Recipe, path: str 
     label = recipe.weights.label if recipe.weights else ""
     is_lone = len(fields) == 1 and label.isidentifier() and not recipe.features
     if is_lone and not View(fields, None).find(label):
-        return f"If the class is in the name of a folder or file, write {{{label}}} for it in the path."
+        # Keywords have capitals, and formats list only those that are asked for.
+        keyword = f"For a keyword of its header, write '@{label}'. " if label[0].isupper() else ""
+        in_path = f"If the class is in the name of a folder or file, write {{{label}}} for it in the path."
+        return keyword + in_path
     for name in recipe.field_names:
         alike = [found for found in fields if found.endswith(f"/{name}")]
         if alike[1:] and name not in fields and (found := group_pattern(alike)):

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardwright import open_dataset
+from shardwright import ShardwrightError, open_dataset
 from tests.beam_jobs.job.nightly import succeed
 from tests.helpers import save_h5
 from tests.transforms.read.trees import rows, save
+from tests.transforms.sources.formats.writers import save_fits_image
 from transforms.core.files import InputFile
 
 DEMOS = {f"demo_{n}/{name}": np.arange(3) + n for n in range(3) for name in ("obs", "actions")}
@@ -201,3 +202,10 @@ def test_a_binary_mask_of_an_image_is_not_suspected_of_being_one_hot(job, mask):
 def test_a_key_cannot_grow_past_the_root_of_hdfs():
     file = InputFile("hdfs:///", "a.npy", None)
     assert file.with_longer_key() == file
+
+
+def test_a_label_that_is_a_keyword_of_the_header_gets_its_spelling(tmp_path, run):
+    save_fits_image(path := tmp_path / "a.fits", np.ones((2, 3)), IMAGETYP="dark")
+    with pytest.raises(ShardwrightError, match="write '@IMAGETYP'"):
+        run(path, weights={"label": "IMAGETYP"})
+    assert run(path, weights={"label": "@IMAGETYP"}).class_counts("train") == {"dark": 1}
