@@ -22,6 +22,7 @@ class LabelValues(NamedTuple):
     are_numbers: bool
     are_sorted: bool
     have_gaps: bool
+    have_fractions: bool = False
     recur: bool = False  # There are several, and most come more than once.
 
 
@@ -84,7 +85,9 @@ def label_values(source: ArraySource, name: str) -> LabelValues:
     are_classes = is_whole and classes <= max(most, len(values) // 4) and not are_captions
     are_sorted = len(values) <= rows and changes < 2 * classes and len(values) >= 3 * changes
     have_gaps = field.optional or bool(is_nan.any())
-    return LabelValues(are_classes, is_number, are_sorted, have_gaps, 2 <= classes <= len(values) // 2)
+    return LabelValues(
+        are_classes, is_number, are_sorted, have_gaps, not is_whole, 2 <= classes <= len(values) // 2
+    )
 
 
 def _dtype(field: Field) -> str:

@@ -79,6 +79,7 @@ class Proposal:
     bad_files: list[str] = field(default_factory=list)
     features: dict[str, ProposedFeature] = field(default_factory=dict)
     others: dict[str, Field] = field(default_factory=dict)  # With a problem, or without the sample axis.
+    hidden: list[str] = field(default_factory=list)  # The fields that are taken only when they are named.
     guesses: dict[str, set[Any]] = field(default_factory=dict)
     inner_splits: list[str] = field(default_factory=list)  # From the names of arrays.
     holds_records: bool = False
@@ -118,7 +119,8 @@ class Proposal:
     @property
     def has_classes(self) -> bool:
         are_classes = not self.is_regression and all(values.are_classes for values in self.label_values)
-        return bool(self.label) and (self.is_label_given or are_classes)
+        is_asked_for = self.is_label_given and not any(values.have_fractions for values in self.label_values)
+        return bool(self.label) and (is_asked_for or are_classes)
 
     @property
     def is_sorted(self) -> bool:

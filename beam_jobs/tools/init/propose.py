@@ -319,6 +319,7 @@ def _add(proposal: Proposal, file: InputFile, source: ArraySource, recipe: Recip
         proposal.others[name] = replace(
             source.fields[name], problem=None if why == LACKS_SAMPLE_AXIS else why
         )
+    proposal.hidden = proposal.hidden or [n for n, f in source.fields.items() if f.hidden and not f.problem]
     proposal.inner_splits = [selection.split for selection in selections if selection.split]
     if (label := selections[0].label) and label not in selections[0].absent:
         proposal.label = label

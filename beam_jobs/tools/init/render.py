@@ -92,6 +92,8 @@ def _features(proposal: Proposal) -> Iterator[str]:
                 f"{off}  # {_yaml(name)}: {{per: file}}",
                 f"{_type(field.dtype, field.shape)}; lacks the sample axis",
             )
+    if hidden := [name for name in proposal.hidden if name not in specs]:
+        yield f"{off}  # Taken only when named: {escape(listed(hidden, _MOST_OTHERS))}"
     yield _line(f'{off}  # log_x: {{expr: "log(x)"}}', "derived, as NumPy would for one sample")
     yield _line('# define: {good: "x > 0"}', "named for other expressions, and not stored")
     yield _line('# where: "any(good)"', "keeps only these samples")
@@ -149,7 +151,7 @@ def _weights(proposal: Proposal) -> Iterator[str]:
         yield f"# Check the label, which is a guess: {escape(proposal.why_label)}."
     label = name if _lists_features(proposal) else as_named(name)
     weights = {"label": label}
-    if any(values.have_gaps for values in proposal.label_values):
+    if proposal.has_classes and any(values.have_gaps for values in proposal.label_values):
         weights["missing"] = "drop"
         yield "# Some labels are empty. `missing: drop` drops those samples, from every split."
     named = proposal.path_splits
@@ -164,7 +166,7 @@ def _weights(proposal: Proposal) -> Iterator[str]:
 
 def _output(proposal: Proposal) -> Iterator[str]:
     if proposal.is_sorted or proposal.holds_records:
-        why = "the samples are sorted by class" if proposal.is_sorted else "across all shards"
+        why = "samples of one class may follow each other" if proposal.is_sorted else "across all shards"
         yield _line("output: {statistics: true, shuffle: true}", f"a shuffle: {why}")
     else:
         yield _line("output: {statistics: true}", "min, max, mean and deviation, for normalising")

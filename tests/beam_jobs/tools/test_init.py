@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import soundfile
 import tifffile
 import yaml
 from PIL import Image
@@ -51,6 +52,17 @@ def test_a_continuous_label_is_a_target(raw):
     save_h5(raw / "a.h5", x=np.ones((3, 2)), y=[0.5, 1.25, 3])
     recipe, _ = proposed(raw)
     assert recipe["target"] == "y" and "weights" not in recipe
+
+
+def test_a_given_label_with_fractions_is_a_target(raw):
+    save_text(raw / "a.jsonl", '{"x": 1, "gap": 0.5}\n{"x": 2, "gap": null}\n{"x": 3, "gap": 1.25}\n')
+    recipe, dataset = proposed(raw, "--label", "gap")
+    assert recipe["target"] == "gap" and "weights" not in recipe and dataset.count("train") == 3
+
+
+def test_the_fields_that_are_taken_only_when_named_are_listed(raw):
+    soundfile.write(raw / "a.wav", np.zeros(9), 8000)
+    assert "# Taken only when named: @sample_rate" in succeed("init", raw)
 
 
 def test_a_coordinate_is_no_label(raw):
