@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from shardwright.errors import SourceError, listed
+from shardwright.errors import ShardwrightError, SourceError, listed
 from shardwright.io import storage
 from shardwright.io.storage import FileInfo
 from transforms.checks.file_kinds import is_secondary, named_format
@@ -55,6 +55,7 @@ class Matcher:
     secondary_folders: set[str] = field(default_factory=set)
     excluded: set[str] = field(default_factory=set)  # By `source.leave_out`.
     strays: list[Strays] = field(default_factory=list)
+    _named: list[str] = field(default_factory=list)  # The files that no folder or wildcard stands for.
     _expanded: dict[str, Matches] = field(default_factory=dict)  # By `signature`, and kept for `files`.
 
     def __post_init__(self) -> None:
@@ -93,8 +94,10 @@ class Matcher:
             matches = [self._match(key, path) for key, path in source.files.items()]
             yield from _with_partners(self.recipe, matches)
         else:
-            for path in source.path:
-                yield from self._match(None, path)
+            files = [file for path in source.path for file in self._match(None, path)]
+            stale = self._uncommitted_of_named()
+            self.left_out |= stale
+            yield from (file for file in files if file.path not in stale)
 
     def groups(self, file: Match) -> list[Match]:
         """Match the groups of one file. A file that has none stays as it is, to be named as a bad file."""
@@ -120,6 +123,19 @@ class Matcher:
             "Fit source.groups to them."
         )
         return found or [file._replace(problem=problem)]
+
+    def _uncommitted_of_named(self) -> set[str]:
+        """Hold named files to their table's log, all at once: a shell may have expanded a wildcard."""
+        stale: set[str] = set()
+        for format in () if self.recipe.source.format else formats().values():
+            if format.find_uncommitted:
+                paths = [path for path in self._named if path.lower().endswith(format.suffixes)]
+                try:
+                    stale |= format.find_uncommitted(storage.parent(paths[0]), paths) if paths else set()
+                except ShardwrightError as error:
+                    hint = "To read just the named files, whatever the log says, set `source.format`."
+                    raise ShardwrightError(f"{error} {hint}") from None
+        return stale
 
     def _match(self, key: str | None, path: str) -> list[Match]:
         path, group = split_fragment(path)
@@ -149,6 +165,8 @@ class Matcher:
         is_needed &= bool(matches.files) or not found.files
         if matches.kind != "file":
             self.folders.add(root)
+        else:
+            self._named += (file.path for file in files)
         if is_needed and not files and not (matches.kind == "file" and others):
             why = why_no_match(pattern, matches, others, source)
             self.unmatched[pattern if matches.kind == "file" else root] = why

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardwright.errors import ShardwrightError
+from tests.helpers import values
 from transforms.sources.parquet.table_logs import uncommitted_files
 
 A, B = ({"add": {"path": f"{name}.parquet"}} for name in "ab")
@@ -80,3 +81,14 @@ def test_a_feature_that_changes_the_rows_is_refused(tmp_path, files, cause):
 def test_a_hudi_commit_that_never_finished_is_left_out(tmp_path):
     timeline = dict.fromkeys([".hoodie/1.inflight", ".hoodie/1.commit", ".hoodie/2.inflight"], "")
     assert uncommitted(tmp_path, timeline, ("f_0_1.parquet", "g_0_2.parquet")) == ["g_0_2.parquet"]
+
+
+def test_files_that_a_shell_has_listed_are_held_to_the_log(tmp_path, run):
+    rows = {f"{name}.parquet": [{"x": name}] for name in "abc"}
+    paths = [str(tmp_path / name) for name in rows]
+    uncommitted(tmp_path, rows | {log(0): [A, B]})
+    assert values(run(paths), "x") == ["a", "b"]
+    (tmp_path / log(1)).write_text(json.dumps({"remove": A["add"]}))
+    with pytest.raises(ShardwrightError, match=r"deleted or rewritten.*source\.format"):
+        run(paths)
+    assert values(run(paths[1:2], source={"format": "parquet"}), "x") == ["b"]
