@@ -117,8 +117,8 @@ class Loader:
 class ReadAhead:
     """Threads that work on the next few items while the caller uses the latest."""
 
-    def __init__(self, threads: int | None) -> None:
-        self._threads = threads or min(_MOST_THREADS, os.cpu_count() or 1)
+    def __init__(self, threads: int | None, spare_cores: int = 0) -> None:
+        self._threads = threads or max(1, min(_MOST_THREADS, (os.cpu_count() or 1) - spare_cores))
         self._pool = ThreadPoolExecutor(self._threads, "shardwright-reader")
         # Started now, since a thread inherits its creator's floating-point mode, and TensorFlow's own
         # threads round subnormal numbers to zero.

@@ -38,14 +38,16 @@ def build(loader: Loader, epoch: int | None, *, batched: bool) -> tf.data.Datase
     are_joined = loader.steps_in_chunk > 1 and all(all(f.shape) for f in loader.projection.outputs.values())
     per_call = loader.steps_in_chunk if are_joined else min(loader.steps_in_chunk, _MOST_APART)
     parts = 1 if are_joined else per_call
-    reader = _Reader(functools.partial(_calls, loader, ReadAhead(loader.threads), per_call, are_joined))
+    threads = ReadAhead(loader.threads, spare_cores=int(parts > 1))  # Handing steps out keeps one busy.
+    reader = _Reader(functools.partial(_calls, loader, threads, per_call, are_joined))
 
     def read(epoch: tf.Tensor, number: tf.Tensor) -> list[Any]:
         dtypes = [part.dtype for part in flat_spec] * parts
         arrays = iter(tf.nest.flatten(tf.numpy_function(reader, [epoch, number], dtypes, stateful=False)))
 
         def next_array(part: tf.TensorSpec) -> tf.Tensor:
-            array = tf.ensure_shape(next(arrays), part.shape)
+            array = next(arrays)
+            array.set_shape(part.shape)
             return array if batched or are_joined else tf.squeeze(array, 0)
 
         return [tf.nest.map_structure(next_array, spec) for _ in range(parts)]
