@@ -46,7 +46,7 @@ def as_pairs(
 ) -> Projection:
     """Choose x and y. A target's windows that reach the present or the future take its place in y."""
     label = snapshot.label
-    answers = snapshot.targets or [label_of(snapshot).feature]
+    answers = snapshot.targets or [label_of(snapshot, ", or for a regression name a `target`").feature]
     if class_index and (label is None or label.multilabel or label.feature not in answers):
         raise UsageError(
             f"class_index=True needs a label with one class for each value, "
@@ -58,10 +58,14 @@ def as_pairs(
     for name in answers:
         targets += [key for key, w in windows.items() if w.feature == name and w.offsets.max() >= 0] or [name]
     no_input = {*answers, *targets, *((label.feature, label.stored_as) if label else ())}
-    names = snapshot.inputs if features is None else _checked(snapshot, features, windows)
+    # The row's own features are from the time of its offset 0. If y covers that, they would give it away.
+    is_forecast = any(key in windows and windows[key].offsets.min() <= 0 for key in targets)
+    default = [] if is_forecast and not snapshot.head.recipe.get("inputs") else snapshot.inputs
+    names = default if features is None else _checked(snapshot, features, windows)
     names = [name for name in (*names, *windows) if name not in no_input]
     if not names:
-        raise UsageError(f"supervised=True needs a feature besides {listed(map(repr, answers))}.")
+        fix = " Give a window of earlier rows, or name the row's own in `features`." if is_forecast else ""
+        raise UsageError(f"supervised=True needs a feature besides {listed(map(repr, answers))}.{fix}")
     stored = _stored(snapshot, [*names, *targets], windows)
     if label is None:
         return Projection(stored, names, targets, dict(windows))
@@ -70,9 +74,11 @@ def as_pairs(
     return Projection(stored, names, targets, dict(windows), weigher, needed, None, by_number)
 
 
-def label_of(snapshot: Snapshot) -> Label:
+def label_of(snapshot: Snapshot, other_fix: str = "") -> Label:
     if snapshot.label is None:
-        raise UsageError(f"{snapshot.folder.root}: the dataset has no label. Convert it with --label.")
+        raise UsageError(
+            f"{snapshot.folder.root}: the dataset has no label. Convert it with --label{other_fix}."
+        )
     return snapshot.label
 
 

@@ -2,9 +2,10 @@
 
 import logging
 import re
+import statistics
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from shardwright.format.snapshot import Snapshot
 from shardwright.reader.records import Records
 
 _LEFT_OUT = re.compile("samples.*(dropped|deleted)")  # Among the names of a dataset's counters.
+_UNEVEN_NUMBER = re.compile(r"\d{6}|\d{4}\D\d\d\D\d\d")  # Dates skip weekends, and jump at a month's end.
 
 
 class Window(NamedTuple):
@@ -114,14 +116,7 @@ def _first_rows(snapshot: Snapshot, stretches: list[_Stretch]) -> dict[_File, in
     holes = sum(lengths.values()) - sum(stretch.rows for stretch in stretches)
     dropped = sum(n for name, n in snapshot.counters.items() if _LEFT_OUT.match(name))
     are_whole = dropped <= holes and snapshot.head.part is None
-    # day_10 is converted right after day_1, a late file after all others, and a bad one not at all.
-    absent = sorted(natural_order(file.key) for file in (*snapshot.skipped, *snapshot.withheld))
-    by_name = sorted((file.split, natural_order(file.name), file) for file in lengths)
-    joins = {
-        (first, second)
-        for (_, before, first), (_, after, second) in pairwise(by_name if are_whole else ())
-        if bisect_left(absent, after) <= bisect_right(absent, before)
-    }
+    joins = _joins(snapshot, lengths) if are_whole else set()
     files, starts = sorted(lengths), [0]
     for pair in pairwise(files):
         starts.append(starts[-1] + lengths[pair[0]] + (pair not in joins))
@@ -132,6 +127,29 @@ def _first_rows(snapshot: Snapshot, stretches: list[_Stretch]) -> dict[_File, in
             listed(apart, 5),
         )
     return dict(zip(files, starts, strict=False))
+
+
+def _joins(snapshot: Snapshot, files: Iterable[_File]) -> set[tuple[_File, _File]]:
+    """Pair each file with the next by name, unless one between them was set aside, or its number is skipped.
+
+    The order of conversion does not tell: day_10 is converted right after day_1, and a late file last.
+    """
+    absent = sorted(natural_order(file.key) for file in (*snapshot.skipped, *snapshot.withheld))
+    by_name = sorted((file.split, natural_order(file.name), file) for file in files)
+    steps = {
+        (first, second): 0 if _UNEVEN_NUMBER.search(first.name) else _step(before, after)
+        for (_, before, first), (_, after, second) in pairwise(by_name)
+        if bisect_left(absent, after) <= bisect_right(absent, before)
+    }
+    usual = statistics.median_low([step for step in steps.values() if step] or [0])
+    return {pair for pair, step in steps.items() if step <= usual}
+
+
+def _step(before: list[Any], after: list[Any]) -> int:
+    """Return by how much a number grows, if that is the only piece in which two names differ, or else 0."""
+    changes = [(old, new) for old, new in zip_longest(before, after) if old != new]
+    is_counter = len(changes) == 1 and all(isinstance(piece, int) for piece in changes[0])
+    return changes[0][1] - changes[0][0] if is_counter else 0
 
 
 def _stretches(records: Records, split: str) -> Iterator[_Stretch]:

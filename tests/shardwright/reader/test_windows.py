@@ -65,6 +65,21 @@ def test_only_files_that_follow_each_other_by_name_are_joined(run, tmp_path, cap
     assert "in another order: day_8.npz" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("names", "runs"),
+    [
+        (["2020-01", "2020-02", "2020-04"], [(0, 40), (40, 60)]),
+        (["2019-12", "2020-01", "2020-02"], [(0, 60)]),
+        (["at_00", "at_06", "at_12"], [(0, 60)]),
+        (["20200130", "20200131", "20200201"], [(0, 60)]),
+        (["2020-01-09", "2020-01-10", "2020-01-13"], [(0, 60)]),
+    ],
+)
+def test_no_window_spans_a_skipped_number(run, files, names, runs):
+    named = [file.rename(file.with_stem(name)) for file, name in zip(files, names, strict=True)]
+    assert windows(run(named)) == cut(*runs)
+
+
 def test_no_window_spans_a_file_that_was_set_aside(files, tmp_path):
     files[1].write_bytes(files[1].read_bytes()[:100])
     with without_beam():
@@ -85,10 +100,23 @@ def test_the_future_of_the_target_is_y_and_no_input(run, files):
     np.testing.assert_allclose(np.hstack([x, y])[0], rows[:8], 1e-6)
 
 
+def test_the_rows_own_features_are_inputs_only_before_the_forecast_or_by_name(run, files, tmp_path):
+    dataset, options = run(files, target="temp"), {"supervised": True, "window": WINDOW}
+    assert dataset.batches("train", **options)[0][0][0].tolist() == [0, 1, 2, 3, 4]
+    assert set(dataset.batches("train", features=["y"], **options)[0][0]) == {"past", "y"}
+    with without_beam():
+        convert(files, tmp_path / "named", recipe={"version": 1, "target": "temp", "inputs": ["y"]})
+    assert set(open_dataset(tmp_path / "named").batches("train", **options)[0][0]) == {"past", "y"}
+    later = {**WINDOW, "next": ("temp", range(1, 3))}
+    assert "y" in dataset.batches("train", supervised=True, window=later)[0][0]
+    with pytest.raises(UsageError, match="Give a window of earlier rows"):
+        dataset.batches("train", supervised=True, window={"next": WINDOW["next"]})
+
+
 def test_a_window_of_the_label_has_a_weight_for_each_row(run, files):
     dataset = run(files, weights={"label": "y", "ignore": [2]})
     _, y, weight = dataset.batches(
-        "train", 2, supervised=True, class_index=True, window={"next": ("y", range(3))}
+        "train", 2, features=["temp"], supervised=True, class_index=True, window={"next": ("y", range(3))}
     )[0]
     assert (y.tolist(), weight.tolist()) == ([[0, 1, 0], [1, 0, 0]], [[1, 1, 0], [1, 0, 1]])
 
