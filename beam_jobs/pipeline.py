@@ -129,5 +129,5 @@ def _gains_by_processes(job: Job, files: Sequence[InputFile]) -> bool:
     if len(files) > _FILES_WORTH_PROCESSES:
         return True
     slow = {name for name, format in formats().items() if format.holds_gil}
-    sizes = [file.stamp.size for file in files if (source.format or format_by_name(file.key)) in slow]
-    return len(sizes) > 1 and sum(sizes) > _BYTES_WORTH_PROCESSES
+    sizes = (file.stamp.size for file in files if (source.format or format_by_name(file.key)) in slow)
+    return sum(sizes) > _BYTES_WORTH_PROCESSES

@@ -47,3 +47,19 @@ def test_kept_values_of_many_short_columns_come_back_in_any_order(tmp_path, orde
         block = ParsedBlock(file, 3, len(values))
         found = [block.read(position, "float64", 7, 50).values for position in range(len(values))[::order]]
     np.testing.assert_array_equal(found, values[::order, 7:])
+
+
+@pytest.mark.parametrize(("separator", "mark"), [(",", "."), (";", ",")])
+def test_short_numbers_of_every_shape_are_those_of_float(separator, mark):
+    choose = random.Random(0)
+    cells = [
+        sign + str(choose.randrange(10**whole)) + dot + "".join(choose.choices("0123456789", k=places))
+        for sign in ("", "-")
+        for whole in range(16)
+        for dot, places in [("", 0), *((mark, places) for places in range(17))]
+        for _ in range(6)
+    ]
+    text = "".join(f"{cell}{separator}{cell}\n" for cell in cells).encode()
+    found = ordinary_columns(text, Dialect(separator), len(cells), 2, [Notation(mark)], ("",))
+    expected = np.array([float(cell.replace(mark, ".")) for cell in cells]).tobytes()
+    assert [typed.read().values.tobytes() for typed in found.values()] == [expected] * 2
