@@ -270,7 +270,7 @@ class Dataset:
             window: Neighbouring rows by name, as in `{"past": ("temp", range(-24, 0))}`. Only the rows that
                 have all those neighbours are samples.
             within: A feature, such as an episode's id, that is the same in all rows of a sample's windows.
-            parallel_reads: The number of threads that read ahead; by default one for each core, up to 4.
+            parallel_reads: The number of threads that read ahead; by default up to 4.
                 It does not change the order.
 
         Example:
