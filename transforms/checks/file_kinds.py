@@ -14,6 +14,7 @@ from transforms.sources.common.streams import open_decompressed
 from transforms.sources.registry import detect_format, format_by_name, formats
 
 SPLIT_WORDS = (*USUAL_SPLITS, "holdout", "trn", "tra", "tst", "tes", "vld")  # In the names of files.
+SPLIT_HINTS = (*SPLIT_WORDS, "imagests", "labelsts")  # A path that names a split holds one, in some case.
 
 _HIDDEN = (".", "~$")
 _NEVER_DATA_FOLDERS = {"__macosx", "__pycache__", "_temporary", "_delta_log"}

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from transforms.checks.file_kinds import SPLIT_WORDS, is_one_sample
+from transforms.checks.file_kinds import SPLIT_HINTS, SPLIT_WORDS, is_one_sample
 from transforms.recipe.placeholders import SPLIT, compile_pattern, filled, placeholders_in
 
 # Names of what a model predicts, the likeliest first.
@@ -28,12 +28,14 @@ ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|ids|uid|uuid|key|barcode|file_?name)
 _START, _END = r"(?<![^\W_])", r"(?![^\W_])"
 _AFTER_SPLIT = "annot|(?:image|label|mask|set|data|dataset|split|file|list)s?"
 # A word of its own, or joined as in Xtrain, trainY, trainset and MnistTrain, or numbered as in train01.
+# nnU-Net has its test set in imagesTs, beside imagesTr.
 _SPLIT_WORD = re.compile(
-    rf"(?:{_START}|(?<={_START}[xy])|(?-i:(?<=[a-z])(?=[A-Z])))({'|'.join(SPLIT_WORDS)})"
+    rf"(?:{_START}|(?<={_START}[xy])|(?-i:(?<=[a-z])(?=[A-Z])))"
+    rf"({'|'.join(SPLIT_WORDS)}|(?<=images|labels)(?-i:Ts))"
     rf"(?=(?:[xy]|{_AFTER_SPLIT})?(?![^\W\d_])|(?-i:[A-Z][a-z]))",
     re.IGNORECASE,
 )
-_MAY_NAME_A_SPLIT = re.compile("|".join(SPLIT_WORDS))  # Much faster to search for.
+_MAY_NAME_A_SPLIT = re.compile("|".join(SPLIT_HINTS))  # Much faster to search for.
 _TARGET_WORDS = "|".join(_TARGET_NAMES + MASK_NAMES + _OUTPUT_NAMES)
 # The capital may start another word, as in labelsTr.
 _TARGET_WORD = re.compile(rf"(?<![A-Za-z])(?i:({_TARGET_WORDS})s?)(?:(?![A-Za-z])|(?=[A-Z][a-z]))")

@@ -1,4 +1,4 @@
-"""Finds what the paths of the sources show and the recipe does not say: partners, copies and splits."""
+"""Finds what the sources' paths show and the recipe does not say: partners, copies, splits and order."""
 
 import itertools
 import posixpath
@@ -11,7 +11,7 @@ from shardwright.errors import listed
 from shardwright.example.schema import USUAL_SPLITS
 from shardwright.io import storage
 from transforms.checks.doubt import Doubt, Reading, ignoring_meaning, in_section, leaving_out
-from transforms.checks.file_kinds import SPLIT_WORDS, is_one_sample, named_format, suffix_of
+from transforms.checks.file_kinds import SPLIT_HINTS, is_one_sample, named_format, suffix_of
 from transforms.checks.names import (
     by_split,
     common_folder,
@@ -29,18 +29,19 @@ from transforms.recipe.splits import is_training
 _Groups = Mapping[Any, Sequence[str]]  # Paths, by the split word in them, or None.
 
 _NAMES = "file_names"  # Under `ignore_meaning`.
-_TESTS = ("tes", "tst", "holdout")
+_TESTS = ("tes", "ts", "holdout")
 # Beside these, `test` is a condition of an experiment.
 _CONDITION = re.compile(
     r"(?<![a-z])(ctrl|control|rest|baseline|ref|reference|retest|sham)(?![a-z])", re.IGNORECASE
 )
+_NUMBER = re.compile(r"(\d+)")
 _WILD = re.compile(rf"(?<!\*)\*(?!\*)|{PLACEHOLDER.pattern}")
 
 
 def doubts_about_paths(recipe: Recipe, paths: Sequence[str]) -> list[Doubt]:
     """Return the first doubt that the sorted paths raise, if any. Its answer may end the others."""
-    checks = (_about_partners, _about_one_name_in_two_formats, doubt_about_splits) if paths else ()
-    doubt = next(filter(None, (check(recipe, paths) for check in checks)), None)
+    checks = (_about_partners, _about_one_name_in_two_formats, doubt_about_splits, _about_order)
+    doubt = next(filter(None, (check(recipe, paths) for check in checks if paths)), None)
     return [doubt] if doubt else []
 
 
@@ -53,7 +54,7 @@ def doubt_about_splits(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
         return None
     folder, names = common_folder(paths)
     text = "/".join(names).lower()
-    is_even = not any(text.count(split) % len(names) for split in SPLIT_WORDS)  # Each is in all, or in none.
+    is_even = not any(text.count(split) % len(names) for split in SPLIT_HINTS)  # Each is in all, or in none.
     if is_even and len(set(map(split_in, spread(names)))) == 1:  # Spares a search in a million names.
         return None
     groups = by_split(names)
@@ -92,8 +93,8 @@ def _are_splits(groups: _Groups, *, may_be_classes: bool) -> bool:
     if len(words) > 1:  # Among classes, a few may be called `train` or `test_tube`.
         return not may_be_classes or 2 * len(unmarked) <= sum(map(len, groups.values()))
     word = min(words, default="")
-    is_cryptic = len(word) <= 3 and word not in USUAL_SPLITS  # Alone, `tra` or `tst` may stand for anything.
-    if may_be_classes or is_cryptic or all(map(_CONDITION.search, spread(unmarked))):
+    is_cryptic = len(word) == 3 and word not in USUAL_SPLITS  # Alone, `tra` or `tst` may stand for anything.
+    if not word or may_be_classes or is_cryptic or all(map(_CONDITION.search, spread(unmarked))):
         return False
     # A lone word counts if it is a whole name, as test/, or all that sets a file apart, as in data_test.csv.
     whole = re.compile(rf"(^|/){word}[/.]", re.IGNORECASE)
@@ -248,3 +249,17 @@ def _about_partners(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
             ignoring_meaning("If that is meant", recipe, _NAMES),
         ],
     )
+
+
+def _about_order(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
+    """Tell if ordered splits would take day_10 before day_2, and so train on the future."""
+    if not (recipe.splits and recipe.splits.ordered) or _NAMES in recipe.ignore_meaning:
+        return None
+    for first, second in itertools.pairwise(map(_NUMBER.split, paths)):
+        if first[::2] == second[::2] and list(map(int, first[1::2])) > list(map(int, second[1::2])):
+            return Doubt(
+                f"`splits.ordered` takes the files in the order of the alphabet, so {''.join(first)} comes "
+                f"before {''.join(second)}. To go by their numbers, pad those with zeros, as in 01.",
+                [ignoring_meaning("If their order does not matter", recipe, _NAMES)],
+            )
+    return None

@@ -230,6 +230,21 @@ def test_a_day_of_a_table_in_a_format_of_notes(job):
     assert [total(each) for each in stop(job)[1]] == [2, 3]
 
 
+def test_the_splits_of_nnunet(job):
+    save_pictures(job.raw, "imagesTr/c1.png", "imagesTr/c2.png", "imagesTs/c3.png")
+    assert [sizes(each) for each in stop(job)[1]] == [{"Tr": 2, "Ts": 1}, {"train": 3}]
+
+
+def test_ordered_splits_do_not_take_day_10_before_day_9(job):
+    splits = {"ordered": {"train": 0.5, "test": 0.5}}
+    for day in (9, 10):
+        job.add_text(f"day_{day}.csv", f"day,v\n{day},1\n")
+    error, (by_alphabet,) = stop(job, splits=splits)
+    assert "day_10.csv comes before" in error and next(by_alphabet.samples("test"))["day"] == 9
+    (job.raw / "day_9.csv").rename(job.raw / "day_09.csv")
+    assert next(converted(job, splits=splits).samples("test"))["day"] == 10
+
+
 def test_a_stray_array_does_not_push_class_folders_aside(job):
     save_pictures(job.raw, "cat/1.png", "dog/1.png", "dog/2.png")
     save(job.raw / "mean.npy", noise((4, 5, 3)))
