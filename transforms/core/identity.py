@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from transforms.core.files import InputFile
 from transforms.core.pickling import Stored
 
 FIRST_ROWS_MARK = "rows:"  # Tells a digest of a source's first rows from one of all that a loader gave.
@@ -28,6 +29,7 @@ class Identity(NamedTuple):
     first_rows: str | None  # See read/first_rows.py.
     size: int  # Of its first member's content. Negative if `content` is that member's etag.
     rows: bytes  # For each row of a table, a 64-bit digest of the files that it loads, or 0.
+    file: InputFile | None  # To compare its later rows. Only with `first_rows`, and if it is still there.
 
 
 @dataclass(frozen=True)

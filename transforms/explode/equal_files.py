@@ -19,11 +19,14 @@ from shardwright.format.snapshot import Snapshot, StoredShard, find_dataset
 from shardwright.format.source_lists import column
 from transforms.checks.doubt import Doubt, in_section, leaving_out
 from transforms.core.context import Job
+from transforms.core.errors import BadFileError, catch_file_errors
 from transforms.core.files import InputFile
 from transforms.core.identity import FIRST_PART, FIRST_ROWS_MARK, IN_DATASET, Identities, Identity
 from transforms.core.pickling import Stored
 from transforms.explode.file_reader import FileSamples, SampleBatch
 from transforms.read.fingerprints import content_of, fingerprint, without_compression
+from transforms.read.first_rows import go_on_alike, stretch_digests
+from transforms.read.open_file import FileOpener
 from transforms.recipe.model import Recipe
 
 _FEW = 5
@@ -64,6 +67,7 @@ def identity_of(
         source.output_digest if has_first_rows else None,
         size,
         base64.b64decode(source.row_digests) if source.row_digests else b"",
+        file if has_first_rows else None,
     )
 
 
@@ -85,7 +89,7 @@ class EqualFiles:
         for group in _equal_groups(known, new):
             found._settle(group, job.recipe)
         if job.recipe.source.copies == "skip":
-            for shorter, longer in _overlapping(known, new, found.copies):
+            for shorter, longer in _overlapping(known, new, found.copies, job):
                 raise ShardwrightError(str(_about_overlap(shorter, longer, job.recipe)))
         if any(len(each.rows) for each in new):
             found._join_rows([*known, *new], job.recipe)
@@ -128,6 +132,8 @@ class EqualFiles:
             group = [each for each in group if each.number not in self.copies]
         if len(group) < 2 or group[-1].number == IN_DATASET:
             return
+        if doubt := _about_copied_split(group, recipe):
+            raise ShardwrightError(str(doubt))
         if _is_parted(group, recipe):
             self.parted.append(" = ".join(each.path for each in group[:_FEW]))
         if _are_drawn(recipe):
@@ -196,7 +202,7 @@ def _equal_groups(known: Sequence[Identities], new: Sequence[Identities]) -> Ite
 
 
 def _overlapping(
-    known: Sequence[Identities], new: Sequence[Identities], copies: Mapping[int, str]
+    known: Sequence[Identities], new: Sequence[Identities], copies: Mapping[int, str], job: Job
 ) -> Iterator[tuple[Identity, Identity]]:
     """Pair the sources of which one starts with the rows of the other, though their bytes differ."""
     repeated = _repeated(np.concatenate([each.starts for each in (*known, *new)]))
@@ -206,6 +212,7 @@ def _overlapping(
         for each in chunk.details.load():
             if each.first_rows and each.number not in copies:
                 groups[each.first_rows[:FIRST_PART]].append(each)
+    stretches: dict[str, dict[int, int]] = {}
     for group in groups.values():
         group.sort(key=lambda each: (len(each.first_rows or ""), each.number != IN_DATASET, each.samples))
         for shorter, longer in itertools.combinations(group, 2):
@@ -214,7 +221,19 @@ def _overlapping(
             are_apart = None not in (shorter.rest, longer.rest) and shorter.rest != longer.rest
             starts_alike = (longer.first_rows or "").startswith(shorter.first_rows or "")
             if is_new and starts_alike and not are_apart and shorter.content != longer.content:
-                yield shorter, longer
+                stretches |= {e.key: _stretches(e, job) for e in (shorter, longer) if e.key not in stretches}
+                if go_on_alike(stretches[shorter.key], stretches[longer.key]):
+                    yield shorter, longer
+
+
+def _stretches(source: Identity, job: Job) -> dict[int, int]:
+    """Read a source again for its `stretch_digests`. There are none if it has gone or cannot be read."""
+    if source.file:
+        with contextlib.suppress(BadFileError), catch_file_errors(source.file, job):
+            found = FileOpener(job).read(source.file, None)
+            with found.open() as opened:
+                return stretch_digests(opened, found.chosen.fields, found.chosen.selections[0].lengths[0])
+    return {}
 
 
 def _about_overlap(shorter: Identity, longer: Identity, recipe: Recipe) -> Doubt:
@@ -231,6 +250,21 @@ def _about_overlap(shorter: Identity, longer: Identity, recipe: Recipe) -> Doubt
             first = "" if each.rest is None else f"remove {each.key} and "
             finding += f" If {other.key} replaces {each.key}, {first}run with --overwrite --drop-gone."
     return Doubt(finding, [*readings, in_section("To convert both", "source", copies="keep")])
+
+
+def _about_copied_split(group: Sequence[Identity], recipe: Recipe) -> Doubt | None:
+    """Tell if a new file of many rows equals one in another split. Public sets do repeat single images."""
+    new = group[-1]
+    if recipe.source.copies == "keep" or new.samples < 2 or recipe.tiles:
+        return None
+    for other in group:
+        if other.split not in (None, new.split) and other.output == new.output:
+            return Doubt(
+                f"{new.path} equals {other.path}, so the same samples would be in {new.split} and in "
+                f"{other.split}. Replace or remove the wrong file.",
+                [in_section("If that is meant", "source", copies="keep")],
+            )
+    return None
 
 
 def _repeated(digests: np.ndarray) -> np.ndarray:

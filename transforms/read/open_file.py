@@ -16,7 +16,7 @@ from transforms.core.files import InputFile
 from transforms.core.pickling import Packed
 from transforms.read.features import ChosenFields, choose_features
 from transforms.read.fingerprints import Hasher
-from transforms.read.first_rows import MOST_FILES, first_rows_digest
+from transforms.read.first_rows import first_rows_digest, is_compared
 from transforms.read.open_input import InputOpener
 from transforms.sources.api import ArraySource, Field
 from transforms.sources.cache import SourceCache
@@ -148,7 +148,7 @@ class FileOpener:
             linked, warnings = linked + loaded.linked, warnings + loaded.warnings
             entry.row_digests = loaded.row_digests(hasher.linked_stamp)
             entry.row_names = loaded.row_names(storage.parent(file.path))
-        elif file.number < MOST_FILES and not self._has_user_code:
+        elif is_compared(file.number, self._job.file_count) and not self._has_user_code:
             entry.output_digest = first_rows_digest(source, chosen.selections, chosen.fields)
         opener, digest = self._opener(whole, chosen.names, file, cache)
         if self._has_user_code:

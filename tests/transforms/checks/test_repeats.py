@@ -46,6 +46,39 @@ def test_files_that_only_begin_alike(job):
     assert total(converted(job)) == 200
 
 
+@pytest.mark.parametrize(("alike", "rows"), [(10, 13), (600, 900), (40_000, 60_000)])
+def test_recordings_with_one_warm_up(job, alike, rows):
+    def add(number):
+        own = noise((rows - alike + number, 2), number + 1)
+        np.save(job.raw / f"{number}.npy", np.concatenate([noise((alike, 2)), own]))
+
+    add(0), add(1)
+    assert job.run()["samples"] == 2 * rows + 1
+    add(2)
+    assert job.run()["action"] == "appended" and total(converted(job)) == 3 * rows + 3
+
+
+def test_a_copy_that_was_corrected_in_one_place(job):
+    table(100).to_csv(job.raw / "a.csv", index=False)
+    table(100).assign(x=lambda t: t.x.mask(t.id == 80, 5)).to_csv(job.raw / "fixed.csv", index=False)
+    assert "starts with the same rows as" in job.refused()
+
+
+def test_a_split_that_is_a_copy_of_another(job):
+    for split in ("train", "test"):
+        table(20).to_csv(job.raw / f"{split}.csv", index=False)
+    error, (kept,) = stop(job, source={"path": f"{job.raw}/{{split}}.csv"})
+    assert "the same samples would be in" in error and total(kept) == 40
+
+
+def test_a_joined_file_after_many_parts(job, monkeypatch):
+    monkeypatch.setattr("transforms.read.first_rows._FIRST_FILES", 2)
+    for number, part in enumerate(np.split(noise((200, 3)), 20)):
+        np.save(job.raw / f"part{number:02}.npy", part)
+    np.save(job.raw / "total.npy", noise((200, 3)))
+    assert "total.npy starts with the same rows as" in job.refused()
+
+
 def test_recordings_that_are_silent_at_first(job):
     for n in range(2):
         job.add_text(f"{n}.csv", "t,v\n" + "".join(f"{t},{(n + 1) * (t > 90)}\n" for t in range(100)))
