@@ -29,7 +29,7 @@ _Read = Callable[[int, int], bytes]  # From an offset and a size to bytes, which
 _archives: dict[str, "Archive"] = {}
 
 
-def archive_at(path: str, reader_of: Callable[[str], Reader], *, fresh: bool) -> "Archive | None":
+def archive_at(path: str, reader_of: Callable[[str], Reader], fresh: bool) -> "Archive | None":
     """Return the archive of that path, or None if it is no file. `fresh` always asks if it has changed."""
     known, now = _archives.get(path), time.monotonic()
     if known and not fresh and now < known.checked + (_REMOTE_SECONDS if "://" in path else _LOCAL_SECONDS):
@@ -103,7 +103,10 @@ class Archive(Reader):
 
     def read_bytes(self, path: str) -> bytes:
         member = self._readable(path)
-        data = self._reader_of(member)(0, member.size)
+        if member.crc is None:  # A tar has its members' bytes as they are.
+            data = _contents(self)(member.offset, member.size)
+        else:
+            data = self._reader_of(member)(0, member.size)
         if len(data) != member.size:
             raise ended_early(path, member.size)
         if member.crc is not None:
@@ -111,7 +114,7 @@ class Archive(Reader):
         return data
 
     def gather(self, path: str, pieces: Sequence[tuple[int, memoryview]]) -> None:
-        if [(offset, len(view)) for offset, view in pieces] == [(0, self._member(path).size)]:
+        if len(pieces) == 1 and (pieces[0][0], len(pieces[0][1])) == (0, self._member(path).size):
             pieces[0][1][:] = self.read_bytes(path)
         else:
             super().gather(path, pieces)

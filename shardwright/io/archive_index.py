@@ -1,5 +1,6 @@
 """Lists the members of a zip or tar archive, with the place of each. A damaged archive is refused."""
 
+import functools
 import posixpath
 import zipfile
 import zlib
@@ -87,8 +88,7 @@ def tar_entries(read: Callable[[int, int], bytes]) -> Iterator[tuple[str, Member
             continue
         try:
             # Adler-32's lower half is one more than the sum of the bytes, modulo 65521.
-            total = (zlib.adler32(header[156:], zlib.adler32(header[:148])) & 0xFFFF) - 1 + 8 * ord(" ")
-            if zeros == 1 or (total - _number(header[148:156])) % 65521:
+            if zeros == 1 or ((zlib.adler32(header) & 0xFFFF) - 1 - _expected_sum(header[148:156])) % 65521:
                 raise ValueError
             zeros, kind, size = 0, header[156:157], _number(header[124:136])
             if kind in b"xgLK":
@@ -123,6 +123,13 @@ def _text(field: bytes) -> str:
     return field.partition(b"\0")[0].decode(errors="surrogateescape")
 
 
+@functools.lru_cache(4096)
+def _expected_sum(checksum: bytes) -> int:
+    """Return the sum of the bytes of a header with this checksum, which counts its own field as spaces."""
+    return _number(checksum) + sum(checksum) - 8 * ord(" ")
+
+
+@functools.lru_cache(4096)
 def _number(field: bytes) -> int:
     if field[0] == 0x80:  # GNU tar writes sizes from 8 GiB in binary.
         return int.from_bytes(field[1:])

@@ -26,7 +26,7 @@ class LocalBackend(Backend):
         status = os.stat(path)
         if S_ISDIR(status.st_mode):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-        return FileInfo(path, status.st_size, status.st_mtime_ns)
+        return tuple.__new__(FileInfo, (path, status.st_size, status.st_mtime_ns, None))  # Quicker.
 
     def list_files(self, folder: str, depth: int | None) -> list[FileInfo]:
         return list(_walk(folder, depth, frozenset())) if os.path.isdir(folder) else []

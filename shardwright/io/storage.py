@@ -50,18 +50,21 @@ def _backend(path: str) -> Backend:
 
 def _reader(path: str, *, fresh: bool = False) -> Reader:
     """Return the innermost archive that a path leads into, or else its backend."""
-    for outer in _named_like_archives(path.rpartition("/")[0]):
-        from shardwright.io.archive import archive_at
-
-        if archive := archive_at(outer, _reader, fresh=fresh):
+    for archive_at in _possible_archives(path.rpartition("/")[0]):
+        if archive := archive_at(fresh):
             return archive
     return _backend(path)
 
 
 @functools.lru_cache(1024)
-def _named_like_archives(folder: str) -> list[str]:
+def _possible_archives(folder: str) -> list[Callable[[bool], Reader | None]]:
+    """Give a finder for each part of a folder's path that is named like an archive, the innermost first."""
     ends = [slash.start() for slash in re.finditer("/", f"{folder}/")]
-    return [folder[:end] for end in reversed(ends) if is_archive_name(folder[:end])]
+    if not (paths := [folder[:end] for end in reversed(ends) if is_archive_name(folder[:end])]):
+        return []
+    from shardwright.io.archive import archive_at
+
+    return [functools.partial(archive_at, path, _reader) for path in paths]
 
 
 def is_archive_name(path: str) -> bool:

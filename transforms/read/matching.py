@@ -1,5 +1,6 @@
 """Matches a recipe's patterns: to files, to the partners of each file, and to the groups inside it."""
 
+import itertools
 import marshal
 import os
 import posixpath
@@ -178,7 +179,7 @@ class Matcher:
             return [Match(file.path, root, file, fixed) for file in files]
         self.patterns.append(matches.pattern)
         return [
-            Match(file.path, root, file, {**values.groupdict(), **fixed})
+            Match(file.path, root, file, {**values.groupdict(), **fixed} if fixed else values.groupdict())
             for file in files
             if (values := matches.pattern.fullmatch(file.path, start))
         ]
@@ -263,31 +264,28 @@ def _with_partners(recipe: Recipe, matches: list[list[Match]]) -> Iterator[Match
     firsts, *others = _without_overlap(matches)
     first_key, *other_keys = patterns
     first_names = placeholders_in(patterns[first_key])
-    shared = [[name for name in placeholders_in(patterns[key]) if name in first_names] for key in other_keys]
-    indexes = [_by_values(files, names) for files, names in zip(others, shared, strict=True)]
-    alike = _by_values(firsts, first_names)
-    lacking = {
-        split: tuple(
-            key
-            for key, names, index in zip(other_keys, shared, indexes, strict=True)
-            if _may_lack(recipe, key, split) and not any(_values(file, names) in index for file in files)
-        )
-        for (split,), files in _by_values(firsts, [SPLIT]).items()
+    alike = _agreeing(firsts, firsts, first_names)
+    candidates = {  # By the key of each other pattern, those of each first file.
+        key: _agreeing(firsts, files, [n for n in placeholders_in(patterns[key]) if n in first_names])
+        for key, files in zip(other_keys, others, strict=True)
     }
-    paired: set[str] = set()
-    for file in firsts:
-        values, partners, problem, lacks = dict(file.values), [], None, lacking[file.values.get(SPLIT)]
-        if len(twins := alike[_values(file, first_names)]) > 1 and others:
-            problem = _ambiguous(first_key, twins)
-        for key, names, index in zip(other_keys, shared, indexes, strict=True):
-            found = index.get(_values(file, names), [])
-            paired.update(partner.path for partner in found)
-            if len(found) == 1:
-                values = {**found[0].values, **values}
-                partners.append(found[0].path)
+    splits = [file.values.get(SPLIT) for file in firsts]
+    served = {key: set(itertools.compress(splits, column)) for key, column in candidates.items()}
+    lacking = {
+        split: tuple(key for key in other_keys if split not in served[key] and _may_lack(recipe, key, split))
+        for split in set(splits)
+    }
+    for number, file in enumerate(firsts):
+        partners: tuple[str, ...] = ()
+        values, lacks = file.values, lacking[splits[number]]
+        problem = _ambiguous(first_key, alike[number]) if others and len(alike[number]) > 1 else None
+        for key, column in candidates.items():
+            if len(found := column[number]) == 1:
+                values, partners = {**found[0].values, **values}, (*partners, found[0].path)
             elif key not in lacks:
                 problem = _ambiguous(key, found) if found else _missing(key, patterns[key], file)
-        yield Match(file.path, file.root, file.info, values, tuple(partners), problem=problem, lacks=lacks)
+        yield Match(file.path, file.root, file.info, values, partners, None, problem, lacks)
+    paired = {partner.path for column in candidates.values() for found in column for partner in found}
     for files in others:
         for file in files:
             if file.path not in paired:
@@ -310,15 +308,17 @@ def _without_overlap(matches: list[list[Match]]) -> list[list[Match]]:
     return [[file for file in files if unspelt(file) == least[file.path]] for files in matches]
 
 
-def _by_values(files: Sequence[Match], names: Sequence[str]) -> dict[tuple[str | None, ...], list[Match]]:
-    index = defaultdict(list)
-    for file in files:
-        index[_values(file, names)].append(file)
-    return index
+def _agreeing(files: list[Match], others: list[Match], names: Sequence[str]) -> list[Sequence[Match]]:
+    """List for each file those of `others` in which these placeholders stand for the same texts."""
+    index, theirs = defaultdict(list), _texts(others, names)
+    for texts, other in zip(theirs, others, strict=True):
+        index[texts].append(other)
+    return [index.get(texts, ()) for texts in (theirs if files is others else _texts(files, names))]
 
 
-def _values(file: Match, names: Sequence[str]) -> tuple[str | None, ...]:
-    return tuple(map(file.values.get, names))
+def _texts(files: list[Match], names: Sequence[str]) -> list[tuple[str | None, ...]]:
+    columns = [[file.values.get(name) for file in files] for name in names]
+    return list(zip(*columns, strict=True)) or [()] * len(files)
 
 
 def _missing(key: str, pattern: str, file: Match) -> str:

@@ -55,23 +55,21 @@ class ValueTable:
         self._whole = {name: _are_integers(texts, 64) for name, texts in self._texts.items()}
         for name, texts in self._partition_texts.items():
             self._whole[name] = _are_integers(texts, 32)
-        self._known: dict[tuple[str, ...], tuple[PathValue, ...]] = {}
+        self._value = functools.cache(lambda name, text: PathValue(name, text, self._whole[name]))
+        self._known: dict[tuple[PathValue, ...], tuple[PathValue, ...]] = {}
 
     def values_of(self, file: Match, key: str) -> tuple[PathValue, ...]:
-        """Return a file's values. Files with equal ones share the tuple."""
+        """Return a file's values. Equal ones are one object, which is pickled once for all neighbours."""
         if not self._whole:
             return ()
-        folder = ""
+        values = tuple([self._value(name, text) for name, text in file.values.items() if name != SPLIT])
         if self._partition_texts:
             folder = key[: len(key) - len(file.path) + len(file.info.path)].rpartition("/")[0]
-        identity = (folder, *file.values, *file.values.values())
-        if (values := self._known.get(identity)) is None:
             partitions = self._partitions.get(folder, {})
-            values = self._known[identity] = (
-                *(PathValue(n, text, self._whole[n]) for n, text in file.values.items() if n != SPLIT),
-                *(PathValue(n, partitions.get(n), self._whole[n], True) for n in self._partition_texts),
+            values += tuple(
+                PathValue(n, partitions.get(n), self._whole[n], True) for n in self._partition_texts
             )
-        return values
+        return self._known.setdefault(values, values)
 
     def notices(self) -> list[str]:
         return [
@@ -89,7 +87,7 @@ class PathValues:
 
     def source(self, values: tuple[PathValue, ...], own_names: Container[str]) -> ArraySource:
         """Return a source of these values. A file's own field takes the place of a key=value folder's."""
-        for name, *_, is_partition in values:
+        for name, _, _, is_partition in values:
             if name in own_names and not is_partition:
                 raise SourceError(
                     f"it has a field '{name}', and so does the pattern. Give {{{name}}} another name."
@@ -100,15 +98,14 @@ class PathValues:
         fields, constants = {}, {}
         for value in values:
             example = value.text and ("0" if _NUMBER.fullmatch(value.text) else "text")  # Typed alike.
-            field = fields[value.name] = self._field(PathValue(value.name, example, *value[2:]))
+            field = fields[value.name] = self._field(value.name, example, value.whole, value.is_partition)
             constants[value.name] = Constant(field.dtype, _parsed(value, field.dtype))
         return ContiguousSource(ContiguousFields("", 0, {}, constants), fields)
 
 
-def _field(job: Job, value: PathValue) -> Field:
-    return PlaceholderField(
-        _dtype(value, job), (), _ABOUT_BYTES, optional=value.text is None, whole=value.whole
-    )
+def _field(job: Job, name: str, text: str | None, whole: bool, is_partition: bool) -> Field:
+    dtype = _dtype(PathValue(name, text, whole, is_partition), job)
+    return PlaceholderField(dtype, (), _ABOUT_BYTES, optional=text is None, whole=whole)
 
 
 def stored_fields(fields: Mapping[str, Field]) -> dict[str, Field]:
