@@ -5,8 +5,8 @@
 Method
 - Inputs are seeded, and kept between runs. Inputs and outputs are in a RAM-backed folder, since the peers do
   not sync. A case on disk puts the outputs there, and counts the time to sync them for every contender.
-- Bytecode is compiled first. The contenders then take turns, each as a whole process with every core on
-  offer, and the median of the rounds is shown.
+- Bytecode is compiled first, and the outputs' memory is touched once. The contenders then take turns, each as
+  a whole process with every core on offer, and the median of the rounds is shown.
 - `best` is the fastest script that we can write for one input. It imports no TensorFlow, builds the records'
   bytes itself and runs a process for each core. `script` is the usual one, with a `tf.train.Example` for each
   record, and a process for each core where the input comes in several files. All are in peers/.

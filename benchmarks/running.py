@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shlex
 import shutil
 import sys
@@ -52,6 +53,8 @@ class Bench:
         try:
             for command in case.prepare:
                 measure(_arguments(command, _places(self.generate(case, chosen[0])[0], scratch)))
+            if not case.on_disk:
+                _touch_memory(scratch, self.generate(case, chosen[-1])[0])
             for _ in range(self.repeat):
                 for contender in chosen:
                     self._take_turn(case, contender, results[contender.name], scratch)
@@ -102,6 +105,13 @@ class Bench:
             return None
         stored = json.loads(path.read_text())
         return Result(**stored | {"runs": [Run(**run) for run in stored["runs"]]})
+
+
+def _touch_memory(scratch: Path, source: Path) -> None:
+    """Fill and free as much RAM as the input takes. On a VM, the first contender would wait for it."""
+    size = sum(os.lstat(f"{folder}/{name}").st_size for folder, _, names in os.walk(source) for name in names)
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        os.posix_fallocate(file.fileno(), 0, max(1, size))
 
 
 def _places(source: Path, scratch: Path) -> dict[str, Path]:
