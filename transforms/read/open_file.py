@@ -21,7 +21,7 @@ from transforms.read.open_input import InputOpener
 from transforms.sources.api import ArraySource, Field
 from transforms.sources.cache import SourceCache
 from transforms.sources.combined import Member, with_fields
-from transforms.sources.contiguous import Opener, reopen
+from transforms.sources.contiguous import Opener, holding_tiny_arrays, reopen
 from transforms.sources.path_columns import relative_name
 from transforms.user_code.functions import is_near
 
@@ -191,7 +191,8 @@ class FileOpener:
     ) -> tuple[Opener, str | None]:
         """Say how later stages get these fields. The second result is the digest of any copy of them."""
         if found := source.contiguous(names):
-            return found, source.digest
+            data = storage.in_memory(found.path) if cache.is_for_small_files else None
+            return holding_tiny_arrays(found, data) if data else found, source.digest
         with cache.readable(source, names) as readable:
             if found := readable.contiguous(names):
                 return found, readable.digest

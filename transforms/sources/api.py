@@ -124,6 +124,7 @@ class ContiguousFields(NamedTuple):
     size: int  # Of the file. Needed only by a field that is the whole file.
     arrays: Mapping[str, ContiguousArray | None]  # None: the field is the whole file, as one value of bytes.
     constants: Mapping[str, Constant]
+    held: Mapping[str, bytes] | None = None  # Set by the job: the bytes of tiny arrays, which spare a read.
 
 
 class Checksummed(NamedTuple):

@@ -72,6 +72,7 @@ class SourceCache(contextlib.ExitStack):
     def __init__(self, path: str | None, small_files: int = 0) -> None:
         super().__init__()
         self.path, self._small_files = path, small_files
+        self.is_for_small_files = bool(small_files)
         self._file: BinaryIO | None = None
         self._size = 0
         self._lock = threading.Lock()

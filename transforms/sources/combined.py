@@ -109,6 +109,7 @@ class _Combined(ArraySource):
     ) -> None:
         self._members, self._owners, self._derived = members, owners, derived
         self.fields, self.digest = fields, members[0].source.digest
+        self._sorted: dict[tuple[str, ...], list[tuple[Member, dict[str, str]]]] = {}
 
     def read(self, dtypes: Mapping[str, str], slices: Slices) -> dict[str, Column]:
         first, derived = self._members[0].source, self._derived
@@ -186,16 +187,18 @@ class _Combined(ArraySource):
 
     def _by_member(self, names: Iterable[str]) -> list[tuple[Member, dict[str, str]]]:
         """Give each member those of the fields that it holds: its own names, with the names in the whole."""
-        by_member: list[tuple[Member, dict[str, str]]] = [(member, {}) for member in self._members]
-        for name in names:
-            if owner := self._owners.get(name):
-                by_member[owner[0]][1][owner[1]] = name
+        if (by_member := self._sorted.get(key := tuple(names))) is None:
+            by_member = [(member, {}) for member in self._members]
+            for name in key:
+                if owner := self._owners.get(name):
+                    by_member[owner[0]][1][owner[1]] = name
+            self._sorted[key] = by_member
         return by_member
 
     def _needed(self, names: list[str]) -> list[tuple[Member, list[str]]]:
         """Give each member its own fields that are read for these, the derived ones too."""
         needed = [(member, list(own)) for member, own in self._by_member(names)]
-        for name in filter(self._derived.__contains__, names):
+        for name in filter(self._derived.__contains__, names) if self._derived else ():
             needed[0][1].extend(self._derived[name].needs)
         return needed
 

@@ -15,6 +15,7 @@ from transforms.sources.common.members import sliced_column
 from transforms.sources.common.slices import read_slices
 
 _NO_FIELDS: Mapping[str, Field] = {}
+_TINY_BYTES, _MOST_HELD = 1 << 10, 8
 
 # How a later stage gets a file's fields: where they lie, or else a function that opens a source of them.
 Opener = ContiguousFields | Callable[[], ArraySource]
@@ -59,6 +60,16 @@ class ContiguousSource(ArraySource):
 def reopen(opener: Opener) -> ArraySource:
     """Open a source again, from either form in which a reference holds it."""
     return ContiguousSource(opener) if isinstance(opener, ContiguousFields) else opener()
+
+
+def holding_tiny_arrays(file: ContiguousFields, data: bytes) -> ContiguousFields:
+    """Keep a few tiny arrays, such as labels, from a file's bytes. Counting then need not open it again."""
+    held = {
+        name: data[array.offset : array.offset + array.nbytes]
+        for name, array in itertools.islice(file.arrays.items(), _MOST_HELD)
+        if array and array.nbytes <= _TINY_BYTES
+    }
+    return ContiguousFields(*file[:4], held) if held else file
 
 
 def read_together(
@@ -116,7 +127,13 @@ def _column_to_fill(
             for array, (_, start, stop) in zip(arrays, parts, strict=True)
         ]
         shapes = [array.shape[1:] for array in arrays]
-    values = _memory_for(spans, pieces).view(arrays[0].dtype)
+    held = [file.held[name] for file, _, _ in parts if file.held and name in file.held]
+    if len(held) == len(parts):
+        cuts = zip(held, arrays, spans, strict=True)
+        joined = bytearray().join([data[at - array.offset :][:size] for data, array, (at, size) in cuts])
+        values = np.frombuffer(joined, arrays[0].dtype)
+    else:
+        values = _memory_for(spans, pieces).view(arrays[0].dtype)
     if len(set(shapes)) == 1:
         return Column.uniform(values, sum(counts), shapes[0])
     return Column(values, np.repeat(np.array(shapes, np.int64), counts, axis=0))

@@ -165,3 +165,15 @@ def test_pictures_are_not_read_to_be_counted(tmp_path, run, monkeypatch):
     dataset = run(tmp_path / "in" / "{label}" / "*", weights={"label": "label"})
     assert sorted(values(dataset, "image")) == sorted(pictures)
     assert len(read) == len(pictures)
+
+
+def test_labels_come_from_the_read_that_opened_the_file(tmp_path, run, monkeypatch):
+    x, y = np.random.default_rng(0).random((4, 5, 40)), np.arange(20).reshape(4, 5) % 3
+    for number in range(4):
+        save(tmp_path / "in" / f"{number}.h5", x=x[number], y=y[number])
+    read, gather = [], storage.gather
+    monkeypatch.setattr(storage, "gather", lambda path, pieces: read.extend(pieces) or gather(path, pieces))
+    dataset = run(tmp_path / "in", weights={"label": "y"}, output={"samples_per_shard": 7})
+    assert values(dataset, "y") == y.reshape(-1).tolist()
+    assert values(dataset, "x") == x.reshape(20, 40).tolist()
+    assert sum(len(view) for _, view in read) == x.nbytes
