@@ -98,21 +98,26 @@ class InputOpener:
         recipe, paths = self._job.recipe, (file.location, *file.partners)
         keys = [key for key in recipe.source.files if key not in file.lacks]
         is_whole = recipe.explode == "file" or (not self._names_explode and any(map(is_one_sample, paths)))
-        first_folder, members, partners = paths[0].rpartition("/")[0], list[Member](), []
+        members: list[Member] = []
+        first_folder, shaped = paths[0].rpartition("/")[0], []
         try:
             for number, (key, path) in enumerate(zip(keys, paths, strict=True)):
                 options = self._partner_options(key, path.rpartition("/")[0], first_folder, in_path)
                 own_scratch = scratch and f"{scratch}{number}"
                 options = changed(options, scratch=own_scratch, group=file.group, is_annotation=is_whole)
-                with naming(path if number else None):
+                try:
                     source = open_source(path, recipe.source.format, options)
+                except Exception:
+                    with naming(path if number else None):
+                        raise
                 members.append(Member(source, key, path if number else None))
-                has_arrays = any(each.shape for each in source.fields.values())  # Scalars fit all.
-                if source.image_size or has_arrays:
-                    partners.append(Partner(key, path, source, names_in_whole(key, source.fields)))
-            by_rows = recipe.explode != "file" and (self._names_explode or not _has_one_sample(members))
-            if partners[1:] and (doubt := doubt_about_partners(recipe, partners, by_rows=by_rows)):
-                raise SourceError(str(doubt))
+                if source.image_size or any(each.shape for each in source.fields.values()):
+                    shaped.append((key, path, source))  # Scalars fit all.
+            if shaped[1:]:
+                partners = [Partner(*each, names_in_whole(each[0], each[2].fields)) for each in shaped]
+                by_rows = recipe.explode != "file" and (self._names_explode or not _has_one_sample(members))
+                if doubt := doubt_about_partners(recipe, partners, by_rows=by_rows):
+                    raise SourceError(str(doubt))
         except BaseException:
             close_all(members)
             raise

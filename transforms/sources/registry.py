@@ -208,25 +208,28 @@ def _is_pipe_or_device(path: str) -> bool:
 
 def _by_signature(head: bytes, path: str) -> str | None:
     """Return the format with the longest signature that matches. Of equally long ones, the name decides."""
-    offsets, table = _signatures()
+    size = len(head)
     matches = [
         (len(mark), offset, name)
-        for offset in offsets
-        for name, mark in table.get((offset, head[offset : offset + 1]), ())
+        for offset, by_first_byte in _signatures().items()
+        if offset < size and head[offset] in by_first_byte
+        for name, mark in by_first_byte[head[offset]]
         if head.startswith(mark, offset)
     ]
-    named = formats_by_name(path) if matches[1:] else []
-    return max(matches, key=lambda each: (each[0], each[2] in named, each[1]))[2] if matches else None
+    if len(matches) < 2:
+        return matches[0][2] if matches else None
+    named = formats_by_name(path)
+    return max(matches, key=lambda each: (each[0], each[2] in named, each[1]))[2]
 
 
 @functools.cache
-def _signatures() -> tuple[list[int], dict[tuple[int, bytes], list[tuple[str, bytes]]]]:
-    """List the offsets, and each format's signatures by offset and first byte. Every file meets these."""
-    table: dict[tuple[int, bytes], list[tuple[str, bytes]]] = {}
+def _signatures() -> dict[int, dict[int, list[tuple[str, bytes]]]]:
+    """List each format's signatures by offset and first byte. Every file meets these."""
+    table: dict[int, dict[int, list[tuple[str, bytes]]]] = {}
     for name, format in formats().items():
         for offset, mark in itertools.product(format.offsets, format.signatures):
-            table.setdefault((offset, mark[:1]), []).append((name, mark))
-    return sorted({offset for offset, _ in table}), table
+            table.setdefault(offset, {}).setdefault(mark[0], []).append((name, mark))
+    return dict(sorted(table.items()))
 
 
 @functools.cache

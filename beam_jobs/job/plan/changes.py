@@ -176,6 +176,8 @@ def compare_links(source: SourceFile, folder: str) -> Links:
 
 
 def _linked_path(name: str, folder: str) -> str:
+    if "/" not in name and name not in (".", ".."):  # As most partners are, and far quicker.
+        return storage.join(folder, name)
     return storage.absolute(name if "://" in name else f"./{name}", folder)
 
 
@@ -235,7 +237,7 @@ def stamp_if_same(recorded: Stamp, path: str, now: Stamp) -> Stamp | None:
 
 
 def _with_digests(now: Stamp, recorded: Stamp) -> Stamp:
-    return replace(now, fingerprint=recorded.fingerprint, decompressed=recorded.decompressed)
+    return Stamp(now.size, now.mtime_ns, now.etag, recorded.fingerprint, recorded.decompressed)
 
 
 def _stamp_of(path: str, now: Stamp, whole: Prefix) -> Stamp:
