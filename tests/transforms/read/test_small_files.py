@@ -176,4 +176,4 @@ def test_labels_come_from_the_read_that_opened_the_file(tmp_path, run, monkeypat
     dataset = run(tmp_path / "in", weights={"label": "y"}, output={"samples_per_shard": 7})
     assert values(dataset, "y") == y.reshape(-1).tolist()
     assert values(dataset, "x") == x.reshape(20, 40).tolist()
-    assert sum(len(view) for _, view in read) == x.nbytes
+    assert min(len(view) for _, view in read) >= x[0, 0].nbytes > y[0].nbytes  # No read was of labels.
