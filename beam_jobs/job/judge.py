@@ -98,6 +98,8 @@ def _about_run(before: Snapshot, outcome: Outcome) -> list[str]:
     if len(found.warnings) > 4 * _FEW:
         warnings.append(f"{len(found.warnings) - 4 * _FEW} more warnings about the sources are not shown.")
     always_there = {feature.name for feature in before.features if not feature.optional}
+    if found.label:  # Only a whole split can lack it, which has a notice of its own.
+        always_there -= {found.label.feature, found.label.stored_as}
     if gaps := [f.name for f in found.features if f.optional and f.name in always_there]:
         warnings.append(f"the new files have empty cells in {listed(gaps)}, so some records now lack them.")
     return warnings

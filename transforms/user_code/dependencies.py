@@ -101,6 +101,8 @@ def generators_of(start: Any) -> list[Any]:
             found += [] if isinstance(value, random.SystemRandom) else [value]
             continue
         parts = gc.get_referents(value)
+        if type(value) is dict and "__spec__" in value:  # An import hook can lead to all in the process.
+            parts = [part for name, part in value.items() if name not in ("__loader__", "__spec__")]
         if isinstance(value, FunctionType | ModuleType | type):
             file = file_of(value)
             is_typed_in = not file and getattr(value, "__module__", None) not in sys.stdlib_module_names

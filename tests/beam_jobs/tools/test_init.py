@@ -212,8 +212,8 @@ CLASSES = np.array([-1, 1, 1, -1, 1, 1])
 
 @pytest.mark.parametrize(("place", "number"), [(0, "%.17g"), (0, "%.17e"), (20, "%.17g")])
 def test_series_without_a_header_have_their_class_at_one_end(raw, place, number):
-    for split in ("TRAIN", "TEST"):
-        np.savetxt(raw / f"X_{split}.tsv", np.insert(SERIES, place, CLASSES, axis=1), number, "\t")
+    for split, series in (("TRAIN", SERIES + 1), ("TEST", SERIES)):
+        np.savetxt(raw / f"X_{split}.tsv", np.insert(series, place, CLASSES, axis=1), number, "\t")
     recipe, dataset = proposed(raw)
     assert recipe["weights"] == {"label": f"column_{place + 1}"}
     assert (

@@ -86,4 +86,4 @@ def test_what_where_dropped_is_added_up_over_appends_and_outlasts_compact(cli, t
     assert cli("compact", out).code == 0
     assert f"{dropped}: 6" in cli("inspect", out).lines
     assert cli("inspect", out, "--json").json["counters"] == {dropped: 6}
-    assert f"Counted: {dropped}: 6." in report(out).texts
+    assert "Counted: samples that where dropped: 6." in report(out).texts

@@ -7,7 +7,7 @@ from shardwright import ShardwrightError, open_dataset
 from tests.helpers import save_text, values
 from tests.without_beam import without_beam
 
-LABELLED, UNLABELLED = "x,y\n1,0\n2,1\n3,1\n", "x\n4\n"
+LABELLED, HELD_OUT, UNLABELLED = "x,y\n1,0\n2,1\n3,1\n", "x,y\n5,0\n6,1\n", "x\n4\n"
 
 
 @pytest.fixture
@@ -41,12 +41,16 @@ def test_the_target_may_be_lacking_too(add):
     assert (values(dataset, "y"), list(dataset.samples("test"))) == ([0, 1, 1], [{"x": 4}])
 
 
-def test_appends_keep_a_split_labelled_or_not(add, tmp_path):
-    add({"train/a": LABELLED, "valid/a": LABELLED})
+def test_appends_keep_a_split_labelled_or_not(add, tmp_path, caplog):
+    add({"train/a": LABELLED, "valid/a": HELD_OUT})
     add({"test/a": UNLABELLED})
-    dataset = add({"test/b": UNLABELLED, "train/b": f"{LABELLED}\n", "valid/b": f"{LABELLED}\n"})
+    assert "empty cells" not in caplog.text
+    dataset = add({"test/b": UNLABELLED, "train/b": f"{LABELLED}\n", "valid/b": f"{HELD_OUT}\n"})
     assert (values(dataset, "x", "test"), dataset.class_counts("train")) == ([4, 4], {0: 2, 1: 4})
-    for name, text, message in (("test/c", LABELLED, "it has 'y'"), ("valid/c", UNLABELLED, "it lacks 'y'")):
+    for name, text, message in (
+        ("test/c", "x,y\n7,0\n", "it has 'y'"),
+        ("valid/c", UNLABELLED, "it lacks 'y'"),
+    ):
         with pytest.raises(ShardwrightError, match=message):
             add({name: text})
         (tmp_path / f"in/{name}.csv").unlink()
@@ -57,7 +61,7 @@ def test_appends_keep_a_split_labelled_or_not(add, tmp_path):
     [
         ({"train/a": UNLABELLED, "test/a": LABELLED}, "no array or column 'y'"),
         ({"test/a": UNLABELLED}, "no array or column for 'y' in any file"),
-        ({"train/a": LABELLED, "test/a": UNLABELLED, "test/b": LABELLED}, r"a\.csv: it lacks 'y', unlike"),
+        ({"train/a": LABELLED, "test/a": UNLABELLED, "test/b": HELD_OUT}, r"a\.csv: it lacks 'y', unlike"),
         ({"train/a": "x,y\n1,0\n2,\n", "test/a": UNLABELLED}, "the label 'y' is missing"),
     ],
 )

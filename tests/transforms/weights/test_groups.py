@@ -39,4 +39,6 @@ def test_a_number_is_one_group_however_it_is_spelled(tmp_path, run):
     spellings = ["{}", "{}.0", "00{}", "+{}0e-1"]
     paths = [table(tmp_path / f"{n}.csv", spelling=spelling) for n, spelling in enumerate(spellings)]
     paths.append(save_npz(tmp_path / "a.npz", p=range(20), x=range(20)))
-    assert_apart(run(paths, features=["x"], splits={"fractions": HALVES, "by": "p"}))
+    assert_apart(
+        run(paths, source={"copies": "keep"}, features=["x"], splits={"fractions": HALVES, "by": "p"})
+    )

@@ -46,7 +46,8 @@ def test_the_tiles_of_a_volume_stay_together(tmp_path, run):
 def test_a_group_stays_together_across_files_and_number_types(tmp_path, run):
     save_npz(tmp_path / "in/a.npz", x=np.arange(20), patient=np.arange(20))
     save_npz(tmp_path / "in/b.npz", x=np.arange(20), patient=np.arange(20.0))
-    dataset = run(tmp_path / "in", features=["x"], splits={"fractions": HALVES, "by": "patient"})
+    splits = {"fractions": HALVES, "by": "patient"}
+    dataset = run(tmp_path / "in", source={"copies": "keep"}, features=["x"], splits=splits)
     for split, found in by_split(dataset, "x").items():
         assert found == 2 * [n for n in range(20) if documented_split(str(n), 0, 0, HALVES) == split]
 
