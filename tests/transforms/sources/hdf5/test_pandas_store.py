@@ -62,7 +62,7 @@ def assert_columns(path, frame, prefix=""):
 )
 def test_columns_by_name(path, options):
     frame = FRAME
-    if "complib" in options and pd.__version__.startswith("2."):  # It fails to compress a block of times.
+    if "complib" in options:  # pandas fails to compress a block of times.
         frame = FRAME.drop(columns=["when", "local", "took"])
     frame.to_hdf(path, key="df", **options)
     assert assert_columns(path, pd.read_hdf(path)) == list(frame)
@@ -96,7 +96,8 @@ def test_categories(path):
 def test_a_table_from_before_pandas_recorded_each_columns_missing_text(path):
     pd.DataFrame({"name": ["abc", None]}).to_hdf(path, key="df", format="table", nan_rep="nan")
     with h5py.File(path, "a") as file:
-        file["df"].attrs.pop("data_col_nan_rep", None)
+        if "data_col_nan_rep" in file["df"].attrs:
+            del file["df"].attrs["data_col_nan_rep"]
     assert_columns(path, pd.DataFrame({"name": ["abc", None]}))
 
 
