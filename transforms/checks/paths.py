@@ -21,6 +21,7 @@ from transforms.checks.names import (
     split_pattern,
     spread,
 )
+from transforms.checks.order import out_of_order
 from transforms.core.files import GROUP_MARK
 from transforms.recipe.model import Recipe
 from transforms.recipe.placeholders import PLACEHOLDER, SPLIT, compile_pattern, placeholders_in
@@ -34,7 +35,6 @@ _TESTS = ("tes", "ts", "holdout")
 _CONDITION = re.compile(
     r"(?<![a-z])(ctrl|control|rest|baseline|ref|reference|retest|sham)(?![a-z])", re.IGNORECASE
 )
-_NUMBER = re.compile(r"(\d+)")
 _WILD = re.compile(rf"(?<!\*)\*(?!\*)|{PLACEHOLDER.pattern}")
 
 
@@ -255,11 +255,10 @@ def _about_order(recipe: Recipe, paths: Sequence[str]) -> Doubt | None:
     """Tell if ordered splits would take day_10 before day_2, and so train on the future."""
     if not (recipe.splits and recipe.splits.ordered) or _NAMES in recipe.ignore_meaning:
         return None
-    for first, second in itertools.pairwise(map(_NUMBER.split, paths)):
-        if first[::2] == second[::2] and list(map(int, first[1::2])) > list(map(int, second[1::2])):
-            return Doubt(
-                f"`splits.ordered` takes the files in the order of the alphabet, so {''.join(first)} comes "
-                f"before {''.join(second)}. To go by their numbers, pad those with zeros, as in 01.",
-                [ignoring_meaning("If their order does not matter", recipe, _NAMES)],
-            )
-    return None
+    if not (pair := out_of_order(paths)):
+        return None
+    return Doubt(
+        f"`splits.ordered` takes the files in the order of the alphabet, so {pair[0]} comes before "
+        f"{pair[1]}. To go by time, pad their numbers with zeros, and write dates as in 2020-01-31.",
+        [ignoring_meaning("If their order does not matter", recipe, _NAMES)],
+    )

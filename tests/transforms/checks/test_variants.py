@@ -245,6 +245,32 @@ def test_ordered_splits_do_not_take_day_10_before_day_9(job):
     assert next(converted(job, splits=splits).samples("test"))["day"] == 10
 
 
+@pytest.mark.parametrize(
+    ("names", "stops"),
+    [
+        ("jan feb", True),
+        ("sst_March_2020 sst_April_2020", True),
+        ("2020_sep 2020_oct", True),
+        ("31Jan2020 01Feb2020", True),
+        ("31-01-2020 01-02-2020", True),
+        ("12.31.2019 01.01.2020", True),
+        ("12_2019 01_2020", True),
+        ("02-01-2020 01-02-2020", True),
+        ("dec_2019 jan_2020", False),
+        ("01-31-2020 02-01-2020", False),
+        ("01-05-2020 02-05-2020", False),
+        ("2020_01_05_2030 2020_01_06_2000", False),
+        ("decay_1 marker_1", False),
+    ],
+)
+def test_ordered_splits_do_not_test_on_an_earlier_date(job, names, stops):
+    splits = {"ordered": {"train": 0.5, "test": 0.5}}
+    for time, name in enumerate(names.split()):
+        job.add_text(f"{name}.csv", f"time,v\n{time},1\n")
+    dataset = stop(job, splits=splits)[1][0] if stops else converted(job, splits=splits)
+    assert next(dataset.samples("test"))["time"] == (0 if stops else 1)
+
+
 def test_a_stray_array_does_not_push_class_folders_aside(job):
     save_pictures(job.raw, "cat/1.png", "dog/1.png", "dog/2.png")
     save(job.raw / "mean.npy", noise((4, 5, 3)))
