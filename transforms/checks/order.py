@@ -4,6 +4,8 @@ import itertools
 import re
 from collections.abc import Sequence
 
+from shardwright.errors import natural_order
+
 _MONTHS = (
     *("jan(?:uary)?", "feb(?:ruary)?", "mar(?:ch)?", "apr(?:il)?", "may", "june?", "july?"),
     *("aug(?:ust)?", "sep(?:t|tember)?", "oct(?:ober)?", "nov(?:ember)?", "dec(?:ember)?"),
@@ -13,7 +15,6 @@ _MONTH = re.compile(
 )
 # Not after another number: in 2020_01_15_2030, the end is a time of day.
 _YEAR_LAST = re.compile(r"(?<!\d)(?<!\d[-_. ])(\d\d?)[-_. ](?:(\d\d?)[-_. ])?((?:19|20)\d\d)(?!\d)")
-_NUMBER = re.compile(r"(\d+)")
 
 
 def out_of_order(paths: Sequence[str]) -> tuple[str, str] | None:
@@ -28,7 +29,7 @@ def out_of_order(paths: Sequence[str]) -> tuple[str, str] | None:
             if all(1 <= int(date[month] or 0) <= 12 for date in dates)
         ] or readings
     for reading in readings:
-        for at, (first, second) in enumerate(itertools.pairwise(map(_NUMBER.split, reading))):
-            if first[::2] == second[::2] and list(map(int, first[1::2])) > list(map(int, second[1::2])):
+        for at, (first, second) in enumerate(itertools.pairwise(map(natural_order, reading))):
+            if first[::2] == second[::2] and first > second:
                 return paths[at], paths[at + 1]
     return None
