@@ -1,13 +1,10 @@
-"""Imports a user's loader or handler, digests its code for the manifest, and pickles it for the workers."""
+"""A user's loader or handler as a job holds it: digested, pickled for the workers, and called with seeds."""
 
 import contextlib
 import functools
 import hashlib
-import importlib
 import pickle
-import pkgutil
 import random
-import re
 import sys
 import threading
 import traceback
@@ -18,20 +15,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import cloudpickle
 import numpy as np
 
-from shardwright.errors import ShardwrightError, SourceError, UsageError, did_you_mean
+from shardwright.errors import ShardwrightError, SourceError, UsageError
 from transforms.recipe.model import Recipe
-from transforms.user_code.dependencies import (
-    files_read,
-    generators_of,
-    imported_files,
-    is_users,
-    reseeded,
-)
+from transforms.user_code.dependencies import files_read, generators_of, imported_files, is_users, reseeded
 from transforms.user_code.digest import (
     CODE,
     Digests,
@@ -40,21 +30,20 @@ from transforms.user_code.digest import (
     digest,
     digests_of,
     file_of,
-    is_installed,
     is_ours,
     source_of,
 )
+from transforms.user_code.importing import find_function, folder_of, modules_in, on_path
 from transforms.user_code.one_thread import on_main_thread, run_alone
+from transforms.user_code.redaction import redacted, without_text
 from transforms.user_code.shadowing import OUR_PACKAGES, prefer_users_module
 
 MLPF_LOADER = "beam_jobs.compat.mlpf_events:load"  # Ours. Users' manifests hold this name.
 _Result = TypeVar("_Result")
 
 FILE_MARK = "file "  # In `reads`, before the name of a module or of a file that is read on import.
-_SHORTEST_SECRET = 4
 _PICKLED_ATTRIBUTES = ("name", "digest", "reads", "_token", "_folder", "_path", "_seeds", "_pickled")
 _in_this_process: "weakref.WeakValueDictionary[str, UserFunction]" = weakref.WeakValueDictionary()
-_searched_folders: set[str] = set()  # Those that `_on_path` has added.
 _imported: dict[str, str] = {}  # The digests of users' modules that were imported here, by file.
 # What functions did to their own caches and counters, by their names: (place, digest after) -> digest before.
 _own_changes: defaultdict[str, dict[tuple[VariablePath, str | None], str | None]] = defaultdict(dict)
@@ -88,9 +77,9 @@ class UserFunction:
     def _import(self, reference: str) -> None:
         _forget_edited_modules()
         with files_read() as read:
-            self.function, module = _find(reference)
+            self.function, module = find_function(reference)
         self.name = f"{module.__name__}:{reference.rpartition(':')[2]}"
-        self._folder = _folder_of(self.function)
+        self._folder = folder_of(self.function)
         if (place := reference.rpartition(":")[0]).endswith(".py"):
             self._path = str(Path(place).parent)
         self._seeds = _draw_seeds()
@@ -110,7 +99,7 @@ class UserFunction:
     def _adopt(self, function: Callable[..., Any]) -> None:
         self.function, named = function, definition_of(function)
         self.name = f"{named.__module__}:{named.__qualname__}"
-        self._folder = _folder_of(function)
+        self._folder = folder_of(function)
         self._seeds = _draw_seeds()
         now = self._digests()
         undone = {
@@ -152,7 +141,7 @@ class UserFunction:
                 raise pickle.PicklingError(self._pickled)
             if self._folder:
                 prefer_users_module(self._folder)
-            with _on_path(self._path):
+            with on_path(self._path):
                 self.function = pickle.loads(self._pickled)
         except Exception as error:
             raise ShardwrightError(
@@ -173,7 +162,7 @@ class UserFunction:
         try:
             yield
         except ShardwrightError as error:
-            if (text := _redacted(str(error), options or {})) == str(error):
+            if (text := redacted(str(error), options or {})) == str(error):
                 raise
             raise UserCodeError(text) from None
         except (Exception, SystemExit) as error:
@@ -187,10 +176,10 @@ class UserFunction:
             own_file = file_of(definition_of(self.function))
             own = (each for each in reversed(lines) if each[0] == own_file or is_users(each[0]))
             file, line = next(own, lines[-1])
-            text = _redacted(str(error), options or {})
+            text = redacted(str(error), options or {})
             raise UserCodeError(
                 f"{place}{self.name} raised {type(error).__name__}: {text} ({file}, line {line})."
-            ) from (error if text == str(error) else _without_text(error))
+            ) from (error if text == str(error) else without_text(error))
 
     @functools.cached_property
     def _generators(self) -> list[Any]:
@@ -198,7 +187,7 @@ class UserFunction:
 
     def _refuse_late_generators(self, known_modules: set[str]) -> None:
         """Refuse a module that was first imported during a call, and whose generator was thus not seeded."""
-        for module in _modules_in(self._folder):
+        for module in modules_in(self._folder):
             if module.__name__ not in known_modules and set(generators_of(module)) - set(self._generators):
                 del sys.modules[module.__name__]  # So that the next run says the same.
                 raise UsageError(
@@ -218,7 +207,7 @@ class UserFunction:
     @functools.cached_property
     def _pickled(self) -> bytes | str:
         """Pickle the function, with the user's own modules by value. On failure, return the error's text."""
-        modules = [module for module in _modules_in(self._folder) if module.__name__ != "__main__"]
+        modules = [module for module in modules_in(self._folder) if module.__name__ != "__main__"]
         added = [m for m in modules if m.__name__ not in cloudpickle.list_registry_pickle_by_value()]
         try:
             for module in added:
@@ -256,7 +245,7 @@ def run_on_file(functions: Sequence[UserFunction], key: str, work: Callable[[], 
         try:
             with contextlib.ExitStack() as stack:
                 for folder in {function._path for function in functions}:
-                    stack.enter_context(_on_path(folder))
+                    stack.enter_context(on_path(folder))
                 stack.enter_context(_seeded(functions[0]._seeds, key))
                 for generator in {each for function in functions for each in function._generators}:
                     stack.enter_context(reseeded(generator, int(digest(key), 16)))
@@ -334,119 +323,3 @@ def _unpickled(state: dict[str, Any]) -> UserFunction:
     function = UserFunction.__new__(UserFunction)
     vars(function).update(state)
     return function
-
-
-def _find(reference: str) -> tuple[Callable[..., Any], ModuleType]:
-    place, _, name = reference.rpartition(":")
-    try:
-        module = _import_file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
-    except Exception as error:
-        raise UsageError(
-            f"cannot import {place} ({type(error).__name__}: {error}). "
-            "Put it beside the recipe or install it, and check that it runs."
-        ) from error
-    function: Any = module
-    for step in name.split("."):
-        function = getattr(function, step, None)
-    if not callable(function):
-        raise UsageError(f"{place} has no function '{name}'.{did_you_mean(name, vars(module))}")
-    return function, module
-
-
-def _import_file(path: Path) -> ModuleType:
-    """Run the file afresh, without hiding an installed module of the same name, such as our `transforms`."""
-    module = ModuleType(path.stem)
-    module.__file__ = str(path)
-    code = compile(path.read_bytes(), str(path), "exec")
-    hidden = sys.modules.get(path.stem)
-    _forget_namesakes(str(path.parent))
-    sys.modules[path.stem] = module
-    prefer_users_module(str(path.parent))
-    try:
-        with _on_path(str(path.parent)):
-            exec(code, vars(module))
-    finally:
-        del sys.modules[path.stem]
-        if hidden is not None:
-            sys.modules[path.stem] = hidden
-    return module
-
-
-@contextlib.contextmanager
-def _on_path(folder: str | None) -> Iterator[None]:
-    """Let a loader import its neighbours within the block."""
-    if folder is None or folder in sys.path:
-        yield
-        return
-    _searched_folders.add(folder)
-    sys.path.append(folder)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ValueError):
-            sys.path.remove(folder)
-
-
-def _forget_namesakes(folder: str) -> None:
-    """Unload the neighbours of earlier loaders that are named like the modules in this one's folder."""
-    for name in (module.name for module in pkgutil.iter_modules([folder])):
-        file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
-        if str(file.parents[1] if file.stem == "__init__" else file.parent) in _searched_folders - {folder}:
-            for stale in [known for known in sys.modules if known.partition(".")[0] == name]:
-                del sys.modules[stale]
-
-
-def _folder_of(function: Any) -> str | None:
-    """Return the folder of the function's code, unless that is an installed one."""
-    file = file_of(definition_of(function))
-    return str(Path(file).parent) if is_users(file) else None
-
-
-def _modules_in(folder: str | None) -> list[ModuleType]:
-    """List the user's imported modules in or below a folder."""
-    return [
-        module
-        for name, module in list(sys.modules.items())
-        if folder
-        and isinstance(module, ModuleType)
-        and (origin := str(vars(module).get("__file__"))).startswith(f"{folder}/")
-        and origin.endswith(".py")
-        and not is_installed(origin)
-        and name == module.__name__
-        and name.partition(".")[0] not in OUR_PACKAGES
-    ]
-
-
-def _redacted(text: str, options: Mapping[str, Any]) -> str:
-    """Replace each option's text, and each word of it such as the password in a URL, by the option's name."""
-    names: dict[str, str] = {}
-    for name, value in options.items():
-        for leaf in _leaves(value):
-            words = re.findall(rf"\w{{{_SHORTEST_SECRET},}}", leaf)
-            names |= dict.fromkeys([leaf, repr(leaf)[1:-1], quote(leaf, safe=""), *words], f"<{name}>")
-    spellings = [
-        re.escape(each) if len(each) > 2 * _SHORTEST_SECRET else rf"(?<!\w){re.escape(each)}(?!\w)"
-        for each in sorted(filter(str.strip, names), key=len, reverse=True)
-    ]
-    return re.sub("|".join(spellings), lambda found: names[found[0]], text) if spellings else text
-
-
-def _without_text(error: BaseException | None) -> OSError | None:
-    """Replace an I/O error that quotes a secret by a blank ConnectionError, so that it is still retried."""
-    seen = []
-    while error and error not in seen:
-        if isinstance(error, ConnectionError | TimeoutError) or (
-            isinstance(error, OSError) and (error.errno or 0) > 0
-        ):
-            return ConnectionError()
-        seen.append(error)
-        error = error.__cause__ or error.__context__
-    return None
-
-
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, Mapping | list | tuple | set | frozenset):
-        for item in (*value, *value.values()) if isinstance(value, Mapping) else value:
-            yield from _leaves(item)
-    elif isinstance(value, str) or len(str(value)) >= _SHORTEST_SECRET:
-        yield str(value)
